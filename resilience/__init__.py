@@ -1,0 +1,72 @@
+"""Durable multi-agent workflows, with signed checkpoints that an operator can repair."""
+
+import functools
+
+from resilience.authoring.context import Context, current
+from resilience.authoring.flow import parallel, sleep
+from resilience.authoring.handles import TaskHandle
+from resilience.authoring.runtime import Runtime, provide_runtime
+from resilience.authoring.steps import Agent, Tool, agent, tool
+from resilience.authoring.workflows import Workflow, workflow
+from resilience.policy.errors import (
+    Conflict,
+    InvalidValue,
+    KeyConflict,
+    NotFound,
+    NoWorker,
+    ResilienceError,
+    ResultTimeout,
+    SetupError,
+    StepFailed,
+    StoreUnavailable,
+    TaskCancelled,
+    TaskError,
+    TaskFailed,
+    TaskHeld,
+    UsageError,
+)
+from resilience.policy.retries import Backoff
+
+__all__ = [
+    "Agent",
+    "Backoff",
+    "Conflict",
+    "Context",
+    "InvalidValue",
+    "KeyConflict",
+    "NoWorker",
+    "NotFound",
+    "ResilienceError",
+    "ResultTimeout",
+    "SetupError",
+    "StepFailed",
+    "StoreUnavailable",
+    "TaskCancelled",
+    "TaskError",
+    "TaskFailed",
+    "TaskHandle",
+    "TaskHeld",
+    "Tool",
+    "UsageError",
+    "Workflow",
+    "agent",
+    "current",
+    "parallel",
+    "sleep",
+    "tool",
+    "workflow",
+]
+
+
+@functools.cache
+def _open_runtime() -> Runtime:
+    # Imported on first use, so that defining agents needs no Django and no database.
+    from resilience.store.setup import open_store
+
+    open_store()
+    from resilience.operations.python_api import PythonRuntime
+
+    return PythonRuntime()
+
+
+provide_runtime(_open_runtime)

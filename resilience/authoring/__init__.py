@@ -1,0 +1,1 @@
+"""What users write with. Importing it needs no settings and no database."""

@@ -1,0 +1,113 @@
+"""A function's annotations, as codecs for its arguments and its output."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple, NotRequired, get_type_hints
+
+from pydantic import ConfigDict, with_config
+from typing_extensions import TypedDict
+
+from resilience.authoring.values import Codec, check_size
+from resilience.policy.errors import InvalidValue, UsageError
+from resilience.policy.fingerprints import input_hash
+
+
+class Arguments(NamedTuple):
+    """One call's input: JSON text by parameter name, and the values read back from it."""
+
+    texts: Mapping[str, str]
+    values: Mapping[str, Any]
+    hash: str
+
+
+NO_ARGUMENTS = Arguments({}, {}, input_hash({}))
+
+
+class Contract:
+    """Built lazily, so that annotations may name types defined further down the module."""
+
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        self._function = function
+        self._name = name
+        self._signature = inspect.signature(function)
+
+    @cached_property
+    def output(self) -> Codec:
+        return Codec(self._hints.get("return", Any), f"The output of `{self._name}`")
+
+    @cached_property
+    def input(self) -> Codec:
+        """All the arguments as one JSON object."""
+        fields = {
+            name: annotation if self._is_required(name) else NotRequired[annotation]
+            for name, annotation in self._annotations.items()
+        }
+        shape = TypedDict(self._name, fields)  # type: ignore[misc]
+        closed = with_config(ConfigDict(extra="forbid"))(shape)
+        return Codec(closed, f"The input of `{self._name}`")
+
+    def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arguments:
+        try:
+            given = self._signature.bind(*args, **kwargs).arguments
+        except TypeError as error:
+            raise InvalidValue(f"`{self._name}` was called wrongly: {error}.") from None
+        texts, values = {}, {}
+        for name, value in given.items():
+            texts[name], values[name] = self._parameters[name].encode(value)
+        if len(texts) > 1:
+            check_size(f"The input of `{self._name}`", sum(map(len, texts.values())))
+        return Arguments(texts, values, input_hash(texts))
+
+    def reread(self, texts: Mapping[str, str]) -> dict[str, Any]:
+        """Fresh values, untouched by whatever an earlier attempt did to its own."""
+        return {name: self._parameters[name].decode(text) for name, text in texts.items()}
+
+    def invoke(self, function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
+        if self._takes_keywords_only:
+            return function(**values)
+        call = self._signature.bind_partial()
+        call.arguments.update(values)
+        call.apply_defaults()
+        return function(*call.args, **call.kwargs)
+
+    @cached_property
+    def _takes_keywords_only(self) -> bool:
+        return not hasattr(self._function, "__wrapped__") and all(
+            parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+            for parameter in self._signature.parameters.values()
+        )
+
+    @cached_property
+    def _parameters(self) -> dict[str, Codec]:
+        return {
+            name: Codec(annotation, f"Argument `{name}` of `{self._name}`")
+            for name, annotation in self._annotations.items()
+        }
+
+    @cached_property
+    def _annotations(self) -> dict[str, Any]:
+        found = {}
+        for name, parameter in self._signature.parameters.items():
+            hint = self._hints.get(name, Any)
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                hint = tuple[hint, ...]  # type: ignore[valid-type]
+            elif parameter.kind is parameter.VAR_KEYWORD:
+                hint = dict[str, hint]  # type: ignore[valid-type]
+            found[name] = hint
+        return found
+
+    @cached_property
+    def _hints(self) -> dict[str, Any]:
+        try:
+            return get_type_hints(self._function, include_extras=True)
+        except NameError as error:
+            raise UsageError(
+                f"The annotations of `{self._name}` cannot be read: {error}. "
+                "Define or import that type at module level."
+            ) from None
+
+    def _is_required(self, name: str) -> bool:
+        parameter = self._signature.parameters[name]
+        variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        return parameter.default is parameter.empty and not variadic

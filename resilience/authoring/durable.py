@@ -1,0 +1,127 @@
+"""What agents, tools and workflows share: each call of one inside a task is a step."""
+
+import asyncio
+import functools
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine, Iterable
+from itertools import islice
+from typing import Any, ClassVar, Concatenate, Generic, Literal, ParamSpec, TypeVar, overload
+
+from resilience.authoring.contracts import Contract
+from resilience.authoring.runtime import Args, Kwargs, active_scope
+from resilience.policy import limits
+from resilience.policy.checks import check_count, check_label, check_name
+from resilience.policy.errors import InvalidValue, StepFailed, UsageError
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Item = TypeVar("Item")
+
+DEFAULT_LIMIT = 16
+
+
+class Durable(ABC, Generic[P, R]):
+    kind: ClassVar[str]
+
+    def __init__(
+        self, function: Callable[..., Any], name: str | None, version: str, schema_version: int
+    ) -> None:
+        if not inspect.isroutine(function):
+            raise UsageError(f"@{self.kind} goes on a function, and takes keyword options only.")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise UsageError(f"`{function.__name__}` is a generator. Return a list instead.")
+        functools.update_wrapper(self, function, updated=())
+        self.function = function
+        self.name = check_name(name or function.__name__)
+        self.origin = f"{function.__module__}.{function.__qualname__}"
+        self.version = check_label("version", version, limits.NAME_LENGTH)
+        self.schema_version = check_count("schema version", schema_version, 1, 1_000_000)
+        self.is_async = inspect.iscoroutinefunction(function)
+        self.contract = Contract(function, self.name)
+        self.step_key: str | int | None = None
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self.name}>"
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        if self.is_async and _inside_coroutine():
+            return self.aio(*args, **kwargs)  # type: ignore[return-value]
+        return self._call(args, kwargs)
+
+    def aio(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
+        """The same call for `await`, whether the function is `def` or `async def`."""
+        if scope := active_scope.get():
+            return scope.call_async(self, args, kwargs)
+        return self._call_outside_async(args, kwargs)
+
+    @overload
+    def map(
+        self: "Durable[Concatenate[Item, ...], R]",
+        items: Iterable[Item],
+        /,
+        *,
+        limit: int = ...,
+        key: Callable[[Item], str | int] | None = ...,
+        errors: Literal["raise"] = ...,
+        **shared: Any,
+    ) -> list[R]: ...
+
+    @overload
+    def map(
+        self: "Durable[Concatenate[Item, ...], R]",
+        items: Iterable[Item],
+        /,
+        *,
+        limit: int = ...,
+        key: Callable[[Item], str | int] | None = ...,
+        errors: Literal["collect"],
+        **shared: Any,
+    ) -> list[R | StepFailed]: ...
+
+    def map(
+        self,
+        items: Iterable[Any],
+        /,
+        *,
+        limit: int = DEFAULT_LIMIT,
+        key: Callable[[Any], str | int] | None = None,
+        errors: str = "raise",
+        **shared: Any,
+    ) -> list[Any]:
+        """Call once for each item, `limit` at a time, and return the results in order.
+
+        `key` names each item's step, so that its checkpoint follows it when the list shifts.
+        With `errors="collect"`, a failed item's place holds its `StepFailed`.
+        Other keywords go to every call.
+        """
+        check_count("limit", limit, 1, limits.BRANCHES_AT_ONCE)
+        if errors not in ("raise", "collect"):
+            raise InvalidValue('`errors` must be "raise" or "collect".')
+        listed = list(islice(items, limits.STEPS_PER_TASK + 1))
+        if len(listed) > limits.STEPS_PER_TASK:
+            raise InvalidValue(
+                f"`{self.name}.map` got more than {limits.STEPS_PER_TASK:,} items, the limit of "
+                "steps in a task. Split the work among child workflows."
+            )
+        scope = active_scope.get()
+        if scope is None:
+            return [self._call_outside((item,), shared) for item in listed]
+        keyed = [(key(item) if key else index, item) for index, item in enumerate(listed)]
+        return scope.map(self, keyed, shared, limit, collect=errors == "collect")
+
+    def _call(self, args: Args, kwargs: Kwargs) -> R:
+        if scope := active_scope.get():
+            return scope.call(self, args, kwargs)
+        return self._call_outside(args, kwargs)
+
+    @abstractmethod
+    def _call_outside(self, args: Args, kwargs: Kwargs) -> R:
+        """What a call means when no task is running."""
+
+    async def _call_outside_async(self, args: Args, kwargs: Kwargs) -> R:
+        return await asyncio.to_thread(self._call_outside, args, kwargs)
+
+
+def _inside_coroutine() -> bool:
+    return asyncio._get_running_loop() is not None

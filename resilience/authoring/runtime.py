@@ -1,0 +1,75 @@
+"""What the authoring API asks of the engine, inside a task and outside one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+if TYPE_CHECKING:
+    from resilience.authoring.durable import Durable
+    from resilience.authoring.values import Codec
+    from resilience.authoring.workflows import Workflow
+
+T = TypeVar("T")
+Args = tuple[Any, ...]
+Kwargs = Mapping[str, Any]
+
+
+class Scope(Protocol):
+    """A place in a running task: its workflow function, a branch, or one attempt of a step."""
+
+    path: str
+    attempt: int
+    revoked: bool
+
+    @property
+    def task_id(self) -> str: ...
+    @property
+    def trace_id(self) -> str: ...
+    @property
+    def subject(self) -> str | None: ...
+
+    def call(self, step: Durable[..., T], args: Args, kwargs: Kwargs) -> T: ...
+    def call_async(
+        self, step: Durable[..., T], args: Args, kwargs: Kwargs
+    ) -> Coroutine[Any, Any, T]: ...
+    def map(
+        self,
+        step: Durable[..., Any],
+        items: Sequence[tuple[str | int, Any]],
+        shared: Kwargs,
+        limit: int,
+        collect: bool,
+    ) -> list[Any]: ...
+    def parallel(self, branches: Sequence[Callable[[], Any]], limit: int) -> list[Any]: ...
+    def sleep(self, seconds: float) -> None: ...
+    def record(self, name: str, make: Callable[[], T], codec: Codec) -> T: ...
+    def start_child(self, workflow: Workflow[..., Any], args: Args, kwargs: Kwargs) -> str: ...
+    def await_child(self, workflow: Workflow[..., T], task_id: str) -> T: ...
+
+
+class Runtime(Protocol):
+    """Tasks, as seen from outside them."""
+
+    def start(self, workflow: Workflow[..., Any], args: Args, kwargs: Kwargs) -> str: ...
+    def run(self, workflow: Workflow[..., T], args: Args, kwargs: Kwargs) -> T: ...
+    def status(self, task_id: str) -> str: ...
+    def result(self, workflow: Workflow[..., T], task_id: str, timeout: float | None) -> T: ...
+    def pause(self, task_id: str, reason: str) -> None: ...
+    def resume(self, task_id: str, reason: str) -> None: ...
+    def cancel(self, task_id: str, reason: str) -> None: ...
+
+
+active_scope: ContextVar[Scope | None] = ContextVar("resilience_scope", default=None)
+
+_provider: Callable[[], Runtime]
+
+
+def provide_runtime(provider: Callable[[], Runtime]) -> None:
+    global _provider
+    _provider = provider
+
+
+def runtime() -> Runtime:
+    return _provider()

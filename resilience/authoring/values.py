@@ -1,0 +1,127 @@
+"""Turn typed values into stored JSON text and back, without loss."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import PydanticSerializationError, to_json
+
+from resilience.authoring.losses import field_name, find_change, find_obstacle
+from resilience.policy import limits
+from resilience.policy.errors import InvalidValue, UsageError
+
+_PROBLEMS_SHOWN = 5
+
+
+class Encoded(NamedTuple):
+    text: str
+    # Read back from the text: what a replay would see.
+    value: Any
+
+
+class Codec:
+    """Validates and stores values of one type. `label` names them in errors."""
+
+    def __init__(self, annotation: Any, label: str) -> None:
+        self.label = label
+        try:
+            self._adapter: TypeAdapter[Any] = TypeAdapter(annotation)
+            self._adapter.rebuild()
+        except (PydanticUserError, NameError) as error:
+            reason = str(error).split(". ")[0].splitlines()[0]
+            raise UsageError(f"{label} has a type that JSON cannot hold: {reason}.") from None
+        self._has_sets = not {"set", "frozenset"}.isdisjoint(_kinds(self._adapter.core_schema))
+
+    def encode(self, value: Any) -> Encoded:
+        try:
+            checked = self._adapter.validate_python(value, by_name=True)
+        except ValidationError as error:
+            raise self._misfit(error) from None
+        try:
+            data = self._dump(checked)
+            check_size(self.label, len(data))
+            loaded = self._adapter.validate_json(data, by_alias=False, by_name=True)
+        except (PydanticSerializationError, ValidationError, UnicodeError) as error:
+            problem = find_obstacle(checked) or (
+                _problems(error) if isinstance(error, ValidationError) else str(error)
+            )
+            raise InvalidValue(f"{self.label} cannot be stored: {problem}.") from None
+        if not _equal(loaded, checked) and (change := find_change(checked, loaded)):
+            raise InvalidValue(f"{self.label} cannot be stored: {change}.")
+        return Encoded(data.decode(), loaded)
+
+    def decode(self, text: str) -> Any:
+        try:
+            return self._adapter.validate_json(text, by_alias=False, by_name=True)
+        except ValidationError as error:
+            raise self._misfit(error) from None
+
+    def schema(self) -> dict[str, Any]:
+        try:
+            return self._adapter.json_schema(by_alias=False)
+        except PydanticUserError as error:
+            raise UsageError(f"{self.label} has no JSON Schema: {error.message}") from None
+
+    def _dump(self, value: Any) -> bytes:
+        options: dict[str, Any] = {"by_alias": False, "round_trip": True, "warnings": False}
+        if not self._has_sets:
+            return self._adapter.dump_json(value, **options)
+        plain = self._adapter.dump_python(value, mode="json", **options)
+        return to_json(_sort_sets(value, plain))
+
+    def _misfit(self, error: ValidationError) -> InvalidValue:
+        return InvalidValue(f"{self.label} does not fit its type: {_problems(error)}.")
+
+
+def check_size(label: str, size: int) -> None:
+    if size > limits.VALUE_BYTES:
+        raise InvalidValue(
+            f"{label} is {size:,} bytes of JSON, over the size limit of "
+            f"{limits.VALUE_BYTES // 2**20} MiB. Store it elsewhere and pass a reference."
+        )
+
+
+def _equal(left: Any, right: Any) -> bool:
+    try:
+        return bool(left == right)
+    except (ValueError, TypeError, RecursionError):
+        return False
+
+
+def _problems(error: ValidationError) -> str:
+    # The offending values stay out of the message: they may be secret or huge.
+    found = error.errors(include_input=False, include_url=False)
+    shown = [
+        f"{field_name(item['loc'])}: {item['msg']}" if item["loc"] else item["msg"]
+        for item in found[:_PROBLEMS_SHOWN]
+    ]
+    if len(found) > _PROBLEMS_SHOWN:
+        shown.append(f"and {len(found) - _PROBLEMS_SHOWN:,} more")
+    return "; ".join(shown)
+
+
+def _kinds(schema: Any) -> Iterator[str]:
+    if isinstance(schema, dict):
+        if isinstance(schema.get("type"), str):
+            yield schema["type"]
+        schema = list(schema.values())
+    if isinstance(schema, list | tuple):
+        for part in schema:
+            yield from _kinds(part)
+
+
+def _sort_sets(value: Any, plain: Any) -> Any:
+    """A set's order differs between processes, and would change an input's hash."""
+    if getattr(value, "__pydantic_root_model__", False):
+        value = value.root
+    if isinstance(plain, list) and hasattr(value, "__len__") and len(value) == len(plain):
+        items = [_sort_sets(item, dumped) for item, dumped in zip(value, plain, strict=True)]
+        return sorted(items, key=json.dumps) if isinstance(value, set | frozenset) else items
+    if not isinstance(plain, dict):
+        return plain
+    if isinstance(value, Mapping) and len(value) == len(plain):
+        parts = list(value.values())
+    else:
+        parts = [getattr(value, name, None) for name in plain]
+    return {name: _sort_sets(part, plain[name]) for part, name in zip(parts, plain, strict=True)}

@@ -1,0 +1,117 @@
+"""`@workflow`: a function that orchestrates steps. Each run of one is a task."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, Self, TypedDict, Unpack, overload
+
+from resilience.authoring.durable import Durable, P, R
+from resilience.authoring.handles import TaskHandle
+from resilience.authoring.runtime import Args, Kwargs, active_scope, runtime
+from resilience.authoring.steps import define
+from resilience.policy import limits
+from resilience.policy.checks import Duration, check_count, check_label, check_seconds
+from resilience.policy.errors import UsageError
+
+
+@dataclass(frozen=True, slots=True)
+class StartOptions:
+    key: str | None = None
+    subject: str | None = None
+    concurrency_key: str | None = None
+    priority: int | None = None
+    delay: float = 0.0
+    deadline: float | None = None
+
+    def with_changes(self, **given: Any) -> "StartOptions":
+        """A checked copy. `None` leaves an option as it is."""
+        checks: dict[str, Callable[[Any], Any]] = {
+            "key": lambda value: check_label("key", value),
+            "subject": lambda value: check_label("subject", value),
+            "concurrency_key": lambda value: check_label("concurrency key", value),
+            "priority": lambda n: check_count("priority", n, -limits.PRIORITY, limits.PRIORITY),
+            "delay": lambda value: check_seconds("delay", value, allow_zero=True),
+            "deadline": lambda value: check_seconds("deadline", value),
+        }
+        return replace(self, **{k: checks[k](v) for k, v in given.items() if v is not None})
+
+
+class WorkflowOptions(TypedDict, total=False):
+    name: str
+    version: str
+    deadline: Duration | None
+    max_steps: int
+
+
+class Workflow(Durable[P, R]):
+    kind = "workflow"
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        name: str | None = None,
+        version: str = "1",
+        deadline: Duration | None = None,
+        max_steps: int = limits.STEPS_PER_TASK,
+    ) -> None:
+        super().__init__(function, name, version, schema_version=1)
+        if self.is_async:
+            raise UsageError(
+                f"Workflow `{self.name}` must be a plain `def`. It can call `async def` agents "
+                "without `await`, and run them together with `parallel` or `map`."
+            )
+        self.max_steps = check_count("max_steps", max_steps, 1, 1_000_000)
+        self.start_options = StartOptions().with_changes(deadline=deadline)
+
+    def options(
+        self,
+        *,
+        key: str | None = None,
+        subject: str | None = None,
+        concurrency_key: str | None = None,
+        priority: int | None = None,
+        delay: Duration | None = None,
+        deadline: Duration | None = None,
+    ) -> Self:
+        """The same workflow, with options for the task that `run` or `start` creates."""
+        changed = copy.copy(self)
+        changed.start_options = self.start_options.with_changes(
+            key=key,
+            subject=subject,
+            concurrency_key=concurrency_key,
+            priority=priority,
+            delay=delay,
+            deadline=deadline,
+        )
+        return changed
+
+    def run(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Run durably in this process and return the output. Inside a task, run a child."""
+        return self._call(args, kwargs)
+
+    def start(self, *args: P.args, **kwargs: P.kwargs) -> TaskHandle[R]:
+        """Queue a task for the workers, and return at once."""
+        if scope := active_scope.get():
+            return self.task(scope.start_child(self, args, kwargs))
+        return self.task(runtime().start(self, args, kwargs))
+
+    def task(self, task_id: str | int) -> TaskHandle[R]:
+        """The handle of a task that was started earlier."""
+        return TaskHandle(self, str(task_id))
+
+    def _call_outside(self, args: Args, kwargs: Kwargs) -> R:
+        return runtime().run(self, args, kwargs)
+
+
+class WorkflowDecorator(Protocol):
+    def __call__(self, function: Callable[P, R], /) -> Workflow[P, R]: ...
+
+
+@overload
+def workflow(function: Callable[P, R], /) -> Workflow[P, R]: ...
+@overload
+def workflow(**options: Unpack[WorkflowOptions]) -> WorkflowDecorator: ...
+def workflow(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Make a function a workflow. It is replayed from the top whenever its task resumes."""
+    return define(Workflow, function, options)

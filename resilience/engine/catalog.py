@@ -1,0 +1,61 @@
+"""Publish what this process has loaded, so that the console needs none of users' code."""
+
+import inspect
+import json
+from typing import Any
+
+from resilience.authoring.durable import Durable
+from resilience.authoring.registry import registry
+from resilience.authoring.workflows import Workflow
+from resilience.policy.checks import storable
+from resilience.policy.errors import UsageError
+from resilience.store.database import now
+from resilience.store.models import Definition
+
+_PLACE = ["kind", "name", "version"]
+_CONTENT = ["schema_version", "summary", "input_schema", "output_schema", "deadline_seconds"]
+
+
+def describe(definition: Durable[..., Any]) -> Definition:
+    deadline = definition.start_options.deadline if isinstance(definition, Workflow) else None
+    return Definition(
+        kind=definition.kind,
+        name=definition.name,
+        version=definition.version,
+        schema_version=definition.schema_version,
+        summary=storable((inspect.getdoc(definition.function) or "").partition("\n\n")[0]),
+        input_schema=json.dumps(definition.contract.input.schema()),
+        output_schema=json.dumps(definition.contract.output.schema()),
+        deadline_seconds=deadline,
+        published_at=now(),
+    )
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self._generation = -1
+        self._published: dict[tuple[str, str], object] = {}
+
+    @property
+    def is_stale(self) -> bool:
+        return self._generation != registry.generation
+
+    def publish(self) -> None:
+        generation = registry.generation
+        rows, sources = [], {}
+        for definition in sorted(registry.all(), key=lambda found: (found.kind, found.name)):
+            place = (definition.kind, definition.name)
+            sources[place] = definition
+            if self._published.get(place) is not definition:
+                try:
+                    rows.append(describe(definition))
+                except UsageError:
+                    # Calling it raises the same error, where its author will see it.
+                    del sources[place]
+        Definition.objects.bulk_create(
+            rows,
+            update_conflicts=True,
+            unique_fields=_PLACE,
+            update_fields=[*_CONTENT, "published_at"],
+        )
+        self._published, self._generation = sources, generation

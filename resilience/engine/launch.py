@@ -1,0 +1,114 @@
+"""Create tasks."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from datetime import datetime, timedelta
+from typing import TypeVar
+
+from resilience.authoring.workflows import StartOptions
+from resilience.engine.settlement import settle
+from resilience.policy.errors import KeyConflict, NotFound, StoreUnavailable
+from resilience.policy.fingerprints import input_hash, json_object, task_identity
+from resilience.policy.statuses import Status
+from resilience.store import statements
+from resilience.store.changes import announce
+from resilience.store.database import database, now
+from resilience.store.statements import NewTask
+
+T = TypeVar("T")
+
+DELAYED = "It was started with a delay."
+_PATIENCE_SECONDS = 10.0
+
+
+def describe(
+    workflow: str, arguments: Mapping[str, str], options: StartOptions, trace_id: str | None = None
+) -> NewTask:
+    """`arguments` holds JSON text by parameter name, already checked against the workflow."""
+    moment = now()
+    due_at = moment + timedelta(seconds=options.delay)
+    return NewTask(
+        workflow=workflow,
+        identity=task_identity(workflow, options.key) if options.key else os.urandom(16).hex(),
+        key=options.key,
+        subject=options.subject,
+        trace_id=trace_id or os.urandom(16).hex(),
+        input=json_object(arguments),
+        input_hash=input_hash(arguments),
+        status=(Status.WAITING if options.delay else Status.QUEUED).value,
+        reason=DELAYED if options.delay else "",
+        priority=options.priority or 0,
+        concurrency_key=options.concurrency_key,
+        unsettled=options.concurrency_key is not None and not options.delay,
+        due_at=due_at,
+        wake_at=due_at if options.delay else None,
+        deadline_at=due_at + timedelta(seconds=options.deadline) if options.deadline else None,
+        deadline_seconds=options.deadline,
+        created_at=moment,
+    )
+
+
+def create(task: NewTask, ring: Callable[[str], None]) -> tuple[int, bool]:
+    """The task's id, and whether this call made it. Repeating the call is always safe."""
+
+    def attempt() -> tuple[int, bool]:
+        if task_id := insert(task, ring):
+            return task_id, True
+        return find(task) or 0, False
+
+    task_id, created = patiently(attempt)
+    if not task_id:
+        raise NotFound(f"The task with key {task.key!r} was deleted a moment ago. Try again.")
+    return task_id, created
+
+
+def insert(task: NewTask, ring: Callable[[str], None], parent_epoch: int | None = None) -> int | None:
+    """None if the task exists already, or if the parent's pass has been fenced."""
+    if parent_epoch is None:
+        rows = database().execute(statements.INSERT_TASK, task)
+    else:
+        rows = database().execute(statements.INSERT_CHILD, (*task, task.parent_id, parent_epoch))
+    if not rows:
+        return None
+    task_id: int = rows[0][0]
+    announce(task_id)
+    if task.unsettled:
+        settle(task_id, ring)
+    elif task.status == Status.QUEUED:
+        ring(task.workflow)
+    return task_id
+
+
+def find(task: NewTask) -> int | None:
+    for task_id, earlier_hash in database().execute(statements.FIND_TASK, (task.identity,)):
+        if earlier_hash != task.input_hash:
+            raise KeyConflict(
+                f"The key {task.key!r} belongs to task {task_id} of `{task.workflow}`, which has "
+                "another input. Use a new key for new work."
+            )
+        return int(task_id)
+    return None
+
+
+def patiently(work: Callable[[], T]) -> T:
+    """Ride out a database restart, but tell the caller of a real outage."""
+    give_up_at = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            return work()
+        except StoreUnavailable:
+            if time.monotonic() > give_up_at:
+                raise
+            time.sleep(0.1)
+
+
+def after(seconds: float) -> datetime:
+    return now() + timedelta(seconds=seconds)
+
+
+def parse_task_id(text: str | int) -> int:
+    digits = str(text).strip()
+    if not (digits.isascii() and digits.isdigit() and len(digits) <= 18):
+        raise NotFound(f"{digits[:40]!r} is not a task id. A task id is a number.")
+    return int(digits)

@@ -1,0 +1,1 @@
+"""One pass over a task: its workflow function, replayed against its checkpoints."""

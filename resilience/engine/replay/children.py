@@ -1,0 +1,118 @@
+"""Child workflows: tasks of their own, for which the parent waits without holding a slot."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Any
+
+from resilience.authoring.contracts import Arguments
+from resilience.authoring.values import Codec, Encoded
+from resilience.authoring.workflows import Workflow
+from resilience.engine import launch
+from resilience.engine.outcomes import read_outcome
+from resilience.engine.replay.slots import Slot
+from resilience.engine.signals import Abort, Hold, Revoked, Suspend
+from resilience.policy import limits
+from resilience.policy.diagnosis import Cause
+from resilience.policy.errors import InvalidValue, StepFailed, UsageError
+from resilience.policy.fingerprints import input_hash, task_identity
+from resilience.policy.statuses import ENDED, Status
+from resilience.store import statements
+from resilience.store.database import database
+
+if TYPE_CHECKING:
+    from resilience.engine.replay.scope import Scope
+
+_TASK_ID = Codec(str, "A child's task id")
+_MOST_CHILDREN_AT_ONE_PATH = 20
+_OTHERS_LOOK_SECONDS = 1.0
+
+
+def call_child(scope: Scope, workflow: Workflow[..., Any], path: str, arguments: Arguments) -> Any:
+    slot = Slot(scope, path, "workflow", workflow.name, arguments, workflow.version)
+    if (saved := slot.replay(workflow.contract.output)) is not None:
+        return saved.value
+    return _collect(scope, slot, workflow, _create(scope, workflow, path, arguments))
+
+
+def start_child(scope: Scope, workflow: Workflow[..., Any], path: str, arguments: Arguments) -> str:
+    slot = Slot(scope, path, "start", workflow.name, arguments, workflow.version)
+    if (saved := slot.replay(_TASK_ID)) is None:
+        saved = _TASK_ID.encode(str(_create(scope, workflow, path, arguments)))
+        slot.save(saved)
+    return str(saved.value)
+
+
+def await_child(scope: Scope, workflow: Workflow[..., Any], path: str, task_id: str) -> Any:
+    texts = {"task": json.dumps(task_id)}
+    arguments = Arguments(texts, {}, input_hash(texts))
+    slot = Slot(scope, path, "workflow", workflow.name, arguments, workflow.version)
+    if (saved := slot.replay(workflow.contract.output)) is not None:
+        return saved.value
+    return _collect(scope, slot, workflow, launch.parse_task_id(task_id))
+
+
+def _create(scope: Scope, workflow: Workflow[..., Any], path: str, arguments: Arguments) -> int:
+    """Find or make the child. It is named by its place and input, so a replay finds it again."""
+    state, parent = scope.state, scope.state.claim
+    scope.check_may_start()
+    options = workflow.start_options
+    task = launch.describe(workflow.name, arguments.texts, options, parent.trace_id)._replace(
+        subject=options.subject or parent.subject,
+        priority=parent.priority if options.priority is None else options.priority,
+        parent_id=parent.id,
+        parent_path=path,
+        root_id=parent.root_id or parent.id,
+        depth=parent.depth + 1,
+    )
+    if options.key is None:
+        task = task._replace(identity=task_identity(parent.id, path, arguments.hash))
+    if found := state.persist(lambda: launch.find(task)):
+        return found
+    state.persist(lambda: _check_may_create(task))
+    child_id = state.persist(lambda: launch.insert(task, state.ring, parent_epoch=parent.epoch))
+    # Another task with the same key, or a write whose answer was lost, may have got there first.
+    child_id = child_id or state.persist(lambda: launch.find(task))
+    if child_id is None:
+        raise Revoked
+    return child_id
+
+
+def _check_may_create(child: statements.NewTask) -> None:
+    path = child.parent_path
+    if child.depth > limits.CHILD_NESTING:
+        reason = f"Child workflows are nested more than {limits.CHILD_NESTING} deep at `{path}`."
+        raise Abort(Cause.LOOP_LIMIT, reason, path)
+    [(earlier,)] = database().execute(statements.CHILDREN_AT, (child.parent_id, path))
+    if earlier >= _MOST_CHILDREN_AT_ONE_PATH:
+        raise Abort(
+            Cause.LOOP_LIMIT,
+            f"`{path}` gets a new input on every replay, and has started {earlier} children. "
+            "In a workflow, use current().now() and current().uuid().",
+            path,
+        )
+    if child.concurrency_key is not None:
+        holders = database().execute(statements.KEY_HOLDER, (child.concurrency_key,))
+        if holders and holders[0] in database().execute(statements.LINEAGE, (child.parent_id,)):
+            raise UsageError(
+                f"`{path}` has the concurrency key that its own ancestor, task {holders[0][0]}, "
+                "holds, so the two could wait for each other for ever. Leave it off the child."
+            )
+
+
+def _collect(scope: Scope, slot: Slot, workflow: Workflow[..., Any], child_id: int) -> Any:
+    state = scope.state
+    child = state.persist(lambda: read_outcome(child_id, workflow.name))
+    if child.status not in ENDED:
+        # A task wakes only its own parent. One that was found by key or id has to be watched.
+        until = None if child.parent_id == state.claim.id else launch.after(_OTHERS_LOOK_SECONDS)
+        raise Suspend(until, f"`{slot.path}` waits for task {child_id}.", slot.path)
+    if child.status != Status.SUCCEEDED or child.output is None:
+        error_type = f"Task{child.status.capitalize()}"
+        message = f"task {child_id}: {child.reason}"
+        slot.fail(StepFailed(slot.path, error_type, message, "unknown", child_id=str(child_id)))
+    try:
+        output = Encoded(child.output, workflow.contract.output.decode(child.output))
+    except InvalidValue as error:
+        raise Hold(f"Task {child_id} finished, but: {error}", slot.path) from None
+    return slot.save(output, started_at=child.created_at, degraded=child.degraded)

@@ -1,0 +1,125 @@
+"""Run branches side by side, a limited number at a time."""
+
+from __future__ import annotations
+
+import contextvars
+import threading
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from resilience.engine.failures import failed_steps
+from resilience.engine.signals import Suspend, Unwind, strongest
+from resilience.engine.threads import threads
+from resilience.policy.errors import StepFailed
+from resilience.store.database import now
+
+if TYPE_CHECKING:
+    from resilience.engine.replay.scope import Scope
+
+# The path that its steps go under, and its work.
+Branch = tuple[str, Callable[["Scope"], Any]]
+
+_LOOK_AGAIN_SECONDS = 1.0
+
+
+class FanOut:
+    """Each lane takes one branch after another. A waiting branch keeps its lane, so that the
+    limit also bounds open child tasks and calls in backoff."""
+
+    def __init__(self, scope: Scope, branches: Sequence[Branch], limit: int) -> None:
+        self._scope = scope
+        self._branches = branches
+        self._lanes = min(limit, len(branches))
+        self._changed = threading.Condition()
+        self._untaken = iter(range(len(branches)))
+        self._results: list[Any] = [None] * len(branches)
+        self._errors: dict[int, BaseException] = {}
+        self._signal: Unwind | None = None
+        self._open_lanes = self._busy_lanes = self._lanes
+
+    def run(self, *, collect: bool) -> list[Any]:
+        # Every branch runs whatever the others do, so a replay meets the same first error.
+        for _ in range(self._lanes):
+            context = contextvars.copy_context()
+            threads().spawn(lambda context=context: context.run(self._lane))  # type: ignore[misc]
+        with self._changed:
+            self._changed.wait_for(lambda: not self._open_lanes)
+        if self._signal:
+            raise self._signal
+        errors = []
+        for index, error in sorted(self._errors.items()):
+            if collect and isinstance(error, StepFailed):
+                self._results[index] = error
+            else:
+                errors.append(error)
+        if errors:
+            raise _first_of(errors)
+        return self._results
+
+    def _lane(self) -> None:
+        signal: Unwind | None = None
+        try:
+            while (index := self._take()) is not None:
+                self._finish(index)
+        except Unwind as raised:
+            signal = raised
+        finally:
+            with self._changed:
+                if signal:
+                    self._signal = strongest(self._signal, signal)
+                self._open_lanes -= 1
+                self._busy_lanes -= 1
+                if not self._busy_lanes:
+                    self._changed.notify_all()
+
+    def _take(self) -> int | None:
+        with self._changed:
+            stopping = self._signal is not None and not isinstance(self._signal, Suspend)
+            return None if stopping else next(self._untaken, None)
+
+    def _finish(self, index: int) -> None:
+        while True:
+            try:
+                return self._run_branch(index)
+            except Suspend as wait:
+                if not self._wait_beside_others(wait):
+                    raise
+
+    def _run_branch(self, index: int) -> None:
+        path, work = self._branches[index]
+        branch = self._scope.branch(path)
+        branch.activate()
+        try:
+            self._results[index] = work(branch)
+        except Unwind as signal:
+            branch.signal = strongest(branch.signal, signal)
+        except BaseException as error:
+            self._errors[index] = error
+        finally:
+            branch.close()
+        if branch.signal:
+            self._errors.pop(index, None)
+            raise branch.signal
+
+    def _wait_beside_others(self, wait: Suspend) -> bool:
+        """While other branches keep the slot anyway, wait here. False once they all wait."""
+        seconds = (wait.until - now()).total_seconds() if wait.until else _LOOK_AGAIN_SECONDS
+        with self._changed:
+            self._busy_lanes -= 1
+            if not self._busy_lanes:
+                self._signal = strongest(self._signal, wait)
+                self._changed.notify_all()
+            all_wait = self._changed.wait_for(
+                lambda: not self._busy_lanes or self._signal, max(seconds, 0)
+            )
+            self._busy_lanes += 1
+            return not all_wait
+
+
+def _first_of(errors: list[BaseException]) -> BaseException:
+    """The first error, carrying the others' failed steps so that one resume retries them all."""
+    first = errors[0]
+    others = [path for error in errors[1:] for path in failed_steps(error)]
+    if isinstance(first, StepFailed):
+        first.behind += others
+    return first

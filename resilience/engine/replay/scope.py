@@ -1,0 +1,271 @@
+"""A scope names the steps called in it, and carries the right to write their checkpoints."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any, TypeVar, cast
+
+import greenback
+
+from resilience.authoring.contracts import Arguments
+from resilience.authoring.durable import Durable
+from resilience.authoring.runtime import Args, Kwargs, active_scope
+from resilience.authoring.steps import Step
+from resilience.authoring.values import Codec
+from resilience.authoring.workflows import Workflow
+from resilience.engine.eventloop import can_yield, on_thread
+from resilience.engine.replay import children
+from resilience.engine.replay.attempts import run_step
+from resilience.engine.replay.fanout import Branch, FanOut
+from resilience.engine.replay.naming import Names
+from resilience.engine.replay.slots import Slot
+from resilience.engine.replay.state import PassState
+from resilience.engine.signals import Abort, HandOver, Revoked, Suspend, Unwind, strongest
+from resilience.policy import limits
+from resilience.policy.diagnosis import Cause
+from resilience.store.database import now
+
+T = TypeVar("T")
+
+# A wait this short costs less than the replay that would follow a suspension.
+_LONGEST_INLINE_WAIT = 1.0
+_WAKE_TIME = Codec(datetime, "The wake-up time")
+_SIGNALS = threading.Lock()
+
+
+class Scope:
+    def __init__(
+        self, state: PassState, parent: Scope | None = None, path: str = "", attempt: int = 1
+    ) -> None:
+        self.state = state
+        self.path = path
+        self.attempt = attempt
+        self.revoked = False
+        self.on_revoke: Callable[[], object] | None = None
+        # Once set, no further step runs here: the function is unwinding.
+        self.signal: Unwind | None = None
+        # By path: the failed or degraded steps that this scope's code has seen.
+        self.setbacks: dict[str, str] = {}
+        self._parent = parent
+        self._names = Names(path, state.history)
+        self._inner: set[Scope] = set()
+        self._thread: int | None = None
+        self._in_step: bool = parent._in_step if parent else False
+        if parent:
+            parent._inner.add(self)
+            self.revoked |= parent.revoked
+
+    @property
+    def task_id(self) -> str:
+        return str(self.state.claim.id)
+
+    @property
+    def trace_id(self) -> str:
+        return self.state.claim.trace_id
+
+    @property
+    def subject(self) -> str | None:
+        return self.state.claim.subject
+
+    def call(self, step: Durable[..., T], args: Args, kwargs: Kwargs) -> T:
+        self.check()
+        arguments = step.contract.bind(args, kwargs)
+        path = self._names.for_call(step, arguments, concurrent=self._runs_elsewhere())
+        return cast(T, self._perform(lambda scope: _run(scope, step, path, arguments)))
+
+    def call_async(
+        self, step: Durable[..., T], args: Args, kwargs: Kwargs
+    ) -> Coroutine[Any, Any, T]:
+        self.check()
+        arguments = step.contract.bind(args, kwargs)
+        path = self._names.for_call(step, arguments, concurrent=True)
+        return self._perform_async(lambda scope: cast(T, _run(scope, step, path, arguments)))
+
+    def map(
+        self,
+        step: Durable[..., Any],
+        items: Sequence[tuple[str | int, Any]],
+        shared: Kwargs,
+        limit: int,
+        collect: bool,
+    ) -> list[Any]:
+        def run_item(path: str, item: Any, scope: Scope) -> Any:
+            scope.check()
+            return _run(scope, step, path, step.contract.bind((item,), shared))
+
+        self.check()
+        paths = self._names.for_group(step.name, [key for key, _ in items])
+        branches: list[Branch] = [
+            (self.path, partial(run_item, path, item))
+            for path, (_, item) in zip(paths, items, strict=True)
+        ]
+        return self._perform(lambda scope: FanOut(scope, branches, limit).run(collect=collect))
+
+    def parallel(self, branches: Sequence[Callable[[], Any]], limit: int) -> list[Any]:
+        def run_branch(function: Callable[[], Any], scope: Scope) -> Any:
+            scope.check()
+            return self.state.run_workflow_code(function)
+
+        self.check()
+        paths = self._names.for_group("parallel", range(len(branches)))
+        named: list[Branch] = [
+            (path, partial(run_branch, function))
+            for path, function in zip(paths, branches, strict=True)
+        ]
+        return self._perform(lambda scope: FanOut(scope, named, limit).run(collect=False))
+
+    def sleep(self, seconds: float) -> None:
+        def wait(scope: Scope) -> None:
+            # The time is recorded, not the duration: a replay may compute another duration.
+            slot = Slot(scope, path, "sleep", "sleep")
+            until = _recorded(slot, lambda: now() + timedelta(seconds=seconds), _WAKE_TIME)
+            scope.wait_until(until, "Sleeping.", path)
+
+        path = self._next("sleep")
+        self._perform(wait)
+
+    def record(self, name: str, make: Callable[[], T], codec: Codec) -> T:
+        path = self._next(name)
+        return self._perform(lambda scope: _recorded(Slot(scope, path, "value", name), make, codec))
+
+    def start_child(self, workflow: Workflow[..., Any], args: Args, kwargs: Kwargs) -> str:
+        arguments = workflow.contract.bind(args, kwargs)
+        path = self._next(f"{workflow.name}.start")
+        return self._perform(lambda scope: children.start_child(scope, workflow, path, arguments))
+
+    def await_child(self, workflow: Workflow[..., T], task_id: str) -> T:
+        path = self._next(f"{workflow.name}.result")
+        return cast(T, self._perform(lambda s: children.await_child(s, workflow, path, task_id)))
+
+    def activate(self) -> None:
+        """Make this the scope of the code that runs next on this thread."""
+        self._thread = threading.get_ident()
+        active_scope.set(self)
+
+    def enter(self, path: str, attempt: int) -> Scope:
+        """The scope of one attempt of a step."""
+        inner = self._nest(path, attempt)
+        inner._in_step = True
+        return inner
+
+    def branch(self, path: str) -> Scope:
+        inner = self._nest(path, self.attempt)
+        inner.setbacks = self.setbacks
+        return inner
+
+    def close(self) -> None:
+        """Whatever its code left running can write no more."""
+        self.revoke()
+        if self._parent:
+            self._parent._inner.discard(self)
+
+    def revoke(self) -> None:
+        self.revoked = True
+        if notify := self.on_revoke:
+            notify()
+        for inner in list(self._inner):
+            inner.revoke()
+
+    def revoke_pass(self) -> None:
+        if self._parent:
+            self._parent.revoke_pass()
+        else:
+            self.revoke()
+
+    def check_not_revoked(self) -> None:
+        if self.revoked:
+            raise Revoked
+
+    def check(self) -> None:
+        self.check_not_revoked()
+        if self.signal:
+            raise self.signal
+
+    def check_may_start(self) -> None:
+        """Before new work, as against the replay of old."""
+        self.check_not_revoked()
+        self.state.seconds_left()
+        # A leaving worker lets an agent finish: the work between its inner steps is not saved.
+        if self.state.paused or (self.state.leaving and not self._in_step):
+            raise HandOver
+
+    def wait_until(self, moment: datetime, reason: str, path: str) -> None:
+        seconds = (moment - now()).total_seconds()
+        if seconds > _LONGEST_INLINE_WAIT:
+            raise Suspend(moment, reason, path)
+        if seconds > 0:
+            time.sleep(seconds)
+            self.check_may_start()
+
+    def await_inner_steps(self, ends: float | None) -> None:
+        """Let steps that run beside a failed one finish, so that their work is kept."""
+        while self._inner and not self.revoked and (ends is None or time.monotonic() < ends):
+            time.sleep(0.005)
+
+    def degradation(self) -> str:
+        if not self.setbacks:
+            return ""
+        others = len(self.setbacks) - 1
+        return self.setbacks[min(self.setbacks)] + (f" (and {others:,} more)" if others else "")
+
+    def _nest(self, path: str, attempt: int) -> Scope:
+        if path.count("/") >= limits.STEP_NESTING:
+            reason = f"Steps are nested more than {limits.STEP_NESTING} deep. Is it a recursion?"
+            raise Abort(Cause.LOOP_LIMIT, reason, path)
+        return Scope(self.state, self, path, attempt)
+
+    def _next(self, name: str) -> str:
+        self.check()
+        return self._names.counted(name)
+
+    def _runs_elsewhere(self) -> bool:
+        """Whether the caller is a coroutine, or a thread that users' code started."""
+        return self._thread != threading.get_ident() or asyncio._get_running_loop() is not None
+
+    def _perform(self, work: Callable[[Scope], T]) -> T:
+        if can_yield():
+            return greenback.await_(self._perform_async(work))
+        try:
+            return work(self)
+        except Unwind as signal:
+            self._remember(signal)
+            raise
+
+    async def _perform_async(self, work: Callable[[Scope], T]) -> T:
+        branch = self.branch(self.path)
+
+        def run() -> T:
+            try:
+                return work(branch)
+            except Unwind as signal:
+                if not branch.revoked:
+                    self._remember(signal)
+                raise
+            finally:
+                branch.close()
+
+        try:
+            return await on_thread(run)
+        except asyncio.CancelledError:
+            branch.revoke()
+            raise
+
+    def _remember(self, signal: Unwind) -> None:
+        with _SIGNALS:
+            self.signal = strongest(self.signal, signal)
+
+
+def _run(scope: Scope, step: Durable[..., Any], path: str, arguments: Arguments) -> Any:
+    if isinstance(step, Step):
+        return run_step(scope, step, path, arguments)
+    return children.call_child(scope, cast(Workflow[..., Any], step), path, arguments)
+
+
+def _recorded(slot: Slot, make: Callable[[], T], codec: Codec) -> T:
+    saved = slot.replay(codec)
+    return cast(T, slot.save(codec.encode(make())) if saved is None else saved.value)

@@ -1,0 +1,206 @@
+"""A step's place in its task: reuse the checkpoint there, or write the next revision."""
+
+from __future__ import annotations
+
+import json
+import time
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from resilience.authoring.contracts import NO_ARGUMENTS, Arguments
+from resilience.authoring.values import Codec, Encoded
+from resilience.engine.failures import Finding, clean
+from resilience.engine.signals import Abort, Hold, Revoked
+from resilience.policy.diagnosis import Cause
+from resilience.policy.errors import InvalidValue, StepFailed
+from resilience.policy.fingerprints import digest, json_object
+from resilience.policy.statuses import CheckpointState, Status
+from resilience.store.changes import announce
+from resilience.store.checkpoints import Record, Verdict, seal, verify
+from resilience.store.database import now
+from resilience.store.journal import journal
+from resilience.store.keyring import keyring
+
+if TYPE_CHECKING:
+    from resilience.engine.replay.scope import Scope
+
+# A reference to a value is no smaller than a value of this length.
+_WORTH_SHARING = 256
+_CHOICE = "Edit it, or run the step again."
+
+
+class Slot:
+    def __init__(
+        self,
+        scope: Scope,
+        path: str,
+        kind: str,
+        name: str,
+        arguments: Arguments = NO_ARGUMENTS,
+        version: str = "",
+        schema_version: int = 1,
+    ) -> None:
+        self._scope = scope
+        self._state = state = scope.state
+        self.path = path
+        self._kind = kind
+        self._name = name
+        self._arguments = arguments
+        self._version = version
+        self._schema_version = schema_version
+        self._previous = state.history.latest.get(path)
+        self.revision = self._previous.revision + 1 if self._previous else 1
+        state.visited.add(path)
+        state.last_step_at = time.monotonic()
+        if self._previous is None and len(state.history.latest) >= state.max_steps:
+            raise Abort(
+                Cause.LOOP_LIMIT,
+                f"It reached the limit of {state.max_steps:,} steps at `{path}`. If this is no "
+                "runaway loop, use child workflows or raise @workflow(max_steps=).",
+                path,
+            )
+
+    def replay(self, codec: Codec) -> Encoded | None:
+        """The stored output, or None if the step must run. Raises a stored failure."""
+        if self._previous is None:
+            return None
+        previous = self._previous
+        record = self._state.persist(lambda: self._state.history.with_output(previous))
+        if not self._is_sound(record) or record.state == CheckpointState.VOID:
+            return None
+        if record.input_hash != self._arguments.hash or record.kind != self._kind:
+            if not record.is_edit:
+                return None
+            self._write(record.output, CheckpointState.IN_DOUBT, record.author, record.reason)
+            self._doubt(record)
+        if record.state == CheckpointState.IN_DOUBT:
+            self._doubt(record)
+        self._state.reused.add(self.path)
+        if record.state == CheckpointState.FAILED:
+            self._raise(StepFailed(**json.loads(record.output)))
+        try:
+            value = codec.decode(record.output)
+        except InvalidValue as error:
+            self._hold("OutdatedCheckpoint", f"{clean(str(error))} {_CHOICE}")
+        self._note(record)
+        return Encoded(record.output, value)
+
+    def save(
+        self, output: Encoded, attempt: int = 1, started_at: datetime | None = None, degraded: str = ""
+    ) -> Any:
+        record = self._write(
+            output.text,
+            CheckpointState.DONE,
+            attempt=attempt,
+            started_at=started_at,
+            degraded=degraded,
+        )
+        self._note(record)
+        return output.value
+
+    def fail(self, failure: StepFailed, started_at: datetime | None = None) -> NoReturn:
+        text = json.dumps(failure.as_record())
+        self._write(text, CheckpointState.FAILED, attempt=failure.attempts, started_at=started_at)
+        self._raise(failure)
+
+    def record_failure(self, finding: Finding, action: str, **details: Any) -> None:
+        self._scope.check_not_revoked()
+        self._state.record_failure(
+            finding,
+            action,
+            path=self.path,
+            name=self._name,
+            version=self._version,
+            revision=self.revision,
+            **details,
+        )
+
+    def _is_sound(self, record: Record) -> bool:
+        verdict = verify(keyring(), record)
+        if verdict is Verdict.VALID:
+            return True
+        problem = f"The checkpoint of `{self.path}` was refused: {verdict}."
+        if verdict is Verdict.UNKNOWN_KEY:
+            self._hold("UnknownKey", f"{problem} Restore that key, or run the step again.")
+        if record.is_edit:
+            # Running the step again would quietly drop a person's correction.
+            self._hold("DamagedCheckpoint", f"{problem} It was an edit. {_CHOICE}")
+        self.record_failure(Finding("DamagedCheckpoint", problem, Cause.CORRUPT_STATE), "repair")
+        return False
+
+    def _doubt(self, edit: Record) -> NoReturn:
+        raise Hold(
+            f"{edit.author} edited `{self.path}`, and its input has changed since. "
+            "Edit it again to keep the edit, or run the step again.",
+            self.path,
+        )
+
+    def _hold(self, error_type: str, reason: str) -> NoReturn:
+        self.record_failure(Finding(error_type, reason, Cause.CORRUPT_STATE), "hold")
+        raise Hold(reason, self.path)
+
+    def _raise(self, failure: StepFailed) -> NoReturn:
+        # If the caller goes on to succeed, it did so without this step.
+        self._scope.setbacks[self.path] = str(failure)
+        raise failure
+
+    def _note(self, record: Record) -> None:
+        if record.degraded:
+            self._scope.setbacks[self.path] = record.degraded
+        if record.size >= _WORTH_SHARING:
+            self._state.stored_at[record.output_hash] = (record.path, record.revision, None)
+
+    def _write(
+        self,
+        output: str,
+        outcome: CheckpointState,
+        author: str = "",
+        reason: str = "",
+        *,
+        attempt: int = 1,
+        started_at: datetime | None = None,
+        degraded: str = "",
+    ) -> Record:
+        state, claim, moment = self._state, self._state.claim, now()
+        texts = self._arguments.texts
+        large = {name: digest(text) for name, text in texts.items() if len(text) >= _WORTH_SHARING}
+        shared = {name: state.stored_at[h] for name, h in large.items() if h in state.stored_at}
+        record = seal(
+            keyring(),
+            task_id=claim.id,
+            path=self.path,
+            revision=self.revision,
+            kind=self._kind,
+            name=self._name,
+            version=self._version,
+            schema_version=self._schema_version,
+            state=outcome.value,
+            degraded=degraded,
+            author=author,
+            reason=reason,
+            trace_id=claim.trace_id,
+            input_hash=self._arguments.hash,
+            attempt=attempt,
+            started_at=started_at or moment,
+            created_at=moment,
+            output=output,
+            input=json_object({name: text for name, text in texts.items() if name not in shared}),
+            input_refs=json.dumps(shared) if shared else "",
+        )
+        status = state.persist(lambda: self._append(record))
+        if status is None:
+            # Fenced; or a write whose answer was lost got here first, and a replay will find it.
+            self._scope.revoke_pass()
+            raise Revoked
+        state.history.add(record)
+        for name, content_hash in large.items():
+            state.stored_at.setdefault(content_hash, (self.path, self.revision, name))
+        state.paused = status == Status.HELD
+        state.progressed = True
+        state.last_step_at = time.monotonic()
+        announce(claim.id)
+        return record
+
+    def _append(self, record: Record) -> str | None:
+        self._scope.check_not_revoked()
+        return journal().append(record, self._state.claim.epoch)

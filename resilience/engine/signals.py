@@ -1,0 +1,59 @@
+"""Signals that unwind a workflow function. `except Exception` does not stop them."""
+
+from datetime import datetime
+
+from resilience.policy.diagnosis import Cause
+
+
+class Unwind(BaseException):
+    # When branches raise different signals, the highest rank decides for the task.
+    rank = 0
+
+    def __init__(self, reason: str = "", path: str = "") -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.path = path
+
+
+class Suspend(Unwind):
+    """Free the slot until a time, or with `until=None` until something wakes the task."""
+
+    def __init__(self, until: datetime | None, reason: str, path: str) -> None:
+        super().__init__(reason, path)
+        self.until = until
+
+
+class HandOver(Unwind):
+    """Stop between steps: the worker is leaving, or the task was paused."""
+
+    rank = 1
+
+
+class Hold(Unwind):
+    """A person has to decide."""
+
+    rank = 2
+
+
+class Abort(Unwind):
+    """The task broke a limit, and fails whatever its code would like to catch."""
+
+    rank = 3
+
+    def __init__(self, cause: Cause, reason: str, path: str = "") -> None:
+        super().__init__(reason, path)
+        self.cause = cause
+
+
+class Revoked(Unwind):
+    """This code has lost the right to write: it timed out, or its task was taken away."""
+
+    rank = 4
+
+
+def strongest(first: Unwind | None, second: Unwind) -> Unwind:
+    if first is None or second.rank > first.rank:
+        return second
+    if isinstance(first, Suspend) and isinstance(second, Suspend) and second.until:
+        return second if first.until is None or second.until < first.until else first
+    return first

@@ -1,0 +1,124 @@
+"""Reused daemon threads for users' code, and what becomes of code that will not stop."""
+
+import ctypes
+import logging
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from queue import Empty, SimpleQueue
+from types import FrameType
+from typing import TypeVar
+
+from resilience.engine.signals import Revoked
+from resilience.store.process import per_process
+
+T = TypeVar("T")
+
+logger = logging.getLogger(__name__)
+
+# Abandoned code gets this long to finish by itself.
+INTERRUPT_AFTER_SECONDS = 2.0
+_IDLE_SECONDS = 30.0
+
+
+class Threads:
+    """Unlike an executor, it has no cap to deadlock nested steps, and never delays exit."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        # A stack, so that the warmest thread is reused and the surplus expires.
+        self._idle: dict[SimpleQueue[Callable[[], object]], None] = {}
+        self.abandoned: set[Job] = set()
+
+    def spawn(self, work: Callable[[], object]) -> None:
+        with self._lock:
+            inbox = self._idle.popitem()[0] if self._idle else None
+        if inbox is None:
+            inbox = SimpleQueue()
+            threading.Thread(target=self._serve, args=(inbox,), daemon=True).start()
+        inbox.put(work)
+
+    def interrupt_abandoned(self) -> None:
+        for job in list(self.abandoned):
+            if not job.interrupt_if_overdue():
+                self.abandoned.discard(job)
+
+    def _serve(self, inbox: SimpleQueue[Callable[[], object]]) -> None:
+        while True:
+            try:
+                inbox.get(timeout=_IDLE_SECONDS)()
+            except Empty:
+                with self._lock:
+                    if inbox in self._idle:
+                        del self._idle[inbox]
+                        return
+                continue
+            except Revoked:
+                pass
+            except Exception:
+                logger.exception("An engine thread failed.")
+            with self._lock:
+                self._idle[inbox] = None
+
+
+@per_process
+def threads() -> Threads:
+    return Threads()
+
+
+class Job:
+    """A stretch of users' code on one thread."""
+
+    __slots__ = ("_abandoned_at", "_frame", "_lock", "_thread")
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._frame: FrameType | None = None
+        self._thread = 0
+        self._abandoned_at = 0.0
+
+    def run(self, work: Callable[[], T]) -> T:
+        self._thread, self._frame = threading.get_ident(), sys._getframe()
+        try:
+            return work()
+        finally:
+            with self._lock:
+                self._frame = None
+
+    def abandon(self) -> None:
+        self._abandoned_at = time.monotonic()
+        threads().abandoned.add(self)
+
+    @property
+    def is_in_store(self) -> bool:
+        return _is_in_store(self._thread)
+
+    def interrupt_if_overdue(self) -> bool:
+        """Returns whether the code is still running."""
+        with self._lock:
+            if self._frame not in _stack(self._thread):
+                return False
+            if time.monotonic() - self._abandoned_at > INTERRUPT_AFTER_SECONDS:
+                interrupt(self._thread)
+            return True
+
+
+def interrupt(thread: int) -> None:
+    """Raise `Revoked` at the thread's next line of Python. This ends a busy loop, which would
+    otherwise fight every other task for the GIL, but it cannot break into a blocking call."""
+    if not _is_in_store(thread):
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(Revoked))
+
+
+def _is_in_store(thread: int) -> bool:
+    # A thread in the store may be writing for other tasks too.
+    modules = (str(frame.f_globals.get("__name__")) for frame in _stack(thread))
+    return any(module.startswith("resilience.store.") for module in modules)
+
+
+def _stack(thread: int) -> Iterator[FrameType]:
+    frame = sys._current_frames().get(thread)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back

@@ -1,0 +1,1 @@
+"""The processes that claim tasks and keep them alive."""

@@ -1,0 +1,64 @@
+"""Periodic duties. Every worker does them all, and any number may do one at the same time."""
+
+import logging
+from collections.abc import Callable
+
+from django.db.models import QuerySet
+
+from resilience.engine.endings import end_tasks, task_failure
+from resilience.engine.failures import Finding
+from resilience.engine.replay.state import DEADLINE_PASSED
+from resilience.engine.settlement import settle
+from resilience.policy.diagnosis import Cause
+from resilience.policy.liveness import HOLD_AFTER
+from resilience.policy.statuses import MOVING, Status
+from resilience.store import statements
+from resilience.store.changes import announce
+from resilience.store.database import database, now
+from resilience.store.models import Failure, Task
+
+logger = logging.getLogger(__name__)
+
+_BATCH = 200
+_KILLS_WORKERS = (
+    f"It lost its worker {HOLD_AFTER} times in a row with no progress, the last time while "
+    "running alone. Look for a crash or a lack of memory in its next step, then resume it."
+)
+_WORKER_LOST = Finding("WorkerLost", "Its worker died, froze or was cut off.", Cause.CONNECTION)
+
+
+def wake_due(ring: Callable[[str], None]) -> None:
+    for task_id, unsettled in database().execute(statements.WAKE_DUE, (now(),)):
+        announce(task_id)
+        if unsettled:
+            settle(task_id, ring)
+
+
+def reclaim_orphans() -> bool:
+    orphans = database().execute(statements.RECLAIM_ORPHANS, (_KILLS_WORKERS,))
+    if orphans:
+        logger.warning("Took back %d task(s) from a worker that is gone.", len(orphans))
+        Failure.objects.bulk_create(
+            task_failure(*task, _WORKER_LOST, "hold" if status == Status.HELD else "retry")
+            for *task, status in orphans
+        )
+    for task_id, *_ in orphans:
+        announce(task_id)
+    return bool(orphans)
+
+
+def fail_overdue() -> None:
+    overdue = Task.objects.filter(deadline_at__lte=now(), ended_at=None, status__in=MOVING)
+    fail(overdue, Finding("LimitReached", DEADLINE_PASSED, Cause.TIMEOUT))
+
+
+def fail(tasks: QuerySet[Task], finding: Finding) -> None:
+    for task_id, workflow, trace_id in tasks.values_list("id", "workflow", "trace_id")[:_BATCH]:
+        if end_tasks(tasks.filter(id=task_id), Status.FAILED, finding.message):
+            task_failure(task_id, workflow, trace_id, finding, "fail").save()
+            announce(task_id)
+
+
+def settle_unsettled(ring: Callable[[str], None]) -> None:
+    for task_id in Task.objects.filter(unsettled=True).values_list("id", flat=True)[:_BATCH]:
+        settle(task_id, ring)

@@ -1,0 +1,147 @@
+"""Twice a second: renew the lease, compare notes with the database, and look for dead workers."""
+
+import os
+import socket
+import time
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+from django.db import connection
+from django.db.models import ExpressionWrapper, Q, fields
+from django.db.models.functions import Now
+
+from resilience.engine.eventloop import shared_loop
+from resilience.engine.failures import Finding
+from resilience.engine.replay.passes import Pass
+from resilience.engine.threads import threads
+from resilience.engine.workers import duties
+from resilience.policy.diagnosis import Cause
+from resilience.policy.liveness import GRACE_SECONDS, LEASE_SECONDS, Witness
+from resilience.policy.statuses import Status
+from resilience.store.changes import announce
+from resilience.store.config import config
+from resilience.store.models import Task, Worker
+from resilience.store.presence import take_presence
+
+STALL_SECONDS = 60.0
+_STEPS_PUBLISHED_PER_TASK = 50
+
+
+class Heartbeat:
+    def __init__(
+        self,
+        worker_id: str,
+        workflows: list[str],
+        slots: int,
+        passes: set[Pass],
+        retire: Callable[[Pass], None],
+    ) -> None:
+        self._id = worker_id
+        self._passes = passes
+        self._retire = retire
+        self._presence = take_presence(worker_id)
+        self._witness = Witness()
+        self._facts = {
+            "host": socket.gethostname(),
+            "pid": os.getpid(),
+            "slots": slots,
+            "workflows": workflows,
+            "has_presence": self._presence.visible,
+        }
+        self._published: dict[str, Any] = {}
+        self._strays: set[tuple[int, int]] = set()
+
+    def beat(self) -> bool:
+        """Returns whether it put any task back in the queue."""
+        threads().interrupt_abandoned()
+        shared_loop().interrupt_if_stuck()
+        self._renew()
+        self._reconcile()
+        self._fail_stalled()
+        self._bury_the_dead()
+        return duties.reclaim_orphans()
+
+    def doubt(self) -> None:
+        self._witness.doubt(time.monotonic())
+
+    def sign_off(self) -> None:
+        Worker.objects.filter(id=self._id).delete()
+        self._presence.forget(self._id)
+
+    def _renew(self) -> None:
+        in_flight = {
+            str(running.claim.id): [
+                [path, attempt, started_at.isoformat()]
+                for path, (attempt, started_at) in steps[:_STEPS_PUBLISHED_PER_TASK]
+            ]
+            for running in list(self._passes)
+            if (steps := list(running.state.in_flight.items()))
+        }
+        lease = {"lease_ends_at": Now() + timedelta(seconds=LEASE_SECONDS)}
+        changes = {} if in_flight == self._published else {"in_flight": in_flight}
+        if not Worker.objects.filter(id=self._id).update(**lease, **changes):
+            # It is new; or it was given up for dead, and its tasks are gone.
+            self._presence.absent(())
+            Worker.objects.create(id=self._id, in_flight=in_flight, **lease, **self._facts)
+        for task_id, steps_now in in_flight.items():
+            if steps_now != self._published.get(task_id):
+                announce(int(task_id))
+        self._published = in_flight
+
+    def _reconcile(self) -> None:
+        # Listed before the query, so that a pass that the query misses has truly lost its task.
+        passes = {(running.claim.id, running.claim.epoch): running for running in list(self._passes)}
+        rows = Task.objects.filter(worker_id=self._id).values_list("id", "epoch", "status")
+        owned = {(task_id, epoch): status for task_id, epoch, status in rows}
+        for place, running in passes.items():
+            if place in owned:
+                running.state.paused = owned[place] == Status.HELD
+            else:
+                running.fence()
+                self._retire(running)
+        # A claim whose answer was lost leaves a task that names this worker and has no pass.
+        strays = owned.keys() - passes.keys()
+        for task_id, epoch in strays & self._strays:
+            Task.objects.filter(id=task_id, epoch=epoch, worker_id=self._id).update(worker_id="lost")
+        self._strays = strays
+
+    def _fail_stalled(self) -> None:
+        for running in list(self._passes):
+            state = running.state
+            if state.in_flight or time.monotonic() - state.last_step_at < STALL_SECONDS:
+                continue
+            jobs = list(state.jobs)
+            if jobs and not any(job.is_in_store for job in jobs):
+                reason = (
+                    f"Its workflow function ran for {STALL_SECONDS:g} s without calling a step. "
+                    "Move slow work into an agent, and wait with resilience.sleep."
+                )
+                task = Task.objects.filter(id=running.claim.id, epoch=running.claim.epoch)
+                duties.fail(task, Finding("LimitReached", reason, Cause.LOOP_LIMIT))
+
+    def _bury_the_dead(self) -> None:
+        ended = ExpressionWrapper(Q(lease_ends_at__lte=Now()), fields.BooleanField())
+        others = list(
+            Worker.objects.exclude(id=self._id)
+            .annotate(expired=ended)
+            .values_list("id", "has_presence", "expired")
+        )
+        absent = self._presence.absent(
+            [other for other, visible, _ in others if visible and self._presence.visible]
+        )
+        expired = [other for other, _, is_expired in others if is_expired]
+        gone = self._witness.gone(absent, expired, time.monotonic())
+        if gone and not _database_just_started():
+            Worker.objects.filter(id__in=gone).delete()
+            for worker_id in gone:
+                self._presence.forget(worker_id)
+
+
+def _database_just_started() -> bool:
+    """A worker that began after a restart saw no outage, but the others may still be in it."""
+    if config().embedded:
+        return False
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT extract(epoch FROM now() - pg_postmaster_start_time())")
+        return bool(cursor.fetchone()[0] < GRACE_SECONDS)

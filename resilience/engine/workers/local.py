@@ -1,0 +1,87 @@
+"""`workflow.run`: run a task and its children in the caller's process, as durably as a worker."""
+
+import atexit
+import os
+from collections.abc import Callable
+from typing import Any
+
+from resilience.authoring.contracts import Arguments
+from resilience.authoring.registry import registry
+from resilience.authoring.workflows import Workflow
+from resilience.engine import launch
+from resilience.engine.outcomes import await_output
+from resilience.engine.threads import threads
+from resilience.engine.workers.runner import Runner
+from resilience.policy.statuses import Status
+from resilience.store import statements
+from resilience.store.process import per_process
+from resilience.store.setup import off_thread
+from resilience.store.statements import Claim, NewTask
+
+_SLOTS = 256
+
+
+class LocalRunner(Runner):
+    """It offers to serve no workflow, and claims only the tasks that a caller is waiting for."""
+
+    def __init__(self) -> None:
+        super().__init__([], _SLOTS)
+        self._awaited: list[tuple[int, Workflow[..., Any]]] = []
+
+    def run(self, workflow: Workflow[..., Any], arguments: Arguments) -> str:
+        if self._catalog.is_stale:
+            off_thread(self._catalog.publish)
+        task = launch.describe(workflow.name, arguments.texts, workflow.start_options)
+        claims_at_once = task.status == Status.QUEUED and task.concurrency_key is None
+        if claims_at_once:
+            task = task._replace(
+                status=Status.RUNNING.value, worker_id=self.id, epoch=1, started_at=task.created_at
+            )
+        task_id, created = launch.create(task, self._ring)
+        self._awaited.append((task_id, workflow))
+        try:
+            if created and claims_at_once:
+                running = self._adopt(_claim_of(task_id, task))
+                self._begin(running)
+                running.over.wait()
+            else:
+                self._nudge.set()
+            return await_output(task_id, workflow.name, None, local=True)
+        except KeyboardInterrupt:
+            for running in list(self._passes):
+                if task_id in (running.claim.id, running.claim.root_id):
+                    running.state.leaving = True
+            raise
+        finally:
+            self._awaited.remove((task_id, workflow))
+
+    def _dispatch(self) -> None:
+        self._nudge.clear()
+        if self._awaited:
+            super()._dispatch()
+
+    def _claim_ready(self) -> None:
+        for task_id in dict(self._awaited):
+            room = max(self.slots - len(self._passes), 1)
+            workflows = registry.workflow_names()
+            for running in self._claim(statements.CLAIM_FAMILY, workflows, room, task_id):
+                self._begin(running)
+
+    def _workflow_for(self, claim: Claim) -> Workflow[..., Any]:
+        return dict(self._awaited).get(claim.id) or super()._workflow_for(claim)
+
+    def _submit(self, work: Callable[[], None]) -> None:
+        threads().spawn(work)
+
+
+def _claim_of(task_id: int, task: NewTask) -> Claim:
+    shared = {name: getattr(task, name) for name in Claim._fields if name in task._fields}
+    return Claim(id=task_id, **shared)
+
+
+@per_process
+def local_runner() -> LocalRunner:
+    runner, owner = LocalRunner(), os.getpid()
+    runner.join()
+    atexit.register(lambda: runner.leave() if os.getpid() == owner else None)
+    return runner

@@ -1,0 +1,151 @@
+"""The worker proper: it serves the queue, and runs each pass in Celery's thread pool."""
+
+import logging
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from celery.bootsteps import RUN
+
+from resilience.engine import bell
+from resilience.engine.celery_app import DOORBELL, celery_app, queue_for
+from resilience.engine.replay.passes import Pass
+from resilience.engine.threads import threads
+from resilience.engine.workers.runner import Runner
+from resilience.policy import liveness
+from resilience.policy.errors import StoreUnavailable
+from resilience.store import statements
+from resilience.store.models import Task
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_SLOTS = 256
+# Claiming in turns lets other workers take their share of a burst.
+_MOST_IN_ONE_CLAIM = 64
+# Past this many threads stuck in abandoned code, new work is left to other workers.
+_MOST_ABANDONED = 1_000
+
+
+class QueueWorker(Runner):
+    def __init__(self, workflows: list[str], slots: int = DEFAULT_SLOTS) -> None:
+        super().__init__(workflows, slots)
+        self._workflows = workflows
+        self._claiming = threading.Lock()
+        self._look_again = False
+        self._has_backlog = False
+        self._alone: Pass | None = None
+        self._alone_has_begun = False
+        self._controller: Any = None
+
+    def join(self) -> None:
+        celery_app().task(name=DOORBELL, shared=False, lazy=False)(lambda: self._answer())
+        self._start_celery()
+        bell.listen_in_process()
+        super().join()
+
+    def _start_celery(self) -> None:
+        self._controller = controller = celery_app().WorkController(
+            hostname=f"resilience@{self.id}",
+            pool_cls="threads",
+            # Threads are made on demand; the spare ones answer rings and cover stuck passes.
+            concurrency=self.slots + _MOST_ABANDONED,
+            queues=[queue_for(workflow) for workflow in self._workflows],
+            without_gossip=True,
+            without_mingle=True,
+            without_heartbeat=True,
+        )
+        self._celery = threading.Thread(target=controller.start, name="celery", daemon=True)
+        self._celery.start()
+        while controller.blueprint.state != RUN and self._celery.is_alive():
+            self._celery.join(0.005)
+
+    def _submit(self, work: Callable[[], None]) -> None:
+        # Straight to the pool, so that work goes on while Redis is down.
+        self._controller.pool.apply_async(work, callback=lambda _: None)
+
+    def _ring(self, workflow: str) -> None:
+        if workflow in self._workflows and self._free_slots() and not self._leaving.is_set():
+            self._nudge.set()
+        else:
+            bell.ring(workflow)
+
+    def _retire(self, running: Pass) -> None:
+        super()._retire(running)
+        if self._has_backlog:
+            self._nudge.set()
+
+    def _answer(self) -> None:
+        try:
+            self._claim_ready()
+        except StoreUnavailable:
+            # The dispatcher reports the outage, and looks again when it is over.
+            return
+
+    def _claim_ready(self) -> None:
+        self._look_again = True
+        # Whoever is claiming already sees the flag and looks once more.
+        while self._look_again and self._claiming.acquire(blocking=False):
+            try:
+                self._look_again = False
+                self._claim_once()
+            finally:
+                self._claiming.release()
+
+    def _claim_once(self) -> None:
+        if self._leaving.is_set() or self._is_reserved():
+            return
+        wanted = min(self._free_slots(), _MOST_IN_ONE_CLAIM)
+        self._has_backlog = True
+        if wanted:
+            claimed = self._claim(statements.CLAIM, self._workflows, wanted)
+            for running in claimed:
+                self._begin(running)
+            self._has_backlog = len(claimed) == wanted
+            self._look_again |= self._has_backlog
+
+    def _free_slots(self) -> int:
+        if len(threads().abandoned) >= _MOST_ABANDONED:
+            return 0
+        return max(self.slots - len(self._passes), 0)
+
+    def _sweep(self) -> None:
+        super()._sweep()
+        suspects = Task.objects.filter(crashes__gt=0, ended_at=None, status="queued")
+        with self._claiming:
+            if self._controller.blueprint.state != RUN:
+                logger.error("Celery's consumer stopped. Starting another.")
+                self._start_celery()
+            if suspects.filter(crashes__gte=liveness.SUSPECT_AFTER).exists():
+                self._claim_suspects()
+
+    def _claim_suspects(self) -> None:
+        """Tasks that keep losing their worker get less company each time, until they progress."""
+        if self._is_reserved():
+            return
+        unproven = sum(
+            running.claim.crashes >= liveness.SUSPECT_AFTER and not running.state.progressed
+            for running in list(self._passes)
+        )
+        room = min(liveness.SUSPECTS_AT_ONCE - unproven, self._free_slots())
+        in_company = (liveness.SUSPECT_AFTER, liveness.ALONE_AFTER - 1)
+        claimed = self._claim(statements.CLAIM_SUSPECTS, self._workflows, max(room, 0), *in_company)
+        for running in claimed:
+            self._begin(running)
+        if claimed or unproven:
+            return
+        alone = (liveness.ALONE_AFTER, 2**31 - 1)
+        for self._alone in self._claim(statements.CLAIM_SUSPECTS, self._workflows, 1, *alone):
+            self._alone_has_begun = False
+            for other in self._passes - {self._alone}:
+                other.state.leaving = True
+
+    def _is_reserved(self) -> bool:
+        """Whether one suspect has this worker to itself. It begins once the others have left."""
+        alone = self._alone
+        if alone is None or alone.state.progressed or alone.over.is_set():
+            self._alone = None
+            return False
+        if not self._alone_has_begun and self._passes == {alone}:
+            self._alone_has_begun = True
+            self._begin(alone)
+        return True

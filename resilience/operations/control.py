@@ -1,0 +1,161 @@
+"""Pause, resume and cancel."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import partial
+
+from django.db import transaction
+from django.db.models import F
+
+from resilience.engine import bell
+from resilience.engine.endings import end_tasks
+from resilience.engine.launch import DELAYED, parse_task_id
+from resilience.engine.settlement import settle
+from resilience.operations import revisions
+from resilience.operations.actors import Actor, Role, audit, check_reason
+from resilience.policy.errors import Conflict, NotFound
+from resilience.policy.statuses import ENDED, MOVING, CheckpointState, Status
+from resilience.store.changes import announce
+from resilience.store.checkpoints import Record
+from resilience.store.database import now
+from resilience.store.keyring import keyring
+from resilience.store.models import Task
+
+
+@contextmanager
+def locked_task(task_id: str | int) -> Iterator[Task]:
+    """While the row is locked, no worker can write for the task."""
+    number = parse_task_id(task_id)
+    with transaction.atomic():
+        task = Task.objects.select_for_update().defer("input", "output").filter(id=number).first()
+        if task is None:
+            raise NotFound(f"There is no task {number}.")
+        yield task
+
+
+def pause_task(actor: Actor, task_id: str | int, reason: str = "") -> None:
+    """The epoch stays as it is, so the steps in flight can still save their work."""
+    actor.require(Role.OPERATOR)
+    reason = check_reason(reason)
+    with locked_task(task_id) as task:
+        if task.status in ENDED:
+            raise Conflict(f"Task {task.pk} cannot be paused: its status is {task.status}.")
+        if task.status != Status.HELD:
+            _change(task, status=Status.HELD, reason=said("Paused", actor, reason), wake_at=None)
+            audit(actor, "pause", task_id=task.pk, reason=reason)
+
+
+def cancel_task(actor: Actor, task_id: str | int, reason: str = "") -> None:
+    actor.require(Role.OPERATOR)
+    reason = check_reason(reason)
+    with locked_task(task_id) as task:
+        if task.status == Status.SUCCEEDED:
+            raise Conflict(f"Task {task.pk} cannot be cancelled: it has succeeded.")
+        if task.status == Status.CANCELLED:
+            return
+        # A level at a time: once a parent is fenced, it can start no child that this would miss.
+        level = [task.pk]
+        while level:
+            tasks = Task.objects.filter(id__in=level)
+            still_open = tasks.exclude(status__in=(Status.SUCCEEDED, Status.CANCELLED))
+            end_tasks(still_open, Status.CANCELLED, said("Cancelled", actor, reason))
+            for cancelled in level:
+                transaction.on_commit(partial(announce, cancelled))
+            level = list(Task.objects.filter(parent_id__in=level).values_list("id", flat=True))
+        transaction.on_commit(partial(settle, task.pk, bell.ring), robust=True)
+        audit(actor, "cancel", task_id=task.pk, reason=reason)
+
+
+def resume_task(
+    actor: Actor, task_id: str | int, reason: str = "", rerun: Sequence[str] = ()
+) -> None:
+    """Retry the failures that ended the task, and run the steps in `rerun` afresh."""
+    actor.require(Role.OPERATOR)
+    reason = check_reason(reason)
+    # Before the transaction, because its first use writes from another connection.
+    keyring()
+    with locked_task(task_id) as task:
+        check_not_cancelled(task)
+        if rerun:
+            _discard(task, rerun, actor, reason)
+        elif task.status == Status.SUCCEEDED:
+            raise Conflict(f"Task {task.pk} has succeeded, so there is nothing to resume.")
+        elif task.status in MOVING:
+            return
+        if task.worker_id and not rerun:
+            # It was paused a moment ago, and its worker has yet to let go.
+            _change(task, status=Status.RUNNING, reason="")
+        else:
+            restart(task, actor, reason)
+        audit(actor, "resume", task_id=task.pk, target=", ".join(rerun), reason=reason)
+
+
+def restart(task: Task, actor: Actor, reason: str) -> None:
+    """Queue a locked task for a new pass, along with the relatives that failed with it."""
+    escaped = _escaped_failures(task)
+    revisions.void(escaped, actor, reason or "Resumed.")
+    moment = now()
+    changes: dict[str, object] = {"status": Status.QUEUED, "reason": "", "escaped": "[]"}
+    if task.due_at > moment:
+        changes.update(status=Status.WAITING, reason=DELAYED, wake_at=task.due_at)
+    if task.deadline_seconds and task.status not in MOVING:
+        allowed = timedelta(seconds=task.deadline_seconds)
+        changes["deadline_at"] = max(moment, task.due_at) + allowed
+    reopen(task, **changes)
+    transaction.on_commit(partial(bell.ring, task.workflow))
+    failed = Task.objects.select_for_update().defer("input", "output").filter(status=Status.FAILED)
+    for child in failed.filter(id__in=_children_behind(escaped)):
+        restart(child, actor, reason)
+        audit(actor, "resume", task_id=child.pk, reason=f"With its parent, task {task.pk}.")
+    for parent in failed.filter(id__in=[task.parent_id] if task.parent_id else []):
+        if task.pk in _children_behind(_escaped_failures(parent)):
+            restart(parent, actor, reason)
+            audit(actor, "resume", task_id=parent.pk, reason=f"With its child, task {task.pk}.")
+
+
+def reopen(task: Task, **changes: object) -> None:
+    """Fence any pass in progress, and forget how the last one ended."""
+    fresh = {"step": "", "output": None, "degraded": "", "unreached": "[]", "crashes": 0}
+    unowned = {"epoch": F("epoch") + 1, "worker_id": None, "wake_at": None, "ended_at": None}
+    _change(task, **{**fresh, **unowned, **changes})
+
+
+def check_not_cancelled(task: Task) -> None:
+    if task.status == Status.CANCELLED:
+        raise Conflict(f"Task {task.pk} was cancelled, which is final. Start a new task.")
+
+
+def said(what: str, actor: Actor, reason: str) -> str:
+    return f"{what} by {actor.name}: {reason}" if reason else f"{what} by {actor.name}."
+
+
+def _change(task: Task, **changes: object) -> None:
+    keyed = task.concurrency_key is not None
+    Task.objects.filter(id=task.pk).update(**changes, unsettled=keyed)
+    transaction.on_commit(partial(announce, task.pk))
+    if keyed:
+        transaction.on_commit(partial(settle, task.pk, bell.ring), robust=True)
+
+
+def _discard(task: Task, steps: Sequence[str], actor: Actor, reason: str) -> None:
+    latest = revisions.latest_outlines(task.pk)
+    doomed: dict[str, Record] = {}
+    for step in steps:
+        path = revisions.resolve_step(task.pk, step, latest)
+        inside = [r for r in latest.values() if r.path.startswith(f"{path}/") and not r.is_edit]
+        doomed |= {r.path: r for r in (latest[path], *inside, *revisions.enclosing(path, latest))}
+    revisions.void(doomed.values(), actor, reason or "To be run again.")
+
+
+def _escaped_failures(task: Task) -> list[Record]:
+    escaped = json.loads(task.escaped)
+    latest = revisions.latest_outlines(task.pk) if escaped else {}
+    steps = (latest[path] for path in escaped if path in latest)
+    return [step for step in steps if step.state == CheckpointState.FAILED]
+
+
+def _children_behind(failures: list[Record]) -> list[int]:
+    outputs = (revisions.whole(step).output for step in failures if step.kind == "workflow")
+    return [int(json.loads(output)["child_id"]) for output in outputs]

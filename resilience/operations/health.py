@@ -1,0 +1,83 @@
+"""`resilience check`: is everything that a worker or the console needs in place?"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from django.db import connection
+
+from resilience.engine.failures import clean
+from resilience.engine.loading import load_apps
+from resilience.engine.outcomes import served_workflows
+from resilience.policy.errors import ResilienceError, SetupError
+from resilience.policy.statuses import MOVING
+from resilience.store.config import config
+from resilience.store.database import behind_pooler
+from resilience.store.keyring import keyring, keyring_path
+from resilience.store.models import Task
+from resilience.store.setup import open_store
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    ok: bool
+    detail: str
+
+
+def run_checks(apps: Sequence[str]) -> Iterator[Check]:
+    store = _check("database", _database)
+    yield store
+    if store.ok:
+        yield _check("keyring", lambda: f"key {keyring().key_id} in {keyring_path()}")
+    yield _check("broker", _broker)
+    if apps:
+        yield _check("agents", lambda: f"workflows: {', '.join(load_apps(apps))}")
+    if store.ok:
+        yield _check("workers", _workers)
+
+
+def database_answers() -> None:
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT 1")
+
+
+def _check(name: str, probe: Callable[[], str]) -> Check:
+    try:
+        return Check(name, True, probe())
+    except ResilienceError as error:
+        return Check(name, False, str(error))
+
+
+def _database() -> str:
+    open_store()
+    if config().embedded:
+        return config().describe()
+    with connection.cursor() as cursor:
+        for setting in ("fsync", "synchronous_commit"):
+            cursor.execute("SELECT current_setting(%s)", [setting])
+            if cursor.fetchone()[0] == "off":
+                raise SetupError(f"{setting} is off, so a crash could lose checkpoints.")
+    pooled = ", behind a pooler: dead workers are found by their lease" if behind_pooler() else ""
+    return config().describe() + pooled
+
+
+def _broker() -> str:
+    url = config().redis_url
+    if url is None:
+        return "in memory; workers in other processes find tasks by polling"
+    import redis
+
+    try:
+        with redis.Redis.from_url(url, socket_timeout=2, socket_connect_timeout=2) as client:
+            client.ping()
+    except (redis.RedisError, ValueError) as error:
+        raise SetupError(f"Redis is not answering: {clean(str(error))}") from None
+    return "Redis answers"
+
+
+def _workers() -> str:
+    served = served_workflows()
+    open_tasks = Task.objects.filter(status__in=MOVING, worker_id=None)
+    unserved = set(open_tasks.values_list("workflow", flat=True).distinct()) - served
+    detail = f"serving: {', '.join(sorted(served))}" if served else "none is running"
+    return detail + (f"; tasks wait for one of: {', '.join(sorted(unserved))}" if unserved else "")

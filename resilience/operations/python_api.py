@@ -1,0 +1,40 @@
+"""What `workflow.start`, `workflow.run` and a task's handle do."""
+
+from typing import Any, TypeVar, cast
+
+from resilience.authoring.runtime import Args, Kwargs
+from resilience.authoring.workflows import Workflow
+from resilience.engine import bell, launch, outcomes
+from resilience.engine.workers.local import local_runner
+from resilience.operations import control
+from resilience.operations.actors import Actor
+from resilience.store.setup import off_thread
+
+T = TypeVar("T")
+
+
+class PythonRuntime:
+    def start(self, workflow: Workflow[..., Any], args: Args, kwargs: Kwargs) -> str:
+        arguments = workflow.contract.bind(args, kwargs)
+        task = launch.describe(workflow.name, arguments.texts, workflow.start_options)
+        return str(launch.create(task, bell.ring)[0])
+
+    def run(self, workflow: Workflow[..., T], args: Args, kwargs: Kwargs) -> T:
+        arguments = workflow.contract.bind(args, kwargs)
+        return cast(T, workflow.contract.output.decode(local_runner().run(workflow, arguments)))
+
+    def status(self, task_id: str) -> str:
+        return outcomes.read_status(launch.parse_task_id(task_id))
+
+    def result(self, workflow: Workflow[..., T], task_id: str, timeout: float | None) -> T:
+        output = outcomes.await_output(launch.parse_task_id(task_id), workflow.name, timeout)
+        return cast(T, workflow.contract.output.decode(output))
+
+    def pause(self, task_id: str, reason: str) -> None:
+        off_thread(lambda: control.pause_task(Actor.local(), task_id, reason))
+
+    def resume(self, task_id: str, reason: str) -> None:
+        off_thread(lambda: control.resume_task(Actor.local(), task_id, reason))
+
+    def cancel(self, task_id: str, reason: str) -> None:
+        off_thread(lambda: control.cancel_task(Actor.local(), task_id, reason))

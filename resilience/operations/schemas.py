@@ -1,0 +1,80 @@
+"""Check JSON from operators against the schemas that workers published."""
+
+import json
+from datetime import date, datetime, time, timedelta
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+from uuid import UUID
+
+from pydantic import TypeAdapter
+from pydantic_core import from_json
+
+from resilience.authoring.losses import field_name
+from resilience.authoring.values import Codec
+from resilience.policy.checks import storable
+from resilience.policy.errors import InvalidValue
+
+if TYPE_CHECKING:
+    from jsonschema import FormatChecker, ValidationError
+
+_PROBLEMS_SHOWN = 5
+_FORMATS = {"date-time": datetime, "date": date, "time": time, "duration": timedelta, "uuid": UUID}
+
+
+def parse_json(text: str, label: str) -> Any:
+    try:
+        return from_json(text.encode(), allow_inf_nan=False)
+    except ValueError as error:
+        raise InvalidValue(f"{label} is not valid JSON: {error}.") from None
+
+
+def to_text(value: Any, label: str) -> str:
+    return Codec(Any, label).encode(value).text
+
+
+def check_against(schema_text: str, value: Any, label: str) -> None:
+    # Imported here, because it is slow to import and most commands never need it.
+    from jsonschema import Draft202012Validator
+    from jsonschema.exceptions import best_match
+
+    schema = json.loads(schema_text, object_hook=_closed)
+    validator = Draft202012Validator(schema, format_checker=_format_checker())
+    try:
+        errors = list(islice(validator.iter_errors(value), _PROBLEMS_SHOWN))
+    except RecursionError:
+        raise InvalidValue(f"{label} is nested too deeply to check.") from None
+    if errors:
+        problems = "; ".join(_describe(best_match([error])) for error in errors)
+        raise InvalidValue(storable(f"{label} does not fit its type: {problems}."))
+
+
+def _closed(schema: dict[str, Any]) -> dict[str, Any]:
+    """Pydantic drops a field that it does not know. From a person, that is a typo to report."""
+    if schema.get("type") == "object" and isinstance(schema.get("properties"), dict):
+        schema.setdefault("additionalProperties", False)
+    return schema
+
+
+def _format_checker() -> "FormatChecker":
+    from jsonschema import FormatChecker
+
+    checker = FormatChecker(formats=())
+    for name, kind in _FORMATS.items():
+
+        def parses(value: object, kind: type = kind) -> bool:
+            if isinstance(value, str):
+                TypeAdapter(kind).validate_python(value)
+            return True
+
+        checker.checks(name, raises=ValueError)(parses)
+    return checker
+
+
+def _describe(error: "ValidationError") -> str:
+    message = error.message
+    if error.validator == "anyOf":
+        kinds = [option.get("type") or option.get("$ref", "") for option in error.schema["anyOf"]]  # type: ignore[index]
+        message = f"must be {' or '.join(kind.rpartition('/')[2] for kind in kinds)}"
+    # The message begins with the value, which may be secret or huge.
+    message = message.removeprefix(f"{error.instance!r} ")[:300]
+    return f"{field_name(error.absolute_path)} {message}" if error.absolute_path else message

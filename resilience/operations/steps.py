@@ -1,0 +1,110 @@
+"""One step in full: its revisions with their signatures, its input and its failures."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from resilience.authoring.losses import field_name
+from resilience.operations.actors import Actor, Role
+from resilience.operations.revisions import records, resolve_step
+from resilience.operations.tasks import find_task, stored_json
+from resilience.operations.timeline import FailureView, failure_views
+from resilience.policy.checks import storable
+from resilience.policy.statuses import CheckpointState
+from resilience.store.checkpoints import Record, Verdict, verify
+from resilience.store.keyring import keyring
+from resilience.store.models import Checkpoint, Failure
+
+_REVISIONS_SHOWN = 20
+_CHANGES_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Revision:
+    revision: int
+    state: str
+    kind: str
+    name: str
+    version: str
+    schema_version: int
+    author: str
+    reason: str
+    degraded_reason: str
+    input: Any
+    output: Any
+    # The fields of the input that differ from the revision before: why it ran again.
+    input_changes: list[str]
+    input_hash: str
+    output_hash: str
+    trace_id: str
+    key_id: str
+    signature: str
+    # Empty when the hash and the signature hold.
+    problem: str
+    created_at: datetime
+
+
+@dataclass(frozen=True)
+class StepDetail:
+    task: str
+    path: str
+    # Newest first.
+    revisions: list[Revision]
+    failures: list[FailureView]
+
+
+def show_step(actor: Actor, task_id: str | int, step: str) -> StepDetail:
+    actor.require(Role.VIEWER)
+    task = find_task(task_id)
+    checkpoints = Checkpoint.objects.filter(task_id=task.pk)
+    failures = Failure.objects.filter(task_id=task.pk).exclude(path="")
+    path = storable(step)
+    if not checkpoints.filter(path=path).exists():
+        known = checkpoints.values_list("path", flat=True).union(failures.values_list("path"))
+        path = resolve_step(task.pk, step, sorted(known))
+    newest = list(records(checkpoints.filter(path=path).order_by("-revision")[:_REVISIONS_SHOWN]))
+    shown: list[Revision] = []
+    earlier_input: Any = None
+    for record in reversed(newest):
+        arguments = None if record.state == CheckpointState.VOID else _input_of(record)
+        changed = _changes(earlier_input, arguments) if earlier_input and arguments else []
+        shown.insert(0, _view(record, arguments, changed[:_CHANGES_SHOWN]))
+        earlier_input = arguments or earlier_input
+    return StepDetail(str(task.pk), path, shown, failure_views(failures.filter(path=path)))
+
+
+def _view(record: Record, arguments: Any, input_changes: list[str]) -> Revision:
+    verdict = verify(keyring(), record)
+    shared = {k: v for k, v in record._asdict().items() if k in Revision.__annotations__}
+    shared.update(input=arguments, output=stored_json(record.output))
+    return Revision(
+        **shared,
+        degraded_reason=record.degraded,
+        input_changes=input_changes,
+        problem="" if verdict is Verdict.VALID else verdict.value,
+    )
+
+
+def _input_of(record: Record) -> Any:
+    arguments, references = stored_json(record.input), stored_json(record.input_refs)
+    if not isinstance(arguments, dict) or not isinstance(references, dict):
+        return arguments
+    for name, (path, revision, argument) in references.items():
+        source = Checkpoint.objects.filter(task_id=record.task_id, path=path, revision=revision)
+        found = stored_json(source.values_list("input" if argument else "output", flat=True).first())
+        arguments[name] = found.get(argument) if argument and isinstance(found, dict) else found
+    return arguments
+
+
+def _changes(before: Any, after: Any, place: tuple[Any, ...] = ()) -> list[str]:
+    if before == after:
+        return []
+    if isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
+        before, after = dict(enumerate(before)), dict(enumerate(after))
+    if not (isinstance(before, dict) and isinstance(after, dict)):
+        return [field_name(place).strip("`")]
+    return [
+        change
+        for name in {**before, **after}
+        for change in _changes(before.get(name), after.get(name), (*place, name))
+    ]

@@ -1,0 +1,182 @@
+"""A task in full: its steps in order, each with its attempts."""
+
+import json
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from django.db.models import QuerySet
+
+from resilience.operations.actors import Actor, Role
+from resilience.operations.revisions import records
+from resilience.operations.tasks import TaskSummary, find_task, stored_json, summarise
+from resilience.policy import paths
+from resilience.policy.statuses import MOVING, CheckpointState, Status
+from resilience.store.checkpoints import Record
+from resilience.store.database import now
+from resilience.store.models import AuditEntry, Checkpoint, Failure, Task, Worker
+
+# Larger outputs are read one step at a time.
+INLINE_OUTPUT_BYTES = 64 * 1024
+FAILURES_SHOWN = 200
+
+_STEP_STATUS: dict[str, str] = {
+    CheckpointState.DONE: "succeeded",
+    CheckpointState.FAILED: "failed",
+    CheckpointState.VOID: "queued",
+    CheckpointState.IN_DOUBT: "held",
+}
+
+
+@dataclass(frozen=True)
+class Attempt:
+    number: int
+    outcome: str
+    started_at: datetime
+    ended_at: datetime | None
+
+
+@dataclass
+class Step:
+    path: str
+    # A task's status; or `unreached` for a checkpoint that the last pass had no use for.
+    status: str = "queued"
+    kind: str = ""
+    name: str = ""
+    version: str = ""
+    revision: int = 0
+    edited_by: str = ""
+    degraded: bool = False
+    size: int = 0
+    output: Any = None
+    output_omitted: bool = False
+    attempts: list[Attempt] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class FailureView:
+    path: str
+    attempt: int
+    error_type: str
+    message: str
+    traceback: str
+    http_status: int | None
+    cause: str
+    action: str
+    retry_at: datetime | None
+    created_at: datetime
+
+
+@dataclass(frozen=True)
+class Change:
+    actor: str
+    action: str
+    target: str
+    reason: str
+    created_at: datetime
+
+
+@dataclass(frozen=True)
+class TaskDetail(TaskSummary):
+    input: Any
+    output: Any
+    worker: str | None
+    steps: list[Step]
+    failures: list[FailureView]
+    failure_count: int
+    changes: list[Change]
+
+
+def show_task(actor: Actor, task_id: str | int, *, step_outputs: bool = True) -> TaskDetail:
+    actor.require(Role.VIEWER)
+    task = find_task(task_id)
+    # Again in one read, so that the status and the output belong together.
+    task = Task.objects.get(id=task.pk)
+    worker = Worker.objects.filter(id=task.worker_id).first() if task.worker_id else None
+    failures = Failure.objects.filter(task_id=task.pk)
+    entries = AuditEntry.objects.filter(task_id=task.pk).order_by("id")
+    return TaskDetail(
+        **vars(summarise([task])[0]),
+        input=stored_json(task.input),
+        output=stored_json(task.output),
+        worker=f"{worker.host}, process {worker.pid}" if worker else None,
+        steps=_steps(task, worker, INLINE_OUTPUT_BYTES if step_outputs else 0),
+        failures=failure_views(failures),
+        failure_count=failures.count(),
+        changes=[Change(*row) for row in entries.values_list(*Change.__annotations__)],
+    )
+
+
+def failure_views(failures: QuerySet[Failure]) -> list[FailureView]:
+    """The latest ones, oldest first."""
+    latest = failures.order_by("-id").values_list(*FailureView.__annotations__)[:FAILURES_SHOWN]
+    return [FailureView(*row) for row in reversed(latest)]
+
+
+def _steps(task: Task, worker: Worker | None, largest_output: int) -> list[Step]:
+    steps: dict[str, Step] = {}
+
+    def at(path: str) -> Step:
+        return steps.get(path) or steps.setdefault(path, Step(path))
+
+    unfinished = "waiting" if task.status in (*MOVING, Status.HELD) else task.status
+    failures = Failure.objects.filter(task_id=task.pk, attempt__gt=0).order_by("id")
+    columns = ("path", "name", "revision", "attempt", "started_at", "created_at")
+    failed_at: dict[str, int] = {}
+    for path, name, revision, number, began, ended in failures.values_list(*columns):
+        at(path).attempts.append(Attempt(number, "failed", began, ended))
+        at(path).name, failed_at[path] = name, revision
+    checkpoints = Checkpoint.objects.filter(task_id=task.pk).order_by("revision")
+    for record in records(checkpoints, with_input=False, output_up_to=largest_output):
+        _absorb(at(record.path), record, has_failure=record.path in failed_at)
+    for path, revision in failed_at.items():
+        if revision > at(path).revision:
+            at(path).status = unfinished
+    for path in json.loads(task.unreached):
+        at(path).status = "unreached"
+    if task.step and task.status in (Status.WAITING, Status.HELD):
+        at(task.step).status = task.status
+    for path, number, began in worker.in_flight.get(str(task.pk), ()) if worker else ():
+        step, started_at = at(path), datetime.fromisoformat(began)
+        # The heartbeat's list may be half a second behind the checkpoints.
+        if all(attempt.started_at < started_at for attempt in step.attempts):
+            step.attempts.append(Attempt(number, "running", started_at, None))
+            step.status = "running"
+    for path in list(steps):
+        for parent in paths.ancestors(path):
+            if parent not in steps:
+                is_branch = parent.rpartition("/")[2].startswith(("parallel[", "parallel#"))
+                steps[parent] = Step(parent, unfinished, kind="branch" if is_branch else "")
+    return _in_order(steps)
+
+
+def _absorb(step: Step, record: Record, *, has_failure: bool) -> None:
+    step.status = _STEP_STATUS.get(record.state, "failed")
+    step.kind, step.name, step.version = record.kind, record.name, record.version
+    step.revision, step.size, step.degraded = record.revision, record.size, bool(record.degraded)
+    step.edited_by = record.author if record.is_edit else ""
+    has_output = record.state in (CheckpointState.DONE, CheckpointState.IN_DOUBT)
+    step.output = stored_json(record.output) if has_output else None
+    step.output_omitted = has_output and not record.output
+    if record.state == CheckpointState.DONE:
+        outcome = "edited" if record.is_edit else "succeeded"
+    elif record.state == CheckpointState.FAILED and not has_failure:
+        outcome = "failed"
+    else:
+        return
+    step.attempts.append(Attempt(record.attempt, outcome, record.started_at, record.created_at))
+
+
+def _in_order(steps: dict[str, Step]) -> list[Step]:
+    """By first start, with each step followed by those inside it. Branches are left out."""
+    never, began = now(), dict[str, datetime]()
+    for path, step in steps.items():
+        step.attempts.sort(key=lambda attempt: attempt.started_at)
+        first = step.attempts[0].started_at if step.attempts else never
+        for place in (path, *paths.ancestors(path)):
+            began[place] = min(began.get(place, never), first)
+
+    def position(step: Step) -> list[tuple[datetime, str]]:
+        return [(began[place], place) for place in (*paths.ancestors(step.path)[::-1], step.path)]
+
+    return sorted((step for step in steps.values() if step.kind != "branch"), key=position)

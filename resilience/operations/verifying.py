@@ -1,0 +1,64 @@
+"""Audit checkpoints: every revision's hash and signature, and that none is missing."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from django.db.models import Count, Max, QuerySet
+
+from resilience.operations.actors import Actor, Role
+from resilience.operations.revisions import records
+from resilience.operations.tasks import find_task
+from resilience.store.checkpoints import Record, Verdict, verify
+from resilience.store.keyring import keyring
+from resilience.store.models import Checkpoint
+
+_BATCH_ROWS = 900
+_BATCH_BYTES = 16 * 1024 * 1024
+
+
+@dataclass(frozen=True)
+class Fault:
+    task: str
+    path: str
+    revision: int
+    problem: str
+
+
+@dataclass
+class Audit:
+    checked: int = 0
+    faults: list[Fault] = field(default_factory=list)
+
+
+def verify_checkpoints(
+    actor: Actor, task_id: str | None = None, progress: Callable[[int], object] | None = None
+) -> Audit:
+    actor.require(Role.VIEWER)
+    checkpoints = Checkpoint.objects.all()
+    if task_id is not None:
+        checkpoints = checkpoints.filter(task_id=find_task(task_id).pk)
+    audit, keys = Audit(), keyring()
+    for batch in _batches(checkpoints):
+        for record in batch:
+            if (verdict := verify(keys, record)) is not Verdict.VALID:
+                audit.faults.append(Fault(str(record.task_id), record.path, record.revision, verdict))
+        audit.checked += len(batch)
+        if progress:
+            progress(audit.checked)
+    steps = checkpoints.values_list("task_id", "path").annotate(last=Max("revision"))
+    for task, path, last in steps.filter(last__gt=Count("id")):
+        audit.faults.append(Fault(str(task), path, last, "an earlier revision is missing"))
+    return audit
+
+
+def _batches(checkpoints: QuerySet[Checkpoint]) -> Iterator[list[Record]]:
+    after = 0
+    while sizes := list(
+        checkpoints.filter(id__gt=after).order_by("id").values_list("id", "size")[:_BATCH_ROWS]
+    ):
+        first, total = sizes[0][0], 0
+        for after, size in sizes:  # noqa: B007 - the last id reached ends the batch
+            total += size
+            if total > _BATCH_BYTES:
+                break
+        yield list(records(checkpoints.filter(id__range=(first, after)), with_input=False))

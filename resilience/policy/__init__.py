@@ -1,0 +1,1 @@
+"""Pure decisions and shared vocabulary. No I/O: time and chance are arguments."""

@@ -1,0 +1,54 @@
+"""Checks for the small options that users hand us: labels, counts and durations."""
+
+import re
+from datetime import timedelta
+
+from resilience.policy import limits
+from resilience.policy.errors import InvalidValue
+
+Duration = float | timedelta
+
+_NAME = re.compile(r"[^\W\d][\w.-]*")
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+def check_name(name: str) -> str:
+    if not _NAME.fullmatch(name) or len(name) > limits.NAME_LENGTH:
+        raise InvalidValue(
+            f"{name[: limits.NAME_LENGTH]!r} is not a usable name. Pass name= with up to "
+            f"{limits.NAME_LENGTH} letters, digits, dots, dashes or underscores."
+        )
+    return name
+
+
+def check_label(what: str, text: object, longest: int = limits.KEY_LENGTH) -> str:
+    if not isinstance(text, str):
+        raise InvalidValue(f"The {what} must be text, not {type(text).__name__}.")
+    if not text.strip():
+        raise InvalidValue(f"The {what} must not be empty.")
+    if len(text) > longest:
+        raise InvalidValue(f"The {what} has {len(text):,} characters; the limit is {longest:,}.")
+    if _UNSTORABLE.search(text):
+        raise InvalidValue(f"The {what} contains a NUL or a lone surrogate.")
+    return text
+
+
+def check_count(what: str, number: object, lowest: int, highest: int) -> int:
+    if isinstance(number, bool) or not isinstance(number, int) or not lowest <= number <= highest:
+        raise InvalidValue(f"The {what} must be a whole number from {lowest:,} to {highest:,}.")
+    return number
+
+
+def check_seconds(what: str, duration: object, *, allow_zero: bool = False) -> float:
+    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float):
+        raise InvalidValue(f"The {what} must be seconds or a timedelta.")
+    if not 0 <= seconds <= limits.DURATION_SECONDS or (seconds == 0 and not allow_zero):
+        lowest = "zero or more" if allow_zero else "above zero"
+        raise InvalidValue(f"The {what} must be {lowest}, and at most ten years.")
+    return float(seconds)
+
+
+def storable(text: str) -> str:
+    """Spell out the characters that a text column refuses."""
+    return _UNSTORABLE.sub(lambda found: f"\\u{ord(found.group()):04x}", text)

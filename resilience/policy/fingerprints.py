@@ -1,0 +1,31 @@
+"""Hashes that decide whether two inputs are the same."""
+
+import json
+from collections.abc import Mapping
+from hashlib import sha256
+
+_SORTED = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+
+
+def digest(text: str) -> str:
+    return sha256(text.encode()).hexdigest()
+
+
+def input_hash(arguments: Mapping[str, str]) -> str:
+    """Hash each argument's JSON text, whatever the order of arguments or of an object's keys."""
+    total = sha256()
+    for name in sorted(arguments):
+        text = arguments[name]
+        if not text.startswith('"'):
+            text = _SORTED.encode(json.loads(text))
+        total.update(f"{name}={text}\n".encode())
+    return total.hexdigest()
+
+
+def json_object(members: Mapping[str, str]) -> str:
+    """Join JSON texts into one object without parsing them."""
+    return "{" + ",".join(f"{_SORTED.encode(name)}:{text}" for name, text in members.items()) + "}"
+
+
+def task_identity(*parts: object) -> str:
+    return digest(json.dumps(parts))[:32]

@@ -1,0 +1,15 @@
+"""The stated limits. Each is far above real use, and is refused by name."""
+
+VALUE_BYTES = 32 * 1024 * 1024
+VALUE_NESTING = 200
+STEPS_PER_TASK = 50_000
+STEP_NESTING = 32
+CHILD_NESTING = 32
+BRANCHES_AT_ONCE = 1_000
+NAME_LENGTH = 100
+KEY_LENGTH = 255
+# A path is part of a b-tree key, and PostgreSQL caps those near 2,700 bytes.
+PATH_BYTES = 2_000
+REASON_LENGTH = 2_000
+PRIORITY = 1_000_000
+DURATION_SECONDS = 10 * 366 * 24 * 3600

@@ -1,0 +1,41 @@
+"""A step's path: `assess`, `assess#2`, `summarise[17]`, `assess/llm#2`."""
+
+import re
+
+from resilience.policy import limits
+from resilience.policy.checks import check_label
+from resilience.policy.errors import InvalidValue
+
+_RESERVED = re.compile(r"[%/\[\]]")
+
+
+def counted(name: str, count: int) -> str:
+    return name if count == 1 else f"{name}#{count}"
+
+
+def keyed(name: str, key: str | int) -> str:
+    text = check_label("step key", str(key) if isinstance(key, int) else key)
+    return f"{name}[{_RESERVED.sub(lambda found: f'%{ord(found.group()):02X}', text)}]"
+
+
+def join(parent: str, segment: str) -> str:
+    if not parent:
+        return segment
+    path = f"{parent}/{segment}"
+    if len(path.encode()) > limits.PATH_BYTES:
+        raise InvalidValue(
+            f"The path of `{segment}` is over {limits.PATH_BYTES:,} bytes. Use shorter keys."
+        )
+    return path
+
+
+def parent_of(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def ancestors(path: str) -> list[str]:
+    """Nearest first."""
+    found = []
+    while path := parent_of(path):
+        found.append(path)
+    return found

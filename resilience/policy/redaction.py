@@ -1,0 +1,49 @@
+"""Keep credentials out of the text of errors."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+MASK = "[redacted]"
+
+_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
+# In each, group 1 stays and the rest of the match goes.
+_SHAPES = tuple(
+    re.compile(shape, re.IGNORECASE)
+    for shape in (
+        r"(://[^\s/:@]{0,200}:)[^\s/]{1,500}(?=@)",
+        r"(\bBearer\s{1,5}|authorization\W{1,5}Basic\s{1,5})[\w.~+/=-]{8,}",
+        r"""((?:api[_-]?key|secret(?:[_-]?access)?(?:[_-]?key)?|passw(?:or)?d"""
+        r"""|(?:access|auth|refresh|session|api)[_-]?token)["']?\s{0,5}[=:]\s{0,5}["']?)"""
+        r"""[^\s"'&,;]{4,}""",
+        r"""([?&](?:key|token|sig|signature|x-amz-signature)=)[^\s"'&]+""",
+        r"()\b(?:[sr]k[-_]|gh[pousr]_|xox[abprs]-|hf_|gsk_|rsl_)[\w-]{16,}",
+        r"()\b(?-i:AKIA[A-Z0-9]{16}|AIza[\w-]{30,})",
+    )
+)
+
+
+def secrets_in(environment: Mapping[str, str]) -> list[str]:
+    """Longest first, so that a secret that contains another goes whole."""
+    found = {v for name, v in environment.items() if len(v) >= 8 and _SECRET_NAME.search(name)}
+    return sorted(found, key=len, reverse=True)
+
+
+def redact(text: str, secrets: Iterable[str] = ()) -> str:
+    for secret in secrets:
+        text = text.replace(secret, MASK)
+    for shape in _SHAPES:
+        text = shape.sub(rf"\g<1>{MASK}", text)
+    return text
+
+
+def excerpt(text: str, longest: int, secrets: Iterable[str] = ()) -> str:
+    """Redact, and keep both ends: a traceback's cause is last and a message's is first."""
+    # Redacting a margin beyond each cut stops a cut from hiding a secret's tell-tale start.
+    margin = 2_000
+    if len(text) > 2 * (longest + margin):
+        text = f"{text[: longest + margin]} … {text[-longest - margin :]}"
+    text = redact(text, secrets)
+    if len(text) <= longest:
+        return text
+    half = (longest - 3) // 2
+    return f"{text[:half]} … {text[-half:]}"

@@ -1,0 +1,1 @@
+"""The database, its schema and the signatures on what it holds."""

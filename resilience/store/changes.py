@@ -1,0 +1,64 @@
+"""Tells open pages which tasks changed. It is only a hint: pages read the database."""
+
+import asyncio
+from pathlib import Path
+from typing import Any
+
+from resilience.store.batcher import Batcher
+from resilience.store.config import config
+from resilience.store.process import per_process
+
+GROUP = "tasks"
+
+_INTERVAL = 0.2
+_MOST_IDS = 500
+
+_server_loop: asyncio.AbstractEventLoop | None = None
+
+
+def announce(task_id: int) -> None:
+    _batcher().add(task_id)
+
+
+def flush_announcements() -> None:
+    _batcher().flush()
+
+
+def deliver_on(loop: asyncio.AbstractEventLoop) -> None:
+    """The in-memory channel layer works only on the web server's own loop."""
+    global _server_loop
+    _server_loop = loop
+
+
+def marker_path() -> Path:
+    """With no Redis, other processes touch this file and the web server watches it."""
+    return config().home / "changed"
+
+
+async def broadcast(task_ids: set[int] | None) -> None:
+    """`None` means that any task may have changed."""
+    from channels.layers import get_channel_layer
+
+    message: dict[str, Any] = {"type": "tasks.changed", "tasks": None}
+    if task_ids is not None and len(task_ids) <= _MOST_IDS:
+        message["tasks"] = [str(task_id) for task_id in task_ids]
+    await get_channel_layer().group_send(GROUP, message)
+
+
+def _send(task_ids: set[int]) -> None:
+    if config().redis_url:
+        _own_loop().run_until_complete(broadcast(task_ids))
+    elif _server_loop is not None and _server_loop.is_running():
+        asyncio.run_coroutine_threadsafe(broadcast(task_ids), _server_loop).result(timeout=5)
+    elif config().home.is_dir():
+        marker_path().touch()
+
+
+@per_process
+def _own_loop() -> asyncio.AbstractEventLoop:
+    return asyncio.new_event_loop()
+
+
+@per_process
+def _batcher() -> Batcher[int]:
+    return Batcher("live updates", _send, _INTERVAL)

@@ -1,0 +1,80 @@
+"""A checkpoint as a plain record, and the signature that binds its content to its place."""
+
+import json
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from resilience.policy.statuses import CheckpointState
+from resilience.store.keyring import Keyring
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_COMPACT = json.JSONEncoder(separators=(",", ":"))
+
+
+class Record(NamedTuple):
+    """The columns of a checkpoint. The signature covers all that come before it, in this order."""
+
+    task_id: int
+    path: str
+    revision: int
+    kind: str
+    name: str
+    version: str
+    schema_version: int
+    state: str
+    degraded: str
+    author: str
+    reason: str
+    trace_id: str
+    input_hash: str
+    output_hash: str
+    attempt: int
+    key_id: str
+    started_at: datetime
+    created_at: datetime
+    signature: str
+    size: int
+    output: str
+    input: str
+    input_refs: str
+
+    @property
+    def is_edit(self) -> bool:
+        return bool(self.author) and self.state != CheckpointState.VOID
+
+
+class Verdict(StrEnum):
+    VALID = "valid"
+    CHANGED = "its content does not match its hash"
+    FORGED = "its signature does not match its content and place"
+    UNKNOWN_KEY = "it is signed with a key that this keyring lacks"
+
+
+_TIMES = Record._fields.index("started_at")
+
+
+def signed_message(record: Record) -> bytes:
+    times = [(moment - _EPOCH) // _MICROSECOND for moment in (record.started_at, record.created_at)]
+    return _COMPACT.encode(["resilience.checkpoint.1", *record[:_TIMES], *times]).encode()
+
+
+def seal(keyring: Keyring, *, output: str, **fields: Any) -> Record:
+    """Hash and sign. `fields` are a record's other columns; the derived ones are overwritten."""
+    content = output.encode()
+    fields.update(output_hash=sha256(content).hexdigest(), size=len(content))
+    fields.update(output=output, key_id=keyring.key_id, signature="")
+    unsigned = Record(**fields)
+    return unsigned._replace(signature=keyring.sign(signed_message(unsigned)))
+
+
+def verify(keyring: Keyring, record: Record) -> Verdict:
+    if not keyring.knows(record.key_id):
+        return Verdict.UNKNOWN_KEY
+    if not keyring.verifies(record.key_id, signed_message(record), record.signature):
+        return Verdict.FORGED
+    if sha256(record.output.encode()).hexdigest() != record.output_hash:
+        return Verdict.CHANGED
+    return Verdict.VALID

@@ -1,0 +1,137 @@
+"""Runs the hand-written statements, each in a transaction of its own, on either database.
+
+Statements are written for PostgreSQL, with `$1` parameters. SQLite gets the same text without
+its casts and row locks, which a single writer does not need.
+"""
+
+import functools
+import json
+import re
+import sqlite3
+import threading
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any, Protocol
+
+from resilience.policy.errors import StoreUnavailable
+from resilience.store.config import config
+from resilience.store.process import per_process
+
+Row = tuple[Any, ...]
+
+SQLITE_PRAGMAS = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA fullfsync=ON"
+SQLITE_WAIT_SECONDS = 30
+# A short reconnect timeout stops the pool's own backoff from outlasting an outage.
+POOL_OPTIONS: dict[str, Any] = {"min_size": 1, "max_size": 8, "timeout": 5, "reconnect_timeout": 1}
+
+
+class Duplicate(Exception):
+    """A unique constraint refused the statement."""
+
+
+class Database(Protocol):
+    def execute(self, statement: str, parameters: Sequence[Any] = ()) -> list[Row]: ...
+
+
+def unavailable(error: BaseException) -> StoreUnavailable:
+    reason = " ".join(str(error).split())
+    return StoreUnavailable(f"{config().describe()} is not answering: {reason}")
+
+
+class Postgres:
+    def __init__(self) -> None:
+        import psycopg
+        from psycopg_pool import ConnectionPool
+
+        self._psycopg = psycopg
+        self._prepare = not behind_pooler()
+        options = {**config().postgres, "autocommit": True, "cursor_factory": psycopg.RawCursor}
+        self._pool = ConnectionPool(kwargs=options, open=True, **POOL_OPTIONS)
+
+    def execute(self, statement: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        try:
+            connection = self._pool.getconn()
+            try:
+                return connection.execute(statement, parameters, prepare=self._prepare).fetchall()
+            finally:
+                self._pool.putconn(connection)
+        except self._psycopg.errors.UniqueViolation:
+            raise Duplicate from None
+        except (self._psycopg.OperationalError, self._psycopg.InternalError) as error:
+            # After a restart every idle connection is dead as well.
+            self._pool.check()
+            raise unavailable(error) from None
+
+
+@functools.cache
+def behind_pooler() -> bool:
+    """PgBouncer reports a process id of its own making. It breaks all per-session state."""
+    import psycopg
+
+    try:
+        with psycopg.connect(**config().postgres) as connection:
+            return connection.execute("SELECT pg_backend_pid()").fetchone() != (
+                connection.info.backend_pid,
+            )
+    except psycopg.OperationalError as error:
+        raise unavailable(error) from None
+
+
+class Sqlite:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._connection = sqlite3.connect(
+            config().sqlite_path,
+            timeout=SQLITE_WAIT_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+        )
+        self._connection.executescript(SQLITE_PRAGMAS)
+
+    def execute(self, statement: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        values = [_TO_SQLITE[type(v)](v) if type(v) in _TO_SQLITE else v for v in parameters]
+        try:
+            with self._lock:
+                cursor = self._connection.execute(_for_sqlite(statement), values)
+                rows = cursor.fetchall()
+        except sqlite3.IntegrityError as error:
+            if error.sqlite_errorname == "SQLITE_CONSTRAINT_UNIQUE":
+                raise Duplicate from None
+            raise
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorname == "SQLITE_ERROR":
+                raise
+            raise unavailable(error) from None
+        times = [n for n, column in enumerate(cursor.description) if column[0].endswith("_at")]
+        return [_with_times(row, times) for row in rows] if times else rows
+
+
+_TO_SQLITE: dict[type, Any] = {
+    # Django's own spelling, so that the two compare as text.
+    datetime: lambda moment: str(moment.astimezone(UTC).replace(tzinfo=None)),
+    list: json.dumps,
+}
+
+
+@functools.cache
+def _for_sqlite(statement: str) -> str:
+    statement = re.sub(r"::\w+(\[\])?|FOR SHARE|FOR UPDATE( SKIP LOCKED)?", "", statement)
+    statement = re.sub(r"= ANY\((\$\d+)\)", r"IN (SELECT value FROM json_each(\1))", statement)
+    return statement.replace("$", "?")
+
+
+def _with_times(row: Row, columns: list[int]) -> Row:
+    values = list(row)
+    for column in columns:
+        if values[column] is not None:
+            values[column] = datetime.fromisoformat(f"{values[column]}Z")
+    return tuple(values)
+
+
+@per_process
+def database() -> Database:
+    return Sqlite() if config().embedded else Postgres()
+
+
+def now() -> datetime:
+    return datetime.now(UTC)

@@ -1,0 +1,79 @@
+"""Commits checkpoints. Steps that finish together share one statement and one flush.
+
+Nothing is deferred: `append` returns only once its own row is committed. A step that finds the
+journal idle writes at once; those that arrive during a write go together in the next.
+"""
+
+import threading
+from collections import deque
+
+from resilience.store.checkpoints import Record
+from resilience.store.database import database
+from resilience.store.process import per_process
+from resilience.store.statements import insert_checkpoints
+
+_LARGEST_BATCH = 32
+# A large row goes alone, so that small ones never wait behind it.
+_SHARED_BYTES = 64 * 1024
+
+
+class _Entry:
+    __slots__ = ("epoch", "record", "status", "turn", "written")
+
+    def __init__(self, record: Record, epoch: int) -> None:
+        self.record = record
+        self.epoch = epoch
+        self.status: str | None = None
+        # None until a batch has carried it; False if that batch failed.
+        self.written: bool | None = None
+        self.turn = threading.Lock()
+        self.turn.acquire()
+
+
+class Journal:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._line: deque[_Entry] = deque()
+
+    def append(self, record: Record, epoch: int) -> str | None:
+        """Returns the task's status; or None if it was fenced, or the place was taken."""
+        entry = _Entry(record, epoch)
+        if record.size + len(record.input) <= _SHARED_BYTES:
+            with self._lock:
+                self._line.append(entry)
+                is_first = len(self._line) == 1
+            if not is_first:
+                entry.turn.acquire()
+            if entry.written is None:
+                self._lead()
+        if not entry.written:
+            _write([entry])
+        return entry.status
+
+    def _lead(self) -> None:
+        with self._lock:
+            batch = [self._line[n] for n in range(min(len(self._line), _LARGEST_BATCH))]
+        try:
+            _write(batch)
+        finally:
+            with self._lock:
+                for entry in batch:
+                    self._line.popleft()
+                    entry.written = bool(entry.written)
+                if self._line:
+                    self._line[0].turn.release()
+            for entry in batch[1:]:
+                entry.turn.release()
+
+
+def _write(batch: list[_Entry]) -> None:
+    values = [value for entry in batch for value in (*entry.record, entry.epoch)]
+    stored = dict(database().execute(insert_checkpoints(len(batch)), values))
+    for entry in batch:
+        entry.status = stored.get(entry.record.signature)
+        entry.written = True
+
+
+@per_process
+def journal() -> Journal:
+    return Journal()

@@ -1,0 +1,72 @@
+from typing import Self
+
+from django.db import models
+from django.db.models.functions import Now
+
+
+class Worker(models.Model):
+    """A process that runs tasks. Its one lease covers all the tasks that name it."""
+
+    id = models.TextField(primary_key=True)
+    host = models.TextField()
+    pid = models.IntegerField()
+    slots = models.IntegerField()
+    # Empty for a process that only runs its own tasks, through `workflow.run`.
+    workflows = models.JSONField()
+    # The steps being attempted now: task id to a list of [path, attempt, start].
+    in_flight = models.JSONField(default=dict)
+    # Whether its death shows as a freed lock, ahead of the lease.
+    has_presence = models.BooleanField()
+    started_at = models.DateTimeField(db_default=Now())
+    # By the database's clock, so that hosts need not agree on the time.
+    lease_ends_at = models.DateTimeField()
+
+    @classmethod
+    def alive(cls) -> models.QuerySet[Self]:
+        return cls._default_manager.filter(lease_ends_at__gt=Now())
+
+
+class Definition(models.Model):
+    """A workflow, agent or tool as a worker loaded it, for processes that lack the code."""
+
+    kind = models.TextField()
+    name = models.TextField()
+    version = models.TextField()
+    schema_version = models.IntegerField()
+    summary = models.TextField()
+    input_schema = models.TextField()
+    output_schema = models.TextField()
+    deadline_seconds = models.FloatField(null=True)
+    published_at = models.DateTimeField()
+
+    class Meta:
+        constraints = (
+            models.UniqueConstraint(fields=["kind", "name", "version"], name="definition_version"),
+        )
+
+    @classmethod
+    def latest(cls, kind: str, name: str) -> Self | None:
+        return cls._default_manager.filter(kind=kind, name=name).order_by("published_at").last()
+
+
+class Setting(models.Model):
+    """A fact that all the processes of one installation share."""
+
+    SIGNING_KEY = "signing_key"
+    CONSOLE_URL = "console_url"
+
+    name = models.TextField(primary_key=True)
+    value = models.TextField()
+
+    @classmethod
+    def read(cls, name: str) -> str | None:
+        return cls._default_manager.filter(name=name).values_list("value", flat=True).first()
+
+    @classmethod
+    def write(cls, name: str, value: str) -> None:
+        cls._default_manager.update_or_create(name=name, defaults={"value": value})
+
+    @classmethod
+    def claim(cls, name: str, value: str) -> str:
+        """Set it unless someone else has, and return the value that stands."""
+        return cls._default_manager.get_or_create(name=name, defaults={"value": value})[0].value

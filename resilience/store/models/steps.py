@@ -1,0 +1,71 @@
+from typing import Any
+
+from django.db import models
+
+from resilience.store.models.tasks import Task
+
+
+def belongs_to_task() -> "models.ForeignKey[Any, Task]":
+    # The fence already proves that the task exists; a constraint would lock its row again.
+    return models.ForeignKey(Task, models.CASCADE, db_constraint=False, db_index=False)
+
+
+class Checkpoint(models.Model):
+    """One signed revision of a step's result. Rows are only ever added."""
+
+    task = belongs_to_task()
+    path = models.TextField()
+    revision = models.IntegerField()
+    kind = models.TextField()
+    name = models.TextField()
+    version = models.TextField()
+    schema_version = models.IntegerField()
+    state = models.TextField()
+    degraded = models.TextField()
+    author = models.TextField()
+    reason = models.TextField()
+    trace_id = models.TextField()
+    input_hash = models.TextField()
+    output_hash = models.TextField()
+    attempt = models.IntegerField()
+    key_id = models.TextField()
+    started_at = models.DateTimeField()
+    created_at = models.DateTimeField()
+    signature = models.TextField()
+    size = models.IntegerField()
+    output = models.TextField()
+    # A large argument that an earlier checkpoint holds is named in `input_refs`, not copied.
+    input = models.TextField()
+    input_refs = models.TextField()
+
+    class Meta:
+        constraints = (
+            models.UniqueConstraint(fields=["task", "path", "revision"], name="checkpoint_place"),
+        )
+
+
+class Failure(models.Model):
+    """One thing that went wrong, whether or not the task got past it."""
+
+    task = belongs_to_task()
+    # Empty when the failure belongs to the task as a whole.
+    path = models.TextField()
+    revision = models.IntegerField()
+    edits = models.IntegerField()
+    # Zero when no attempt was spent, as with a damaged checkpoint.
+    attempt = models.IntegerField()
+    name = models.TextField()
+    version = models.TextField()
+    error_type = models.TextField()
+    message = models.TextField()
+    traceback = models.TextField()
+    http_status = models.IntegerField(null=True)
+    cause = models.TextField()
+    action = models.TextField()
+    retry_at = models.DateTimeField(null=True)
+    trace_id = models.TextField()
+    started_at = models.DateTimeField()
+    created_at = models.DateTimeField()
+
+    class Meta:
+        indexes = (models.Index(fields=["task", "id"], name="failure_task"),)

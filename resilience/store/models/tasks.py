@@ -1,0 +1,103 @@
+from django.db import models
+from django.db.models import Q
+
+
+class Task(models.Model):
+    """One run of a workflow. JSON is kept as text, because jsonb would alter it."""
+
+    workflow = models.TextField()
+    # Unique, so that a start can be repeated: from the key, a child's place, or at random.
+    identity = models.TextField()
+    key = models.TextField(null=True)
+    subject = models.TextField(null=True)
+    trace_id = models.TextField()
+    input = models.TextField()
+    input_hash = models.TextField()
+    output = models.TextField(null=True)
+
+    status = models.TextField()
+    # Why it waits, is held, failed or was cancelled; and the step concerned.
+    reason = models.TextField(db_default="")
+    step = models.TextField(db_default="")
+    degraded = models.TextField(db_default="")
+    # JSON lists of paths: the failures that ended it, and the checkpoints its last pass skipped.
+    escaped = models.TextField(db_default="[]")
+    unreached = models.TextField(db_default="[]")
+
+    priority = models.IntegerField()
+    concurrency_key = models.TextField(null=True)
+    holds_key = models.BooleanField(db_default=False)
+    # The end of its delay, kept so that a pause and a resume do not start it early.
+    due_at = models.DateTimeField()
+    wake_at = models.DateTimeField(null=True)
+    deadline_at = models.DateTimeField(null=True)
+    deadline_seconds = models.FloatField(null=True)
+
+    parent_id = models.BigIntegerField(null=True)
+    parent_path = models.TextField(db_default="")
+    root_id = models.BigIntegerField(null=True)
+    depth = models.IntegerField(db_default=0)
+
+    worker_id = models.TextField(null=True)
+    # Raised by each claim, cancel and edit. A write that names an older one is refused.
+    epoch = models.IntegerField(db_default=0)
+    # Raised by each wake-up, so that one that races a suspension is noticed.
+    wakeups = models.IntegerField(db_default=0)
+    # Raised by each edit, which gives the steps still to run a fresh budget of attempts.
+    edits = models.IntegerField(db_default=0)
+    # Workers lost in a row while the task had `progress` checkpoints.
+    crashes = models.IntegerField(db_default=0)
+    progress = models.IntegerField(db_default=0)
+    # Its parent, or the next task with its concurrency key, has yet to hear of a change.
+    unsettled = models.BooleanField(db_default=False)
+
+    created_at = models.DateTimeField()
+    started_at = models.DateTimeField(null=True)
+    ended_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = (
+            models.UniqueConstraint(fields=["identity"], name="task_identity"),
+            models.UniqueConstraint(
+                fields=["concurrency_key"], condition=Q(holds_key=True), name="task_key_holder"
+            ),
+        )
+        indexes = (
+            models.Index(
+                fields=["-priority", "id"],
+                condition=Q(status="queued") & (Q(concurrency_key=None) | Q(holds_key=True)),
+                name="task_ready",
+            ),
+            models.Index(
+                fields=["concurrency_key", "-priority", "id"],
+                condition=Q(concurrency_key__isnull=False, status="queued"),
+                name="task_key_line",
+            ),
+            models.Index(
+                fields=["deadline_at"],
+                condition=Q(deadline_at__isnull=False, ended_at=None),
+                name="task_deadline",
+            ),
+            models.Index(fields=["id"], condition=Q(unsettled=True), name="task_unsettled"),
+            models.Index(
+                fields=["crashes"], condition=Q(crashes__gt=0, ended_at=None), name="task_crashes"
+            ),
+            models.Index(fields=["status", "id"], name="task_status"),
+            models.Index(fields=["workflow", "id"], name="task_workflow"),
+            models.Index(fields=["trace_id"], name="task_trace"),
+            *(
+                models.Index(
+                    fields=fields,
+                    condition=Q(**{f"{fields[0]}__isnull": False}),
+                    name=f"task_{fields[0]}",
+                )
+                for fields in (
+                    ["wake_at"],
+                    ["worker_id"],
+                    ["parent_id", "parent_path"],
+                    ["root_id"],
+                    ["subject"],
+                    ["key"],
+                )
+            ),
+        )

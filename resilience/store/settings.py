@@ -1,0 +1,59 @@
+"""The Django settings that every process needs. The console's settings extend them."""
+
+from typing import Any
+
+from resilience.store.config import config
+from resilience.store.database import POOL_OPTIONS, SQLITE_PRAGMAS, SQLITE_WAIT_SECONDS
+
+
+def _database() -> dict[str, Any]:
+    if config().embedded:
+        config().make_home()
+        return {
+            "ENGINE": "django.db.backends.sqlite3",
+            "NAME": config().sqlite_path,
+            "OPTIONS": {
+                # A deferred transaction fails at once when it meets another writer.
+                "transaction_mode": "IMMEDIATE",
+                "timeout": SQLITE_WAIT_SECONDS,
+                "init_command": SQLITE_PRAGMAS,
+            },
+        }
+    options = dict(config().postgres)
+    return {
+        "ENGINE": "django.db.backends.postgresql",
+        "NAME": options.pop("dbname"),
+        "OPTIONS": {**options, "pool": POOL_OPTIONS},
+        "DISABLE_SERVER_SIDE_CURSORS": True,
+    }
+
+
+def _channel_layer() -> dict[str, Any]:
+    if config().redis_url is None:
+        return {"BACKEND": "channels.layers.InMemoryChannelLayer"}
+    # The socket timeout has to outlast the layer's own 5 s blocking read.
+    host = {"address": config().redis_url, "socket_timeout": 15, "socket_connect_timeout": 2}
+    return {
+        "BACKEND": "channels_redis.core.RedisChannelLayer",
+        "CONFIG": {
+            "hosts": [{**host, "max_connections": 1_000}],
+            "prefix": f"{config().namespace}.live",
+            "capacity": 1_000,
+            "expiry": 10,
+            "group_expiry": 60,
+        },
+    }
+
+
+INSTALLED_APPS = [
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "resilience.store",
+]
+DATABASES = {"default": _database()}
+CHANNEL_LAYERS = {"default": _channel_layer()}
+USE_TZ = True
+USE_I18N = False
+TIME_ZONE = "UTC"
+LOGGING_CONFIG = None

@@ -1,0 +1,257 @@
+"""The hand-written statements: those on a task's hot path, and those that must be atomic.
+
+Every one that a worker runs for a task names the epoch of its claim.
+"""
+
+import functools
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from resilience.policy.liveness import HOLD_AFTER, SUSPECT_AFTER
+from resilience.store.checkpoints import Record
+
+
+class NewTask(NamedTuple):
+    workflow: str
+    identity: str
+    key: str | None
+    subject: str | None
+    trace_id: str
+    input: str
+    input_hash: str
+    status: str
+    reason: str
+    priority: int
+    concurrency_key: str | None
+    unsettled: bool
+    due_at: datetime
+    wake_at: datetime | None
+    deadline_at: datetime | None
+    deadline_seconds: float | None
+    created_at: datetime
+    parent_id: int | None = None
+    parent_path: str = ""
+    root_id: int | None = None
+    depth: int = 0
+    worker_id: str | None = None
+    epoch: int = 0
+    started_at: datetime | None = None
+
+
+class Claim(NamedTuple):
+    id: int
+    epoch: int
+    workflow: str
+    input: str
+    trace_id: str
+    subject: str | None
+    priority: int
+    concurrency_key: str | None
+    deadline_at: datetime | None
+    root_id: int | None
+    depth: int
+    wakeups: int = 0
+    edits: int = 0
+    crashes: int = 0
+
+
+class FailureRecord(NamedTuple):
+    task_id: int
+    path: str
+    revision: int
+    edits: int
+    attempt: int
+    name: str
+    version: str
+    error_type: str
+    message: str
+    traceback: str
+    http_status: int | None
+    cause: str
+    action: str
+    retry_at: datetime | None
+    trace_id: str
+    started_at: datetime
+    created_at: datetime
+
+
+class Outcome(NamedTuple):
+    workflow: str
+    status: str
+    reason: str
+    degraded: str
+    output: str | None
+    parent_id: int | None
+    created_at: datetime
+
+
+def _columns(shape: Any) -> str:
+    return ", ".join(f'"{name}"' for name in shape._fields)
+
+
+def _slots(shape: Any, after: int = 0) -> str:
+    return ", ".join(f"${after + n}" for n in range(1, len(shape._fields) + 1))
+
+
+def _fence(task: int, epoch: int) -> str:
+    # The row lock makes a takeover wait for this write, or this write see the takeover.
+    return f"EXISTS (SELECT 1 FROM resilience_task WHERE id = ${task} AND epoch = ${epoch} FOR SHARE)"
+
+
+_READY = "status = 'queued' AND (concurrency_key IS NULL OR holds_key)"
+_HAS_DEPENDANTS = "(parent_id IS NOT NULL OR concurrency_key IS NOT NULL)"
+_TASK_WIDTH = len(NewTask._fields)
+
+INSERT_TASK = f"""
+    INSERT INTO resilience_task ({_columns(NewTask)}) VALUES ({_slots(NewTask)})
+    ON CONFLICT (identity) DO NOTHING RETURNING id"""
+
+INSERT_CHILD = f"""
+    INSERT INTO resilience_task ({_columns(NewTask)})
+    SELECT {_slots(NewTask)} WHERE {_fence(_TASK_WIDTH + 1, _TASK_WIDTH + 2)}
+    ON CONFLICT (identity) DO NOTHING RETURNING id"""
+
+FIND_TASK = "SELECT id, input_hash FROM resilience_task WHERE identity = $1"
+
+CHILDREN_AT = """
+    SELECT count(*) FROM resilience_task WHERE parent_id = $1 AND parent_path = $2"""
+
+KEY_HOLDER = "SELECT id FROM resilience_task WHERE concurrency_key = $1 AND holds_key"
+
+LINEAGE = """
+    WITH RECURSIVE line(id, parent_id) AS (
+        SELECT id, parent_id FROM resilience_task WHERE id = $1
+        UNION ALL
+        SELECT t.id, t.parent_id FROM resilience_task t JOIN line ON t.id = line.parent_id)
+    SELECT id FROM line"""
+
+READ_OUTCOME = f"SELECT {_columns(Outcome)} FROM resilience_task WHERE id = $1"
+READ_STATUS = "SELECT status FROM resilience_task WHERE id = $1"
+
+
+def _claim(condition: str) -> str:
+    return f"""
+    WITH chosen AS MATERIALIZED (
+        SELECT id FROM resilience_task
+        WHERE {_READY} AND workflow = ANY($3::text[]) AND {condition}
+            AND EXISTS (SELECT 1 FROM resilience_worker WHERE id = $1)
+        ORDER BY priority DESC, id LIMIT $4 FOR UPDATE SKIP LOCKED)
+    UPDATE resilience_task
+    SET status = 'running', worker_id = $1, epoch = epoch + 1, reason = '', step = '',
+        started_at = COALESCE(started_at, $2)
+    WHERE id IN (SELECT id FROM chosen) RETURNING {_columns(Claim)}"""
+
+
+# Each takes the worker, the time, the workflows that it serves and the most tasks to claim.
+CLAIM = _claim(f"crashes < {SUSPECT_AFTER}")
+CLAIM_SUSPECTS = _claim("crashes > 0 AND ended_at IS NULL AND crashes BETWEEN $5 AND $6")
+CLAIM_FAMILY = _claim("(id = $5 OR root_id = $5)")
+
+# Takes the task, its epoch, the wake-ups seen at the claim, and how the pass ended.
+# A pause leaves the epoch alone, so the status is checked too.
+END_PASS = f"""
+    UPDATE resilience_task
+    SET status = CASE WHEN $4 = 'waiting' AND wakeups <> $3 THEN 'queued' ELSE $4 END,
+        wake_at = CASE WHEN wakeups = $3 THEN $5::timestamptz END,
+        ended_at = $6::timestamptz, holds_key = holds_key AND $6 IS NULL,
+        unsettled = $6 IS NOT NULL AND {_HAS_DEPENDANTS},
+        reason = $7, step = $8, output = $9, degraded = $10, escaped = $11, unreached = $12,
+        worker_id = NULL, epoch = epoch + 1, crashes = 0
+    WHERE id = $1 AND epoch = $2 AND status = 'running' RETURNING status, unsettled"""
+
+RELEASE = """
+    UPDATE resilience_task
+    SET status = CASE WHEN status = 'running' THEN 'queued' ELSE status END,
+        worker_id = NULL, epoch = epoch + 1
+    WHERE id = $1 AND epoch = $2 AND worker_id IS NOT NULL RETURNING status, unsettled"""
+
+_PROGRESS = "(SELECT count(*) FROM resilience_checkpoint WHERE task_id = resilience_task.id)"
+_CRASHES = f"CASE WHEN {_PROGRESS} = progress THEN crashes + 1 ELSE 1 END"
+_GIVES_UP = f"status = 'running' AND {_CRASHES} >= {HOLD_AFTER}"
+
+# Takes the reason to give a task that is held.
+RECLAIM_ORPHANS = f"""
+    WITH orphan AS MATERIALIZED (
+        SELECT id FROM resilience_task t
+        WHERE worker_id IS NOT NULL
+            AND NOT EXISTS (SELECT 1 FROM resilience_worker w WHERE w.id = t.worker_id)
+        FOR UPDATE SKIP LOCKED)
+    UPDATE resilience_task
+    SET status = CASE WHEN {_GIVES_UP} THEN 'held' WHEN status = 'running' THEN 'queued'
+            ELSE status END,
+        reason = CASE WHEN {_GIVES_UP} THEN $1 ELSE reason END,
+        crashes = {_CRASHES}, progress = {_PROGRESS}, worker_id = NULL, epoch = epoch + 1
+    WHERE id IN (SELECT id FROM orphan) AND worker_id IS NOT NULL
+        AND NOT EXISTS (SELECT 1 FROM resilience_worker w WHERE w.id = resilience_task.worker_id)
+    RETURNING id, workflow, trace_id, status"""
+
+WAKE_DUE = """
+    WITH due AS MATERIALIZED (
+        SELECT id FROM resilience_task WHERE wake_at <= $1
+        ORDER BY wake_at LIMIT 1000 FOR UPDATE SKIP LOCKED)
+    UPDATE resilience_task
+    SET status = 'queued', wake_at = NULL, reason = '', step = '',
+        unsettled = concurrency_key IS NOT NULL AND NOT holds_key
+    WHERE id IN (SELECT id FROM due) RETURNING id, unsettled"""
+
+# Takes the task. Raises its count of wake-ups even while it runs.
+WAKE = """
+    UPDATE resilience_task
+    SET wakeups = wakeups + 1, wake_at = NULL,
+        status = CASE WHEN status = 'waiting' THEN 'queued' ELSE status END
+    WHERE id = $1 AND ended_at IS NULL RETURNING id, workflow, status"""
+
+# Takes a concurrency key. Two callers may choose two tasks; the unique index refuses the second.
+ADMIT_NEXT = """
+    UPDATE resilience_task SET holds_key = TRUE
+    WHERE id = (SELECT id FROM resilience_task
+                WHERE concurrency_key = $1 AND status = 'queued'
+                ORDER BY priority DESC, id LIMIT 1)
+        AND status = 'queued'
+        AND NOT EXISTS (SELECT 1 FROM resilience_task WHERE concurrency_key = $1 AND holds_key)
+    RETURNING id, workflow, status"""
+
+READ_DEPENDANTS = """
+    SELECT parent_id, concurrency_key, status, epoch FROM resilience_task WHERE id = $1"""
+
+MARK_SETTLED = """
+    UPDATE resilience_task SET unsettled = FALSE
+    WHERE id = $1 AND status = $2 AND epoch = $3 RETURNING id"""
+
+# Takes the task and a size. Larger outputs are read one at a time, as replay reaches them.
+READ_HISTORY = f"""
+    SELECT {_columns(Record).replace('"output", "input"', "CASE WHEN size <= $2 THEN output END, ''")}
+    FROM resilience_checkpoint WHERE task_id = $1 ORDER BY revision"""
+
+READ_OUTPUT = """
+    SELECT output FROM resilience_checkpoint WHERE task_id = $1 AND path = $2 AND revision = $3"""
+
+READ_ATTEMPTS = """
+    SELECT path, revision, attempt, retry_at FROM resilience_failure
+    WHERE task_id = $1 AND edits = $2 AND attempt > 0 ORDER BY id"""
+
+INSERT_FAILURE = f"""
+    INSERT INTO resilience_failure ({_columns(FailureRecord)})
+    SELECT {_slots(FailureRecord)} WHERE {_fence(1, len(FailureRecord._fields) + 1)}
+    RETURNING id"""
+
+_SQL_TYPES = {int: "bigint", str: "text", datetime: "timestamptz"}
+
+
+@functools.cache
+def insert_checkpoints(count: int) -> str:
+    """Takes `count` records, each followed by its epoch. Returns the ones that it stored."""
+    types = [_SQL_TYPES[kind] for kind in (*Record.__annotations__.values(), int)]
+    rows = ", ".join(
+        "(" + ", ".join(f"${row * len(types) + n}::{t}" for n, t in enumerate(types, 1)) + ")"
+        for row in range(count)
+    )
+    return f"""
+    WITH given({_columns(Record)}, epoch) AS (VALUES {rows})
+    INSERT INTO resilience_checkpoint ({_columns(Record)})
+    SELECT {_columns(Record)} FROM given
+    WHERE EXISTS (
+        SELECT 1 FROM resilience_task t WHERE t.id = given.task_id AND t.epoch = given.epoch
+        FOR SHARE)
+    ON CONFLICT DO NOTHING
+    RETURNING signature, (SELECT status FROM resilience_task t WHERE t.id = task_id)"""

@@ -1,0 +1,1 @@
+"""For tests and benchmarks that need the real parts."""
