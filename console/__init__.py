@@ -1,0 +1,1 @@
+"""The Django project: pages, REST API, WebSocket and command line."""

@@ -44,7 +44,7 @@ class Codec:
             loaded = self._adapter.validate_json(data, by_alias=False, by_name=True)
         except (PydanticSerializationError, ValidationError, UnicodeError) as error:
             problem = find_obstacle(checked) or (
-                _problems(error) if isinstance(error, ValidationError) else str(error)
+                describe_problems(error) if isinstance(error, ValidationError) else str(error)
             )
             raise InvalidValue(f"{self.label} cannot be stored: {problem}.") from None
         if not _equal(loaded, checked) and (change := find_change(checked, loaded)):
@@ -71,7 +71,7 @@ class Codec:
         return to_json(_sort_sets(value, plain))
 
     def _misfit(self, error: ValidationError) -> InvalidValue:
-        return InvalidValue(f"{self.label} does not fit its type: {_problems(error)}.")
+        return InvalidValue(f"{self.label} does not fit its type: {describe_problems(error)}.")
 
 
 def check_size(label: str, size: int) -> None:
@@ -89,7 +89,7 @@ def _equal(left: Any, right: Any) -> bool:
         return False
 
 
-def _problems(error: ValidationError) -> str:
+def describe_problems(error: ValidationError) -> str:
     # The offending values stay out of the message: they may be secret or huge.
     found = error.errors(include_input=False, include_url=False)
     shown = [

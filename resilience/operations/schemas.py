@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from pydantic_core import from_json
 
 from resilience.authoring.losses import field_name
-from resilience.authoring.values import Codec
+from resilience.authoring.values import Codec, check_size
 from resilience.policy.checks import storable
 from resilience.policy.errors import InvalidValue
 
@@ -21,9 +21,13 @@ _PROBLEMS_SHOWN = 5
 _FORMATS = {"date-time": datetime, "date": date, "time": time, "duration": timedelta, "uuid": UUID}
 
 
-def parse_json(text: str, label: str) -> Any:
+def parse_json(given: str | bytes, label: str) -> Any:
+    check_size(label, len(given))
     try:
+        text = given.decode("utf-8-sig") if isinstance(given, bytes) else given
         return from_json(text.encode(), allow_inf_nan=False)
+    except UnicodeError:
+        raise InvalidValue(f"{label} is not UTF-8 text. Save it as UTF-8.") from None
     except ValueError as error:
         raise InvalidValue(f"{label} is not valid JSON: {error}.") from None
 

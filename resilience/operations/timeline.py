@@ -19,6 +19,8 @@ from resilience.store.models import AuditEntry, Checkpoint, Failure, Task, Worke
 # Larger outputs are read one step at a time.
 INLINE_OUTPUT_BYTES = 64 * 1024
 FAILURES_SHOWN = 200
+# Enough for a sleep's wake-up time, which the waterfall draws.
+_A_TIME_BYTES = 40
 
 _STEP_STATUS: dict[str, str] = {
     CheckpointState.DONE: "succeeded",
@@ -100,7 +102,7 @@ def show_task(actor: Actor, task_id: str | int, *, step_outputs: bool = True) ->
         input=stored_json(task.input),
         output=stored_json(task.output),
         worker=f"{worker.host}, process {worker.pid}" if worker else None,
-        steps=_steps(task, worker, INLINE_OUTPUT_BYTES if step_outputs else 0),
+        steps=_steps(task, worker, INLINE_OUTPUT_BYTES if step_outputs else _A_TIME_BYTES),
         failures=failure_views(failures),
         failure_count=failures.count(),
         changes=[Change(*row) for row in entries.values_list(*Change.__annotations__)],

@@ -57,3 +57,9 @@ USE_TZ = True
 USE_I18N = False
 TIME_ZONE = "UTC"
 LOGGING_CONFIG = None
+
+_VALIDATORS = "django.contrib.auth.password_validation"
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"{_VALIDATORS}.MinimumLengthValidator", "OPTIONS": {"min_length": 10}},
+    {"NAME": f"{_VALIDATORS}.CommonPasswordValidator"},
+]

@@ -3,10 +3,10 @@
 import fcntl
 import os
 import threading
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
+from importlib import import_module
 from typing import TypeVar
 
 import django
@@ -24,25 +24,19 @@ T = TypeVar("T")
 _SCHEMA_LOCK = 0x7265_7369_6C69_656E
 
 
-def configure_django() -> None:
-    if apps.ready and apps.is_installed("resilience.store"):
-        return
-    # Django sets TZ for the whole process, which would change the local time in users' code.
-    zone = os.environ.get("TZ")
-    if not settings.configured and "DJANGO_SETTINGS_MODULE" not in os.environ:
-        from resilience.store import settings as base
-
-        settings.configure(**{name: getattr(base, name) for name in dir(base) if name.isupper()})
-    django.setup()
+def configure_django(module: str | None = None) -> None:
+    """`module` names the settings. By default they are the store's own, which load faster."""
+    if not settings.configured:
+        # Not through DJANGO_SETTINGS_MODULE, which would also change the process's time zone.
+        chosen = import_module(module or "resilience.store.settings")
+        settings.configure(**{name: getattr(chosen, name) for name in dir(chosen) if name.isupper()})
+    if not apps.ready:
+        django.setup()
     if not apps.is_installed("resilience.store"):
         raise SetupError(
-            f"This process already uses the Django settings `{settings.SETTINGS_MODULE}`, which "
-            "are not Resilience Console's. Start tasks from it through the REST API."
+            "This process belongs to another Django project. Start tasks from it through the "
+            "REST API."
         )
-    os.environ.pop("TZ", None)
-    if zone is not None:
-        os.environ["TZ"] = zone
-    time.tzset()
 
 
 @per_process

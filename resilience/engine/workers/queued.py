@@ -1,5 +1,6 @@
 """The worker proper: it serves the queue, and runs each pass in Celery's thread pool."""
 
+import contextlib
 import logging
 import threading
 from collections.abc import Callable
@@ -38,7 +39,12 @@ class QueueWorker(Runner):
         self._controller: Any = None
 
     def join(self) -> None:
-        celery_app().task(name=DOORBELL, shared=False, lazy=False)(lambda: self._answer())
+        def answer() -> None:
+            # The dispatcher reports an outage, and looks again when it is over.
+            with contextlib.suppress(StoreUnavailable):
+                self._claim_ready()
+
+        celery_app().task(name=DOORBELL, shared=False, lazy=False)(answer)
         self._start_celery()
         bell.listen_in_process()
         super().join()
@@ -73,13 +79,6 @@ class QueueWorker(Runner):
         super()._retire(running)
         if self._has_backlog:
             self._nudge.set()
-
-    def _answer(self) -> None:
-        try:
-            self._claim_ready()
-        except StoreUnavailable:
-            # The dispatcher reports the outage, and looks again when it is over.
-            return
 
     def _claim_ready(self) -> None:
         self._look_again = True

@@ -1,0 +1,26 @@
+"""Start and stop the processes under measurement."""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def running(*arguments: str) -> Iterator["subprocess.Popen[str]"]:
+    """A Python process, from its first line of output until the block ends."""
+    with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            if not (process.stdout and process.stdout.readline()):
+                raise RuntimeError(f"{' '.join(arguments)} did not start.")
+            yield process
+        finally:
+            process.kill()
+
+
+@contextmanager
+def worker(*options: str) -> Iterator["subprocess.Popen[str]"]:
+    with running("-m", "console", "worker", "--app", "benchmarks.workflows", *options) as process:
+        yield process
+        process.terminate()
+        process.wait()

@@ -1,0 +1,35 @@
+"""The workflows that the benchmarks run, with every option at its default."""
+
+import time
+
+from benchmarks.shapes import FIRST_TEXT, next_text
+from resilience import agent, sleep, workflow
+
+
+@agent
+def advance(text: str) -> str:
+    return next_text(text)
+
+
+@agent
+def think(seconds: float) -> str:
+    time.sleep(seconds)
+    return FIRST_TEXT
+
+
+@workflow
+def chain(steps: int) -> str:
+    text = FIRST_TEXT
+    for _ in range(steps):
+        text = advance(text)
+    return text
+
+
+@workflow
+def slow_chain(steps: int, seconds: float) -> int:
+    return sum(len(think(seconds)) for _ in range(steps))
+
+
+@workflow
+def nap(seconds: float) -> None:
+    sleep(seconds)

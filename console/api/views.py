@@ -1,0 +1,138 @@
+"""Each view parses a request, calls one operation and returns what it gives."""
+
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from resilience.authoring.values import describe_problems
+from resilience.operations import control, editing, starting, steps, tasks, timeline
+from resilience.policy.errors import InvalidValue
+
+
+class Shape(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class StartBody(Shape):
+    workflow: str
+    input: Any = {}
+    key: str | None = None
+    subject: str | None = None
+    concurrency_key: str | None = None
+    priority: int | None = None
+    delay: float | None = None
+    deadline: float | None = None
+
+
+class ListQuery(Shape):
+    status: str = ""
+    workflow: str = ""
+    subject: str = ""
+    key: str = ""
+    parent: str = ""
+    search: str = ""
+    before: str = ""
+    limit: int = 50
+
+
+class StepQuery(Shape):
+    path: str
+
+
+class ReasonBody(Shape):
+    reason: str = ""
+
+
+class ResumeBody(ReasonBody):
+    rerun: list[str] = []
+
+
+class EditBody(Shape):
+    step: str
+    set: dict[str, Any] = {}
+    reason: str
+    resume: bool = True
+    revision: int | None = None
+
+
+S = TypeVar("S", bound=Shape)
+
+
+def _read(shape: type[S], given: Any) -> S:
+    try:
+        return shape.model_validate(given.dict() if hasattr(given, "getlist") else given)
+    except ValidationError as error:
+        raise InvalidValue(f"The request is not valid: {describe_problems(error)}.") from None
+
+
+class Workflows(APIView):
+    def get(self, request: Request) -> Response:
+        return Response({"results": starting.list_workflows(request.actor)})
+
+
+class Tasks(APIView):
+    def get(self, request: Request) -> Response:
+        query = _read(ListQuery, request.query_params)
+        return Response(tasks.list_tasks(request.actor, **dict(query)))
+
+    def post(self, request: Request) -> Response:
+        options = dict(_read(StartBody, request.data))
+        header = request.headers.get("Idempotency-Key", "").strip('"') or None
+        if header and options["key"] not in (None, header):
+            raise InvalidValue("`key` and the Idempotency-Key header differ. Send one of them.")
+        options["key"] = header or options["key"]
+        workflow, arguments = options.pop("workflow"), options.pop("input")
+        task_id, created = starting.start_task(request.actor, workflow, arguments, **options)
+        return Response(
+            tasks.summarise_task(request.actor, task_id),
+            status=201 if created else 200,
+            headers={"Location": f"/api/v1/tasks/{task_id}/"},
+        )
+
+
+class Task(APIView):
+    def get(self, request: Request, task_id: str) -> Response:
+        return Response(timeline.show_task(request.actor, task_id))
+
+
+class Step(APIView):
+    def get(self, request: Request, task_id: str) -> Response:
+        query = _read(StepQuery, request.query_params)
+        return Response(steps.show_step(request.actor, task_id, query.path))
+
+
+class Pause(APIView):
+    def post(self, request: Request, task_id: str) -> Response:
+        control.pause_task(request.actor, task_id, _read(ReasonBody, request.data).reason)
+        return Response(tasks.summarise_task(request.actor, task_id))
+
+
+class Resume(APIView):
+    def post(self, request: Request, task_id: str) -> Response:
+        body = _read(ResumeBody, request.data)
+        control.resume_task(request.actor, task_id, body.reason, body.rerun)
+        return Response(tasks.summarise_task(request.actor, task_id))
+
+
+class Cancel(APIView):
+    def post(self, request: Request, task_id: str) -> Response:
+        control.cancel_task(request.actor, task_id, _read(ReasonBody, request.data).reason)
+        return Response(tasks.summarise_task(request.actor, task_id))
+
+
+class Edit(APIView):
+    def post(self, request: Request, task_id: str) -> Response:
+        body = _read(EditBody, request.data)
+        path, revision = editing.edit_checkpoint(
+            request.actor,
+            task_id,
+            body.step,
+            body.set,
+            body.reason,
+            resume=body.resume,
+            revision=body.revision,
+        )
+        return Response({"path": path, "revision": revision})

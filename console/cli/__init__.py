@@ -1,0 +1,26 @@
+"""The `resilience` command. Each command imports what it needs, so that start-up stays short."""
+
+from typing import Any
+
+import click
+
+from console.cli import admin, serving, tasks
+from resilience.policy.errors import ResilienceError
+
+
+class Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ResilienceError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="resilience-console")
+def main() -> None:
+    """Run durable multi-agent workflows, and watch and repair their tasks."""
+
+
+for command in (*serving.COMMANDS, *tasks.COMMANDS, *admin.COMMANDS):
+    main.add_command(command)

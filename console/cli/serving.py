@@ -1,0 +1,134 @@
+"""The commands that run until they are stopped: demo, up, web and worker."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+import click
+
+from console import folders
+from console.cli.shared import DEFAULT_APP, app_option, say
+
+_SLOTS = 256
+_GRACE_SECONDS = 25.0
+
+host_option = click.option("--host", default="127.0.0.1", show_default=True)
+port_option = click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True)
+slots_option = click.option(
+    "--slots",
+    type=click.IntRange(1, 10_000),
+    default=_SLOTS,
+    show_default=True,
+    help="How many tasks run at once.",
+)
+grace_option = click.option(
+    "--grace",
+    type=click.FloatRange(0),
+    default=_GRACE_SECONDS,
+    show_default=True,
+    help="Seconds that steps in flight get to finish after SIGTERM.",
+)
+
+
+@click.command()
+@port_option
+def demo(port: int) -> None:
+    """Run the console on the embedded store, with example tasks flowing."""
+    # Examples must never land in a production database.
+    for name in ("DATABASE", "REDIS", "CONSOLE"):
+        os.environ.pop(f"RESILIENCE_{name}_URL", None)
+
+    def feed() -> None:
+        from console.demo import feed_examples
+
+        feed_examples()
+
+    _serve([str(folders.AGENTS)], ("127.0.0.1", port), beside=feed)
+
+
+@click.command()
+@app_option
+@host_option
+@port_option
+@slots_option
+@grace_option
+def up(apps: Sequence[str], host: str, port: int, slots: int, grace: float) -> None:
+    """Run the console and a worker in one process."""
+    _serve(apps or [DEFAULT_APP], (host, port), slots, grace)
+
+
+@click.command()
+@host_option
+@port_option
+def web(host: str, port: int) -> None:
+    """Run the console and the REST API, with no worker."""
+    _serve([], (host, port))
+
+
+@click.command()
+@app_option
+@slots_option
+@grace_option
+def worker(apps: Sequence[str], slots: int, grace: float) -> None:
+    """Run a worker."""
+    _serve(apps or [DEFAULT_APP], None, slots, grace)
+
+
+def _serve(
+    apps: Sequence[str],
+    address: tuple[str, int] | None,
+    slots: int = _SLOTS,
+    grace: float = _GRACE_SECONDS,
+    beside: Callable[[], None] | None = None,
+) -> NoReturn:
+    from console.lifetime import Lifetime, configure_logging
+    from resilience.store.config import config
+    from resilience.store.setup import configure_django, off_thread, open_store
+
+    configure_logging()
+    configure_django("console.settings" if address else None)
+    open_store()
+    from resilience.engine.loading import load_apps
+
+    workflows = load_apps(apps) if apps else []
+    lifetime, server, queue_worker = Lifetime(grace), None, None
+    if address:
+        from console.server import WebServer
+
+        server = WebServer(*address)
+    if workflows:
+        from resilience.engine.workers.queued import QueueWorker
+
+        queue_worker = QueueWorker(workflows, slots)
+        queue_worker.join()
+    lines = [f"Store      {config().describe()}"]
+    if queue_worker:
+        lines.append(f"Worker     {slots} slots for {', '.join(workflows)}")
+    if server:
+        server.start()
+        lines += [f"Console    {server.address}", f"Sign in    {off_thread(_way_to_sign_in)}"]
+    say("\n".join(("Resilience Console is ready.", *(f"  {line}" for line in lines))))
+    if beside:
+        threading.Thread(target=beside, daemon=True).start()
+    lifetime.serve(queue_worker, server)
+
+
+def _way_to_sign_in() -> str:
+    from resilience.operations import access
+    from resilience.operations.actors import Actor
+    from resilience.policy.errors import NotFound
+    from resilience.store.config import config
+
+    hint = "run `resilience link` for a one-time link"
+    # A production process's output goes to logs, where no credential belongs.
+    if not config().embedded:
+        return hint
+    try:
+        link = access.create_sign_in_link(Actor.local())
+    except NotFound:
+        return hint
+    return f"{link}\n             It works once, within an hour. `resilience link` makes another."
+
+
+COMMANDS = (demo, up, web, worker)

@@ -1,0 +1,174 @@
+"""The commands that start, read and repair tasks."""
+
+from collections.abc import Sequence
+from typing import Any, BinaryIO
+
+import click
+from pydantic_core import to_json
+
+from console.cli.shared import connect, json_option, reason_option, say, say_json, say_table
+from resilience.policy import limits
+from resilience.policy.errors import InvalidValue
+from resilience.policy.statuses import Status
+
+task_argument = click.argument("task")
+
+
+@click.command()
+@click.argument("workflow")
+@click.option("--input", "text", metavar="JSON", help="The arguments, as a JSON object.")
+@click.option("--input-file", "file", type=click.File("rb"), help="The same from a file, or -.")
+@click.option("--key", help="The same key and input return the same task.")
+@click.option("--subject", help="Whom or what the task is about.")
+@click.option("--concurrency-key", help="Tasks that share one run one after another.")
+@click.option("--priority", type=int, help="Higher runs first.")
+@click.option("--delay", type=float, metavar="SECONDS")
+@click.option("--deadline", type=float, metavar="SECONDS")
+def start(workflow: str, text: str | None, file: BinaryIO | None, **options: Any) -> None:
+    """Queue a task, and print its id."""
+    if text is not None and file is not None:
+        raise click.UsageError("Give --input or --input-file, not both.")
+    actor = connect()
+    from resilience.operations.schemas import parse_json
+    from resilience.operations.starting import start_task
+
+    given = file.read(limits.VALUE_BYTES + 1) if file else text or "{}"
+    say(str(start_task(actor, workflow, parse_json(given, "The input"), **options)[0]))
+
+
+@click.command("list")
+@click.option("--status", type=click.Choice([status.value for status in Status]))
+@click.option("--workflow")
+@click.option("--subject")
+@click.option("--before", metavar="TASK", help="Only tasks older than this one.")
+@click.option("--limit", type=int, default=50, show_default=True)
+@json_option
+def list_(limit: int, as_json: bool, **filters: str | None) -> None:
+    """List tasks, newest first."""
+    actor = connect()
+    from resilience.operations.tasks import list_tasks
+
+    page = list_tasks(actor, limit=limit, **{name: text or "" for name, text in filters.items()})
+    if as_json:
+        return say_json(page)
+    rows: list[tuple[object, ...]] = [("TASK", "WORKFLOW", "STATUS", "STEPS", "REASON")]
+    rows += [(t.id, t.workflow, t.status, t.step_count, t.reason) for t in page.results]
+    return say_table(rows)
+
+
+@click.command()
+@task_argument
+@click.argument("step", required=False)
+@json_option
+def show(task: str, step: str | None, as_json: bool) -> None:
+    """Show a task and its steps; or one step, as JSON, with all its revisions."""
+    actor = connect()
+    from resilience.engine.outcomes import task_url
+    from resilience.operations.steps import show_step
+    from resilience.operations.timeline import show_task
+
+    if step is not None:
+        return say_json(show_step(actor, task, step))
+    detail = show_task(actor, task)
+    if as_json:
+        return say_json(detail)
+    say(f"Task {detail.id} of {detail.workflow}: {detail.status}")
+    for line in filter(None, (detail.reason, detail.degraded and f"Degraded: {detail.degraded_reason}")):
+        say(line)
+    say(task_url(int(detail.id)))
+    if detail.steps:
+        say()
+        rows: list[tuple[object, ...]] = [("STEP", "STATUS", "ATTEMPTS", "OUTPUT")]
+        for one in detail.steps:
+            output = to_json(one.output).decode() if one.output is not None else ""
+            rows.append((one.path, one.status, len(one.attempts), output))
+        say_table(rows)
+    if detail.status == Status.SUCCEEDED:
+        say(f"\n{to_json(detail.output, indent=2).decode()}")
+    return None
+
+
+@click.command()
+@task_argument
+@reason_option
+def pause(task: str, reason: str) -> None:
+    """Hold a task once its steps in flight have finished."""
+    actor = connect()
+    from resilience.operations.control import pause_task
+
+    pause_task(actor, task, reason)
+    say(f"Task {task} is held.")
+
+
+@click.command()
+@task_argument
+@reason_option
+@click.option("--rerun", multiple=True, metavar="STEP", help="Also run this step afresh.")
+def resume(task: str, reason: str, rerun: Sequence[str]) -> None:
+    """Resume a failed or held task from its checkpoints."""
+    actor = connect()
+    from resilience.operations.control import resume_task
+
+    resume_task(actor, task, reason, rerun)
+    say(f"Task {task} is resumed.")
+
+
+@click.command()
+@task_argument
+@reason_option
+def cancel(task: str, reason: str) -> None:
+    """End a task and its children for good."""
+    actor = connect()
+    from resilience.operations.control import cancel_task
+
+    cancel_task(actor, task, reason)
+    say(f"Task {task} is cancelled.")
+
+
+@click.command()
+@task_argument
+@click.argument("step")
+@click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="FIELD=JSON",
+    help="Such as score=7, items[0].name='\"tea\"', or .=JSON for the whole output.",
+)
+@click.option("--reason", required=True, help="Why. It is signed into the new revision.")
+@click.option("--hold", is_flag=True, help="Hold the task afterwards, in place of resuming it.")
+@click.option("--revision", type=int, help="Refuse if this is no longer the latest revision.")
+@click.option("--app", "apps", multiple=True, help="Load this code, to run its own validators too.")
+def edit(
+    task: str,
+    step: str,
+    settings: Sequence[str],
+    reason: str,
+    hold: bool,
+    revision: int | None,
+    apps: Sequence[str],
+) -> None:
+    """Edit a step's output and resume. Only steps whose input changes run again."""
+    actor = connect()
+    from resilience.engine.loading import load_apps
+    from resilience.operations.editing import WHOLE_OUTPUT, edit_checkpoint
+    from resilience.operations.schemas import parse_json
+
+    changes = {}
+    for setting in settings:
+        field, equals, text = setting.partition("=")
+        if not equals:
+            raise click.UsageError(f"--set takes FIELD=JSON, and got {setting!r}.")
+        try:
+            changes[field.strip() or WHOLE_OUTPUT] = parse_json(text, f"The value for `{field}`")
+        except InvalidValue as error:
+            raise InvalidValue(f"{error} Text needs quotes: --set '{field}=\"text\"'") from None
+    if apps:
+        load_apps(apps)
+    path, saved = edit_checkpoint(
+        actor, task, step, changes, reason, resume=not hold, revision=revision
+    )
+    say(f"Saved revision {saved} of `{path}`. Task {task} is {'held' if hold else 'resumed'}.")
+
+
+COMMANDS = (start, list_, show, pause, resume, cancel, edit)

@@ -1,0 +1,34 @@
+"""Keeps example tasks flowing, so that the demo has something to show."""
+
+import itertools
+import json
+import logging
+import time
+
+from console import folders
+from resilience.operations.actors import Actor, Role
+from resilience.operations.starting import start_task
+from resilience.policy.errors import ResilienceError
+from resilience.store.setup import orm
+
+logger = logging.getLogger(__name__)
+
+_PACE_SECONDS = 3.0
+
+
+def feed_examples() -> None:
+    examples = json.loads((folders.AGENTS / "examples.json").read_bytes())
+    for count, example in enumerate(itertools.cycle(examples), 1):
+        try:
+            with orm():
+                start_task(
+                    Actor("demo", Role.OPERATOR),
+                    example["workflow"],
+                    example["input"],
+                    subject=example["subject"],
+                )
+        except ResilienceError as error:
+            logger.warning("An example did not start: %s", error)
+        # The first round comes at once, so that the first page is not empty.
+        if count >= len(examples):
+            time.sleep(_PACE_SECONDS)

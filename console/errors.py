@@ -1,0 +1,43 @@
+"""One shape for every error: JSON under `/api/`, and a page elsewhere."""
+
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import render
+
+from resilience.policy import errors
+
+_KINDS: tuple[tuple[type[errors.ResilienceError], int, str], ...] = (
+    (errors.InvalidValue, 400, "invalid"),
+    (errors.Forbidden, 403, "forbidden"),
+    (errors.NotFound, 404, "not_found"),
+    (errors.KeyConflict, 409, "key_conflict"),
+    (errors.Conflict, 409, "conflict"),
+    (errors.ResilienceError, 503, "unavailable"),
+)
+
+
+def error_response(
+    request: HttpRequest, error: errors.ResilienceError, *, detailed: bool = True
+) -> HttpResponse:
+    status, code = next((status, code) for kind, status, code in _KINDS if isinstance(error, kind))
+    message = str(error) if detailed else "The database is not answering."
+    return problem_response(request, status, code, message)
+
+
+def problem(code: str, message: str) -> dict[str, dict[str, str]]:
+    return {"error": {"code": code, "message": message}}
+
+
+def problem_response(request: HttpRequest, status: int, code: str, message: str) -> HttpResponse:
+    if request.path_info.startswith(("/api/", "/healthz")):
+        return JsonResponse(problem(code, message), status=status)
+    # No messages: they are kept in the database, which may be what failed.
+    context = {"status": status, "message": message, "messages": ()}
+    return render(request, "error.html", context, status=status)
+
+
+def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
+    return problem_response(request, 404, "not_found", "There is nothing at this address.")
+
+
+def server_error(request: HttpRequest) -> HttpResponse:
+    return problem_response(request, 500, "internal", "The console failed. Its log says why.")

@@ -1,0 +1,112 @@
+"""What every request passes through."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.contrib.auth.views import redirect_to_login
+from django.db import InterfaceError, OperationalError, connection
+from django.http import HttpRequest, HttpResponse
+from django.http.request import split_domain_port
+from django.utils.cache import add_never_cache_headers
+
+from console.errors import error_response, problem_response
+from resilience.operations import access
+from resilience.operations.actors import Actor
+from resilience.policy.errors import ResilienceError
+from resilience.store.database import unavailable
+from resilience.store.setup import drop_dead_connections
+
+_OPEN_PATHS = ("/healthz", "/sign-in/", "/sign-in/link/")
+_LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
+_POLICY = "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+
+
+class SignedRequest(HttpRequest):
+    actor: Actor
+
+
+class Middleware:
+    def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
+        self.get_response = get_response
+
+
+class PlainLoopback(Middleware):
+    """Production insists on TLS, except for a request that never left the machine."""
+
+    def __call__(self, request: HttpRequest) -> HttpResponse:
+        host, _ = split_domain_port(request.headers.get("Host", ""))
+        proxied = "X-Forwarded-Proto" in request.headers or "X-Forwarded-For" in request.headers
+        if proxied or host not in _LOOPBACK:
+            return self.get_response(request)
+        # For SecurityMiddleware's redirect only: `process_view` takes it back.
+        vars(request)["is_secure"] = lambda: True
+        response = self.get_response(request)
+        response.headers.pop("Strict-Transport-Security")
+        for cookie in response.cookies.values():
+            cookie["secure"] = ""
+        return response
+
+    def process_view(self, request: HttpRequest, *_: Any) -> None:
+        vars(request).pop("is_secure", None)
+
+
+class ContentPolicy(Middleware):
+    def __call__(self, request: HttpRequest) -> HttpResponse:
+        response = self.get_response(request)
+        response["Content-Security-Policy"] = _POLICY
+        add_never_cache_headers(response)
+        return response
+
+
+class RequireActor(Middleware):
+    """Refuses before the URL is resolved, so that a new route is closed unless it is listed."""
+
+    def __call__(self, request: SignedRequest) -> HttpResponse:
+        if request.path_info not in _OPEN_PATHS:
+            try:
+                actor = self._identify_despite_restart(request)
+            except (OperationalError, InterfaceError) as error:
+                return error_response(request, unavailable(error), detailed=False)
+            if actor is None:
+                return _refuse(request)
+            request.actor = actor
+        return self.get_response(request)
+
+    def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
+        if isinstance(error, OperationalError | InterfaceError):
+            drop_dead_connections()
+            return error_response(request, unavailable(error), detailed=hasattr(request, "actor"))
+        return error_response(request, error) if isinstance(error, ResilienceError) else None
+
+    def _identify_despite_restart(self, request: HttpRequest) -> Actor | None:
+        try:
+            return _identify(request)
+        except (OperationalError, InterfaceError):
+            # This is the request's first query, so it is the one to meet a stale connection.
+            connection.close()
+            drop_dead_connections()
+            return _identify(request)
+
+
+def bearer_actor(authorization: str) -> Actor | None:
+    scheme, _, token = authorization.partition(" ")
+    return access.actor_for_token(token.strip()) if scheme.lower() == "bearer" else None
+
+
+def _identify(request: HttpRequest) -> Actor | None:
+    is_api = request.path_info.startswith("/api/")
+    if is_api and "Authorization" in request.headers:
+        return bearer_actor(request.headers["Authorization"])
+    # The API has no CSRF check, so a browser's cookie may only read from it.
+    if is_api and request.method not in ("GET", "HEAD"):
+        return None
+    return access.actor_for_user(request.user)
+
+
+def _refuse(request: HttpRequest) -> HttpResponse:
+    if not request.path_info.startswith("/api/"):
+        return redirect_to_login(request.get_full_path())
+    message = "Send `Authorization: Bearer TOKEN`, with a token from `resilience token`."
+    response = problem_response(request, 401, "unauthenticated", message)
+    response["WWW-Authenticate"] = "Bearer"
+    return response

@@ -1,0 +1,82 @@
+"""Lay a task's attempts out along one time axis."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from django.core.paginator import Paginator
+
+from resilience.operations.timeline import Attempt, Step, TaskDetail
+from resilience.policy import paths
+from resilience.policy.statuses import Status
+
+_ROWS_PER_PAGE = 200
+_THINNEST_PERCENT = 0.8
+
+
+@dataclass(frozen=True)
+class Bar:
+    outcome: str
+    left: str
+    width: str
+    took: timedelta
+
+
+@dataclass(frozen=True)
+class Row:
+    step: Step
+    label: str
+    depth: int
+    bars: list[Bar]
+    took: timedelta | None
+    tries: int
+
+
+class Waterfall:
+    def __init__(self, task: TaskDetail, chosen_path: str, page_number: str | None) -> None:
+        self._now = datetime.now(UTC)
+        order = {step.path: index for index, step in enumerate(task.steps)}
+        self.chosen = task.steps[order[chosen_path]] if chosen_path in order else None
+        pages = Paginator(task.steps, _ROWS_PER_PAGE)
+        self.page = pages.get_page(page_number or order.get(chosen_path, 0) // _ROWS_PER_PAGE + 1)
+        attempts = {step.path: self._attempts(step, task) for step in self.page}
+        queued = Attempt(0, "queued", task.created_at, task.started_at or task.ended_at)
+        on_first_page = self.page.number == 1
+        spans = [one for listed in attempts.values() for one in listed] + [queued] * on_first_page
+        self._start = min((one.started_at for one in spans), default=self._now)
+        end = max((one.ended_at or self._now for one in spans), default=self._now)
+        self.span = max(end - self._start, timedelta(milliseconds=1))
+        self.queue = self._bar(queued) if on_first_page else None
+        self.rows = [self._row(step, attempts[step.path], order) for step in self.page]
+
+    def _attempts(self, step: Step, task: TaskDetail) -> list[Attempt]:
+        """Its attempts, with the wait that follows them."""
+        if not step.attempts:
+            return []
+        since = step.attempts[-1].ended_at
+        until = None
+        if step.kind == "sleep" and isinstance(step.output, str):
+            until = min(datetime.fromisoformat(step.output), task.ended_at or self._now)
+        elif step.status == Status.WAITING:
+            until = self._now
+        if since and until and until > since:
+            return [Attempt(0, "waiting", since, until), *step.attempts]
+        return step.attempts
+
+    def _row(self, step: Step, attempts: list[Attempt], listed: dict[str, int]) -> Row:
+        above = [path for path in paths.ancestors(step.path) if path in listed]
+        bars = [self._bar(attempt) for attempt in attempts]
+        timed = [bar.took for bar in bars if bar.outcome != "waiting" or step.kind == "sleep"]
+        return Row(
+            step,
+            label=step.path.removeprefix(f"{above[0]}/") if above else step.path,
+            depth=min(len(above), 4),
+            bars=bars,
+            took=sum(timed, timedelta()) if timed else None,
+            tries=sum(attempt.outcome != "edited" for attempt in step.attempts),
+        )
+
+    def _bar(self, attempt: Attempt) -> Bar:
+        took = max((attempt.ended_at or self._now) - attempt.started_at, timedelta())
+        width = max(100 * (took / self.span), _THINNEST_PERCENT)
+        left = min(100 * ((attempt.started_at - self._start) / self.span), 100 - width)
+        return Bar(attempt.outcome, f"{left:.2f}%", f"{width:.2f}%", took)

@@ -1,0 +1,61 @@
+"""The web server, on a thread of its own so that the main thread can handle signals."""
+
+import asyncio
+import socket
+import threading
+
+import uvicorn
+
+from resilience.policy.errors import SetupError
+from resilience.store.config import config
+from resilience.store.keyring import keyring
+from resilience.store.models import Setting
+from resilience.store.setup import off_thread
+
+
+class WebServer:
+    def __init__(self, host: str, port: int) -> None:
+        keyring()
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        try:
+            self._socket = socket.create_server((host, port), family=family, backlog=2048)
+        except OSError as error:
+            raise SetupError(
+                f"Cannot listen on {host}:{port}: {error.strerror}. Choose another with --port."
+            ) from None
+        # Accepted sockets inherit this. Without it each response waits 40 ms for an ACK.
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        named = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
+        self.address = f"http://{named}:{self._socket.getsockname()[1]}"
+        self._server = uvicorn.Server(
+            uvicorn.Config(
+                "console.asgi:application",
+                lifespan="off",
+                log_config=None,
+                # A sign-in link's secret is in its URL.
+                access_log=False,
+                server_header=False,
+                ws_max_size=4096,
+                timeout_graceful_shutdown=5,
+            )
+        )
+        self.thread = threading.Thread(target=lambda: asyncio.run(self._serve()), daemon=True)
+
+    def start(self) -> None:
+        off_thread(lambda: Setting.write(Setting.CONSOLE_URL, self.address))
+        self.thread.start()
+        while not self._server.started:
+            if not self.thread.is_alive():
+                raise SetupError("The web server did not start. The log above says why.")
+            self.thread.join(0.01)
+
+    def stop(self) -> None:
+        self._server.should_exit = True
+
+    async def _serve(self) -> None:
+        from console.live import relay_local_changes
+
+        relay = None if config().redis_url else asyncio.create_task(relay_local_changes())
+        await self._server.serve([self._socket])
+        if relay:
+            relay.cancel()

@@ -1,0 +1,96 @@
+"""The console's Django settings. There is no debug mode, and nothing here needs editing."""
+
+from django.utils.functional import lazy
+
+from console import folders
+from resilience.policy import limits
+from resilience.store import settings as base
+from resilience.store.config import config
+from resilience.store.keyring import read_keyring
+
+DATABASES = base.DATABASES
+CHANNEL_LAYERS = base.CHANNEL_LAYERS
+USE_TZ = base.USE_TZ
+USE_I18N = base.USE_I18N
+TIME_ZONE = base.TIME_ZONE
+LOGGING_CONFIG = base.LOGGING_CONFIG
+INSTALLED_APPS = [
+    *base.INSTALLED_APPS,
+    "django.contrib.humanize",
+    "servestatic",
+    "django.contrib.staticfiles",
+    "django_htmx",
+    "console",
+]
+
+DEBUG = False
+# Lazy, so that a host that lacks the shared keyring is told so, and does not get a new one.
+SECRET_KEY = lazy(lambda: read_keyring().session_secret, str)()
+# No link is ever built from the Host header.
+ALLOWED_HOSTS = ["*"]
+ROOT_URLCONF = "console.urls"
+ASGI_APPLICATION = "console.asgi.application"
+DATA_UPLOAD_MAX_MEMORY_SIZE = limits.VALUE_BYTES + 2**20
+
+MIDDLEWARE = [
+    "console.middleware.PlainLoopback",
+    "django.middleware.security.SecurityMiddleware",
+    "servestatic.middleware.ServeStaticMiddleware",
+    "console.middleware.ContentPolicy",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "console.middleware.RequireActor",
+]
+
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [folders.TEMPLATES],
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.messages.context_processors.messages",
+            ],
+            "builtins": [
+                "console.templatetags.display",
+                "django.contrib.humanize.templatetags.humanize",
+                "django.templatetags.static",
+            ],
+        },
+    }
+]
+
+STATIC_URL = "/static/"
+STATICFILES_DIRS = [folders.STATIC]
+SERVESTATIC_USE_FINDERS = True
+
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": [],
+    "DEFAULT_PARSER_CLASSES": ["console.api.wire.JsonParser"],
+    "DEFAULT_RENDERER_CLASSES": ["console.api.wire.JsonRenderer"],
+    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "console.api.wire.AlwaysJson",
+    "EXCEPTION_HANDLER": "console.api.wire.handle_exception",
+    "UNAUTHENTICATED_USER": None,
+}
+
+AUTH_PASSWORD_VALIDATORS = base.AUTH_PASSWORD_VALIDATORS
+LOGIN_URL = "sign-in"
+LOGIN_REDIRECT_URL = "tasks"
+LOGOUT_REDIRECT_URL = "sign-in"
+# Cookies ignore ports, so Django's default names would clash with other apps on localhost.
+SESSION_COOKIE_NAME = "resilience_session"
+CSRF_COOKIE_NAME = "resilience_csrf"
+MESSAGE_STORAGE = "django.contrib.messages.storage.session.SessionStorage"
+
+_address = config().console_url
+CSRF_TRUSTED_ORIGINS = [_address] if _address else []
+SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+if _address.startswith("https://") if _address else not config().embedded:
+    SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+    SECURE_SSL_HOST = _address and _address.removeprefix("https://")
+    SECURE_REDIRECT_EXEMPT = [r"^healthz$"]
+    SECURE_HSTS_SECONDS = 365 * 24 * 3600
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True

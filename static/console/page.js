@@ -1,0 +1,47 @@
+// Keeps a page live, and wires its few controls.
+
+import { refresh, show } from "./regions.js";
+import { showTimes } from "./times.js";
+
+const RETRY_MS = 2000;
+const watched = document.querySelector("main").dataset.task;
+const badge = document.getElementById("connection");
+
+function connect() {
+  const socket = new WebSocket(`${location.origin.replace("http", "ws")}/live/`);
+  socket.onopen = () => mark(true);
+  socket.onmessage = (event) => {
+    const { tasks } = JSON.parse(event.data);
+    if (!watched || !tasks || tasks.includes(watched)) refresh();
+  };
+  socket.onclose = () => {
+    mark(false);
+    setTimeout(connect, RETRY_MS);
+  };
+}
+
+// Either way something may have been missed; and while the socket is down, this is the polling.
+function mark(isLive) {
+  badge.textContent = isLive ? "Live" : "Reconnecting";
+  badge.classList.toggle("is-live", isLive);
+  refresh();
+}
+
+document.addEventListener("click", (event) => {
+  const opener = event.target.closest("[data-opens]");
+  if (opener) document.getElementById(opener.dataset.opens).showModal();
+  const link = event.target.closest("a[data-in-place]");
+  if (link && !(event.metaKey || event.ctrlKey || event.shiftKey)) {
+    event.preventDefault();
+    getSelection().removeAllRanges();
+    history.pushState(null, "", link.href);
+    show().then(() => document.getElementById("inspector").scrollIntoView({ block: "nearest" }));
+  }
+});
+document.addEventListener("change", (event) => event.target.closest("[data-submit-on-change]")?.submit());
+document.addEventListener("visibilitychange", refresh);
+addEventListener("popstate", refresh);
+
+showTimes();
+setInterval(showTimes, 1000);
+connect();
