@@ -16,6 +16,9 @@ def main() -> None:
     else:
         from django.core.management import execute_from_command_line
 
+        from resilience.store.config import config
+
+        config().make_home()
         os.environ["DJANGO_SETTINGS_MODULE"] = "console.settings"
         execute_from_command_line(sys.argv)
 

@@ -28,7 +28,9 @@ def passages_of(text: str) -> list[str]:
     passages = []
     for paragraph in re.split(r"\n\s*\n", text):
         flat = " ".join(paragraph.split())
-        passages += textwrap.wrap(flat, _LONGEST_PASSAGE) if len(flat) > _LONGEST_PASSAGE else [flat]
+        passages += (
+            textwrap.wrap(flat, _LONGEST_PASSAGE) if len(flat) > _LONGEST_PASSAGE else [flat]
+        )
     return [passage for passage in passages if passage]
 
 

@@ -19,6 +19,7 @@ SYSTEMS = {"resilience": "resilience-console", "dbos": "dbos", "langgraph": "lan
 COMPARISONS = {
     "chain": ("ms a step, in a chain of 200", False),
     "queued": ("ms for 5 steps through the queue", False),
+    "direct": ("ms for 5 steps called directly, as LangGraph has no queue", False),
     "burst": ("steps/s, over 300 tasks of 10 steps", True),
 }
 

@@ -3,13 +3,15 @@
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 
 @contextmanager
 def running(*arguments: str) -> Iterator["subprocess.Popen[str]"]:
     """A Python process, from its first line of output until the block ends."""
-    with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        [sys.executable, *arguments], stdout=subprocess.PIPE, text=True
+    ) as process:
         try:
             if not (process.stdout and process.stdout.readline()):
                 raise RuntimeError(f"{' '.join(arguments)} did not start.")
@@ -18,9 +20,5 @@ def running(*arguments: str) -> Iterator["subprocess.Popen[str]"]:
             process.kill()
 
 
-@contextmanager
-def worker(*options: str) -> Iterator["subprocess.Popen[str]"]:
-    with running("-m", "console", "worker", "--app", "benchmarks.workflows", *options) as process:
-        yield process
-        process.terminate()
-        process.wait()
+def worker(*options: str) -> AbstractContextManager["subprocess.Popen[str]"]:
+    return running("-m", "console", "worker", "--app", "benchmarks.workflows", *options)

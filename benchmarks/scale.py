@@ -12,6 +12,7 @@ import psycopg
 from benchmarks.processes import worker
 from benchmarks.shapes import seconds
 from benchmarks.workflows import chain, nap, slow_chain
+from resilience.store.setup import open_store
 
 _OWN_NAME = "resilience-bench"
 _URL = os.environ["RESILIENCE_DATABASE_URL"]
@@ -105,9 +106,8 @@ def takeover() -> None:
 def main() -> None:
     # This process goes by another name, so that only the worker's connections are counted.
     os.environ["RESILIENCE_DATABASE_URL"] = f"{_URL}?application_name={_OWN_NAME}"
-    chain.run(1)
+    open_store()
     os.environ["RESILIENCE_DATABASE_URL"] = _URL
-    _observer.execute("DELETE FROM resilience_task")
     for measure in (in_flight, takeover, long_tasks, sleepers):
         measure()
 

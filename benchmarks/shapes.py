@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 
 CHAIN_STEPS = 200
-QUEUED_STEPS = 5
+SHORT_STEPS = 5
 BURST_TASKS = 300
 BURST_STEPS = 10
 
@@ -40,13 +40,13 @@ def chain_ms_per_step(run: Callable[[int], str]) -> float:
     return 1000 * took / CHAIN_STEPS
 
 
-def queued_ms(run: Callable[[int], str]) -> float:
-    check_text(run(QUEUED_STEPS), QUEUED_STEPS)
+def short_task_ms(run: Callable[[int], str]) -> float:
+    check_text(run(SHORT_STEPS), SHORT_STEPS)
     pauses, samples = random.Random(2), []
     for _ in range(40):
         # Arrivals at random, so that no system's polling falls into step with them.
         time.sleep(pauses.uniform(0.005, 0.03))
-        samples.append(seconds(lambda: run(QUEUED_STEPS)))
+        samples.append(seconds(lambda: run(SHORT_STEPS)))
     return 1000 * statistics.median(samples)
 
 

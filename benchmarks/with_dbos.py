@@ -60,7 +60,7 @@ def main() -> None:
             client = DBOSClient(system_database_url=URL)
             enqueue = partial(client.enqueue, {"queue_name": "work", "workflow_name": "chain"})
             tuning = f"queue polled every {poll_ms} ms"
-            queued[tuning] = shapes.queued_ms(partial(one, enqueue))
+            queued[tuning] = shapes.short_task_ms(partial(one, enqueue))
             bursts[tuning] = shapes.burst_steps_per_second(partial(burst, enqueue))
             client.destroy()
     launch()
@@ -68,7 +68,8 @@ def main() -> None:
     in_process = partial(burst, partial(DBOS.start_workflow, chain))
     bursts["no queue"] = shapes.burst_steps_per_second(in_process)
     chained = {"defaults": shapes.chain_ms_per_step(chain)}
-    print(json.dumps({"chain": chained, "queued": queued, "burst": bursts}))
+    direct = {"defaults": shapes.short_task_ms(chain)}
+    print(json.dumps({"chain": chained, "direct": direct, "queued": queued, "burst": bursts}))
     DBOS.destroy()
 
 

@@ -59,7 +59,7 @@ def main() -> None:
     graph().checkpointer.setup()
     figures = {
         "chain": {"defaults": shapes.chain_ms_per_step(chain)},
-        "queued": {"no queue, a direct call": shapes.queued_ms(chain)},
+        "direct": {"defaults": shapes.short_task_ms(chain)},
         "burst": {f"{threads} threads": burst_on(threads) for threads in THREADS},
     }
     print(json.dumps(figures))

@@ -14,10 +14,11 @@ def burst(tasks: int, steps: int) -> list[str]:
 def main() -> None:
     with worker():
         figures = {
-            "queued": {"defaults": shapes.queued_ms(lambda steps: chain.start(steps).result())},
+            "queued": {"defaults": shapes.short_task_ms(lambda steps: chain.start(steps).result())},
             "burst": {"defaults": shapes.burst_steps_per_second(burst)},
         }
     figures["chain"] = {"defaults": shapes.chain_ms_per_step(chain.run)}
+    figures["direct"] = {"defaults": shapes.short_task_ms(chain.run)}
     print(json.dumps(figures))
 
 

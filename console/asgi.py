@@ -17,11 +17,9 @@ _django = get_asgi_application()
 from console.errors import problem  # noqa: E402 - needs the settings
 from console.live import LiveTasks  # noqa: E402 - needs the models
 
-Message = dict[str, Any]
-
 
 async def _http(
-    scope: Message, receive: Callable[[], Awaitable[Any]], send: Callable[[Any], Awaitable[None]]
+    scope: Any, receive: Callable[[], Awaitable[Any]], send: Callable[[Any], Awaitable[None]]
 ) -> None:
     """Django reads a whole body to disk before it checks the size or the credentials."""
     limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE

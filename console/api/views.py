@@ -1,14 +1,16 @@
 """Each view parses a request, calls one operation and returns what it gives."""
 
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from console.middleware import SignedRequest
 from resilience.authoring.values import describe_problems
 from resilience.operations import control, editing, starting, steps, tasks, timeline
+from resilience.operations.actors import Actor
 from resilience.policy.errors import InvalidValue
 
 
@@ -68,15 +70,22 @@ def _read(shape: type[S], given: Any) -> S:
         raise InvalidValue(f"The request is not valid: {describe_problems(error)}.") from None
 
 
-class Workflows(APIView):
+class View(APIView):
+    @property
+    def actor(self) -> Actor:
+        """The middleware has refused every request that has none."""
+        return cast(SignedRequest, self.request).actor
+
+
+class Workflows(View):
     def get(self, request: Request) -> Response:
-        return Response({"results": starting.list_workflows(request.actor)})
+        return Response({"results": starting.list_workflows(self.actor)})
 
 
-class Tasks(APIView):
+class Tasks(View):
     def get(self, request: Request) -> Response:
         query = _read(ListQuery, request.query_params)
-        return Response(tasks.list_tasks(request.actor, **dict(query)))
+        return Response(tasks.list_tasks(self.actor, **dict(query)))
 
     def post(self, request: Request) -> Response:
         options = dict(_read(StartBody, request.data))
@@ -85,49 +94,49 @@ class Tasks(APIView):
             raise InvalidValue("`key` and the Idempotency-Key header differ. Send one of them.")
         options["key"] = header or options["key"]
         workflow, arguments = options.pop("workflow"), options.pop("input")
-        task_id, created = starting.start_task(request.actor, workflow, arguments, **options)
+        task_id, created = starting.start_task(self.actor, workflow, arguments, **options)
         return Response(
-            tasks.summarise_task(request.actor, task_id),
+            tasks.summarise_task(self.actor, task_id),
             status=201 if created else 200,
             headers={"Location": f"/api/v1/tasks/{task_id}/"},
         )
 
 
-class Task(APIView):
+class Task(View):
     def get(self, request: Request, task_id: str) -> Response:
-        return Response(timeline.show_task(request.actor, task_id))
+        return Response(timeline.show_task(self.actor, task_id))
 
 
-class Step(APIView):
+class Step(View):
     def get(self, request: Request, task_id: str) -> Response:
         query = _read(StepQuery, request.query_params)
-        return Response(steps.show_step(request.actor, task_id, query.path))
+        return Response(steps.show_step(self.actor, task_id, query.path))
 
 
-class Pause(APIView):
+class Pause(View):
     def post(self, request: Request, task_id: str) -> Response:
-        control.pause_task(request.actor, task_id, _read(ReasonBody, request.data).reason)
-        return Response(tasks.summarise_task(request.actor, task_id))
+        control.pause_task(self.actor, task_id, _read(ReasonBody, request.data).reason)
+        return Response(tasks.summarise_task(self.actor, task_id))
 
 
-class Resume(APIView):
+class Resume(View):
     def post(self, request: Request, task_id: str) -> Response:
         body = _read(ResumeBody, request.data)
-        control.resume_task(request.actor, task_id, body.reason, body.rerun)
-        return Response(tasks.summarise_task(request.actor, task_id))
+        control.resume_task(self.actor, task_id, body.reason, body.rerun)
+        return Response(tasks.summarise_task(self.actor, task_id))
 
 
-class Cancel(APIView):
+class Cancel(View):
     def post(self, request: Request, task_id: str) -> Response:
-        control.cancel_task(request.actor, task_id, _read(ReasonBody, request.data).reason)
-        return Response(tasks.summarise_task(request.actor, task_id))
+        control.cancel_task(self.actor, task_id, _read(ReasonBody, request.data).reason)
+        return Response(tasks.summarise_task(self.actor, task_id))
 
 
-class Edit(APIView):
+class Edit(View):
     def post(self, request: Request, task_id: str) -> Response:
         body = _read(EditBody, request.data)
         path, revision = editing.edit_checkpoint(
-            request.actor,
+            self.actor,
             task_id,
             body.step,
             body.set,

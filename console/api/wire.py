@@ -1,6 +1,6 @@
 """JSON in and out."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import IO, Any
 
 from pydantic_core import to_json
@@ -37,9 +37,9 @@ class AlwaysJson(BaseContentNegotiation):
         return next(iter(parsers))
 
     def select_renderer(
-        self, request: Request, renderers: Sequence[BaseRenderer], *_: Any, **__: Any
+        self, request: Request, renderers: Iterable[BaseRenderer], *_: Any, **__: Any
     ) -> tuple[BaseRenderer, str]:
-        return renderers[0], renderers[0].media_type
+        return next(iter(renderers)), JsonRenderer.media_type
 
 
 def handle_exception(error: Exception, context: Mapping[str, Any]) -> Response | None:

@@ -73,8 +73,10 @@ def show(task: str, step: str | None, as_json: bool) -> None:
     if as_json:
         return say_json(detail)
     say(f"Task {detail.id} of {detail.workflow}: {detail.status}")
-    for line in filter(None, (detail.reason, detail.degraded and f"Degraded: {detail.degraded_reason}")):
-        say(line)
+    if detail.reason:
+        say(detail.reason)
+    if detail.degraded:
+        say(f"Degraded: {detail.degraded_reason}")
     say(task_url(int(detail.id)))
     if detail.steps:
         say()

@@ -6,7 +6,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Iterable
 from itertools import islice
-from typing import Any, ClassVar, Concatenate, Generic, Literal, ParamSpec, TypeVar, overload
+from typing import Any, ClassVar, Generic, Literal, ParamSpec, Protocol, TypeVar, overload
 
 from resilience.authoring.contracts import Contract
 from resilience.authoring.runtime import Args, Kwargs, active_scope
@@ -17,8 +17,16 @@ from resilience.policy.errors import InvalidValue, StepFailed, UsageError
 P = ParamSpec("P")
 R = TypeVar("R")
 Item = TypeVar("Item")
+Item_contra = TypeVar("Item_contra", contravariant=True)
+R_co = TypeVar("R_co", covariant=True)
 
 DEFAULT_LIMIT = 16
+
+
+class _TakesItem(Protocol[Item_contra, R_co]):
+    """Lets a type checker match `map`'s items to the function's first parameter."""
+
+    def __call__(self, item: Item_contra, /, *args: Any, **kwargs: Any) -> R_co: ...
 
 
 class Durable(ABC, Generic[P, R]):
@@ -57,7 +65,7 @@ class Durable(ABC, Generic[P, R]):
 
     @overload
     def map(
-        self: "Durable[Concatenate[Item, ...], R]",
+        self: _TakesItem[Item, R],
         items: Iterable[Item],
         /,
         *,
@@ -69,7 +77,7 @@ class Durable(ABC, Generic[P, R]):
 
     @overload
     def map(
-        self: "Durable[Concatenate[Item, ...], R]",
+        self: _TakesItem[Item, R],
         items: Iterable[Item],
         /,
         *,

@@ -55,5 +55,7 @@ class TaskHandle(Generic[R]):
 
     def _outside(self, action: str) -> Runtime:
         if active_scope.get():
-            raise UsageError(f"`{action}` cannot be called inside a task: a replay would repeat it.")
+            raise UsageError(
+                f"`{action}` cannot be called inside a task: a replay would repeat it."
+            )
         return runtime()

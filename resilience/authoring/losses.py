@@ -41,7 +41,7 @@ def find_change(before: Any, after: Any, place: Place = ()) -> str | None:
     where = field_name(place)
     old, new = _parts(before), _parts(after)
     if old is None or new is None:
-        comparable = type(before).__eq__ is not object.__eq__
+        comparable = any("__eq__" in vars(kind) for kind in type(before).__mro__[:-1])
         if type(before) is type(after) and not comparable:
             return None
         if old is None and (problem := _leaf_obstacle(before)):

@@ -34,7 +34,7 @@ def describe(definition: Durable[..., Any]) -> Definition:
 class Catalog:
     def __init__(self) -> None:
         self._generation = -1
-        self._published: dict[tuple[str, str], object] = {}
+        self._published: dict[tuple[str, str], Durable[..., Any]] = {}
 
     @property
     def is_stale(self) -> bool:

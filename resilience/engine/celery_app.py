@@ -17,7 +17,7 @@ def queue_for(workflow: str) -> str:
 def celery_app() -> Celery:
     # Not the current app, and deaf to CELERY_BROKER_URL: users may have a Celery of their own.
     app = Celery("resilience", set_as_current=False, fixups=[])
-    broker = config().redis_url or "memory://"
+    broker = config().redis_url or "memory://localhost/"
     # Restoring unacknowledged messages can kill a worker when Redis dies, and rings need no acks.
     over_redis = {"ack_emulation": False, "socket_timeout": 5, "socket_connect_timeout": 2}
     app.conf.update(

@@ -63,7 +63,9 @@ def create(task: NewTask, ring: Callable[[str], None]) -> tuple[int, bool]:
     return task_id, created
 
 
-def insert(task: NewTask, ring: Callable[[str], None], parent_epoch: int | None = None) -> int | None:
+def insert(
+    task: NewTask, ring: Callable[[str], None], parent_epoch: int | None = None
+) -> int | None:
     """None if the task exists already, or if the parent's pass has been fenced."""
     if parent_epoch is None:
         rows = database().execute(statements.INSERT_TASK, task)

@@ -97,7 +97,7 @@ class Job:
     def interrupt_if_overdue(self) -> bool:
         """Returns whether the code is still running."""
         with self._lock:
-            if self._frame not in _stack(self._thread):
+            if not any(frame is self._frame for frame in _stack(self._thread)):
                 return False
             if time.monotonic() - self._abandoned_at > INTERRUPT_AFTER_SECONDS:
                 interrupt(self._thread)
@@ -108,7 +108,9 @@ def interrupt(thread: int) -> None:
     """Raise `Revoked` at the thread's next line of Python. This ends a busy loop, which would
     otherwise fight every other task for the GIL, but it cannot break into a blocking call."""
     if not _is_in_store(thread):
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(Revoked))
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(
+            ctypes.c_ulong(thread), ctypes.py_object(Revoked)
+        )
 
 
 def _is_in_store(thread: int) -> bool:

@@ -91,7 +91,9 @@ def _input_of(record: Record) -> Any:
         return arguments
     for name, (path, revision, argument) in references.items():
         source = Checkpoint.objects.filter(task_id=record.task_id, path=path, revision=revision)
-        found = stored_json(source.values_list("input" if argument else "output", flat=True).first())
+        found = stored_json(
+            source.values_list("input" if argument else "output", flat=True).first()
+        )
         arguments[name] = found.get(argument) if argument and isinstance(found, dict) else found
     return arguments
 

@@ -41,7 +41,9 @@ def verify_checkpoints(
     for batch in _batches(checkpoints):
         for record in batch:
             if (verdict := verify(keys, record)) is not Verdict.VALID:
-                audit.faults.append(Fault(str(record.task_id), record.path, record.revision, verdict))
+                audit.faults.append(
+                    Fault(str(record.task_id), record.path, record.revision, verdict)
+                )
         audit.checked += len(batch)
         if progress:
             progress(audit.checked)

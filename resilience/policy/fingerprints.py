@@ -7,6 +7,15 @@ from hashlib import sha256
 _SORTED = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False)
 
 
+def _number(text: str) -> float:
+    # 3 and 3.0 are one input: JSON from a client does not know which the function declares.
+    number = float(text)
+    return int(number) if number.is_integer() else number
+
+
+_PLAIN = json.JSONDecoder(parse_float=_number)
+
+
 def digest(text: str) -> str:
     return sha256(text.encode()).hexdigest()
 
@@ -17,7 +26,7 @@ def input_hash(arguments: Mapping[str, str]) -> str:
     for name in sorted(arguments):
         text = arguments[name]
         if not text.startswith('"'):
-            text = _SORTED.encode(json.loads(text))
+            text = _SORTED.encode(_PLAIN.decode(text))
         total.update(f"{name}={text}\n".encode())
     return total.hexdigest()
 

@@ -50,7 +50,9 @@ class Batcher(Generic[T]):
                 self._failing = False
             except Exception as error:
                 if not self._failing:
-                    logger.warning("Cannot send %s (%s). Tasks are not affected.", self._what, error)
+                    logger.warning(
+                        "Cannot send %s (%s). Tasks are not affected.", self._what, error
+                    )
                 self._failing = True
             with self._changed:
                 self._sending = False

@@ -11,6 +11,7 @@ import sqlite3
 import threading
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from queue import LifoQueue
 from typing import Any, Protocol
 
 from resilience.policy.errors import StoreUnavailable
@@ -21,8 +22,7 @@ Row = tuple[Any, ...]
 
 SQLITE_PRAGMAS = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA fullfsync=ON"
 SQLITE_WAIT_SECONDS = 30
-# A short reconnect timeout stops the pool's own backoff from outlasting an outage.
-POOL_OPTIONS: dict[str, Any] = {"min_size": 1, "max_size": 8, "timeout": 5, "reconnect_timeout": 1}
+_CONNECTIONS = 6
 
 
 class Duplicate(Exception):
@@ -39,28 +39,37 @@ def unavailable(error: BaseException) -> StoreUnavailable:
 
 
 class Postgres:
+    """Keeps cursors, not just connections: a pool's bookkeeping and a new cursor's adapters
+    measured at a fifth of a whole step."""
+
     def __init__(self) -> None:
         import psycopg
-        from psycopg_pool import ConnectionPool
 
         self._psycopg = psycopg
         self._prepare = not behind_pooler()
-        options = {**config().postgres, "autocommit": True, "cursor_factory": psycopg.RawCursor}
-        self._pool = ConnectionPool(kwargs=options, open=True, **POOL_OPTIONS)
+        # A stack, so that few connections open and their statements stay prepared.
+        self._cursors: LifoQueue[tuple[psycopg.RawCursor[Row] | None, int]] = LifoQueue()
+        for _ in range(_CONNECTIONS):
+            self._cursors.put((None, 0))
+        self._failures = 0
 
     def execute(self, statement: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        cursor, failures_before = self._cursors.get()
         try:
-            connection = self._pool.getconn()
-            try:
-                return connection.execute(statement, parameters, prepare=self._prepare).fetchall()
-            finally:
-                self._pool.putconn(connection)
+            # After a restart, every connection that was idle at the time is dead as well.
+            if cursor is None or failures_before != self._failures:
+                if cursor is not None:
+                    cursor.connection.close()
+                connection = self._psycopg.connect(**config().postgres, autocommit=True)
+                cursor, failures_before = self._psycopg.RawCursor(connection), self._failures
+            return cursor.execute(statement, parameters, prepare=self._prepare).fetchall()
         except self._psycopg.errors.UniqueViolation:
             raise Duplicate from None
         except (self._psycopg.OperationalError, self._psycopg.InternalError) as error:
-            # After a restart every idle connection is dead as well.
-            self._pool.check()
+            self._failures += 1
             raise unavailable(error) from None
+        finally:
+            self._cursors.put((cursor, failures_before))
 
 
 @functools.cache

@@ -6,6 +6,7 @@ journal idle writes at once; those that arrive during a write go together in the
 
 import threading
 from collections import deque
+from itertools import islice
 
 from resilience.store.checkpoints import Record
 from resilience.store.database import database
@@ -52,7 +53,9 @@ class Journal:
 
     def _lead(self) -> None:
         with self._lock:
-            batch = [self._line[n] for n in range(min(len(self._line), _LARGEST_BATCH))]
+            # Powers of two, so that a few prepared statements serve every batch.
+            count = 1 << min(len(self._line), _LARGEST_BATCH).bit_length() - 1
+            batch = list(islice(self._line, count))
         try:
             _write(batch)
         finally:
@@ -68,7 +71,8 @@ class Journal:
 
 def _write(batch: list[_Entry]) -> None:
     values = [value for entry in batch for value in (*entry.record, entry.epoch)]
-    stored = dict(database().execute(insert_checkpoints(len(batch)), values))
+    rows = database().execute(insert_checkpoints(len(batch)), values)
+    stored = {row[0]: row[1] for row in rows}
     for entry in batch:
         entry.status = stored.get(entry.record.signature)
         entry.written = True

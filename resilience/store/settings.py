@@ -3,12 +3,14 @@
 from typing import Any
 
 from resilience.store.config import config
-from resilience.store.database import POOL_OPTIONS, SQLITE_PRAGMAS, SQLITE_WAIT_SECONDS
+from resilience.store.database import SQLITE_PRAGMAS, SQLITE_WAIT_SECONDS
+
+# A short reconnect timeout stops the pool's own backoff from outlasting an outage.
+_POOL = {"min_size": 1, "max_size": 8, "timeout": 5, "reconnect_timeout": 1}
 
 
 def _database() -> dict[str, Any]:
     if config().embedded:
-        config().make_home()
         return {
             "ENGINE": "django.db.backends.sqlite3",
             "NAME": config().sqlite_path,
@@ -23,7 +25,7 @@ def _database() -> dict[str, Any]:
     return {
         "ENGINE": "django.db.backends.postgresql",
         "NAME": options.pop("dbname"),
-        "OPTIONS": {**options, "pool": POOL_OPTIONS},
+        "OPTIONS": {**options, "pool": _POOL},
         "DISABLE_SERVER_SIDE_CURSORS": True,
     }
 

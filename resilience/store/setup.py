@@ -29,7 +29,9 @@ def configure_django(module: str | None = None) -> None:
     if not settings.configured:
         # Not through DJANGO_SETTINGS_MODULE, which would also change the process's time zone.
         chosen = import_module(module or "resilience.store.settings")
-        settings.configure(**{name: getattr(chosen, name) for name in dir(chosen) if name.isupper()})
+        settings.configure(
+            **{name: getattr(chosen, name) for name in dir(chosen) if name.isupper()}
+        )
     if not apps.ready:
         django.setup()
     if not apps.is_installed("resilience.store"):

@@ -95,7 +95,9 @@ def _slots(shape: Any, after: int = 0) -> str:
 
 def _fence(task: int, epoch: int) -> str:
     # The row lock makes a takeover wait for this write, or this write see the takeover.
-    return f"EXISTS (SELECT 1 FROM resilience_task WHERE id = ${task} AND epoch = ${epoch} FOR SHARE)"
+    return (
+        f"EXISTS (SELECT 1 FROM resilience_task WHERE id = ${task} AND epoch = ${epoch} FOR SHARE)"
+    )
 
 
 _READY = "status = 'queued' AND (concurrency_key IS NULL OR holds_key)"
@@ -218,10 +220,13 @@ MARK_SETTLED = """
     UPDATE resilience_task SET unsettled = FALSE
     WHERE id = $1 AND status = $2 AND epoch = $3 RETURNING id"""
 
+_PRELOADED = _columns(Record).replace(
+    '"output", "input"', "CASE WHEN size <= $2 THEN output END, ''"
+)
+
 # Takes the task and a size. Larger outputs are read one at a time, as replay reaches them.
 READ_HISTORY = f"""
-    SELECT {_columns(Record).replace('"output", "input"', "CASE WHEN size <= $2 THEN output END, ''")}
-    FROM resilience_checkpoint WHERE task_id = $1 ORDER BY revision"""
+    SELECT {_PRELOADED} FROM resilience_checkpoint WHERE task_id = $1 ORDER BY revision"""
 
 READ_OUTPUT = """
     SELECT output FROM resilience_checkpoint WHERE task_id = $1 AND path = $2 AND revision = $3"""

@@ -72,17 +72,19 @@ def _follow_failure(
     behind = failed_steps(error)
     if isinstance(error, StepFailed):
         # The inner step has had its retries, and has its own record.
-        failure = StepFailed(slot.path, error.error_type, error.message, error.cause, attempt, behind)
+        failure = StepFailed(
+            slot.path, error.error_type, error.message, error.cause, attempt, behind
+        )
         slot.fail(failure, started_at)
     finding = examine(error, cause)
     decision = decide(finding.cause, attempt, step.budget, now(), random.random())
     details = {"attempt": attempt, "started_at": started_at}
-    if isinstance(decision, RetryAt):
-        slot.record_failure(finding, "retry", retry_at=decision.when, **details)
-        return decision.when
-    slot.record_failure(finding, "fail", **details)
-    reported = (finding.error_type, finding.message, finding.cause.value)
-    slot.fail(StepFailed(slot.path, *reported, attempt, behind), started_at)
+    if not isinstance(decision, RetryAt):
+        slot.record_failure(finding, "fail", **details)
+        reported = (finding.error_type, finding.message, finding.cause.value)
+        slot.fail(StepFailed(slot.path, *reported, attempt, behind), started_at)
+    slot.record_failure(finding, "retry", retry_at=decision.when, **details)
+    return decision.when
 
 
 def _attempt(

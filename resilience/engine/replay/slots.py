@@ -86,7 +86,11 @@ class Slot:
         return Encoded(record.output, value)
 
     def save(
-        self, output: Encoded, attempt: int = 1, started_at: datetime | None = None, degraded: str = ""
+        self,
+        output: Encoded,
+        attempt: int = 1,
+        started_at: datetime | None = None,
+        degraded: str = "",
     ) -> Any:
         record = self._write(
             output.text,

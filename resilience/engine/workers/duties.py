@@ -39,8 +39,8 @@ def reclaim_orphans() -> bool:
     if orphans:
         logger.warning("Took back %d task(s) from a worker that is gone.", len(orphans))
         Failure.objects.bulk_create(
-            task_failure(*task, _WORKER_LOST, "hold" if status == Status.HELD else "retry")
-            for *task, status in orphans
+            task_failure(n, name, trace, _WORKER_LOST, "hold" if status == Status.HELD else "retry")
+            for n, name, trace, status in orphans
         )
     for task_id, *_ in orphans:
         announce(task_id)

@@ -91,7 +91,9 @@ class Heartbeat:
 
     def _reconcile(self) -> None:
         # Listed before the query, so that a pass that the query misses has truly lost its task.
-        passes = {(running.claim.id, running.claim.epoch): running for running in list(self._passes)}
+        passes = {
+            (running.claim.id, running.claim.epoch): running for running in list(self._passes)
+        }
         rows = Task.objects.filter(worker_id=self._id).values_list("id", "epoch", "status")
         owned = {(task_id, epoch): status for task_id, epoch, status in rows}
         for place, running in passes.items():
@@ -103,7 +105,9 @@ class Heartbeat:
         # A claim whose answer was lost leaves a task that names this worker and has no pass.
         strays = owned.keys() - passes.keys()
         for task_id, epoch in strays & self._strays:
-            Task.objects.filter(id=task_id, epoch=epoch, worker_id=self._id).update(worker_id="lost")
+            Task.objects.filter(id=task_id, epoch=epoch, worker_id=self._id).update(
+                worker_id="lost"
+            )
         self._strays = strays
 
     def _fail_stalled(self) -> None:

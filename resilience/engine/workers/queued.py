@@ -39,12 +39,18 @@ class QueueWorker(Runner):
         self._controller: Any = None
 
     def join(self) -> None:
-        def answer() -> None:
+        def look() -> None:
             # The dispatcher reports an outage, and looks again when it is over.
             with contextlib.suppress(StoreUnavailable):
                 self._claim_ready()
 
-        celery_app().task(name=DOORBELL, shared=False, lazy=False)(answer)
+        def answer(message: Any, *_: object, **__: object) -> None:
+            message.ack()
+            look()
+
+        # Answered as it arrives: a ring has no arguments, result or retries for Celery to trace.
+        strategy = staticmethod(lambda *_, **__: answer)
+        celery_app().task(name=DOORBELL, shared=False, lazy=False, Strategy=strategy)(look)
         self._start_celery()
         bell.listen_in_process()
         super().join()
@@ -53,7 +59,7 @@ class QueueWorker(Runner):
         self._controller = controller = celery_app().WorkController(
             hostname=f"resilience@{self.id}",
             pool_cls="threads",
-            # Threads are made on demand; the spare ones answer rings and cover stuck passes.
+            # Threads are made on demand; the spare ones stand in for stuck passes.
             concurrency=self.slots + _MOST_ABANDONED,
             queues=[queue_for(workflow) for workflow in self._workflows],
             without_gossip=True,
@@ -133,9 +139,9 @@ class QueueWorker(Runner):
         if claimed or unproven:
             return
         alone = (liveness.ALONE_AFTER, 2**31 - 1)
-        for self._alone in self._claim(statements.CLAIM_SUSPECTS, self._workflows, 1, *alone):
-            self._alone_has_begun = False
-            for other in self._passes - {self._alone}:
+        for suspect in self._claim(statements.CLAIM_SUSPECTS, self._workflows, 1, *alone):
+            self._alone, self._alone_has_begun = suspect, False
+            for other in self._passes - {suspect}:
                 other.state.leaving = True
 
     def _is_reserved(self) -> bool:

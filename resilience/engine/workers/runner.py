@@ -59,6 +59,8 @@ class Runner(ABC):
 
     def leave(self) -> None:
         """Give back whatever is still running. Its steps in flight will run again elsewhere."""
+        if self._gone.is_set():
+            return
         self.stop_claiming()
         self._gone.set()
         try:

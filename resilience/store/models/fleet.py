@@ -1,5 +1,3 @@
-from typing import Self
-
 from django.db import models
 from django.db.models.functions import Now
 
@@ -22,8 +20,8 @@ class Worker(models.Model):
     lease_ends_at = models.DateTimeField()
 
     @classmethod
-    def alive(cls) -> models.QuerySet[Self]:
-        return cls._default_manager.filter(lease_ends_at__gt=Now())
+    def alive(cls) -> "models.QuerySet[Worker]":
+        return cls.objects.filter(lease_ends_at__gt=Now())
 
 
 class Definition(models.Model):
@@ -45,8 +43,8 @@ class Definition(models.Model):
         )
 
     @classmethod
-    def latest(cls, kind: str, name: str) -> Self | None:
-        return cls._default_manager.filter(kind=kind, name=name).order_by("published_at").last()
+    def latest(cls, kind: str, name: str) -> "Definition | None":
+        return cls.objects.filter(kind=kind, name=name).order_by("published_at").last()
 
 
 class Setting(models.Model):
@@ -60,13 +58,13 @@ class Setting(models.Model):
 
     @classmethod
     def read(cls, name: str) -> str | None:
-        return cls._default_manager.filter(name=name).values_list("value", flat=True).first()
+        return cls.objects.filter(name=name).values_list("value", flat=True).first()
 
     @classmethod
     def write(cls, name: str, value: str) -> None:
-        cls._default_manager.update_or_create(name=name, defaults={"value": value})
+        cls.objects.update_or_create(name=name, defaults={"value": value})
 
     @classmethod
     def claim(cls, name: str, value: str) -> str:
         """Set it unless someone else has, and return the value that stands."""
-        return cls._default_manager.get_or_create(name=name, defaults={"value": value})[0].value
+        return cls.objects.get_or_create(name=name, defaults={"value": value})[0].value

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+PORT ?= 8000
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.txt --editable
+export PYTHON
+
+.PHONY: demo test lint bench system-packages
+
+demo: $(VENV)/has-product
+	@$(BIN)/resilience demo --port $(PORT)
+
+test: system-packages lint
+	$(BIN)/pytest --store sqlite
+	$(BIN)/pytest --store postgres
+
+lint: $(VENV)/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: system-packages $(VENV)/has-bench
+	$(BIN)/python -m benchmarks
+
+system-packages:
+	@.ci/system-packages
+
+$(BIN)/pip:
+	@.ci/system-packages --python
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=...")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-product: pyproject.toml requirements.txt | $(BIN)/pip
+	$(INSTALL) .
+	@touch $@
+
+$(VENV)/has-%: pyproject.toml requirements.txt | $(BIN)/pip
+	$(INSTALL) '.[$*]'
+	@touch $@

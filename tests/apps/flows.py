@@ -1,0 +1,134 @@
+"""The workflows that real worker processes load."""
+
+import asyncio
+import os
+import signal
+import time
+
+from pydantic import BaseModel, Field
+
+from resilience import agent, sleep, workflow
+from tests.apps.diary import Diary
+
+if "TEST_DISPATCH_SECONDS" in os.environ:
+    from resilience.engine.workers import runner
+
+    runner._DISPATCH_SECONDS = float(os.environ["TEST_DISPATCH_SECONDS"])
+if "TEST_STALL_SECONDS" in os.environ:
+    from resilience.engine.workers import heartbeat
+
+    heartbeat.STALL_SECONDS = float(os.environ["TEST_STALL_SECONDS"])
+
+
+@agent
+def leg(folder: str, name: str, gated: bool = False) -> str:
+    diary = Diary(folder)
+    diary.note(name)
+    if gated:
+        diary.wait_for(name)
+    return f"{name}@{os.getpid()}"
+
+
+@workflow
+def relay(folder: str, names: list[str], gated: list[str]) -> list[str]:
+    return [leg(folder, name, name in gated) for name in names]
+
+
+@workflow
+def relay_team(folder: str, names: list[str]) -> list[list[str]]:
+    return [relay(folder, [name], []) for name in names]
+
+
+@workflow
+def napper(seconds: float) -> str:
+    sleep(seconds)
+    return "awake"
+
+
+@agent
+def crash(folder: str) -> str:
+    Diary(folder).note("crash")
+    if not Diary(folder).is_open("fixed"):
+        os.kill(os.getpid(), signal.SIGKILL)
+    return "survived"
+
+
+@workflow
+def poison(folder: str) -> str:
+    return crash(folder)
+
+
+@agent
+def fork_and_wait(folder: str) -> None:
+    diary = Diary(folder)
+    if not diary.entries() and os.fork() == 0:
+        diary.wait_for("end")
+        os._exit(0)
+    diary.note("forked")
+    diary.wait_for("end")
+
+
+@workflow
+def forker(folder: str) -> None:
+    fork_and_wait(folder)
+
+
+@agent(timeout=0.3, attempts=1)
+def spin() -> None:
+    while True:
+        pass
+
+
+@agent(timeout=0.3, attempts=1)
+async def spin_async() -> None:
+    while True:
+        pass
+
+
+@agent
+async def breathe() -> str:
+    await asyncio.sleep(0)
+    return "alive"
+
+
+@agent
+def misbehave(how: str) -> str:
+    if how == "exit":
+        raise SystemExit(3)
+    if how == "garbled":
+        raise ValueError("bad \x00 \ud800 text")
+    return {"huge": "x" * 33 * 2**20, "surrogate": "\ud83d"}[how]
+
+
+@workflow
+def unruly(how: str) -> object:
+    while how == "spin in workflow":
+        pass
+    special = {"spin": spin, "spin async": spin_async, "breathe": breathe}
+    return special[how]() if how in special else misbehave(how)
+
+
+class Score(BaseModel):
+    points: int = Field(ge=0, le=100)
+    note: str
+
+
+@agent
+def grade(folder: str, note: str) -> Score:
+    Diary(folder).note("grade")
+    return Score(points=40, note=note)
+
+
+@agent
+def announce(folder: str, points: int) -> str:
+    Diary(folder).note("announce")
+    time.sleep(0.05)
+    if points < 50 and not Diary(folder).is_open("lenient"):
+        raise ValueError("the score is too low")
+    return f"{points} points"
+
+
+@workflow
+def exam(folder: str, note: str = "fine") -> str:
+    """Grade, then announce."""
+    return announce(folder, grade(folder, note).points)

@@ -1,0 +1,106 @@
+"""Each run of pytest uses one store, chosen with --store, and starts the servers that it needs."""
+
+import contextlib
+import os
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from resilience.testing.servers import PostgresServer, RedisServer
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+SERVERS = pytest.StashKey[tuple]()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--store", choices=["sqlite", "postgres"], default="sqlite")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "only_on(store): the test belongs to one store's run")
+    stack = contextlib.ExitStack()
+    config.add_cleanup(stack.close)
+    # A developer's own installation must never be the one under test.
+    for name in [name for name in os.environ if name.startswith("RESILIENCE_")]:
+        del os.environ[name]
+    os.environ["RESILIENCE_HOME"] = stack.enter_context(tempfile.TemporaryDirectory())
+    # Playwright keeps an event loop running on the tests' thread.
+    os.environ["DJANGO_ALLOW_ASYNC_UNSAFE"] = "1"
+    if config.getoption("store") == "postgres":
+        postgres, redis = stack.enter_context(PostgresServer()), stack.enter_context(RedisServer())
+        config.stash[SERVERS] = postgres, redis
+        os.environ["RESILIENCE_DATABASE_URL"] = postgres.new_database()
+        os.environ["RESILIENCE_REDIS_URL"] = redis.url
+
+    from resilience.store.setup import configure_django, open_store
+
+    configure_django("console.settings")
+    open_store()
+    from resilience.engine.workers.local import local_runner
+
+    stack.callback(local_runner().leave)
+
+
+def pytest_collection_modifyitems(config, items):
+    """`make test` runs both stores, so every test runs at least once."""
+
+    def belongs(item):
+        marker = item.get_closest_marker("only_on")
+        return marker is None or marker.args[0] == config.getoption("store")
+
+    config.hook.pytest_deselected(items=[item for item in items if not belongs(item)])
+    items[:] = filter(belongs, items)
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if reporter.stats.get("skipped"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(autouse=True)
+def _no_leftover_tasks():
+    yield
+    from django.db import connection
+
+    from resilience.store.models import Task
+
+    connection.close()
+    # Fenced first, so that no worker adds a row in the middle of the deletion.
+    Task.objects.update(status="cancelled", epoch=-1, worker_id=None, wake_at=None)
+    Task.objects.all().delete()
+    connection.close()
+
+
+@pytest.fixture
+def postgres(request):
+    return request.config.stash[SERVERS][0]
+
+
+@pytest.fixture
+def redis(request):
+    return request.config.stash[SERVERS][1]
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    from tests.support import Spawner
+
+    with Spawner(tmp_path) as spawner:
+        yield spawner
+
+
+@pytest.fixture
+def diary(tmp_path):
+    from tests.apps.diary import Diary
+
+    return Diary(tmp_path)

@@ -1,0 +1,111 @@
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.apps.flows import exam, napper, relay
+from tests.support import cli, reaches
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    program = (
+        os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
+    )
+    assert program, "Chromium is not installed; `make test` installs it"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
+
+
+@pytest.fixture
+def stranger(chromium, address):
+    problems = []
+    with chromium.new_context(base_url=address) as context:
+        page = context.new_page()
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("console", lambda entry: entry.type == "error" and problems.append(entry.text))
+        yield page
+    assert problems == []
+
+
+@pytest.fixture
+def page(stranger, link):
+    stranger.goto(link())
+    expect(stranger.locator("#connection")).to_have_text("Live")
+    return stranger
+
+
+def test_signing_in_returns_to_the_page_that_was_asked_for(stranger):
+    cli("user", "frankie", "--password", input="a long enough phrase\n")
+    task = napper.start(0)
+    stranger.goto(f"/tasks/{task.id}/")
+    stranger.get_by_label("Name").fill("frankie")
+    stranger.get_by_label("Password").fill("a long enough phrase")
+    stranger.get_by_role("button", name="Sign in").click()
+    expect(stranger.locator("h1")).to_contain_text(f"Task {task.id}")
+    stranger.get_by_role("button", name="Sign out").click()
+    expect(stranger.get_by_label("Password")).to_be_visible()
+
+
+def test_a_task_appears_and_progresses_with_no_reload(page, diary):
+    expect(page.get_by_text("No tasks yet")).to_be_visible()
+    page.get_by_label("Search").fill("half typed")
+    task = relay.start(diary.folder, ["a", "b"], ["a", "b"])
+    expect(page.locator("#count-running strong")).to_have_text("1")
+    expect(page.get_by_label("Search")).to_have_value("half typed")
+    expect(page.get_by_label("Search")).to_be_focused()
+    page.goto(f"/tasks/{task.id}/")
+    page.evaluate("window.sameDocument = true")
+    expect(page.locator("#step-1 .dot.running")).to_be_visible()
+    diary.open("a")
+    expect(page.locator("#step-2 .dot.running")).to_be_visible()
+    page.locator("#step-1").click()
+    expect(page.locator("#inspector")).to_contain_text("verified")
+    diary.open("b")
+    expect(page.locator("h1")).to_contain_text("succeeded")
+    expect(page.locator("#inspector h2")).to_have_text("leg")
+    assert page.evaluate("window.sameDocument")
+
+
+def test_an_operator_finds_a_failure_and_resumes_the_task(page, diary):
+    hostile = '<img src=x onerror="window.owned=1">`<b>`'
+    task = exam.options(subject=hostile).start(diary.folder, hostile)
+    reaches(task, "failed")
+    page.locator("#count-failed").click()
+    expect(page.locator("tbody")).to_contain_text(hostile)
+    page.locator(f"#task-{task.id}").click()
+    expect(page.locator(".failure")).to_contain_text("the score is too low")
+    page.get_by_text("Traceback", exact=True).click()
+    expect(page.locator(".failure pre")).to_contain_text("raise ValueError")
+    page.locator("#step-1").click()
+    expect(page.locator("#inspector")).to_contain_text("<img src=x")
+    assert page.locator("main img, main b").count() == 0
+    diary.open("lenient")
+    page.get_by_role("button", name="Resume").click()
+    expect(page.locator("h1")).to_contain_text("succeeded")
+    expect(page.locator("#inspector")).to_contain_text("40 points")
+    assert diary.entries() == ["grade", "announce", "announce"]
+
+
+def test_cancelling_asks_first_and_keeps_the_reason(page):
+    task = napper.start(3_600)
+    reaches(task, "waiting")
+    page.goto(f"/tasks/{task.id}/")
+    page.locator("#cancel").click()
+    page.get_by_role("button", name="Keep it").click()
+    assert task.status() == "waiting"
+    page.locator("#cancel").click()
+    page.get_by_label("Reason").fill("a duplicate")
+    page.get_by_role("button", name="Cancel the task").click()
+    expect(page.locator("#summary")).to_contain_text("Cancelled by operator-user: a duplicate")
+
+
+def test_a_long_task_is_paged_and_a_link_finds_its_step(page, diary):
+    task = relay.start(diary.folder, [str(n) for n in range(450)], [])
+    task.result(60)
+    page.goto(f"/tasks/{task.id}/?step=leg%23333")
+    expect(page.locator(".pager")).to_contain_text("Steps 201 to 400 of 450")
+    expect(page.locator("a.lane[aria-current]")).to_contain_text("leg#333")

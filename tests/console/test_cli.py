@@ -1,0 +1,44 @@
+import json
+
+import pytest
+
+from tests.apps.flows import exam, napper
+from tests.support import cli, reaches
+
+pytestmark = pytest.mark.usefixtures("address")
+
+
+def test_an_operator_starts_inspects_and_repairs_a_task(diary, tmp_path):
+    given = json.dumps({"folder": diary.folder, "note": "\x1b[2Jtidy"}, indent=2)
+    (tmp_path / "input.json").write_bytes(given.replace("\n", "\r\n").encode("utf-8-sig"))
+    task = exam.task(cli("start", "exam", "--input-file", tmp_path / "input.json").strip())
+    reaches(task, "failed")
+    assert "the score is too low" in cli("list", "--status", "failed")
+    assert "\x1b" not in cli("show", task.id)
+    edit = ("edit", task.id, "grade", "--reason", "regraded", "--set")
+    assert "Text needs quotes" in cli(*edit, "note=good", ok=False)
+    assert "`points` is not of type 'integer'" in cli(*edit, 'points="many"', ok=False)
+    assert "Saved revision 2 of `grade`" in cli(*edit, "points=75", "--set", 'note="a=b"')
+    assert task.result(45) == "75 points"
+    shown = json.loads(cli("show", task.id, "--json"))
+    assert (shown["status"], shown["degraded"], shown["output"]) == (
+        "succeeded",
+        False,
+        "75 points",
+    )
+    assert shown["steps"][0]["output"] == {"points": 75, "note": "a=b"}
+    assert json.loads(cli("show", task.id, "grade"))["revisions"][0]["reason"] == "regraded"
+
+
+def test_pause_resume_and_cancel():
+    task = napper.start(3_600)
+    for command, status in (("pause", "held"), ("resume", "waiting"), ("cancel", "cancelled")):
+        cli(command, task.id)
+        reaches(task, status)
+    assert "There is no task 999999" in cli("resume", "999999", ok=False)
+
+
+def test_a_port_in_use_is_named(address):
+    assert "Choose another with --port" in cli(
+        "web", "--port", address.rpartition(":")[2], ok=False
+    )

@@ -1,0 +1,157 @@
+"""Shared by the tests: waiting, looking at tasks, and real processes."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
+import uuid
+from pathlib import Path
+
+from resilience import Backoff, TaskError
+from resilience.operations.actors import Actor, Role
+from resilience.operations.timeline import show_task
+from resilience.store.database import now
+from resilience.store.models import Task
+
+ROOT = Path(__file__).parent.parent
+APP = str(ROOT / "tests" / "apps" / "flows.py")
+RESILIENCE = (sys.executable, "-m", "console")
+OPERATOR = Actor("dana", Role.OPERATOR)
+AT_ONCE = Backoff(first=0)
+
+
+def eventually(condition, seconds=45):
+    give_up_at = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < give_up_at, "the condition never held"
+        time.sleep(0.02)
+    return found
+
+
+def reaches(task, status):
+    eventually(lambda: task.status() == status)
+
+
+def shown(task):
+    return show_task(OPERATOR, getattr(task, "id", task))
+
+
+def step_paths(task):
+    return [step.path for step in shown(task).steps]
+
+
+def make_due(task):
+    """Move a waiting task's alarm to now. Its timers are still checked when it replays."""
+    assert Task.objects.filter(id=task.id, status="waiting").update(wake_at=now())
+
+
+class Local:
+    """One task, run in this process as many times as a test likes."""
+
+    def __init__(self, flow, *args, **options):
+        self.flow = flow.options(key=uuid.uuid4().hex, **options)
+        self.args = args
+        self.handle = self.flow.start(*args)
+        self.id = self.handle.id
+        self.status = self.handle.status
+
+    def run(self):
+        return self.flow.run(*self.args)
+
+    def run_in_background(self):
+        def run():
+            # The test reads the outcome from the task, and deletes the task when it ends.
+            with contextlib.suppress(TaskError, LookupError):
+                self.run()
+
+        threading.Thread(target=run, daemon=True).start()
+        return self
+
+    def resume(self):
+        self.handle.resume()
+        return self.run()
+
+
+def environment(**changes):
+    merged = {**os.environ, "DJANGO_ALLOW_ASYNC_UNSAFE": None, **changes}
+    return {name: str(value) for name, value in merged.items() if value is not None}
+
+
+def embedded_in(home):
+    return {"RESILIENCE_HOME": home, "RESILIENCE_DATABASE_URL": None, "RESILIENCE_REDIS_URL": None}
+
+
+def run(*command, env=None, ok=True, **options):
+    done = subprocess.run(
+        [str(part) for part in command],
+        capture_output=True,
+        text=True,
+        env=environment(**env or {}),
+        **options,
+    )
+    assert (done.returncode == 0) == ok, done.stdout + done.stderr
+    return done.stdout if ok else done.stdout + done.stderr
+
+
+def cli(*arguments, **options):
+    output = run(*RESILIENCE, *arguments, **options)
+    assert "click/core.py" not in output, "a command must fail with a message, not a traceback"
+    return output
+
+
+class Process(subprocess.Popen):
+    log: Path
+
+    @property
+    def output(self):
+        return self.log.read_text()
+
+    @property
+    def address(self):
+        return re.search(r"Console +(http\S+)", self.output)[1]
+
+
+class Spawner(contextlib.ExitStack):
+    worker_command = (*RESILIENCE, "worker", "--app", APP)
+
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = folder
+
+    def __call__(self, *command, env=None, until=None):
+        log = self.folder / f"{uuid.uuid4().hex}.log"
+        with log.open("w") as file:
+            process = Process(
+                [str(part) for part in command],
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=file,
+                cwd=self.folder,
+                env=environment(**env or {}),
+            )
+        process.log = log
+        self.callback(self._end, process)
+        if until:
+            eventually(lambda: until in process.output or process.poll() is not None)
+            assert until in process.output, process.output
+        return process
+
+    def serve(self, *arguments, env=None, command=RESILIENCE):
+        return self(*command, *arguments, env=env, until="is ready.")
+
+    def worker(self, *options, env=None):
+        return self.serve(*options, env=env, command=self.worker_command)
+
+    @staticmethod
+    def _end(process):
+        process.send_signal(signal.SIGCONT)
+        process.send_signal(signal.SIGINT)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(10)
+        process.kill()
+        process.wait()
+        print(process.output)
