@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.txt --editable
 export PYTHON
 
-.PHONY: demo test lint bench system-packages
+.PHONY: demo test lint bench drill system-packages
 
 demo: $(VENV)/has-product
 	@$(BIN)/resilience demo --port $(PORT)
@@ -22,6 +22,9 @@ lint: $(VENV)/has-dev
 
 bench: system-packages $(VENV)/has-bench
 	$(BIN)/python -m benchmarks
+
+drill: system-packages $(VENV)/has-product
+	$(BIN)/python -m benchmarks.drill
 
 system-packages:
 	@.ci/system-packages

@@ -7,10 +7,10 @@ from contextlib import AbstractContextManager, contextmanager
 
 
 @contextmanager
-def running(*arguments: str) -> Iterator["subprocess.Popen[str]"]:
+def running(*arguments: str, stderr: int | None = None) -> Iterator["subprocess.Popen[str]"]:
     """A Python process, from its first line of output until the block ends."""
     with subprocess.Popen(
-        [sys.executable, *arguments], stdout=subprocess.PIPE, text=True
+        [sys.executable, *arguments], stdout=subprocess.PIPE, stderr=stderr, text=True
     ) as process:
         try:
             if not (process.stdout and process.stdout.readline()):

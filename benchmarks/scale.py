@@ -10,8 +10,8 @@ import psutil
 import psycopg
 
 from benchmarks.processes import worker
-from benchmarks.shapes import seconds
-from benchmarks.workflows import chain, nap, slow_chain
+from benchmarks.shapes import chain_ms_per_step, seconds
+from benchmarks.workflows import chain, chain_of_effects, nap, slow_chain
 from resilience.store.setup import open_store
 
 _OWN_NAME = "resilience-bench"
@@ -81,6 +81,14 @@ def long_tasks() -> None:
         )
 
 
+def effects() -> None:
+    pairs = [
+        (chain_ms_per_step(chain.run), chain_ms_per_step(chain_of_effects.run)) for _ in range(5)
+    ]
+    plain, effect = (statistics.median(times) for times in zip(*pairs, strict=True))
+    print(f"A side effect: {effect:.3f} ms, {effect / plain:.2f}x a plain step's {plain:.3f} ms")
+
+
 def takeover() -> None:
     saved = "SELECT count(*) FROM resilience_checkpoint WHERE task_id = %s"
     times = []
@@ -108,7 +116,7 @@ def main() -> None:
     os.environ["RESILIENCE_DATABASE_URL"] = f"{_URL}?application_name={_OWN_NAME}"
     open_store()
     os.environ["RESILIENCE_DATABASE_URL"] = _URL
-    for measure in (in_flight, takeover, long_tasks, sleepers):
+    for measure in (in_flight, takeover, long_tasks, effects, sleepers):
         measure()
 
 

@@ -3,7 +3,7 @@
 import time
 
 from benchmarks.shapes import FIRST_TEXT, next_text
-from resilience import agent, sleep, workflow
+from resilience import agent, sleep, tool, workflow
 
 
 @agent
@@ -15,6 +15,19 @@ def advance(text: str) -> str:
 def think(seconds: float) -> str:
     time.sleep(seconds)
     return FIRST_TEXT
+
+
+@tool
+def act(text: str) -> str:
+    return next_text(text)
+
+
+@workflow
+def chain_of_effects(steps: int) -> str:
+    text = FIRST_TEXT
+    for _ in range(steps):
+        text = act(text)
+    return text
 
 
 @workflow

@@ -3,6 +3,8 @@
 import itertools
 import json
 import logging
+import os
+import secrets
 import time
 
 from console import folders
@@ -10,6 +12,7 @@ from resilience.operations.actors import Actor, Role
 from resilience.operations.starting import start_task
 from resilience.policy.errors import ResilienceError
 from resilience.store.setup import orm
+from resilience.testing.shop import Shop
 
 logger = logging.getLogger(__name__)
 
@@ -17,8 +20,11 @@ _PACE_SECONDS = 3.0
 
 
 def feed_examples() -> None:
+    os.environ["SHOP_URL"] = Shop().start().url
     examples = json.loads((folders.AGENTS / "examples.json").read_bytes())
-    for count, example in enumerate(itertools.cycle(examples), 1):
+    for count, listed in enumerate(itertools.cycle(examples), 1):
+        # An order is refunded once, so each round needs new ones.
+        example = json.loads(json.dumps(listed).replace("{n}", secrets.token_hex(3)))
         try:
             with orm():
                 start_task(

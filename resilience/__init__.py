@@ -3,17 +3,22 @@
 import functools
 
 from resilience.authoring.context import Context, current
-from resilience.authoring.flow import parallel, sleep
+from resilience.authoring.flow import parallel, saga, sleep
 from resilience.authoring.handles import TaskHandle
+from resilience.authoring.machines import StateMachine
+from resilience.authoring.people import ask
 from resilience.authoring.runtime import Runtime, provide_runtime
-from resilience.authoring.steps import Agent, Tool, agent, tool
+from resilience.authoring.steps import Agent, agent
+from resilience.authoring.tools import Tool, tool
 from resilience.authoring.workflows import Workflow, workflow
 from resilience.policy.errors import (
     Conflict,
     InvalidValue,
     KeyConflict,
+    NotDone,
     NotFound,
     NoWorker,
+    OutcomeUnknown,
     ResilienceError,
     ResultTimeout,
     SetupError,
@@ -35,10 +40,13 @@ __all__ = [
     "InvalidValue",
     "KeyConflict",
     "NoWorker",
+    "NotDone",
     "NotFound",
+    "OutcomeUnknown",
     "ResilienceError",
     "ResultTimeout",
     "SetupError",
+    "StateMachine",
     "StepFailed",
     "StoreUnavailable",
     "TaskCancelled",
@@ -50,8 +58,10 @@ __all__ = [
     "UsageError",
     "Workflow",
     "agent",
+    "ask",
     "current",
     "parallel",
+    "saga",
     "sleep",
     "tool",
     "workflow",

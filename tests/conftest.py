@@ -100,6 +100,16 @@ def spawn(tmp_path):
 
 
 @pytest.fixture
+def shop(monkeypatch):
+    from resilience.testing.shop import Shop
+
+    started = Shop().start()
+    monkeypatch.setenv("SHOP_URL", started.url)
+    yield started
+    started.stop()
+
+
+@pytest.fixture
 def diary(tmp_path):
     from tests.apps.diary import Diary
 

@@ -11,8 +11,10 @@ import time
 import uuid
 from pathlib import Path
 
-from resilience import Backoff, TaskError
+from resilience import Backoff, TaskError, workflow
 from resilience.operations.actors import Actor, Role
+from resilience.operations.answering import answer_item
+from resilience.operations.inbox import list_inbox
 from resilience.operations.timeline import show_task
 from resilience.store.database import now
 from resilience.store.models import Task
@@ -42,6 +44,17 @@ def shown(task):
 
 def step_paths(task):
     return [step.path for step in shown(task).steps]
+
+
+def items_of(task):
+    return list_inbox(OPERATOR, task=task.id).results
+
+
+def answer(task, choice, *value, by=OPERATOR):
+    """Answer the task's oldest item, and return it."""
+    item = eventually(lambda: items_of(task))[0]
+    answer_item(by, item.id, choice, *value)
+    return item
 
 
 def make_due(task):
@@ -74,6 +87,10 @@ class Local:
     def resume(self):
         self.handle.resume()
         return self.run()
+
+
+def task_of(function, **options):
+    return Local(workflow(name="flow", **options)(function))
 
 
 def environment(**changes):

@@ -1,5 +1,6 @@
 """Each view parses a request, calls one operation and returns what it gives."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -9,7 +10,16 @@ from rest_framework.views import APIView
 
 from console.middleware import SignedRequest
 from resilience.authoring.values import describe_problems
-from resilience.operations import control, editing, starting, steps, tasks, timeline
+from resilience.operations import (
+    answering,
+    control,
+    editing,
+    inbox,
+    starting,
+    steps,
+    tasks,
+    timeline,
+)
 from resilience.operations.actors import Actor
 from resilience.policy.errors import InvalidValue
 
@@ -58,6 +68,17 @@ class EditBody(Shape):
     reason: str
     resume: bool = True
     revision: int | None = None
+
+
+class InboxQuery(Shape):
+    task: str = ""
+    after: str = ""
+    limit: int = 50
+
+
+class AnswerBody(ReasonBody):
+    choice: str
+    value: Any = answering.NO_VALUE
 
 
 S = TypeVar("S", bound=Shape)
@@ -113,9 +134,14 @@ class Step(View):
         return Response(steps.show_step(self.actor, task_id, query.path))
 
 
-class Pause(View):
+class Act(View):
+    """An operation that takes a task and a reason."""
+
+    operation: Callable[[Actor, str, str], None] | None = None
+
     def post(self, request: Request, task_id: str) -> Response:
-        control.pause_task(self.actor, task_id, _read(ReasonBody, request.data).reason)
+        assert self.operation is not None
+        self.operation(self.actor, task_id, _read(ReasonBody, request.data).reason)
         return Response(tasks.summarise_task(self.actor, task_id))
 
 
@@ -123,12 +149,6 @@ class Resume(View):
     def post(self, request: Request, task_id: str) -> Response:
         body = _read(ResumeBody, request.data)
         control.resume_task(self.actor, task_id, body.reason, body.rerun)
-        return Response(tasks.summarise_task(self.actor, task_id))
-
-
-class Cancel(View):
-    def post(self, request: Request, task_id: str) -> Response:
-        control.cancel_task(self.actor, task_id, _read(ReasonBody, request.data).reason)
         return Response(tasks.summarise_task(self.actor, task_id))
 
 
@@ -145,3 +165,22 @@ class Edit(View):
             revision=body.revision,
         )
         return Response({"path": path, "revision": revision})
+
+
+class Inbox(View):
+    def get(self, request: Request) -> Response:
+        return Response(
+            inbox.list_inbox(self.actor, **dict(_read(InboxQuery, request.query_params)))
+        )
+
+
+class InboxItem(View):
+    def get(self, request: Request, item_id: str) -> Response:
+        return Response(inbox.show_item(self.actor, item_id))
+
+
+class Answer(View):
+    def post(self, request: Request, item_id: str) -> Response:
+        body = _read(AnswerBody, request.data)
+        answering.answer_item(self.actor, item_id, body.choice, body.value, body.reason)
+        return Response(inbox.show_item(self.actor, item_id))

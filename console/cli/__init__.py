@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from console.cli import admin, serving, tasks
+from console.cli import admin, inbox, serving, tasks
 from resilience.policy.errors import ResilienceError
 
 
@@ -22,5 +22,5 @@ def main() -> None:
     """Run durable multi-agent workflows, and watch and repair their tasks."""
 
 
-for command in (*serving.COMMANDS, *tasks.COMMANDS, *admin.COMMANDS):
+for command in (*serving.COMMANDS, *tasks.COMMANDS, *inbox.COMMANDS, *admin.COMMANDS):
     main.add_command(command)

@@ -51,7 +51,7 @@ def check(apps: Sequence[str]) -> None:
 @click.argument("task", required=False)
 @json_option
 def verify(task: str | None, as_json: bool) -> None:
-    """Audit the hash and signature of every checkpoint, or of one task's."""
+    """Audit the hash and signature of every checkpoint and effect, or of one task's."""
     actor = connect()
     from resilience.operations.verifying import verify_checkpoints
 
@@ -63,8 +63,10 @@ def verify(task: str | None, as_json: bool) -> None:
         say_json(audit)
     else:
         for fault in audit.faults:
-            say(f"Task {fault.task}, `{fault.path}`, revision {fault.revision}: {fault.problem}.")
-        say(f"{audit.checked:,} checkpoints checked, {len(audit.faults):,} faults.")
+            revision = f", revision {fault.revision}" if fault.revision else ""
+            say(f"Task {fault.task}, `{fault.path}`{revision}: {fault.problem}.")
+        checked = f"{audit.checked:,} checkpoints and {audit.effects_checked:,} effects checked"
+        say(f"{checked}, {len(audit.faults):,} faults.")
     sys.exit(1 if audit.faults else 0)
 
 

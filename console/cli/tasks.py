@@ -129,6 +129,18 @@ def cancel(task: str, reason: str) -> None:
 
 @click.command()
 @task_argument
+@reason_option
+def rollback(task: str, reason: str) -> None:
+    """Undo the effects of a failed or cancelled task, the latest first."""
+    actor = connect()
+    from resilience.operations.control import roll_back_task
+
+    roll_back_task(actor, task, reason)
+    say(f"Task {task} is being rolled back.")
+
+
+@click.command()
+@task_argument
 @click.argument("step")
 @click.option(
     "--set",
@@ -173,4 +185,4 @@ def edit(
     say(f"Saved revision {saved} of `{path}`. Task {task} is {'held' if hold else 'resumed'}.")
 
 
-COMMANDS = (start, list_, show, pause, resume, cancel, edit)
+COMMANDS = (start, list_, show, pause, resume, cancel, rollback, edit)

@@ -8,11 +8,14 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
 from console.middleware import SignedRequest
+from console.pages.inbox import cards
+from console.pages.shell import shell
 from console.pages.waterfall import Waterfall
 from resilience.operations import control, starting, steps, tasks, timeline
-from resilience.operations.actors import Role
+from resilience.operations.inbox import list_inbox
+from resilience.policy.effects import EffectState, Fate
 from resilience.policy.errors import Conflict, InvalidValue, NotFound
-from resilience.policy.statuses import MOVING
+from resilience.policy.statuses import MOVING, Status
 
 
 @require_safe
@@ -23,7 +26,7 @@ def task_list(request: SignedRequest) -> HttpResponse:
         "page": tasks.list_tasks(request.actor, status=status, before=before, limit=50, **filters),
         "counts": tasks.count_by_status(request.actor, **filters),
         "workflows": starting.workflow_names(request.actor),
-        "fleet": tasks.describe_fleet(request.actor),
+        **shell(request, "tasks"),
         "filters": {**filters, "status": status, "before": before},
         "is_filtered": bool(status or before or any(filters.values())),
     }
@@ -40,14 +43,20 @@ def task_page(request: SignedRequest, task_id: str) -> HttpResponse:
         # A step on its first attempt has stored nothing yet.
         with contextlib.suppress(NotFound):
             detail = steps.show_step(request.actor, task.id, chosen)
+    children = tasks.list_tasks(request.actor, parent=task.id, limit=20)
+    can_undo = children.results or any(
+        effect.state == EffectState.DONE and effect.fate == Fate.STANDING and effect.kind == "tool"
+        for effect in task.effects
+    )
     context = {
         "task": task,
         "waterfall": waterfall,
         "detail": detail,
-        "children": tasks.list_tasks(request.actor, parent=task.id, limit=20),
-        "fleet": tasks.describe_fleet(request.actor),
+        "children": children,
+        **shell(request, "tasks"),
         "is_moving": task.status in MOVING,
-        "may_act": request.actor.may(Role.OPERATOR),
+        "cards": cards(request, list_inbox(request.actor, task=task.id, limit=5).results),
+        "can_roll_back": task.status in (Status.FAILED, Status.CANCELLED) and can_undo,
     }
     return render(request, "tasks/task.html", context)
 
@@ -62,8 +71,10 @@ def act(request: SignedRequest, task_id: str) -> HttpResponse:
             control.pause_task(request.actor, task_id, reason)
         elif action == "cancel":
             control.cancel_task(request.actor, task_id, reason)
+        elif action == "rollback":
+            control.roll_back_task(request.actor, task_id, reason)
         else:
-            raise InvalidValue("The action must be resume, pause or cancel.")
+            raise InvalidValue("The action must be resume, pause, cancel or rollback.")
     except Conflict as error:
         messages.error(request, str(error))
     return redirect("task", task_id)

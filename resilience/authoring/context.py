@@ -1,11 +1,16 @@
 """`current()`: what running code may know about its own task."""
 
 import uuid
+from collections.abc import Callable
 from datetime import UTC, datetime
+from typing import TypeVar
 
 from resilience.authoring.runtime import Scope, active_scope
 from resilience.authoring.values import Codec
 from resilience.policy.errors import UsageError
+from resilience.policy.fingerprints import digest
+
+T = TypeVar("T")
 
 _TIME = Codec(datetime, "The recorded time")
 _UUID = Codec(uuid.UUID, "The recorded UUID")
@@ -25,13 +30,32 @@ class Context:
         """True once nobody wants this attempt's result. Long loops should check it and stop."""
         return self._scope.revoked
 
+    @property
+    def idempotency_key(self) -> str:
+        """The same for every send of one effect. Pass it to the target."""
+        if self._scope.idempotency_key is None:
+            raise UsageError(
+                "Only a side effect, its guard and its lookup have an idempotency key."
+            )
+        return self._scope.idempotency_key
+
+    @property
+    def traceparent(self) -> str:
+        """The W3C header that continues this task's trace in another service."""
+        span = digest(f"{self.task_id} {self.path} {self.attempt}")[:16]
+        return f"00-{self.trace_id}-{span}-01"
+
     def now(self) -> datetime:
         """The time, recorded so that a replay sees the same one."""
-        return self._scope.record("now", lambda: datetime.now(UTC), _TIME)
+        return self._recorded("now", lambda: datetime.now(UTC), _TIME)
 
     def uuid(self) -> uuid.UUID:
         """A random UUID, recorded so that a replay sees the same one."""
-        return self._scope.record("uuid", uuid.uuid4, _UUID)
+        return self._recorded("uuid", uuid.uuid4, _UUID)
+
+    def _recorded(self, name: str, make: Callable[[], T], codec: Codec) -> T:
+        # A side effect is never replayed, so there is nothing to record it for.
+        return make() if self._scope.idempotency_key else self._scope.record(name, make, codec)
 
 
 def current() -> Context:

@@ -20,8 +20,12 @@ class Arguments(NamedTuple):
     values: Mapping[str, Any]
     hash: str
 
+    @classmethod
+    def of(cls, texts: Mapping[str, str]) -> "Arguments":
+        return cls(texts, {}, input_hash(texts))
 
-NO_ARGUMENTS = Arguments({}, {}, input_hash({}))
+
+NO_ARGUMENTS = Arguments.of({})
 
 
 class Contract:
@@ -66,10 +70,22 @@ class Contract:
     def invoke(self, function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
         if self._takes_keywords_only:
             return function(**values)
+        call = self.with_defaults(values)
+        return function(*call.args, **call.kwargs)
+
+    def with_defaults(self, values: Mapping[str, Any]) -> inspect.BoundArguments:
         call = self._signature.bind_partial()
         call.arguments.update(values)
         call.apply_defaults()
-        return function(*call.args, **call.kwargs)
+        return call
+
+    @property
+    def parameter_names(self) -> list[str]:
+        return list(self._signature.parameters)
+
+    @property
+    def returns_nothing(self) -> bool:
+        return self._hints.get("return") is type(None)
 
     @cached_property
     def _takes_keywords_only(self) -> bool:

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any, ClassVar, Generic, Literal, ParamSpec, Protocol, TypeVar, overload
 
 from resilience.authoring.contracts import Contract
-from resilience.authoring.runtime import Args, Kwargs, active_scope
+from resilience.authoring.runtime import Args, Kwargs, step_scope
 from resilience.policy import limits
 from resilience.policy.checks import check_count, check_label, check_name
 from resilience.policy.errors import InvalidValue, StepFailed, UsageError
@@ -59,7 +59,7 @@ class Durable(ABC, Generic[P, R]):
 
     def aio(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
         """The same call for `await`, whether the function is `def` or `async def`."""
-        if scope := active_scope.get():
+        if scope := step_scope():
             return scope.call_async(self, args, kwargs)
         return self._call_outside_async(args, kwargs)
 
@@ -112,14 +112,14 @@ class Durable(ABC, Generic[P, R]):
                 f"`{self.name}.map` got more than {limits.STEPS_PER_TASK:,} items, the limit of "
                 "steps in a task. Split the work among child workflows."
             )
-        scope = active_scope.get()
+        scope = step_scope()
         if scope is None:
             return [self._call_outside((item,), shared) for item in listed]
         keyed = [(key(item) if key else index, item) for index, item in enumerate(listed)]
         return scope.map(self, keyed, shared, limit, collect=errors == "collect")
 
     def _call(self, args: Args, kwargs: Kwargs) -> R:
-        if scope := active_scope.get():
+        if scope := step_scope():
             return scope.call(self, args, kwargs)
         return self._call_outside(args, kwargs)
 

@@ -1,11 +1,12 @@
-"""`parallel` and `sleep`."""
+"""`parallel`, `sleep` and `saga`."""
 
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar, overload
 
 from resilience.authoring.durable import DEFAULT_LIMIT
-from resilience.authoring.runtime import active_scope
+from resilience.authoring.runtime import step_scope
 from resilience.policy import limits
 from resilience.policy.checks import Duration, check_count, check_seconds
 from resilience.policy.errors import UsageError
@@ -39,7 +40,7 @@ def parallel(*branches: Branch[Any], limit: int = DEFAULT_LIMIT) -> tuple[Any, .
         raise UsageError(
             "`parallel` takes functions, not results: parallel(lambda: a(x), lambda: b(x))."
         )
-    scope = active_scope.get()
+    scope = step_scope()
     if scope is None:
         return tuple(branch() for branch in branches)
     return tuple(scope.parallel(branches, limit))
@@ -48,7 +49,15 @@ def parallel(*branches: Branch[Any], limit: int = DEFAULT_LIMIT) -> tuple[Any, .
 def sleep(duration: Duration) -> None:
     """Wait durably. The wake-up time survives restarts, and a long wait holds no worker."""
     seconds = check_seconds("sleep", duration, allow_zero=True)
-    if scope := active_scope.get():
+    if scope := step_scope():
         scope.sleep(seconds)
     else:
         time.sleep(seconds)
+
+
+def saga() -> AbstractContextManager[None]:
+    """`with saga():` undoes the block's effects, the latest first, if it fails or is cancelled."""
+    scope = step_scope()
+    if scope is None:
+        raise UsageError("`saga` works in a workflow or an agent, where effects are recorded.")
+    return scope.saga()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Generic, TypeVar
 
-from resilience.authoring.runtime import Runtime, active_scope, runtime
+from resilience.authoring.runtime import Runtime, runtime, step_scope
 from resilience.authoring.values import Codec
 from resilience.policy.checks import Duration, check_seconds
 from resilience.policy.errors import UsageError
@@ -26,13 +26,13 @@ class TaskHandle(Generic[R]):
         return f"<task {self.id} of {self._workflow.name}>"
 
     def status(self) -> str:
-        if scope := active_scope.get():
+        if scope := step_scope():
             return scope.record("status", lambda: runtime().status(self.id), _STATUS)
         return runtime().status(self.id)
 
     def result(self, timeout: Duration | None = None) -> R:
         """Wait for the output. Raises a `TaskError` that says why there is none."""
-        if scope := active_scope.get():
+        if scope := step_scope():
             if timeout is not None:
                 raise UsageError(
                     "Inside a task, `result` waits durably and takes no timeout. "
@@ -53,8 +53,12 @@ class TaskHandle(Generic[R]):
         """End the task and its children for good."""
         self._outside("cancel").cancel(self.id, reason)
 
+    def roll_back(self, reason: str = "") -> None:
+        """Undo the effects of a failed or cancelled task, the latest first."""
+        self._outside("roll_back").roll_back(self.id, reason)
+
     def _outside(self, action: str) -> Runtime:
-        if active_scope.get():
+        if step_scope():
             raise UsageError(
                 f"`{action}` cannot be called inside a task: a replay would repeat it."
             )

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Coroutine, Mapping, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 if TYPE_CHECKING:
     from resilience.authoring.durable import Durable
+    from resilience.authoring.people import Inquiry
     from resilience.authoring.values import Codec
     from resilience.authoring.workflows import Workflow
 
@@ -22,6 +24,11 @@ class Scope(Protocol):
     path: str
     attempt: int
     revoked: bool
+    # Set in a side effect, its guard and its lookup. Nothing called there is a step.
+    idempotency_key: str | None
+    # In a side effect's own body: for each request so far that could change something, whether
+    # it is known to have succeeded.
+    requests: list[bool] | None
 
     @property
     def task_id(self) -> str: ...
@@ -45,6 +52,8 @@ class Scope(Protocol):
     def parallel(self, branches: Sequence[Callable[[], Any]], limit: int) -> list[Any]: ...
     def sleep(self, seconds: float) -> None: ...
     def record(self, name: str, make: Callable[[], T], codec: Codec) -> T: ...
+    def ask(self, inquiry: Inquiry) -> Any: ...
+    def saga(self) -> AbstractContextManager[None]: ...
     def start_child(self, workflow: Workflow[..., Any], args: Args, kwargs: Kwargs) -> str: ...
     def await_child(self, workflow: Workflow[..., T], task_id: str) -> T: ...
 
@@ -56,6 +65,8 @@ class Runtime(Protocol):
     def run(self, workflow: Workflow[..., T], args: Args, kwargs: Kwargs) -> T: ...
     def status(self, task_id: str) -> str: ...
     def result(self, workflow: Workflow[..., T], task_id: str, timeout: float | None) -> T: ...
+    def entity_state(self, entity: str) -> str | None: ...
+    def roll_back(self, task_id: str, reason: str) -> None: ...
     def pause(self, task_id: str, reason: str) -> None: ...
     def resume(self, task_id: str, reason: str) -> None: ...
     def cancel(self, task_id: str, reason: str) -> None: ...
@@ -64,6 +75,12 @@ class Runtime(Protocol):
 active_scope: ContextVar[Scope | None] = ContextVar("resilience_scope", default=None)
 
 _provider: Callable[[], Runtime]
+
+
+def step_scope() -> Scope | None:
+    """The scope in which a call would be a step, if there is one."""
+    scope = active_scope.get()
+    return scope if scope and scope.idempotency_key is None else None
 
 
 def provide_runtime(provider: Callable[[], Runtime]) -> None:

@@ -3,13 +3,12 @@
 import asyncio
 import copy
 from collections.abc import Callable, Coroutine
-from typing import Any, Protocol, Self, TypedDict, Unpack, cast, overload
+from typing import Any, Literal, Protocol, Self, TypedDict, Unpack, cast, overload
 
 from resilience.authoring.durable import Durable, P, R
 from resilience.authoring.registry import registry
 from resilience.authoring.runtime import Args, Kwargs
-from resilience.policy.checks import Duration, check_count, check_label, check_seconds
-from resilience.policy.errors import UsageError
+from resilience.policy.checks import Duration, check_count, check_role, check_seconds
 from resilience.policy.retries import Backoff, Budget
 
 DEFAULT_TIMEOUT = 600.0
@@ -58,28 +57,25 @@ class Step(Durable[P, R]):
         return await super()._call_outside_async(args, kwargs)
 
 
+class AgentOptions(StepOptions, total=False):
+    review: bool | Callable[[Any], bool]
+    reviewer: Literal["operator", "admin"]
+
+
 class Agent(Step[P, R]):
     kind = "agent"
-
-
-class Tool(Step[P, R]):
-    kind = "tool"
 
     def __init__(
         self,
         function: Callable[..., Any],
         *,
-        read_only: bool = False,
-        dependency: str | None = None,
+        review: bool | Callable[[Any], bool] = False,
+        reviewer: str = "operator",
         **options: Unpack[StepOptions],
     ) -> None:
         super().__init__(function, **options)
-        if not read_only:
-            raise UsageError(
-                f"`{self.name}` would be a side effect, which a retry could repeat. "
-                "Only @tool(read_only=True) is supported."
-            )
-        self.dependency = dependency and check_label("dependency", dependency)
+        self.review = review
+        self.reviewer = check_role(reviewer)
 
 
 class AgentDecorator(Protocol):
@@ -87,13 +83,6 @@ class AgentDecorator(Protocol):
     def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> Agent[P, R]: ...
     @overload
     def __call__(self, function: Callable[P, R], /) -> Agent[P, R]: ...
-
-
-class ToolDecorator(Protocol):
-    @overload
-    def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> Tool[P, R]: ...
-    @overload
-    def __call__(self, function: Callable[P, R], /) -> Tool[P, R]: ...
 
 
 def define(kind: Callable[..., Any], function: Callable[..., Any] | None, options: Kwargs) -> Any:
@@ -112,20 +101,7 @@ def agent(function: Callable[P, Coroutine[Any, Any, R]], /) -> Agent[P, R]: ...
 @overload
 def agent(function: Callable[P, R], /) -> Agent[P, R]: ...
 @overload
-def agent(**options: Unpack[StepOptions]) -> AgentDecorator: ...
+def agent(**options: Unpack[AgentOptions]) -> AgentDecorator: ...
 def agent(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Make a function an agent. Outside a task it stays a plain function."""
     return define(Agent, function, options)
-
-
-@overload
-def tool(function: Callable[P, Coroutine[Any, Any, R]], /) -> Tool[P, R]: ...
-@overload
-def tool(function: Callable[P, R], /) -> Tool[P, R]: ...
-@overload
-def tool(
-    *, read_only: bool = ..., dependency: str = ..., **options: Unpack[StepOptions]
-) -> ToolDecorator: ...
-def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-    """Make a function a tool: a step that touches the world outside the task."""
-    return define(Tool, function, options)

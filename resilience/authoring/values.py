@@ -51,6 +51,15 @@ class Codec:
             raise InvalidValue(f"{self.label} cannot be stored: {change}.")
         return Encoded(data.decode(), loaded)
 
+    def for_display(self, value: Any) -> str:
+        """JSON for a person to read. It need not come back as the same value."""
+        try:
+            data = to_json(value, inf_nan_mode="strings", fallback=repr)
+        except (PydanticSerializationError, ValueError):
+            raise InvalidValue(f"{self.label} cannot be stored: {find_obstacle(value)}.") from None
+        check_size(self.label, len(data))
+        return data.decode()
+
     def decode(self, text: str) -> Any:
         try:
             return self._adapter.validate_json(text, by_alias=False, by_name=True)

@@ -7,7 +7,7 @@ from typing import Any, Protocol, Self, TypedDict, Unpack, overload
 
 from resilience.authoring.durable import Durable, P, R
 from resilience.authoring.handles import TaskHandle
-from resilience.authoring.runtime import Args, Kwargs, active_scope, runtime
+from resilience.authoring.runtime import Args, Kwargs, runtime, step_scope
 from resilience.authoring.steps import define
 from resilience.policy import limits
 from resilience.policy.checks import Duration, check_count, check_label, check_seconds
@@ -41,6 +41,7 @@ class WorkflowOptions(TypedDict, total=False):
     version: str
     deadline: Duration | None
     max_steps: int
+    saga: bool
 
 
 class Workflow(Durable[P, R]):
@@ -54,6 +55,7 @@ class Workflow(Durable[P, R]):
         version: str = "1",
         deadline: Duration | None = None,
         max_steps: int = limits.STEPS_PER_TASK,
+        saga: bool = False,
     ) -> None:
         super().__init__(function, name, version, schema_version=1)
         if self.is_async:
@@ -62,6 +64,7 @@ class Workflow(Durable[P, R]):
                 "without `await`, and run them together with `parallel` or `map`."
             )
         self.max_steps = check_count("max_steps", max_steps, 1, 1_000_000)
+        self.is_saga = saga
         self.start_options = StartOptions().with_changes(deadline=deadline)
 
     def options(
@@ -92,7 +95,7 @@ class Workflow(Durable[P, R]):
 
     def start(self, *args: P.args, **kwargs: P.kwargs) -> TaskHandle[R]:
         """Queue a task for the workers, and return at once."""
-        if scope := active_scope.get():
+        if scope := step_scope():
             return self.task(scope.start_child(self, args, kwargs))
         return self.task(runtime().start(self, args, kwargs))
 

@@ -1,26 +1,61 @@
 """End a task from outside its pass."""
 
-from django.db.models import F, QuerySet
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
 from resilience.engine.failures import Finding
+from resilience.policy.effects import UNSETTLED, EffectState, Fate, QuestionState
 from resilience.policy.statuses import Status
 from resilience.store.database import now
-from resilience.store.models import Failure, Task
+from resilience.store.models import Effect, Failure, Question, Task
+
+# Begins the sentence that is added to the reason of a task that wound up its effects.
+TALLY = "Effects undone:"
 
 
-def end_tasks(tasks: QuerySet[Task], status: Status, reason: str) -> int:
-    """Raising the epoch fences whichever worker has them. They must be settled afterwards."""
-    return tasks.update(
-        status=status,
-        reason=reason,
-        step="",
-        ended_at=now(),
-        epoch=F("epoch") + 1,
-        worker_id=None,
-        wake_at=None,
-        holds_key=False,
-        unsettled=True,
-    )
+def close_tasks(
+    tasks: QuerySet[Task], status: Status, reason: str, *, undo_all: bool = False
+) -> list[int]:
+    """Fence them and end them. One with effects to settle or undo is queued for that first.
+
+    Returns their ids. They must be announced and settled afterwards.
+    """
+    ids = list(tasks.values_list("id", flat=True))
+    unowned = {"epoch": F("epoch") + 1, "worker_id": None, "wake_at": None, "unsettled": True}
+    wiped = {
+        "reason": "",
+        "step": "",
+        "output": None,
+        "ended_at": None,
+        "asks": False,
+        "crashes": 0,
+    }
+    order = {"closing": status, "closing_reason": reason, "undo_all": undo_all or F("undo_all")}
+    # The fence comes first, so that the look at the ledger below misses no intent.
+    if not ids or not tasks.filter(id__in=ids).update(
+        status=Status.QUEUED, **unowned, **wiped, **order
+    ):
+        return []
+    closing = Task.objects.filter(id__in=ids, closing=status)
+    still_open = Question.objects.filter(task__in=closing, state=QuestionState.OPEN)
+    still_open.update(state=QuestionState.VOID)
+    effects = Effect.objects.filter(task_id=OuterRef("id"))
+    happened = effects.filter(state=EffectState.DONE).exclude(Q(fate=Fate.UNDONE) | Q(kind="undo"))
+    closing.exclude(
+        Q(Exists(effects.filter(Q(state__in=UNSETTLED) | Q(fate=Fate.UNDOING))))
+        | Q(Exists(happened.exclude(sagas="[]")))
+        | Q(Exists(happened), undo_all=True)
+    ).update(status=status, reason=reason, ended_at=now(), holds_key=False, closing="", **unowned)
+    return ids
+
+
+def cancel_family(task_id: int, reason: str) -> list[int]:
+    """A level at a time: once a parent is fenced, it can start no child that this would miss."""
+    cancelled, level = [], [task_id]
+    while level:
+        over = Q(status__in=(Status.SUCCEEDED, Status.CANCELLED)) | Q(closing=Status.CANCELLED)
+        cancelled += close_tasks(Task.objects.filter(~over, id__in=level), Status.CANCELLED, reason)
+        level = list(Task.objects.filter(parent_id__in=level).values_list("id", flat=True))
+    return cancelled
 
 
 def task_failure(
@@ -31,7 +66,7 @@ def task_failure(
     return Failure(
         task_id=task_id,
         revision=0,
-        edits=0,
+        repairs=0,
         attempt=0,
         name=workflow,
         error_type=finding.error_type,

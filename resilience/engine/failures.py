@@ -27,19 +27,23 @@ class Finding:
 
 
 def examine(error: BaseException, cause: Cause | None = None) -> Finding:
-    chain = list(_chain(error, implicit=False))
-    status = next((status for link in chain if (status := _http_status(link))), None)
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = [f for f in report.stack if not f.filename.startswith(_OWN_FOLDERS)]
-    message = clean(str(report), _MESSAGE_LENGTH)
-    classes = frozenset(kind.__name__ for link in chain for kind in type(link).__mro__)
+    symptoms = symptoms_of(error, clean(str(report), _MESSAGE_LENGTH))
     return Finding(
         error_type=type(error).__name__,
-        message=message,
-        cause=cause or diagnose(Symptoms(classes, status, message)),
+        message=symptoms.message,
+        cause=cause or diagnose(symptoms),
         traceback=clean("".join(report.format()), _TRACEBACK_LENGTH),
-        http_status=status,
+        http_status=symptoms.status,
     )
+
+
+def symptoms_of(error: BaseException, message: str = "") -> Symptoms:
+    chain = list(_chain(error, implicit=False))
+    status = next((status for link in chain if (status := _http_status(link))), None)
+    classes = frozenset(kind.__name__ for link in chain for kind in type(link).__mro__)
+    return Symptoms(classes, status, message)
 
 
 def clean(text: str, longest: int = _MESSAGE_LENGTH) -> str:
@@ -62,8 +66,8 @@ def _chain(error: BaseException, *, implicit: bool) -> Iterator[BaseException]:
             continue
         seen.add(id(link))
         yield link
-        # urllib keeps the real error in `reason`.
-        waiting += [link.__cause__, vars(link).get("reason")]
+        # urllib keeps the real error in `reason`, and requests in its first argument.
+        waiting += [link.__cause__, vars(link).get("reason"), *link.args[:1]]
         if implicit:
             waiting.append(link.__context__)
         if isinstance(link, BaseExceptionGroup):

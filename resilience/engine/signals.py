@@ -15,6 +15,13 @@ class Unwind(BaseException):
         self.path = path
 
 
+class Blocked(Unwind):
+    """A new effect must not start yet: an earlier one is unaccounted for, unless another branch
+    is about to claim it."""
+
+    rank = -1
+
+
 class Suspend(Unwind):
     """Free the slot until a time, or with `until=None` until something wakes the task."""
 
@@ -30,9 +37,13 @@ class HandOver(Unwind):
 
 
 class Hold(Unwind):
-    """A person has to decide."""
+    """A person has to decide. With `asks`, an answer in the inbox resumes the task."""
 
     rank = 2
+
+    def __init__(self, reason: str, path: str, *, asks: bool = False) -> None:
+        super().__init__(reason, path)
+        self.asks = asks
 
 
 class Abort(Unwind):

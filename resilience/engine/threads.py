@@ -86,8 +86,8 @@ class Job:
             with self._lock:
                 self._frame = None
 
-    def abandon(self) -> None:
-        self._abandoned_at = time.monotonic()
+    def abandon(self, extra_seconds: float = 0) -> None:
+        self._abandoned_at = time.monotonic() + extra_seconds
         threads().abandoned.add(self)
 
     @property

@@ -1,4 +1,4 @@
-"""Pause, resume and cancel."""
+"""Pause, resume, cancel and roll back."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from django.db import transaction
 from django.db.models import F
 
 from resilience.engine import bell
-from resilience.engine.endings import end_tasks
+from resilience.engine.endings import TALLY, cancel_family, close_tasks
 from resilience.engine.launch import DELAYED, parse_task_id
 from resilience.engine.settlement import settle
 from resilience.operations import revisions
@@ -42,8 +42,9 @@ def pause_task(actor: Actor, task_id: str | int, reason: str = "") -> None:
     with locked_task(task_id) as task:
         if task.status in ENDED:
             raise Conflict(f"Task {task.pk} cannot be paused: its status is {task.status}.")
-        if task.status != Status.HELD:
-            _change(task, status=Status.HELD, reason=said("Paused", actor, reason), wake_at=None)
+        if task.status != Status.HELD or task.asks:
+            paused = said("Paused", actor, reason)
+            _change(task, status=Status.HELD, reason=paused, wake_at=None, asks=False)
             audit(actor, "pause", task_id=task.pk, reason=reason)
 
 
@@ -53,19 +54,33 @@ def cancel_task(actor: Actor, task_id: str | int, reason: str = "") -> None:
     with locked_task(task_id) as task:
         if task.status == Status.SUCCEEDED:
             raise Conflict(f"Task {task.pk} cannot be cancelled: it has succeeded.")
-        if task.status == Status.CANCELLED:
-            return
-        # A level at a time: once a parent is fenced, it can start no child that this would miss.
-        level = [task.pk]
-        while level:
-            tasks = Task.objects.filter(id__in=level)
-            still_open = tasks.exclude(status__in=(Status.SUCCEEDED, Status.CANCELLED))
-            end_tasks(still_open, Status.CANCELLED, said("Cancelled", actor, reason))
-            for cancelled in level:
-                transaction.on_commit(partial(announce, cancelled))
-            level = list(Task.objects.filter(parent_id__in=level).values_list("id", flat=True))
-        transaction.on_commit(partial(settle, task.pk, bell.ring), robust=True)
-        audit(actor, "cancel", task_id=task.pk, reason=reason)
+        if Status.CANCELLED not in (task.status, task.closing):
+            _follow_up(task, cancel_family(task.pk, said("Cancelled", actor, reason)))
+            audit(actor, "cancel", task_id=task.pk, reason=reason)
+
+
+def roll_back_task(actor: Actor, task_id: str | int, reason: str = "") -> None:
+    """Undo the effects of a failed or cancelled task, and of its children, the latest first."""
+    actor.require(Role.OPERATOR)
+    reason = check_reason(reason)
+    with locked_task(task_id) as task:
+        if task.status not in (Status.FAILED, Status.CANCELLED):
+            raise Conflict(
+                f"Task {task.pk} cannot be rolled back: its status is {task.status}. "
+                "Only a failed or cancelled task can."
+            )
+        ended_for = task.reason.partition(f" {TALLY}")[0].rstrip(".")
+        why = f"{ended_for}. {said('Rolled back', actor, reason)}"
+        only = Task.objects.filter(id=task.pk)
+        _follow_up(task, close_tasks(only, Status(task.status), why, undo_all=True))
+        audit(actor, "roll back", task_id=task.pk, reason=reason)
+
+
+def _follow_up(task: Task, closed: list[int]) -> None:
+    for task_id in closed:
+        transaction.on_commit(partial(announce, task_id))
+    transaction.on_commit(partial(settle, task.pk, bell.ring), robust=True)
+    transaction.on_commit(partial(bell.ring, task.workflow))
 
 
 def resume_task(
@@ -77,7 +92,8 @@ def resume_task(
     # Before the transaction, because its first use writes from another connection.
     keyring()
     with locked_task(task_id) as task:
-        check_not_cancelled(task)
+        if rerun or not task.closing:
+            check_may_change(task)
         if rerun:
             _discard(task, rerun, actor, reason)
         elif task.status == Status.SUCCEEDED:
@@ -94,10 +110,15 @@ def resume_task(
 
 def restart(task: Task, actor: Actor, reason: str) -> None:
     """Queue a locked task for a new pass, along with the relatives that failed with it."""
+    if task.closing:
+        reopen(task, status=Status.QUEUED, reason="", repairs=F("repairs") + 1)
+        return
     escaped = _escaped_failures(task)
     revisions.void(escaped, actor, reason or "Resumed.")
     moment = now()
     changes: dict[str, object] = {"status": Status.QUEUED, "reason": "", "escaped": "[]"}
+    if task.asks:
+        changes["repairs"] = F("repairs") + 1
     if task.due_at > moment:
         changes.update(status=Status.WAITING, reason=DELAYED, wake_at=task.due_at)
     if task.deadline_seconds and task.status not in MOVING:
@@ -119,10 +140,13 @@ def reopen(task: Task, **changes: object) -> None:
     """Fence any pass in progress, and forget how the last one ended."""
     fresh = {"step": "", "output": None, "degraded": "", "unreached": "[]", "crashes": 0}
     unowned = {"epoch": F("epoch") + 1, "worker_id": None, "wake_at": None, "ended_at": None}
+    fresh |= {"asks": False, "undo_all": task.undo_all and bool(task.closing)}
     _change(task, **{**fresh, **unowned, **changes})
 
 
-def check_not_cancelled(task: Task) -> None:
+def check_may_change(task: Task) -> None:
+    if task.closing:
+        raise Conflict(f"Task {task.pk} is settling or undoing its effects. Let it finish first.")
     if task.status == Status.CANCELLED:
         raise Conflict(f"Task {task.pk} was cancelled, which is final. Start a new task.")
 

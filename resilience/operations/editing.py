@@ -10,13 +10,14 @@ from django.db.models import F
 from resilience.authoring.registry import registry
 from resilience.operations import revisions
 from resilience.operations.actors import Actor, Role, audit, check_reason
-from resilience.operations.control import check_not_cancelled, locked_task, reopen, restart, said
+from resilience.operations.control import check_may_change, locked_task, reopen, restart, said
 from resilience.operations.schemas import check_against, to_text
+from resilience.policy.effects import EffectState, Fate
 from resilience.policy.errors import Conflict, InvalidValue
 from resilience.policy.statuses import CheckpointState, Status
 from resilience.store.checkpoints import Record, Verdict, verify
 from resilience.store.keyring import keyring
-from resilience.store.models import Definition, Task
+from resilience.store.models import Definition, Effect, Task
 
 WHOLE_OUTPUT = "."
 
@@ -43,9 +44,16 @@ def edit_checkpoint(
     # Before the transaction, because its first use writes from another connection.
     keyring()
     with locked_task(task_id) as task:
-        check_not_cancelled(task)
+        check_may_change(task)
         latest = revisions.latest_outlines(task.pk)
-        path = revisions.resolve_step(task.pk, step, latest)
+        effects = Effect.objects.filter(task_id=task.pk, kind="tool").exclude(fate=Fate.UNDONE)
+        sent = set(effects.exclude(state=EffectState.NOT_DONE).values_list("path", flat=True))
+        path = revisions.resolve_step(task.pk, step, {**latest, **dict.fromkeys(sent)})
+        if path in sent:
+            raise Conflict(
+                f"`{path}` is a side effect that was sent, and an edit cannot change what it did. "
+                "Edit the step that gave it its arguments."
+            )
         previous = revisions.whole(latest[path])
         if revision is not None and revision != previous.revision:
             raise Conflict(
@@ -58,12 +66,12 @@ def edit_checkpoint(
             actor,
             reason,
             state=CheckpointState.DONE.value,
-            output=_checked(definition, _apply(previous, changes)),
+            output=checked_output(definition, _apply(previous, changes)),
             schema_version=definition.schema_version,
         )
         revisions.void(revisions.enclosing(path, latest), actor, f"`{path}` was edited.")
         edited.save()
-        Task.objects.filter(id=task.pk).update(edits=F("edits") + 1)
+        Task.objects.filter(id=task.pk).update(repairs=F("repairs") + 1)
         if resume:
             restart(task, actor, reason)
         else:
@@ -83,8 +91,8 @@ def _definition_of(step: Record) -> Definition:
     return definition
 
 
-def _checked(definition: Definition, output: Any) -> str:
-    label = f"The edited output of `{definition.name}`"
+def checked_output(definition: Definition, output: Any) -> str:
+    label = f"That output for `{definition.name}`"
     text = to_text(output, label)
     check_against(definition.output_schema, output, label)
     if loaded := registry.find(definition.kind, definition.name):

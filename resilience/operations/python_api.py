@@ -8,6 +8,7 @@ from resilience.engine import bell, launch, outcomes
 from resilience.engine.workers.local import local_runner
 from resilience.operations import control
 from resilience.operations.actors import Actor
+from resilience.store import ledger
 from resilience.store.setup import off_thread
 
 T = TypeVar("T")
@@ -29,6 +30,13 @@ class PythonRuntime:
     def result(self, workflow: Workflow[..., T], task_id: str, timeout: float | None) -> T:
         output = outcomes.await_output(launch.parse_task_id(task_id), workflow.name, timeout)
         return cast(T, workflow.contract.output.decode(output))
+
+    def entity_state(self, entity: str) -> str | None:
+        last = launch.patiently(lambda: ledger.last_move(entity))
+        return last and (last.move_from if last.is_unsettled else last.move_to)
+
+    def roll_back(self, task_id: str, reason: str) -> None:
+        off_thread(lambda: control.roll_back_task(Actor.local(), task_id, reason))
 
     def pause(self, task_id: str, reason: str) -> None:
         off_thread(lambda: control.pause_task(Actor.local(), task_id, reason))

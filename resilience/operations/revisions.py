@@ -71,7 +71,8 @@ def revise(previous: Record, actor: Actor, reason: str, **changes: Any) -> Check
 
 
 def void(steps: Iterable[Record], actor: Actor, reason: str) -> None:
-    blank = {"state": CheckpointState.VOID.value, "output": "null", "input": "{}", "input_refs": ""}
+    blank = {"state": CheckpointState.VOID.value, "output": "null", "input": "{}"}
+    blank |= {"input_refs": "", "effects": ""}
     Checkpoint.objects.bulk_create(
         (revise(step, actor, reason, **blank) for step in steps if step.state != blank["state"]),
         batch_size=500,

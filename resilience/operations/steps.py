@@ -4,8 +4,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from django.db.models import Q
+
 from resilience.authoring.losses import field_name
 from resilience.operations.actors import Actor, Role
+from resilience.operations.effects import EffectView, effect_views
 from resilience.operations.revisions import records, resolve_step
 from resilience.operations.tasks import find_task, stored_json
 from resilience.operations.timeline import FailureView, failure_views
@@ -13,7 +16,7 @@ from resilience.policy.checks import storable
 from resilience.policy.statuses import CheckpointState
 from resilience.store.checkpoints import Record, Verdict, verify
 from resilience.store.keyring import keyring
-from resilience.store.models import Checkpoint, Failure
+from resilience.store.models import Checkpoint, Effect, Failure
 
 _REVISIONS_SHOWN = 20
 _CHANGES_SHOWN = 10
@@ -50,6 +53,8 @@ class StepDetail:
     path: str
     # Newest first.
     revisions: list[Revision]
+    # Its own side effect, or those of the tools that it called.
+    effects: list[EffectView]
     failures: list[FailureView]
 
 
@@ -59,9 +64,14 @@ def show_step(actor: Actor, task_id: str | int, step: str) -> StepDetail:
     checkpoints = Checkpoint.objects.filter(task_id=task.pk)
     failures = Failure.objects.filter(task_id=task.pk).exclude(path="")
     path = storable(step)
-    if not checkpoints.filter(path=path).exists():
-        known = checkpoints.values_list("path", flat=True).union(failures.values_list("path"))
-        path = resolve_step(task.pk, step, sorted(known))
+    effects = Effect.objects.filter(task_id=task.pk)
+    inside = Q(path=path) | Q(path__startswith=f"{path}/")
+    if not (checkpoints.filter(path=path).exists() or effects.filter(inside).exists()):
+        others = (failures.values_list("path"), effects.values_list("path"))
+        path = resolve_step(
+            task.pk, step, sorted(checkpoints.values_list("path", flat=True).union(*others))
+        )
+        inside = Q(path=path) | Q(path__startswith=f"{path}/")
     newest = list(records(checkpoints.filter(path=path).order_by("-revision")[:_REVISIONS_SHOWN]))
     shown: list[Revision] = []
     earlier_input: Any = None
@@ -70,7 +80,13 @@ def show_step(actor: Actor, task_id: str | int, step: str) -> StepDetail:
         changed = _changes(earlier_input, arguments) if earlier_input and arguments else []
         shown.insert(0, _view(record, arguments, changed[:_CHANGES_SHOWN]))
         earlier_input = arguments or earlier_input
-    return StepDetail(str(task.pk), path, shown, failure_views(failures.filter(path=path)))
+    return StepDetail(
+        str(task.pk),
+        path,
+        shown,
+        effect_views(effects.filter(inside)),
+        failure_views(failures.filter(path=path)),
+    )
 
 
 def _view(record: Record, arguments: Any, input_changes: list[str]) -> Revision:

@@ -1,6 +1,7 @@
 """Read and list tasks."""
 
 import json
+from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -11,9 +12,10 @@ from resilience.engine.launch import parse_task_id
 from resilience.engine.outcomes import served_workflows, unserved_reason
 from resilience.operations.actors import Actor, Role
 from resilience.policy.checks import check_count, check_label
+from resilience.policy.effects import EffectState
 from resilience.policy.errors import InvalidValue, NotFound
 from resilience.policy.statuses import Status
-from resilience.store.models import Checkpoint, Task, Worker
+from resilience.store.models import Checkpoint, Effect, Task, Worker
 
 LARGEST_PAGE = 500
 
@@ -26,6 +28,8 @@ class TaskSummary:
     reason: str
     # The step that `reason` is about.
     step: str
+    # The status that it will end with, once its effects are settled and undone.
+    closing: str
     degraded: bool
     degraded_reason: str
     key: str | None
@@ -98,8 +102,13 @@ def describe_fleet(actor: Actor) -> Fleet:
 
 
 def summarise(tasks: list[Task]) -> list[TaskSummary]:
-    first_revisions = Checkpoint.objects.filter(task_id__in=[t.pk for t in tasks], revision=1)
-    steps = dict(first_revisions.values_list("task_id").annotate(Count("revision")))
+    ids = [task.pk for task in tasks]
+    steps: Counter[int] = Counter()
+    for rows in (
+        Checkpoint.objects.filter(task_id__in=ids, revision=1),
+        Effect.objects.filter(task_id__in=ids, state=EffectState.DONE).exclude(kind="child"),
+    ):
+        steps.update(dict(rows.values_list("task_id").annotate(count=Count("*"))))
     queued = [task for task in tasks if task.status == Status.QUEUED]
     reasons = _why_queued(queued) if queued else {}
     return [
@@ -109,6 +118,7 @@ def summarise(tasks: list[Task]) -> list[TaskSummary]:
             status=task.status,
             reason=reasons.get(task.pk, task.reason),
             step=task.step,
+            closing=task.closing,
             degraded=bool(task.degraded),
             degraded_reason=task.degraded,
             key=task.key,

@@ -8,13 +8,15 @@ from typing import Any
 from django.db.models import QuerySet
 
 from resilience.operations.actors import Actor, Role
+from resilience.operations.effects import EffectView, effect_views
 from resilience.operations.revisions import records
 from resilience.operations.tasks import TaskSummary, find_task, stored_json, summarise
 from resilience.policy import paths
+from resilience.policy.effects import EffectState, Fate
 from resilience.policy.statuses import MOVING, CheckpointState, Status
 from resilience.store.checkpoints import Record
 from resilience.store.database import now
-from resilience.store.models import AuditEntry, Checkpoint, Failure, Task, Worker
+from resilience.store.models import AuditEntry, Checkpoint, Effect, Failure, Task, Worker
 
 # Larger outputs are read one step at a time.
 INLINE_OUTPUT_BYTES = 64 * 1024
@@ -41,7 +43,7 @@ class Attempt:
 @dataclass
 class Step:
     path: str
-    # A task's status; or `unreached` for a checkpoint that the last pass had no use for.
+    # A task's status; `undone`; or `unreached`, for a checkpoint that the last pass had no use for.
     status: str = "queued"
     kind: str = ""
     name: str = ""
@@ -84,6 +86,7 @@ class TaskDetail(TaskSummary):
     output: Any
     worker: str | None
     steps: list[Step]
+    effects: list[EffectView]
     failures: list[FailureView]
     failure_count: int
     changes: list[Change]
@@ -96,13 +99,15 @@ def show_task(actor: Actor, task_id: str | int, *, step_outputs: bool = True) ->
     task = Task.objects.get(id=task.pk)
     worker = Worker.objects.filter(id=task.worker_id).first() if task.worker_id else None
     failures = Failure.objects.filter(task_id=task.pk)
+    effects = effect_views(Effect.objects.filter(task_id=task.pk), in_full=step_outputs)
     entries = AuditEntry.objects.filter(task_id=task.pk).order_by("id")
     return TaskDetail(
         **vars(summarise([task])[0]),
         input=stored_json(task.input),
         output=stored_json(task.output),
         worker=f"{worker.host}, process {worker.pid}" if worker else None,
-        steps=_steps(task, worker, INLINE_OUTPUT_BYTES if step_outputs else _A_TIME_BYTES),
+        effects=effects,
+        steps=_steps(task, worker, effects, INLINE_OUTPUT_BYTES if step_outputs else _A_TIME_BYTES),
         failures=failure_views(failures),
         failure_count=failures.count(),
         changes=[Change(*row) for row in entries.values_list(*Change.__annotations__)],
@@ -115,7 +120,9 @@ def failure_views(failures: QuerySet[Failure]) -> list[FailureView]:
     return [FailureView(*row) for row in reversed(latest)]
 
 
-def _steps(task: Task, worker: Worker | None, largest_output: int) -> list[Step]:
+def _steps(
+    task: Task, worker: Worker | None, effects: list[EffectView], largest_output: int
+) -> list[Step]:
     steps: dict[str, Step] = {}
 
     def at(path: str) -> Step:
@@ -134,6 +141,8 @@ def _steps(task: Task, worker: Worker | None, largest_output: int) -> list[Step]
     for path, revision in failed_at.items():
         if revision > at(path).revision:
             at(path).status = unfinished
+    for effect in effects:
+        _absorb_effect(at(effect.path), effect)
     for path in json.loads(task.unreached):
         at(path).status = "unreached"
     if task.step and task.status in (Status.WAITING, Status.HELD):
@@ -167,6 +176,20 @@ def _absorb(step: Step, record: Record, *, has_failure: bool) -> None:
     else:
         return
     step.attempts.append(Attempt(record.attempt, outcome, record.started_at, record.created_at))
+
+
+def _absorb_effect(step: Step, effect: EffectView) -> None:
+    """An effect has no checkpoint: the ledger is its record."""
+    step.kind, step.name = "tool", effect.name
+    if effect.state == EffectState.DONE:
+        step.status = "undone" if effect.fate == Fate.UNDONE else "succeeded"
+        step.output = effect.output
+        step.attempts.append(Attempt(effect.sends, "succeeded", effect.sent_at, effect.ended_at))
+    elif effect.state == EffectState.SENT:
+        step.status = "running"
+        step.attempts.append(Attempt(effect.sends, "running", effect.sent_at, None))
+    elif effect.state == EffectState.UNKNOWN:
+        step.status = "held"
 
 
 def _in_order(steps: dict[str, Step]) -> list[Step]:

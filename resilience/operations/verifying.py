@@ -1,4 +1,4 @@
-"""Audit checkpoints: every revision's hash and signature, and that none is missing."""
+"""Audit the signature of every checkpoint and effect, and that no revision is missing."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from django.db.models import Count, Max, QuerySet
 
 from resilience.operations.actors import Actor, Role
+from resilience.operations.effects import entries
 from resilience.operations.revisions import records
 from resilience.operations.tasks import find_task
 from resilience.store.checkpoints import Record, Verdict, verify
 from resilience.store.keyring import keyring
-from resilience.store.models import Checkpoint
+from resilience.store.models import Checkpoint, Effect
 
 _BATCH_ROWS = 900
 _BATCH_BYTES = 16 * 1024 * 1024
@@ -27,6 +28,7 @@ class Fault:
 @dataclass
 class Audit:
     checked: int = 0
+    effects_checked: int = 0
     faults: list[Fault] = field(default_factory=list)
 
 
@@ -34,9 +36,8 @@ def verify_checkpoints(
     actor: Actor, task_id: str | None = None, progress: Callable[[int], object] | None = None
 ) -> Audit:
     actor.require(Role.VIEWER)
-    checkpoints = Checkpoint.objects.all()
-    if task_id is not None:
-        checkpoints = checkpoints.filter(task_id=find_task(task_id).pk)
+    chosen = {} if task_id is None else {"task_id": find_task(task_id).pk}
+    checkpoints = Checkpoint.objects.filter(**chosen)
     audit, keys = Audit(), keyring()
     for batch in _batches(checkpoints):
         for record in batch:
@@ -50,6 +51,11 @@ def verify_checkpoints(
     steps = checkpoints.values_list("task_id", "path").annotate(last=Max("revision"))
     for task, path, last in steps.filter(last__gt=Count("id")):
         audit.faults.append(Fault(str(task), path, last, "an earlier revision is missing"))
+    for entry in entries(Effect.objects.filter(**chosen)):
+        audit.effects_checked += 1
+        if not entry.is_genuine:
+            problem = "its entry in the ledger does not match its signature"
+            audit.faults.append(Fault(str(entry.task_id), entry.path, 0, problem))
     return audit
 
 

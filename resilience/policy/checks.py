@@ -49,6 +49,12 @@ def check_seconds(what: str, duration: object, *, allow_zero: bool = False) -> f
     return float(seconds)
 
 
+def check_role(role: object) -> str:
+    if role not in ("operator", "admin"):
+        raise InvalidValue('The role must be "operator" or "admin".')
+    return str(role)
+
+
 def storable(text: str) -> str:
     """Spell out the characters that a text column refuses."""
     return _UNSTORABLE.sub(lambda found: f"\\u{ord(found.group()):04x}", text)

@@ -13,6 +13,7 @@ class Cause(StrEnum):
     AUTH = "auth"
     BAD_OUTPUT = "bad_output"
     BAD_REQUEST = "bad_request"
+    CONFLICT = "conflict"
     LOOP_LIMIT = "loop_limit"
     BUG = "bug"
     BAD_INPUT = "bad_input"
@@ -36,6 +37,7 @@ _BY_STATUS = {
     402: Cause.QUOTA,
     403: Cause.AUTH,
     408: Cause.TIMEOUT,
+    409: Cause.CONFLICT,
     429: Cause.RATE_LIMIT,
     500: Cause.OVERLOADED,
     502: Cause.OVERLOADED,

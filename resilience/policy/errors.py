@@ -111,3 +111,14 @@ class ResultTimeout(TaskError, TimeoutError):
 
 class NoWorker(ResultTimeout):
     summary = "cannot start"
+
+
+class NotDone(ResilienceError):
+    """Raise it in a tool to say that its effect surely did not happen.
+
+    Raised `from` a transient error, the call is retried; otherwise the step fails.
+    """
+
+
+class OutcomeUnknown(ResilienceError):
+    """Raise it in a tool to say that its effect may have happened, whatever the cause suggests."""

@@ -1,17 +1,12 @@
 """A checkpoint as a plain record, and the signature that binds its content to its place."""
 
-import json
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from enum import StrEnum
 from hashlib import sha256
 from typing import Any, NamedTuple
 
 from resilience.policy.statuses import CheckpointState
-from resilience.store.keyring import Keyring
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MICROSECOND = timedelta(microseconds=1)
-_COMPACT = json.JSONEncoder(separators=(",", ":"))
+from resilience.store.keyring import Keyring, message_of
 
 
 class Record(NamedTuple):
@@ -26,6 +21,7 @@ class Record(NamedTuple):
     schema_version: int
     state: str
     degraded: str
+    effects: str
     author: str
     reason: str
     trace_id: str
@@ -53,12 +49,11 @@ class Verdict(StrEnum):
     UNKNOWN_KEY = "it is signed with a key that this keyring lacks"
 
 
-_TIMES = Record._fields.index("started_at")
+_SIGNED = Record._fields.index("signature")
 
 
 def signed_message(record: Record) -> bytes:
-    times = [(moment - _EPOCH) // _MICROSECOND for moment in (record.started_at, record.created_at)]
-    return _COMPACT.encode(["resilience.checkpoint.1", *record[:_TIMES], *times]).encode()
+    return message_of("resilience.checkpoint.1", record[:_SIGNED])
 
 
 def seal(keyring: Keyring, *, output: str, **fields: Any) -> Record:

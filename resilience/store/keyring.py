@@ -4,6 +4,8 @@ import json
 import os
 import secrets
 import tempfile
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from pathlib import Path
 
@@ -15,6 +17,14 @@ from resilience.store.config import config
 from resilience.store.process import per_process
 
 _SIGNATURE_BYTES = 64
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_COMPACT = json.JSONEncoder(separators=(",", ":"), default=lambda at: (at - _EPOCH) // _MICROSECOND)
+
+
+def message_of(label: str, fields: Sequence[object]) -> bytes:
+    """What gets signed. The label stops one kind of record from passing for another."""
+    return _COMPACT.encode([label, *fields]).encode()
 
 
 class Keyring:

@@ -50,8 +50,13 @@ class Claim(NamedTuple):
     deadline_at: datetime | None
     root_id: int | None
     depth: int
+    worker_id: str
+    closing: str = ""
+    closing_reason: str = ""
+    undo_all: bool = False
+    escaped: str = "[]"
     wakeups: int = 0
-    edits: int = 0
+    repairs: int = 0
     crashes: int = 0
 
 
@@ -59,7 +64,8 @@ class FailureRecord(NamedTuple):
     task_id: int
     path: str
     revision: int
-    edits: int
+    effect: str
+    repairs: int
     attempt: int
     name: str
     version: str
@@ -85,19 +91,24 @@ class Outcome(NamedTuple):
     created_at: datetime
 
 
-def _columns(shape: Any) -> str:
+def columns(shape: Any) -> str:
     return ", ".join(f'"{name}"' for name in shape._fields)
 
 
-def _slots(shape: Any, after: int = 0) -> str:
+def slots(shape: Any, after: int = 0) -> str:
     return ", ".join(f"${after + n}" for n in range(1, len(shape._fields) + 1))
 
 
-def _fence(task: int, epoch: int) -> str:
+def fence(task: int, epoch: int) -> str:
     # The row lock makes a takeover wait for this write, or this write see the takeover.
     return (
         f"EXISTS (SELECT 1 FROM resilience_task WHERE id = ${task} AND epoch = ${epoch} FOR SHARE)"
     )
+
+
+def running_fence(task: int, epoch: int) -> str:
+    """For an intent, which a pause must stop too."""
+    return fence(task, epoch).replace(" FOR SHARE", " AND status = 'running' FOR SHARE")
 
 
 _READY = "status = 'queued' AND (concurrency_key IS NULL OR holds_key)"
@@ -105,12 +116,12 @@ _HAS_DEPENDANTS = "(parent_id IS NOT NULL OR concurrency_key IS NOT NULL)"
 _TASK_WIDTH = len(NewTask._fields)
 
 INSERT_TASK = f"""
-    INSERT INTO resilience_task ({_columns(NewTask)}) VALUES ({_slots(NewTask)})
+    INSERT INTO resilience_task ({columns(NewTask)}) VALUES ({slots(NewTask)})
     ON CONFLICT (identity) DO NOTHING RETURNING id"""
 
 INSERT_CHILD = f"""
-    INSERT INTO resilience_task ({_columns(NewTask)})
-    SELECT {_slots(NewTask)} WHERE {_fence(_TASK_WIDTH + 1, _TASK_WIDTH + 2)}
+    INSERT INTO resilience_task ({columns(NewTask)})
+    SELECT {slots(NewTask)} WHERE {fence(_TASK_WIDTH + 1, _TASK_WIDTH + 2)}
     ON CONFLICT (identity) DO NOTHING RETURNING id"""
 
 FIND_TASK = "SELECT id, input_hash FROM resilience_task WHERE identity = $1"
@@ -127,7 +138,9 @@ LINEAGE = """
         SELECT t.id, t.parent_id FROM resilience_task t JOIN line ON t.id = line.parent_id)
     SELECT id FROM line"""
 
-READ_OUTCOME = f"SELECT {_columns(Outcome)} FROM resilience_task WHERE id = $1"
+READ_OUTCOME = f"SELECT {columns(Outcome)} FROM resilience_task WHERE id = $1"
+IS_RUNNING = "SELECT id FROM resilience_task WHERE id = $1 AND epoch = $2 AND status = 'running'"
+FIND_WORKER = "SELECT id FROM resilience_worker WHERE id = $1"
 READ_STATUS = "SELECT status FROM resilience_task WHERE id = $1"
 
 
@@ -140,8 +153,8 @@ def _claim(condition: str) -> str:
         ORDER BY priority DESC, id LIMIT $4 FOR UPDATE SKIP LOCKED)
     UPDATE resilience_task
     SET status = 'running', worker_id = $1, epoch = epoch + 1, reason = '', step = '',
-        started_at = COALESCE(started_at, $2)
-    WHERE id IN (SELECT id FROM chosen) RETURNING {_columns(Claim)}"""
+        asks = FALSE, started_at = COALESCE(started_at, $2)
+    WHERE id IN (SELECT id FROM chosen) RETURNING {columns(Claim)}"""
 
 
 # Each takes the worker, the time, the workflows that it serves and the most tasks to claim.
@@ -153,11 +166,12 @@ CLAIM_FAMILY = _claim("(id = $5 OR root_id = $5)")
 # A pause leaves the epoch alone, so the status is checked too.
 END_PASS = f"""
     UPDATE resilience_task
-    SET status = CASE WHEN $4 = 'waiting' AND wakeups <> $3 THEN 'queued' ELSE $4 END,
+    SET status = CASE WHEN ($4 = 'waiting' OR $13) AND wakeups <> $3 THEN 'queued' ELSE $4 END,
         wake_at = CASE WHEN wakeups = $3 THEN $5::timestamptz END,
         ended_at = $6::timestamptz, holds_key = holds_key AND $6 IS NULL,
         unsettled = $6 IS NOT NULL AND {_HAS_DEPENDANTS},
         reason = $7, step = $8, output = $9, degraded = $10, escaped = $11, unreached = $12,
+        asks = $13, closing = $14, closing_reason = $15,
         worker_id = NULL, epoch = epoch + 1, crashes = 0
     WHERE id = $1 AND epoch = $2 AND status = 'running' RETURNING status, unsettled"""
 
@@ -167,7 +181,10 @@ RELEASE = """
         worker_id = NULL, epoch = epoch + 1
     WHERE id = $1 AND epoch = $2 AND worker_id IS NOT NULL RETURNING status, unsettled"""
 
-_PROGRESS = "(SELECT count(*) FROM resilience_checkpoint WHERE task_id = resilience_task.id)"
+_PROGRESS = """(
+    (SELECT count(*) FROM resilience_checkpoint WHERE task_id = resilience_task.id)
+    + (SELECT count(*) FROM resilience_effect
+       WHERE task_id = resilience_task.id AND state = 'done'))"""
 _CRASHES = f"CASE WHEN {_PROGRESS} = progress THEN crashes + 1 ELSE 1 END"
 _GIVES_UP = f"status = 'running' AND {_CRASHES} >= {HOLD_AFTER}"
 
@@ -200,7 +217,8 @@ WAKE_DUE = """
 WAKE = """
     UPDATE resilience_task
     SET wakeups = wakeups + 1, wake_at = NULL,
-        status = CASE WHEN status = 'waiting' THEN 'queued' ELSE status END
+        status = CASE WHEN status = 'waiting' OR (status = 'held' AND asks) THEN 'queued'
+            ELSE status END
     WHERE id = $1 AND ended_at IS NULL RETURNING id, workflow, status"""
 
 # Takes a concurrency key. Two callers may choose two tasks; the unique index refuses the second.
@@ -220,7 +238,7 @@ MARK_SETTLED = """
     UPDATE resilience_task SET unsettled = FALSE
     WHERE id = $1 AND status = $2 AND epoch = $3 RETURNING id"""
 
-_PRELOADED = _columns(Record).replace(
+_PRELOADED = columns(Record).replace(
     '"output", "input"', "CASE WHEN size <= $2 THEN output END, ''"
 )
 
@@ -232,12 +250,14 @@ READ_OUTPUT = """
     SELECT output FROM resilience_checkpoint WHERE task_id = $1 AND path = $2 AND revision = $3"""
 
 READ_ATTEMPTS = """
-    SELECT path, revision, attempt, retry_at FROM resilience_failure
-    WHERE task_id = $1 AND edits = $2 AND attempt > 0 ORDER BY id"""
+    SELECT CASE WHEN effect = '' THEN path ELSE effect END, revision,
+        attempt, retry_at, error_type, message, cause
+    FROM resilience_failure
+    WHERE task_id = $1 AND repairs = $2 AND attempt > 0 ORDER BY id"""
 
 INSERT_FAILURE = f"""
-    INSERT INTO resilience_failure ({_columns(FailureRecord)})
-    SELECT {_slots(FailureRecord)} WHERE {_fence(1, len(FailureRecord._fields) + 1)}
+    INSERT INTO resilience_failure ({columns(FailureRecord)})
+    SELECT {slots(FailureRecord)} WHERE {fence(1, len(FailureRecord._fields) + 1)}
     RETURNING id"""
 
 _SQL_TYPES = {int: "bigint", str: "text", datetime: "timestamptz"}
@@ -252,9 +272,9 @@ def insert_checkpoints(count: int) -> str:
         for row in range(count)
     )
     return f"""
-    WITH given({_columns(Record)}, epoch) AS (VALUES {rows})
-    INSERT INTO resilience_checkpoint ({_columns(Record)})
-    SELECT {_columns(Record)} FROM given
+    WITH given({columns(Record)}, epoch) AS (VALUES {rows})
+    INSERT INTO resilience_checkpoint ({columns(Record)})
+    SELECT {columns(Record)} FROM given
     WHERE EXISTS (
         SELECT 1 FROM resilience_task t WHERE t.id = given.task_id AND t.epoch = given.epoch
         FOR SHARE)

@@ -40,11 +40,16 @@ export async function show() {
   const page = new DOMParser().parseFromString(text, "text/html");
   for (const fresh of page.querySelectorAll("[data-live]")) {
     const region = document.getElementById(fresh.id);
-    if (shown.get(fresh.id) === fresh.outerHTML) continue;
+    if (shown.get(fresh.id) === comparable(fresh.outerHTML)) continue;
     if (pressing || holdsSelection(region)) wanted = true;
     else replace(region, fresh.outerHTML);
   }
   showTimes();
+}
+
+// Django masks its CSRF token anew for every response.
+function comparable(html) {
+  return html.replaceAll(/name="csrfmiddlewaretoken" value="\w+"/g, "");
 }
 
 function holdsSelection(region) {
@@ -56,8 +61,13 @@ function replace(region, html) {
   const scrollers = (root) => [root, ...root.querySelectorAll("pre")];
   const open = [...region.querySelectorAll("details[open]")].map((details) => details.id);
   const offsets = scrollers(region).map((element) => element.scrollTop);
-  shown.set(region.id, html);
+  const typed = [...region.querySelectorAll("input[id], textarea[id]")].map((field) => [field.id, field.value]);
+  shown.set(region.id, comparable(html));
   htmx.swap(region, html, { swapStyle: "outerHTML", settleDelay: 0 });
+  for (const [id, value] of typed) {
+    const field = document.getElementById(id);
+    if (field) field.value = value;
+  }
   for (const id of open) document.getElementById(id)?.setAttribute("open", "");
   scrollers(document.getElementById(region.id)).forEach((element, index) => {
     element.scrollTop = offsets[index] ?? 0;

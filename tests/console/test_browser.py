@@ -98,7 +98,7 @@ def test_cancelling_asks_first_and_keeps_the_reason(page):
     page.get_by_role("button", name="Keep it").click()
     assert task.status() == "waiting"
     page.locator("#cancel").click()
-    page.get_by_label("Reason").fill("a duplicate")
+    page.locator("#confirm-cancel").get_by_label("Reason").fill("a duplicate")
     page.get_by_role("button", name="Cancel the task").click()
     expect(page.locator("#summary")).to_contain_text("Cancelled by operator-user: a duplicate")
 

@@ -115,7 +115,7 @@ def test_an_output_that_no_longer_fits_its_type_holds_the_task(stopped):
 
 def test_verify_reports_damage_and_missing_revisions(stopped):
     task, _, checkpoint = stopped
-    assert cli("verify") == "4 checkpoints checked, 0 faults.\n"
+    assert cli("verify") == "4 checkpoints and 0 effects checked, 0 faults.\n"
     edit_checkpoint(OPERATOR, task.id, "word#2", {".": "mine"}, "better")
     checkpoint.filter(revision=1).delete()
     Checkpoint.objects.filter(task_id=task.id, path="word").update(output='""')

@@ -170,3 +170,14 @@ def test_unruly_code_gets_a_clear_error_and_the_worker_lives_on(spawn):
             unruly.start(how).result(45)
     assert unruly.start("breathe").result(45) == "alive"
     assert worker.poll() is None
+
+
+def test_killed_workers_repeat_and_lose_no_effect(request):
+    store = ["--embedded"] * (request.config.getoption("store") == "sqlite")
+    report = run(
+        sys.executable, "-m", "benchmarks.drill", "--tasks", 120, "--kills", 8, *store, cwd=ROOT
+    )
+    rows = [line.split() for line in report.splitlines()[2:]]
+    assert [(row[0], row[1], row[3:6]) for row in rows] == [
+        (kind, "40", ["0", "0", "0"]) for kind in ("idempotent", "lookup", "plain")
+    ]

@@ -9,16 +9,21 @@ from resilience.authoring.contracts import Arguments
 from resilience.authoring.values import Codec, Encoded
 from resilience.authoring.workflows import Workflow
 from resilience.engine import launch
+from resilience.engine.effects import offspring
+from resilience.engine.effects.forward import check_may_begin
+from resilience.engine.effects.ledger import saga_paths
 from resilience.engine.outcomes import read_outcome
 from resilience.engine.replay.slots import Slot
-from resilience.engine.signals import Abort, Hold, Revoked, Suspend
+from resilience.engine.signals import Abort, HandOver, Hold, Revoked, Suspend
 from resilience.policy import limits
 from resilience.policy.diagnosis import Cause
+from resilience.policy.effects import EffectState, Fate
 from resilience.policy.errors import InvalidValue, StepFailed, UsageError
-from resilience.policy.fingerprints import input_hash, task_identity
+from resilience.policy.fingerprints import task_identity
 from resilience.policy.statuses import ENDED, Status
 from resilience.store import statements
 from resilience.store.database import database
+from resilience.store.ledger import Entry
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope
@@ -32,28 +37,30 @@ def call_child(scope: Scope, workflow: Workflow[..., Any], path: str, arguments:
     slot = Slot(scope, path, "workflow", workflow.name, arguments, workflow.version)
     if (saved := slot.replay(workflow.contract.output)) is not None:
         return saved.value
-    return _collect(scope, slot, workflow, _create(scope, workflow, path, arguments))
+    entry, child_id = _create(scope, workflow, path, arguments)
+    return _collect(scope, slot, workflow, child_id, entry)
 
 
 def start_child(scope: Scope, workflow: Workflow[..., Any], path: str, arguments: Arguments) -> str:
     slot = Slot(scope, path, "start", workflow.name, arguments, workflow.version)
     if (saved := slot.replay(_TASK_ID)) is None:
-        saved = _TASK_ID.encode(str(_create(scope, workflow, path, arguments)))
+        saved = _TASK_ID.encode(str(_create(scope, workflow, path, arguments)[1]))
         slot.save(saved)
     return str(saved.value)
 
 
 def await_child(scope: Scope, workflow: Workflow[..., Any], path: str, task_id: str) -> Any:
-    texts = {"task": json.dumps(task_id)}
-    arguments = Arguments(texts, {}, input_hash(texts))
+    arguments = Arguments.of({"task": json.dumps(task_id)})
     slot = Slot(scope, path, "workflow", workflow.name, arguments, workflow.version)
     if (saved := slot.replay(workflow.contract.output)) is not None:
         return saved.value
     return _collect(scope, slot, workflow, launch.parse_task_id(task_id))
 
 
-def _create(scope: Scope, workflow: Workflow[..., Any], path: str, arguments: Arguments) -> int:
-    """Find or make the child. It is named by its place and input, so a replay finds it again."""
+def _create(
+    scope: Scope, workflow: Workflow[..., Any], path: str, arguments: Arguments
+) -> tuple[Entry, int]:
+    """Find or make the child. Its entry in the ledger names it, so a replay finds it again."""
     state, parent = scope.state, scope.state.claim
     scope.check_may_start()
     options = workflow.start_options
@@ -65,17 +72,30 @@ def _create(scope: Scope, workflow: Workflow[..., Any], path: str, arguments: Ar
         root_id=parent.root_id or parent.id,
         depth=parent.depth + 1,
     )
-    if options.key is None:
-        task = task._replace(identity=task_identity(parent.id, path, arguments.hash))
-    if found := state.persist(lambda: launch.find(task)):
-        return found
-    state.persist(lambda: _check_may_create(task))
-    child_id = state.persist(lambda: launch.insert(task, state.ring, parent_epoch=parent.epoch))
-    # Another task with the same key, or a write whose answer was lost, may have got there first.
-    child_id = child_id or state.persist(lambda: launch.find(task))
+    ledger, name = state.ledger, f"workflow {workflow.name}"
+    call_hash = task_identity(arguments.hash, options.key)
+    entry = ledger.adopt(path, name, call_hash)
+    if entry and entry.fate == Fate.UNDONE:
+        ledger.retire_ghosts(saga_paths())
+    if entry is None:
+        check_may_begin(scope, path)
+        state.persist(lambda: _check_may_create(task))
+        draft = ledger.draft(path, "child", name, call_hash, "{}")
+        identity = task.identity if options.key else task_identity(parent.id, draft.key)
+        entry = draft.changed(state=EffectState.DONE.value, output=json.dumps(identity))
+        ledger.claim(entry.key, path)
+        if not ledger.store(entry, draft):
+            raise HandOver
+    task = task._replace(identity=offspring.identity_of(entry))
+    # After the insert too: a task with the same key may have got there first.
+    child_id = state.persist(
+        lambda: (
+            launch.find(task) or launch.insert(task, state.ring, parent.epoch) or launch.find(task)
+        )
+    )
     if child_id is None:
         raise Revoked
-    return child_id
+    return entry, child_id
 
 
 def _check_may_create(child: statements.NewTask) -> None:
@@ -100,7 +120,13 @@ def _check_may_create(child: statements.NewTask) -> None:
             )
 
 
-def _collect(scope: Scope, slot: Slot, workflow: Workflow[..., Any], child_id: int) -> Any:
+def _collect(
+    scope: Scope,
+    slot: Slot,
+    workflow: Workflow[..., Any],
+    child_id: int,
+    entry: Entry | None = None,
+) -> Any:
     state = scope.state
     child = state.persist(lambda: read_outcome(child_id, workflow.name))
     if child.status not in ENDED:
@@ -108,6 +134,8 @@ def _collect(scope: Scope, slot: Slot, workflow: Workflow[..., Any], child_id: i
         until = None if child.parent_id == state.claim.id else launch.after(_OTHERS_LOOK_SECONDS)
         raise Suspend(until, f"`{slot.path}` waits for task {child_id}.", slot.path)
     if child.status != Status.SUCCEEDED or child.output is None:
+        if entry:
+            offspring.excuse_if_harmless(scope, entry)
         error_type = f"Task{child.status.capitalize()}"
         message = f"task {child_id}: {child.reason}"
         slot.fail(StepFailed(slot.path, error_type, message, "unknown", child_id=str(child_id)))

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextvars
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from resilience.engine.failures import failed_steps
-from resilience.engine.signals import Suspend, Unwind, strongest
+from resilience.engine.signals import Blocked, Suspend, Unwind, strongest
 from resilience.engine.threads import threads
 from resilience.policy.errors import StepFailed
 from resilience.store.database import now
@@ -35,15 +37,15 @@ class FanOut:
         self._results: list[Any] = [None] * len(branches)
         self._errors: dict[int, BaseException] = {}
         self._signal: Unwind | None = None
-        self._open_lanes = self._busy_lanes = self._lanes
+        self._open_lanes = self._busy_lanes = 0
+        # Branches with a new effect, which waits until the others have claimed the earlier ones.
+        self._aside: deque[tuple[int, Blocked]] = deque()
 
     def run(self, *, collect: bool) -> list[Any]:
         # Every branch runs whatever the others do, so a replay meets the same first error.
-        for _ in range(self._lanes):
-            context = contextvars.copy_context()
-            threads().spawn(lambda context=context: context.run(self._lane))  # type: ignore[misc]
-        with self._changed:
-            self._changed.wait_for(lambda: not self._open_lanes)
+        self._run_lanes()
+        while self._aside and self._lanes and self._may_go_on and self._scope.state.ledger.is_clear:
+            self._run_lanes()
         if self._signal:
             raise self._signal
         errors = []
@@ -54,7 +56,20 @@ class FanOut:
                 errors.append(error)
         if errors:
             raise _first_of(errors)
+        if self._aside:
+            raise self._aside[0][1]
         return self._results
+
+    def _run_lanes(self) -> None:
+        self._open_lanes = self._busy_lanes = lanes = self._lanes
+        for _ in range(lanes):
+            threads().spawn(partial(contextvars.copy_context().run, self._lane))
+        with self._changed:
+            self._changed.wait_for(lambda: not self._open_lanes)
+
+    @property
+    def _may_go_on(self) -> bool:
+        return self._signal is None or isinstance(self._signal, Suspend)
 
     def _lane(self) -> None:
         signal: Unwind | None = None
@@ -67,6 +82,7 @@ class FanOut:
             with self._changed:
                 if signal:
                     self._signal = strongest(self._signal, signal)
+                    self._lanes -= 1
                 self._open_lanes -= 1
                 self._busy_lanes -= 1
                 if not self._busy_lanes:
@@ -74,13 +90,18 @@ class FanOut:
 
     def _take(self) -> int | None:
         with self._changed:
-            stopping = self._signal is not None and not isinstance(self._signal, Suspend)
-            return None if stopping else next(self._untaken, None)
+            if not self._may_go_on:
+                return None
+            if self._aside and self._scope.state.ledger.is_clear:
+                return self._aside.popleft()[0]
+            return next(self._untaken, None)
 
     def _finish(self, index: int) -> None:
         while True:
             try:
                 return self._run_branch(index)
+            except Blocked as blocked:
+                return self._aside.append((index, blocked))
             except Suspend as wait:
                 if not self._wait_beside_others(wait):
                     raise

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from datetime import datetime
 from functools import cached_property
+from typing import NamedTuple
 
 from resilience.policy import paths
 from resilience.store import statements
@@ -12,21 +13,31 @@ from resilience.store.database import database
 _PRELOADED_BYTES = 16 * 1024
 
 
+class Spent(NamedTuple):
+    """The attempts made so far, and the last one's failure. No `retry_at` means no retry."""
+
+    attempts: int
+    retry_at: datetime | None
+    error_type: str
+    message: str
+    cause: str
+
+
 class History:
     def __init__(self) -> None:
         # The newest revision at each path. `output` is None where it is not held in memory.
         self.latest: dict[str, Record] = {}
-        # By path and revision: the attempts spent, and when the next is due.
-        self.attempts: dict[tuple[str, int], tuple[int, datetime | None]] = {}
+        # By a step's path or an effect's key, and the revision being attempted.
+        self.attempts: dict[tuple[str, int], Spent] = {}
 
     @classmethod
-    def load(cls, task_id: int, edits: int) -> "History":
+    def load(cls, task_id: int, repairs: int) -> "History":
         history = cls()
         for row in database().execute(statements.READ_HISTORY, (task_id, _PRELOADED_BYTES)):
             record = Record(*row)
             history.latest[record.path] = record
-        spent = database().execute(statements.READ_ATTEMPTS, (task_id, edits))
-        history.attempts = {(path, revision): (n, due) for path, revision, n, due in spent}
+        spent = database().execute(statements.READ_ATTEMPTS, (task_id, repairs))
+        history.attempts = {(place, revision): Spent(*last) for place, revision, *last in spent}
         return history
 
     def add(self, record: Record) -> None:

@@ -10,17 +10,21 @@ from datetime import datetime
 from typing import Any
 
 from resilience.authoring.workflows import Workflow
+from resilience.engine.effects import accounting
+from resilience.engine.effects.ledger import Saga, open_sagas
+from resilience.engine.effects.sagas import WHOLE_TASK
 from resilience.engine.failures import Finding, examine, failed_steps
 from resilience.engine.replay.history import History
 from resilience.engine.replay.scope import Scope
 from resilience.engine.replay.state import PassState
 from resilience.engine.settlement import settle
-from resilience.engine.signals import Abort, Hold, Revoked, Suspend, Unwind, strongest
+from resilience.engine.signals import Abort, Blocked, Hold, Revoked, Suspend, Unwind, strongest
 from resilience.policy import paths
 from resilience.policy.diagnosis import Cause
+from resilience.policy.effects import QuestionState
 from resilience.policy.errors import InvalidValue, StepFailed
 from resilience.policy.statuses import ENDED, Status
-from resilience.store import statements
+from resilience.store import questions, statements
 from resilience.store.changes import announce
 from resilience.store.database import database, now
 from resilience.store.statements import Claim
@@ -37,6 +41,7 @@ class Ending:
     output: str | None = None
     degraded: str = ""
     escaped: list[str] = field(default_factory=list)
+    asks: bool = False
 
 
 class Pass:
@@ -48,6 +53,7 @@ class Pass:
         self.over = threading.Event()
         self._workflow = workflow
         self._root: Scope | None = None
+        self._must_wind_up = False
 
     def run(self) -> None:
         try:
@@ -70,25 +76,47 @@ class Pass:
         """None hands the task back to the queue."""
         state, claim = self.state, self.claim
         if claim.epoch > 1:
-            state.history = state.persist(lambda: History.load(claim.id, claim.edits))
+            state.history = state.persist(lambda: History.load(claim.id, claim.repairs))
+            state.stale_questions = state.persist(lambda: questions.open_ids(claim.id))
         self._root = root = Scope(state)
         root.revoked = state.fenced
-        root.activate()
+        try:
+            if claim.epoch > 1:
+                accounting.open_ledger(root)
+            ending = self._wind_up(root) if claim.closing else self._play(root)
+        except Unwind as signal:
+            ending = self._obey(signal)
+        if ending and ending.status is Status.FAILED and not claim.closing:
+            self._must_wind_up = accounting.needs_winding_up(root)
+        revoked = root.revoked
+        root.close()
+        return None if revoked else ending
+
+    def _play(self, root: Scope) -> Ending | None:
+        body = root.branch("")
+        body.activate()
+        if self._workflow.is_saga:
+            open_sagas.set((Saga(WHOLE_TASK),))
         value, error = None, None
         try:
             value = self._call_workflow()
         except Unwind as signal:
-            root.signal = strongest(root.signal, signal)
+            body.signal = strongest(body.signal, signal)
         except BaseException as raised:
             error = raised
-        revoked = root.revoked
-        root.close()
-        if revoked:
-            return None
+        body.close()
+        root.check_not_revoked()
         # The function may have swallowed or wrapped a signal; the scope remembers it.
-        if root.signal:
-            return self._obey(root.signal)
+        if isinstance(body.signal, Blocked):
+            accounting.account(root, body.signal.path)
+        if body.signal:
+            raise body.signal
         return self._succeed(root, value) if error is None else self._fail(error)
+
+    def _wind_up(self, root: Scope) -> Ending:
+        claim, undone = self.claim, accounting.wind_up(root)
+        reason = f"{claim.closing_reason.rstrip('.')}. {undone}" if undone else claim.closing_reason
+        return Ending(Status(claim.closing), reason, "".join(json.loads(claim.escaped)[:1]))
 
     def _call_workflow(self) -> Any:
         contract, function = self._workflow.contract, self._workflow.function
@@ -100,7 +128,7 @@ class Pass:
         if isinstance(signal, Suspend):
             return Ending(Status.WAITING, signal.reason, signal.path, wake_at=signal.until)
         if isinstance(signal, Hold):
-            return Ending(Status.HELD, signal.reason, signal.path)
+            return Ending(Status.HELD, signal.reason, signal.path, asks=signal.asks)
         if isinstance(signal, Abort):
             self._record(Finding("LimitReached", signal.reason, signal.cause))
             return Ending(Status.FAILED, signal.reason, signal.path)
@@ -111,6 +139,8 @@ class Pass:
             output = self._workflow.contract.output.encode(value)
         except Exception as error:
             return self._fail(error, Cause.BAD_OUTPUT if isinstance(error, InvalidValue) else None)
+        if self.state.ledger.entries:
+            accounting.account(root)
         return Ending(Status.SUCCEEDED, output=output.text, degraded=root.degradation())
 
     def _fail(self, error: BaseException, cause: Cause | None = None) -> Ending:
@@ -128,13 +158,11 @@ class Pass:
         state, claim = self.state, self.claim
         changed = []
         if ending is not None:
-            values = (
-                *(claim.id, claim.epoch, claim.wakeups, ending.status.value, ending.wake_at),
-                now() if ending.status in ENDED else None,
-                *(ending.reason, ending.step, ending.output, ending.degraded),
-                json.dumps(ending.escaped),
-                json.dumps(self._unreached() if ending.status is Status.SUCCEEDED else []),
-            )
+            # A hold may have stopped other branches before they reached their questions.
+            if state.stale_questions and ending.status is not Status.HELD:
+                stale = (list(state.stale_questions), QuestionState.OPEN, QuestionState.VOID)
+                state.persist(lambda: questions.close(claim.id, claim.epoch, *stale))
+            values = self._columns(ending)
             changed = state.persist(lambda: database().execute(statements.END_PASS, values))
             if changed and ending.status in (Status.FAILED, Status.HELD):
                 logger.info("Task %s %s: %s", claim.id, ending.status, ending.reason)
@@ -146,6 +174,21 @@ class Pass:
                 state.ring(claim.workflow)
             if unsettled:
                 state.persist(lambda: settle(claim.id, state.ring))
+
+    def _columns(self, ending: Ending) -> tuple[Any, ...]:
+        claim, status = self.claim, ending.status
+        closing = ("", "") if status in ENDED else (claim.closing, claim.closing_reason)
+        if self._must_wind_up:
+            # Durably, and in a pass of its own: a replay would do again what had been undone.
+            status, closing = Status.QUEUED, (ending.status.value, ending.reason)
+        return (
+            *(claim.id, claim.epoch, claim.wakeups, status.value, ending.wake_at),
+            now() if status in ENDED else None,
+            *(ending.reason, ending.step, ending.output, ending.degraded),
+            claim.escaped if claim.closing else json.dumps(ending.escaped),
+            json.dumps(self._unreached() if status is Status.SUCCEEDED else []),
+            *(ending.asks, *closing),
+        )
 
     def release(self) -> list[tuple[Any, ...]]:
         return database().execute(statements.RELEASE, (self.claim.id, self.claim.epoch))

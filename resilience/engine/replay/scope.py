@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import threading
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -14,10 +15,15 @@ import greenback
 
 from resilience.authoring.contracts import Arguments
 from resilience.authoring.durable import Durable
+from resilience.authoring.people import Inquiry
 from resilience.authoring.runtime import Args, Kwargs, active_scope
-from resilience.authoring.steps import Step
+from resilience.authoring.steps import Agent, Step
+from resilience.authoring.tools import Tool
 from resilience.authoring.values import Codec
 from resilience.authoring.workflows import Workflow
+from resilience.engine.effects import inbox, sagas
+from resilience.engine.effects.forward import run_effect
+from resilience.engine.effects.ledger import Saga, open_sagas
 from resilience.engine.eventloop import can_yield, on_thread
 from resilience.engine.replay import children
 from resilience.engine.replay.attempts import run_step
@@ -51,6 +57,9 @@ class Scope:
         self.signal: Unwind | None = None
         # By path: the failed or degraded steps that this scope's code has seen.
         self.setbacks: dict[str, str] = {}
+        self.idempotency_key: str | None = None
+        self.requests: list[bool] | None = None
+        self.has_concurrent_calls: bool = parent.has_concurrent_calls if parent else False
         self._parent = parent
         self._names = Names(path, state.history)
         self._inner: set[Scope] = set()
@@ -74,17 +83,18 @@ class Scope:
 
     def call(self, step: Durable[..., T], args: Args, kwargs: Kwargs) -> T:
         self.check()
-        arguments = step.contract.bind(args, kwargs)
-        path = self._names.for_call(step, arguments, concurrent=self._runs_elsewhere())
-        return cast(T, self._perform(lambda scope: _run(scope, step, path, arguments)))
+        arguments, concurrent = _bind(step, args, kwargs), self._runs_elsewhere()
+        self.has_concurrent_calls |= concurrent
+        path = self._names.for_call(step, arguments, concurrent=concurrent)
+        return cast(T, self._perform(lambda scope: _run(scope, step, path, arguments), path))
 
     def call_async(
         self, step: Durable[..., T], args: Args, kwargs: Kwargs
     ) -> Coroutine[Any, Any, T]:
         self.check()
-        arguments = step.contract.bind(args, kwargs)
+        arguments = _bind(step, args, kwargs)
         path = self._names.for_call(step, arguments, concurrent=True)
-        return self._perform_async(lambda scope: cast(T, _run(scope, step, path, arguments)))
+        return self._perform_async(lambda scope: cast(T, _run(scope, step, path, arguments)), path)
 
     def map(
         self,
@@ -96,7 +106,7 @@ class Scope:
     ) -> list[Any]:
         def run_item(path: str, item: Any, scope: Scope) -> Any:
             scope.check()
-            return _run(scope, step, path, step.contract.bind((item,), shared))
+            return _run(scope, step, path, _bind(step, (item,), shared))
 
         self.check()
         paths = self._names.for_group(step.name, [key for key, _ in items])
@@ -133,6 +143,28 @@ class Scope:
         path = self._next(name)
         return self._perform(lambda scope: _recorded(Slot(scope, path, "value", name), make, codec))
 
+    def ask(self, inquiry: Inquiry) -> Any:
+        path = self._next("ask")
+        return self._perform(lambda scope: inbox.ask(scope, path, inquiry))
+
+    @contextmanager
+    def saga(self) -> Iterator[None]:
+        block, outer = Saga(self._next("saga")), open_sagas.get()
+        open_sagas.set((*outer, block))
+        try:
+            yield
+        except Unwind:
+            raise
+        except BaseException:
+            self.check()
+            self._perform(lambda scope: sagas.abort(scope, block))
+            raise
+        else:
+            self.check()
+            self._perform(lambda scope: sagas.complete(scope, block, outermost=not outer))
+        finally:
+            open_sagas.set(outer)
+
     def start_child(self, workflow: Workflow[..., Any], args: Args, kwargs: Kwargs) -> str:
         arguments = workflow.contract.bind(args, kwargs)
         path = self._next(f"{workflow.name}.start")
@@ -152,6 +184,22 @@ class Scope:
         inner = self._nest(path, attempt)
         inner._in_step = True
         return inner
+
+    def enter_effect(self, path: str, attempt: int, key: str) -> Scope:
+        inner = self.enter(path, attempt)
+        inner.idempotency_key = key
+        return inner
+
+    @contextmanager
+    def as_attempt(self, started_at: datetime) -> Iterator[None]:
+        """Show it as in flight, and close it afterwards."""
+        self.state.in_flight[self.path] = (self.attempt, started_at)
+        try:
+            yield
+        finally:
+            self.state.in_flight.pop(self.path, None)
+            self.state.last_step_at = time.monotonic()
+            self.close()
 
     def branch(self, path: str) -> Scope:
         inner = self._nest(path, self.attempt)
@@ -227,17 +275,18 @@ class Scope:
         """Whether the caller is a coroutine, or a thread that users' code started."""
         return self._thread != threading.get_ident() or asyncio._get_running_loop() is not None
 
-    def _perform(self, work: Callable[[Scope], T]) -> T:
+    def _perform(self, work: Callable[[Scope], T], path: str = "") -> T:
         if can_yield():
-            return greenback.await_(self._perform_async(work))
+            return greenback.await_(self._perform_async(work, path))
         try:
             return work(self)
         except Unwind as signal:
             self._remember(signal)
             raise
 
-    async def _perform_async(self, work: Callable[[Scope], T]) -> T:
+    async def _perform_async(self, work: Callable[[Scope], T], path: str) -> T:
         branch = self.branch(self.path)
+        branch.has_concurrent_calls = True
 
         def run() -> T:
             try:
@@ -252,7 +301,10 @@ class Scope:
         try:
             return await on_thread(run)
         except asyncio.CancelledError:
-            branch.revoke()
+            if not self.revoked:
+                branch.revoke()
+                # Code that stopped waiting for a step does not answer for its effects.
+                self.state.ledger.release(path)
             raise
 
     def _remember(self, signal: Unwind) -> None:
@@ -260,10 +312,22 @@ class Scope:
             self.signal = strongest(self.signal, signal)
 
 
+def _bind(step: Durable[..., Any], args: Args, kwargs: Kwargs) -> Arguments:
+    arguments = step.contract.bind(args, kwargs)
+    return step.comparable(arguments) if isinstance(step, Tool) else arguments
+
+
 def _run(scope: Scope, step: Durable[..., Any], path: str, arguments: Arguments) -> Any:
-    if isinstance(step, Step):
-        return run_step(scope, step, path, arguments)
-    return children.call_child(scope, cast(Workflow[..., Any], step), path, arguments)
+    if isinstance(step, Tool) and not step.read_only:
+        return run_effect(scope, step, path, arguments)
+    if not isinstance(step, Step):
+        return children.call_child(scope, cast(Workflow[..., Any], step), path, arguments)
+    output = run_step(scope, step, path, arguments)
+    if isinstance(step, Agent) and (
+        step.review(output.value) if callable(step.review) else step.review
+    ):
+        inbox.review(scope, step, path, output)
+    return output.value
 
 
 def _recorded(slot: Slot, make: Callable[[], T], codec: Codec) -> T:

@@ -46,13 +46,16 @@ class Slot:
         self._kind = kind
         self._name = name
         self._arguments = arguments
+        self.input_hash = arguments.hash
         self._version = version
         self._schema_version = schema_version
         self._previous = state.history.latest.get(path)
         self.revision = self._previous.revision + 1 if self._previous else 1
         state.visited.add(path)
         state.last_step_at = time.monotonic()
-        if self._previous is None and len(state.history.latest) >= state.max_steps:
+        state.ledger.release(path)
+        taken = len(state.history.latest) + state.ledger.tool_count
+        if self._previous is None and taken >= state.max_steps and not state.ledger.has_at(path):
             raise Abort(
                 Cause.LOOP_LIMIT,
                 f"It reached the limit of {state.max_steps:,} steps at `{path}`. If this is no "
@@ -68,20 +71,24 @@ class Slot:
         record = self._state.persist(lambda: self._state.history.with_output(previous))
         if not self._is_sound(record) or record.state == CheckpointState.VOID:
             return None
-        if record.input_hash != self._arguments.hash or record.kind != self._kind:
-            if not record.is_edit:
-                return None
-            self._write(record.output, CheckpointState.IN_DOUBT, record.author, record.reason)
-            self._doubt(record)
+        if record.input_hash != self.input_hash or record.kind != self._kind:
+            self._outdated(record, "its input has changed")
+            return None
         if record.state == CheckpointState.IN_DOUBT:
-            self._doubt(record)
-        self._state.reused.add(self.path)
+            self._doubt(record, "its input has changed")
         if record.state == CheckpointState.FAILED:
+            self._state.reused.add(self.path)
             self._raise(StepFailed(**json.loads(record.output)))
         try:
             value = codec.decode(record.output)
         except InvalidValue as error:
             self._hold("OutdatedCheckpoint", f"{clean(str(error))} {_CHOICE}")
+        if record.effects and not self._state.ledger.claim_all(
+            json.loads(record.effects), self.path
+        ):
+            self._outdated(record, "its effects have been undone")
+            return None
+        self._state.reused.add(self.path)
         self._note(record)
         return Encoded(record.output, value)
 
@@ -103,6 +110,8 @@ class Slot:
         return output.value
 
     def fail(self, failure: StepFailed, started_at: datetime | None = None) -> NoReturn:
+        self._scope.check_not_revoked()
+        self._state.ledger.release(self.path)
         text = json.dumps(failure.as_record())
         self._write(text, CheckpointState.FAILED, attempt=failure.attempts, started_at=started_at)
         self._raise(failure)
@@ -132,9 +141,15 @@ class Slot:
         self.record_failure(Finding("DamagedCheckpoint", problem, Cause.CORRUPT_STATE), "repair")
         return False
 
-    def _doubt(self, edit: Record) -> NoReturn:
+    def _outdated(self, record: Record, why: str) -> None:
+        """The step runs again; but never over a person's edit."""
+        if record.is_edit:
+            self._write(record.output, CheckpointState.IN_DOUBT, record.author, record.reason)
+            self._doubt(record, why)
+
+    def _doubt(self, edit: Record, why: str) -> NoReturn:
         raise Hold(
-            f"{edit.author} edited `{self.path}`, and its input has changed since. "
+            f"{edit.author} edited `{self.path}`, and {why} since. "
             "Edit it again to keep the edit, or run the step again.",
             self.path,
         )
@@ -169,6 +184,7 @@ class Slot:
         texts = self._arguments.texts
         large = {name: digest(text) for name, text in texts.items() if len(text) >= _WORTH_SHARING}
         shared = {name: state.stored_at[h] for name, h in large.items() if h in state.stored_at}
+        effects = state.ledger.standing_beneath(self.path)
         record = seal(
             keyring(),
             task_id=claim.id,
@@ -180,6 +196,7 @@ class Slot:
             schema_version=self._schema_version,
             state=outcome.value,
             degraded=degraded,
+            effects=json.dumps(effects) if effects else "",
             author=author,
             reason=reason,
             trace_id=claim.trace_id,

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import TypeVar
 
+from resilience.engine.effects.ledger import Ledger
 from resilience.engine.failures import Finding
-from resilience.engine.replay.history import History
-from resilience.engine.signals import Abort, Revoked
+from resilience.engine.replay.history import History, Spent
+from resilience.engine.signals import Abort, HandOver, Revoked
 from resilience.engine.threads import Job
 from resilience.policy.diagnosis import Cause
 from resilience.policy.errors import StoreUnavailable
@@ -31,6 +32,9 @@ class PassState:
         self.max_steps = max_steps
         self.ring = ring
         self.history = History()
+        self.ledger = Ledger(self)
+        # Open questions from earlier passes that this one has not asked again.
+        self.stale_questions: set[int] = set()
         self.visited: set[str] = set()
         self.reused: set[str] = set()
         # By hash: where a large value is already stored, as (path, revision, argument or None).
@@ -44,19 +48,25 @@ class PassState:
         self.leaving = False
         self.fenced = False
 
-    def persist(self, write: Callable[[], T]) -> T:
+    def persist(self, write: Callable[[], T], *, even_if_fenced: bool = False) -> T:
         """Outlast a database outage: a finished step is too costly to throw away."""
         pause = 0.05
         while True:
             try:
                 return write()
             except StoreUnavailable as error:
-                if self.fenced:
+                if self.fenced and not even_if_fenced:
                     raise Revoked from None
                 logger.debug("Task %s waits for the database: %s", self.claim.id, error)
                 time.sleep(pause * random.uniform(0.5, 1))
                 pause = min(pause * 2, 1.0)
                 self.last_step_at = time.monotonic()
+
+    def check_still_claimed(self) -> None:
+        """After a write was refused: was that a takeover or a pause?"""
+        place = (self.claim.id, self.claim.epoch)
+        if not self.persist(lambda: database().execute(statements.IS_RUNNING, place)):
+            raise HandOver
 
     def run_workflow_code(self, work: Callable[[], T]) -> T:
         job = Job()
@@ -68,7 +78,7 @@ class PassState:
 
     def seconds_left(self) -> float | None:
         """Until the task's deadline. Raises once there are none."""
-        if self.claim.deadline_at is None:
+        if self.claim.deadline_at is None or self.claim.closing:
             return None
         left = (self.claim.deadline_at - now()).total_seconds()
         if left <= 0:
@@ -84,6 +94,7 @@ class PassState:
         name: str = "",
         version: str = "",
         revision: int = 0,
+        effect: str = "",
         attempt: int = 0,
         started_at: datetime | None = None,
         retry_at: datetime | None = None,
@@ -93,7 +104,8 @@ class PassState:
             task_id=claim.id,
             path=path,
             revision=revision,
-            edits=claim.edits,
+            effect=effect,
+            repairs=claim.repairs,
             attempt=attempt,
             name=name or claim.workflow,
             version=version,
@@ -111,4 +123,7 @@ class PassState:
         values = (*failure, claim.epoch)
         if not self.persist(lambda: database().execute(statements.INSERT_FAILURE, values)):
             raise Revoked
+        if attempt:
+            last = (finding.error_type, finding.message, finding.cause.value)
+            self.history.attempts[effect or path, revision] = Spent(attempt, retry_at, *last)
         announce(claim.id)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from django.db.models import QuerySet
 
-from resilience.engine.endings import end_tasks, task_failure
+from resilience.engine.endings import close_tasks, task_failure
 from resilience.engine.failures import Finding
 from resilience.engine.replay.state import DEADLINE_PASSED
 from resilience.engine.settlement import settle
@@ -48,13 +48,15 @@ def reclaim_orphans() -> bool:
 
 
 def fail_overdue() -> None:
-    overdue = Task.objects.filter(deadline_at__lte=now(), ended_at=None, status__in=MOVING)
+    overdue = Task.objects.filter(
+        deadline_at__lte=now(), ended_at=None, status__in=MOVING, closing=""
+    )
     fail(overdue, Finding("LimitReached", DEADLINE_PASSED, Cause.TIMEOUT))
 
 
 def fail(tasks: QuerySet[Task], finding: Finding) -> None:
     for task_id, workflow, trace_id in tasks.values_list("id", "workflow", "trace_id")[:_BATCH]:
-        if end_tasks(tasks.filter(id=task_id), Status.FAILED, finding.message):
+        if close_tasks(tasks.filter(id=task_id), Status.FAILED, finding.message):
             task_failure(task_id, workflow, trace_id, finding, "fail").save()
             announce(task_id)
 

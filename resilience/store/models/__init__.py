@@ -1,5 +1,6 @@
 from resilience.store.models.access import ApiToken, AuditEntry, SignInLink
 from resilience.store.models.fleet import Definition, Setting, Worker
+from resilience.store.models.ledger import Effect, Question
 from resilience.store.models.steps import Checkpoint, Failure
 from resilience.store.models.tasks import Task
 
@@ -8,7 +9,9 @@ __all__ = [
     "AuditEntry",
     "Checkpoint",
     "Definition",
+    "Effect",
     "Failure",
+    "Question",
     "Setting",
     "SignInLink",
     "Task",

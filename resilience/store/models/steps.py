@@ -22,6 +22,8 @@ class Checkpoint(models.Model):
     schema_version = models.IntegerField()
     state = models.TextField()
     degraded = models.TextField()
+    # A JSON list of the keys of the effects that it answers for, or nothing.
+    effects = models.TextField()
     author = models.TextField()
     reason = models.TextField()
     trace_id = models.TextField()
@@ -51,7 +53,9 @@ class Failure(models.Model):
     # Empty when the failure belongs to the task as a whole.
     path = models.TextField()
     revision = models.IntegerField()
-    edits = models.IntegerField()
+    # The effect whose attempts it counts towards, if any.
+    effect = models.TextField()
+    repairs = models.IntegerField()
     # Zero when no attempt was spent, as with a damaged checkpoint.
     attempt = models.IntegerField()
     name = models.TextField()

@@ -24,6 +24,14 @@ class Task(models.Model):
     escaped = models.TextField(db_default="[]")
     unreached = models.TextField(db_default="[]")
 
+    # It is held for an answer in the inbox, and the answer resumes it.
+    asks = models.BooleanField(db_default=False)
+    # The status that it ends with, once its unknown outcomes are settled and its sagas undone.
+    closing = models.TextField(db_default="")
+    closing_reason = models.TextField(db_default="")
+    # A rollback: every effect is to be undone, in a saga or not.
+    undo_all = models.BooleanField(db_default=False)
+
     priority = models.IntegerField()
     concurrency_key = models.TextField(null=True)
     holds_key = models.BooleanField(db_default=False)
@@ -43,8 +51,8 @@ class Task(models.Model):
     epoch = models.IntegerField(db_default=0)
     # Raised by each wake-up, so that one that races a suspension is noticed.
     wakeups = models.IntegerField(db_default=0)
-    # Raised by each edit, which gives the steps still to run a fresh budget of attempts.
-    edits = models.IntegerField(db_default=0)
+    # Raised by each edit or answer, which gives the steps still to run a fresh budget of attempts.
+    repairs = models.IntegerField(db_default=0)
     # Workers lost in a row while the task had `progress` checkpoints.
     crashes = models.IntegerField(db_default=0)
     progress = models.IntegerField(db_default=0)

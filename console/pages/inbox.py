@@ -1,0 +1,113 @@
+"""The inbox page, and the cards that it shares with the task page."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_POST, require_safe
+
+from console.middleware import SignedRequest
+from console.pages.shell import shell
+from resilience.operations.actors import Role
+from resilience.operations.answering import NO_VALUE, answer_item
+from resilience.operations.inbox import Item, list_inbox
+from resilience.operations.schemas import parse_json
+from resilience.policy.errors import Conflict, InvalidValue
+
+# Each kind's title, and the status whose colour it borrows.
+_KINDS = {
+    "ask": ("Question", "waiting"),
+    "approval": ("Approval", "waiting"),
+    "review": ("Review", "waiting"),
+    "unknown": ("Unknown outcome", "held"),
+    "unreadable": ("Result needed", "held"),
+    "bypassed": ("Bypassed effect", "held"),
+    "undo_failed": ("Undo failed", "failed"),
+}
+_LABELS = {
+    "answer": "Answer",
+    "approve": "Approve",
+    "reject": "Reject",
+    "happened": "It happened",
+    "did-not-happen": "It did not happen",
+    "keep": "Keep it",
+    "undo": "Undo it",
+    "undone-by-hand": "I undid it myself",
+}
+_MOST_BUTTONS = 8
+
+
+@dataclass(frozen=True)
+class Card:
+    item: Item
+    title: str
+    tone: str
+    may_answer: bool
+    # Each with its label and what it sends: a choice, then perhaps a space and a JSON value.
+    buttons: list[tuple[str, str]]
+    # A question of fact has no default answer, so none of its buttons stands out.
+    has_lead: bool
+    field: str
+    field_label: str
+    example: str
+
+
+@require_safe
+def inbox_page(request: SignedRequest) -> HttpResponse:
+    page = list_inbox(request.actor, after=request.GET.get("after", ""), limit=25)
+    context = {"page": page, "cards": cards(request, page.results), **shell(request, "inbox")}
+    return render(request, "inbox/page.html", context)
+
+
+@require_POST
+def answer(request: SignedRequest, item_id: str) -> HttpResponse:
+    choice, _, preset = request.POST.get("choice", "").partition(" ")
+    text, given = request.POST.get("text"), preset or request.POST.get("json", "").strip()
+    try:
+        value = NO_VALUE
+        if choice in ("answer", "happened") and (given or text):
+            value = parse_json(given, "The value") if given else text
+        answer_item(request.actor, item_id, choice, value, request.POST.get("reason", ""))
+    except (Conflict, InvalidValue) as error:
+        typed = (
+            f" You gave: {(given or text or '')[:2000]}" if (given or text) and not preset else ""
+        )
+        messages.error(request, f"{error}{typed}")
+    task_id = request.POST.get("from_task", "")
+    return redirect("task", task_id) if task_id.isdecimal() else redirect("inbox")
+
+
+def cards(request: SignedRequest, items: list[Item]) -> list[Card]:
+    return [_card(item, request.actor.may(Role(item.role))) for item in items]
+
+
+def _card(item: Item, may_answer: bool) -> Card:
+    schema = item.value_schema
+    buttons = [(_LABELS[choice], choice) for choice in item.choices]
+    field = ""
+    if item.kind == "ask" and (options := _options(schema)):
+        buttons = [(label, f"answer {json.dumps(value)}") for label, value in options]
+    elif schema is not None and schema.get("type") != "null":
+        field = "text" if schema.get("type") == "string" else "json"
+    label = {"ask": "Answer", "unknown": "Its result, if it happened"}.get(item.kind, "Its result")
+    has_lead = "approve" in item.choices or len(buttons) == 1
+    return Card(
+        item, *_KINDS[item.kind], may_answer, buttons, has_lead, field, label, _example(schema)
+    )
+
+
+def _options(schema: dict[str, Any]) -> list[tuple[str, Any]]:
+    if schema.get("type") == "boolean":
+        return [("Yes", True), ("No", False)]
+    listed = schema.get("enum", ())
+    return [(str(value), value) for value in listed] if len(listed) <= _MOST_BUTTONS else []
+
+
+def _example(schema: dict[str, Any] | None) -> str:
+    if schema and "properties" in schema:
+        fields = (f'"{name}": {one.get("type", "…")}' for name, one in schema["properties"].items())
+        return f"{{{', '.join(fields)}}}"
+    return str((schema or {}).get("type", ""))

@@ -1,0 +1,1 @@
+"""Side effects: the ledger of one pass, sending, settling doubt, and undoing."""

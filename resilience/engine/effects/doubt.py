@@ -1,0 +1,103 @@
+"""Settle an unknown outcome: wait for the call, send it again, ask the target, or ask a person."""
+
+from __future__ import annotations
+
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from resilience.authoring.registry import registry
+from resilience.authoring.tools import Tool
+from resilience.engine.effects import sending
+from resilience.engine.effects.inbox import hold_for
+from resilience.engine.failures import examine
+from resilience.policy import effects
+from resilience.policy.effects import Doubt, EffectState, QuestionKind, Remedy
+from resilience.store import statements
+from resilience.store.database import database, now
+from resilience.store.ledger import Entry
+
+if TYPE_CHECKING:
+    from resilience.engine.replay.scope import Scope
+
+# How long a lookup may keep failing, once the call can no longer land, before a person is asked.
+_LOOKUP_PATIENCE = timedelta(seconds=60)
+
+
+def tool_of(entry: Entry) -> Tool[..., Any] | None:
+    """None if this worker's code no longer has it."""
+    found = registry.find("tool", entry.name.removesuffix(".undo"))
+    if isinstance(found, Tool) and entry.kind == "undo":
+        found = found.hooks.get("undo")
+    return found if isinstance(found, Tool) else None
+
+
+def settle(scope: Scope, tool: Tool[..., Any] | None, key: str, *, wanted: bool = False) -> Entry:
+    """Returns the entry once its outcome is known; or still in doubt, if it may be sent again.
+
+    Only a `wanted` call is ever sent again: never one that was cancelled, edited or bypassed.
+    """
+    ledger = scope.state.ledger
+    while (entry := ledger.refresh(key)).is_unsettled:
+        if tool is None:
+            _ask(scope, entry, "This worker no longer has the tool.")
+        doubt = Doubt(
+            idempotent=tool.idempotent,
+            has_lookup="lookup" in tool.hooks,
+            wanted=wanted,
+            in_flight=_is_awaited(scope, tool, entry),
+            key_expires_at=entry.first_sent_at + timedelta(seconds=tool.key_window),
+        )
+        remedy = effects.remedy(doubt, now() + timedelta(seconds=tool.lands_within))
+        if remedy is Remedy.RESEND:
+            break
+        if remedy is Remedy.ASK:
+            _ask(scope, entry, "It could not be sent again." if tool.idempotent else "")
+        if remedy is Remedy.WAIT or not _look_up(scope, tool, entry):
+            reason = f"`{entry.path}` may have happened, and the task is finding out."
+            scope.wait_until(_next_look(entry), reason, entry.path)
+    return entry
+
+
+def _is_awaited(scope: Scope, tool: Tool[..., Any], entry: Entry) -> bool:
+    overdue = now() > entry.sent_at + timedelta(seconds=tool.timeout or 0)
+    if entry.state != EffectState.SENT or overdue:
+        return False
+    if entry.worker_id == scope.state.claim.worker_id:
+        return entry.key in sending.in_flight_here
+    alive = (statements.FIND_WORKER, (entry.worker_id,))
+    return bool(scope.state.persist(lambda: database().execute(*alive)))
+
+
+def _look_up(scope: Scope, tool: Tool[..., Any], entry: Entry) -> bool:
+    """Whether it settled the matter."""
+    looked_at, still_sending = now(), entry.key in sending.in_flight_here
+    found, error = sending.call_hook(scope, tool, tool.hooks["lookup"], entry)
+    if error is not None:
+        finding = examine(error)
+        scope.state.record_failure(finding, "retry", path=entry.path, name=f"{tool.name}.lookup")
+        if looked_at > entry.lands_by_at + _LOOKUP_PATIENCE:
+            _ask(scope, entry, f"Its lookup fails: {finding.error_type}: {finding.message}")
+        return False
+    changes: dict[str, Any]
+    if found is not None and found is not False:
+        changes = sending.as_done(tool, None if tool.contract.returns_nothing else found)
+    elif not effects.trusts_not_found(looked_at, entry.lands_by_at):
+        return False
+    elif still_sending:
+        _ask(scope, entry, "The target has no record of it, but the call is still running.")
+    else:
+        changes = {"state": EffectState.NOT_DONE.value, "ended_at": now()}
+    changes["reason"] = "Settled by its lookup."
+    scope.state.ledger.amend(entry.key, lambda e: changes if e.is_unsettled else None)
+    return True
+
+
+def _next_look(entry: Entry) -> datetime:
+    moment = now()
+    pause = min(max((moment - entry.sent_at) / 2, timedelta(seconds=0.1)), timedelta(seconds=30))
+    return min(moment + pause, entry.lands_by_at) if moment < entry.lands_by_at else moment + pause
+
+
+def _ask(scope: Scope, entry: Entry, why: str) -> NoReturn:
+    prompt = f"`{entry.path}` may have been sent, and its outcome is unknown. {why}".strip()
+    raise hold_for(scope, QuestionKind.UNKNOWN, entry, prompt)

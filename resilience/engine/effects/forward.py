@@ -1,0 +1,138 @@
+"""A step that calls a tool with a side effect."""
+
+from __future__ import annotations
+
+import json
+import time
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from resilience.authoring.contracts import Arguments
+from resilience.authoring.machines import identifier
+from resilience.authoring.tools import Tool
+from resilience.authoring.values import Encoded
+from resilience.engine.effects import inbox, reservations
+from resilience.engine.effects.delivery import Delivery
+from resilience.engine.effects.ledger import saga_paths
+from resilience.engine.effects.reservations import Move
+from resilience.engine.failures import clean
+from resilience.engine.replay.history import Spent
+from resilience.engine.replay.slots import Slot
+from resilience.engine.signals import Blocked, Hold
+from resilience.policy.effects import QuestionKind
+from resilience.policy.errors import InvalidValue, StepFailed
+from resilience.policy.fingerprints import json_object, task_identity
+from resilience.store.ledger import Entry
+
+if TYPE_CHECKING:
+    from resilience.engine.replay.scope import Scope
+
+# An agent's coroutines and threads cannot be set aside like branches, so they wait in place.
+_SIBLINGS_SECONDS = 5.0
+
+
+def run_effect(scope: Scope, tool: Tool[..., Any], path: str, arguments: Arguments) -> Any:
+    ledger = scope.state.ledger
+    slot = Slot(scope, path, tool.kind, tool.name, arguments, tool.version, tool.schema_version)
+    # An effect that this task did has no checkpoint. One that failed or was borrowed has.
+    if (saved := slot.replay(tool.contract.output)) is not None:
+        return saved.value
+    scope.check_not_revoked()
+    entry = ledger.adopt(path, tool.name, arguments.hash) or ledger.draft(
+        path, "tool", tool.name, arguments.hash, json_object(arguments.texts)
+    )
+    delivery = _Forward(scope, tool, entry, slot)
+    done = delivery.complete()
+    if done.key != delivery.key:
+        return _use_borrowed(slot, tool, done)
+    problem = done.problem
+    if not problem:
+        try:
+            return tool.contract.output.decode(done.output)
+        except InvalidValue as error:
+            problem = clean(str(error))
+    prompt = f"`{path}` happened, but its result cannot be used. {problem}"
+    raise inbox.hold_for(scope, QuestionKind.UNREADABLE, done, prompt)
+
+
+def check_may_begin(scope: Scope, path: str) -> None:
+    """No new effect starts while an earlier one is unaccounted for."""
+    ledger = scope.state.ledger
+    ledger.retire_ghosts(saga_paths())
+    give_up_at = time.monotonic() + _SIBLINGS_SECONDS
+    while not ledger.is_clear:
+        if not scope.has_concurrent_calls or scope.revoked or time.monotonic() > give_up_at:
+            raise Blocked(path=path)
+        time.sleep(0.01)
+
+
+def _use_borrowed(slot: Slot, tool: Tool[..., Any], holder: Entry) -> Any:
+    source = f"`{slot.path}` was already done for {holder.business_key} by task {holder.task_id}"
+    try:
+        output = Encoded(holder.output, tool.contract.output.decode(holder.output))
+    except InvalidValue as error:
+        raise Hold(f"{source}, but: {clean(str(error))}", slot.path) from None
+    differs = holder.input_hash != slot.input_hash
+    return slot.save(output, degraded=f"{source}, with other arguments." if differs else "")
+
+
+class _Forward(Delivery):
+    def __init__(self, scope: Scope, tool: Tool[..., Any], entry: Entry, slot: Slot) -> None:
+        super().__init__(scope, tool, entry, slot.revision)
+        self._slot = slot
+        self._is_approved = entry.key in self._ledger.entries
+
+    @property
+    def key(self) -> str:
+        return self._entry.key
+
+    def _prepare(self) -> Entry | None:
+        check_may_begin(self._scope, self._entry.path)
+        if self._tool.business_key:
+            _, lock = self._business_key()
+            if holder := reservations.borrow(self._scope, self._entry.path, lock):
+                return holder
+        if not self._is_approved:
+            self._await_approval()
+            self._is_approved = True
+        return None
+
+    def _await_approval(self) -> None:
+        tool, entry = self._tool, self._entry
+        needed = (
+            tool.apply(tool.approval, entry.arguments) if callable(tool.approval) else tool.approval
+        )
+        if not needed:
+            return
+        prompt = f"Approve `{tool.name}`?"
+        asked = inbox.approval(
+            self._scope, self._slot, QuestionKind.APPROVAL, prompt, entry.arguments, tool.approver
+        )
+        shown = {k: json.dumps(v, ensure_ascii=False) for k, v in json.loads(asked.facts).items()}
+        if tool.comparable(Arguments.of(shown)).hash != entry.input_hash:
+            raise Hold(f"The approval of `{entry.path}` showed other arguments.", entry.path)
+        # Its key is the approval's, so one approval allows one effect; and it sends what was shown.
+        self._entry = entry._replace(
+            key=asked.effect_key, arguments=asked.facts, reason=f"Approved by {asked.answered_by}."
+        )
+
+    def _reserve(self) -> dict[str, Any]:
+        reserved = super()._reserve()
+        if self._tool.business_key:
+            reserved["business_key"], reserved["lock"] = self._business_key()
+        return reserved
+
+    def _business_key(self) -> tuple[str, str]:
+        assert self._tool.business_key is not None
+        value = self._tool.apply(self._tool.business_key, self._entry.arguments)
+        label = identifier("business key", value)
+        return label, task_identity(self._tool.name, label)
+
+    def _move(self) -> Move | None:
+        if (moves := self._tool.moves) is None:
+            return None
+        entity = moves.machine.entity(self._tool.apply(moves.entity, self._entry.arguments))
+        return Move(entity, moves.machine.initial, moves.sources, moves.target)
+
+    def _give_up(self, spent: Spent) -> NoReturn:
+        reported = (spent.error_type, spent.message, spent.cause)
+        self._slot.fail(StepFailed(self._slot.path, *reported, spent.attempts))

@@ -1,0 +1,149 @@
+"""Put questions in the inbox, and read their answers."""
+
+from __future__ import annotations
+
+import json
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from resilience.authoring.contracts import Arguments
+from resilience.authoring.people import Inquiry
+from resilience.authoring.steps import Agent
+from resilience.authoring.values import Codec, Encoded
+from resilience.engine.effects.ledger import new_key
+from resilience.engine.replay.slots import Slot
+from resilience.engine.signals import Hold, Revoked, Suspend
+from resilience.policy import paths
+from resilience.policy.diagnosis import Cause
+from resilience.policy.effects import QuestionKind, QuestionState
+from resilience.policy.errors import InvalidValue, StepFailed
+from resilience.policy.fingerprints import digest
+from resilience.store import questions
+from resilience.store.database import now
+from resilience.store.ledger import Entry
+from resilience.store.questions import Asked
+
+if TYPE_CHECKING:
+    from resilience.engine.replay.scope import Scope
+
+_REVIEWER = Codec(str, "The reviewer")
+
+
+def ask(scope: Scope, path: str, inquiry: Inquiry) -> Any:
+    texts = {"question": json.dumps(inquiry.question, ensure_ascii=False), "facts": inquiry.facts}
+    slot = Slot(scope, path, "ask", "ask", Arguments.of(texts))
+    if (saved := slot.replay(inquiry.answer)) is not None:
+        return saved.value
+    draft = _draft(scope, slot, QuestionKind.ASK, inquiry.question, inquiry.facts, inquiry.role)
+    draft = draft._replace(answer_schema=json.dumps(inquiry.answer.schema()))
+    if inquiry.timeout is not None:
+        draft = draft._replace(expires_at=draft.created_at + timedelta(seconds=inquiry.timeout))
+    while True:
+        number, asked = _await_answer(scope, draft)
+        if asked.state == QuestionState.EXPIRED:
+            if inquiry.default is None:
+                message = f"nobody answered within {inquiry.timeout:g} s"
+                slot.fail(StepFailed(path, "NoAnswer", message, Cause.TIMEOUT), asked.created_at)
+            return slot.save(inquiry.default, started_at=asked.created_at)
+        try:
+            answer = Encoded(asked.value, inquiry.answer.decode(asked.value))
+        except InvalidValue as error:
+            # The console checks the schema, but only this process has the type's own validators.
+            _close(scope, number, asked, QuestionState.VOID)
+            draft = draft._replace(prompt=f"{inquiry.question}\n{error}")
+        else:
+            return slot.save(answer, started_at=asked.created_at)
+
+
+def review(scope: Scope, agent: Agent[..., Any], agent_path: str, output: Encoded) -> None:
+    texts = {"output": output.text}
+    path = paths.join(agent_path, "@review")
+    slot = Slot(scope, path, "review", "review", Arguments.of(texts))
+    if slot.replay(_REVIEWER) is None:
+        prompt = f"Review the output of `{agent_path}`."
+        asked = approval(scope, slot, QuestionKind.REVIEW, prompt, output.text, agent.reviewer)
+        slot.save(_REVIEWER.encode(asked.answered_by), started_at=asked.created_at)
+
+
+def approval(
+    scope: Scope, slot: Slot, kind: QuestionKind, prompt: str, facts: str, role: str
+) -> Asked:
+    """An approval of just this input that has not been used. A rejection fails the step."""
+    draft = _draft(scope, slot, kind, prompt, facts, role)
+    while True:
+        number, asked = _await_answer(scope, draft)
+        if asked.choice != "approve":
+            message = f"{asked.answered_by} rejected it. {asked.reason}".strip()
+            slot.fail(StepFailed(slot.path, "Rejected", message, Cause.CONFLICT), asked.created_at)
+        if asked.effect_key not in scope.state.ledger.entries:
+            return asked
+        _close(scope, number, asked, QuestionState.VOID)
+
+
+def hold_for(
+    scope: Scope, kind: QuestionKind, entry: Entry, prompt: str, *, can_undo: bool = False
+) -> Hold:
+    """Ask a person about a ledger entry. The answer changes the entry, and wakes the task."""
+    place, facts = (entry.task_id, entry.path, kind.value), json.dumps({"can_undo": can_undo})
+    draft = Asked(*place, entry.signature, entry.key, prompt, facts, "", "operator", now())
+    number, asked = _pose(scope, draft, entry.key)
+    if asked.state != QuestionState.OPEN:
+        _close(scope, number, asked, QuestionState.VOID)
+        _pose(scope, draft, entry.key)
+    return Hold(f"{prompt} Answer in the inbox.", entry.path, asks=True)
+
+
+def _draft(
+    scope: Scope, slot: Slot, kind: QuestionKind, prompt: str, facts: str, role: str
+) -> Asked:
+    # With the revision, so that a resume after a rejection asks afresh.
+    content = digest(f"{slot.revision} {role} {slot.input_hash}")
+    place = (scope.state.claim.id, slot.path, kind.value)
+    return Asked(*place, content, new_key(), prompt, facts, "", role, now())
+
+
+def _await_answer(scope: Scope, draft: Asked) -> tuple[int, Asked]:
+    while True:
+        number, asked = _pose(scope, draft)
+        if asked.state == QuestionState.OPEN:
+            if asked.expires_at is None or now() < asked.expires_at:
+                reason = f"`{asked.path}` waits for a person, in the inbox."
+                raise Suspend(asked.expires_at, reason, asked.path)
+            # An answer at the last moment may win this race; the next turn reads whichever did.
+            _close(scope, number, asked, QuestionState.EXPIRED)
+        elif asked.is_genuine if asked.state == QuestionState.ANSWERED else _is_overdue(asked):
+            return number, asked
+        else:
+            _close(scope, number, asked, QuestionState.VOID)
+
+
+def _is_overdue(asked: Asked) -> bool:
+    return asked.expires_at is not None and asked.expires_at <= now()
+
+
+def _pose(scope: Scope, draft: Asked, about: str = "") -> tuple[int, Asked]:
+    """The question that stands at this place, asked now if there is none with this content."""
+    state = scope.state
+
+    def find_or_insert() -> tuple[int, Asked]:
+        scope.check_not_revoked()
+        while found := questions.latest(draft.task_id, draft.path, draft.kind, about):
+            if found[1].content_hash == draft.content_hash:
+                return found
+            _close(scope, *found, QuestionState.VOID)
+        number = questions.insert(draft, state.claim.epoch)
+        if number is None:
+            raise Revoked
+        return number, draft
+
+    number, asked = state.persist(find_or_insert)
+    state.stale_questions.discard(number)
+    return number, asked
+
+
+def _close(scope: Scope, number: int, asked: Asked, outcome: QuestionState) -> None:
+    claim = scope.state.claim
+    if not scope.state.persist(
+        lambda: questions.close(claim.id, claim.epoch, [number], asked.state, outcome)
+    ):
+        scope.state.check_still_claimed()

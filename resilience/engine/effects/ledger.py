@@ -1,0 +1,243 @@
+"""A task's ledger as one pass sees it: the entries, and which step claims each."""
+
+from __future__ import annotations
+
+import json
+import secrets
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from resilience.engine.signals import HandOver, Hold
+from resilience.policy import paths
+from resilience.policy.effects import EffectState, Fate
+from resilience.store import ledger as stored
+from resilience.store.changes import announce
+from resilience.store.database import now
+from resilience.store.ledger import Entry
+
+if TYPE_CHECKING:
+    from resilience.engine.replay.state import PassState
+
+# Given an entry as it now stands, the changes to make, or None to leave it.
+Amendment = Callable[[Entry], dict[str, Any] | None]
+
+
+@dataclass
+class Saga:
+    path: str
+    keys: set[str] = field(default_factory=set)
+
+
+open_sagas: ContextVar[tuple[Saga, ...]] = ContextVar("resilience_sagas", default=())
+
+
+def saga_paths() -> list[str]:
+    return [saga.path for saga in open_sagas.get()]
+
+
+def new_key() -> str:
+    return secrets.token_hex(16)
+
+
+class Ledger:
+    def __init__(self, state: PassState) -> None:
+        self._state = state
+        self._lock = threading.RLock()
+        self.entries: dict[str, Entry] = {}
+        self._claims: dict[str, str] = {}
+        # By path: the keys claimed there or further in.
+        self._beneath: dict[str, set[str]] = defaultdict(set)
+        # Unclaimed keys, by tool and arguments; and the key last seen at each path.
+        self._free: dict[tuple[str, str], set[str]] = defaultdict(set)
+        self._at_path: dict[str, str] = {}
+        # Effects that have or may have happened, and that nothing accounts for.
+        self._loose: set[str] = set()
+        # By saga: effects that it undid, whose results its replay still needs.
+        self._ghosts: dict[str, set[str]] = defaultdict(set)
+        self._sequence = 0
+        self.tool_count = 0
+
+    def load(self) -> None:
+        for entry in self._state.persist(lambda: stored.of_task(self._state.claim.id)):
+            self._track(entry)
+
+    @property
+    def is_clear(self) -> bool:
+        return not self._loose
+
+    def has_at(self, path: str) -> bool:
+        return path in self._at_path
+
+    def loose(self) -> list[Entry]:
+        return self.in_order(self._loose)
+
+    def in_order(self, keys: Iterable[str]) -> list[Entry]:
+        with self._lock:
+            return sorted((self.entries[key] for key in keys), key=lambda entry: entry.sequence)
+
+    def draft(self, path: str, kind: str, name: str, input_hash: str, arguments: str) -> Entry:
+        """An entry that is not stored yet."""
+        claim, moment = self._state.claim, now()
+        with self._lock:
+            self._sequence += 1
+            place = (claim.id, new_key(), self._sequence, kind, name, path, input_hash)
+        sagas = json.dumps(saga_paths())
+        return Entry(*place, sagas, claim.trace_id, arguments, moment, moment, moment)
+
+    def adopt(self, path: str, name: str, input_hash: str) -> Entry | None:
+        """Claim an earlier entry for the same call: at this path if there is one, or anywhere."""
+
+        def preference(entry: Entry) -> tuple[bool, bool, int]:
+            return entry.state == EffectState.NOT_DONE, entry.path != path, entry.sequence
+
+        with self._lock:
+            free = self._free.get((name, input_hash), set())
+            own = self._at_path.get(path, "")
+            if own in free and self._is_live(own) and self.entries[own].state == EffectState.DONE:
+                free = {own}
+            usable = (self.entries[key] for key in free if self._is_live(key))
+            found = min(usable, key=preference, default=None)
+            if found is None:
+                return None
+            self.claim(found.key, path)
+        return self._refile(found.key, path)
+
+    def claim_all(self, keys: list[str], path: str) -> bool:
+        """For a checkpoint. False if one of its effects was undone, or serves another step."""
+        known = [key for key in keys if key in self.entries]
+        with self._lock:
+            if any(key in self._claims or not self._is_live(key) for key in known):
+                return False
+            for key in known:
+                self.claim(key, path)
+        for key in known:
+            self._refile(key, self.entries[key].path)
+        return True
+
+    def claim(self, key: str, path: str) -> None:
+        with self._lock:
+            self._claims[key] = path
+            for place in (path, *paths.ancestors(path)):
+                self._beneath[place].add(key)
+            for saga in open_sagas.get():
+                saga.keys.add(key)
+            if key in self.entries:
+                self._track(self.entries[key])
+
+    def release(self, path: str) -> None:
+        """The step at `path` failed or is starting over, and no longer answers for its effects."""
+        if path not in self._beneath:
+            return
+        with self._lock:
+            for key in self._keys_beneath(path):
+                del self._claims[key]
+                if key in self.entries:
+                    self._track(self.entries[key])
+            self._beneath.pop(path, None)
+
+    def standing_beneath(self, path: str) -> list[str]:
+        if path not in self._beneath:
+            return []
+        with self._lock:
+            found = self.in_order(key for key in self._keys_beneath(path) if key in self.entries)
+        return [e.key for e in found if e.state == EffectState.DONE and self._is_live(e.key)]
+
+    def retire_ghosts(self, sagas: Iterable[str]) -> None:
+        """A saga that was rolled back is going further this time. The results that it has just
+        replayed are void, so it must start over, and do its effects again under new keys."""
+        ghosts = [key for saga in sagas for key in list(self._ghosts.get(saga, ()))]
+        for key in ghosts:
+            self.amend(key, lambda _: {"undone_by": ""})
+        if ghosts:
+            raise HandOver
+
+    def store(self, new: Entry, seen: Entry) -> bool:
+        """Write an intent over the draft or entry `seen`. False if that was refused."""
+        return self._write(seen if seen.key in self.entries else None, new, fenced=True)
+
+    def amend(self, key: str, amendment: Amendment, *, fenced: bool = True) -> Entry:
+        """Unfenced only for the outcome of a call that was already sent."""
+        while changes := amendment(old := self.entries[key]):
+            if self._write(old, old.changed(**changes), fenced=fenced):
+                return self.entries[key]
+            if self.entries[key].signature == old.signature:
+                raise HandOver
+        return old
+
+    def refresh(self, key: str) -> Entry:
+        found = self._state.persist(lambda: stored.by_key(self._state.claim.id, key))
+        return self._accept(found) if found else self.entries[key]
+
+    def _write(self, old: Entry | None, new: Entry, *, fenced: bool) -> bool:
+        state = self._state
+        epoch = state.claim.epoch if fenced else None
+        if not state.persist(lambda: stored.write(old, new, epoch), even_if_fenced=not fenced):
+            # Among other things, a write whose answer was lost may have got there first.
+            read = state.persist(
+                lambda: stored.by_key(new.task_id, new.key), even_if_fenced=not fenced
+            )
+            return read is not None and self._accept(read).signature == new.signature
+        self._track(new)
+        announce(new.task_id)
+        return True
+
+    def _accept(self, read: Entry) -> Entry:
+        if not read.is_genuine:
+            raise Hold(
+                f"The ledger's entry for `{read.path}` is damaged. Resume the task.", read.path
+            )
+        self._track(read)
+        return read
+
+    def _refile(self, key: str, path: str) -> Entry:
+        """Record where an adopted entry now belongs."""
+
+        def refiled(entry: Entry) -> dict[str, Any] | None:
+            # What a saga undid, or a person let stand when it could not, stays so on its replay.
+            if entry.fate == Fate.UNDONE or entry.undone_by:
+                return None
+            wanted = {"path": path, "fate": Fate.STANDING.value}
+            if entry.path != path or not set(saga_paths()) <= set(json.loads(entry.sagas)):
+                wanted["sagas"] = json.dumps(saga_paths())
+            return {name: value for name, value in wanted.items() if getattr(entry, name) != value}
+
+        return self.amend(key, refiled)
+
+    def _is_live(self, key: str) -> bool:
+        entry = self.entries[key]
+        return entry.fate != Fate.UNDONE or entry.undone_by in saga_paths()
+
+    def _keys_beneath(self, path: str) -> list[str]:
+        claimed = ((key, self._claims.get(key, "")) for key in self._beneath.get(path, ()))
+        return [key for key, place in claimed if f"{place}/".startswith(f"{path}/")]
+
+    def _track(self, entry: Entry) -> None:
+        key = entry.key
+        with self._lock:
+            if (old := self.entries.get(key)) and old.undone_by:
+                self._ghosts[old.undone_by].discard(key)
+            self.tool_count += old is None and entry.kind == "tool"
+            self.entries[key] = entry
+            self._at_path[entry.path] = key
+            self._sequence = max(self._sequence, entry.sequence)
+            if entry.undone_by:
+                self._ghosts[entry.undone_by].add(key)
+            is_free = key not in self._claims
+            _include(self._free[entry.name, entry.input_hash], key, is_free)
+            _include(self._loose, key, is_free and needs_accounting(entry))
+
+
+def needs_accounting(entry: Entry) -> bool:
+    is_forward = entry.kind != "undo"
+    return is_forward and entry.fate == Fate.STANDING and entry.state != EffectState.NOT_DONE
+
+
+def _include(keys: set[str], key: str, included: bool) -> None:
+    if included:
+        keys.add(key)
+    else:
+        keys.discard(key)

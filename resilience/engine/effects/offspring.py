@@ -1,0 +1,90 @@
+"""Child tasks as entries of the ledger: starting one twice could repeat all of its effects."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from resilience.engine.endings import cancel_family, close_tasks
+from resilience.engine.settlement import settle
+from resilience.engine.signals import Suspend
+from resilience.policy.effects import EffectState, Fate
+from resilience.policy.statuses import ENDED, Status
+from resilience.store.ledger import Entry
+from resilience.store.models import Effect, Task
+from resilience.store.setup import off_thread
+
+if TYPE_CHECKING:
+    from resilience.engine.replay.scope import Scope
+
+T = TypeVar("T")
+
+
+def identity_of(entry: Entry) -> str:
+    return str(json.loads(entry.output))
+
+
+def excuse_if_harmless(scope: Scope, entry: Entry) -> None:
+    """A child that no step claims needs a person only if it has effects."""
+    child = _own_child(scope, entry)
+    changes = {"fate": Fate.KEPT.value, "author": "", "reason": "It has no effects."}
+    if child and child.status not in ENDED:
+        # Stopped first, so that it starts no effect while it is being looked at.
+        _with_orm(scope, lambda: cancel_family(child.pk, "Its parent no longer needs it."))
+        _await_end(scope, entry, child.pk)
+    if child and _with_orm(scope, lambda: _has_effects(child.pk)):
+        return
+    if child and child.status not in (Status.SUCCEEDED, Status.FAILED):
+        # Nothing is left to adopt: a later call with this input starts a new child.
+        changes["fate"] = Fate.UNDONE.value
+    scope.state.ledger.amend(entry.key, lambda _: changes)
+
+
+def why_nothing_to_undo(scope: Scope, entry: Entry) -> str:
+    child = _own_child(scope, entry)
+    if child is None:
+        return "This task started no child for it."
+    is_over = child.status in (Status.SUCCEEDED, Status.FAILED)
+    return (
+        "It has no effects."
+        if is_over and not _with_orm(scope, lambda: _has_effects(child.pk))
+        else ""
+    )
+
+
+def roll_back_child(scope: Scope, entry: Entry) -> None:
+    if child := _own_child(scope, entry):
+        reason = f"Rolled back with its parent, task {scope.task_id}."
+        untold = Task.objects.filter(id=child.pk).exclude(undo_all=True, closing__gt="")
+        if not (child.undo_all and child.status == Status.CANCELLED):
+            scope.state.check_still_claimed()
+            _with_orm(scope, lambda: close_tasks(untold, Status.CANCELLED, reason, undo_all=True))
+        _await_end(scope, entry, child.pk)
+
+
+def _await_end(scope: Scope, entry: Entry, child_id: int) -> None:
+    child = _own_child(scope, entry)
+    if child and child.status not in ENDED:
+        scope.state.persist(lambda: settle(child_id, scope.state.ring))
+        scope.state.ring(child.workflow)
+        raise Suspend(None, f"`{entry.path}` waits for task {child_id} to wind up.", entry.path)
+
+
+def _own_child(scope: Scope, entry: Entry) -> Task | None:
+    found = Task.objects.filter(identity=identity_of(entry), parent_id=entry.task_id)
+    return _with_orm(scope, found.only("status", "workflow", "undo_all").first)
+
+
+def _has_effects(task_id: int) -> bool:
+    level = [task_id]
+    while level:
+        standing = Effect.objects.filter(task_id__in=level, kind="tool").exclude(fate=Fate.UNDONE)
+        if standing.exclude(state=EffectState.NOT_DONE).exists():
+            return True
+        level = list(Task.objects.filter(parent_id__in=level).values_list("id", flat=True))
+    return False
+
+
+def _with_orm(scope: Scope, work: Callable[[], T]) -> T:
+    return scope.state.persist(lambda: off_thread(work))

@@ -1,0 +1,75 @@
+"""Run users' code with a time limit. A thread cannot be killed, so the code runs on another."""
+
+from __future__ import annotations
+
+import contextvars
+import time
+from collections.abc import Callable
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING, Any
+
+from resilience.engine.eventloop import shared_loop
+from resilience.engine.signals import Revoked
+from resilience.engine.threads import Job, threads
+from resilience.policy.errors import StepTimeout
+
+if TYPE_CHECKING:
+    from resilience.engine.replay.scope import Scope
+
+# What users' code returned, or what it raised.
+Result = tuple[Any, BaseException | None]
+
+# A side effect that is no longer awaited gets this long to report its outcome anyway.
+_EFFECT_GRACE_SECONDS = 600.0
+
+
+def call_until(
+    scope: Scope,
+    function: Callable[[], Any],
+    ends: float | None,
+    *,
+    is_async: bool,
+    is_effect: bool = False,
+) -> Result | None:
+    """None if time ran out. `ends` is by the monotonic clock."""
+    inbox: SimpleQueue[Result] = SimpleQueue()
+    scope.on_revoke = lambda: inbox.put((None, Revoked()))
+    if not is_effect:
+        scope.check()
+    if is_async:
+        future = shared_loop().submit(_await_in(scope, function, inbox))
+    else:
+        job, context = Job(), contextvars.copy_context()
+        threads().spawn(lambda: inbox.put(context.run(_run_in, scope, job, function)))
+    try:
+        result = inbox.get(timeout=None if ends is None else max(ends - time.monotonic(), 0))
+    except Empty:
+        result = None
+    scope.on_revoke = None
+    if result is None or scope.revoked:
+        scope.revoke()
+        if not is_async:
+            job.abandon(extra_seconds=_EFFECT_GRACE_SECONDS if is_effect else 0)
+        elif not is_effect:
+            future.cancel()
+    return result
+
+
+def timed_out(timeout: float | None) -> StepTimeout:
+    return StepTimeout(f"no answer within its timeout of {timeout:g} s")
+
+
+def _run_in(scope: Scope, job: Job, function: Callable[[], Any]) -> Result:
+    scope.activate()
+    try:
+        return job.run(function), None
+    except BaseException as error:
+        return None, error
+
+
+async def _await_in(scope: Scope, function: Callable[[], Any], inbox: SimpleQueue[Result]) -> None:
+    shared_loop().adopt(scope)
+    try:
+        inbox.put((await function(), None))
+    except BaseException as error:
+        inbox.put((None, error))

@@ -1,0 +1,1 @@
+"""Helpers for the services that agents and tools talk to."""

@@ -1,0 +1,122 @@
+"""Ledger entries as plain, signed records, and the statements that read and write them."""
+
+import functools
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from resilience.policy.effects import UNSETTLED, EffectState, Fate
+from resilience.store.database import Duplicate, database
+from resilience.store.keyring import keyring, message_of
+from resilience.store.statements import columns, running_fence, slots
+
+
+class Entry(NamedTuple):
+    """The columns of an effect. The signature covers all the others."""
+
+    task_id: int
+    key: str
+    sequence: int
+    kind: str
+    name: str
+    path: str
+    input_hash: str
+    sagas: str
+    trace_id: str
+    arguments: str
+    first_sent_at: datetime
+    sent_at: datetime
+    lands_by_at: datetime
+    ended_at: datetime | None = None
+    undoes: str = ""
+    state: str = EffectState.NOT_DONE.value
+    fate: str = Fate.STANDING.value
+    undone_by: str = ""
+    sends: int = 0
+    doubted: int = 0
+    worker_id: str = ""
+    problem: str = ""
+    author: str = ""
+    reason: str = ""
+    business_key: str = ""
+    lock: str | None = None
+    borrowed_by: str = ""
+    entity: str = ""
+    move: int | None = None
+    move_from: str = ""
+    move_to: str = ""
+    output: str = "null"
+    key_id: str = ""
+    signature: str = ""
+
+    @property
+    def is_unsettled(self) -> bool:
+        return self.state in UNSETTLED
+
+    @property
+    def is_genuine(self) -> bool:
+        return keyring().verifies(self.key_id, _message(self), self.signature)
+
+    def changed(self, **changes: Any) -> "Entry":
+        """A signed copy. An effect that did not happen, or is undone, frees what it reserved."""
+        if changes.get("state") == EffectState.NOT_DONE:
+            changes.update(lock=None, move=None, doubted=0)
+        if changes.get("fate") == Fate.UNDONE:
+            changes.update(lock=None)
+        unsigned = self._replace(**changes, key_id=keyring().key_id)
+        return unsigned._replace(signature=keyring().sign(_message(unsigned)))
+
+    def difference(self, newer: "Entry") -> dict[str, Any]:
+        return {k: new for k, old, new in zip(self._fields, self, newer, strict=True) if old != new}
+
+
+def _message(entry: Entry) -> bytes:
+    return message_of("resilience.effect.1", entry[:-1])
+
+
+_SELECT = f"SELECT {columns(Entry)} FROM resilience_effect"
+_INSERT = f"""
+    INSERT INTO resilience_effect ({columns(Entry)})
+    SELECT {slots(Entry)} WHERE {running_fence(1, len(Entry._fields) + 1)} RETURNING id"""
+
+
+@functools.cache
+def _update(names: tuple[str, ...], fenced: bool) -> str:
+    changes = ", ".join(f'"{name}" = ${n}' for n, name in enumerate(names, 4))
+    fence = f"AND {running_fence(1, len(names) + 4)}" if fenced else ""
+    return f"""
+    UPDATE resilience_effect SET {changes}
+    WHERE task_id = $1 AND "key" = $2 AND signature = $3 {fence} RETURNING id"""
+
+
+def write(old: Entry | None, new: Entry, epoch: int | None) -> bool:
+    """False if it was fenced or paused, the entry had changed, or its reservation was taken."""
+    try:
+        if old is None:
+            return bool(database().execute(_INSERT, (*new, epoch)))
+        changes = old.difference(new)
+        fence = () if epoch is None else (epoch,)
+        values = (old.task_id, old.key, old.signature, *changes.values(), *fence)
+        return not changes or bool(database().execute(_update(tuple(changes), bool(fence)), values))
+    except Duplicate:
+        return False
+
+
+def of_task(task_id: int) -> list[Entry]:
+    return _read("task_id = $1", task_id)
+
+
+def by_key(task_id: int, key: str) -> Entry | None:
+    return next(iter(_read('task_id = $1 AND "key" = $2', task_id, key)), None)
+
+
+def holder_of(lock: str) -> Entry | None:
+    return next(iter(_read('"lock" = $1', lock)), None)
+
+
+def last_move(entity: str) -> Entry | None:
+    found = _read("entity = $1 AND move IS NOT NULL ORDER BY move DESC LIMIT 1", entity)
+    return next(iter(found), None)
+
+
+def _read(condition: str, *values: object) -> list[Entry]:
+    return [Entry(*row) for row in database().execute(f"{_SELECT} WHERE {condition}", values)]

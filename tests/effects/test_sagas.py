@@ -1,0 +1,160 @@
+import pytest
+
+from resilience import (
+    Conflict,
+    StepFailed,
+    TaskCancelled,
+    TaskFailed,
+    TaskHeld,
+    agent,
+    saga,
+    sleep,
+    workflow,
+)
+from resilience.testing.shop import Fault
+from tests.effects.target import LANDS_THEN_HANGS_UP, happened, make_tool, script
+from tests.support import answer, reaches, shown, task_of
+
+
+@pytest.fixture
+def pay(shop):
+    return make_tool(shop, undo=True)
+
+
+@pytest.mark.parametrize("whole_workflow", [False, True])
+def test_a_failed_saga_is_undone_in_reverse_and_a_resume_does_it_again(shop, pay, whole_workflow):
+    broken = [True]
+    clerk, child = agent(name="clerk")(lambda: pay("b")), workflow(name="child")(lambda: pay("c"))
+
+    @agent
+    def ship() -> None:
+        assert not broken
+
+    def steps():
+        return [pay("a"), clerk(), child(), ship()]
+
+    def in_a_block():
+        with saga():
+            return steps()
+
+    task = task_of(steps, saga=True) if whole_workflow else task_of(in_a_block)
+    with pytest.raises(TaskFailed, match="`ship` failed"):
+        task.run()
+    assert happened(shop) == ["a", "b", "c", "-c", "-b", "-a"]
+    broken.clear()
+    assert task.resume() == ["message_7", "message_8", "message_9", None]
+    assert happened(shop)[6:] == ["a", "b", "c"]
+    assert len({request.key for request in shop.log}) == 9
+
+
+def test_a_caught_saga_is_not_done_again_by_a_replay(shop, pay):
+    def flow():
+        pay("before")
+        try:
+            with saga():
+                pay("a")
+                with saga():
+                    pay("b")
+                raise KeyError("no stock")
+        except KeyError:
+            pay("instead")
+        sleep(1.1)
+
+    task_of(flow).run()
+    assert happened(shop) == ["before", "a", "b", "-b", "-a", "instead"]
+
+
+def test_a_saga_undoes_the_effects_of_an_agent_that_failed_after_them(shop, pay):
+    clerk = agent(name="clerk")(lambda: [pay("a"), 1 / 0])
+
+    def flow():
+        try:
+            with saga():
+                clerk()
+        except StepFailed:
+            sleep(1.1)
+
+    task_of(flow).run()
+    assert happened(shop) == ["a", "-a"]
+
+
+@pytest.mark.parametrize("ending", ["cancel", "deadline"])
+def test_an_ending_from_outside_undoes_open_sagas_only(shop, pay, ending):
+    def flow():
+        pay("outside")
+        with saga():
+            pay("finished")
+        with saga():
+            pay("open")
+            sleep(3_600)
+
+    task = task_of(flow, deadline=3 if ending == "deadline" else None).run_in_background()
+    if ending == "cancel":
+        reaches(task, "waiting")
+        task.handle.cancel()
+    with pytest.raises((TaskCancelled, TaskFailed), match="Effects undone: 1; still standing: 2"):
+        task.run()
+    assert happened(shop) == ["outside", "finished", "open", "-open"]
+
+
+def test_an_unknown_outcome_is_settled_before_anything_is_undone(shop, pay):
+    script(shop, None, LANDS_THEN_HANGS_UP)
+    task = task_of(lambda: [pay("a"), pay("b")], saga=True)
+    with pytest.raises(TaskHeld):
+        task.run()
+    task.handle.cancel()
+    with pytest.raises(TaskHeld):
+        task.run()
+    assert happened(shop) == ["a", "b"]
+    answer(task, "happened", "m")
+    with pytest.raises(TaskCancelled):
+        task.run()
+    assert happened(shop) == ["a", "b", "-b", "-a"]
+
+
+@pytest.mark.parametrize(
+    ("choice", "undone"), [("undo", ["-b", "-a"]), ("keep", ["-a"]), ("undone-by-hand", ["-a"])]
+)
+def test_an_undo_is_retried_and_then_holds_the_task(shop, pay, choice, undone):
+    def flow():
+        with saga():
+            return [pay("a"), pay("b"), 1 / 0]
+
+    script(shop, None, None, *[Fault(429)] * 3)
+    task = task_of(flow)
+    with pytest.raises(TaskHeld, match="`pay#2` could not be undone"):
+        task.run()
+    assert (happened(shop), len(shop.requests)) == (["a", "b"], 5)
+    answer(task, choice)
+    with pytest.raises(TaskFailed, match="ZeroDivisionError"):
+        task.run()
+    assert happened(shop)[2:] == undone
+
+
+def test_an_undo_with_an_unknown_outcome_is_not_repeated(shop, pay):
+    script(shop, None, LANDS_THEN_HANGS_UP)
+    task = task_of(lambda: [pay("a"), 1 / 0], saga=True)
+    with pytest.raises(TaskHeld, match="`pay/@undo` may have been sent"):
+        task.run()
+    answer(task, "happened")
+    with pytest.raises(TaskFailed):
+        task.run()
+    assert happened(shop) == ["a", "-a"]
+
+
+def test_a_failed_task_keeps_its_effects_until_an_operator_rolls_it_back(shop, pay):
+    mail = make_tool(shop, name="mail")
+    task = task_of(lambda: [pay("a"), mail("letter"), pay("b"), 1 / 0])
+    with pytest.raises(Conflict, match="Only a failed or cancelled task"):
+        task.handle.roll_back()
+    with pytest.raises(TaskFailed):
+        task.run()
+    assert happened(shop) == ["a", "letter", "b"]
+    task.handle.roll_back("a mistake")
+    with pytest.raises(TaskFailed, match=r"a mistake\. Effects undone: 2; still standing: 1"):
+        task.run()
+    assert happened(shop)[3:] == ["-b", "-a"]
+    assert [(e.fate, e.reason) for e in shown(task).effects][1] == ("kept", "Its tool has no undo.")
+    with pytest.raises(TaskFailed):
+        task.resume()
+    assert happened(shop)[5:] == ["a", "b"]
