@@ -96,7 +96,7 @@ def cancel_refund(receipt: Receipt) -> None:
     shop().post(f"/refunds/{receipt.id}/cancel")
 
 
-@tool(dependency="carrier", timeout=10)
+@tool(dependency="carrier", timeout=10, key=lambda order_id: order_id)
 def make_label(order_id: str) -> Label:
     wanted = {"order": order_id, "reference": current().idempotency_key}
     return Label(**shop().post("/labels", json=wanted).json())

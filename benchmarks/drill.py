@@ -1,4 +1,4 @@
-"""`make drill`: kill real workers at random while they send side effects. The target's log judges."""
+"""`make drill`: kill real workers at random as they send effects. The target's log judges."""
 
 import contextlib
 import itertools

@@ -73,7 +73,7 @@ def _checked(response: httpx.Response) -> httpx.Response:
     if response.is_success:
         return response
     request = response.request
-    # Without the query, which may hold a credential.
-    place = f"{request.method} {request.url.host}{request.url.path}"
+    # Without the path and the query: a webhook's are its credential.
+    place = f"{request.method} to {request.url.host}"
     message = f"{place} answered {response.status_code}: {response.text[:_BODY_SHOWN]}"
     raise httpx.HTTPStatusError(message, request=request, response=response)

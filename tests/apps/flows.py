@@ -7,7 +7,7 @@ import time
 
 from pydantic import BaseModel, Field
 
-from resilience import agent, sleep, workflow
+from resilience import agent, ask, sleep, tool, workflow
 from tests.apps.diary import Diary
 
 if "TEST_DISPATCH_SECONDS" in os.environ:
@@ -132,3 +132,25 @@ def announce(folder: str, points: int) -> str:
 def exam(folder: str, note: str = "fine") -> str:
     """Grade, then announce."""
     return announce(folder, grade(folder, note).points)
+
+
+@tool(approval=lambda cents: cents > 50)
+def wire(folder: str, cents: int) -> str:
+    diary = Diary(folder)
+    diary.note(f"wire {cents}")
+    if diary.is_open("flaky bank"):
+        raise ConnectionResetError("the bank hung up")
+    return "wired"
+
+
+@wire.undo
+def recall(receipt: str, folder: str) -> None:
+    Diary(folder).note(f"recall {receipt}")
+
+
+@workflow
+def payout(folder: str, cents: int) -> str:
+    receipt = wire(folder, cents)
+    if not ask("Did it arrive?"):
+        raise ValueError("it went astray")
+    return receipt

@@ -1,7 +1,7 @@
 import pytest
 
 from resilience.store.models import Task
-from tests.apps.flows import exam, napper
+from tests.apps.flows import exam, napper, payout
 from tests.support import eventually, reaches
 
 
@@ -123,3 +123,26 @@ def test_a_large_body_with_a_bom_is_accepted(api):
 def test_a_bad_read_gets_the_one_error_shape(api, path, status):
     response = api.get(path)
     assert (response.status_code, set(response.json()["error"])) == (status, {"code", "message"})
+
+
+def test_the_inbox_is_read_and_answered_and_a_task_rolled_back(api, diary, token):
+    def next_item(kind):
+        found = eventually(lambda: api.get(f"inbox/?task={task.id}").json()["results"])[0]
+        assert found["kind"] == kind
+        return found, f"inbox/{found['id']}/answer/"
+
+    task = payout.start(diary.folder, 500)
+    item, path = next_item("approval")
+    assert (item["facts"]["cents"], item["choices"]) == (500, ["approve", "reject"])
+    viewer = {"Authorization": f"Bearer {token('viewer')}"}
+    assert api.post(path, json={"choice": "approve"}, headers=viewer).status_code == 403
+    assert api.post(path, json={"choice": "maybe"}).status_code == 400
+    assert api.post(path, json={"choice": "approve"}).json()["state"] == "answered"
+    assert "first: approve" in api.post(path, json={"choice": "reject"}).json()["error"]["message"]
+    _, path = next_item("ask")
+    assert api.post(path, json={"choice": "answer"}).status_code == 400
+    assert api.post(path, json={"choice": "answer", "value": False}).status_code == 200
+    reaches(task, "failed")
+    assert api.post(f"tasks/{task.id}/rollback/").json()["closing"] in ("failed", "")
+    eventually(lambda: api.get(f"tasks/{task.id}/").json()["effects"][0]["fate"] == "undone")
+    assert diary.entries() == ["wire 500", "recall wired"]

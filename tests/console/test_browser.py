@@ -4,8 +4,8 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.apps.flows import exam, napper, relay
-from tests.support import cli, reaches
+from tests.apps.flows import exam, napper, payout, relay
+from tests.support import answer, cli, reaches
 
 expect.set_options(timeout=30_000)
 
@@ -109,3 +109,39 @@ def test_a_long_task_is_paged_and_a_link_finds_its_step(page, diary):
     page.goto(f"/tasks/{task.id}/?step=leg%23333")
     expect(page.locator(".pager")).to_contain_text("Steps 201 to 400 of 450")
     expect(page.locator("a.lane[aria-current]")).to_contain_text("leg#333")
+
+
+def test_an_operator_approves_settles_and_rolls_back_from_the_inbox(page, diary):
+    diary.open("flaky bank")
+    page.locator("#to-inbox").click()
+    expect(page.get_by_text("Nothing needs a person")).to_be_visible()
+    task = payout.start(diary.folder, 500)
+    page.get_by_label("Reason").press("Enter")
+    page.get_by_role("button", name="Approve").click()
+    expect(page.locator(".item")).to_contain_text("the bank hung up")
+    page.get_by_label("Its result").fill("by phone")
+    other = payout.start(diary.folder, 900)
+    expect(page.locator("#to-inbox .badge")).to_have_text("2")
+    other.cancel()
+    expect(page.locator(".item")).to_have_count(1)
+    page.get_by_role("button", name="It happened").click()
+    page.get_by_role("button", name="No", exact=True).click()
+    reaches(task, "failed")
+    page.goto(f"/tasks/{task.id}/?step=wire")
+    page.locator("#rollback").click()
+    page.get_by_role("button", name="Roll back the task").click()
+    expect(page.locator("#summary")).to_contain_text("Effects undone: 1")
+    assert diary.entries() == ["wire 500", "recall by phone"]
+
+
+def test_the_second_person_to_answer_is_told(page, diary):
+    task = payout.start(diary.folder, 500)
+    reaches(task, "waiting")
+    # A page that has not heard of the first answer yet.
+    page.route_web_socket("**/live/", lambda socket: None)
+    page.goto("/inbox/")
+    page.wait_for_load_state("networkidle")
+    answer(task, "reject")
+    page.get_by_role("button", name="Approve").click()
+    expect(page.get_by_role("alert")).to_contain_text("dana answered item")
+    assert diary.entries() == []

@@ -1,8 +1,9 @@
 import json
+import re
 
 import pytest
 
-from tests.apps.flows import exam, napper
+from tests.apps.flows import exam, napper, payout
 from tests.support import cli, reaches
 
 pytestmark = pytest.mark.usefixtures("address")
@@ -42,3 +43,20 @@ def test_a_port_in_use_is_named(address):
     assert "Choose another with --port" in cli(
         "web", "--port", address.rpartition(":")[2], ok=False
     )
+
+
+def test_the_inbox_is_read_and_answered_and_a_task_rolled_back(diary):
+    diary.open("flaky bank")
+    task = payout.start(diary.folder, 5)
+    reaches(task, "held")
+    listing = cli("inbox")
+    assert '"cents":5' in listing
+    item = re.search(r"resilience answer (\d+) happened \| did-not-happen", listing)[1]
+    cli("answer", item, "happened", "--value", '"by phone"')
+    assert "first: happened" in cli("answer", item, "did-not-happen", ok=False)
+    reaches(task, "waiting")
+    task.cancel()
+    cli("rollback", task.id)
+    reaches(task, "cancelled")
+    assert diary.entries() == ["wire 5", "recall by phone"]
+    assert json.loads(cli("inbox", "--json"))["results"] == []

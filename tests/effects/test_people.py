@@ -1,3 +1,5 @@
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -145,3 +147,20 @@ def test_a_reviewed_output_goes_on_only_as_it_was_approved():
     assert answer(task.run_in_background(), "approve").facts == "a refund of 90"
     assert task.run() == ["hello", "a refund of 90"]
     assert len(calls) == 2
+
+
+def test_a_branch_that_waits_beside_a_busy_one_runs_again_only_when_it_is_answered():
+    runs, answered = [], threading.Event()
+
+    @agent
+    def asker() -> None:
+        runs.append(1)
+        ask("Go?")
+        answered.set()
+
+    busy = agent(name="busy")(lambda: answered.wait(60))
+    task = task_of(lambda: parallel(asker, busy)).run_in_background()
+    eventually(lambda: items_of(task))
+    time.sleep(1.5)
+    answer(task, "answer", True)
+    assert (task.run(), len(runs)) == ([None, True], 2)

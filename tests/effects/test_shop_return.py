@@ -16,8 +16,8 @@ def test_an_order_is_refunded_once_through_lost_answers_and_a_second_task(shop):
     script(shop, LANDS_THEN_HANGS_UP, None, LANDS_THEN_HANGS_UP)
     first = handle_return.run("kettle-1", opened=True)
     assert (first.receipt.cents, paths(shop)) == (4_165, ["/refunds", "/labels"])
-    assert handle_return.run("kettle-1", opened=True).receipt == first.receipt
-    assert paths(shop).count("/refunds") == 1
+    assert handle_return.run("kettle-1", opened=True) == first
+    assert len(paths(shop)) == 2
 
 
 def test_a_large_refund_waits_for_approval_and_its_guard_sees_a_later_dispute(shop):

@@ -23,10 +23,19 @@ from resilience.policy import effects
 from tests.effects.world import FAULTS, KINDS, World
 from tests.support import OPERATOR, items_of, shown
 
-EXAMPLES = int(os.environ.get("LEDGER_EXAMPLES", 80))
+EXAMPLES = int(os.environ.get("LEDGER_EXAMPLES", 300))
 
 orders = st.lists(st.sampled_from(list(KINDS)), min_size=1, max_size=4, unique=True)
 faults = st.lists(st.sampled_from(list(FAULTS)), max_size=4)
+
+
+class Verdict(AssertionError):
+    """What the target's log shows, as against any other way for a test to fail."""
+
+
+def judge(holds, otherwise):
+    if not holds:
+        raise Verdict(otherwise)
 
 
 def machine_for(shop):
@@ -98,24 +107,24 @@ def machine_for(shop):
         @invariant()
         def the_log_is_in_order(self):
             standing = self.world.standing()
-            assert set(standing.values()) <= {0, 1}, "an effect or an undo happened twice"
+            judge(set(standing.values()) <= {0, 1}, "an effect or an undo happened twice")
             if self.task.status() not in ("succeeded", "failed", "cancelled"):
                 return
             self.world.pass_time(timedelta(seconds=45))
             task, stands = shown(self.task), set(+self.world.standing())
             sent = [e for e in task.effects if e.kind == "tool" and e.state != "not_done"]
-            assert all(e.state == "done" for e in sent), "it ended with an unknown outcome"
+            judge(all(e.state == "done" for e in sent), "it ended with an unknown outcome")
             recorded = {tuple(e.arguments.values()) for e in sent if e.fate != "undone"}
-            assert stands == recorded, "the ledger and the target disagree"
+            judge(stands == recorded, "the ledger and the target disagree")
             if task.status == "succeeded":
                 wanted = set(map(tuple, task.output))
-                assert wanted <= stands, "an effect was lost"
-                assert stands <= wanted | self.kept, "an effect was orphaned"
+                judge(wanted <= stands, "an effect was lost")
+                judge(stands <= wanted | self.kept, "an effect was orphaned")
             elif self.world.undoes == "workflow" or (self.world.undoes, task.status) == (
                 "block",
                 "failed",
             ):
-                assert stands <= self.kept, "a saga left an effect behind"
+                judge(stands <= self.kept, "a saga left an effect behind")
 
         def teardown(self):
             if self.world is None:
@@ -166,12 +175,13 @@ RULES = {
 }
 
 
+@pytest.mark.timeout(900)
 @pytest.mark.only_on("sqlite")
 @pytest.mark.parametrize("rule_name", RULES)
 def test_the_machine_finds_the_fault_when_a_rule_is_removed(shop, monkeypatch, rule_name):
     for owner, name, broken in RULES[rule_name]:
         monkeypatch.setattr(owner, name, broken)
-    with pytest.raises(BaseException) as found:  # noqa: PT011 - threads can make it "flaky"
-        explore(shop, 1_000)
-    verdicts = ("twice", "disagree", "orphaned", "lost", "left an effect", "unknown outcome")
-    assert any(verdict in str(found.getrepr(style="native")) for verdict in verdicts)
+    # When threads keep Hypothesis from repeating a failure, it reports it inside a group.
+    with pytest.raises((Verdict, ExceptionGroup)) as found:
+        explore(shop, 2_000)
+    assert found.errisinstance(Verdict) or found.group_contains(Verdict)

@@ -2,6 +2,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from django.db import connection, transaction
+from django.db.models import F
 
 from resilience import (
     Conflict,
@@ -17,8 +19,10 @@ from resilience import (
     workflow,
 )
 from resilience.engine import outcomes
-from resilience.store.models import Task
-from tests.support import Local, eventually, reaches, shown, step_paths
+from resilience.engine.workers.local import local_runner
+from resilience.operations.editing import edit_checkpoint
+from resilience.store.models import Checkpoint, Task
+from tests.support import OPERATOR, Local, eventually, reaches, shown, step_paths, task_of
 
 
 @pytest.fixture
@@ -151,3 +155,33 @@ def test_a_concurrency_key_is_held_through_a_wait_and_passed_on_by_a_cancel():
     assert second.status() == "queued"
     first.handle.cancel()
     reaches(second, "succeeded")
+
+
+def test_an_edit_of_a_running_task_fences_the_step_that_used_the_old_value():
+    release, seen = threading.Event(), []
+    first = agent(name="first")(lambda: "old")
+
+    @agent
+    def second(word: str) -> str:
+        seen.append(word)
+        if word == "old":
+            release.wait()
+        return word
+
+    task = task_of(lambda: second(first())).run_in_background()
+    eventually(lambda: seen)
+    edit_checkpoint(OPERATOR, task.id, "first", {".": "new"}, "a change")
+    release.set()
+    assert task.run() == "new"
+    assert not Checkpoint.objects.filter(path="second", output='"old"').exists()
+
+
+@pytest.mark.only_on("postgres")
+def test_a_write_that_races_a_takeover_waits_for_it_and_is_then_refused(gated):
+    task, release, _ = gated
+    with transaction.atomic(), connection.cursor() as cursor:
+        Task.objects.filter(id=task.id).update(epoch=F("epoch") + 1, status="held", worker_id=None)
+        release.set()
+        eventually(lambda: cursor.execute("SELECT 1 FROM pg_locks WHERE NOT granted").fetchone())
+    eventually(lambda: local_runner().is_idle)
+    assert step_paths(task) == []

@@ -13,6 +13,7 @@ from resilience.engine.failures import failed_steps
 from resilience.engine.signals import Blocked, Suspend, Unwind, strongest
 from resilience.engine.threads import threads
 from resilience.policy.errors import StepFailed
+from resilience.policy.liveness import HEARTBEAT_SECONDS
 from resilience.store.database import now
 
 if TYPE_CHECKING:
@@ -20,8 +21,6 @@ if TYPE_CHECKING:
 
 # The path that its steps go under, and its work.
 Branch = tuple[str, Callable[["Scope"], Any]]
-
-_LOOK_AGAIN_SECONDS = 1.0
 
 
 class FanOut:
@@ -98,12 +97,13 @@ class FanOut:
 
     def _finish(self, index: int) -> None:
         while True:
+            wakeups = self._scope.state.wakeups
             try:
                 return self._run_branch(index)
             except Blocked as blocked:
                 return self._aside.append((index, blocked))
             except Suspend as wait:
-                if not self._wait_beside_others(wait):
+                if not self._wait_beside_others(wait, wakeups):
                     raise
 
     def _run_branch(self, index: int) -> None:
@@ -122,17 +122,19 @@ class FanOut:
             self._errors.pop(index, None)
             raise branch.signal
 
-    def _wait_beside_others(self, wait: Suspend) -> bool:
+    def _wait_beside_others(self, wait: Suspend, wakeups: int) -> bool:
         """While other branches keep the slot anyway, wait here. False once they all wait."""
-        seconds = (wait.until - now()).total_seconds() if wait.until else _LOOK_AGAIN_SECONDS
         with self._changed:
             self._busy_lanes -= 1
             if not self._busy_lanes:
                 self._signal = strongest(self._signal, wait)
                 self._changed.notify_all()
-            all_wait = self._changed.wait_for(
-                lambda: not self._busy_lanes or self._signal, max(seconds, 0)
-            )
+            while not (all_wait := not self._busy_lanes or self._signal is not None):
+                left = (wait.until - now()).total_seconds() if wait.until else HEARTBEAT_SECONDS
+                # Running a branch again repeats its agent's own work, so it needs a reason.
+                if left <= 0 or self._scope.state.wakeups != wakeups:
+                    break
+                self._changed.wait(min(left, HEARTBEAT_SECONDS))
             self._busy_lanes += 1
             return not all_wait
 

@@ -165,7 +165,7 @@ class Pass:
             values = self._columns(ending)
             changed = state.persist(lambda: database().execute(statements.END_PASS, values))
             if changed and ending.status in (Status.FAILED, Status.HELD):
-                logger.info("Task %s %s: %s", claim.id, ending.status, ending.reason)
+                logger.info("Task %s %s: %r", claim.id, ending.status, ending.reason)
         if not changed:
             changed = state.persist(self.release)
         announce(claim.id)

@@ -44,6 +44,8 @@ class PassState:
         self.jobs: set[Job] = set()
         self.last_step_at = time.monotonic()
         self.progressed = False
+        # The heartbeat keeps these two current.
+        self.wakeups = claim.wakeups
         self.paused = False
         self.leaving = False
         self.fenced = False

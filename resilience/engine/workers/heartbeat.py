@@ -94,11 +94,12 @@ class Heartbeat:
         passes = {
             (running.claim.id, running.claim.epoch): running for running in list(self._passes)
         }
-        rows = Task.objects.filter(worker_id=self._id).values_list("id", "epoch", "status")
-        owned = {(task_id, epoch): status for task_id, epoch, status in rows}
+        mine = Task.objects.filter(worker_id=self._id)
+        owned = {row[:2]: row[2:] for row in mine.values_list("id", "epoch", "status", "wakeups")}
         for place, running in passes.items():
             if place in owned:
-                running.state.paused = owned[place] == Status.HELD
+                status, running.state.wakeups = owned[place]
+                running.state.paused = status == Status.HELD
             else:
                 running.fence()
                 self._retire(running)
