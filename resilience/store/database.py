@@ -9,8 +9,9 @@ import json
 import re
 import sqlite3
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from itertools import chain
 from queue import LifoQueue
 from typing import Any, Protocol
 
@@ -22,7 +23,11 @@ Row = tuple[Any, ...]
 
 SQLITE_PRAGMAS = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA fullfsync=ON"
 SQLITE_WAIT_SECONDS = 30
+# A plan made while a table was small would go on scanning it as a burst makes it large.
+_PLANNING = "SET enable_seqscan = off; SET jit = off"
 _CONNECTIONS = 6
+_KEPT_ROWS = 64
+_KEPT_BYTES = 256 * 1024
 
 
 class Duplicate(Exception):
@@ -39,8 +44,7 @@ def unavailable(error: BaseException) -> StoreUnavailable:
 
 
 class Postgres:
-    """Keeps cursors, not just connections: a pool's bookkeeping and a new cursor's adapters
-    measured at a fifth of a whole step."""
+    """A library's pool and a new cursor for each statement measured at a fifth of a whole step."""
 
     def __init__(self) -> None:
         import psycopg
@@ -48,28 +52,54 @@ class Postgres:
         self._psycopg = psycopg
         self._prepare = not behind_pooler()
         # A stack, so that few connections open and their statements stay prepared.
-        self._cursors: LifoQueue[tuple[psycopg.RawCursor[Row] | None, int]] = LifoQueue()
+        self._sessions: LifoQueue[_Session] = LifoQueue()
         for _ in range(_CONNECTIONS):
-            self._cursors.put((None, 0))
+            self._sessions.put(_Session())
         self._failures = 0
 
     def execute(self, statement: str, parameters: Sequence[Any] = ()) -> list[Row]:
-        cursor, failures_before = self._cursors.get()
+        session = self._sessions.get()
         try:
             # After a restart, every connection that was idle at the time is dead as well.
-            if cursor is None or failures_before != self._failures:
-                if cursor is not None:
-                    cursor.connection.close()
-                connection = self._psycopg.connect(**config().postgres, autocommit=True)
-                cursor, failures_before = self._psycopg.RawCursor(connection), self._failures
-            return cursor.execute(statement, parameters, prepare=self._prepare).fetchall()
+            if session.failures_before != self._failures:
+                session.close()
+                session.connection = self._psycopg.connect(**config().postgres, autocommit=True)
+                if self._prepare:
+                    session.connection.execute(_PLANNING)
+                session.failures_before = self._failures
+            cursor = session.cursors.get(statement)
+            if cursor is None:
+                cursor = session.cursors[statement] = self._psycopg.RawCursor(session.connection)
+            rows = cursor.execute(statement, parameters, prepare=self._prepare).fetchall()
+            # A cursor holds on to its last parameters and result, so large ones are let go.
+            if len(rows) > _KEPT_ROWS or _text_length(chain(parameters, *rows)) > _KEPT_BYTES:
+                del session.cursors[statement]
+            return rows
         except self._psycopg.errors.UniqueViolation:
             raise Duplicate from None
         except (self._psycopg.OperationalError, self._psycopg.InternalError) as error:
             self._failures += 1
             raise unavailable(error) from None
         finally:
-            self._cursors.put((cursor, failures_before))
+            self._sessions.put(session)
+
+
+def _text_length(values: Iterable[Any]) -> int:
+    return sum([len(value) for value in values if type(value) is str])
+
+
+class _Session:
+    """A connection, with a cursor for each statement: one that changes statement starts cold."""
+
+    def __init__(self) -> None:
+        self.connection: Any = None
+        self.cursors: dict[str, Any] = {}
+        self.failures_before = -1
+
+    def close(self) -> None:
+        self.cursors.clear()
+        if self.connection:
+            self.connection.close()
 
 
 @functools.cache

@@ -5,9 +5,10 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from resilience.policy.effects import UNSETTLED, EffectState, Fate
+from resilience.policy.fingerprints import digest
 from resilience.store.database import Duplicate, database
 from resilience.store.keyring import keyring, message_of
-from resilience.store.statements import columns, running_fence, slots
+from resilience.store.statements import columns, running_fence
 
 
 class Entry(NamedTuple):
@@ -70,13 +71,24 @@ class Entry(NamedTuple):
 
 
 def _message(entry: Entry) -> bytes:
-    return message_of("resilience.effect.1", entry[:-1])
+    fields: list[object] = list(entry[:-1])
+    # Ed25519 hashes its message twice, and more slowly than SHA-256 does once.
+    fields[_ARGUMENTS], fields[_OUTPUT] = digest(entry.arguments), digest(entry.output)
+    return message_of("resilience.effect.1", fields)
 
 
+_ARGUMENTS, _OUTPUT = Entry._fields.index("arguments"), Entry._fields.index("output")
+# The table has the same defaults, so an insert names only the columns that differ from them.
+_BLANK = Entry._make(Entry._field_defaults.get(name) for name in Entry._fields)
 _SELECT = f"SELECT {columns(Entry)} FROM resilience_effect"
-_INSERT = f"""
-    INSERT INTO resilience_effect ({columns(Entry)})
-    SELECT {slots(Entry)} WHERE {running_fence(1, len(Entry._fields) + 1)} RETURNING id"""
+
+
+@functools.cache
+def _insert(names: tuple[str, ...]) -> str:
+    places = ", ".join(f"${n}" for n in range(1, len(names) + 1))
+    return f"""
+    INSERT INTO resilience_effect ("{'", "'.join(names)}")
+    SELECT {places} WHERE {running_fence(1, len(names) + 1)} RETURNING id"""
 
 
 @functools.cache
@@ -92,7 +104,8 @@ def write(old: Entry | None, new: Entry, epoch: int | None) -> bool:
     """False if it was fenced or paused, the entry had changed, or its reservation was taken."""
     try:
         if old is None:
-            return bool(database().execute(_INSERT, (*new, epoch)))
+            given = _BLANK.difference(new)
+            return bool(database().execute(_insert(tuple(given)), (*given.values(), epoch)))
         changes = old.difference(new)
         fence = () if epoch is None else (epoch,)
         values = (old.task_id, old.key, old.signature, *changes.values(), *fence)

@@ -6,9 +6,9 @@ import asyncio
 import contextlib
 import inspect
 import json
+import threading
 import time
 from collections.abc import Callable
-from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from resilience.authoring.tools import Tool, Undo
@@ -27,66 +27,95 @@ if TYPE_CHECKING:
     from resilience.engine.replay.state import PassState
 
 # The keys whose calls are still running on this process's threads, abandoned or not.
-in_flight_here: set[str] = set()
+in_flight_here: list[str] = []
 
 
 def send(scope: Scope, tool: Tool[..., Any], intent: Entry, attempt: int) -> BaseException | None:
     """Returns the error, if there was one. The ledger then says what is known."""
-    inner = scope.enter_effect(intent.path, attempt, intent.key)
-    inner.requests = []
-    timeout = timedelta(seconds=tool.timeout or 0)
+    call = _Call(scope.enter_effect(intent.path, attempt, intent.key), tool, intent)
+    with call.scope.as_attempt(intent.sent_at):
+        ends = time.monotonic() + (tool.timeout or 0)
+        function = call.run_async if tool.is_async else call.run
+        call_until(call.scope, function, ends, is_async=tool.is_async, is_effect=True)
+    if call.is_first():
+        # After a fence it stays `sent`, so that the next pass waits for it.
+        scope.check_not_revoked()
+        unknown = {"state": EffectState.UNKNOWN.value}
+        scope.state.ledger.amend(
+            intent.key, lambda e: unknown if e.state == EffectState.SENT else None
+        )
+        return timed_out(tool.timeout)
+    call.record(late=scope.revoked)
+    scope.check_not_revoked()
+    return call.error
 
-    def begin() -> Any:
-        in_flight_here.add(intent.key)
-        # A process that froze after the intent must not send what others have since ruled out.
-        if inner.revoked or now() > intent.sent_at + timeout:
-            raise NotDone("it was not sent") from TimeoutError()
-        return tool.apply(tool.function, intent.arguments)
 
-    def finish(value: Any, error: BaseException | None) -> BaseException | None:
+class _Call:
+    """The call and the wait for it both end, and whichever is second records the outcome.
+
+    For a call that is on time that is the waiting thread, which has just written the intent:
+    writing from two threads in turn measured half as slow again.
+    """
+
+    def __init__(self, scope: Scope, tool: Tool[..., Any], intent: Entry) -> None:
+        scope.requests = []
+        self.scope = scope
+        self._tool = tool
+        self._intent = intent
+        self._first = threading.Lock()
+        self._value: Any = None
+        self.error: BaseException | None = None
+        in_flight_here.append(intent.key)
+
+    def is_first(self) -> bool:
+        return self._first.acquire(blocking=False)
+
+    def run(self) -> None:
         try:
-            _record(inner, tool, intent, value, error)
-        finally:
-            in_flight_here.discard(intent.key)
-        return error
-
-    def call() -> BaseException | None:
-        try:
-            value = begin()
+            self._value = self._begin()
         except BaseException as error:
-            return finish(None, error)
-        return finish(value, None)
+            self.error = error
+        if not self.is_first():
+            self.record(late=True)
 
-    async def call_async() -> BaseException | None:
-        value, error = None, None
+    async def run_async(self) -> None:
         try:
             # Cancelled before the engine would trust that it can no longer land.
-            async with asyncio.timeout(((tool.timeout or 0) + tool.lands_within) / 2):
-                value = await begin()
-        except BaseException as raised:
-            error = raised
-        return await on_thread(lambda: finish(value, error))
+            async with asyncio.timeout(((self._tool.timeout or 0) + self._tool.lands_within) / 2):
+                self._value = await self._begin()
+        except BaseException as error:
+            self.error = error
+        if not self.is_first():
+            await on_thread(lambda: self.record(late=True))
 
-    with inner.as_attempt(intent.sent_at):
-        ends = time.monotonic() + timeout.total_seconds()
-        result = call_until(
-            inner,
-            call_async if tool.is_async else call,
-            ends,
-            is_async=tool.is_async,
-            is_effect=True,
-        )
-    if result is not None:
-        scope.check_not_revoked()
-        if result[1] is not None:
-            raise result[1]
-        return result[0]  # type: ignore[no-any-return]
-    scope.state.ledger.amend(
-        intent.key,
-        lambda e: {"state": EffectState.UNKNOWN.value} if e.state == EffectState.SENT else None,
-        fenced=False,
-    )
-    return timed_out(tool.timeout)
+    def record(self, *, late: bool) -> None:
+        state, intent, error = self.scope.state, self._intent, self.error
+        done = as_done(self._tool, self._value) if error is None else None
+        landed = any(self.scope.requests or ())
+        refused = error is not None and effects.surely_not_done(symptoms_of(error), landed=landed)
+
+        def outcome(entry: Entry) -> dict[str, Any] | None:
+            if entry.state == EffectState.DONE:
+                return None
+            if done or entry.sends != intent.sends or not entry.is_unsettled:
+                return done
+            after = effects.state_after_error(refused=refused, doubted=bool(entry.doubted))
+            return {"state": after.value, "ended_at": now()}
+
+        try:
+            entry = state.ledger.amend(intent.key, outcome, fenced=False)
+        finally:
+            in_flight_here.remove(intent.key)
+        state.progressed |= entry.state == EffectState.DONE
+        if late and not entry.is_unsettled:
+            state.persist(lambda: _announce_late(state, entry), even_if_fenced=True)
+
+    def _begin(self) -> Any:
+        # A process that froze after the intent must not send what others have since ruled out.
+        waited = (now() - self._intent.sent_at).total_seconds()
+        if self.scope.revoked or waited > (self._tool.timeout or 0):
+            raise NotDone("it was not sent") from TimeoutError()
+        return self._tool.apply(self._tool.function, self._intent.arguments)
 
 
 def call_hook(scope: Scope, tool: Tool[..., Any], hook: Callable[..., Any], entry: Entry) -> Result:
@@ -119,28 +148,6 @@ def _raw(tool: Tool[..., Any], value: Any) -> str:
     with contextlib.suppress(InvalidValue):
         return tool.contract.output.for_display(value)
     return json.dumps(clean(ascii(value), limits.REASON_LENGTH * 50))
-
-
-def _record(
-    scope: Scope, tool: Tool[..., Any], intent: Entry, value: Any, error: BaseException | None
-) -> None:
-    done = as_done(tool, value) if error is None else None
-    landed = any(scope.requests or ())
-    refused = error is not None and effects.surely_not_done(symptoms_of(error), landed=landed)
-
-    def outcome(entry: Entry) -> dict[str, Any] | None:
-        if entry.state == EffectState.DONE:
-            return None
-        if done or entry.sends != intent.sends or not entry.is_unsettled:
-            return done
-        state = effects.state_after_error(refused=refused, doubted=bool(entry.doubted))
-        return {"state": state.value, "ended_at": now()}
-
-    entry = scope.state.ledger.amend(intent.key, outcome, fenced=False)
-    if not entry.is_unsettled:
-        scope.state.progressed = True
-        if scope.revoked:
-            scope.state.persist(lambda: _announce_late(scope.state, entry), even_if_fenced=True)
 
 
 def _announce_late(state: PassState, entry: Entry) -> None:

@@ -18,29 +18,29 @@ class Effect(models.Model):
     input_hash = models.TextField()
     # A JSON list of the paths of the sagas around it.
     sagas = models.TextField()
-    undoes = models.TextField()
+    undoes = models.TextField(db_default="")
 
-    state = models.TextField()
-    fate = models.TextField()
+    state = models.TextField(db_default="not_done")
+    fate = models.TextField(db_default="standing")
     # The saga that undid it, for as long as a replay of that saga still needs its result.
-    undone_by = models.TextField()
-    sends = models.IntegerField()
+    undone_by = models.TextField(db_default="")
+    sends = models.IntegerField(db_default=0)
     # How many earlier sends have no known outcome.
-    doubted = models.IntegerField()
-    worker_id = models.TextField()
+    doubted = models.IntegerField(db_default=0)
+    worker_id = models.TextField(db_default="")
     # Why the result is not usable, although the effect happened.
-    problem = models.TextField()
-    author = models.TextField()
-    reason = models.TextField()
+    problem = models.TextField(db_default="")
+    author = models.TextField(db_default="")
+    reason = models.TextField(db_default="")
 
     # `lock` and `move` are set only while the effect has or may have happened.
-    business_key = models.TextField()
+    business_key = models.TextField(db_default="")
     lock = models.TextField(null=True)
-    borrowed_by = models.TextField()
-    entity = models.TextField()
+    borrowed_by = models.TextField(db_default="")
+    entity = models.TextField(db_default="")
     move = models.IntegerField(null=True)
-    move_from = models.TextField()
-    move_to = models.TextField()
+    move_from = models.TextField(db_default="")
+    move_to = models.TextField(db_default="")
 
     trace_id = models.TextField()
     key_id = models.TextField()
@@ -49,7 +49,7 @@ class Effect(models.Model):
     lands_by_at = models.DateTimeField()
     ended_at = models.DateTimeField(null=True)
     arguments = models.TextField()
-    output = models.TextField()
+    output = models.TextField(db_default="null")
     signature = models.TextField()
 
     class Meta:
