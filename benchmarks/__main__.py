@@ -1,4 +1,4 @@
-"""Runs the three systems in turn on one private PostgreSQL, then the measurements of scale."""
+"""Runs the three systems in turn on one private PostgreSQL, then ours alone."""
 
 import json
 import os
@@ -26,20 +26,19 @@ COMPARISONS = {
 Samples = dict[tuple[str, str], list[float]]
 
 
-def run(module: str, postgres: PostgresServer, redis: RedisServer, **options: int) -> bytes:
-    url = postgres.new_database()
+def run(module: str, database_url: str, redis_url: str, *, capture: bool = False) -> bytes:
     with tempfile.TemporaryDirectory() as home:
         settings = {
-            "BENCH_DATABASE_URL": url,
-            "RESILIENCE_DATABASE_URL": url,
-            "RESILIENCE_REDIS_URL": redis.url,
+            "BENCH_DATABASE_URL": database_url,
+            "RESILIENCE_DATABASE_URL": database_url,
+            "RESILIENCE_REDIS_URL": redis_url,
             "RESILIENCE_HOME": home,
         }
-        return subprocess.run(  # type: ignore[call-overload, no-any-return]
+        return subprocess.run(
             [sys.executable, "-m", f"benchmarks.{module}"],
             env={**os.environ, **settings},
+            stdout=subprocess.PIPE if capture else None,
             check=True,
-            **options,
         ).stdout
 
 
@@ -57,23 +56,26 @@ def report(title: str, more_is_better: bool, samples: Samples) -> None:
 
 @click.command()
 @click.option("--rounds", default=5, show_default=True)
-@click.option("--only", type=click.Choice(["peers", "scale"]))
+@click.option("--only", type=click.Choice(["peers", "scale", "interfaces"]))
 def main(rounds: int, only: str | None) -> None:
     print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
     print(", ".join(f"{name} {version(name)}" for name in SYSTEMS.values()), flush=True)
     with PostgresServer() as postgres, RedisServer() as redis:
         samples: dict[str, Samples] = defaultdict(lambda: defaultdict(list))
-        for _ in range(0 if only == "scale" else rounds):
+        for _ in range(rounds if only in (None, "peers") else 0):
             for system in SYSTEMS:
-                output = run(f"with_{system}", postgres, redis, stdout=subprocess.PIPE)
+                output = run(f"with_{system}", postgres.new_database(), redis.url, capture=True)
                 for comparison, tunings in json.loads(output).items():
                     for tuning, figure in tunings.items():
                         samples[comparison][system, tuning].append(figure)
         for comparison in samples and COMPARISONS:
             report(*COMPARISONS[comparison], samples[comparison])
-        if only != "peers":
-            print(flush=True)
-            run("scale", postgres, redis)
+        print(flush=True)
+        if only in (None, "scale"):
+            run("scale", postgres.new_database(), redis.url)
+        if only in (None, "interfaces"):
+            run("interfaces", postgres.new_database(), redis.url)
+            run("interfaces", "", "")
 
 
 if __name__ == "__main__":

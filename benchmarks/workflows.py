@@ -3,7 +3,7 @@
 import time
 
 from benchmarks.shapes import FIRST_TEXT, next_text
-from resilience import agent, sleep, tool, workflow
+from resilience import agent, ask, sleep, tool, workflow
 
 
 @agent
@@ -46,3 +46,28 @@ def slow_chain(steps: int, seconds: float) -> int:
 @workflow
 def nap(seconds: float) -> None:
     sleep(seconds)
+
+
+@workflow
+def fan_out(items: int) -> int:
+    return len(advance.map(f"{item:>1024}" for item in range(items)))
+
+
+@agent
+def fill(size: int) -> str:
+    return FIRST_TEXT * (size // len(FIRST_TEXT))
+
+
+@workflow
+def echo(size: int) -> int:
+    return len(fill(size))
+
+
+@workflow
+def family(children: int) -> int:
+    return len(chain.map([1] * children))
+
+
+@workflow
+def survey() -> bool:
+    return ask("Is this right?", facts=FIRST_TEXT)

@@ -1,5 +1,7 @@
 """The console's Django settings. There is no debug mode, and nothing here needs editing."""
 
+from functools import cache
+
 from django.utils.functional import lazy
 
 from console import folders
@@ -25,7 +27,7 @@ INSTALLED_APPS = [
 
 DEBUG = False
 # Lazy, so that a host that lacks the shared keyring is told so, and does not get a new one.
-SECRET_KEY = lazy(lambda: read_keyring().session_secret, str)()
+SECRET_KEY = lazy(cache(lambda: read_keyring().session_secret), str)()
 # No link is ever built from the Host header.
 ALLOWED_HOSTS = ["*"]
 ROOT_URLCONF = "console.urls"

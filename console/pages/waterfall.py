@@ -1,5 +1,6 @@
 """Lay a task's attempts out along one time axis."""
 
+import contextlib
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -55,7 +56,9 @@ class Waterfall:
         since = step.attempts[-1].ended_at
         until = None
         if step.kind == "sleep" and isinstance(step.output, str):
-            until = min(datetime.fromisoformat(step.output), task.ended_at or self._now)
+            # A damaged checkpoint must not take the page down.
+            with contextlib.suppress(ValueError, TypeError):
+                until = min(datetime.fromisoformat(step.output), task.ended_at or self._now)
         elif step.status == Status.WAITING:
             until = self._now
         if since and until and until > since:

@@ -22,6 +22,7 @@ from resilience import (
     tool,
     workflow,
 )
+from resilience.engine.effects.ledger import Ledger
 from resilience.integrations.http import AsyncHttp, Http
 from resilience.operations.editing import edit_checkpoint
 from resilience.operations.steps import show_step
@@ -308,6 +309,33 @@ def test_gathered_effects_wait_for_each_other_on_a_retry(shop):
 
     task_of(lambda: clerk()).run()
     assert happened(shop) == ["old", "new"]
+
+
+def test_an_attempt_that_timed_out_cannot_take_an_effect_from_its_successor(shop, monkeypatch):
+    pay, adopt = make_tool(shop), Ledger.adopt
+    successor_began, straggler_ended = threading.Event(), threading.Event()
+
+    def straggle(ledger, scope, *call):
+        if scope.attempt != 2:
+            return adopt(ledger, scope, *call)
+        successor_began.wait()
+        try:
+            return adopt(ledger, scope, *call)
+        finally:
+            straggler_ended.set()
+
+    @agent(backoff=AT_ONCE, timeout=1.5)
+    def clerk() -> None:
+        if current().attempt == 3:
+            successor_began.set()
+            straggler_ended.wait()
+        pay("a")
+        if current().attempt == 1:
+            raise TimeoutError
+
+    monkeypatch.setattr(Ledger, "adopt", straggle)
+    task_of(lambda: clerk()).run()
+    assert happened(shop) == ["a"]
 
 
 def test_volatile_arguments_are_frozen_and_left_out_of_the_comparison():

@@ -105,7 +105,7 @@ class Delivery(ABC):
             ended_at=None,
         )
         self._scope.check_may_start()
-        self._ledger.claim(intent.key, intent.path)
+        self._ledger.claim(self._scope, intent.key, intent.path)
         if not self._ledger.store(intent, before):
             # Someone else took the reservation or changed the entry: look again.
             return self._scope.state.check_still_claimed()

@@ -36,8 +36,7 @@ def run_effect(scope: Scope, tool: Tool[..., Any], path: str, arguments: Argumen
     # An effect that this task did has no checkpoint. One that failed or was borrowed has.
     if (saved := slot.replay(tool.contract.output)) is not None:
         return saved.value
-    scope.check_not_revoked()
-    entry = ledger.adopt(path, tool.name, arguments.hash) or ledger.draft(
+    entry = ledger.adopt(scope, path, tool.name, arguments.hash) or ledger.draft(
         path, "tool", tool.name, arguments.hash, json_object(arguments.texts)
     )
     delivery = _Forward(scope, tool, entry, slot)

@@ -20,6 +20,7 @@ from resilience.store.database import now
 from resilience.store.ledger import Entry
 
 if TYPE_CHECKING:
+    from resilience.engine.replay.scope import Scope
     from resilience.engine.replay.state import PassState
 
 # Given an entry as it now stands, the changes to make, or None to leave it.
@@ -44,6 +45,9 @@ def new_key() -> str:
 
 
 class Ledger:
+    """Claims name their scope, and it is checked under the lock. Otherwise an attempt that has
+    timed out could take an entry from under its successor, which would then send it again."""
+
     def __init__(self, state: PassState) -> None:
         self._state = state
         self._lock = threading.RLock()
@@ -88,7 +92,7 @@ class Ledger:
         sagas = json.dumps(saga_paths())
         return Entry(*place, sagas, claim.trace_id, arguments, moment, moment, moment)
 
-    def adopt(self, path: str, name: str, input_hash: str) -> Entry | None:
+    def adopt(self, scope: Scope, path: str, name: str, input_hash: str) -> Entry | None:
         """Claim an earlier entry for the same call: at this path if there is one, or anywhere."""
 
         def preference(entry: Entry) -> tuple[bool, bool, int]:
@@ -103,23 +107,24 @@ class Ledger:
             found = min(usable, key=preference, default=None)
             if found is None:
                 return None
-            self.claim(found.key, path)
+            self.claim(scope, found.key, path)
         return self._refile(found.key, path)
 
-    def claim_all(self, keys: list[str], path: str) -> bool:
+    def claim_all(self, scope: Scope, keys: list[str], path: str) -> bool:
         """For a checkpoint. False if one of its effects was undone, or serves another step."""
         known = [key for key in keys if key in self.entries]
         with self._lock:
             if any(key in self._claims or not self._is_live(key) for key in known):
                 return False
             for key in known:
-                self.claim(key, path)
+                self.claim(scope, key, path)
         for key in known:
             self._refile(key, self.entries[key].path)
         return True
 
-    def claim(self, key: str, path: str) -> None:
+    def claim(self, scope: Scope, key: str, path: str) -> None:
         with self._lock:
+            scope.check_not_revoked()
             self._claims[key] = path
             for place in (path, *paths.ancestors(path)):
                 self._beneath[place].add(key)
@@ -128,11 +133,12 @@ class Ledger:
             if key in self.entries:
                 self._track(self.entries[key])
 
-    def release(self, path: str) -> None:
+    def release(self, scope: Scope, path: str) -> None:
         """The step at `path` failed or is starting over, and no longer answers for its effects."""
         if path not in self._beneath:
             return
         with self._lock:
+            scope.check_not_revoked()
             for key in self._keys_beneath(path):
                 del self._claims[key]
                 if key in self.entries:

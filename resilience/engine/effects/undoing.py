@@ -77,9 +77,9 @@ def _undo(scope: Scope, entry: Entry) -> None:
             why = "its result cannot be read" if undo else "this worker has no undo for it"
             _stuck(scope, entry, why)
         path = f"{entry.path}/@undo"
-        ledger.release(path)
+        ledger.release(scope, path)
         frozen = json_object({"result": entry.output, "arguments": entry.arguments})
-        reversal = ledger.adopt(path, undo.name, entry.key) or ledger.draft(
+        reversal = ledger.adopt(scope, path, undo.name, entry.key) or ledger.draft(
             path, "undo", undo.name, entry.key, frozen
         )._replace(undoes=entry.key)
         _Reversal(scope, undo, reversal, entry).complete()

@@ -37,7 +37,7 @@ def run_step(scope: Scope, step: Step[..., Any], path: str, arguments: Arguments
             reason = f"`{path}` failed, and attempt {attempt} of {step.budget.attempts} is next."
             scope.wait_until(retry_at, reason, path)
         scope.check_may_start()
-        scope.state.ledger.release(path)
+        scope.state.ledger.release(scope, path)
         started_at = now()
         inner = scope.enter(path, attempt)
         with inner.as_attempt(started_at):

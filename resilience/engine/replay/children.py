@@ -74,7 +74,7 @@ def _create(
     )
     ledger, name = state.ledger, f"workflow {workflow.name}"
     call_hash = task_identity(arguments.hash, options.key)
-    entry = ledger.adopt(path, name, call_hash)
+    entry = ledger.adopt(scope, path, name, call_hash)
     if entry and entry.fate == Fate.UNDONE:
         ledger.retire_ghosts(saga_paths())
     if entry is None:
@@ -83,7 +83,7 @@ def _create(
         draft = ledger.draft(path, "child", name, call_hash, "{}")
         identity = task.identity if options.key else task_identity(parent.id, draft.key)
         entry = draft.changed(state=EffectState.DONE.value, output=json.dumps(identity))
-        ledger.claim(entry.key, path)
+        ledger.claim(scope, entry.key, path)
         if not ledger.store(entry, draft):
             raise HandOver
     task = task._replace(identity=offspring.identity_of(entry))

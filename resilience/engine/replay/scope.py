@@ -304,7 +304,7 @@ class Scope:
             if not self.revoked:
                 branch.revoke()
                 # Code that stopped waiting for a step does not answer for its effects.
-                self.state.ledger.release(path)
+                self.state.ledger.release(self, path)
             raise
 
     def _remember(self, signal: Unwind) -> None:

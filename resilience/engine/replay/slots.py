@@ -53,7 +53,7 @@ class Slot:
         self.revision = self._previous.revision + 1 if self._previous else 1
         state.visited.add(path)
         state.last_step_at = time.monotonic()
-        state.ledger.release(path)
+        state.ledger.release(self._scope, path)
         taken = len(state.history.latest) + state.ledger.tool_count
         if self._previous is None and taken >= state.max_steps and not state.ledger.has_at(path):
             raise Abort(
@@ -84,7 +84,7 @@ class Slot:
         except InvalidValue as error:
             self._hold("OutdatedCheckpoint", f"{clean(str(error))} {_CHOICE}")
         if record.effects and not self._state.ledger.claim_all(
-            json.loads(record.effects), self.path
+            self._scope, json.loads(record.effects), self.path
         ):
             self._outdated(record, "its effects have been undone")
             return None
@@ -110,8 +110,7 @@ class Slot:
         return output.value
 
     def fail(self, failure: StepFailed, started_at: datetime | None = None) -> NoReturn:
-        self._scope.check_not_revoked()
-        self._state.ledger.release(self.path)
+        self._state.ledger.release(self._scope, self.path)
         text = json.dumps(failure.as_record())
         self._write(text, CheckpointState.FAILED, attempt=failure.attempts, started_at=started_at)
         self._raise(failure)

@@ -1,0 +1,105 @@
+"""Each feature through each interface, small and large, on the store that the environment names."""
+
+import signal
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable
+
+import httpx
+
+from benchmarks.processes import running, worker
+from benchmarks.shapes import seconds
+from benchmarks.workflows import chain, chain_of_effects, echo, family, fan_out, slow_chain, survey
+from resilience.store.config import config
+from resilience.store.setup import open_store
+from resilience.testing.servers import free_port
+
+
+def show(what: str, *works: Callable[[], object], repeats: int = 3) -> None:
+    times = (statistics.median(seconds(work) for _ in range(repeats)) for work in works)
+    print(f"  {what:<52}" + "".join(f"{1000 * took:>10,.1f}" for took in times), flush=True)
+
+
+def command(*arguments: str) -> str:
+    return subprocess.check_output([sys.executable, "-m", "console", *arguments], text=True).strip()
+
+
+def through_python() -> None:
+    show(
+        "map over 100, 10,000 items",
+        lambda: fan_out.run(100),
+        lambda: fan_out.run(10_000),
+        repeats=1,
+    )
+    show("a step's output of 1 MB, 16 MB", lambda: echo.run(2**20), lambda: echo.run(2**24))
+    show(
+        "100, 5,000 effects in a row",
+        lambda: chain_of_effects.run(100),
+        lambda: chain_of_effects.run(5_000),
+        repeats=1,
+    )
+    show("10, 1,000 children", lambda: family.run(10), lambda: family.run(1_000), repeats=1)
+
+
+def through_the_console(client: httpx.Client) -> None:
+    tasks = [chain.start(steps) for steps in (10, 10_000)]
+    for task in tasks:
+        task.result()
+    for _ in range(200):
+        survey.start()
+
+    def both(make: Callable[[str], object]) -> list[Callable[[], object]]:
+        return [lambda: make(tasks[0].id), lambda: make(tasks[1].id)]
+
+    def get(path: str) -> object:
+        return client.get(path).raise_for_status()
+
+    def edit_and_replay(task_id: str) -> None:
+        step = "advance#10" if task_id == tasks[0].id else "advance#10000"
+        body = {"step": step, "set": {".": "edited"}, "reason": "timing"}
+        client.post(f"/api/v1/tasks/{task_id}/edit/", json=body).raise_for_status()
+        chain.task(task_id).result()
+
+    start = {"workflow": "chain", "input": {"steps": 1}}
+    show(
+        "REST: start",
+        lambda: client.post("/api/v1/tasks/", json=start).raise_for_status(),
+        repeats=9,
+    )
+    show(
+        "REST: list 50, 500 tasks",
+        lambda: get("/api/v1/tasks/"),
+        lambda: get("/api/v1/tasks/?limit=500"),
+    )
+    show("page: the task list, the inbox", lambda: get("/tasks/"), lambda: get("/inbox/"))
+    show(
+        "page: a task of 10, 10,000 steps", *both(lambda task: get(f"/tasks/{task}/?step=advance"))
+    )
+    show("REST: the same", *both(lambda task: get(f"/api/v1/tasks/{task}/")))
+    show("CLI: show --json of the same", *both(lambda task: command("show", task, "--json")))
+    show("CLI: verify of the same", *both(lambda task: command("verify", task)))
+    show("REST: edit its last step, until it has replayed", *both(edit_and_replay))
+
+
+def main() -> None:
+    open_store()
+    print(f"\nms, on {config().describe().split()[0]}")
+    through_python()
+    port = free_port()
+    with worker() as busy, running("-m", "console", "web", "--port", str(port)):
+        headers = {"Authorization": f"Bearer {command('token', '--role', 'operator')}"}
+        with httpx.Client(
+            base_url=f"http://127.0.0.1:{port}", headers=headers, timeout=60
+        ) as client:
+            client.get(command("link"))
+            through_the_console(client)
+        stuck = slow_chain.start(1, 500)
+        while stuck.status() != "running":
+            pass
+        busy.send_signal(signal.SIGINT)
+        show("Ctrl-C with a step in flight", busy.wait, repeats=1)
+
+
+if __name__ == "__main__":
+    main()
