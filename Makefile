@@ -6,13 +6,19 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.txt --
 export PYTHON
 
 .PHONY: demo test lint bench drill system-packages
+.PRECIOUS: $(VENV)/has-%
 
 demo: $(VENV)/has-product
 	@$(BIN)/resilience demo --port $(PORT)
 
+# Side by side, because much of each run is waiting.
 test: system-packages lint
-	$(BIN)/pytest --store sqlite
-	$(BIN)/pytest --store postgres
+	@echo "Running the tests. Their progress is in $(VENV)/test-*.log."
+	@$(MAKE) --no-print-directory --jobs 2 --keep-going test-sqlite test-postgres
+
+test-%: $(VENV)/has-dev
+	@$(BIN)/pytest --store $* --quiet -p no:cacheprovider > $(VENV)/$@.log 2>&1; \
+		status=$$?; echo "On $*:"; cat $(VENV)/$@.log; exit $$status
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .

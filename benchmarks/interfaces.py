@@ -4,6 +4,7 @@ import signal
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 
 import httpx
@@ -26,6 +27,7 @@ def command(*arguments: str) -> str:
 
 
 def through_python() -> None:
+    chain.run(1)
     show(
         "map over 100, 10,000 items",
         lambda: fan_out.run(100),
@@ -46,8 +48,9 @@ def through_the_console(client: httpx.Client) -> None:
     tasks = [chain.start(steps) for steps in (10, 10_000)]
     for task in tasks:
         task.result()
-    for _ in range(200):
-        survey.start()
+    for asking in [survey.start() for _ in range(200)]:
+        while asking.status() != "waiting":
+            time.sleep(0.01)
 
     def both(make: Callable[[str], object]) -> list[Callable[[], object]]:
         return [lambda: make(tasks[0].id), lambda: make(tasks[1].id)]
@@ -96,7 +99,7 @@ def main() -> None:
             through_the_console(client)
         stuck = slow_chain.start(1, 500)
         while stuck.status() != "running":
-            pass
+            time.sleep(0.01)
         busy.send_signal(signal.SIGINT)
         show("Ctrl-C with a step in flight", busy.wait, repeats=1)
 

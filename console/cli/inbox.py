@@ -23,12 +23,12 @@ def inbox(task: str, after: str, limit: int, as_json: bool) -> None:
         return say_json(page)
     for item in page.results:
         say(f"Item {item.id}, task {item.task} of {item.workflow}: {item.prompt}")
-        facts = item.facts
-        if item.effect:
-            facts = {"key": item.effect.key, "arguments": item.effect.arguments}
-        if facts is not None:
-            text = to_json(facts).decode()
-            say(f"  {text[:_FACTS_SHOWN]}{' … (--json has it all)' * (len(text) > _FACTS_SHOWN)}")
+        sent = item.effect and {"key": item.effect.key, "arguments": item.effect.arguments}
+        for label, facts in (("Sent", sent), ("Next" if sent else "Facts", item.facts)):
+            if facts is not None:
+                text = to_json(facts).decode()
+                cut = " … (--json has it all)" if len(text) > _FACTS_SHOWN else ""
+                say(f"  {label}: {text[:_FACTS_SHOWN]}{cut}")
         say(f"  resilience answer {item.id} {' | '.join(item.choices)}")
     if page.next:
         say(f"There are more: --after {page.next}")

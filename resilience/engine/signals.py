@@ -21,6 +21,11 @@ class Blocked(Unwind):
 
     rank = -1
 
+    def __init__(self, path: str, arguments: str, input_hash: str) -> None:
+        super().__init__("", path)
+        self.arguments = arguments
+        self.input_hash = input_hash
+
 
 class Suspend(Unwind):
     """Free the slot until a time, or with `until=None` until something wakes the task."""

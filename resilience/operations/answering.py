@@ -91,7 +91,9 @@ def _record(question: Question, actor: Actor, choice: str, value: Any, reason: s
 def _change_effect(question: Question, actor: Actor, choice: str, value: Any, reason: str) -> bool:
     """False if the entry is no longer the one that the question was about."""
     shown = Effect.objects.filter(
-        task_id=question.task_id, key=question.effect_key, signature=question.content_hash
+        task_id=question.task_id,
+        key=question.effect_key,
+        signature=question.content_hash.rpartition(" ")[0],
     )
     for entry in entries(shown):
         changes = _changes_for(entry, question, choice, value)

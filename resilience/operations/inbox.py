@@ -42,7 +42,8 @@ class Item:
     subject: str | None
     path: str
     prompt: str
-    # A question's facts, the arguments to approve, or the output to review.
+    # A question's facts, the arguments to approve, the output to review; or beside a bypassed
+    # effect, the arguments of the call that would follow.
     facts: Any
     effect: EffectView | None
     last_error: str
@@ -125,6 +126,7 @@ def _items(questions: list[Question]) -> list[Item]:
     items = []
     for question in questions:
         entry, choices = effects.get(question.effect_key), choices_for(question)
+        facts = stored_json(question.facts)
         tool = tools[entry.name] if entry and "happened" in choices else None
         items.append(
             Item(
@@ -135,7 +137,7 @@ def _items(questions: list[Question]) -> list[Item]:
                 subject=tasks[question.task_id].subject,
                 path=question.path,
                 prompt=question.prompt,
-                facts=None if entry else stored_json(question.facts),
+                facts=facts["next"] if entry else facts,
                 effect=view_of(entry) if entry else None,
                 last_error=errors.get(question.effect_key, ""),
                 choices=choices,

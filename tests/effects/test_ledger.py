@@ -240,7 +240,7 @@ def test_an_edit_that_changes_an_effect_holds_the_task_before_anything_is_sent(
     with pytest.raises(TaskHeld, match="happened earlier"):
         task.run()
     assert happened(shop) == ["a"]
-    answer(task, choice)
+    assert answer(task, choice).facts == {"order": "b"}
     task.run()
     assert happened(shop) == expected
 

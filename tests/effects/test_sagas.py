@@ -88,7 +88,7 @@ def test_an_ending_from_outside_undoes_open_sagas_only(shop, pay, ending):
             pay("open")
             sleep(3_600)
 
-    task = task_of(flow, deadline=3 if ending == "deadline" else None).run_in_background()
+    task = task_of(flow, deadline=4 if ending == "deadline" else None).run_in_background()
     if ending == "cancel":
         reaches(task, "waiting")
         task.handle.cancel()

@@ -82,11 +82,11 @@ def test_a_task_that_no_worker_serves_says_so(monkeypatch):
 
 
 def test_a_delayed_task_does_not_start_early_even_after_a_pause():
-    task = Local(workflow(name="flow")(lambda: current().now().timestamp()), delay=1.5)
+    task = Local(workflow(name="flow")(lambda: current().now().timestamp()), delay=3)
     task.handle.pause()
     task.handle.resume()
     assert task.status() == "waiting"
-    assert task.run() >= shown(task).created_at.timestamp() + 1.5
+    assert task.run() >= shown(task).created_at.timestamp() + 3
 
 
 def test_a_pause_keeps_the_step_in_flight_and_starts_no_other(gated):

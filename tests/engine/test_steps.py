@@ -251,7 +251,7 @@ def test_a_wait_cannot_be_swallowed_and_no_step_runs_while_it_unwinds():
         events.append(stamp)
         try:
             try:
-                sleep(1.2)
+                sleep(2.5)
             except Exception:
                 events.append("caught")
             finally:
@@ -331,7 +331,7 @@ def test_a_deadline_ends_a_running_task_and_resume_renews_it():
             time.sleep(0.01)
         return "done"
 
-    task = Local(workflow(name="flow")(lambda: slow()), deadline=1)
+    task = Local(workflow(name="flow")(lambda: slow()), deadline=2.5)
     with pytest.raises(TaskFailed, match="deadline passed"):
         task.run()
     stuck = False

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from resilience.engine.effects import inbox, offspring, undoing
 from resilience.engine.endings import TALLY
 from resilience.engine.failures import Finding
+from resilience.engine.signals import Blocked
 from resilience.policy.diagnosis import Cause
 from resilience.policy.effects import EffectState, Fate, QuestionKind
 from resilience.store.ledger import Entry
@@ -32,20 +33,23 @@ def open_ledger(scope: Scope) -> None:
     undoing.finish_undos(scope)
 
 
-def account(scope: Scope, blocked: str = "") -> None:
+def account(scope: Scope, blocked: Blocked | None = None) -> None:
     """Returns only if nothing needs a person. `blocked` is the effect that wants to start."""
     ledger = scope.state.ledger
     undoing.settle_all(scope, ledger.in_order(ledger.entries))
     for entry in ledger.loose():
         if entry.kind == "child":
             offspring.excuse_if_harmless(scope, entry)
-    instead = f"is about to call `{blocked}` without it" if blocked else "has finished without it"
+    instead = (
+        f"wants to call `{blocked.path}` in its place" if blocked else "has finished without it"
+    )
     holds = [
         inbox.hold_for(
             scope,
             QuestionKind.BYPASSED,
             entry,
             f"`{entry.path}` happened earlier, but the task {instead}.",
+            blocked=blocked,
             can_undo=not undoing.why_irreversible(scope, entry),
         )
         for entry in ledger.loose()

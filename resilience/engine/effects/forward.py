@@ -53,14 +53,14 @@ def run_effect(scope: Scope, tool: Tool[..., Any], path: str, arguments: Argumen
     raise inbox.hold_for(scope, QuestionKind.UNREADABLE, done, prompt)
 
 
-def check_may_begin(scope: Scope, path: str) -> None:
+def check_may_begin(scope: Scope, path: str, arguments: str, input_hash: str) -> None:
     """No new effect starts while an earlier one is unaccounted for."""
     ledger = scope.state.ledger
     ledger.retire_ghosts(saga_paths())
     give_up_at = time.monotonic() + _SIBLINGS_SECONDS
     while not ledger.is_clear:
         if not scope.has_concurrent_calls or scope.revoked or time.monotonic() > give_up_at:
-            raise Blocked(path=path)
+            raise Blocked(path, arguments, input_hash)
         time.sleep(0.01)
 
 
@@ -85,10 +85,11 @@ class _Forward(Delivery):
         return self._entry.key
 
     def _prepare(self) -> Entry | None:
-        check_may_begin(self._scope, self._entry.path)
+        entry = self._entry
+        check_may_begin(self._scope, entry.path, entry.arguments, entry.input_hash)
         if self._tool.business_key:
             _, lock = self._business_key()
-            if holder := reservations.borrow(self._scope, self._entry.path, lock):
+            if holder := reservations.borrow(self._scope, entry.path, lock):
                 return holder
         if not self._is_approved:
             self._await_approval()

@@ -12,12 +12,12 @@ from resilience.authoring.steps import Agent
 from resilience.authoring.values import Codec, Encoded
 from resilience.engine.effects.ledger import new_key
 from resilience.engine.replay.slots import Slot
-from resilience.engine.signals import Hold, Revoked, Suspend
+from resilience.engine.signals import Blocked, Hold, Revoked, Suspend
 from resilience.policy import paths
 from resilience.policy.diagnosis import Cause
 from resilience.policy.effects import QuestionKind, QuestionState
 from resilience.policy.errors import InvalidValue, StepFailed
-from resilience.policy.fingerprints import digest
+from resilience.policy.fingerprints import digest, json_object
 from resilience.store import questions
 from resilience.store.database import now
 from resilience.store.ledger import Entry
@@ -81,11 +81,19 @@ def approval(
 
 
 def hold_for(
-    scope: Scope, kind: QuestionKind, entry: Entry, prompt: str, *, can_undo: bool = False
+    scope: Scope,
+    kind: QuestionKind,
+    entry: Entry,
+    prompt: str,
+    *,
+    can_undo: bool = False,
+    blocked: Blocked | None = None,
 ) -> Hold:
     """Ask a person about a ledger entry. The answer changes the entry, and wakes the task."""
-    place, facts = (entry.task_id, entry.path, kind.value), json.dumps({"can_undo": can_undo})
-    draft = Asked(*place, entry.signature, entry.key, prompt, facts, "", "operator", now())
+    place = (entry.task_id, entry.path, kind.value)
+    facts = {"can_undo": json.dumps(can_undo), "next": blocked.arguments if blocked else "null"}
+    content = f"{entry.signature} {blocked.input_hash if blocked else ''}"
+    draft = Asked(*place, content, entry.key, prompt, json_object(facts), "", "operator", now())
     number, asked = _pose(scope, draft, entry.key)
     if asked.state != QuestionState.OPEN:
         _close(scope, number, asked, QuestionState.VOID)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import time
 from typing import TYPE_CHECKING, Any
 
 from resilience.authoring.contracts import Arguments
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
 
 _TASK_ID = Codec(str, "A child's task id")
 _MOST_CHILDREN_AT_ONE_PATH = 20
+_REPLAY_SECONDS_A_STEP = 0.0005
+_LONGEST_PATIENCE = 5.0
 _OTHERS_LOOK_SECONDS = 1.0
 
 
@@ -78,7 +81,7 @@ def _create(
     if entry and entry.fate == Fate.UNDONE:
         ledger.retire_ghosts(saga_paths())
     if entry is None:
-        check_may_begin(scope, path)
+        check_may_begin(scope, path, task.input, call_hash)
         state.persist(lambda: _check_may_create(task))
         draft = ledger.draft(path, "child", name, call_hash, "{}")
         identity = task.identity if options.key else task_identity(parent.id, draft.key)
@@ -128,7 +131,7 @@ def _collect(
     entry: Entry | None = None,
 ) -> Any:
     state = scope.state
-    child = state.persist(lambda: read_outcome(child_id, workflow.name))
+    child = _outcome_soon(scope, workflow, child_id)
     if child.status not in ENDED:
         # A task wakes only its own parent. One that was found by key or id has to be watched.
         until = None if child.parent_id == state.claim.id else launch.after(_OTHERS_LOOK_SECONDS)
@@ -144,3 +147,16 @@ def _collect(
     except InvalidValue as error:
         raise Hold(f"Task {child_id} finished, but: {error}", slot.path) from None
     return slot.save(output, started_at=child.created_at, degraded=child.degraded)
+
+
+def _outcome_soon(scope: Scope, workflow: Workflow[..., Any], child_id: int) -> statements.Outcome:
+    """Wait in place for as long as a replay would take. A parent of many quick children would
+    otherwise replay all the earlier ones for each."""
+    state, began = scope.state, time.monotonic()
+    patience = min(len(state.history.latest) * _REPLAY_SECONDS_A_STEP, _LONGEST_PATIENCE)
+    while True:
+        child = state.persist(lambda: read_outcome(child_id, workflow.name))
+        waited = time.monotonic() - began
+        if child.status in ENDED or waited >= patience or scope.revoked or state.leaving:
+            return child
+        time.sleep(max(waited / 2, 0.005))

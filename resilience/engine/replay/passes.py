@@ -108,7 +108,7 @@ class Pass:
         root.check_not_revoked()
         # The function may have swallowed or wrapped a signal; the scope remembers it.
         if isinstance(body.signal, Blocked):
-            accounting.account(root, body.signal.path)
+            accounting.account(root, body.signal)
         if body.signal:
             raise body.signal
         return self._succeed(root, value) if error is None else self._fail(error)

@@ -70,7 +70,7 @@ class Question(models.Model):
     task = belongs_to_task()
     path = models.TextField()
     kind = models.TextField()
-    # What the answer is bound to: a hash of what is shown, or a ledger entry's signature.
+    # What the answer is bound to: a hash of what is shown, or first a ledger entry's signature.
     content_hash = models.TextField()
     # The effect that it is about; or for an approval, the one effect that it allows.
     effect_key = models.TextField()
