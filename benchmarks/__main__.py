@@ -11,6 +11,7 @@ from collections import defaultdict
 from importlib.metadata import version
 
 import click
+import psutil
 
 from resilience.testing.servers import PostgresServer, RedisServer
 
@@ -63,11 +64,15 @@ def main(rounds: int, only: str | None) -> None:
     with PostgresServer() as postgres, RedisServer() as redis:
         samples: dict[str, Samples] = defaultdict(lambda: defaultdict(list))
         for _ in range(rounds if only in (None, "peers") else 0):
+            psutil.cpu_times_percent()
             for system in SYSTEMS:
                 output = run(f"with_{system}", postgres.new_database(), redis.url, capture=True)
                 for comparison, tunings in json.loads(output).items():
                     for tuning, figure in tunings.items():
                         samples[comparison][system, tuning].append(figure)
+            # On a busy virtual machine every system's figures swing by two or three times.
+            stolen = getattr(psutil.cpu_times_percent(), "steal", 0)
+            print(f"A round is done. The host took {stolen:.1f}% of the CPU time.", flush=True)
         for comparison in samples and COMPARISONS:
             report(*COMPARISONS[comparison], samples[comparison])
         print(flush=True)

@@ -58,6 +58,7 @@ class Drill:
                 load = Counter(pids.get(str(owner)) for owner in owners)
                 victim = max(workers, key=lambda worker: load[worker.pid])
                 victim.kill()
+                victim.wait()
                 workers.remove(victim)
 
     def recover(self) -> None:

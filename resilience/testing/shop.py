@@ -142,7 +142,12 @@ class _Handler(BaseHTTPRequestHandler):
         self._answer(self.server.shop.read(unquote(self.path)))
 
     def do_POST(self) -> None:
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])) or "{}")
+        length = int(self.headers["Content-Length"])
+        content = self.rfile.read(length)
+        if len(content) < length:
+            # The client died between its headers and its body, so no request arrived.
+            return
+        body = json.loads(content or "{}")
         headers = (self.headers["Idempotency-Key"], self.headers["traceparent"])
         if answer := self.server.shop.write(Request(self.path, body, *headers)):
             self._answer(answer)
