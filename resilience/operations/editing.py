@@ -67,6 +67,8 @@ def edit_checkpoint(
             reason,
             state=CheckpointState.DONE.value,
             output=checked_output(definition, _apply(previous, changes)),
+            # Whether a failed step's effects fit the output that it is given is for a person.
+            effects="" if previous.state == CheckpointState.FAILED else previous.effects,
             schema_version=definition.schema_version,
         )
         revisions.void(revisions.enclosing(path, latest), actor, f"`{path}` was edited.")

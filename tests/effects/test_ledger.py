@@ -293,6 +293,16 @@ def test_the_effect_of_a_failed_agent_is_bypassed_when_the_failure_is_caught(sho
     assert happened(shop) == ["a"]
 
 
+def test_a_collected_failure_holds_the_task_once_the_other_items_have_run(shop):
+    pay = make_tool(shop)
+    clerk = agent(name="clerk")(lambda order: [pay(order), 1 / (order != "a")])
+    task = task_of(lambda: [len(clerk.map("ab", limit=1, errors="collect")), pay("after")])
+    for attempt in (task.run, task.resume):
+        with pytest.raises(TaskHeld, match=r"`clerk\[0\]/pay` happened earlier"):
+            attempt()
+    assert happened(shop) == ["a", "b"]
+
+
 def test_gathered_effects_wait_for_each_other_on_a_retry(shop):
     pay = make_tool(shop)
 

@@ -78,6 +78,21 @@ def test_a_saga_undoes_the_effects_of_an_agent_that_failed_after_them(shop, pay)
     assert happened(shop) == ["a", "-a"]
 
 
+def test_a_branch_that_fails_after_its_effect_stops_no_neighbour_and_nothing_is_redone(shop, pay):
+    inner = agent(name="inner")(lambda order: [pay(order), 1 / (order != "b")])
+    clerk = agent(name="clerk")(lambda order: inner(order))
+
+    def flow():
+        try:
+            with saga():
+                clerk.map("abc", limit=1)
+        except StepFailed:
+            sleep(1.5)
+
+    task_of(flow).run()
+    assert happened(shop) == ["a", "b", "c", "-c", "-b", "-a"]
+
+
 @pytest.mark.parametrize("ending", ["cancel", "deadline"])
 def test_an_ending_from_outside_undoes_open_sagas_only(shop, pay, ending):
     def flow():

@@ -62,6 +62,9 @@ class Ledger:
         self._loose: set[str] = set()
         # By saga: effects that it undid, whose results its replay still needs.
         self._ghosts: dict[str, set[str]] = defaultdict(set)
+        # By path: the effects that a step had done when it failed.
+        self.left_by: dict[str, list[str]] = {}
+        self._sheltered: set[str] = set()
         self._sequence = 0
         self.tool_count = 0
 
@@ -144,6 +147,14 @@ class Ledger:
                 if key in self.entries:
                     self._track(self.entries[key])
             self._beneath.pop(path, None)
+
+    def shelter(self, failed_path: str, *, sheltered: bool) -> None:
+        """While its neighbours still run, a branch's failure has been neither caught nor raised,
+        so the effects that it left are not yet bypassed."""
+        with self._lock:
+            for entry in filter(None, map(self.entries.get, self.left_by.get(failed_path, ()))):
+                _include(self._sheltered, entry.key, sheltered)
+                self._track(entry)
 
     def standing_beneath(self, path: str) -> list[str]:
         if path not in self._beneath:
@@ -234,7 +245,8 @@ class Ledger:
                 self._ghosts[entry.undone_by].add(key)
             is_free = key not in self._claims
             _include(self._free[entry.name, entry.input_hash], key, is_free)
-            _include(self._loose, key, is_free and needs_accounting(entry))
+            is_loose = is_free and key not in self._sheltered and needs_accounting(entry)
+            _include(self._loose, key, is_loose)
 
 
 def needs_accounting(entry: Entry) -> bool:

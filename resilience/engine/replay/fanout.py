@@ -45,6 +45,8 @@ class FanOut:
         self._run_lanes()
         while self._aside and self._lanes and self._may_go_on and self._scope.state.ledger.is_clear:
             self._run_lanes()
+        for error in self._errors.values():
+            self._shelter(error, sheltered=False)
         if self._signal:
             raise self._signal
         errors = []
@@ -121,6 +123,12 @@ class FanOut:
         if branch.signal:
             self._errors.pop(index, None)
             raise branch.signal
+        if index in self._errors:
+            self._shelter(self._errors[index], sheltered=True)
+
+    def _shelter(self, error: BaseException, *, sheltered: bool) -> None:
+        for path in failed_steps(error):
+            self._scope.state.ledger.shelter(path, sheltered=sheltered)
 
     def _wait_beside_others(self, wait: Suspend, wakeups: int) -> bool:
         """While other branches keep the slot anyway, wait here. False once they all wait."""

@@ -78,6 +78,7 @@ class Slot:
             self._doubt(record, "its input has changed")
         if record.state == CheckpointState.FAILED:
             self._state.reused.add(self.path)
+            self._state.ledger.left_by[self.path] = json.loads(record.effects or "[]")
             self._raise(StepFailed(**json.loads(record.output)))
         try:
             value = codec.decode(record.output)
@@ -110,7 +111,10 @@ class Slot:
         return output.value
 
     def fail(self, failure: StepFailed, started_at: datetime | None = None) -> NoReturn:
-        self._state.ledger.release(self._scope, self.path)
+        ledger = self._state.ledger
+        inherited = (key for path in failure.behind for key in ledger.left_by.get(path, ()))
+        ledger.left_by[self.path] = [*ledger.standing_beneath(self.path), *inherited]
+        ledger.release(self._scope, self.path)
         text = json.dumps(failure.as_record())
         self._write(text, CheckpointState.FAILED, attempt=failure.attempts, started_at=started_at)
         self._raise(failure)
@@ -183,7 +187,10 @@ class Slot:
         texts = self._arguments.texts
         large = {name: digest(text) for name, text in texts.items() if len(text) >= _WORTH_SHARING}
         shared = {name: state.stored_at[h] for name, h in large.items() if h in state.stored_at}
-        effects = state.ledger.standing_beneath(self.path)
+        if outcome is CheckpointState.FAILED:
+            effects = state.ledger.left_by[self.path]
+        else:
+            effects = state.ledger.standing_beneath(self.path)
         record = seal(
             keyring(),
             task_id=claim.id,

@@ -22,7 +22,7 @@ class Checkpoint(models.Model):
     schema_version = models.IntegerField()
     state = models.TextField()
     degraded = models.TextField()
-    # A JSON list of the keys of the effects that it answers for, or nothing.
+    # A JSON list of the keys of the effects that it answers for; or if it failed, left behind.
     effects = models.TextField()
     author = models.TextField()
     reason = models.TextField()
