@@ -84,7 +84,7 @@ class Drill:
                         answer_item(person, item.id, "did-not-happen")
 
     def report(self) -> bool:
-        from resilience.store.models import Failure
+        from resilience.store.models import Failure, Task
 
         applied = Counter(request.body["order"] for request in self._shop.log)
         lost_worker = set(
@@ -103,6 +103,8 @@ class Drill:
                 f"{kind:<11}{len(orders):>6}{hit:>13}{duplicate:>11}{lost:>6}{unfinished:>12}{asked:>17}"
             )
             passed &= not (duplicate or lost or unfinished or (asked and kind != "plain"))
+        for stuck in Task.objects.exclude(status="succeeded"):
+            print(f"Task {stuck.pk} is {stuck.status}: {stuck.reason}")
         return passed and bool(lost_worker)
 
 
