@@ -9,8 +9,8 @@ import click
 
 from console import folders
 from console.cli.shared import DEFAULT_APP, app_option, say
+from resilience.policy.limits import DEFAULT_SLOTS
 
-_SLOTS = 256
 _GRACE_SECONDS = 25.0
 
 host_option = click.option("--host", default="127.0.0.1", show_default=True)
@@ -18,7 +18,7 @@ port_option = click.option("--port", type=click.IntRange(0, 65535), default=8000
 slots_option = click.option(
     "--slots",
     type=click.IntRange(1, 10_000),
-    default=_SLOTS,
+    default=DEFAULT_SLOTS,
     show_default=True,
     help="How many tasks run at once.",
 )
@@ -78,7 +78,7 @@ def worker(apps: Sequence[str], slots: int, grace: float) -> None:
 def _serve(
     apps: Sequence[str],
     address: tuple[str, int] | None,
-    slots: int = _SLOTS,
+    slots: int = DEFAULT_SLOTS,
     grace: float = _GRACE_SECONDS,
     beside: Callable[[], None] | None = None,
 ) -> NoReturn:

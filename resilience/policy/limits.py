@@ -13,3 +13,6 @@ PATH_BYTES = 2_000
 REASON_LENGTH = 2_000
 PRIORITY = 1_000_000
 DURATION_SECONDS = 10 * 366 * 24 * 3600
+
+# How many tasks a process runs at once, unless it is told otherwise.
+DEFAULT_SLOTS = 256

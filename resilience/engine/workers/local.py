@@ -12,20 +12,19 @@ from resilience.engine import launch
 from resilience.engine.outcomes import await_output
 from resilience.engine.threads import threads
 from resilience.engine.workers.runner import Runner
+from resilience.policy.limits import DEFAULT_SLOTS
 from resilience.policy.statuses import Status
 from resilience.store import statements
 from resilience.store.process import per_process
 from resilience.store.setup import off_thread
 from resilience.store.statements import Claim, NewTask
 
-_SLOTS = 256
-
 
 class LocalRunner(Runner):
     """It offers to serve no workflow, and claims only the tasks that a caller is waiting for."""
 
     def __init__(self) -> None:
-        super().__init__([], _SLOTS)
+        super().__init__([], DEFAULT_SLOTS)
         self._awaited: list[tuple[int, Workflow[..., Any]]] = []
 
     def run(self, workflow: Workflow[..., Any], arguments: Arguments) -> str:

@@ -20,7 +20,6 @@ from resilience.store.models import Task
 
 logger = logging.getLogger(__name__)
 
-DEFAULT_SLOTS = 256
 # Claiming in turns lets other workers take their share of a burst.
 _MOST_IN_ONE_CLAIM = 64
 # Past this many threads stuck in abandoned code, new work is left to other workers.
@@ -28,7 +27,7 @@ _MOST_ABANDONED = 1_000
 
 
 class QueueWorker(Runner):
-    def __init__(self, workflows: list[str], slots: int = DEFAULT_SLOTS) -> None:
+    def __init__(self, workflows: list[str], slots: int) -> None:
         super().__init__(workflows, slots)
         self._workflows = workflows
         self._claiming = threading.Lock()
