@@ -48,7 +48,9 @@ def machine_for(shop):
             shape=st.sampled_from(["loop", "map"]),
             catches=st.booleans(),
             undoes=st.sampled_from(["never", "block", "workflow"]),
-            fallback=st.sampled_from([None, None, "same", "other", "nothing", "second tool"]),
+            fallback=st.sampled_from(
+                [None, None, "same", "other", "nothing", "second tool", "deputy"]
+            ),
             first_faults=faults,
             broken=st.sets(st.sampled_from([*KINDS, "end"]), max_size=2),
         )
@@ -167,11 +169,15 @@ def test_no_effect_is_repeated_lost_or_orphaned(shop):
     explore(shop, EXAMPLES)
 
 
-def test_a_rename_does_not_send_a_tool_whose_second_tool_has_acted(shop):
-    state, faults = machine_for(shop)(), ["rejected", "done, answer lost"]
-    state.start(["c"], "loop", True, "workflow", "second tool", faults, set())
+@pytest.mark.parametrize("is_forced", [False, True])
+@pytest.mark.parametrize("fallback", ["second tool", "deputy"])
+def test_a_rename_does_not_send_a_tool_whose_fallback_has_acted(shop, fallback, is_forced):
+    state, faults = machine_for(shop)(), ["rejected", "done, answer lost"][is_forced:]
+    state.start(["c"], "loop", True, "workflow", fallback, faults, set())
     try:
+        state.switch("path" if is_forced else "auto")
         state.work(passes=1)
+        state.switch("auto")
         state.answer_truthfully(keeps=True)
         state.deploy_and_resume(name="teller", mended=True)
         state.work(passes=2)

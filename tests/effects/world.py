@@ -41,11 +41,20 @@ FAULTS = {
 }
 
 
+def _deputy(second):
+    @agent(name=f"deputy_{second.name}")
+    def deputy(order: str, cents: int) -> None:
+        second(order, cents)
+
+    return deputy
+
+
 class World:
     def __init__(self, shop, orders, shape, catches, undoes, fallback):
         self.shop, self.orders = shop, list(orders)
         self.shape, self.catches, self.undoes = shape, catches, undoes
-        # What stands in: the same effect again, another effect, none, or a second tool.
+        # What stands in: the same effect again, another effect, none, a second tool, or an
+        # agent that calls one.
         self.fallback = fallback
         self.faults, self.late = [], []
         # The orders whose agent fails after its effect; and "end" for the last step.
@@ -96,12 +105,14 @@ class World:
                 tools[KINDS[item[0]]](item[0], cents)
             return item[0], cents
 
-        if self.fallback == "second tool":
+        covers_tools = self.fallback in ("second tool", "deputy")
+        if covers_tools:
             for kind, first in tools.items():
-                first.fallback("path")(self._tool(kind, f"second_{kind}"))
+                second = self._tool(kind, f"second_{kind}")
+                first.fallback("path")(_deputy(second) if self.fallback == "deputy" else second)
         elif self.fallback:
             clerk.fallback("path")(stand_in)
-        self.degradable = list(tools) if self.fallback == "second tool" else [self.clerk_name]
+        self.degradable = list(tools) if covers_tools else [self.clerk_name]
 
         @agent
         def finish() -> None:

@@ -19,6 +19,7 @@ from resilience.engine.recovery import gates
 from resilience.engine.recovery.replays import set_aside
 from resilience.engine.replay.history import Spent
 from resilience.engine.replay.slots import Slot
+from resilience.policy import paths
 from resilience.policy.controls import in_order
 from resilience.policy.diagnosis import OUTAGES, Action, Cause
 from resilience.policy.errors import InvalidValue, NoAnswer, StepFailed
@@ -67,7 +68,7 @@ def _own_effects(call: Call) -> list[Entry]:
 
 def _branch_of(call: Call, entry: Entry) -> str:
     """The name of the step directly inside the call that the effect lies in."""
-    return entry.path.removeprefix(f"{call.path}/").partition("/")[0].partition("[")[0]
+    return paths.name_of(entry.path.removeprefix(f"{call.path}/").partition("/")[0])
 
 
 def degrade(

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import json
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from resilience.authoring.contracts import Arguments
-from resilience.authoring.fallbacks import Substitute
 from resilience.authoring.machines import identifier
 from resilience.authoring.registry import registry
 from resilience.authoring.tools import Tool
@@ -24,7 +23,7 @@ from resilience.engine.effects.reservations import Move
 from resilience.engine.recovery.responses import check_entry
 from resilience.engine.replay.history import NOTHING_SPENT, Spent
 from resilience.engine.replay.slots import Slot
-from resilience.engine.signals import Abort, Blocked, Hold
+from resilience.engine.signals import Abort, Blocked, HandOver, Hold
 from resilience.policy.diagnosis import FINAL, Action, Cause
 from resilience.policy.effects import EffectState, QuestionKind
 from resilience.policy.errors import InvalidValue
@@ -46,14 +45,15 @@ def run_effect(scope: Scope, tool: Tool[..., Any], path: str, arguments: Argumen
     if (saved := slot.replay(tool.contract.output)) is not None:
         return saved.value
     call = Call(scope, tool, path, arguments, plan_for(scope, tool, arguments)[0])
+    was_replaced = bool(tool.fallbacks) and ledger.was_stood_in_for(tool.name, arguments.hash)
     adopted = ledger.adopt(scope, path, tool.name, arguments.hash)
     entry = adopted or ledger.draft(
         path, "tool", tool.name, arguments.hash, json_object(arguments.texts)
     )
     delivery = _Forward(call, tool, entry, slot)
     if entry.state == EffectState.NOT_DONE and tool.fallbacks:
-        _gather_substitutes(call)
-        if ledger.begun_inside(path) or (slot.revision > 1 and _has_borrowed_inside(scope, path)):
+        has_borrowed = slot.revision > 1 and _has_borrowed_inside(scope, path)
+        if was_replaced or has_borrowed or ledger.begun_inside(path):
             return _stay_with_fallback(call, slot, delivery)
         if is_forced(call) and delivery.may_be_replaced():
             return answer_by_force(call, slot).value
@@ -72,19 +72,6 @@ def run_effect(scope: Scope, tool: Tool[..., Any], path: str, arguments: Argumen
             problem = clean(str(error))
     prompt = f"`{path}` happened, but its result cannot be used. {problem}"
     raise inbox.hold_for(scope, QuestionKind.UNREADABLE, done, prompt)
-
-
-def _gather_substitutes(call: Call) -> None:
-    """What a second tool did for this call under another path still counts as this call."""
-    ledger, tool = call.scope.state.ledger, call.step
-    others = (one.step for one in tool.fallbacks if isinstance(one, Substitute))
-    for other in others:
-        if isinstance(other, Tool) and not ledger.begun_inside(call.path):
-            # Arguments that it cannot take are ones that it never had.
-            with suppress(InvalidValue):
-                given = tool.contract.for_substitute(call.arguments, other.contract)
-                same = other.comparable(other.contract.bind(*given))
-                ledger.bring_inside(call.path, tool.name, other.name, same.hash)
 
 
 def _stay_with_fallback(call: Call, slot: Slot, delivery: _Forward) -> Any:
@@ -155,7 +142,18 @@ class _Forward(Delivery):
         if not self._is_approved:
             self._await_approval()
             self._is_approved = True
-        return self._ask_guard(self._next_attempt()) is None
+        if self._ask_guard(self._next_attempt()) is not None:
+            return False
+        self._note_unsent()
+        return True
+
+    def _note_unsent(self) -> None:
+        """So that the call finds what its fallback did, even once a deploy has moved it."""
+        draft = self._entry
+        if draft.key not in self._ledger.entries:
+            self._ledger.claim(self._scope, draft.key, draft.path)
+            if not self._ledger.store(draft.changed(), draft):
+                raise HandOver
 
     def _prepare(self) -> Entry | None:
         entry = self._entry

@@ -114,23 +114,34 @@ class Ledger:
             if own in free and self._is_live(own) and self.entries[own].state == EffectState.DONE:
                 free = {own}
             live = (self.entries[key] for key in free if self._is_live(key))
-            usable = (entry for entry in live if not is_anothers_failure(entry))
+            usable = (
+                entry
+                for entry in live
+                if not is_anothers_failure(entry)
+                # It stays where it is, as the record of whose call the effects inside it were.
+                and not (entry.path != path and self._has_stand_in(entry))
+            )
             found = min(usable, key=preference, default=None)
             if found is None:
                 return None
             self.claim(scope, found.key, path)
         return self._refile(found.key, path)
 
-    def bring_inside(self, path: str, owner: str, name: str, input_hash: str) -> None:
-        """The tool `name` made this call in `owner`'s place elsewhere, as before a rename."""
+    def was_stood_in_for(self, name: str, input_hash: str) -> bool:
+        """Whether a fallback has acted for this call, under whatever path it then had."""
         with self._lock:
-            free = self.in_order(self._free.get((name, input_hash), ()))
-        for entry in free:
-            around, _, own = entry.path.rpartition("/")
-            has_acted = entry.state != EffectState.NOT_DONE and entry.fate != Fate.UNDONE
-            if has_acted and paths.name_of(around) == owner:
-                self._refile(entry.key, f"{path}/{own}")
-                return
+            return any(map(self._has_stand_in, self.in_order(self._free[name, input_hash])))
+
+    def _has_stand_in(self, entry: Entry) -> bool:
+        inside = (self.entries[key] for key in self._filed.get(entry.path, ()))
+        return entry.state == EffectState.NOT_DONE and any(
+            one.path.startswith(f"{entry.path}/")
+            and one.key not in self._claims
+            and one.kind != "undo"
+            and one.state != EffectState.NOT_DONE
+            and one.fate != Fate.UNDONE
+            for one in inside
+        )
 
     def claim_all(self, scope: Scope, keys: list[str], path: str) -> bool:
         """For a checkpoint. False if one of its effects was undone, or serves another step."""
