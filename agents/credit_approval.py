@@ -1,21 +1,21 @@
 """Judge a loan with a model. When it cannot answer, a table of rules settles the clear cases."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel
 
-from resilience import agent, llm, workflow
+from resilience import SecondApprover, Sensitive, agent, llm, workflow
 
 
 class Application(BaseModel):
     credit_score: int
     amount: int
-    yearly_income: int
+    yearly_income: Annotated[int, Sensitive]
     missed_payments: int = 0
 
 
 class Decision(BaseModel):
-    outcome: Literal["approve", "decline", "refer"]
+    outcome: Annotated[Literal["approve", "decline", "refer"], SecondApprover]
     reason: str
 
 

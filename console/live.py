@@ -11,7 +11,8 @@ from django.contrib import auth
 from redis import RedisError
 
 from console.middleware import bearer_actor
-from resilience.operations import access
+from resilience.operations import users
+from resilience.operations.actors import may_watch
 from resilience.policy.errors import StoreUnavailable
 from resilience.store import changes
 from resilience.store.config import config
@@ -70,14 +71,14 @@ class LiveTasks(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
     def _has_credentials(self) -> bool:
         headers = {name.decode(): value.decode("latin-1") for name, value in self.scope["headers"]}
         if "authorization" in headers:
-            return bearer_actor(headers["authorization"]) is not None
+            return may_watch(bearer_actor(headers["authorization"]))
         # A browser sends its cookie whichever site opens the socket.
         origin = headers.get("origin", "")
         if origin != config().console_url and urlsplit(origin).netloc != headers.get("host"):
             return False
         stored = self.scope["session"]
         request: Any = SimpleNamespace(session=stored.__class__(stored.session_key))
-        return access.actor_for_user(auth.get_user(request)) is not None
+        return may_watch(users.actor_for_user(auth.get_user(request)))
 
 
 async def relay_local_changes() -> None:

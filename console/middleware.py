@@ -10,15 +10,18 @@ from django.http.request import split_domain_port
 from django.utils.cache import add_never_cache_headers
 
 from console.errors import error_response, problem_response
-from resilience.operations import access
+from resilience.operations import tokens, users
 from resilience.operations.actors import Actor
 from resilience.policy.errors import ResilienceError
 from resilience.store.database import unavailable
 from resilience.store.setup import drop_dead_connections
 
-_OPEN_PATHS = ("/healthz", "/sign-in/", "/sign-in/link/")
+_OPEN_PATHS = ("/healthz", "/sign-in/", "/sign-in/link/", "/sign-in/sso/", "/sign-in/sso/back/")
 _LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
-_POLICY = "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+_POLICY = (
+    "default-src 'self'; object-src 'none'; base-uri 'none'; form-action 'self'; "
+    "frame-ancestors 'none'"
+)
 
 
 class SignedRequest(HttpRequest):
@@ -90,7 +93,7 @@ class RequireActor(Middleware):
 
 def bearer_actor(authorization: str) -> Actor | None:
     scheme, _, token = authorization.partition(" ")
-    return access.actor_for_token(token.strip()) if scheme.lower() == "bearer" else None
+    return tokens.actor_for_token(token.strip()) if scheme.lower() == "bearer" else None
 
 
 def _identify(request: HttpRequest) -> Actor | None:
@@ -100,7 +103,7 @@ def _identify(request: HttpRequest) -> Actor | None:
     # The API has no CSRF check, so a browser's cookie may only read from it.
     if is_api and request.method not in ("GET", "HEAD"):
         return None
-    return access.actor_for_user(request.user)
+    return users.actor_for_user(request.user)
 
 
 def _refuse(request: HttpRequest) -> HttpResponse:

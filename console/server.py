@@ -6,6 +6,7 @@ import threading
 
 import uvicorn
 
+from console import sso
 from resilience.policy.errors import SetupError
 from resilience.store.config import config
 from resilience.store.keyring import keyring
@@ -16,6 +17,8 @@ from resilience.store.setup import off_thread
 class WebServer:
     def __init__(self, host: str, port: int) -> None:
         keyring()
+        # A wrong setting is reported now, and not to the first person who signs in.
+        sso.provider()
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
             self._socket = socket.create_server((host, port), family=family, backlog=2048)

@@ -82,7 +82,7 @@ REST_FRAMEWORK = {
 
 AUTH_PASSWORD_VALIDATORS = base.AUTH_PASSWORD_VALIDATORS
 LOGIN_URL = "sign-in"
-LOGIN_REDIRECT_URL = "tasks"
+LOGIN_REDIRECT_URL = "overview"
 LOGOUT_REDIRECT_URL = "sign-in"
 # Cookies ignore ports, so Django's default names would clash with other apps on localhost.
 SESSION_COOKIE_NAME = "resilience_session"

@@ -8,6 +8,7 @@ from resilience.authoring.dependencies import Dependency, dependency
 from resilience.authoring.flow import parallel, saga, sleep
 from resilience.authoring.handles import TaskHandle
 from resilience.authoring.machines import StateMachine
+from resilience.authoring.marks import Holds, Locked, SecondApprover, Sensitive
 from resilience.authoring.people import ask
 from resilience.authoring.runtime import Runtime, provide_runtime
 from resilience.authoring.steps import Agent, agent
@@ -52,8 +53,10 @@ __all__ = [
     "ContractBreach",
     "Degradation",
     "Dependency",
+    "Holds",
     "InvalidValue",
     "KeyConflict",
+    "Locked",
     "NoAnswer",
     "NoWorker",
     "NotDone",
@@ -61,6 +64,8 @@ __all__ = [
     "OutcomeUnknown",
     "ResilienceError",
     "ResultTimeout",
+    "SecondApprover",
+    "Sensitive",
     "SetupError",
     "StateMachine",
     "StepFailed",

@@ -85,14 +85,17 @@ def _no_leftover_tasks():
     from resilience.store.tallies import tallies
 
     connection.close()
+    models.Schedule.objects.all().delete()
+    models.BulkJob.objects.update(state="stopped")
     # Fenced first, so that no worker adds a row in the middle of the deletion.
     Task.objects.update(status="cancelled", epoch=-1, worker_id=None, wake_at=None)
     Task.objects.all().delete()
     FailureGroup.objects.all().delete()
     tallies().send()
-    for model in (models.Tally, models.Alert):
+    for model in (models.Tally, models.Alert, models.BulkJob, models.SignInCount):
         model.objects.all().delete()
     settings = (models.FallbackRule, models.AgentSwitch, models.Experiment, models.Drill)
+    settings += (models.WorkflowPause,)
     if sum(model.objects.all().delete()[0] for model in settings):
         models.AuditEntry.objects.filter(task_id=None).delete()
         note_change("controls")

@@ -11,6 +11,8 @@ import time
 import uuid
 from pathlib import Path
 
+import pytest
+
 from resilience import Backoff, TaskError, dependency, workflow
 from resilience.engine import catalog
 from resilience.operations.actors import Actor, Role
@@ -28,6 +30,8 @@ ROOT = Path(__file__).parent.parent
 APP = str(ROOT / "tests" / "apps" / "flows.py")
 RESILIENCE = (sys.executable, "-m", "console")
 OPERATOR = Actor("dana", Role.OPERATOR)
+COLLEAGUE = Actor("sam", Role.OPERATOR)
+VIEWER = Actor("vic", Role.VIEWER)
 AT_ONCE = Backoff(first=0)
 
 
@@ -216,3 +220,10 @@ def steer(operation, step, *arguments, by=OPERATOR, **options):
 
 def fell_back(task):
     return [(one.layer, one.rule, one.detail, one.cause) for one in task.handle.degradations()]
+
+
+def stopped(task):
+    """Run it until it fails or is held."""
+    with pytest.raises(TaskError) as raised:
+        task.run()
+    return raised.value.reason

@@ -1,1 +1,1 @@
-"""The REST API under `/api/v1/`. A view parses, calls one operation and returns what it gives."""
+"""The REST API under `/api/v1/`. An endpoint calls one operation and returns what it gives."""

@@ -1,13 +1,13 @@
-"""Agents and their fallbacks, experiments, drills and feedback."""
+"""Agents and their fallbacks, experiments and drills."""
 
+from dataclasses import dataclass
 from typing import Any
 
-from pydantic import StrictBool
-from rest_framework.request import Request
-from rest_framework.response import Response
-
-from console.api.base import ReasonBody, Shape, View, read
+from console.api.routes import Listing, Made, ReasonBody, Shape, route
 from resilience.operations import agents, drills, experiments, feedback, steering
+from resilience.operations.actors import Actor, Role
+from resilience.operations.agents import AgentDetail
+from resilience.operations.experiments import ExperimentDetail
 
 
 class LevelBody(ReasonBody):
@@ -55,111 +55,117 @@ class DrillBody(ReasonBody):
     seconds: float = 300
 
 
-class FeedbackBody(Shape):
-    accepted: StrictBool
-    score: float | None = None
-    comment: str = ""
+@dataclass(frozen=True)
+class Started:
+    id: str
 
 
-class Agents(View):
-    def get(self, request: Request) -> Response:
-        return Response({"results": agents.list_agents(self.actor)})
+@route("GET agents/")
+def list_agents(actor: Actor) -> Listing[agents.AgentView]:
+    """List the agents and tools."""
+    return Listing(agents.list_agents(actor))
 
 
-class Agent(View):
-    def get(self, request: Request, name: str) -> Response:
-        return Response(agents.show_agent(self.actor, name))
+@route("GET agents/<name>/")
+def show_agent(actor: Actor, name: str) -> AgentDetail:
+    """Read an agent's rules, parameters and history."""
+    return agents.show_agent(actor, name)
 
 
-class Level(View):
-    def post(self, request: Request, name: str) -> Response:
-        steering.set_level(self.actor, name, **dict(read(LevelBody, request.data)))
-        return Response(agents.show_agent(self.actor, name))
+@route("POST agents/<name>/level/")
+def set_level(actor: Actor, name: str, body: LevelBody) -> AgentDetail:
+    """Set whether an agent falls back: auto, off, or always to one layer."""
+    steering.set_level(actor, name, **dict(body))
+    return agents.show_agent(actor, name)
 
 
-class Parameters(View):
-    def post(self, request: Request, name: str) -> Response:
-        body = read(ParametersBody, request.data)
-        steering.set_parameters(self.actor, name, body.set, body.reason)
-        return Response(agents.show_agent(self.actor, name))
+@route("POST agents/<name>/parameters/")
+def set_parameters(actor: Actor, name: str, body: ParametersBody) -> AgentDetail:
+    """Set an agent's tunable parameters."""
+    steering.set_parameters(actor, name, body.set, body.reason)
+    return agents.show_agent(actor, name)
 
 
-class Rule(View):
-    def post(self, request: Request, name: str, rule: str) -> Response:
-        body = read(RuleBody, request.data)
-        steering.change_rule(self.actor, name, rule, body.set, body.reason, revision=body.revision)
-        return Response(agents.show_agent(self.actor, name))
+@route("POST agents/<name>/rules/<rule>/")
+def change_rule(actor: Actor, name: str, rule: str, body: RuleBody) -> AgentDetail:
+    """Change when a fallback is used."""
+    steering.change_rule(actor, name, rule, body.set, body.reason, revision=body.revision)
+    return agents.show_agent(actor, name)
 
 
-class TryTable(View):
-    def post(self, request: Request, name: str, rule: str) -> Response:
-        body = read(TryBody, request.data)
-        return Response(steering.try_table(self.actor, name, rule, body.input, body.rows))
+@route("POST agents/<name>/rules/<rule>/try/", role=Role.VIEWER)
+def try_table(actor: Actor, name: str, rule: str, body: TryBody) -> steering.TableResult:
+    """Try a decision table on an input. Other rows in place of its own need an operator."""
+    return steering.try_table(actor, name, rule, body.input, body.rows)
 
 
-class Revert(View):
-    def post(self, request: Request, name: str, change_id: str) -> Response:
-        steering.revert_change(self.actor, name, change_id, read(ReasonBody, request.data).reason)
-        return Response(agents.show_agent(self.actor, name))
+@route("POST agents/<name>/changes/<change_id>/revert/")
+def revert_change(actor: Actor, name: str, change_id: str, body: ReasonBody) -> AgentDetail:
+    """Undo one change to an agent's settings."""
+    steering.revert_change(actor, name, change_id, body.reason)
+    return agents.show_agent(actor, name)
 
 
-class Examples(View):
-    def get(self, request: Request, name: str) -> Response:
-        query = read(ExamplesQuery, request.query_params)
-        return Response(feedback.export_examples(self.actor, name, **dict(query)))
+@route("GET agents/<name>/examples/")
+def export_examples(actor: Actor, name: str, query: ExamplesQuery) -> feedback.ExamplePage:
+    """List an agent's accepted inputs and outputs, for fine-tuning."""
+    return feedback.export_examples(actor, name, **dict(query))
 
 
-class Alerts(View):
-    def get(self, request: Request) -> Response:
-        return Response({"results": agents.list_alerts(self.actor)})
+@route("GET alerts/")
+def list_alerts(actor: Actor) -> Listing[agents.AlertView]:
+    """List the rules that the guard is concerned about."""
+    return Listing(agents.list_alerts(actor))
 
 
-class Experiments(View):
-    def get(self, request: Request) -> Response:
-        query = read(ExperimentQuery, request.query_params)
-        return Response({"results": experiments.list_experiments(self.actor, query.agent)})
-
-    def post(self, request: Request) -> Response:
-        body = read(ExperimentBody, request.data)
-        started = experiments.start_experiment(
-            self.actor, body.agent, body.name, body.candidate, share=body.share, goal=body.goal
-        )
-        return Response(experiments.show_experiment(self.actor, started), status=201)
+@route("GET experiments/")
+def list_experiments(actor: Actor, query: ExperimentQuery) -> Listing[experiments.ExperimentView]:
+    """List the experiments."""
+    return Listing(experiments.list_experiments(actor, query.agent))
 
 
-class Experiment(View):
-    def get(self, request: Request, experiment_id: str) -> Response:
-        return Response(experiments.show_experiment(self.actor, experiment_id))
+@route("POST experiments/")
+def start_experiment(actor: Actor, body: ExperimentBody) -> Made[ExperimentDetail]:
+    """Try other `rules`, `parameters`, `level` or `fidelity` on a share of traffic."""
+    started = experiments.start_experiment(
+        actor, body.agent, body.name, body.candidate, share=body.share, goal=body.goal
+    )
+    return Made(experiments.show_experiment(actor, started))
 
 
-class EndExperiment(View):
-    promotes = False
-
-    def post(self, request: Request, experiment_id: str) -> Response:
-        end = experiments.promote_experiment if self.promotes else experiments.stop_experiment
-        end(self.actor, experiment_id, read(ReasonBody, request.data).reason)
-        return Response(experiments.show_experiment(self.actor, experiment_id))
+@route("GET experiments/<experiment_id>/")
+def show_experiment(actor: Actor, experiment_id: str) -> ExperimentDetail:
+    """Read an experiment's results."""
+    return experiments.show_experiment(actor, experiment_id)
 
 
-class Drills(View):
-    def get(self, request: Request) -> Response:
-        return Response({"results": drills.list_drills(self.actor)})
-
-    def post(self, request: Request) -> Response:
-        return Response(
-            {"id": drills.start_drill(self.actor, **dict(read(DrillBody, request.data)))},
-            status=201,
-        )
+@route("POST experiments/<experiment_id>/stop/")
+def stop_experiment(actor: Actor, experiment_id: str, body: ReasonBody) -> ExperimentDetail:
+    """End an experiment, and keep the settings as they were."""
+    experiments.stop_experiment(actor, experiment_id, body.reason)
+    return experiments.show_experiment(actor, experiment_id)
 
 
-class Drill(View):
-    def delete(self, request: Request, drill_id: str) -> Response:
-        drills.stop_drill(self.actor, drill_id)
-        return Response(status=204)
+@route("POST experiments/<experiment_id>/promote/")
+def promote_experiment(actor: Actor, experiment_id: str, body: ReasonBody) -> ExperimentDetail:
+    """Give all traffic to an experiment's candidate."""
+    experiments.promote_experiment(actor, experiment_id, body.reason)
+    return experiments.show_experiment(actor, experiment_id)
 
 
-class Feedback(View):
-    def post(self, request: Request, task_id: str) -> Response:
-        body = read(FeedbackBody, request.data)
-        feedback.give_feedback(self.actor, task_id, **dict(body))
-        return Response(body)
+@route("GET drills/")
+def list_drills(actor: Actor) -> Listing[drills.DrillView]:
+    """List the drills that are running."""
+    return Listing(drills.list_drills(actor))
+
+
+@route("POST drills/", role=Role.ADMIN)
+def start_drill(actor: Actor, body: DrillBody) -> Made[Started]:
+    """Put a fault in place of some calls to an agent or a dependency."""
+    return Made(Started(drills.start_drill(actor, **dict(body))))
+
+
+@route("DELETE drills/<drill_id>/")
+def stop_drill(actor: Actor, drill_id: str) -> None:
+    """Stop a drill."""
+    drills.stop_drill(actor, drill_id)

@@ -1,39 +1,33 @@
 """Failures, their groups, and the dependencies that they come from."""
 
-from rest_framework.request import Request
-from rest_framework.response import Response
+from typing import Any
 
-from console.api.base import ReasonBody, Shape, View, read
-from resilience.operations import dependencies, failures, groups, trials
+from pydantic import Field
 
-
-class Paged(Shape):
-    cause: str = ""
-    before: str = ""
-    limit: int = 50
+from console.api.routes import Listing, Paged, ReasonBody, route
+from resilience.operations import dependencies, facets, failures, groups, trials
+from resilience.operations.actors import Actor
+from resilience.operations.dependencies import DependencyView
+from resilience.policy.filters import FailureFilter
 
 
-class FailureQuery(Paged):
+class FailureQuery(Paged, FailureFilter):
     task: str = ""
     group: str = ""
     action: str = ""
-    agent: str = ""
-    tool: str = ""
-    model: str = ""
     pattern: str = ""
 
 
-class GroupQuery(Paged):
-    state: str = "open"
-    search: str = ""
+class GroupQuery(Paged, FailureFilter):
+    state: str = Field("open", description="Or unmatched, muted, resolved or all.")
 
 
 class StateBody(ReasonBody):
-    state: str
+    state: str = Field(description="open, muted or resolved.")
 
 
 class BreakerBody(ReasonBody):
-    mode: str
+    mode: str = Field(description="auto, open (a pause) or closed.")
 
 
 class LimitsBody(ReasonBody):
@@ -41,51 +35,62 @@ class LimitsBody(ReasonBody):
     concurrency: int | None = None
 
 
-class Failures(View):
-    def get(self, request: Request) -> Response:
-        query = read(FailureQuery, request.query_params)
-        return Response(failures.list_failures(self.actor, **dict(query)))
+@route("GET failures/")
+def list_failures(actor: Actor, query: FailureQuery) -> failures.FailurePage:
+    """List failures, newest first."""
+    return failures.list_failures(actor, **dict(query))
 
 
-class Failure(View):
-    def get(self, request: Request, failure_id: str) -> Response:
-        return Response(failures.show_failure(self.actor, failure_id))
+@route("GET failures/<failure_id>/")
+def show_failure(actor: Actor, failure_id: str) -> failures.FailureView:
+    """Read a failure and its diagnosis."""
+    return failures.show_failure(actor, failure_id)
 
 
-class Draft(View):
-    def get(self, request: Request, failure_id: str) -> Response:
-        return Response(trials.draft_pattern(self.actor, failure_id))
+@route("GET failures/<failure_id>/pattern/")
+def draft_pattern(actor: Actor, failure_id: str) -> dict[str, Any]:
+    """Draft a pattern that fits a failure."""
+    return trials.draft_pattern(actor, failure_id)
 
 
-class Groups(View):
-    def get(self, request: Request) -> Response:
-        query = read(GroupQuery, request.query_params)
-        return Response(groups.list_groups(self.actor, **dict(query)))
+@route("GET failure-facets/")
+def list_facets(actor: Actor, query: FailureFilter) -> dict[str, list[facets.FacetValue]]:
+    """Count failures by cause, category, impact, agent, tool and model."""
+    return facets.list_facets(actor, **dict(query))
 
 
-class Group(View):
-    def get(self, request: Request, group_id: str) -> Response:
-        return Response(groups.show_group(self.actor, group_id))
-
-    def patch(self, request: Request, group_id: str) -> Response:
-        body = read(StateBody, request.data)
-        groups.set_group_state(self.actor, group_id, body.state, body.reason)
-        return self.get(request, group_id)
+@route("GET failure-groups/")
+def list_groups(actor: Actor, query: GroupQuery) -> groups.GroupPage:
+    """List groups of failures, the most recently seen first."""
+    return groups.list_groups(actor, **dict(query))
 
 
-class Dependencies(View):
-    def get(self, request: Request) -> Response:
-        return Response({"results": dependencies.list_dependencies(self.actor)})
+@route("GET failure-groups/<group_id>/")
+def show_group(actor: Actor, group_id: str) -> groups.GroupDetail:
+    """Read a group, with samples and why its pattern matched."""
+    return groups.show_group(actor, group_id)
 
 
-class Breaker(View):
-    def post(self, request: Request, name: str) -> Response:
-        body = read(BreakerBody, request.data)
-        return Response(dependencies.force_breaker(self.actor, name, body.mode, body.reason))
+@route("PATCH failure-groups/<group_id>/")
+def set_group_state(actor: Actor, group_id: str, body: StateBody) -> groups.GroupDetail:
+    """Mute, resolve or reopen a group."""
+    groups.set_group_state(actor, group_id, body.state, body.reason)
+    return groups.show_group(actor, group_id)
 
 
-class Limits(View):
-    def post(self, request: Request, name: str) -> Response:
-        return Response(
-            dependencies.set_limits(self.actor, name, **dict(read(LimitsBody, request.data)))
-        )
+@route("GET dependencies/")
+def list_dependencies(actor: Actor) -> Listing[DependencyView]:
+    """List the dependencies, with their breakers and limits."""
+    return Listing(dependencies.list_dependencies(actor))
+
+
+@route("POST dependencies/<path:name>/breaker/")
+def force_breaker(actor: Actor, name: str, body: BreakerBody) -> DependencyView:
+    """Pause a dependency by forcing its breaker open; force it closed; or release it."""
+    return dependencies.force_breaker(actor, name, body.mode, body.reason)
+
+
+@route("POST dependencies/<path:name>/limits/")
+def set_limits(actor: Actor, name: str, body: LimitsBody) -> DependencyView:
+    """Set a dependency's limits. One that is left out goes back to the code's."""
+    return dependencies.set_limits(actor, name, **dict(body))

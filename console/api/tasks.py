@@ -1,47 +1,41 @@
-"""Workflows, tasks and the inbox."""
+"""Start, read and steer tasks."""
 
-from collections.abc import Callable
 from typing import Any
 
+from pydantic import Field, StrictBool
 from rest_framework.request import Request
-from rest_framework.response import Response
 
-from console.api.base import ReasonBody, Shape, View, read
+from console.api.routes import Made, Paged, ReasonBody, Shape, route
 from resilience.operations import (
-    answering,
     control,
-    editing,
-    inbox,
+    feedback,
+    graphs,
+    redoing,
     starting,
     steps,
     tasks,
     timeline,
+    verifying,
 )
 from resilience.operations.actors import Actor
+from resilience.operations.tasks import TaskSummary
 from resilience.policy.errors import InvalidValue
+from resilience.policy.filters import TaskFilter
 
 
 class StartBody(Shape):
     workflow: str
-    input: Any = {}
-    key: str | None = None
+    input: Any = Field({}, description="An object with a member for each argument.")
+    key: str | None = Field(None, description="Or send it as the Idempotency-Key header.")
     subject: str | None = None
     concurrency_key: str | None = None
     priority: int | None = None
-    delay: float | None = None
-    deadline: float | None = None
+    delay: float | None = Field(None, description="In seconds.")
+    deadline: float | None = Field(None, description="In seconds.")
 
 
-class ListQuery(Shape):
-    status: str = ""
-    workflow: str = ""
-    subject: str = ""
-    key: str = ""
-    parent: str = ""
-    group: str = ""
-    search: str = ""
-    before: str = ""
-    limit: int = 50
+class TaskQuery(Paged, TaskFilter):
+    pass
 
 
 class StepQuery(Shape):
@@ -49,111 +43,100 @@ class StepQuery(Shape):
 
 
 class ResumeBody(ReasonBody):
-    rerun: list[str] = []
+    rerun: list[str] = Field([], description="Steps to run afresh.")
 
 
-class EditBody(Shape):
-    step: str
-    set: dict[str, Any] = {}
-    reason: str
-    resume: bool = True
-    revision: int | None = None
+class FeedbackBody(Shape):
+    accepted: StrictBool
+    score: float | None = None
+    comment: str = ""
 
 
-class InboxQuery(Shape):
-    task: str = ""
-    after: str = ""
-    limit: int = 50
+@route("GET tasks/")
+def list_tasks(actor: Actor, query: TaskQuery) -> tasks.TaskPage:
+    """List tasks, newest first."""
+    return tasks.list_tasks(actor, **dict(query))
 
 
-class AnswerBody(ReasonBody):
-    choice: str
-    value: Any = answering.NO_VALUE
+@route("POST tasks/")
+def start_task(actor: Actor, body: StartBody, request: Request) -> Made[TaskSummary]:
+    """Start a task. A known key returns its task, with 200."""
+    options = dict(body)
+    header = request.headers.get("Idempotency-Key", "").strip('"') or None
+    if header and body.key not in (None, header):
+        raise InvalidValue("`key` and the Idempotency-Key header differ. Send one of them.")
+    options["key"] = header or body.key
+    workflow, arguments = options.pop("workflow"), options.pop("input")
+    return made_task(actor, *starting.start_task(actor, workflow, arguments, **options))
 
 
-class Workflows(View):
-    def get(self, request: Request) -> Response:
-        return Response({"results": starting.list_workflows(self.actor)})
+def made_task(actor: Actor, task_id: int, is_new: bool = True) -> Made[TaskSummary]:
+    return Made(
+        tasks.summarise_task(actor, task_id), is_new, {"Location": f"/api/v1/tasks/{task_id}/"}
+    )
 
 
-class Tasks(View):
-    def get(self, request: Request) -> Response:
-        query = read(ListQuery, request.query_params)
-        return Response(tasks.list_tasks(self.actor, **dict(query)))
-
-    def post(self, request: Request) -> Response:
-        options = dict(read(StartBody, request.data))
-        header = request.headers.get("Idempotency-Key", "").strip('"') or None
-        if header and options["key"] not in (None, header):
-            raise InvalidValue("`key` and the Idempotency-Key header differ. Send one of them.")
-        options["key"] = header or options["key"]
-        workflow, arguments = options.pop("workflow"), options.pop("input")
-        task_id, created = starting.start_task(self.actor, workflow, arguments, **options)
-        return Response(
-            tasks.summarise_task(self.actor, task_id),
-            status=201 if created else 200,
-            headers={"Location": f"/api/v1/tasks/{task_id}/"},
-        )
+@route("GET tasks/<task_id>/", name="api-task")
+def show_task(actor: Actor, task_id: str) -> timeline.TaskDetail:
+    """Read a task, with its steps and its last 200 failures. An output over 64 KiB is left out."""
+    return timeline.show_task(actor, task_id)
 
 
-class Task(View):
-    def get(self, request: Request, task_id: str) -> Response:
-        return Response(timeline.show_task(self.actor, task_id))
+@route("GET tasks/<task_id>/step/", name="api-step")
+def show_step(actor: Actor, task_id: str, query: StepQuery) -> steps.StepDetail:
+    """Read a step's last 20 revisions, whole."""
+    return steps.show_step(actor, task_id, query.path)
 
 
-class Step(View):
-    def get(self, request: Request, task_id: str) -> Response:
-        query = read(StepQuery, request.query_params)
-        return Response(steps.show_step(self.actor, task_id, query.path))
+@route("GET tasks/<task_id>/graph/")
+def show_graph(actor: Actor, task_id: str) -> graphs.Graph:
+    """Read which steps fed which."""
+    return graphs.show_graph(actor, task_id)
 
 
-class Act(View):
-    """An operation that takes a task and a reason."""
-
-    operation: Callable[[Actor, str, str], None] | None = None
-
-    def post(self, request: Request, task_id: str) -> Response:
-        assert self.operation is not None
-        self.operation(self.actor, task_id, read(ReasonBody, request.data).reason)
-        return Response(tasks.summarise_task(self.actor, task_id))
+@route("GET tasks/<task_id>/signatures/")
+def verify_task(actor: Actor, task_id: str) -> verifying.Audit:
+    """Check the signature of each of a task's checkpoints and effects."""
+    return verifying.verify_checkpoints(actor, task_id)
 
 
-class Resume(View):
-    def post(self, request: Request, task_id: str) -> Response:
-        body = read(ResumeBody, request.data)
-        control.resume_task(self.actor, task_id, body.reason, body.rerun)
-        return Response(tasks.summarise_task(self.actor, task_id))
+@route("POST tasks/<task_id>/resume/")
+def resume_task(actor: Actor, task_id: str, body: ResumeBody) -> TaskSummary:
+    """Resume a failed or held task from its checkpoints."""
+    control.resume_task(actor, task_id, body.reason, body.rerun)
+    return tasks.summarise_task(actor, task_id)
 
 
-class Edit(View):
-    def post(self, request: Request, task_id: str) -> Response:
-        body = read(EditBody, request.data)
-        path, revision = editing.edit_checkpoint(
-            self.actor,
-            task_id,
-            body.step,
-            body.set,
-            body.reason,
-            resume=body.resume,
-            revision=body.revision,
-        )
-        return Response({"path": path, "revision": revision})
+@route("POST tasks/<task_id>/pause/")
+def pause_task(actor: Actor, task_id: str, body: ReasonBody) -> TaskSummary:
+    """Hold a task once its steps in flight have finished."""
+    control.pause_task(actor, task_id, body.reason)
+    return tasks.summarise_task(actor, task_id)
 
 
-class Inbox(View):
-    def get(self, request: Request) -> Response:
-        return Response(
-            inbox.list_inbox(self.actor, **dict(read(InboxQuery, request.query_params)))
-        )
+@route("POST tasks/<task_id>/cancel/")
+def cancel_task(actor: Actor, task_id: str, body: ReasonBody) -> TaskSummary:
+    """End a task and its children for good."""
+    control.cancel_task(actor, task_id, body.reason)
+    return tasks.summarise_task(actor, task_id)
 
 
-class InboxItem(View):
-    def get(self, request: Request, item_id: str) -> Response:
-        return Response(inbox.show_item(self.actor, item_id))
+@route("POST tasks/<task_id>/rollback/")
+def roll_back_task(actor: Actor, task_id: str, body: ReasonBody) -> TaskSummary:
+    """Undo the effects of a failed or cancelled task."""
+    control.roll_back_task(actor, task_id, body.reason)
+    return tasks.summarise_task(actor, task_id)
 
 
-class Answer(View):
-    def post(self, request: Request, item_id: str) -> Response:
-        body = read(AnswerBody, request.data)
-        answering.answer_item(self.actor, item_id, body.choice, body.value, body.reason)
-        return Response(inbox.show_item(self.actor, item_id))
+@route("POST tasks/<task_id>/redo/")
+def redo_task(actor: Actor, task_id: str, body: ReasonBody) -> TaskSummary:
+    """Run a degraded task's fallen-back steps again."""
+    redoing.redo_task(actor, task_id, body.reason)
+    return tasks.summarise_task(actor, task_id)
+
+
+@route("POST tasks/<task_id>/feedback/")
+def give_feedback(actor: Actor, task_id: str, body: FeedbackBody) -> FeedbackBody:
+    """Accept or reject a task's result."""
+    feedback.give_feedback(actor, task_id, **dict(body))
+    return body

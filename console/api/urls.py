@@ -1,49 +1,22 @@
+from collections import defaultdict
+from importlib import import_module
+
 from django.urls import path
 
-from console.api import agents, failures, patterns, tasks
-from resilience.operations import control, redoing
+from console.api.routes import ROUTES, Route, view_for
+
+# In the order of the documentation. Each declares its routes as it is imported.
+SECTIONS = ["tasks", "checkpoints", "inbox", "bulk", "failures", "agents", "patterns"]
+SECTIONS += ["workflows", "watching", "access", "openapi"]
+
+for _section in SECTIONS:
+    import_module(f"console.api.{_section}")
+
+_by_path: dict[str, list[Route]] = defaultdict(list)
+for _route in ROUTES:
+    _by_path[_route.path].append(_route)
 
 urlpatterns = [
-    path("workflows/", tasks.Workflows.as_view()),
-    path("tasks/", tasks.Tasks.as_view()),
-    path("tasks/<task_id>/", tasks.Task.as_view(), name="api-task"),
-    path("tasks/<task_id>/step/", tasks.Step.as_view(), name="api-step"),
-    path("tasks/<task_id>/pause/", tasks.Act.as_view(operation=control.pause_task)),
-    path("tasks/<task_id>/resume/", tasks.Resume.as_view()),
-    path("tasks/<task_id>/cancel/", tasks.Act.as_view(operation=control.cancel_task)),
-    path("tasks/<task_id>/rollback/", tasks.Act.as_view(operation=control.roll_back_task)),
-    path("tasks/<task_id>/edit/", tasks.Edit.as_view()),
-    path("tasks/<task_id>/redo/", tasks.Act.as_view(operation=redoing.redo_task)),
-    path("tasks/<task_id>/feedback/", agents.Feedback.as_view()),
-    path("agents/", agents.Agents.as_view()),
-    path("agents/<name>/", agents.Agent.as_view()),
-    path("agents/<name>/level/", agents.Level.as_view()),
-    path("agents/<name>/parameters/", agents.Parameters.as_view()),
-    path("agents/<name>/rules/<rule>/", agents.Rule.as_view()),
-    path("agents/<name>/rules/<rule>/try/", agents.TryTable.as_view()),
-    path("agents/<name>/changes/<change_id>/revert/", agents.Revert.as_view()),
-    path("agents/<name>/examples/", agents.Examples.as_view()),
-    path("alerts/", agents.Alerts.as_view()),
-    path("experiments/", agents.Experiments.as_view()),
-    path("experiments/<experiment_id>/", agents.Experiment.as_view()),
-    path("experiments/<experiment_id>/stop/", agents.EndExperiment.as_view()),
-    path("experiments/<experiment_id>/promote/", agents.EndExperiment.as_view(promotes=True)),
-    path("drills/", agents.Drills.as_view()),
-    path("drills/<drill_id>/", agents.Drill.as_view()),
-    path("inbox/", tasks.Inbox.as_view()),
-    path("inbox/<item_id>/", tasks.InboxItem.as_view(), name="api-item"),
-    path("inbox/<item_id>/answer/", tasks.Answer.as_view()),
-    path("failures/", failures.Failures.as_view()),
-    path("failures/<failure_id>/", failures.Failure.as_view()),
-    path("failures/<failure_id>/pattern/", failures.Draft.as_view()),
-    path("failure-groups/", failures.Groups.as_view()),
-    path("failure-groups/<group_id>/", failures.Group.as_view()),
-    path("dependencies/", failures.Dependencies.as_view()),
-    path("dependencies/<path:name>/breaker/", failures.Breaker.as_view()),
-    path("dependencies/<path:name>/limits/", failures.Limits.as_view()),
-    path("patterns/", patterns.Patterns.as_view()),
-    path("patterns.yaml", patterns.PatternFile.as_view(), name="api-pattern-file"),
-    path("patterns/<name>/", patterns.Pattern.as_view()),
-    path("patterns/<name>/move/", patterns.Move.as_view()),
-    path("classify/", patterns.Classify.as_view()),
+    path(address, view_for(routes), name=routes[0].name or None)
+    for address, routes in _by_path.items()
 ]

@@ -4,7 +4,20 @@ from typing import Any
 
 import click
 
-from console.cli import admin, agents, failures, inbox, patterns, serving, tasks
+from console.cli import (
+    access,
+    admin,
+    agents,
+    bulk,
+    checkpoints,
+    failures,
+    inbox,
+    patterns,
+    serving,
+    tasks,
+    watching,
+    workflows,
+)
 from resilience.policy.errors import ResilienceError
 
 
@@ -22,6 +35,19 @@ def main() -> None:
     """Run durable multi-agent workflows, and watch and repair their tasks."""
 
 
-for module in (serving, tasks, inbox, agents, failures, patterns, admin):
+for module in (
+    serving,
+    watching,
+    tasks,
+    checkpoints,
+    bulk,
+    inbox,
+    workflows,
+    agents,
+    failures,
+    patterns,
+    admin,
+    access,
+):
     for command in module.COMMANDS:
         main.add_command(command)

@@ -2,13 +2,16 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from console.cli.shared import connect, json_option, reason_option, say, say_json, say_table
+from console.cli.shared import connect, json_option, reason_option, report, say, say_json, say_table
 from resilience.policy.checks import parse_duration
 from resilience.policy.errors import InvalidValue
+
+if TYPE_CHECKING:
+    from resilience.operations.actors import Actor
 
 set_option = click.option(
     "--set", "settings", multiple=True, metavar="FIELD=JSON", help="May be repeated."
@@ -65,7 +68,10 @@ def agents(agent: str | None, as_json: bool) -> None:
 @click.option("--fidelity", type=int, help="Cut its outputs down to this level. [default: full]")
 @click.option("--for", "length", metavar="DURATION", help="End by itself after, say, 30m or 2h.")
 @reason_option
-def level(agent: str, chosen: str, fidelity: int | None, length: str | None, reason: str) -> None:
+@json_option
+def level(
+    as_json: bool, agent: str, chosen: str, fidelity: int | None, length: str | None, reason: str
+) -> None:
     """Let an agent fall back by itself, never, or always to one layer."""
     actor = connect()
     from resilience.operations.steering import set_level
@@ -78,7 +84,12 @@ def level(agent: str, chosen: str, fidelity: int | None, length: str | None, rea
         fidelity=fidelity,
         seconds=parse_duration(length) if length else None,
     )
-    say(f"{agent} is at {chosen.lower()}{f' for {length}' if length else ''}.")
+    _report(
+        actor,
+        agent,
+        as_json,
+        f"{agent} is at {chosen.lower()}{f' for {length}' if length else ''}.",
+    )
 
 
 @click.command()
@@ -86,39 +97,42 @@ def level(agent: str, chosen: str, fidelity: int | None, length: str | None, rea
 @click.argument("name", metavar="RULE")
 @set_option
 @reason_option
-def rule(agent: str, name: str, settings: Sequence[str], reason: str) -> None:
+@json_option
+def rule(as_json: bool, agent: str, name: str, settings: Sequence[str], reason: str) -> None:
     """Change when one of an agent's fallbacks is used."""
     actor = connect()
     from resilience.operations.steering import change_rule
 
     change_rule(actor, agent, name, _fields(settings), reason)
-    say(f"The rule {name} is changed.")
+    _report(actor, agent, as_json, f"The rule {name} is changed.")
 
 
 @click.command()
 @click.argument("agent")
 @set_option
 @reason_option
-def tune(agent: str, settings: Sequence[str], reason: str) -> None:
+@json_option
+def tune(as_json: bool, agent: str, settings: Sequence[str], reason: str) -> None:
     """Set an agent's parameters."""
     actor = connect()
     from resilience.operations.steering import set_parameters
 
     set_parameters(actor, agent, _fields(settings), reason)
-    say(f"{agent} is tuned.")
+    _report(actor, agent, as_json, f"{agent} is tuned.")
 
 
 @click.command()
 @click.argument("agent")
 @click.argument("change")
 @reason_option
-def revert(agent: str, change: str, reason: str) -> None:
+@json_option
+def revert(as_json: bool, agent: str, change: str, reason: str) -> None:
     """Take back one of the changes that `resilience agents AGENT` lists."""
     actor = connect()
     from resilience.operations.steering import revert_change
 
     revert_change(actor, agent, change, reason)
-    say(f"Change {change} is reverted.")
+    _report(actor, agent, as_json, f"Change {change} is reverted.")
 
 
 @click.command()
@@ -214,8 +228,14 @@ def export(agent: str, unrated: bool, chat: bool) -> None:
     while after is not None:
         page = export_examples(actor, agent, after=after, unrated=unrated)
         for example in page.results:
-            click.echo(json.dumps(_as_chat(example) if chat else example))
+            click.echo(json.dumps(_as_chat(vars(example)) if chat else vars(example)))
         after = page.next
+
+
+def _report(actor: "Actor", agent: str, as_json: bool, text: str) -> None:
+    from resilience.operations.agents import show_agent
+
+    report(as_json, show_agent(actor, agent), text)
 
 
 def _as_chat(example: dict[str, Any]) -> dict[str, Any]:

@@ -2,7 +2,20 @@
 
 import click
 
-from console.cli.shared import connect, json_option, reason_option, say, say_json, say_table
+from console.cli.shared import (
+    connect,
+    csv_option,
+    filter_options,
+    json_option,
+    reason_option,
+    report,
+    report_rows,
+    say,
+    say_csv,
+    say_json,
+    say_table,
+)
+from resilience.policy.filters import FailureFilter
 
 
 @click.command()
@@ -10,17 +23,18 @@ from console.cli.shared import connect, json_option, reason_option, say, say_jso
 @click.option(
     "--state", default="open", show_default=True, help="Or unmatched, muted, resolved or all."
 )
-@click.option("--cause", default="")
-@click.option("--search", default="", help="In the step's name, the error or the pattern.")
+@filter_options(FailureFilter)
 @click.option("--limit", type=int, default=50, show_default=True)
 @click.option("--mark", metavar="STATE", help="Mark the group as open, muted or resolved.")
 @reason_option
 @json_option
+@csv_option
 def failures(
     group: str | None,
     mark: str | None,
     reason: str,
     as_json: bool,
+    as_csv: bool,
     limit: int,
     state: str,
     **filters: str,
@@ -31,18 +45,14 @@ def failures(
     actor = connect()
     from resilience.operations import groups
 
+    if as_csv:
+        return say_csv(actor, "failures", {**filters, "group": group or ""})
     if group is None:
         page = groups.list_groups(actor, state=state, before="", limit=limit, **filters)
-        if as_json:
-            return say_json(page)
         rows = [
             (g.id, g.name, g.cause, g.count, f"{g.error_type}: {g.message}") for g in page.results
         ]
-        return (
-            say_table([("GROUP", "STEP", "CAUSE", "COUNT", "LATEST"), *rows])
-            if rows
-            else say("There are none.")
-        )
+        return report_rows(as_json, page, ("GROUP", "STEP", "CAUSE", "COUNT", "LATEST"), rows)
     if mark:
         groups.set_group_state(actor, group, mark, reason)
     detail = groups.show_group(actor, group)
@@ -52,6 +62,8 @@ def failures(
     say(f"{detail.error_type}: {detail.message}")
     for latest in detail.samples[:1]:
         say(f"Cause: {latest.cause}, by {latest.pattern or 'no pattern'}. {latest.advice}")
+    for line in detail.evidence:
+        say(f"  {line}")
     return say(
         "Tasks: " + ", ".join(f"{n:,} {status}" for status, n in detail.tasks_by_status.items())
     )
@@ -79,13 +91,18 @@ def dependencies(as_json: bool) -> None:
 @click.argument("dependency")
 @click.argument("mode", type=click.Choice(["auto", "open", "closed"], case_sensitive=False))
 @reason_option
-def breaker(dependency: str, mode: str, reason: str) -> None:
-    """Force a breaker open or closed, or hand it back."""
+@json_option
+def breaker(dependency: str, mode: str, reason: str, as_json: bool) -> None:
+    """Pause a dependency by forcing its breaker open; force it closed; or release it."""
     actor = connect()
     from resilience.operations.dependencies import force_breaker
 
     view = force_breaker(actor, dependency, mode, reason)
-    say(f"The breaker of {view.name} is {view.breaker}{', by force' * (view.mode != 'auto')}.")
+    report(
+        as_json,
+        view,
+        f"The breaker of {view.name} is {view.breaker}{', by force' * (view.mode != 'auto')}.",
+    )
 
 
 @click.command()
@@ -93,14 +110,17 @@ def breaker(dependency: str, mode: str, reason: str) -> None:
 @click.option("--rate", type=float, help="Calls a second, over all workers.")
 @click.option("--concurrency", type=int, help="Calls at once, over all workers.")
 @reason_option
-def limit(dependency: str, rate: float | None, concurrency: int | None, reason: str) -> None:
+@json_option
+def limit(
+    as_json: bool, dependency: str, rate: float | None, concurrency: int | None, reason: str
+) -> None:
     """Set a dependency's limits. One that is left out goes back to the code's."""
     actor = connect()
     from resilience.operations.dependencies import set_limits
 
     view = set_limits(actor, dependency, rate, concurrency, reason)
     pace, at_once = view.rate or "unlimited", view.concurrency or "unlimited"
-    say(f"{view.name}: rate {pace}, concurrency {at_once}.")
+    report(as_json, view, f"{view.name}: rate {pace}, concurrency {at_once}.")
 
 
 COMMANDS = (failures, dependencies, breaker, limit)

@@ -3,7 +3,7 @@
 import click
 from pydantic_core import to_json
 
-from console.cli.shared import connect, json_option, reason_option, say, say_json
+from console.cli.shared import connect, json_option, reason_option, report, say, say_json
 
 _FACTS_SHOWN = 2_000
 
@@ -40,15 +40,17 @@ def inbox(task: str, after: str, limit: int, as_json: bool) -> None:
 @click.argument("choice")
 @click.option("--value", metavar="JSON", help="A question's answer, or an effect's result.")
 @reason_option
-def answer(item: str, choice: str, value: str | None, reason: str) -> None:
+@json_option
+def answer(as_json: bool, item: str, choice: str, value: str | None, reason: str) -> None:
     """Answer an item with one of the choices that `resilience inbox` lists."""
     actor = connect()
     from resilience.operations.answering import NO_VALUE, answer_item
+    from resilience.operations.inbox import show_item
     from resilience.operations.schemas import parse_json
 
     given = NO_VALUE if value is None else parse_json(value, "The value")
     answer_item(actor, item, choice, given, reason)
-    say(f"Item {item} is answered.")
+    report(as_json, show_item(actor, item), f"Item {item} is answered.")
 
 
 COMMANDS = (inbox, answer)

@@ -104,6 +104,9 @@ def _serve(
         import_sdks()
         queue_worker = QueueWorker(workflows, slots)
         queue_worker.join()
+    from console.steward import start_steward
+
+    start_steward()
     lines = [f"Store      {config().describe()}"]
     if queue_worker:
         lines.append(f"Worker     {slots} slots for {', '.join(workflows)}")
@@ -119,7 +122,7 @@ def _serve(
 
 
 def _way_to_sign_in() -> str:
-    from resilience.operations import access
+    from resilience.operations import signing_in
     from resilience.operations.actors import Actor
     from resilience.policy.errors import NotFound
     from resilience.store.config import config
@@ -129,7 +132,7 @@ def _way_to_sign_in() -> str:
     if not config().embedded:
         return hint
     try:
-        link = access.create_sign_in_link(Actor.local())
+        link = signing_in.create_sign_in_link(Actor.local())
     except NotFound:
         return hint
     return f"{link}\n             It works once, within an hour. `resilience link` makes another."

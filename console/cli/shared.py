@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 from pydantic_core import to_json
 
 if TYPE_CHECKING:
+    from pydantic import BaseModel
+
     from resilience.operations.actors import Actor
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 DEFAULT_APP = "./agents"
 
@@ -24,6 +29,8 @@ app_option = click.option(
     help=f"A file, folder or module of agents. May be repeated. [default: {DEFAULT_APP}]",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+csv_option = click.option("--csv", "as_csv", is_flag=True, help="Print all that match as CSV.")
+task_argument = click.argument("task")
 reason_option = click.option("--reason", default="", help="Why, for the audit record.")
 
 
@@ -39,7 +46,7 @@ def connect() -> Actor:
 
 
 def say(text: str = "") -> None:
-    click.echo(_CONTROL.sub(lambda found: f"\\x{ord(found.group()):02x}", text))
+    click.echo(_CONTROL.sub(_spelled_out, text))
 
 
 def say_json(value: Any) -> None:
@@ -51,3 +58,47 @@ def say_table(rows: list[tuple[object, ...]]) -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         say("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def report(as_json: bool, result: Any, text: str) -> None:
+    if as_json:
+        say_json(result)
+    else:
+        say(text)
+
+
+def report_rows(
+    as_json: bool, result: Any, heading: tuple[str, ...], rows: list[tuple[Any, ...]]
+) -> None:
+    if as_json or not rows:
+        report(as_json, result, "There are none.")
+    else:
+        say_table([heading, *rows])
+
+
+def report_task(actor: Actor, task_id: str | int, as_json: bool, text: str) -> None:
+    from resilience.operations.tasks import summarise_task
+
+    report(as_json, summarise_task(actor, task_id) if as_json else None, text)
+
+
+def filter_options(shape: type[BaseModel]) -> Callable[[F], F]:
+    """An option for each field of a filter."""
+
+    def declare(command: F) -> F:
+        for name, field in reversed(shape.model_fields.items()):
+            command = click.option(f"--{name}", default="", help=field.description)(command)
+        return command
+
+    return declare
+
+
+def say_csv(actor: Actor, what: str, filters: dict[str, str]) -> None:
+    from resilience.operations.exports import export_csv
+
+    for piece in export_csv(actor, what, **filters):
+        click.echo(_CONTROL.sub(_spelled_out, piece.replace("\r\n", "\n")), nl=False)
+
+
+def _spelled_out(found: re.Match[str]) -> str:
+    return f"\\x{ord(found.group()):02x}"

@@ -6,12 +6,22 @@ from typing import Any, BinaryIO
 import click
 from pydantic_core import to_json
 
-from console.cli.shared import connect, json_option, reason_option, say, say_json, say_table
+from console.cli.shared import (
+    connect,
+    csv_option,
+    filter_options,
+    json_option,
+    reason_option,
+    report_task,
+    say,
+    say_csv,
+    say_json,
+    say_table,
+    task_argument,
+)
 from resilience.policy import limits
-from resilience.policy.errors import InvalidValue
+from resilience.policy.filters import TaskFilter
 from resilience.policy.statuses import Status
-
-task_argument = click.argument("task")
 
 
 @click.command()
@@ -24,7 +34,10 @@ task_argument = click.argument("task")
 @click.option("--priority", type=int, help="Higher runs first.")
 @click.option("--delay", type=float, metavar="SECONDS")
 @click.option("--deadline", type=float, metavar="SECONDS")
-def start(workflow: str, text: str | None, file: BinaryIO | None, **options: Any) -> None:
+@json_option
+def start(
+    workflow: str, as_json: bool, text: str | None, file: BinaryIO | None, **options: Any
+) -> None:
     """Queue a task, and print its id."""
     if text is not None and file is not None:
         raise click.UsageError("Give --input or --input-file, not both.")
@@ -33,22 +46,24 @@ def start(workflow: str, text: str | None, file: BinaryIO | None, **options: Any
     from resilience.operations.starting import start_task
 
     given = file.read(limits.VALUE_BYTES + 1) if file else text or "{}"
-    say(str(start_task(actor, workflow, parse_json(given, "The input"), **options)[0]))
+    task_id, _ = start_task(actor, workflow, parse_json(given, "The input"), **options)
+    report_task(actor, task_id, as_json, str(task_id))
 
 
 @click.command("list")
-@click.option("--status", type=click.Choice([status.value for status in Status]))
-@click.option("--workflow")
-@click.option("--subject")
-@click.option("--before", metavar="TASK", help="Only tasks older than this one.")
+@filter_options(TaskFilter)
+@click.option("--before", default="", metavar="TASK", help="Only tasks older than this one.")
 @click.option("--limit", type=int, default=50, show_default=True)
 @json_option
-def list_(limit: int, as_json: bool, **filters: str | None) -> None:
+@csv_option
+def list_(before: str, limit: int, as_json: bool, as_csv: bool, **filters: str) -> None:
     """List tasks, newest first."""
     actor = connect()
     from resilience.operations.tasks import list_tasks
 
-    page = list_tasks(actor, limit=limit, **{name: text or "" for name, text in filters.items()})
+    if as_csv:
+        return say_csv(actor, "tasks", filters)
+    page = list_tasks(actor, before=before, limit=limit, **filters)
     if as_json:
         return say_json(page)
     rows: list[tuple[object, ...]] = [("TASK", "WORKFLOW", "STATUS", "STEPS", "REASON")]
@@ -96,108 +111,67 @@ def show(task: str, step: str | None, as_json: bool) -> None:
 @click.command()
 @task_argument
 @reason_option
-def pause(task: str, reason: str) -> None:
+@json_option
+def pause(task: str, reason: str, as_json: bool) -> None:
     """Hold a task once its steps in flight have finished."""
     actor = connect()
     from resilience.operations.control import pause_task
 
     pause_task(actor, task, reason)
-    say(f"Task {task} is held.")
+    report_task(actor, task, as_json, f"Task {task} is held.")
 
 
 @click.command()
 @task_argument
 @reason_option
 @click.option("--rerun", multiple=True, metavar="STEP", help="Also run this step afresh.")
-def resume(task: str, reason: str, rerun: Sequence[str]) -> None:
+@json_option
+def resume(task: str, reason: str, as_json: bool, rerun: Sequence[str]) -> None:
     """Resume a failed or held task from its checkpoints."""
     actor = connect()
     from resilience.operations.control import resume_task
 
     resume_task(actor, task, reason, rerun)
-    say(f"Task {task} is resumed.")
+    report_task(actor, task, as_json, f"Task {task} is resumed.")
 
 
 @click.command()
 @task_argument
 @reason_option
-def cancel(task: str, reason: str) -> None:
+@json_option
+def cancel(task: str, reason: str, as_json: bool) -> None:
     """End a task and its children for good."""
     actor = connect()
     from resilience.operations.control import cancel_task
 
     cancel_task(actor, task, reason)
-    say(f"Task {task} is cancelled.")
+    report_task(actor, task, as_json, f"Task {task} is cancelled.")
 
 
 @click.command()
 @task_argument
 @reason_option
-def rollback(task: str, reason: str) -> None:
+@json_option
+def rollback(task: str, reason: str, as_json: bool) -> None:
     """Undo the effects of a failed or cancelled task, the latest first."""
     actor = connect()
     from resilience.operations.control import roll_back_task
 
     roll_back_task(actor, task, reason)
-    say(f"Task {task} is being rolled back.")
-
-
-@click.command()
-@task_argument
-@click.argument("step")
-@click.option(
-    "--set",
-    "settings",
-    multiple=True,
-    metavar="FIELD=JSON",
-    help="Such as score=7, items[0].name='\"tea\"', or .=JSON for the whole output.",
-)
-@click.option("--reason", required=True, help="Why. It is signed into the new revision.")
-@click.option("--hold", is_flag=True, help="Hold the task afterwards, in place of resuming it.")
-@click.option("--revision", type=int, help="Refuse if this is no longer the latest revision.")
-@click.option("--app", "apps", multiple=True, help="Load this code, to run its own validators too.")
-def edit(
-    task: str,
-    step: str,
-    settings: Sequence[str],
-    reason: str,
-    hold: bool,
-    revision: int | None,
-    apps: Sequence[str],
-) -> None:
-    """Edit a step's output and resume. Only steps whose input changes run again."""
-    actor = connect()
-    from resilience.engine.loading import load_apps
-    from resilience.operations.editing import WHOLE_OUTPUT, edit_checkpoint
-    from resilience.operations.schemas import parse_json
-
-    changes = {}
-    for setting in settings:
-        field, equals, text = setting.partition("=")
-        if not equals:
-            raise click.UsageError(f"--set takes FIELD=JSON, and got {setting!r}.")
-        try:
-            changes[field.strip() or WHOLE_OUTPUT] = parse_json(text, f"The value for `{field}`")
-        except InvalidValue as error:
-            raise InvalidValue(f"{error} Text needs quotes: --set '{field}=\"text\"'") from None
-    if apps:
-        load_apps(apps)
-    path, saved = edit_checkpoint(
-        actor, task, step, changes, reason, resume=not hold, revision=revision
-    )
-    say(f"Saved revision {saved} of `{path}`. Task {task} is {'held' if hold else 'resumed'}.")
+    report_task(actor, task, as_json, f"Task {task} is being rolled back.")
 
 
 @click.command()
 @task_argument
 @reason_option
-def redo(task: str, reason: str) -> None:
+@json_option
+def redo(task: str, reason: str, as_json: bool) -> None:
     """Run a degraded task's fallen-back steps again, at full quality."""
     actor = connect()
     from resilience.operations.redoing import redo_task
 
     redo_task(actor, task, reason)
-    say(f"Task {task} is being redone.")
+    report_task(actor, task, as_json, f"Task {task} is being redone.")
 
 
-COMMANDS = (redo, start, list_, show, pause, resume, cancel, rollback, edit)
+COMMANDS = (redo, start, list_, show, pause, resume, cancel, rollback)

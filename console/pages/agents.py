@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from django.http import HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import redirect
+from django.urls import reverse
 from django.views.decorators.http import require_POST, require_safe
 
 from console.middleware import SignedRequest
 from console.pages import forms
 from console.pages.experiments import start_from_form
-from console.pages.shell import shell
+from console.pages.shell import page
 from resilience.engine.degrading.drills import FAULTS
 from resilience.operations import agents, drills, experiments, steering
 from resilience.operations.actors import Role
@@ -42,9 +43,8 @@ def board(request: SignedRequest) -> HttpResponse:
         "steerable": [one for one in listed if one.layers],
         "others": [one for one in listed if not one.layers and not one.stands_in_for],
         "levels": LEVELS,
-        **shell(request, "agents"),
     }
-    return render(request, "agents/board.html", context)
+    return page(request, "agents", "agents/board.html", **context)
 
 
 @require_safe
@@ -62,9 +62,8 @@ def agent_page(request: SignedRequest, name: str) -> HttpResponse:
         "faults": FAULTS,
         "may_drill": request.actor.may(Role.ADMIN),
         "allows_drills": config().allows_drills,
-        **shell(request, "agents"),
     }
-    return render(request, "agents/agent.html", context)
+    return page(request, "agents", "agents/agent.html", **context)
 
 
 @require_POST
@@ -95,7 +94,7 @@ def act(request: SignedRequest, name: str) -> HttpResponse:
             steering.change_rule(actor, name, form["turn_off"], {"enabled": False})
         else:
             steering.revert_change(actor, name, form.get("revert", ""))
-    return redirect("agents") if "from_board" in form else redirect("agent", name)
+    return forms.back(request, reverse("agent", args=[name]))
 
 
 @require_POST

@@ -1,12 +1,11 @@
 """The dependencies, with their breakers and limits."""
 
 from django.http import HttpResponse
-from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
 from console.middleware import SignedRequest
 from console.pages import forms
-from console.pages.shell import shell
+from console.pages.shell import page
 from resilience.engine.degrading.drills import FAULTS
 from resilience.operations import dependencies
 from resilience.operations.actors import Role
@@ -20,9 +19,8 @@ def dependency_list(request: SignedRequest) -> HttpResponse:
         "faults": FAULTS,
         "may_drill": request.actor.may(Role.ADMIN),
         "allows_drills": config().allows_drills,
-        **shell(request, "dependencies"),
     }
-    return render(request, "dependencies/list.html", context)
+    return page(request, "dependencies", "dependencies/list.html", **context)
 
 
 @require_POST
@@ -37,4 +35,4 @@ def act(request: SignedRequest) -> HttpResponse:
                 forms.whole_number(request, "concurrency"),
             )
             dependencies.set_limits(request.actor, name, rate, concurrency)
-    return redirect("dependencies")
+    return forms.back(request, "dependencies")

@@ -9,7 +9,6 @@ from django.views.decorators.http import require_POST, require_safe
 
 from console.middleware import SignedRequest
 from console.pages import forms
-from console.pages.shell import shell
 from resilience.operations import experiments
 from resilience.policy.experiments import Comparison, show
 
@@ -46,7 +45,10 @@ def experiment_page(request: SignedRequest, experiment_id: str) -> HttpResponse:
     return render(
         request,
         "agents/experiment.html",
-        {"experiment": experiment, "lines": lines, **shell(request, "agents")},
+        {
+            "experiment": experiment,
+            "lines": lines,
+        },
     )
 
 

@@ -1,34 +1,56 @@
 """The groups of failures, and the page of one."""
 
+import contextlib
+
 from django.http import HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import redirect
 from django.views.decorators.http import require_POST, require_safe
 
 from console.middleware import SignedRequest
-from console.pages.shell import shell
-from resilience.operations import groups
-from resilience.policy.diagnosis import Cause
+from console.pages import forms
+from console.pages.shell import page
+from resilience.operations import agents, facets, groups, tasks
+from resilience.policy.controls import LEVELS
+from resilience.policy.errors import NotFound
+from resilience.policy.filters import FailureFilter
+from resilience.policy.windows import WINDOWS
 
 
 @require_safe
 def group_list(request: SignedRequest) -> HttpResponse:
-    filters = {name: request.GET.get(name, "") for name in ("cause", "search")}
+    actor, filters = request.actor, forms.filters_in(request, FailureFilter.model_fields)
     state, before = request.GET.get("state", "open"), request.GET.get("before", "")
-    context = {
-        "page": groups.list_groups(request.actor, state=state, before=before, limit=50, **filters),
-        "counts": groups.count_groups(request.actor, **filters),
-        "causes": list(Cause),
-        "filters": {**filters, "state": state, "before": before},
-        "is_filtered": any(filters.values()),
-        **shell(request, "failures"),
-    }
-    return render(request, "failures/list.html", context)
+    return page(
+        request,
+        "failures",
+        "failures/list.html",
+        page=groups.list_groups(actor, state=state, before=before, limit=50, **filters),
+        counts=groups.count_groups(actor, **filters),
+        facets=facets.list_facets(actor, **filters),
+        filters=filters,
+        state=state,
+        windows=WINDOWS,
+        window_words=WINDOWS.get(filters.get("window", ""), WINDOWS["24h"]).words,
+    )
 
 
 @require_safe
 def group_page(request: SignedRequest, group_id: str) -> HttpResponse:
-    context = {"group": groups.show_group(request.actor, group_id), **shell(request, "failures")}
-    return render(request, "failures/group.html", context)
+    actor = request.actor
+    group, steerable = groups.show_group(actor, group_id), []
+    for name in dict.fromkeys(n for one in group.samples[:1] for n in (one.tool, one.agent) if n):
+        # A model's call, or a step of code that no worker has published, has no switch.
+        with contextlib.suppress(NotFound):
+            steerable.append(agents.show_agent(actor, name))
+    return page(
+        request,
+        "failures",
+        "failures/group.html",
+        group=group,
+        steerable=steerable,
+        levels=LEVELS,
+        affected=tasks.list_tasks(actor, group=group.id, limit=8),
+    )
 
 
 @require_POST

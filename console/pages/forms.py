@@ -1,9 +1,12 @@
-"""Read the fields of a posted form."""
+"""Read the fields of a form."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from django.contrib import messages
+from django.http import HttpResponse, HttpResponseRedirect
+from django.shortcuts import redirect
+from django.utils.http import url_has_allowed_host_and_scheme
 
 from console.middleware import SignedRequest
 from resilience.policy.errors import Conflict, InvalidValue
@@ -36,3 +39,15 @@ def refusals_as_messages(request: SignedRequest) -> Iterator[None]:
         yield
     except (Conflict, InvalidValue) as error:
         messages.error(request, str(error))
+
+
+def filters_in(request: SignedRequest, names: Iterable[str]) -> dict[str, str]:
+    """Those that the address sets."""
+    return {name: request.GET[name] for name in names if request.GET.get(name, "").strip()}
+
+
+def back(request: SignedRequest, otherwise: str) -> HttpResponse:
+    """To the page that the form names, if it is one of ours."""
+    wanted = request.POST.get("back", "")
+    is_ours = wanted.startswith("/") and url_has_allowed_host_and_scheme(wanted, None)
+    return HttpResponseRedirect(wanted) if is_ours else redirect(otherwise)

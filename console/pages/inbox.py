@@ -6,11 +6,12 @@ from typing import Any
 
 from django.contrib import messages
 from django.http import HttpResponse
-from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
 from console.middleware import SignedRequest
-from console.pages.shell import shell
+from console.pages import forms
+from console.pages.shell import page
+from resilience.operations import proposals
 from resilience.operations.actors import Role
 from resilience.operations.answering import NO_VALUE, answer_item
 from resilience.operations.inbox import Item, list_inbox
@@ -57,9 +58,26 @@ class Card:
 
 @require_safe
 def inbox_page(request: SignedRequest) -> HttpResponse:
-    page = list_inbox(request.actor, after=request.GET.get("after", ""), limit=25)
-    context = {"page": page, "cards": cards(request, page.results), **shell(request, "inbox")}
-    return render(request, "inbox/page.html", context)
+    items = list_inbox(request.actor, after=request.GET.get("after", ""), limit=25)
+    edits = proposals.list_proposals(request.actor, before=request.GET.get("before", ""), limit=25)
+    return page(
+        request,
+        "inbox",
+        "inbox/page.html",
+        page=items,
+        cards=cards(request, items.results),
+        edits=edits,
+    )
+
+
+@require_POST
+def decide(request: SignedRequest, proposal_id: str) -> HttpResponse:
+    operation = (
+        proposals.approve_proposal if "approve" in request.POST else proposals.reject_proposal
+    )
+    with forms.refusals_as_messages(request):
+        operation(request.actor, proposal_id, request.POST.get("reason", ""))
+    return forms.back(request, "inbox")
 
 
 @require_POST
@@ -76,8 +94,7 @@ def answer(request: SignedRequest, item_id: str) -> HttpResponse:
             f" You gave: {(given or text or '')[:2000]}" if (given or text) and not preset else ""
         )
         messages.error(request, f"{error}{typed}")
-    task_id = request.POST.get("from_task", "")
-    return redirect("task", task_id) if task_id.isdecimal() else redirect("inbox")
+    return forms.back(request, "inbox")
 
 
 def cards(request: SignedRequest, items: list[Item]) -> list[Card]:

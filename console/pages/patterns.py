@@ -4,13 +4,13 @@ from typing import Any
 
 from django.contrib import messages
 from django.http import HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import redirect
 from django.urls import reverse
 from django.views.decorators.http import require_http_methods, require_POST
 
 from console.middleware import SignedRequest
 from console.pages import pattern_form
-from console.pages.shell import shell
+from console.pages.shell import page
 from resilience.operations import patterns, trials
 from resilience.policy import limits
 from resilience.policy.diagnosis import Action, Cause, Layer, Reach
@@ -39,9 +39,8 @@ def pattern_list(request: SignedRequest) -> HttpResponse:
         "message": message,
         "verdict": message and trials.classify_failure(request.actor, {"message": message}),
         **_CHOICES,
-        **shell(request, "patterns"),
     }
-    return render(request, "patterns/list.html", context)
+    return page(request, "patterns", "patterns/list.html", **context)
 
 
 @_reads_or_posts
@@ -87,9 +86,7 @@ def edit(request: SignedRequest, name: str = "") -> HttpResponse:
                 )
                 return redirect("pattern", pattern["name"])
             context["trial"] = saved.trial
-    return render(
-        request, "patterns/edit.html", {**context, **_CHOICES, **shell(request, "patterns")}
-    )
+    return page(request, "patterns", "patterns/edit.html", **context, **_CHOICES)
 
 
 @require_POST
@@ -127,4 +124,4 @@ def import_file(request: SignedRequest) -> HttpResponse:
                 )
                 return redirect("patterns")
             context |= {"saved": saved, "trial": saved.trial}
-    return render(request, "patterns/import.html", {**context, **shell(request, "patterns")})
+    return page(request, "patterns", "patterns/import.html", **context)

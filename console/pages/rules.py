@@ -5,13 +5,13 @@ from typing import Any
 
 from django.contrib import messages
 from django.http import HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import redirect
 from django.views.decorators.http import require_http_methods
 
 from console.middleware import SignedRequest
 from console.pages import forms
 from console.pages.experiments import start_from_form
-from console.pages.shell import shell
+from console.pages.shell import page
 from resilience.operations import agents, steering
 from resilience.operations.actors import Role
 from resilience.operations.agents import AgentDetail, RuleView
@@ -51,9 +51,7 @@ def edit(request: SignedRequest, name: str, rule_name: str) -> HttpResponse:
                 context["problem"] += " Save again to replace that change."
                 form["revision"] = rule.revision
     causes = [cause for cause in Cause if cause not in NEVER_DEGRADED]
-    return render(
-        request, "agents/rule.html", {**context, "causes": causes, **shell(request, "agents")}
-    )
+    return page(request, "agents", "agents/rule.html", **context, causes=causes)
 
 
 def _act(

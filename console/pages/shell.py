@@ -1,6 +1,9 @@
-"""What the frame around every page shows."""
+"""The frame around every page."""
 
-from typing import Any
+from typing import Any, NamedTuple
+
+from django.http import HttpResponse
+from django.shortcuts import render
 
 from console.middleware import SignedRequest
 from resilience.operations.actors import Role
@@ -8,16 +11,53 @@ from resilience.operations.agents import list_alerts
 from resilience.operations.dependencies import count_open_breakers
 from resilience.operations.drills import list_drills
 from resilience.operations.inbox import count_open
-from resilience.operations.tasks import describe_fleet
+from resilience.operations.proposals import count_proposals
+from resilience.operations.workers import describe_fleet
+from resilience.operations.workflows import paused_workflows
 
 
-def shell(request: SignedRequest, section: str) -> dict[str, Any]:
+class Section(NamedTuple):
+    # Of its URL, and of its icon.
+    name: str
+    title: str
+    # Pressed after `g`.
+    key: str
+    role: Role = Role.VIEWER
+
+
+SECTIONS = (
+    Section("overview", "Overview", "o"),
+    Section("inbox", "Inbox", "i"),
+    Section("failures", "Failures", "f"),
+    Section("tasks", "Tasks", "t"),
+    Section("jobs", "Bulk jobs", "b"),
+    Section("workflows", "Workflows", "w"),
+    Section("agents", "Agents", "a"),
+    Section("dependencies", "Dependencies", "d"),
+    Section("patterns", "Patterns", "p"),
+    Section("workers", "Workers", "k"),
+    Section("audit", "Audit log", "l"),
+    Section("access", "Access", "u", Role.ADMIN),
+    Section("api-docs", "API", "r"),
+)
+
+
+def _frame(request: SignedRequest, section: str) -> dict[str, Any]:
+    actor = request.actor
+    badges = {
+        "inbox": count_open(actor) + count_proposals(actor),
+        "workflows": len(paused_workflows(actor)),
+        "agents": len(list_alerts(actor)),
+        "dependencies": count_open_breakers(actor),
+    }
     return {
         "section": section,
-        "fleet": describe_fleet(request.actor),
-        "open_items": count_open(request.actor),
-        "open_breakers": count_open_breakers(request.actor),
-        "alerts": len(list_alerts(request.actor)),
-        "drills": list_drills(request.actor),
-        "may_act": request.actor.may(Role.OPERATOR),
+        "sections": [(one, badges.get(one.name)) for one in SECTIONS if actor.may(one.role)],
+        "fleet": describe_fleet(actor),
+        "drills": list_drills(actor),
+        "may_act": actor.may(Role.OPERATOR),
     }
+
+
+def page(request: SignedRequest, section: str, template: str, /, **context: Any) -> HttpResponse:
+    return render(request, template, {**_frame(request, section), **context})

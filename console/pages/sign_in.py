@@ -1,45 +1,99 @@
-"""Sign-in by password, or by a one-time link."""
+"""Sign-in by password, by a one-time link, or through the single sign-on provider."""
 
+import logging
 from typing import Any
 
 from django.contrib.auth import login
 from django.contrib.auth.views import LoginView
-from django.core.cache import cache
-from django.http import HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_GET
 
-from resilience.operations import access
-from resilience.policy.fingerprints import task_identity
+from console import sso
+from resilience.operations import signing_in
+from resilience.policy.checks import storable
+from resilience.policy.errors import Forbidden
+from resilience.store.config import config
 
-_TRIES = 10
-_LOCKOUT_SECONDS = 300
+logger = logging.getLogger(__name__)
 
 
 class SignIn(LoginView):
     template_name = "sign_in.html"
 
+    def get_context_data(self, **given: Any) -> dict[str, Any]:
+        return {**super().get_context_data(**given), "has_sso": sso.provider() is not None}
+
     def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        who = (request.POST.get("username", "").strip(), request.META.get("REMOTE_ADDR"))
-        counter = f"sign-in:{task_identity(*who)}"
-        # Counted before the check, so that guesses sent together are counted too.
-        cache.add(counter, 0, _LOCKOUT_SECONDS)
-        if cache.incr(counter) > _TRIES:
+        # As the form will read it, or each spelling of one name would get its own attempts.
+        name = self.get_form().fields["username"].to_python(request.POST.get("username", ""))
+        who = (name or "", request.META.get("REMOTE_ADDR", ""))
+        if not signing_in.may_try_password(*who):
             return _refuse(request, "Too many attempts. Try again in five minutes.", 429)
         response = super().post(request, *args, **kwargs)
         if response.status_code == 302:
-            cache.delete(counter)
+            signing_in.note_good_password(*who)
         return response
 
 
 @require_GET
 def by_link(request: HttpRequest) -> HttpResponse:
-    if user := access.redeem_sign_in_link(request.GET.get("code", "")):
+    if user := signing_in.redeem_sign_in_link(request.GET.get("code", "")):
         login(request, user)
     elif not request.user.is_authenticated:
         return _refuse(request, "That link has been used, or has expired.", 403)
-    return redirect("tasks")
+    return redirect("overview")
+
+
+@require_GET
+def to_provider(request: HttpRequest) -> HttpResponse:
+    provider, wanted = _provider(), request.GET.get("next", "")
+    is_ours = wanted.startswith("/") and url_has_allowed_host_and_scheme(wanted, None)
+    request.session["after_sso"] = wanted if is_ours else reverse("overview")
+    try:
+        back = f"{config().console_url}{reverse('sso-back')}"
+        response: HttpResponse = provider.client.authorize_redirect(request, back)
+    except OSError as error:
+        logger.warning("The single sign-on provider is not answering: %s", error)
+        return _refuse(request, "The sign-on provider is not answering.", 503)
+    return response
+
+
+@require_GET
+def from_provider(request: HttpRequest) -> HttpResponse:
+    provider = _provider()
+    checks = {
+        "iss": {
+            "essential": True,
+            "values": [provider.issuer.rstrip("/") + end for end in ("", "/")],
+        }
+    }
+    try:
+        claims = provider.client.authorize_access_token(request, claims_options=checks)["userinfo"]
+    except Exception as error:
+        # The library and those beneath it have no common base for a token that they refuse.
+        logger.warning("A single sign-on was refused: %s: %s", type(error).__name__, error)
+        return _refuse(request, "The provider's answer was refused. Try again.", 403)
+    name = storable(str(claims.get("preferred_username") or claims.get("email") or claims["sub"]))
+    try:
+        user = signing_in.user_for_identity(
+            claims["iss"], claims["sub"], name, provider.role_in(claims)
+        )
+    except Forbidden as refusal:
+        return _refuse(request, str(refusal), 403)
+    wanted = request.session.pop("after_sso", "overview")
+    login(request, user)
+    return redirect(wanted)
+
+
+def _provider() -> sso.Provider:
+    if (found := sso.provider()) is None:
+        raise Http404
+    return found
 
 
 def _refuse(request: HttpRequest, problem: str, status: int) -> HttpResponse:
-    return render(request, SignIn.template_name, {"problem": problem}, status=status)
+    context = {"problem": problem, "has_sso": sso.provider() is not None}
+    return render(request, SignIn.template_name, context, status=status)

@@ -4,45 +4,70 @@ import contextlib
 
 from django.contrib import messages
 from django.http import HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import redirect
+from django.urls import reverse
 from django.views.decorators.http import require_POST, require_safe
 
 from console.middleware import SignedRequest
 from console.pages import forms
+from console.pages.graph import Drawing
 from console.pages.inbox import cards
-from console.pages.shell import shell
+from console.pages.shell import page
 from console.pages.waterfall import Waterfall
-from resilience.operations import control, feedback, redoing, starting, steps, tasks, timeline
+from resilience.operations import (
+    control,
+    feedback,
+    graphs,
+    redoing,
+    steps,
+    tasks,
+    timeline,
+    verifying,
+    workflows,
+)
+from resilience.operations.editable import EDITABLE_KINDS
 from resilience.operations.inbox import list_inbox
+from resilience.operations.proposals import list_proposals
+from resilience.policy import paths
 from resilience.policy.effects import EffectState, Fate
 from resilience.policy.errors import Conflict, InvalidValue, NotFound
+from resilience.policy.filters import TaskFilter
 from resilience.policy.statuses import MOVING, Status
+from resilience.policy.windows import WINDOWS
+
+# A larger task's signatures are checked when someone asks.
+_VERIFIED_STEPS, _VERIFIED_BYTES = 100, 2**20
 
 
 @require_safe
 def task_list(request: SignedRequest) -> HttpResponse:
-    filters = {
-        name: request.GET.get(name, "") for name in ("workflow", "search", "parent", "group")
-    }
-    status, before = request.GET.get("status", ""), request.GET.get("before", "")
-    context = {
-        "page": tasks.list_tasks(request.actor, status=status, before=before, limit=50, **filters),
-        "counts": tasks.count_by_status(request.actor, **filters),
-        "workflows": starting.workflow_names(request.actor),
-        **shell(request, "tasks"),
-        "filters": {**filters, "status": status, "before": before},
-        "is_filtered": bool(status or before or any(filters.values())),
-    }
-    return render(request, "tasks/list.html", context)
+    actor, filters = request.actor, forms.filters_in(request, TaskFilter.model_fields)
+    counts = tasks.count_by_status(actor, **filters)
+    return page(
+        request,
+        "tasks",
+        "tasks/list.html",
+        page=tasks.list_tasks(actor, before=request.GET.get("before", ""), limit=50, **filters),
+        counts=counts,
+        matching=counts.get(filters.get("status", ""), sum(counts.values())),
+        workflows=workflows.workflow_names(actor),
+        filters=filters,
+        unlisted={
+            k: v for k, v in filters.items() if k not in ("workflow", "search", "since", "degraded")
+        },
+        windows=WINDOWS,
+    )
 
 
 @require_safe
 def task_page(request: SignedRequest, task_id: str) -> HttpResponse:
     task = timeline.show_task(request.actor, task_id, step_outputs=False)
     chosen = request.GET.get("step", task.step)
-    waterfall = Waterfall(task, chosen, request.GET.get("page"))
+    waterfall = Waterfall(
+        task, chosen, request.GET.get("page"), request.GET.get("find", ""), "trouble" in request.GET
+    )
     detail = None
-    if waterfall.chosen:
+    if waterfall.chosen or chosen == paths.INPUT:
         # A step on its first attempt has stored nothing yet.
         with contextlib.suppress(NotFound):
             detail = steps.show_step(request.actor, task.id, chosen)
@@ -51,17 +76,40 @@ def task_page(request: SignedRequest, task_id: str) -> HttpResponse:
         effect.state == EffectState.DONE and effect.fate == Fate.STANDING and effect.kind == "tool"
         for effect in task.effects
     )
-    context = {
-        "task": task,
-        "waterfall": waterfall,
-        "detail": detail,
-        "children": children,
-        **shell(request, "tasks"),
-        "is_moving": task.status in MOVING,
-        "cards": cards(request, list_inbox(request.actor, task=task.id, limit=5).results),
-        "can_roll_back": task.status in (Status.FAILED, Status.CANCELLED) and can_undo,
-    }
-    return render(request, "tasks/task.html", context)
+    is_small = (
+        len(task.steps) <= _VERIFIED_STEPS
+        and sum(one.size for one in task.steps) <= _VERIFIED_BYTES
+    )
+    return page(
+        request,
+        "tasks",
+        "tasks/task.html",
+        task=task,
+        waterfall=waterfall,
+        drawing=Drawing(graphs.graph_of(task)),
+        detail=detail,
+        children=children,
+        signatures=verifying.verify_checkpoints(request.actor, task.id) if is_small else None,
+        is_moving=task.status in MOVING,
+        cards=cards(request, list_inbox(request.actor, task=task.id, limit=5).results),
+        proposals=list_proposals(request.actor, task=task.id, limit=5).results,
+        can_roll_back=task.status in (Status.FAILED, Status.CANCELLED) and can_undo,
+        editable_kinds=EDITABLE_KINDS,
+    )
+
+
+@require_safe
+def verify(request: SignedRequest, task_id: str) -> HttpResponse:
+    audit = verifying.verify_checkpoints(request.actor, task_id)
+    for fault in audit.faults[:10]:
+        messages.error(request, f"`{fault.path}` cannot be trusted: {fault.problem}.")
+    if not audit.faults:
+        messages.success(request, f"All {audit.checked + audit.effects_checked:,} signatures hold.")
+    return redirect("task", task_id)
+
+
+def to_step(task_id: str, path: str) -> HttpResponse:
+    return redirect(reverse("task", args=[task_id], query={"step": path}))
 
 
 @require_POST

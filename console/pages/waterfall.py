@@ -3,6 +3,7 @@
 import contextlib
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 
 from django.core.paginator import Paginator
 
@@ -10,7 +11,8 @@ from resilience.operations.timeline import Attempt, Step, TaskDetail
 from resilience.policy import paths
 from resilience.policy.statuses import Status
 
-_ROWS_PER_PAGE = 200
+_ROWS_PER_PAGE = 100
+_ROWS_AT_A_GLANCE = 20
 _THINNEST_PERCENT = 0.8
 
 
@@ -30,14 +32,29 @@ class Row:
     bars: list[Bar]
     took: timedelta | None
     tries: int
+    is_effect: bool
 
 
 class Waterfall:
-    def __init__(self, task: TaskDetail, chosen_path: str, page_number: str | None) -> None:
+    def __init__(
+        self,
+        task: TaskDetail,
+        chosen_path: str,
+        page_number: str | None,
+        find: str,
+        only_trouble: bool,
+    ) -> None:
         self._now = datetime.now(UTC)
-        order = {step.path: index for index, step in enumerate(task.steps)}
-        self.chosen = task.steps[order[chosen_path]] if chosen_path in order else None
-        pages = Paginator(task.steps, _ROWS_PER_PAGE)
+        self.chosen = next((step for step in task.steps if step.path == chosen_path), None)
+        self.is_long = len(task.steps) > _ROWS_AT_A_GLANCE
+        text = find.strip().lower()
+        listed = [
+            s
+            for s in task.steps
+            if text in s.path.lower() and (not only_trouble or _has_trouble(s))
+        ]
+        order = {step.path: index for index, step in enumerate(listed)}
+        pages = Paginator(listed, _ROWS_PER_PAGE)
         self.page = pages.get_page(page_number or order.get(chosen_path, 0) // _ROWS_PER_PAGE + 1)
         attempts = {step.path: self._attempts(step, task) for step in self.page}
         queued = Attempt(0, "queued", task.created_at, task.started_at or task.ended_at)
@@ -50,7 +67,7 @@ class Waterfall:
         self.rows = [self._row(step, attempts[step.path], order) for step in self.page]
 
     def _attempts(self, step: Step, task: TaskDetail) -> list[Attempt]:
-        """Its attempts, with the wait that follows them."""
+        """Its attempts, with the backoffs between them and the wait that follows."""
         if not step.attempts:
             return []
         since = step.attempts[-1].ended_at
@@ -61,9 +78,15 @@ class Waterfall:
                 until = min(datetime.fromisoformat(step.output), task.ended_at or self._now)
         elif step.status == Status.WAITING:
             until = self._now
-        if since and until and until > since:
-            return [Attempt(0, "waiting", since, until), *step.attempts]
-        return step.attempts
+        gaps = [
+            (one.ended_at, later.started_at)
+            for one, later in pairwise(step.attempts)
+            if one.retry_at
+        ]
+        waits = (
+            (start, end) for start, end in (*gaps, (since, until)) if start and end and end > start
+        )
+        return [*(Attempt(0, "waiting", start, end) for start, end in waits), *step.attempts]
 
     def _row(self, step: Step, attempts: list[Attempt], listed: dict[str, int]) -> Row:
         above = [path for path in paths.ancestors(step.path) if path in listed]
@@ -76,6 +99,7 @@ class Waterfall:
             bars=bars,
             took=sum(timed, timedelta()) if timed else None,
             tries=sum(attempt.outcome != "edited" for attempt in step.attempts),
+            is_effect=step.kind == "tool" and not step.revision,
         )
 
     def _bar(self, attempt: Attempt) -> Bar:
@@ -83,3 +107,7 @@ class Waterfall:
         width = max(100 * (took / self.span), _THINNEST_PERCENT)
         left = min(100 * ((attempt.started_at - self._start) / self.span), 100 - width)
         return Bar(attempt.outcome, f"{left:.2f}%", f"{width:.2f}%", took)
+
+
+def _has_trouble(step: Step) -> bool:
+    return step.status != Status.SUCCEEDED or step.degraded or len(step.attempts) > 1

@@ -1,13 +1,17 @@
 """How values look on a page. Everything that comes from a task is escaped."""
 
 import re
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from django import template
 from django.utils.html import escape, format_html
+from django.utils.http import urlencode
 from django.utils.safestring import SafeString, mark_safe
 from pydantic_core import to_json
+
+from resilience.operations.previewing import field_changes
 
 register = template.Library()
 
@@ -63,13 +67,59 @@ def words(name: str) -> str:
     return name.replace("_", " ")
 
 
-@register.inclusion_tag("parts/sparkline.html")
-def sparkline(counts: list[int]) -> dict[str, Any]:
-    tallest = max(*counts, 1)
+@register.filter
+def clock(when: datetime | None) -> str:
+    """The page's script rewrites it in local time."""
+    if when is None:
+        return ""
+    return format_html(
+        '<time datetime="{}" data-clock>{}</time>', when.isoformat(), f"{when:%Y-%m-%d %H:%M} UTC"
+    )
+
+
+@register.filter
+def as_query(fields: Mapping[str, str]) -> str:
+    return urlencode(fields)
+
+
+@register.filter
+def item(mapping: Mapping[str, Any], key: str) -> Any:
+    return mapping.get(key)
+
+
+@register.simple_tag(takes_context=True)
+def toggled(context: template.Context, name: str, value: str) -> str:
+    """This page's address with a filter set; or without it, if it is set already."""
+    query = context["request"].GET.copy()
+    query.pop("before", None)
+    if query.pop(name, [None])[-1] != value:
+        query[name] = value
+    return f"?{query.urlencode()}"
+
+
+@register.inclusion_tag("parts/changes.html")
+def changes(before: Any, after: Any) -> dict[str, Any]:
+    return {"changes": field_changes(before or {}, after or {})}
+
+
+@register.simple_tag
+def sparkline(counts: list[int]) -> str:
+    """Two paths, since a page may have fifty of these."""
+    tallest, step = max(*counts, 1), 120 / len(counts)
     # Even one failure beside thousands must show.
     heights = [max(round(count / tallest * 24), 3) if count else 1 for count in counts]
-    bars = [(n * 5, 24 - height, height, counts[n]) for n, height in enumerate(heights)]
-    return {"bars": bars, "total": sum(counts)}
+    bars = [
+        f"M{n * step:.1f} 24v-{height}h{step * 0.8:.1f}V24z" for n, height in enumerate(heights)
+    ]
+    return format_html(
+        '<svg class="sparkline" viewBox="0 0 120 24" preserveAspectRatio="none" role="img" '
+        'aria-label="{} in all"><path d="{}"/><path class="some" d="{}"/></svg>',
+        f"{sum(counts):,}",
+        *(
+            "".join(b for b, n in zip(bars, counts, strict=True) if bool(n) is some)
+            for some in (False, True)
+        ),
+    )
 
 
 @register.inclusion_tag("parts/value.html")

@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 
 from resilience.authoring.degradations import Tunable
 from resilience.authoring.values import Codec, check_size
+from resilience.policy import marks
 from resilience.policy.errors import InvalidValue, UsageError
 from resilience.policy.fingerprints import input_hash
 
@@ -94,6 +95,16 @@ class Contract:
     @cached_property
     def input_schema(self) -> dict[str, Any]:
         return self.input.schema()
+
+    @cached_property
+    def holding_schema(self) -> dict[str, Any] | None:
+        """The output's schema, if it has a value that holds the task."""
+        try:
+            schema = self.output.schema(with_marks=True)
+        except UsageError:
+            # A type with no schema can still be stored, and has no marks.
+            return None
+        return schema if marks.marked_names(schema, marks.HOLDS) else None
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arguments:
         try:

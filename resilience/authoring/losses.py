@@ -10,14 +10,15 @@ from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 from pydantic_core import PydanticSerializationError, to_json
 
 from resilience.policy import limits
+from resilience.policy.differences import field_of
 
 Place = tuple[Any, ...]
 _SEQUENCES = (list, tuple, deque)
 
 
 def field_name(place: Iterable[Any]) -> str:
-    name = "".join(f"[{part}]" if isinstance(part, int) else f".{part!s:.80}" for part in place)
-    return f"`{name.removeprefix('.')}`" if name else "the value"
+    name = field_of(place)
+    return "the value" if name == "." else f"`{name}`"
 
 
 def find_obstacle(value: Any, place: Place = ()) -> str | None:

@@ -5,9 +5,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import ErrorDetails, PydanticSerializationError, to_json
 
 from resilience.authoring.losses import field_name, find_change, find_obstacle
+from resilience.authoring.marks import WithMarks
 from resilience.policy import limits
 from resilience.policy.breaches import renamed_to
 from resilience.policy.errors import InvalidValue, UsageError
@@ -69,9 +71,10 @@ class Codec:
         except ValidationError as error:
             raise InvalidValue(self._describe(error)) from None
 
-    def schema(self) -> dict[str, Any]:
+    def schema(self, *, with_marks: bool = False) -> dict[str, Any]:
+        generator = WithMarks if with_marks else GenerateJsonSchema
         try:
-            return self._adapter.json_schema(by_alias=False)
+            return self._adapter.json_schema(by_alias=False, schema_generator=generator)
         except PydanticUserError as error:
             raise UsageError(f"{self.label} has no JSON Schema: {error.message}") from None
 

@@ -1,14 +1,19 @@
 """Who is asking, and what they may do."""
 
 import getpass
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any
+
+from django.db.models import Q
+from pydantic_core import to_json
 
 from resilience.engine.cleaning import clean
 from resilience.policy import limits
 from resilience.policy.checks import check_label
 from resilience.policy.errors import Forbidden
-from resilience.store.models import AuditEntry
+from resilience.store.models import AuditEntry, Task
 
 
 class Role(StrEnum):
@@ -23,21 +28,49 @@ class Role(StrEnum):
 class Actor:
     name: str
     role: Role
+    # A token's scope: it reaches the tasks of these workflows, and nothing else.
+    workflows: frozenset[str] = frozenset()
+    is_local: bool = False
 
     @classmethod
     def local(cls) -> "Actor":
         """Whoever can run code with the database's credentials can do anything already."""
         try:
-            return cls(getpass.getuser(), Role.ADMIN)
+            return cls(getpass.getuser(), Role.ADMIN, is_local=True)
         except (KeyError, OSError):
-            return cls("local", Role.ADMIN)
+            return cls("local", Role.ADMIN, is_local=True)
 
     def may(self, role: Role) -> bool:
         return list(Role).index(self.role) >= list(Role).index(role)
 
     def require(self, role: Role) -> None:
+        """For what is not about one workflow, and so is outside every scope."""
+        self.require_role(role)
+        if self.workflows:
+            raise self._out_of_scope()
+
+    def require_role(self, role: Role) -> None:
+        """For an operation that sees to the scope itself."""
         if not self.may(role):
-            raise Forbidden(f"That needs the {role} role, and {self.name} is a {self.role}.")
+            raise Forbidden(
+                f"That needs the {role} role, and {self.name} has the {self.role} role."
+            )
+
+    def require_workflow(self, workflow: str) -> None:
+        if self.workflows and workflow not in self.workflows:
+            raise self._out_of_scope()
+
+    def in_scope(self, field: str) -> Q:
+        return Q(**{f"{field}__in": self.workflows}) if self.workflows else Q()
+
+    def _out_of_scope(self) -> Forbidden:
+        names = ", ".join(sorted(self.workflows))
+        return Forbidden(f"{self.name} reaches only the tasks of: {names}.")
+
+
+def may_watch(actor: Actor | None) -> bool:
+    """Live updates name the tasks of every workflow, so they are outside every scope."""
+    return actor is not None and actor.may(Role.VIEWER) and not actor.workflows
 
 
 def check_reason(reason: str, *, required: bool = False) -> str:
@@ -53,9 +86,24 @@ def audit(
     task_id: int | None = None,
     target: str = "",
     reason: str = "",
-    **change: str,
+    before: str | Mapping[str, Any] = "",
+    after: str | Mapping[str, Any] = "",
 ) -> None:
-    """`change` holds `before` and `after`, for a setting."""
+    """`before` and `after` are what changed, as fields or as JSON."""
+    old, new = (one if isinstance(one, str) else to_json(one).decode() for one in (before, after))
     AuditEntry.objects.create(
-        actor=actor.name, action=action, task_id=task_id, target=target, reason=reason, **change
+        actor=actor.name,
+        action=action,
+        task_id=task_id,
+        target=target,
+        reason=reason,
+        before=old,
+        after=new,
     )
+
+
+def audit_task(actor: Actor, action: str, task: Task, reason: str, target: str = "") -> None:
+    """After a change to a locked task. `task` is as it was read before."""
+    after = Task.objects.filter(id=task.pk).values("status").get()
+    before = {"status": task.status}
+    audit(actor, action, task_id=task.pk, target=target, reason=reason, before=before, after=after)

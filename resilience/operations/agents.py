@@ -98,6 +98,8 @@ class AgentDetail(AgentView):
     parameters: list[Parameter]
     examples: list[dict[str, Any]]
     history: list[SettingChange]
+    # Every one that a worker has published, the newest first.
+    versions: list[str]
 
 
 def find_definition(name: str) -> Definition:
@@ -131,6 +133,7 @@ def show_agent(actor: Actor, name: str) -> AgentDetail:
         )
         for rule, one in declared_fallbacks(definition).items()
     ]
+    published = Definition.objects.filter(kind=definition.kind, name=name)
     return AgentDetail(
         **vars(board.view(definition)),
         revision=switch_row(name).revision,
@@ -139,6 +142,7 @@ def show_agent(actor: Actor, name: str) -> AgentDetail:
         parameters=_parameters(abilities.get("parameters", {}), controls),
         examples=abilities.get("examples", []),
         history=_history(name),
+        versions=list(published.order_by("-published_at").values_list("version", flat=True)),
     )
 
 

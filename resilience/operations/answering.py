@@ -9,8 +9,9 @@ from django.db.models import F
 from resilience.engine import bell
 from resilience.operations.actors import Actor, Role, audit, check_reason
 from resilience.operations.control import locked_task
-from resilience.operations.editing import checked_output
+from resilience.operations.editable import checked_output
 from resilience.operations.effects import entries
+from resilience.operations.forking import warn_twin
 from resilience.operations.inbox import ABOUT_AN_EFFECT, choices_for, find_question
 from resilience.operations.schemas import check_against, to_text
 from resilience.policy.effects import EffectState, Fate, QuestionKind, QuestionState
@@ -30,13 +31,11 @@ def answer_item(
     actor: Actor, item_id: str | int, choice: str, value: Any = NO_VALUE, reason: str = ""
 ) -> None:
     """`value` is the answer to a question, or the result of an effect that happened."""
-    actor.require(Role.OPERATOR)
+    actor.require_role(Role.OPERATOR)
     reason = check_reason(reason)
-    # Before the transaction, because its first use writes from another connection.
-    keyring()
-    with locked_task(find_question(item_id).task_id) as task:
+    with locked_task(actor, find_question(item_id).task_id, signs=True) as task:
         question = find_question(item_id)
-        actor.require(Role(question.role))
+        actor.require_role(Role(question.role))
         _check_open(question)
         if choice not in choices_for(question):
             raise InvalidValue(f"Item {question.pk} takes: {', '.join(choices_for(question))}.")
@@ -46,7 +45,17 @@ def answer_item(
         applies = not about_effect or _change_effect(question, actor, choice, value, reason)
         if applies:
             _record(question, actor, choice, value, reason)
-            audit(actor, choice, task_id=task.pk, target=question.path, reason=reason)
+            audit(
+                actor,
+                choice,
+                task_id=task.pk,
+                target=question.path,
+                reason=reason,
+                before={"item": str(question.pk), "state": question.state},
+                after={"item": str(question.pk), "state": QuestionState.ANSWERED, "choice": choice},
+            )
+            if question.kind == QuestionKind.APPROVAL and choice == "approve" and task.twin_id:
+                warn_twin(task.twin_id, task.pk)
         else:
             Question.objects.filter(id=question.pk).update(state=QuestionState.VOID)
         _wake(task, fresh_budget=about_effect)

@@ -7,63 +7,70 @@ from datetime import timedelta
 from functools import partial
 
 from django.db import transaction
-from django.db.models import F
+from django.db.models import F, Q
 
 from resilience.engine import bell
 from resilience.engine.endings import TALLY, cancel_family, close_tasks
 from resilience.engine.launch import DELAYED, parse_task_id
 from resilience.engine.settlement import settle
 from resilience.operations import revisions
-from resilience.operations.actors import Actor, Role, audit, check_reason
+from resilience.operations.actors import Actor, Role, audit_task, check_reason
+from resilience.policy import paths
 from resilience.policy.errors import Conflict, NotFound
 from resilience.policy.statuses import ENDED, MOVING, CheckpointState, Status
 from resilience.store.changes import announce
 from resilience.store.checkpoints import Record
 from resilience.store.database import now
+from resilience.store.failure_counts import judge_again
 from resilience.store.keyring import keyring
 from resilience.store.models import Task
 
+# A task that is held for an answer goes on when it gets one, and no sooner.
+RESUMABLE = Q(status=Status.FAILED) | Q(status=Status.HELD, asks=False)
+
 
 @contextmanager
-def locked_task(task_id: str | int) -> Iterator[Task]:
-    """While the row is locked, no worker can write for the task."""
+def locked_task(actor: Actor, task_id: str | int, *, signs: bool = False) -> Iterator[Task]:
+    """For an operator's change. While the row is locked, no worker can write for the task."""
+    actor.require_role(Role.OPERATOR)
     number = parse_task_id(task_id)
+    if signs:
+        # Before the transaction, because its first use writes from another connection.
+        keyring()
     with transaction.atomic():
         task = Task.objects.select_for_update().defer("input", "output").filter(id=number).first()
         if task is None:
             raise NotFound(f"There is no task {number}.")
+        actor.require_workflow(task.workflow)
         yield task
 
 
 def pause_task(actor: Actor, task_id: str | int, reason: str = "") -> None:
     """The epoch stays as it is, so the steps in flight can still save their work."""
-    actor.require(Role.OPERATOR)
     reason = check_reason(reason)
-    with locked_task(task_id) as task:
+    with locked_task(actor, task_id) as task:
         if task.status in ENDED:
             raise Conflict(f"Task {task.pk} cannot be paused: its status is {task.status}.")
         if task.status != Status.HELD or task.asks:
             paused = said("Paused", actor, reason)
             _change(task, status=Status.HELD, reason=paused, wake_at=None, asks=False)
-            audit(actor, "pause", task_id=task.pk, reason=reason)
+            audit_task(actor, "pause", task, reason)
 
 
 def cancel_task(actor: Actor, task_id: str | int, reason: str = "") -> None:
-    actor.require(Role.OPERATOR)
     reason = check_reason(reason)
-    with locked_task(task_id) as task:
+    with locked_task(actor, task_id) as task:
         if task.status == Status.SUCCEEDED:
             raise Conflict(f"Task {task.pk} cannot be cancelled: it has succeeded.")
         if Status.CANCELLED not in (task.status, task.closing):
             _follow_up(task, cancel_family(task.pk, said("Cancelled", actor, reason)))
-            audit(actor, "cancel", task_id=task.pk, reason=reason)
+            audit_task(actor, "cancel", task, reason)
 
 
 def roll_back_task(actor: Actor, task_id: str | int, reason: str = "") -> None:
     """Undo the effects of a failed or cancelled task, and of its children, the latest first."""
-    actor.require(Role.OPERATOR)
     reason = check_reason(reason)
-    with locked_task(task_id) as task:
+    with locked_task(actor, task_id) as task:
         if task.status not in (Status.FAILED, Status.CANCELLED):
             raise Conflict(
                 f"Task {task.pk} cannot be rolled back: its status is {task.status}. "
@@ -73,7 +80,7 @@ def roll_back_task(actor: Actor, task_id: str | int, reason: str = "") -> None:
         why = f"{ended_for}. {said('Rolled back', actor, reason)}"
         only = Task.objects.filter(id=task.pk)
         _follow_up(task, close_tasks(only, Status(task.status), why, undo_all=True))
-        audit(actor, "roll back", task_id=task.pk, reason=reason)
+        audit_task(actor, "roll back", task, reason)
 
 
 def _follow_up(task: Task, closed: list[int]) -> None:
@@ -87,15 +94,15 @@ def resume_task(
     actor: Actor, task_id: str | int, reason: str = "", rerun: Sequence[str] = ()
 ) -> None:
     """Retry the failures that ended the task, and run the steps in `rerun` afresh."""
-    actor.require(Role.OPERATOR)
     reason = check_reason(reason)
-    # Before the transaction, because its first use writes from another connection.
-    keyring()
-    with locked_task(task_id) as task:
+    with locked_task(actor, task_id, signs=True) as task:
         if rerun or not task.closing:
             check_may_change(task)
         if rerun:
-            _discard(task, rerun, actor, reason)
+            latest = revisions.latest_outlines(task.pk)
+            latest.pop(paths.INPUT, None)
+            chosen = {revisions.resolve_step(task.pk, step, latest) for step in rerun}
+            revisions.void(revisions.to_rerun(chosen, latest), actor, reason or "To be run again.")
         elif task.status == Status.SUCCEEDED:
             raise Conflict(f"Task {task.pk} has succeeded, so there is nothing to resume.")
         elif task.status in MOVING:
@@ -105,7 +112,7 @@ def resume_task(
             _change(task, status=Status.RUNNING, reason="")
         else:
             restart(task, actor, reason)
-        audit(actor, "resume", task_id=task.pk, target=", ".join(rerun), reason=reason)
+        audit_task(actor, "resume", task, reason, ", ".join(rerun))
 
 
 def restart(task: Task, actor: Actor, reason: str) -> None:
@@ -131,11 +138,19 @@ def restart(task: Task, actor: Actor, reason: str) -> None:
     failed = Task.objects.select_for_update().defer("input", "output").filter(status=Status.FAILED)
     for child in failed.filter(id__in=_children_behind(escaped)):
         restart(child, actor, reason)
-        audit(actor, "resume", task_id=child.pk, reason=f"With its parent, task {task.pk}.")
+        audit_task(actor, "resume", child, f"With its parent, task {task.pk}.")
     for parent in failed.filter(id__in=[task.parent_id] if task.parent_id else []):
         if task.pk in _children_behind(_escaped_failures(parent)):
             restart(parent, actor, reason)
-            audit(actor, "resume", task_id=parent.pk, reason=f"With its child, task {task.pk}.")
+            audit_task(actor, "resume", parent, f"With its child, task {task.pk}.")
+
+
+def restart_or_hold(task: Task, actor: Actor, reason: str, *, held_as: str = "") -> None:
+    """After its checkpoints have changed. `held_as` says what happened, if it is to be held."""
+    if held_as:
+        reopen(task, status=Status.HELD, reason=said(held_as, actor, reason))
+    else:
+        restart(task, actor, reason)
 
 
 def reopen(task: Task, **changes: object) -> None:
@@ -143,6 +158,7 @@ def reopen(task: Task, **changes: object) -> None:
     fresh = {"step": "", "output": None, "degraded": "", "unreached": "[]", "crashes": 0}
     unowned = {"epoch": F("epoch") + 1, "worker_id": None, "wake_at": None, "ended_at": None}
     fresh |= {"asks": False, "undo_all": task.undo_all and bool(task.closing)}
+    judge_again(task.pk)
     _change(task, **{**fresh, **unowned, **changes})
 
 
@@ -163,16 +179,6 @@ def _change(task: Task, **changes: object) -> None:
     transaction.on_commit(partial(announce, task.pk))
     if keyed:
         transaction.on_commit(partial(settle, task.pk, bell.ring), robust=True)
-
-
-def _discard(task: Task, steps: Sequence[str], actor: Actor, reason: str) -> None:
-    latest = revisions.latest_outlines(task.pk)
-    doomed: dict[str, Record] = {}
-    for step in steps:
-        path = revisions.resolve_step(task.pk, step, latest)
-        inside = [r for r in latest.values() if r.path.startswith(f"{path}/") and not r.is_edit]
-        doomed |= {r.path: r for r in (latest[path], *inside, *revisions.enclosing(path, latest))}
-    revisions.void(doomed.values(), actor, reason or "To be run again.")
 
 
 def _escaped_failures(task: Task) -> list[Record]:

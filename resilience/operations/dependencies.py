@@ -10,6 +10,7 @@ from django.db.models import Count
 
 from resilience.authoring.dependencies import checked_limits
 from resilience.operations.actors import Actor, Role, audit, check_reason
+from resilience.operations.masking import sees_everything
 from resilience.policy import breakers
 from resilience.policy.breakers import BreakerState, Condition
 from resilience.policy.checks import check_choice, storable
@@ -51,10 +52,12 @@ def list_dependencies(actor: Actor) -> list[DependencyView]:
     actor.require(Role.VIEWER)
     waiters = Waiter.objects.filter(task__status__in=MOVING)
     waiting = dict(waiters.values_list("dependency").annotate(Count("id")))
-    views = [
-        _view(name, parse_condition(text), waiting.get(name, 0))
-        for name, text in Dependency.objects.values_list("name", "condition")
-    ]
+    stored = Dependency.objects.values_list("name", "condition")
+    conditions = {name: parse_condition(text) for name, text in stored}
+    if not sees_everything(actor):
+        # Nothing says which task a failure's text is from, and so what is sensitive in it.
+        conditions = {n: one._replace(last_failure=one.last_cause) for n, one in conditions.items()}
+    views = [_view(name, one, waiting.get(name, 0)) for name, one in conditions.items()]
     return sorted(views, key=lambda view: (view.breaker == BreakerState.CLOSED, view.name))
 
 
@@ -66,6 +69,7 @@ def count_open_breakers(actor: Actor) -> int:
 
 def force_breaker(actor: Actor, name: str, mode: str, reason: str = "") -> DependencyView:
     """`open` stops all calls, probes too. `closed` lets them through whatever becomes of them."""
+    actor.require(Role.OPERATOR)
     mode = check_choice("mode", mode, MODES)
     state = None if mode == "auto" else BreakerState(mode)
     return _change(
@@ -77,6 +81,7 @@ def set_limits(
     actor: Actor, name: str, rate: float | None, concurrency: int | None, reason: str = ""
 ) -> DependencyView:
     """None goes back to the code's limit."""
+    actor.require(Role.OPERATOR)
     given = {"rate": rate, "concurrency": concurrency}
     limits = checked_limits({key: value for key, value in given.items() if value is not None})
 
@@ -95,7 +100,6 @@ def set_limits(
 def _change(
     actor: Actor, name: str, action: str, reason: str, rule: Callable[[Condition], Condition]
 ) -> DependencyView:
-    actor.require(Role.OPERATOR)
     reason = check_reason(reason)
     if not Dependency.objects.filter(name=storable(name)).exists():
         raise NotFound(f"No worker has declared a dependency `{storable(name)[:200]}`.")

@@ -69,7 +69,8 @@ def start_drill(
         drill = Drill.objects.create(
             kind=kind, target=target, fault=fault, share=share, author=actor.name, **when
         )
-        audit(actor, "start", target=f"drill {drill.pk}", reason=check_reason(reason))
+        after = {kind: target, "fault": fault, "share": share, "seconds": seconds}
+        audit(actor, "start", target=f"drill {drill.pk}", reason=check_reason(reason), after=after)
     return str(drill.pk)
 
 
@@ -81,4 +82,10 @@ def stop_drill(actor: Actor, drill_id: str | int) -> None:
         raise NotFound(f"There is no drill {number}.")
     with changing_controls():
         if Drill.objects.filter(id=number, ends_at__gt=now()).update(ends_at=now()):
-            audit(actor, "stop", target=f"drill {number}")
+            audit(
+                actor,
+                "stop",
+                target=f"drill {number}",
+                before={"running": True},
+                after={"running": False},
+            )

@@ -1,29 +1,47 @@
-"""Edit a checkpoint's output and resume. Only the steps whose input then changes run again."""
+"""Edit a checkpoint, or a task's input. Only the steps whose input then changes run again."""
 
 import json
-import re
 from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import partial
 from typing import Any
 
+from django.db import transaction
 from django.db.models import F
+from pydantic_core import to_json
 
-from resilience.authoring.registry import registry
-from resilience.engine import catalog
-from resilience.integrations.llm.turns import model_step
 from resilience.operations import revisions
-from resilience.operations.actors import Actor, Role, audit, check_reason
-from resilience.operations.control import check_may_change, locked_task, reopen, restart, said
-from resilience.operations.schemas import check_against, to_text
-from resilience.policy.effects import EffectState, Fate
-from resilience.policy.errors import Conflict, InvalidValue
-from resilience.policy.statuses import CheckpointState, Status
-from resilience.store.checkpoints import Record, Verdict, verify
+from resilience.operations.actors import Actor, audit, check_reason
+from resilience.operations.control import check_may_change, locked_task, restart_or_hold
+from resilience.operations.editable import Editable, find_editable
+from resilience.policy.checks import check_choice, check_count
+from resilience.policy.differences import ABSENT, differences
+from resilience.policy.errors import Conflict, InvalidValue, NotFound, StaleRevision
+from resilience.policy.statuses import ENDED, CheckpointState
+from resilience.store.changes import announce
+from resilience.store.checkpoints import Verdict, verify
+from resilience.store.database import now
 from resilience.store.keyring import keyring
-from resilience.store.models import Definition, Effect, Task
+from resilience.store.models import Checkpoint, Proposal, Task
 
-WHOLE_OUTPUT = "."
+# Past this the audit names the revisions, which hold the rest.
+_AUDITED_BYTES = 64 * 1024
 
-_EDITABLE = ("agent", "tool", "workflow", "model")
+
+class Then(StrEnum):
+    RESUME = "resume"
+    HOLD = "hold"
+    # Correct the record of a task that has ended, and run nothing.
+    RECORD = "record"
+
+
+@dataclass(frozen=True)
+class Edited:
+    path: str
+    # One of these: the new revision, or the proposal that waits for a second person.
+    revision: int | None = None
+    proposal: str | None = None
 
 
 def edit_checkpoint(
@@ -33,110 +51,151 @@ def edit_checkpoint(
     changes: Mapping[str, Any],
     reason: str,
     *,
-    resume: bool = True,
+    then: str = Then.RESUME,
     revision: int | None = None,
-) -> tuple[str, int]:
+) -> Edited:
     """`changes` maps fields (`items[0].price`, or `.` for the whole output) to their new values.
 
-    With `revision`, the edit is refused if that is no longer the step's latest.
-    Returns the step's path and its new revision.
+    The step `@input` is the task's input. With `revision`, the edit is refused if that is no
+    longer the step's latest.
     """
-    actor.require(Role.OPERATOR)
-    reason = check_reason(reason, required=True)
-    # Before the transaction, because its first use writes from another connection.
-    keyring()
-    with locked_task(task_id) as task:
-        check_may_change(task)
-        latest = revisions.latest_outlines(task.pk)
-        effects = Effect.objects.filter(task_id=task.pk, kind="tool").exclude(fate=Fate.UNDONE)
-        sent = set(effects.exclude(state=EffectState.NOT_DONE).values_list("path", flat=True))
-        path = revisions.resolve_step(task.pk, step, {**latest, **dict.fromkeys(sent)})
-        if path in sent:
-            raise Conflict(
-                f"`{path}` is a side effect that was sent, and an edit cannot change what it did. "
-                "Edit the step that gave it its arguments."
-            )
-        previous = revisions.whole(latest[path])
-        if revision is not None and revision != previous.revision:
-            raise Conflict(
-                f"`{path}` is at revision {previous.revision}, not {revision}. "
-                "Read it again before you edit it."
-            )
-        definition = _definition_of(previous)
-        edited = revisions.revise(
-            previous,
-            actor,
-            reason,
-            state=CheckpointState.DONE.value,
-            output=checked_output(definition, _apply(previous, changes)),
-            # Whether a failed step's effects fit the output that it is given is for a person.
-            effects="" if previous.state == CheckpointState.FAILED else previous.effects,
-            schema_version=definition.schema_version,
+    with locked_task(actor, task_id, signs=True) as task:
+        target = find_editable(task, step)
+        check_revision(target, revision)
+        if not changes and target.previous.state != CheckpointState.IN_DOUBT:
+            raise InvalidValue("The edit changes nothing. Name a field to set.")
+        return _submit(actor, task, target, target.with_changes(changes), reason, then)
+
+
+def restore_revision(
+    actor: Actor,
+    task_id: str | int,
+    step: str,
+    revision: int,
+    reason: str,
+    *,
+    then: str = Then.RESUME,
+    latest: int | None = None,
+) -> Edited:
+    """Its output becomes the newest revision, unless that is no longer `latest`."""
+    with locked_task(actor, task_id, signs=True) as task:
+        target = find_editable(task, step, even_if_set_aside=True)
+        check_revision(target, latest)
+        value = output_at(target, revision)
+        why = f"{check_reason(reason, required=True)} (Restores revision {revision}.)"
+        return _submit(actor, task, target, value, why, then)
+
+
+def output_at(target: Editable, revision: int) -> Any:
+    check_count("revision", revision, 1, 2**31 - 1)
+    place = {"task_id": target.previous.task_id, "path": target.path, "revision": revision}
+    record = next(revisions.records(Checkpoint.objects.filter(**place)), None)
+    if record is None:
+        raise NotFound(f"`{target.path}` has no revision {revision}.")
+    if record.state not in (CheckpointState.DONE, CheckpointState.IN_DOUBT):
+        raise Conflict(f"Revision {revision} of `{target.path}` has no output.")
+    if (verdict := verify(keyring(), record)) is not Verdict.VALID:
+        raise Conflict(f"Revision {revision} of `{target.path}` cannot be trusted: {verdict}.")
+    return json.loads(record.output)
+
+
+def check_revision(target: Editable, revision: int | None) -> None:
+    if revision is not None and revision != target.previous.revision:
+        raise StaleRevision(
+            f"`{target.path}` is at revision {target.previous.revision}, not {revision}. "
+            "Read it again before you edit it."
         )
-        revisions.void(revisions.enclosing(path, latest), actor, f"`{path}` was edited.")
-        edited.save()
-        Task.objects.filter(id=task.pk).update(repairs=F("repairs") + 1)
-        if resume:
-            restart(task, actor, reason)
-        else:
-            reopen(task, status=Status.HELD, reason=said("Edited and held", actor, reason))
-        audit(actor, "edit", task_id=task.pk, target=path, reason=reason)
-    return path, edited.revision
 
 
-def _definition_of(step: Record) -> Definition:
-    if step.kind not in _EDITABLE:
-        raise InvalidValue(f"`{step.path}` is not the output of an agent, tool, model or child.")
-    if step.state == CheckpointState.VOID:
-        raise Conflict(f"`{step.path}` is about to run again. Edit it once it has.")
-    if step.kind == "model":
-        return catalog.describe(model_step())
-    definition = Definition.latest(step.kind, step.name)
-    if definition is None:
-        raise Conflict(f"No worker has published the type of `{step.name}`. Start one first.")
-    return definition
+def changed_fields(before: Any, after: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    found = list(differences(before, after))
+    return (
+        {one.field: one.before for one in found if one.before is not ABSENT},
+        {one.field: one.after for one in found if one.after is not ABSENT},
+    )
 
 
-def checked_output(definition: Definition, output: Any) -> str:
-    label = f"That output for `{definition.name}`"
-    text = to_text(output, label)
-    check_against(definition.output_schema, output, label)
-    if loaded := registry.find(definition.kind, definition.name):
-        # A schema cannot express a type's own validators.
-        loaded.contract.output.decode(text)
-    return text
+def _submit(
+    actor: Actor, task: Task, target: Editable, value: Any, reason: str, then: str
+) -> Edited:
+    reason, then = (
+        check_reason(reason, required=True),
+        Then(check_choice("next action", then, Then)),
+    )
+    if not target.needs_approval(value):
+        return Edited(target.path, revision=save(actor, task, target, value, reason, then))
+    _check_applies(task, target, then)
+    proposal = Proposal.objects.create(
+        task=task,
+        path=target.path,
+        revision=target.previous.revision,
+        output=target.checked(value),
+        then=then,
+        author=actor.name,
+        reason=reason,
+        created_at=now(),
+        state="open",
+    )
+    _audit(actor, "propose edit", task, target, value, reason)
+    transaction.on_commit(partial(announce, task.pk))
+    return Edited(target.path, proposal=str(proposal.pk))
 
 
-def _apply(previous: Record, changes: Mapping[str, Any]) -> Any:
-    output: Any
-    if WHOLE_OUTPUT in changes:
-        output = changes[WHOLE_OUTPUT]
-    elif (verdict := verify(keyring(), previous)) is not Verdict.VALID:
-        # Changing one field would put a good signature on all the others.
-        raise Conflict(
-            f"The checkpoint of `{previous.path}` cannot be trusted: {verdict}. "
-            "Replace its whole output, or run the step again."
-        )
-    elif not changes and previous.state != CheckpointState.IN_DOUBT:
-        raise InvalidValue("The edit changes nothing. Name a field to set.")
+def save(actor: Actor, task: Task, target: Editable, value: Any, reason: str, then: Then) -> int:
+    """Inside `locked_task`. Returns the new revision."""
+    _check_applies(task, target, then)
+    previous = target.previous
+    edited = revisions.revise(
+        previous,
+        actor,
+        reason,
+        state=CheckpointState.DONE.value,
+        output=target.checked(value),
+        # Whether a failed step's effects fit the output that it is given is for a person.
+        effects="" if previous.state == CheckpointState.FAILED else previous.effects,
+        schema_version=target.definition.schema_version,
+    )
+    if target.path not in target.latest:
+        Checkpoint(**previous._asdict()).save()
+    edited.save()
+    only = Task.objects.filter(id=task.pk)
+    if target.is_input:
+        # Its hash stays, so that starting it again with its key and first input still finds it.
+        only.update(input=edited.output)
+    if then is Then.RECORD:
+        transaction.on_commit(partial(announce, task.pk))
     else:
-        output = {} if previous.state == CheckpointState.FAILED else json.loads(previous.output)
-    for field, value in changes.items():
-        if field != WHOLE_OUTPUT:
-            _set(output, field, value)
-    return output
+        around = revisions.enclosing(target.path, target.latest)
+        revisions.void(around, actor, f"`{target.path}` was edited.")
+        only.update(repairs=F("repairs") + 1)
+        restart_or_hold(task, actor, reason, held_as="Edited and held" * (then is Then.HOLD))
+    _audit(actor, "correct" if then is Then.RECORD else "edit", task, target, value, reason)
+    return edited.revision
 
 
-def _set(output: Any, field: str, value: Any) -> None:
-    if isinstance(output, dict) and field in output:
-        output[field] = value
-        return
-    try:
-        *way, last = re.findall(r"[^.\[\]]+", field)
-        for part in way:
-            output = output[int(part)] if isinstance(output, list) else output.setdefault(part, {})
-        output[int(last) if isinstance(output, list) else last] = value
-    except (ValueError, LookupError, TypeError, AttributeError):
-        raise InvalidValue(
-            f"The output has no field `{field[:100]}`. To replace all of it, set `{WHOLE_OUTPUT}`."
-        ) from None
+def _check_applies(task: Task, target: Editable, then: Then) -> None:
+    if then is not Then.RECORD:
+        check_may_change(task)
+        revisions.enclosing(target.path, target.latest)
+    elif task.status not in ENDED:
+        raise Conflict(
+            f"Task {task.pk} has not ended, so an edit would change what it does next. "
+            "Save and resume, or save and hold."
+        )
+
+
+def _audit(
+    actor: Actor, action: str, task: Task, target: Editable, value: Any, reason: str
+) -> None:
+    before, after = changed_fields(target.value, value)
+    if len(to_json([before, after])) > _AUDITED_BYTES:
+        before, after = ({"revision": target.previous.revision + n} for n in (0, 1))
+    audit(
+        actor,
+        action,
+        task_id=task.pk,
+        target=target.path,
+        reason=reason,
+        before=before,
+        after=after,
+    )

@@ -7,7 +7,7 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from resilience.operations.tasks import stored_json
+from resilience.operations.schemas import stored_json
 from resilience.store.ledger import Entry
 from resilience.store.models import Effect
 

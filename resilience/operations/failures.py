@@ -1,23 +1,29 @@
 """Read failures: what happened, what was made of it, and what it came to."""
 
-from collections.abc import Iterable
+import time
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Any
+from datetime import UTC, datetime
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from resilience.engine.launch import parse_task_id
 from resilience.operations.actors import Actor, Role
-from resilience.operations.tasks import LARGEST_PAGE
-from resilience.policy import paths
-from resilience.policy.checks import check_choice, check_count, check_label, parse_id
+from resilience.operations.facets import (
+    counts_in,
+    facet_values,
+    read_filter,
+    searched_groups,
+    window_of,
+)
+from resilience.operations.masking import masked
+from resilience.operations.paging import newest
+from resilience.policy.checks import check_choice, check_label, parse_id
 from resilience.policy.diagnosis import NATURES, Action, Cause, Impact, category_of
-from resilience.policy.effects import EffectState
 from resilience.policy.errors import NotFound
-from resilience.policy.statuses import CheckpointState, Status
-from resilience.store.groups import file_failures
-from resilience.store.models import Checkpoint, Effect, Failure, Task
+from resilience.policy.filters import FailureFilter
+from resilience.store.failure_counts import catch_up
+from resilience.store.impacts import Impacts
+from resilience.store.models import Failure
 
 FAILURES_SHOWN = 200
 
@@ -74,29 +80,47 @@ def list_failures(
     limit: int = 50,
     task: str = "",
     group: str = "",
-    **named: str,
+    action: str = "",
+    pattern: str = "",
+    **filters: str,
 ) -> FailurePage:
-    """Newest first. `named` are `cause`, `action`, `agent`, `tool`, `model` and `pattern`."""
+    """Newest first. `filters` are the fields of `FailureFilter`."""
     actor.require(Role.VIEWER)
-    check_count("limit", limit, 1, LARGEST_PAGE)
-    file_failures()
-    wanted: dict[str, Any] = {k: check_label(k, value) for k, value in named.items() if value}
-    for name, choices in (("cause", Cause), ("action", Action)):
-        if name in wanted:
-            wanted[name] = check_choice(name, wanted[name], choices)
+    catch_up()
+    failures = _matching(actor, read_filter(filters))
+    if action:
+        failures = failures.filter(action=check_choice("action", action, Action))
+    if pattern:
+        failures = failures.filter(pattern=check_label("pattern", pattern))
     if task:
-        wanted["task_id"] = parse_task_id(task)
+        failures = failures.filter(task_id=parse_task_id(task))
     if group:
-        wanted["group_id"] = parse_id("group", group)
-    if before:
-        wanted["id__lt"] = parse_id("failure", before)
-    found = list(Failure.objects.filter(**wanted).order_by("-id")[: limit + 1])
-    return FailurePage(describe(found[:limit]), str(found[limit - 1].pk) if found[limit:] else None)
+        failures = failures.filter(group_id=parse_id("group", group))
+    found, following = newest(failures, before, limit)
+    return masked(actor, FailurePage(describe(found), following), {one.task_id for one in found})
+
+
+def _matching(actor: Actor, wanted: FailureFilter) -> QuerySet[Failure]:
+    chosen, window = facet_values(wanted), window_of(wanted)
+    failures = Failure.objects.filter(**{k: v for k, v in chosen.items() if k != "category"})
+    if window:
+        failures = failures.filter(
+            created_at__gte=datetime.fromtimestamp(window.start(time.time()), UTC)
+        )
+    if wanted.category:
+        # It follows from these three, and is stored only with the counts.
+        kinds = counts_in(window).filter(**chosen).values_list("cause", "tool", "model").distinct()
+        alike = (Q(cause=cause, tool=tool, model=model) for cause, tool, model in kinds)
+        failures = failures.filter(Q(Q(id=0), *alike, _connector=Q.OR))
+    if wanted.search:
+        failures = failures.filter(group__in=searched_groups(actor, wanted.search))
+    return failures
 
 
 def show_failure(actor: Actor, failure_id: str | int) -> FailureView:
     actor.require(Role.VIEWER)
-    return describe([find_failure(failure_id)])[0]
+    failure = find_failure(failure_id)
+    return masked(actor, describe([failure])[0], [failure.task_id])
 
 
 def find_failure(failure_id: str | int) -> Failure:
@@ -112,7 +136,7 @@ def failure_views(failures: QuerySet[Failure]) -> list[FailureView]:
 
 
 def describe(failures: list[Failure]) -> list[FailureView]:
-    impacts = _Impacts(failures)
+    impacts = Impacts(failures)
     return [_view(one, impacts.of(one)) for one in failures]
 
 
@@ -133,34 +157,3 @@ def _view(one: Failure, impact: Impact) -> FailureView:
         advice=one.advice or NATURES[cause].advice,
     )
     return FailureView(**fields)
-
-
-class _Impacts:
-    """An impact follows from what has become of the step, so it changes as the task goes on."""
-
-    def __init__(self, failures: Iterable[Failure]) -> None:
-        ids = {failure.task_id for failure in failures}
-        places = {place for one in failures for place in (one.path, *paths.ancestors(one.path))}
-        tasks = Task.objects.filter(id__in=ids).values_list("id", "status", "degraded")
-        self._tasks = {number: (status, degraded) for number, status, degraded in tasks}
-        self._steps: dict[tuple[int, str], tuple[str, str]] = {}
-        at_those_places = {"task_id__in": ids, "path__in": places}
-        checkpoints = Checkpoint.objects.filter(**at_those_places).order_by("revision")
-        for task_id, path, state, degraded in checkpoints.values_list(
-            "task_id", "path", "state", "degraded"
-        ):
-            self._steps[task_id, path] = state, degraded
-        done = Effect.objects.filter(**at_those_places, state=EffectState.DONE, kind="tool")
-        for task_id, path in done.values_list("task_id", "path"):
-            self._steps[task_id, path] = CheckpointState.DONE, ""
-
-    def of(self, failure: Failure) -> Impact:
-        for place in (failure.path, *paths.ancestors(failure.path)):
-            state, degraded = self._steps.get((failure.task_id, place), ("", ""))
-            if state == CheckpointState.DONE:
-                return Impact.DEGRADED if degraded else Impact.UNNOTICED
-        status, degraded = self._tasks.get(failure.task_id, ("", ""))
-        if status == Status.SUCCEEDED:
-            return Impact.DEGRADED if degraded and failure.path else Impact.UNNOTICED
-        is_taken_over = failure.error_type == "WorkerLost" and failure.action == Action.RETRY
-        return Impact.UNNOTICED if is_taken_over else Impact.BLOCKING

@@ -5,14 +5,17 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from django.db import transaction
 from django.db.models import OuterRef, Subquery, Value
 from django.db.models.functions import Coalesce
 
 from resilience.operations import revisions
 from resilience.operations.actors import Actor, Role, audit, check_reason
 from resilience.operations.agents import find_definition
-from resilience.operations.steps import input_of
-from resilience.operations.tasks import find_task, stored_json
+from resilience.operations.masking import masked
+from resilience.operations.revisions import input_of
+from resilience.operations.schemas import stored_json
+from resilience.operations.tasks import find_task
 from resilience.policy import paths
 from resilience.policy.checks import check_count, parse_id
 from resilience.policy.errors import Conflict, InvalidValue
@@ -37,9 +40,14 @@ class FeedbackView:
 
 
 @dataclass(frozen=True)
+class Example:
+    input: Any
+    output: Any
+
+
+@dataclass(frozen=True)
 class ExamplePage:
-    # Each has `input` and `output`.
-    results: list[dict[str, Any]]
+    results: list[Example]
     # Pass it as `after` for the next page.
     next: str | None
 
@@ -48,8 +56,8 @@ def give_feedback(
     actor: Actor, task_id: str | int, accepted: bool, score: float | None = None, comment: str = ""
 ) -> None:
     """It replaces any earlier feedback on the task."""
-    actor.require(Role.OPERATOR)
-    task, comment = find_task(task_id), check_reason(comment)
+    actor.require_role(Role.OPERATOR)
+    task, comment = find_task(actor, task_id), check_reason(comment)
     if score is not None and not math.isfinite(score):
         raise InvalidValue("The score must be a number.")
     if task.status not in ENDED:
@@ -61,8 +69,17 @@ def give_feedback(
         "author": actor.name,
         "created_at": now(),
     }
-    Feedback.objects.update_or_create(task_id=task.pk, defaults=given)
-    audit(actor, "accept" if accepted else "reject", task_id=task.pk, reason=comment)
+    before = Feedback.objects.filter(task_id=task.pk).values("accepted", "score").first()
+    with transaction.atomic():
+        Feedback.objects.update_or_create(task_id=task.pk, defaults=given)
+        audit(
+            actor,
+            "accept" if accepted else "reject",
+            task_id=task.pk,
+            reason=comment,
+            before=before or {},
+            after={"accepted": accepted, "score": score},
+        )
     announce(task.pk)
 
 
@@ -108,10 +125,8 @@ def export_examples(
     records = revisions.records(
         Checkpoint.objects.filter(id__in=[n for n, is_wanted in places if is_wanted]).order_by("id")
     )
-    sound = (record for record in records if verify(keyring(), record) is Verdict.VALID)
-    results = [
-        {"input": input_of(record), "output": stored_json(record.output)} for record in sound
-    ]
-    return ExamplePage(
-        results, str(places[-1][0]) if len(places) == limit or size > _PAGE_BYTES else None
-    )
+    sound = [record for record in records if verify(keyring(), record) is Verdict.VALID]
+    results = [Example(input_of(record), stored_json(record.output)) for record in sound]
+    has_more = len(places) == limit or size > _PAGE_BYTES
+    page = ExamplePage(results, str(places[-1][0]) if has_more else None)
+    return masked(actor, page, {record.task_id for record in sound})

@@ -1,27 +1,38 @@
 """Groups of failures: list them, look into one, and mute or resolve it."""
 
 from dataclasses import dataclass
-from datetime import datetime, timedelta
-from itertools import pairwise
+from datetime import datetime
 
 from django.db import transaction
-from django.db.models import Count, Q, QuerySet
+from django.db.models import Count, QuerySet
 
 from resilience.operations.actors import Actor, Role, audit, check_reason
+from resilience.operations.control import RESUMABLE
+from resilience.operations.facets import (
+    counts_in,
+    facet_values,
+    over_time,
+    read_filter,
+    searched_groups,
+    window_of,
+)
 from resilience.operations.failures import FailureView, describe
-from resilience.operations.tasks import LARGEST_PAGE
+from resilience.operations.masking import masked
+from resilience.operations.paging import newest
 from resilience.operations.trials import symptoms_of_record, was_examined
-from resilience.policy.checks import check_choice, check_count, check_label, parse_id
-from resilience.policy.diagnosis import Cause
+from resilience.policy.checks import check_choice, parse_id
+from resilience.policy.diagnosis import NATURES, Cause, Impact
 from resilience.policy.errors import NotFound
+from resilience.policy.evidence import why_it_fits
+from resilience.policy.filters import FailureFilter
 from resilience.policy.grouping import GroupState
+from resilience.policy.windows import WINDOWS
 from resilience.store.changes import announce_other
 from resilience.store.database import now
-from resilience.store.groups import file_failures
-from resilience.store.models import Failure, FailureGroup, FailurePattern, Task
+from resilience.store.failure_counts import catch_up
+from resilience.store.models import Failure, FailureCount, FailureGroup, FailurePattern, Task
 from resilience.store.patterns import patterns_in_force
 
-HOURS = 24
 UNMATCHED = "unmatched"
 _SAMPLES = 10
 # The queue is worked from its newest end, and each entry costs a match.
@@ -40,6 +51,10 @@ class Group:
     count: int
     # For each of the last 24 hours, the oldest first.
     hourly: list[int]
+    # The same over the window that was asked for, of the failures that match the facets.
+    recent: list[int]
+    # What is going on, and what to do about it.
+    sentence: str
     latest_failure: str
     first_seen_at: datetime
     last_seen_at: datetime
@@ -58,33 +73,35 @@ class GroupDetail(Group):
     # The newest first.
     samples: list[FailureView]
     tasks_by_status: dict[str, int]
+    # Failed or held tasks that did not get past it.
+    blocked_tasks: int
+    # What its pattern sees in the latest sample.
+    evidence: list[str]
 
 
 def list_groups(
     actor: Actor, *, state: str = "open", before: str = "", limit: int = 50, **filters: str
 ) -> GroupPage:
-    """The most recently seen first. `filters` are `cause` and `search`.
+    """The most recently seen first. `filters` are the fields of `FailureFilter`.
 
     Beside a group's own states there are `all`, and `unmatched`: open, and known to no pattern.
     """
     actor.require(Role.VIEWER)
-    check_count("limit", limit, 1, LARGEST_PAGE)
-    state = check_choice("state", state, (*GroupState, UNMATCHED, "all"))
-    file_failures()
-    groups = _matching(**filters)
+    state, wanted = (
+        check_choice("state", state, (*GroupState, UNMATCHED, "all")),
+        read_filter(filters),
+    )
+    catch_up()
+    groups = _matching(actor, wanted)
     if state != "all":
         groups = _unmatched(groups) if state == UNMATCHED else groups.filter(state=state)
-    if before:
-        groups = groups.filter(latest_id__lt=parse_id("failure", before))
-    found = list(groups.order_by("-latest_id")[: limit + 1])
-    return GroupPage(
-        _summaries(found[:limit]), str(found[limit - 1].latest_id) if found[limit:] else None
-    )
+    found, following = newest(groups, before, limit, by="latest_id")
+    return GroupPage(summarise_groups(actor, found, wanted), following)
 
 
 def count_groups(actor: Actor, **filters: str) -> dict[str, int]:
     actor.require(Role.VIEWER)
-    groups = _matching(**filters)
+    groups = _matching(actor, read_filter(filters))
     counts = dict(groups.values_list("state").annotate(Count("id")))
     counts[UNMATCHED] = _unmatched(groups).count()
     return {
@@ -95,15 +112,20 @@ def count_groups(actor: Actor, **filters: str) -> dict[str, int]:
 
 def show_group(actor: Actor, group_id: str | int) -> GroupDetail:
     actor.require(Role.VIEWER)
-    file_failures()
+    catch_up()
     group = _find(FailureGroup.objects.all(), group_id)
     members = Failure.objects.filter(group=group)
+    samples = list(members.order_by("-id")[:_SAMPLES])
     tasks = Task.objects.filter(id__in=members.values("task_id"))
-    return GroupDetail(
-        **vars(_summaries([group])[0]),
-        samples=describe(list(members.order_by("-id")[:_SAMPLES])),
-        tasks_by_status=dict(tasks.values_list("status").annotate(Count("id"))),
+    blocked = members.filter(impact=Impact.BLOCKING).values("task_id")
+    detail = GroupDetail(
+        **vars(summarise_groups(actor, [group], FailureFilter())[0]),
+        samples=describe(samples),
+        tasks_by_status=dict(tasks.values_list("status").annotate(count=Count("*"))),
+        blocked_tasks=Task.objects.filter(RESUMABLE, id__in=blocked).count(),
+        evidence=_evidence(samples[0]) if samples else [],
     )
+    return masked(actor, detail, [one.task_id for one in samples])
 
 
 def set_group_state(actor: Actor, group_id: str | int, state: str, reason: str = "") -> None:
@@ -113,10 +135,18 @@ def set_group_state(actor: Actor, group_id: str | int, state: str, reason: str =
     with transaction.atomic():
         group = _find(FailureGroup.objects.select_for_update(), group_id)
         if group.state != state:
+            before, after = {"state": group.state}, {"state": state}
             group.state, group.reopened_at = state, None
             group.resolved_at = now() if state == GroupState.RESOLVED else None
             group.save()
-            audit(actor, f"mark {state}", target=f"group {group.pk}", reason=reason)
+            audit(
+                actor,
+                f"mark {state}",
+                target=f"group {group.pk}",
+                reason=reason,
+                before=before,
+                after=after,
+            )
             transaction.on_commit(announce_other)
 
 
@@ -127,18 +157,17 @@ def _find(groups: QuerySet[FailureGroup], group_id: str | int) -> FailureGroup:
     raise NotFound(f"There is no group {number}.")
 
 
-def _matching(cause: str = "", search: str = "") -> QuerySet[FailureGroup]:
-    groups = FailureGroup.objects.all()
-    if cause:
-        groups = groups.filter(cause=check_choice("cause", cause, Cause))
-    if search := search.strip():
-        check_label("search", search)
-        anywhere = (
-            Q(**{f"{name}__icontains": search})
-            for name in ("name", "error_type", "message", "pattern")
-        )
-        groups = groups.filter(Q(*anywhere, _connector=Q.OR))
+def _matching(actor: Actor, wanted: FailureFilter) -> QuerySet[FailureGroup]:
+    groups, chosen = searched_groups(actor, wanted.search), facet_values(wanted)
+    if chosen or wanted.window:
+        return groups.filter(id__in=counts_in(window_of(wanted)).filter(**chosen).values("group"))
     return groups
+
+
+def _evidence(failure: Failure) -> list[str]:
+    library = patterns_in_force().get(within=0)
+    pattern = next((one for one in library.patterns if one.name == failure.pattern), None)
+    return why_it_fits(pattern, symptoms_of_record(failure)) if pattern else []
 
 
 def _unmatched(groups: QuerySet[FailureGroup]) -> QuerySet[FailureGroup]:
@@ -160,21 +189,41 @@ def _unmatched(groups: QuerySet[FailureGroup]) -> QuerySet[FailureGroup]:
     return unknown.filter(latest_id__in=unexplained)
 
 
-def _summaries(groups: list[FailureGroup]) -> list[Group]:
-    moment = now()
-    edges = [moment - timedelta(hours=back) for back in range(HOURS, 0, -1)]
-    recent = [group.pk for group in groups if group.last_seen_at > edges[0]]
-    since = {
-        f"since_{n}": Count("group", filter=Q(created_at__gt=edge)) for n, edge in enumerate(edges)
-    }
-    failures = Failure.objects.filter(group_id__in=recent, created_at__gt=edges[0])
-    totals = {row[0]: [*row[1:], 0] for row in failures.values_list("group").annotate(**since)}
-    return [
-        Group(
-            id=str(group.pk),
-            hourly=[a - b for a, b in pairwise(totals.get(group.pk, [0] * (HOURS + 1)))],
-            latest_failure=str(group.latest_id),
-            **{k: v for k, v in vars(group).items() if k in Group.__annotations__ and k != "id"},
+def summarise_groups(
+    actor: Actor, groups: list[FailureGroup], wanted: FailureFilter
+) -> list[Group]:
+    counts = FailureCount.objects.filter(group__in=[group.pk for group in groups])
+    day, window = WINDOWS["24h"], window_of(wanted) or WINDOWS["24h"]
+    hourly = recent = over_time(counts, day, "group")
+    if (chosen := facet_values(wanted)) or window != day:
+        recent = over_time(counts.filter(**chosen), window, "group")
+    last_hour = over_time(counts, WINDOWS["1h"], "group")
+    latest = Failure.objects.only("task", "advice").in_bulk([group.latest_id for group in groups])
+    views = []
+    for group in groups:
+        spans = [
+            ("hour", sum(last_hour.get(group.pk, ()))),
+            (day.words, sum(hourly.get(group.pk, ()))),
+        ]
+        advice = latest[group.latest_id].advice if group.latest_id in latest else ""
+        views.append(
+            Group(
+                id=str(group.pk),
+                hourly=hourly.get(group.pk, [0] * day.periods),
+                recent=recent.get(group.pk, [0] * window.periods),
+                sentence=_sentence(group, spans, advice),
+                latest_failure=str(group.latest_id),
+                **{
+                    k: v for k, v in vars(group).items() if k in Group.__annotations__ and k != "id"
+                },
+            )
         )
-        for group in groups
-    ]
+    return masked(actor, views, [one.task_id for one in latest.values()])
+
+
+def _sentence(group: FailureGroup, spans: list[tuple[str, int]], advice: str) -> str:
+    when, count = next(((f" in the last {w}", n) for w, n in spans if n), ("", group.count))
+    times = "once" if count == 1 else f"{count:,} times"
+    what = group.message.rstrip(".") or group.error_type
+    advice = advice or NATURES[Cause(group.cause)].advice
+    return f"`{group.name}` failed {times}{when}: {what}. {advice}"

@@ -9,8 +9,11 @@ from django.db.models import Q, QuerySet
 from resilience.engine.launch import parse_task_id
 from resilience.operations.actors import Actor, Role
 from resilience.operations.effects import EffectView, entries, view_of
-from resilience.operations.tasks import LARGEST_PAGE, stored_json
-from resilience.policy.checks import check_count
+from resilience.operations.masking import masked
+from resilience.operations.paging import LARGEST_PAGE
+from resilience.operations.schemas import stored_json
+from resilience.operations.tasks import find_task
+from resilience.policy.checks import check_count, parse_id
 from resilience.policy.effects import QuestionKind, QuestionState
 from resilience.policy.errors import NotFound
 from resilience.store.database import now
@@ -72,32 +75,30 @@ def count_open(actor: Actor) -> int:
 
 def list_inbox(actor: Actor, *, task: str = "", after: str = "", limit: int = 50) -> InboxPage:
     """The open items, oldest first."""
-    actor.require(Role.VIEWER)
+    actor.require_role(Role.VIEWER)
     check_count("limit", limit, 1, LARGEST_PAGE)
-    questions = _open().filter(id__gt=parse_item_id(after or "0")).order_by("id")
+    questions = (
+        _open()
+        .filter(actor.in_scope("task__workflow"), id__gt=parse_id("inbox item", after or "0"))
+        .order_by("id")
+    )
     if task:
         questions = questions.filter(task_id=parse_task_id(task))
     found = list(questions[: limit + 1])
-    return InboxPage(_items(found[:limit]), str(found[limit - 1].pk) if found[limit:] else None)
+    page = InboxPage(_items(found[:limit]), str(found[limit - 1].pk) if found[limit:] else None)
+    return masked(actor, page, [question.task_id for question in found])
 
 
 def show_item(actor: Actor, item_id: str | int) -> Item:
-    actor.require(Role.VIEWER)
-    return _items([find_question(item_id)])[0]
+    question = find_question(item_id)
+    return masked(actor, _items([question])[0], [find_task(actor, question.task_id).pk])
 
 
 def find_question(item_id: str | int) -> Question:
-    found = Question.objects.filter(id=parse_item_id(item_id)).first()
+    found = Question.objects.filter(id=parse_id("inbox item", item_id)).first()
     if found is None:
         raise NotFound(f"There is no inbox item {item_id}.")
     return found
-
-
-def parse_item_id(text: str | int) -> int:
-    try:
-        return parse_task_id(text)
-    except NotFound:
-        raise NotFound("An inbox item's id is a number.") from None
 
 
 def choices_for(question: Question) -> list[str]:

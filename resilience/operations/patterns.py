@@ -12,6 +12,7 @@ from django.db.models import Sum
 
 from resilience.engine.cleaning import clean
 from resilience.operations.actors import Actor, Role, audit, check_reason
+from resilience.operations.masking import sees_everything
 from resilience.operations.trials import Trial, try_patterns
 from resilience.policy import limits
 from resilience.policy.checks import check_choice, storable
@@ -104,6 +105,7 @@ def save_pattern(
     dry_run: bool = False,
 ) -> Saved:
     """`revision` is the one that was edited, or 0 for a new pattern: a stale edit is refused."""
+    _check_may_save(actor, dry_run)
     pattern = read_pattern(given)
     return _save(
         actor, [pattern], reason, dry_run, {} if revision is None else {pattern.name: revision}
@@ -114,7 +116,7 @@ def import_patterns(
     actor: Actor, content: bytes | str, reason: str = "", *, dry_run: bool = False
 ) -> Saved:
     """All of the file or none of it. Patterns that it does not name are left as they are."""
-    actor.require(Role.VIEWER if dry_run else Role.OPERATOR)
+    _check_may_save(actor, dry_run)
     return _save(actor, parse_patterns(content), reason, dry_run, {})
 
 
@@ -154,6 +156,11 @@ def remove_pattern(actor: Actor, name: str, reason: str = "") -> None:
             )
         original = parse_stored(row.shipped) if row.shipped else None
         _write(actor, "reset" if original else "delete", row, original, check_reason(reason))
+
+
+def _check_may_save(actor: Actor, dry_run: bool) -> None:
+    """A dry run searches the text of failures, and so would find what is masked in it."""
+    actor.require(Role.VIEWER if dry_run and sees_everything(actor) else Role.OPERATOR)
 
 
 def _save(

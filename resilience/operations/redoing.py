@@ -6,13 +6,14 @@ from typing import Any
 
 from resilience.authoring.degradations import Degradation
 from resilience.operations import revisions
-from resilience.operations.actors import Actor, Role, audit, check_reason
+from resilience.operations.actors import Actor, audit_task, check_reason
 from resilience.operations.control import check_may_change, locked_task, restart
-from resilience.operations.tasks import find_task, stored_json
+from resilience.operations.masking import masked
+from resilience.operations.schemas import stored_json
+from resilience.operations.tasks import find_task
 from resilience.policy import paths
 from resilience.policy.errors import Conflict
 from resilience.policy.statuses import CheckpointState, Status
-from resilience.store.keyring import keyring
 from resilience.store.models import Checkpoint, Task
 
 DEGRADATIONS_SHOWN = 200
@@ -26,8 +27,8 @@ class DegradationView(Degradation):
 
 
 def list_degradations(actor: Actor, task_id: str | int) -> list[Degradation]:
-    actor.require(Role.VIEWER)
-    return degradations_of(find_task(task_id))
+    task = find_task(actor, task_id)
+    return masked(actor, degradations_of(task), [task.pk])
 
 
 def degradations_of(task: Task) -> list[Degradation]:
@@ -61,11 +62,8 @@ def redo_task(actor: Actor, task_id: str | int, reason: str = "") -> None:
 
     Its effects stand. One that the new results would change holds the task for a person.
     """
-    actor.require(Role.OPERATOR)
     reason = check_reason(reason)
-    # Before the transaction, because its first use writes from another connection.
-    keyring()
-    with locked_task(task_id) as task:
+    with locked_task(actor, task_id, signs=True) as task:
         check_may_change(task)
         if not (task.status == Status.SUCCEEDED and task.degraded):
             raise Conflict(
@@ -95,4 +93,4 @@ def _redo(task: Task, actor: Actor, reason: str) -> None:
         if child.parent_path in awaited:
             restart(child, actor, reason)
     restart(task, actor, reason)
-    audit(actor, "redo", task_id=task.pk, reason=reason)
+    audit_task(actor, "redo", task, reason)

@@ -1,12 +1,13 @@
 """Find a task's checkpoints, and add signed revisions on an operator's behalf."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
 from django.db.models import Case, Exists, OuterRef, QuerySet, TextField, Value, When
 
 from resilience.operations.actors import Actor
+from resilience.operations.schemas import stored_json
 from resilience.policy import paths
 from resilience.policy.checks import storable
 from resilience.policy.errors import Conflict, NotFound
@@ -37,7 +38,9 @@ def latest_outlines(task_id: int) -> dict[str, Record]:
 
 def only_latest(checkpoints: QuerySet[Checkpoint]) -> QuerySet[Checkpoint]:
     same_step = Checkpoint.objects.filter(task_id=OuterRef("task_id"), path=OuterRef("path"))
-    return checkpoints.filter(~Exists(same_step.filter(revision__gt=OuterRef("revision"))))
+    # The first condition follows from the second. It lets the small index of revised steps serve.
+    later = same_step.filter(revision__gt=1).filter(revision__gt=OuterRef("revision"))
+    return checkpoints.filter(~Exists(later))
 
 
 def whole(outline: Record) -> Record:
@@ -45,11 +48,11 @@ def whole(outline: Record) -> Record:
     return next(records(Checkpoint.objects.filter(**place)))
 
 
-def resolve_step(task_id: int, step: str, known: Iterable[str]) -> str:
+def resolve_step(task_id: int, step: str, known: Collection[str]) -> str:
     """Accepts a whole path, or an ending that only one path has."""
-    listed = list(known)
-    if step in listed:
+    if step in known:
         return step
+    listed = list(known)
     matches = [path for path in listed if path.endswith(f"/{step}")]
     if len(matches) == 1:
         return matches[0]
@@ -96,3 +99,28 @@ def enclosing(path: str, latest: dict[str, Record]) -> list[Record]:
                 "Edit that step, or run it again first."
             )
     return found
+
+
+def to_rerun(chosen: set[str], latest: dict[str, Record]) -> list[Record]:
+    """The steps at those paths, the ones around them, and all but the edits inside them."""
+    around = {step.path for path in chosen for step in enclosing(path, latest)}
+    return [
+        step
+        for path, step in latest.items()
+        if path in chosen
+        or path in around
+        or not (step.is_edit or chosen.isdisjoint(paths.ancestors(path)))
+    ]
+
+
+def input_of(record: Record) -> Any:
+    arguments, references = stored_json(record.input), stored_json(record.input_refs)
+    if not isinstance(arguments, dict) or not isinstance(references, dict):
+        return arguments
+    for name, (path, revision, argument) in references.items():
+        source = Checkpoint.objects.filter(task_id=record.task_id, path=path, revision=revision)
+        found = stored_json(
+            source.values_list("input" if argument else "output", flat=True).first()
+        )
+        arguments[name] = found.get(argument) if argument and isinstance(found, dict) else found
+    return arguments

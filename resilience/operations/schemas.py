@@ -3,7 +3,7 @@
 import json
 from datetime import date, datetime, time, timedelta
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from uuid import UUID
 
 from pydantic import TypeAdapter
@@ -12,6 +12,7 @@ from pydantic_core import from_json
 from resilience.authoring.schemas import describe_error
 from resilience.authoring.values import Codec, check_size
 from resilience.policy.checks import storable
+from resilience.policy.differences import Place
 from resilience.policy.errors import InvalidValue
 
 if TYPE_CHECKING:
@@ -32,11 +33,30 @@ def parse_json(given: str | bytes, label: str) -> Any:
         raise InvalidValue(f"{label} is not valid JSON: {error}.") from None
 
 
+def stored_json(text: str | None) -> Any:
+    """Damaged text is returned as it is, so that it can still be looked at."""
+    try:
+        return json.loads(text, parse_constant=str) if text else None
+    except (ValueError, RecursionError):
+        return text
+
+
 def to_text(value: Any, label: str) -> str:
     return Codec(Any, label).encode(value).text
 
 
+class Problem(NamedTuple):
+    place: Place
+    message: str
+
+
 def check_against(schema_text: str, value: Any, label: str) -> None:
+    if found := problems_in(schema_text, value, label, _PROBLEMS_SHOWN):
+        listed = "; ".join(dict.fromkeys(problem.message for problem in found))
+        raise InvalidValue(f"{label} does not fit its type: {listed}.")
+
+
+def problems_in(schema_text: str, value: Any, label: str, most: int = 100) -> list[Problem]:
     # Imported here, because it is slow to import and most commands never need it.
     from jsonschema import Draft202012Validator
     from jsonschema.exceptions import best_match
@@ -44,12 +64,10 @@ def check_against(schema_text: str, value: Any, label: str) -> None:
     schema = json.loads(schema_text, object_hook=_closed)
     validator = Draft202012Validator(schema, format_checker=_format_checker())
     try:
-        errors = list(islice(validator.iter_errors(value), _PROBLEMS_SHOWN))
+        errors = [best_match([error]) for error in islice(validator.iter_errors(value), most)]
     except RecursionError:
         raise InvalidValue(f"{label} is nested too deeply to check.") from None
-    if errors:
-        problems = "; ".join(describe_error(best_match([error])) for error in errors)
-        raise InvalidValue(storable(f"{label} does not fit its type: {problems}."))
+    return [Problem(tuple(one.absolute_path), storable(describe_error(one))) for one in errors]
 
 
 def _closed(schema: dict[str, Any]) -> dict[str, Any]:

@@ -2,21 +2,25 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import islice
 from typing import Any
 
 from django.db.models import Q
 
-from resilience.authoring.losses import field_name
-from resilience.operations.actors import Actor, Role
+from resilience.operations.actors import Actor
 from resilience.operations.effects import EffectView, effect_views
 from resilience.operations.failures import FailureView, failure_views
-from resilience.operations.revisions import records, resolve_step
-from resilience.operations.tasks import find_task, stored_json
+from resilience.operations.masking import masked
+from resilience.operations.revisions import input_of, records, resolve_step
+from resilience.operations.schemas import stored_json
+from resilience.operations.tasks import find_task
+from resilience.operations.usage import Usage, usage_of
 from resilience.policy.checks import storable
+from resilience.policy.differences import differences
 from resilience.policy.statuses import CheckpointState
 from resilience.store.checkpoints import Record, Verdict, verify
 from resilience.store.keyring import keyring
-from resilience.store.models import Checkpoint, Effect, Failure
+from resilience.store.models import Checkpoint, Effect, Failure, ModelCall
 
 _REVISIONS_SHOWN = 20
 _CHANGES_SHOWN = 10
@@ -58,11 +62,12 @@ class StepDetail:
     # Its own side effect, or those of the tools that it called.
     effects: list[EffectView]
     failures: list[FailureView]
+    # Of the calls to models at it and inside it.
+    usage: Usage
 
 
 def show_step(actor: Actor, task_id: str | int, step: str) -> StepDetail:
-    actor.require(Role.VIEWER)
-    task = find_task(task_id)
+    task = find_task(actor, task_id)
     checkpoints = Checkpoint.objects.filter(task_id=task.pk)
     failures = Failure.objects.filter(task_id=task.pk).exclude(path="")
     path = storable(step)
@@ -79,16 +84,20 @@ def show_step(actor: Actor, task_id: str | int, step: str) -> StepDetail:
     earlier_input: Any = None
     for record in reversed(newest):
         arguments = None if record.state == CheckpointState.VOID else input_of(record)
-        changed = _changes(earlier_input, arguments) if earlier_input and arguments else []
-        shown.insert(0, _view(record, arguments, changed[:_CHANGES_SHOWN]))
+        changed = differences(earlier_input, arguments) if earlier_input and arguments else ()
+        shown.insert(
+            0, _view(record, arguments, [one.field for one in islice(changed, _CHANGES_SHOWN)])
+        )
         earlier_input = arguments or earlier_input
-    return StepDetail(
+    detail = StepDetail(
         str(task.pk),
         path,
         shown,
         effect_views(effects.filter(inside)),
         failure_views(failures.filter(path=path)),
+        usage_of(ModelCall.objects.filter(inside, task_id=task.pk)),
     )
+    return masked(actor, detail, [task.pk])
 
 
 def _view(record: Record, arguments: Any, input_changes: list[str]) -> Revision:
@@ -105,30 +114,3 @@ def _view(record: Record, arguments: Any, input_changes: list[str]) -> Revision:
         input_changes=input_changes,
         problem="" if verdict is Verdict.VALID else verdict.value,
     )
-
-
-def input_of(record: Record) -> Any:
-    arguments, references = stored_json(record.input), stored_json(record.input_refs)
-    if not isinstance(arguments, dict) or not isinstance(references, dict):
-        return arguments
-    for name, (path, revision, argument) in references.items():
-        source = Checkpoint.objects.filter(task_id=record.task_id, path=path, revision=revision)
-        found = stored_json(
-            source.values_list("input" if argument else "output", flat=True).first()
-        )
-        arguments[name] = found.get(argument) if argument and isinstance(found, dict) else found
-    return arguments
-
-
-def _changes(before: Any, after: Any, place: tuple[Any, ...] = ()) -> list[str]:
-    if before == after:
-        return []
-    if isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
-        before, after = dict(enumerate(before)), dict(enumerate(after))
-    if not (isinstance(before, dict) and isinstance(after, dict)):
-        return [field_name(place).strip("`")]
-    return [
-        change
-        for name in {**before, **after}
-        for change in _changes(before.get(name), after.get(name), (*place, name))
-    ]

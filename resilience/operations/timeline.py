@@ -5,21 +5,22 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from django.db.models import Count, Sum
-
-from resilience.operations.actors import Actor, Role
+from resilience.operations.actors import Actor
 from resilience.operations.effects import EffectView, effect_views
 from resilience.operations.failures import FailureView, failure_views
 from resilience.operations.feedback import FeedbackView, feedback_on
+from resilience.operations.masking import masked
 from resilience.operations.redoing import DegradationView, degradations_of, with_fresh_values
 from resilience.operations.revisions import records
-from resilience.operations.tasks import TaskSummary, find_task, stored_json, summarise
+from resilience.operations.schemas import stored_json
+from resilience.operations.tasks import TaskSummary, find_task, summarise
+from resilience.operations.usage import UNUSED, Usage, usage_by_path
 from resilience.policy import paths
 from resilience.policy.effects import EffectState, Fate
 from resilience.policy.statuses import MOVING, CheckpointState, Status
 from resilience.store.checkpoints import Record
 from resilience.store.database import now
-from resilience.store.models import AuditEntry, Checkpoint, Effect, Failure, ModelCall, Task, Worker
+from resilience.store.models import AuditEntry, Checkpoint, Effect, Failure, Task, Worker
 
 # Larger outputs are read one step at a time.
 INLINE_OUTPUT_BYTES = 64 * 1024
@@ -40,6 +41,8 @@ class Attempt:
     outcome: str
     started_at: datetime
     ended_at: datetime | None
+    # After a failure: when its backoff ended.
+    retry_at: datetime | None = None
 
 
 @dataclass
@@ -56,18 +59,10 @@ class Step:
     size: int = 0
     output: Any = None
     output_omitted: bool = False
+    # The fallback that answered for it.
+    fallback: str = ""
+    usage: Usage | None = None
     attempts: list[Attempt] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Usage:
-    """Of every call to a model, whether or not its answer was kept."""
-
-    calls: int
-    input_tokens: int
-    output_tokens: int
-    # Of the models that have a price.
-    cost: float | None
 
 
 @dataclass(frozen=True)
@@ -92,41 +87,40 @@ class TaskDetail(TaskSummary):
     degradations: list[DegradationView]
     feedback: FeedbackView | None
     changes: list[Change]
+    forks: list[str]
 
 
 def show_task(actor: Actor, task_id: str | int, *, step_outputs: bool = True) -> TaskDetail:
-    actor.require(Role.VIEWER)
-    task = find_task(task_id)
+    task = find_task(actor, task_id)
     # Again in one read, so that the status and the output belong together.
     task = Task.objects.get(id=task.pk)
     worker = Worker.objects.filter(id=task.worker_id).first() if task.worker_id else None
     failures = Failure.objects.filter(task_id=task.pk)
     effects = effect_views(Effect.objects.filter(task_id=task.pk), in_full=step_outputs)
     entries = AuditEntry.objects.filter(task_id=task.pk).order_by("id")
-    return TaskDetail(
+    usage, degradations = usage_by_path(task.pk), degradations_of(task)
+    steps = _steps(task, worker, effects, INLINE_OUTPUT_BYTES if step_outputs else _A_TIME_BYTES)
+    fallbacks = {one.path: one.rule for one in degradations}
+    for step in steps if usage or fallbacks else ():
+        step.usage, step.fallback = usage.get(step.path), fallbacks.get(step.path, "")
+    forks = Task.objects.filter(forked_from=task.pk).order_by("id").values_list("id", flat=True)
+    detail = TaskDetail(
         **vars(summarise([task])[0]),
         input=stored_json(task.input),
         output=stored_json(task.output),
         worker=f"{worker.host}, process {worker.pid}" if worker else None,
         effects=effects,
-        steps=_steps(task, worker, effects, INLINE_OUTPUT_BYTES if step_outputs else _A_TIME_BYTES),
+        steps=steps,
         failures=failure_views(failures),
         failure_count=failures.count(),
-        usage=_usage(task),
-        degradations=with_fresh_values(degradations_of(task)),
+        usage=usage.get("", UNUSED),
+        degradations=with_fresh_values(degradations),
         feedback=feedback_on(task),
         changes=[Change(*row) for row in entries.values_list(*Change.__annotations__)],
+        forks=[str(number) for number in forks],
     )
-
-
-def _usage(task: Task) -> Usage:
-    sums = ModelCall.objects.filter(task_id=task.pk).aggregate(
-        calls=Count("id"),
-        read=Sum("input_tokens", default=0),
-        written=Sum("output_tokens", default=0),
-        paid=Sum("cost"),
-    )
-    return Usage(*sums.values())
+    refreshes = [int(one.refresh_task) for one in detail.degradations if one.refresh_task]
+    return masked(actor, detail, [task.pk, *refreshes])
 
 
 def _steps(
@@ -139,12 +133,14 @@ def _steps(
 
     unfinished = "waiting" if task.status in (*MOVING, Status.HELD) else task.status
     failures = Failure.objects.filter(task_id=task.pk, attempt__gt=0).order_by("id")
-    columns = ("path", "name", "revision", "attempt", "started_at", "created_at")
+    columns = ("path", "name", "revision", "attempt", "started_at", "created_at", "retry_at")
     failed_at: dict[str, int] = {}
-    for path, name, revision, number, began, ended in failures.values_list(*columns):
-        at(path).attempts.append(Attempt(number, "failed", began, ended))
+    for path, name, revision, number, *times in failures.values_list(*columns):
+        at(path).attempts.append(Attempt(number, "failed", *times))
         at(path).name, failed_at[path] = name, revision
-    checkpoints = Checkpoint.objects.filter(task_id=task.pk).order_by("revision")
+    checkpoints = (
+        Checkpoint.objects.filter(task_id=task.pk).exclude(path=paths.INPUT).order_by("revision")
+    )
     for record in records(checkpoints, with_input=False, output_up_to=largest_output):
         _absorb(at(record.path), record, has_failure=record.path in failed_at)
     for path, revision in failed_at.items():

@@ -14,10 +14,12 @@ from resilience.engine.failures import recorded_symptoms
 from resilience.operations.actors import Actor, Role
 from resilience.operations.classifying import Verdict, classify
 from resilience.operations.failures import find_failure
+from resilience.operations.masking import masked_for_all
 from resilience.policy.diagnosis import Diagnosis, Symptoms
 from resilience.policy.grouping import steady_parts, template_of
 from resilience.policy.matching import Library
 from resilience.policy.patterns import Pattern
+from resilience.policy.veils import MASK
 from resilience.store.models import Failure, FailurePattern
 from resilience.store.patterns import patterns_in_force
 
@@ -109,7 +111,13 @@ def draft_pattern(actor: Actor, failure_id: str | int) -> dict[str, Any]:
     """A pattern that matches this failure and its like. Its cause is the present diagnosis."""
     actor.require(Role.VIEWER)
     one = find_failure(failure_id)
-    stretches = (part for line in one.message.splitlines()[:3] for part in steady_parts(line))
+    # Every viewer can read a pattern and its examples.
+    one.message = masked_for_all(one.message, [one.task_id])
+    stretches = (
+        part
+        for line in one.message.replace(MASK, "\n").splitlines()[:3]
+        for part in steady_parts(line)
+    )
     keyword = max((part.strip(" :,.") for part in stretches), key=len, default="")[
         :_KEYWORD_LENGTH
     ].strip()

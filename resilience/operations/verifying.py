@@ -7,6 +7,7 @@ from django.db.models import Count, Max, QuerySet
 
 from resilience.operations.actors import Actor, Role
 from resilience.operations.effects import entries
+from resilience.operations.masking import masked
 from resilience.operations.revisions import records
 from resilience.operations.tasks import find_task
 from resilience.store.checkpoints import Record, Verdict, verify
@@ -35,8 +36,9 @@ class Audit:
 def verify_checkpoints(
     actor: Actor, task_id: str | None = None, progress: Callable[[int], object] | None = None
 ) -> Audit:
-    actor.require(Role.VIEWER)
-    chosen = {} if task_id is None else {"task_id": find_task(task_id).pk}
+    if task_id is None:
+        actor.require(Role.VIEWER)
+    chosen = {} if task_id is None else {"task_id": find_task(actor, task_id).pk}
     checkpoints = Checkpoint.objects.filter(**chosen)
     audit, keys = Audit(), keyring()
     for batch in _batches(checkpoints):
@@ -56,7 +58,7 @@ def verify_checkpoints(
         if not entry.is_genuine:
             problem = "its entry in the ledger does not match its signature"
             audit.faults.append(Fault(str(entry.task_id), entry.path, 0, problem))
-    return audit
+    return masked(actor, audit, {int(fault.task) for fault in audit.faults})
 
 
 def _batches(checkpoints: QuerySet[Checkpoint]) -> Iterator[list[Record]]:

@@ -68,7 +68,8 @@ def check_choice(what: str, given: object, choices: Iterable[str]) -> str:
 def parse_duration(text: str) -> float:
     if not (found := _DURATION.fullmatch(text.strip().lower())):
         raise InvalidValue(f"{text[:40]!r} is not a duration. Write it like 90s, 30m, 2h or 1d.")
-    return float(found[1]) * {"s": 1, "m": 60, "h": 3_600, "d": 86_400}[found[2]]
+    seconds = float(found[1]) * {"s": 1, "m": 60, "h": 3_600, "d": 86_400}[found[2]]
+    return check_seconds("duration", seconds, allow_zero=True)
 
 
 def parse_id(what: str, text: str | int) -> int:

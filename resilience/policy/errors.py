@@ -83,6 +83,10 @@ class Conflict(ResilienceError):
     """The operation does not apply to the current state."""
 
 
+class StaleRevision(Conflict):
+    """Someone else has changed it since it was read."""
+
+
 class KeyConflict(Conflict):
     """An idempotency key was used again with another input."""
 

@@ -32,3 +32,8 @@ TABLE_ROWS = 1_000
 CONDITION_LENGTH = 500
 # One rule with its table, or one switch with its parameters, as JSON.
 SETTING_BYTES = 1024 * 1024
+
+# Of a bulk job, in tasks a second.
+SLOWEST_PACE = 0.001
+FASTEST_PACE = 1_000
+SCHEDULES = 10_000

@@ -6,6 +6,8 @@ from resilience.policy import limits
 from resilience.policy.checks import check_label
 from resilience.policy.errors import InvalidValue
 
+# Where the revisions of a task's own input are kept, once it has been edited.
+INPUT = "@input"
 _RESERVED = re.compile(r"[%/\[\]]")
 
 

@@ -1,4 +1,4 @@
-"""Operators' switches, rules, experiments and drills: each process's copy, and their changes."""
+"""Operators' switches, rules, experiments, drills and pauses: their copy, and their changes."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -23,6 +23,7 @@ _READ_EXPERIMENTS = (
     "SELECT agent, id, share, candidate FROM resilience_experiment WHERE state = 'running'"
 )
 _READ_DRILLS = "SELECT kind, target, fault, share, ends_at FROM resilience_drill WHERE ends_at > $1"
+_READ_PAUSES = "SELECT workflow FROM resilience_workflowpause"
 
 
 class RunningExperiment(NamedTuple):
@@ -43,6 +44,7 @@ class InForce(NamedTuple):
     controls: dict[str, Controls]
     experiments: dict[str, RunningExperiment]
     drills: list[RunningDrill]
+    paused_workflows: frozenset[str]
 
     def of(self, agent: str) -> Controls:
         return self.controls.get(agent, USUAL)
@@ -64,9 +66,9 @@ def _read() -> InForce:
         )
         for agent, number, share, text in execute(_READ_EXPERIMENTS)
     }
-    return InForce(
-        controls, experiments, [RunningDrill(*row) for row in execute(_READ_DRILLS, (now(),))]
-    )
+    drills = [RunningDrill(*row) for row in execute(_READ_DRILLS, (now(),))]
+    paused = frozenset(name for (name,) in execute(_READ_PAUSES))
+    return InForce(controls, experiments, drills, paused)
 
 
 @per_process

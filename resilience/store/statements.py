@@ -33,6 +33,7 @@ class NewTask(NamedTuple):
     parent_path: str = ""
     root_id: int | None = None
     depth: int = 0
+    twin_id: int | None = None
     worker_id: str | None = None
     epoch: int = 0
     started_at: datetime | None = None
@@ -59,6 +60,7 @@ class Claim(NamedTuple):
     repairs: int = 0
     crashes: int = 0
     refilled_at: datetime | None = None
+    twin_id: int | None = None
 
 
 class Outcome(NamedTuple):
@@ -132,6 +134,7 @@ def _claim(condition: str, crashes: str = "crashes") -> str:
     WITH chosen AS MATERIALIZED (
         SELECT id FROM resilience_task
         WHERE {_READY} AND workflow = ANY($3::text[]) AND {condition}
+            AND workflow NOT IN (SELECT workflow FROM resilience_workflowpause)
             AND EXISTS (SELECT 1 FROM resilience_worker WHERE id = $1)
         ORDER BY priority DESC, id LIMIT $4 FOR UPDATE SKIP LOCKED)
     UPDATE resilience_task

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
+from urllib.parse import parse_qsl
 
 
 class Loopback(ABC):
@@ -54,7 +55,10 @@ class Call(BaseHTTPRequestHandler):
         content = self.rfile.read(length)
         # A client that died between its headers and its body has made no request.
         if len(content) == length:
-            self.body = json.loads(content or "{}")
+            is_form = self.headers.get_content_type() == "application/x-www-form-urlencoded"
+            self.body = (
+                dict(parse_qsl(content.decode())) if is_form else json.loads(content or "{}")
+            )
             self.server.service.handle(self)
 
     def log_message(self, *_: Any) -> None:

@@ -1,6 +1,8 @@
 // Keeps a page live, and wires its few controls.
 
 import "./editors.js";
+import "./forms.js";
+import "./keys.js";
 import { refresh, show } from "./regions.js";
 import { showTimes } from "./times.js";
 
@@ -36,14 +38,22 @@ document.addEventListener("click", (event) => {
   if (link && !(event.metaKey || event.ctrlKey || event.shiftKey)) {
     event.preventDefault();
     getSelection().removeAllRanges();
-    history.pushState(null, "", link.href);
+    history.pushState(null, "", link.getAttribute("href"));
     show().then(() => document.getElementById("inspector").scrollIntoView({ block: "nearest" }));
   }
 });
-document.addEventListener("change", (event) => event.target.closest("[data-submit-on-change]")?.submit());
+document.getElementById("theme").addEventListener("click", () => {
+  const root = document.documentElement.dataset;
+  const isDark = root.theme ? root.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  root.theme = isDark ? "light" : "dark";
+  document.cookie = `resilience_theme=${root.theme}; path=/; max-age=31536000; samesite=lax`;
+});
+
+document.addEventListener("signedout", () => (badge.textContent = "Signed out"));
 document.addEventListener("visibilitychange", refresh);
 addEventListener("popstate", refresh);
 
 showTimes();
 setInterval(showTimes, 1000);
 connect();
+document.querySelector("#sections [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });

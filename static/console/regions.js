@@ -7,6 +7,8 @@ const SHORTEST_GAP_MS = 250;
 // The server's HTML for each region as last shown: scripts change the DOM's own copy.
 const shown = new Map();
 let pressing = false;
+let composing = false;
+let hasTyped = false;
 let reading = false;
 let wanted = false;
 
@@ -15,6 +17,10 @@ addEventListener("pointerdown", () => (pressing = true));
 for (const name of ["pointerup", "pointercancel", "contextmenu"]) {
   addEventListener(name, () => setTimeout(() => (pressing = false)));
 }
+
+addEventListener("compositionstart", () => (composing = true));
+addEventListener("compositionend", () => (composing = false));
+addEventListener("input", () => (hasTyped = true));
 
 export async function refresh() {
   wanted = true;
@@ -34,14 +40,17 @@ export async function refresh() {
 export async function show() {
   const address = location.href;
   const response = await fetch(address);
-  if (response.redirected) return location.reload();
+  if (response.redirected) {
+    // With something typed, the page stays, so that it can be sent after a sign-in in another tab.
+    return hasTyped ? document.dispatchEvent(new Event("signedout")) : location.reload();
+  }
   const text = await response.text();
   if (!response.ok || address !== location.href) return;
   const page = new DOMParser().parseFromString(text, "text/html");
   for (const fresh of page.querySelectorAll("[data-live]")) {
     const region = document.getElementById(fresh.id);
-    if (shown.get(fresh.id) === comparable(fresh.outerHTML)) continue;
-    if (pressing || holdsSelection(region)) wanted = true;
+    if (!region || shown.get(fresh.id) === comparable(fresh.outerHTML)) continue;
+    if (pressing || composing || holdsSelection(region)) wanted = true;
     else replace(region, fresh.outerHTML);
   }
   showTimes();
@@ -58,18 +67,27 @@ function holdsSelection(region) {
 }
 
 function replace(region, html) {
-  const scrollers = (root) => [root, ...root.querySelectorAll("pre")];
+  const scrollers = (root) => [root, ...root.querySelectorAll("pre, [data-scrolls]")];
   const unfolded = [...region.querySelectorAll("details[id]")].map((details) => [details.id, details.open]);
-  const offsets = scrollers(region).map((element) => element.scrollTop);
-  const typed = [...region.querySelectorAll("input[id], textarea[id]")].map((field) => [field.id, field.value]);
+  const offsets = scrollers(region).map((element) => [element.scrollLeft, element.scrollTop]);
+  const fields = [...region.querySelectorAll("input[id], textarea[id]")];
+  const typedIn = fields.filter((field) => field.value !== field.defaultValue || field === document.activeElement);
+  const focused = region.contains(document.activeElement) ? placeOf(document.activeElement, region) : null;
   shown.set(region.id, comparable(html));
   htmx.swap(region, html, { swapStyle: "outerHTML", settleDelay: 0 });
-  for (const [id, value] of typed) {
-    const field = document.getElementById(id);
-    if (field) field.value = value;
-  }
+  const fresh = document.getElementById(region.id);
+  // The field itself goes back, with its text, its caret and what can be undone in it.
+  for (const field of typedIn) document.getElementById(field.id)?.replaceWith(field);
   for (const [id, open] of unfolded) document.getElementById(id)?.toggleAttribute("open", open);
-  scrollers(document.getElementById(region.id)).forEach((element, index) => {
-    element.scrollTop = offsets[index] ?? 0;
-  });
+  scrollers(fresh).forEach((element, index) => element.scrollTo(...(offsets[index] ?? [0, 0])));
+  focused?.(fresh)?.focus({ preventScroll: true });
+}
+
+// A function that finds the same control in the region's replacement. A button is found by its id
+// alone, since the one now in its place may do something else.
+function placeOf(element, region) {
+  if (element.id) return () => document.getElementById(element.id);
+  const kin = (root) => [...root.querySelectorAll("a, summary, pre, [data-scrolls]")];
+  const index = kin(region).indexOf(element);
+  return (fresh) => kin(fresh)[index];
 }

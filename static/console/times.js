@@ -1,15 +1,21 @@
-// Shows each <time> as a distance from now, with the local time on hover.
+// Shows each <time> in local time, or as a distance from now with the local time on hover.
 
 const UNITS = [["day", 86400], ["hour", 3600], ["minute", 60], ["second", 1]];
 const distance = new Intl.RelativeTimeFormat("en", { style: "narrow" });
+const clock = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" });
 
 export function showTimes() {
   for (const element of document.querySelectorAll("time")) {
     const moment = new Date(element.dateTime);
     const seconds = (moment - Date.now()) / 1000;
     const [unit, size] = UNITS.find(([, size]) => Math.abs(seconds) >= size) ?? [];
-    const text = unit ? distance.format(Math.trunc(seconds / size), unit) : "now";
+    const relative = unit ? distance.format(Math.trunc(seconds / size), unit) : "now";
+    const text = "clock" in element.dataset ? clock.format(moment) : relative;
     if (element.textContent !== text) element.textContent = text;
     element.title ||= moment.toLocaleString();
+  }
+  for (const column of document.querySelectorAll("[data-at]")) {
+    column.firstElementChild.prepend(`${clock.format(new Date(column.dataset.at))}: `);
+    delete column.dataset.at;
   }
 }

@@ -4,11 +4,24 @@ import asyncio
 import os
 import signal
 import time
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from resilience import Backoff, Tunable, agent, ask, dependency, sleep, tool, workflow
+from resilience import (
+    Backoff,
+    Holds,
+    Locked,
+    SecondApprover,
+    Sensitive,
+    Tunable,
+    agent,
+    ask,
+    dependency,
+    sleep,
+    tool,
+    workflow,
+)
 from tests.apps.diary import Diary
 
 if "TEST_DISPATCH_SECONDS" in os.environ:
@@ -209,3 +222,40 @@ def nod(name: str) -> str:
 @workflow
 def welcome(name: str) -> str:
     return greet(name)
+
+
+class Line(BaseModel):
+    item: str
+    cents: int = Field(ge=1)
+
+
+class Invoice(BaseModel):
+    number: Annotated[int, Locked]
+    iban: Annotated[str, Sensitive]
+    review: Annotated[Literal["in_review", "cleared"], Holds("in_review")]
+    discount: Annotated[int, SecondApprover] = 0
+    note: str | None = None
+    lines: list[Line]
+
+
+@agent
+def draft_invoice(customer: str) -> Invoice:
+    lines = [Line(item="tea", cents=300), Line(item="cups\nand saucers", cents=2**53 + 1)]
+    return Invoice(number=7, iban="DE02120300000000202051", review="in_review", lines=lines)
+
+
+@workflow
+def billing(customer: str) -> Invoice:
+    return draft_invoice(customer)
+
+
+@tool(read_only=True, dependency="registry", attempts=1)
+def look_up(folder: str, n: int) -> int:
+    if not Diary(folder).is_open("renewed"):
+        raise PermissionError("401 Unauthorized" if n % 2 else "403 Forbidden: the key is revoked")
+    return n
+
+
+@workflow
+def enrol(folder: str, n: int) -> int:
+    return look_up(folder, n)

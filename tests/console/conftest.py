@@ -1,5 +1,11 @@
+import os
+import shutil
+
 import httpx
 import pytest
+from playwright.sync_api import expect, sync_playwright
+
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="package")
@@ -19,20 +25,23 @@ def address(request, tmp_path_factory):
 
 @pytest.fixture
 def token():
-    from resilience.operations import access
-    from resilience.operations.actors import Actor, Role
+    from resilience.operations import tokens
+    from resilience.operations.actors import Actor
 
-    return lambda role: access.create_token(Actor.local(), Role(role), "tests")
+    return lambda role, **options: tokens.create_token(Actor.local(), role, "tests", **options)
 
 
 @pytest.fixture
 def link(address):
-    from resilience.operations import access
+    from resilience.operations import signing_in, users
     from resilience.operations.actors import Actor, Role
 
-    def make(role="operator"):
-        access.save_user(Actor.local(), f"{role}-user", Role(role))
-        return access.create_sign_in_link(Actor.local(), f"{role}-user")
+    def make(role="operator", name=None):
+        name = name or f"{role}-user"
+        users.save_user(Actor.local(), name, Role(role))
+        made = signing_in.create_sign_in_link(Actor.local(), name)
+        # Another test's server may have been the last to note its address.
+        return f"{address}/sign-in/{made.partition('/sign-in/')[2]}"
 
     return make
 
@@ -42,3 +51,31 @@ def api(address, token):
     headers = {"Authorization": f"Bearer {token('operator')}"}
     with httpx.Client(base_url=f"{address}/api/v1/", headers=headers, timeout=30) as client:
         yield client
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    program = (
+        os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
+    )
+    assert program, "Chromium is not installed; `make test` installs it"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
+
+
+@pytest.fixture
+def stranger(chromium, address):
+    problems = []
+    with chromium.new_context(base_url=address) as context:
+        page = context.new_page()
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("console", lambda entry: entry.type == "error" and problems.append(entry.text))
+        yield page
+    assert problems == []
+
+
+@pytest.fixture
+def page(stranger, link):
+    stranger.goto(link())
+    expect(stranger.locator("#connection")).to_have_text("Live")
+    return stranger

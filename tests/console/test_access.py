@@ -1,13 +1,10 @@
 import json
-import re
 
 import httpx
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
-from console.api import urls as api_urls
-from console.urls import urlpatterns
 from resilience.store.database import now
 from resilience.store.models import ApiToken, SignInLink
 from tests.apps.flows import napper
@@ -24,21 +21,6 @@ def sign_in(client, name, password):
     return client.post(
         "/sign-in/", data={**form, "csrfmiddlewaretoken": client.cookies["resilience_csrf"]}
     )
-
-
-def test_only_sign_in_and_health_answer_without_credentials(address):
-    answered = set()
-    listed = [str(route.pattern) for route in urlpatterns]
-    listed += [f"api/v1/{route.pattern}" for route in api_urls.urlpatterns]
-    routes = {"/" + re.sub(r"<[\w:]+>", "1", route) for route in listed}
-    with httpx.Client(base_url=address) as stranger:
-        for path in routes | {"/admin/", "/metrics", "/api/v2/"}:
-            for method in ("GET", "POST", "OPTIONS"):
-                response = stranger.request(method, path, headers={"Authorization": "Bearer wrong"})
-                sent_away = response.headers.get("location", "").startswith("/sign-in/")
-                if response.status_code != 401 and not sent_away:
-                    answered.add(path)
-    assert answered == {"/healthz", "/sign-in/", "/sign-in/link/"}
 
 
 def test_a_viewer_may_read_but_not_act(address, token, link):

@@ -1,41 +1,8 @@
-import os
-import shutil
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.apps.flows import convert, exam, napper, payout, relay, welcome
 from tests.support import answer, cli, eventually, reaches
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    program = (
-        os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
-    )
-    assert program, "Chromium is not installed; `make test` installs it"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
-
-
-@pytest.fixture
-def stranger(chromium, address):
-    problems = []
-    with chromium.new_context(base_url=address) as context:
-        page = context.new_page()
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("console", lambda entry: entry.type == "error" and problems.append(entry.text))
-        yield page
-    assert problems == []
-
-
-@pytest.fixture
-def page(stranger, link):
-    stranger.goto(link())
-    expect(stranger.locator("#connection")).to_have_text("Live")
-    return stranger
 
 
 def test_signing_in_returns_to_the_page_that_was_asked_for(stranger):
@@ -51,12 +18,13 @@ def test_signing_in_returns_to_the_page_that_was_asked_for(stranger):
 
 
 def test_a_task_appears_and_progresses_with_no_reload(page, diary):
+    page.goto("/tasks/")
     expect(page.get_by_text("No tasks yet")).to_be_visible()
-    page.get_by_label("Search").fill("half typed")
+    page.get_by_label("Search", exact=True).fill("half typed")
     task = relay.start(diary.folder, ["a", "b"], ["a", "b"])
     expect(page.locator("#count-running strong")).to_have_text("1")
-    expect(page.get_by_label("Search")).to_have_value("half typed")
-    expect(page.get_by_label("Search")).to_be_focused()
+    expect(page.get_by_label("Search", exact=True)).to_have_value("half typed")
+    expect(page.get_by_label("Search", exact=True)).to_be_focused()
     page.goto(f"/tasks/{task.id}/")
     page.evaluate("window.sameDocument = true")
     expect(page.locator("#step-1 .dot.running")).to_be_visible()
@@ -74,7 +42,7 @@ def test_an_operator_finds_a_failure_and_resumes_the_task(page, diary):
     hostile = '<img src=x onerror="window.owned=1">`<b>`'
     task = exam.options(subject=hostile).start(diary.folder, hostile)
     reaches(task, "failed")
-    page.locator("#count-failed").click()
+    page.locator("#need-failed").click()
     expect(page.locator("tbody")).to_contain_text(hostile)
     page.locator(f"#task-{task.id}").click()
     expect(page.locator(".failure")).to_contain_text("the score is too low")
@@ -107,8 +75,12 @@ def test_a_long_task_is_paged_and_a_link_finds_its_step(page, diary):
     task = relay.start(diary.folder, [str(n) for n in range(450)], [])
     task.result(60)
     page.goto(f"/tasks/{task.id}/?step=leg%23333")
-    expect(page.locator(".pager")).to_contain_text("Steps 201 to 400 of 450")
+    expect(page.locator(".pager")).to_contain_text("Steps 301 to 400 of 450")
     expect(page.locator("a.lane[aria-current]")).to_contain_text("leg#333")
+    expect(page.locator("#graph")).to_contain_text("leg \u00d7450")
+    page.get_by_label("Find a step").fill("#44")
+    page.keyboard.press("Enter")
+    expect(page.locator("a.lane:not(#step-0)")).to_have_count(11)
 
 
 def test_an_operator_approves_settles_and_rolls_back_from_the_inbox(page, diary):
@@ -148,7 +120,7 @@ def test_the_second_person_to_answer_is_told(page, diary):
 
 
 def test_an_operator_makes_a_pattern_from_an_unmatched_failure(page, diary):
-    page.get_by_role("link", name="Failures").click()
+    page.locator("#to-failures").click()
     page.locator("#count-unmatched").click()
     diary.open("polishing")
     convert.start(diary.folder)
@@ -188,12 +160,12 @@ def test_a_file_of_patterns_is_tried_then_imported_then_moved(page):
 def test_forcing_a_breaker_stops_the_calls_and_handing_it_back_releases_them(page, diary):
     page.goto("/dependencies/")
     card = page.get_by_role("article", name="exchange")
-    card.get_by_role("button", name="Force open").click()
+    card.get_by_role("button", name="Pause").click()
     expect(card.locator(".pill")).to_have_text("open, forced")
     task = convert.start(diary.folder)
     expect(card).to_contain_text("1 task")
     assert diary.entries() == []
-    card.get_by_role("button", name="Automatic").click()
+    card.get_by_role("button", name="Release").click()
     expect(card.locator(".pill")).to_have_text("closed")
     assert task.result(45) == "1.07"
 

@@ -20,6 +20,7 @@ from resilience import Conflict, NotFound
 from resilience.engine.effects import accounting, ledger
 from resilience.operations.answering import answer_item
 from resilience.operations.editing import edit_checkpoint
+from resilience.operations.rewinding import rewind_task
 from resilience.policy import effects
 from tests.effects.world import FAULTS, KINDS, World
 from tests.support import OPERATOR, items_of, shown
@@ -79,6 +80,12 @@ def machine_for(shop):
             items = [[order, 100 if index else cents] for index, order in enumerate(orders)]
             with contextlib.suppress(Conflict, NotFound):
                 edit_checkpoint(OPERATOR, self.task.id, "plan", {".": items}, "a change")
+
+        @rule(step=st.integers(0, 8))
+        def rewind(self, step):
+            steps = [one.path for one in shown(self.task).steps]
+            with contextlib.suppress(Conflict, NotFound):
+                rewind_task(OPERATOR, self.task.id, [*steps, "@input"][step % (len(steps) + 1)])
 
         @rule(name=st.sampled_from(["clerk", "teller"]), mended=st.booleans())
         def deploy_and_resume(self, name, mended):

@@ -135,7 +135,7 @@ def test_an_edit_needs_a_role_a_reason_a_step_and_the_latest_revision(task):
         edit_checkpoint(OPERATOR, task.id, "pay", {".": 1}, " ")
     with pytest.raises(NotFound, match=r"no step `nope`\. Its steps: .*assess"):
         edit(task, "nope", {".": 1})
-    edit(task, "pay", {".": 1}, revision=1, resume=False)
+    edit(task, "pay", {".": 1}, revision=1, then="hold")
     with pytest.raises(Conflict, match="at revision 2, not 1"):
         edit(task, "pay", {".": 2}, revision=1)
     assert task.status() == "held"

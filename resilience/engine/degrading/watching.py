@@ -1,5 +1,6 @@
 """Periodic duties: the guard on each rule, and the end of an experiment that does harm."""
 
+import json
 import logging
 from contextlib import suppress
 
@@ -60,7 +61,12 @@ def end_experiment(experiment: Experiment, state: str, author: str, reason: str)
     if Experiment.objects.filter(id=experiment.pk, state=experiment.state).update(**ended):
         target = f"experiment {experiment.pk}"
         AuditEntry.objects.create(
-            actor=author, action=f"mark {state}", target=target, reason=reason
+            actor=author,
+            action=f"mark {state}",
+            target=target,
+            reason=reason,
+            before=json.dumps({"state": experiment.state}),
+            after=json.dumps({"state": state}),
         )
 
 

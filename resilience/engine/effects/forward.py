@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 
 # An agent's coroutines and threads cannot be set aside like branches, so they wait in place.
 _SIBLINGS_SECONDS = 5.0
+_APPROVED = "Approved by"
 
 
 def run_effect(scope: Scope, tool: Tool[..., Any], path: str, arguments: Arguments) -> Any:
@@ -47,6 +48,8 @@ def run_effect(scope: Scope, tool: Tool[..., Any], path: str, arguments: Argumen
     call = Call(scope, tool, path, arguments, plan_for(scope, tool, arguments)[0])
     was_replaced = bool(tool.fallbacks) and ledger.was_stood_in_for(tool.name, arguments.hash)
     adopted = ledger.adopt(scope, path, tool.name, arguments.hash)
+    if adopted and scope.state.claim.twin_id and _is_unapproved(adopted):
+        adopted = None
     entry = adopted or ledger.draft(
         path, "tool", tool.name, arguments.hash, json_object(arguments.texts)
     )
@@ -72,6 +75,11 @@ def run_effect(scope: Scope, tool: Tool[..., Any], path: str, arguments: Argumen
             problem = clean(str(error))
     prompt = f"`{path}` happened, but its result cannot be used. {problem}"
     raise inbox.hold_for(scope, QuestionKind.UNREADABLE, done, prompt)
+
+
+def _is_unapproved(entry: Entry) -> bool:
+    """It failed before the task had a twin, which may have sent the same since."""
+    return entry.state == EffectState.NOT_DONE and not entry.reason.startswith(_APPROVED)
 
 
 def _stay_with_fallback(call: Call, slot: Slot, delivery: _Forward) -> Any:
@@ -172,9 +180,12 @@ class _Forward(Delivery):
         needed = (
             tool.apply(tool.approval, entry.arguments) if callable(tool.approval) else tool.approval
         )
-        if not needed:
+        twin = self._scope.state.claim.twin_id
+        if not (needed or twin):
             return
         prompt = f"Approve `{tool.name}`?"
+        if twin:
+            prompt += f" After a fork, task {twin} may do the same, or may have done it."
         asked = inbox.approval(
             self._scope, self._slot, QuestionKind.APPROVAL, prompt, entry.arguments, tool.approver
         )
@@ -183,7 +194,7 @@ class _Forward(Delivery):
             raise Hold(f"The approval of `{entry.path}` showed other arguments.", entry.path)
         # Its key is the approval's, so one approval allows one effect; and it sends what was shown.
         self._entry = entry._replace(
-            key=asked.effect_key, arguments=asked.facts, reason=f"Approved by {asked.answered_by}."
+            key=asked.effect_key, arguments=asked.facts, reason=f"{_APPROVED} {asked.answered_by}."
         )
 
     def _reserve(self) -> dict[str, Any]:

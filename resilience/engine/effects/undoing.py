@@ -48,10 +48,10 @@ def settle_all(scope: Scope, entries: Iterable[Entry]) -> None:
 
 
 def why_irreversible(scope: Scope, entry: Entry) -> str:
-    if entry.kind == "child":
-        return offspring.why_nothing_to_undo(scope, entry)
     if entry.borrowed_by:
         return f"Task {entry.borrowed_by} relies on it."
+    if entry.kind == "child":
+        return offspring.why_nothing_to_undo(scope, entry)
     tool = doubt.tool_of(entry)
     return "Its tool has no undo." if tool and "undo" not in tool.hooks else ""
 

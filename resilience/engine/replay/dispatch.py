@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
 from typing import TYPE_CHECKING, Any, cast
 
 from resilience.authoring.contracts import Arguments
 from resilience.authoring.durable import Durable
+from resilience.authoring.losses import field_name
 from resilience.authoring.runtime import Args, Kwargs
 from resilience.authoring.steps import Agent, Step
 from resilience.authoring.tools import Tool
@@ -14,6 +16,8 @@ from resilience.engine.effects import inbox
 from resilience.engine.effects.forward import run_effect
 from resilience.engine.replay import children
 from resilience.engine.replay.attempts import run_step
+from resilience.engine.signals import Hold
+from resilience.policy import marks
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope
@@ -30,6 +34,8 @@ def run(scope: Scope, step: Durable[..., Any], path: str, arguments: Arguments) 
     if not isinstance(step, Step):
         return children.call_child(scope, cast(Workflow[..., Any], step), path, arguments)
     output = run_step(scope, step, path, arguments)
+    if schema := step.contract.holding_schema:
+        _hold_if_marked(schema, path, output.text)
     if (
         isinstance(step, Agent)
         and not step.rung
@@ -37,3 +43,13 @@ def run(scope: Scope, step: Durable[..., Any], path: str, arguments: Arguments) 
     ):
         inbox.review(scope, step, path, output)
     return output.value
+
+
+def _hold_if_marked(schema: marks.Schema, path: str, output: str) -> None:
+    if found := marks.holding(schema, json.loads(output)):
+        value = json.dumps(found.value, ensure_ascii=False)
+        raise Hold(
+            f"In the output of `{path}`, {field_name(found.place)} is {value}. "
+            "The task goes on once someone edits that.",
+            path,
+        )

@@ -216,6 +216,6 @@ class Pass:
         state = self.state
         return sorted(
             path
-            for path in state.history.latest.keys() - state.visited
+            for path in state.history.latest.keys() - state.visited - {paths.INPUT}
             if state.reused.isdisjoint(paths.ancestors(path))
         )

@@ -15,6 +15,7 @@ from resilience.engine.workers.runner import Runner
 from resilience.policy.limits import DEFAULT_SLOTS
 from resilience.policy.statuses import Status
 from resilience.store import statements
+from resilience.store.controls import controls_in_force
 from resilience.store.process import per_process
 from resilience.store.setup import off_thread
 from resilience.store.statements import Claim, NewTask
@@ -32,6 +33,9 @@ class LocalRunner(Runner):
             off_thread(self._catalog.publish)
         task = launch.describe(workflow.name, arguments.texts, workflow.start_options)
         claims_at_once = task.status == Status.QUEUED and task.concurrency_key is None
+        claims_at_once &= (
+            workflow.name not in launch.patiently(controls_in_force().get).paused_workflows
+        )
         if claims_at_once:
             task = task._replace(
                 status=Status.RUNNING.value, worker_id=self.id, epoch=1, started_at=task.created_at

@@ -16,12 +16,14 @@ from resilience.engine.degrading import watching
 from resilience.engine.replay.passes import Pass
 from resilience.engine.signals import Revoked
 from resilience.engine.threads import threads
-from resilience.engine.workers import duties
+from resilience.engine.workers import duties, schedules
 from resilience.engine.workers.heartbeat import Heartbeat
 from resilience.policy.errors import StoreUnavailable
 from resilience.policy.liveness import HEARTBEAT_SECONDS
 from resilience.store.changes import announce, flush_announcements
+from resilience.store.controls import controls_in_force
 from resilience.store.database import database, now
+from resilience.store.failure_counts import count_all_failures
 from resilience.store.groups import file_failures
 from resilience.store.keyring import keyring
 from resilience.store.setup import off_thread, orm
@@ -149,11 +151,18 @@ class Runner(ABC):
         duties.fail_overdue()
         duties.settle_unsettled(self._ring)
         duties.release_waiters(self._ring)
+        schedules.start_due(self._ring)
+        self._hand_back_paused()
         file_failures()
         if time.monotonic() >= self._next_watch:
             self._next_watch = time.monotonic() + _WATCH_SECONDS
             # On a thread of its own, since measuring a large experiment would hold up claims.
             threads().spawn(self._watch)
+
+    def _hand_back_paused(self) -> None:
+        paused = controls_in_force().get().paused_workflows
+        for running in list(self._passes) if paused else ():
+            running.state.leaving |= running.claim.workflow in paused
 
     def _watch(self) -> None:
         if self._watching.acquire(blocking=False):
@@ -161,6 +170,7 @@ class Runner(ABC):
                 with contextlib.suppress(StoreUnavailable), orm():
                     watching.guard_rules()
                     watching.stop_harmful_experiments()
+                    count_all_failures()
             finally:
                 self._watching.release()
 

@@ -1,3 +1,4 @@
+from django.contrib.auth.models import User
 from django.db import models
 from django.db.models.functions import Now
 
@@ -10,12 +11,32 @@ class ApiToken(models.Model):
     role = models.TextField()
     created_at = models.DateTimeField(db_default=Now())
     revoked_at = models.DateTimeField(null=True)
+    # A JSON list of the workflows to whose tasks it is confined. An empty one confines nothing.
+    workflows = models.TextField(db_default="[]")
+    expires_at = models.DateTimeField(null=True)
+    used_at = models.DateTimeField(null=True)
 
 
 class SignInLink(models.Model):
     digest = models.TextField(unique=True)
     username = models.TextField()
     expires_at = models.DateTimeField()
+
+
+class SignInCount(models.Model):
+    """Recent attempts with a password, which all web processes count together."""
+
+    digest = models.TextField(primary_key=True)
+    attempts = models.IntegerField()
+    ends_at = models.DateTimeField(db_index=True)
+
+
+class Identity(models.Model):
+    """Ties a user to an account of the single sign-on provider. A name alone proves nothing."""
+
+    # Of the issuer and the subject.
+    digest = models.TextField(primary_key=True)
+    user = models.OneToOneField(User, models.CASCADE)
 
 
 class AuditEntry(models.Model):
@@ -27,7 +48,7 @@ class AuditEntry(models.Model):
     target = models.TextField()
     reason = models.TextField()
     created_at = models.DateTimeField(db_default=Now())
-    # For a setting: its JSON before and after.
+    # JSON: what it changed, before and after.
     before = models.TextField(db_default="")
     after = models.TextField(db_default="")
 

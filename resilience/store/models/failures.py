@@ -51,12 +51,25 @@ class Failure(models.Model):
     group = models.ForeignKey(
         "FailureGroup", models.DO_NOTHING, null=True, db_constraint=False, db_index=False
     )
+    # As it stands in the counts. Empty until it has been counted.
+    impact = models.TextField(db_default="")
+    # The task's epoch when the impact was judged. Null once the task has ended, and it is final.
+    judged_at_epoch = models.IntegerField(null=True, db_default=-1)
 
     class Meta:
         indexes = (
             models.Index(fields=["task", "id"], name="failure_task"),
             models.Index(fields=["group", "id"], name="failure_group"),
-            models.Index(fields=["group", "created_at"], name="failure_group_time"),
+            models.Index(
+                fields=["id"],
+                condition=models.Q(judged_at_epoch__isnull=False),
+                name="failure_unsettled",
+            ),
+            models.Index(
+                fields=["group", "dependency", "task"],
+                condition=models.Q(impact="blocking"),
+                name="failure_blocking",
+            ),
         )
 
 
@@ -79,6 +92,31 @@ class FailureGroup(models.Model):
 
     class Meta:
         indexes = (models.Index(fields=["state", "-latest_id"], name="failure_group_state"),)
+
+
+class FailureCount(models.Model):
+    """How many alike failures fell in one minute or one hour, so that no page counts them."""
+
+    # The length of the period, and its start in seconds since 1970.
+    seconds = models.IntegerField()
+    start = models.BigIntegerField()
+    group = models.ForeignKey(FailureGroup, models.CASCADE, db_constraint=False, db_index=False)
+    agent = models.TextField()
+    tool = models.TextField()
+    model = models.TextField()
+    cause = models.TextField()
+    category = models.TextField()
+    impact = models.TextField()
+    count = models.BigIntegerField()
+
+    class Meta:
+        constraints = (
+            models.UniqueConstraint(
+                fields=["seconds", "start", "group", "agent", "tool", "model", "cause", "impact"],
+                name="failure_count_place",
+            ),
+        )
+        indexes = (models.Index(fields=["group", "seconds", "start"], name="failure_count_group"),)
 
 
 class FailurePattern(models.Model):

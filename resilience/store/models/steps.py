@@ -46,6 +46,15 @@ class Checkpoint(models.Model):
         constraints = (
             models.UniqueConstraint(fields=["task", "path", "revision"], name="checkpoint_place"),
         )
+        indexes = (
+            models.Index(fields=["name", "version"], name="checkpoint_maker"),
+            # Few steps have a second revision, so this costs a healthy step nothing.
+            models.Index(
+                fields=["task", "path", "revision"],
+                condition=models.Q(revision__gt=1),
+                name="checkpoint_revised",
+            ),
+        )
 
 
 class ModelCall(models.Model):

@@ -45,6 +45,10 @@ class Task(models.Model):
     parent_path = models.TextField(db_default="")
     root_id = models.BigIntegerField(null=True)
     depth = models.IntegerField(db_default=0)
+    forked_from = models.BigIntegerField(null=True)
+    # A task that may send the same side effects, as a fork's original does. While it is set,
+    # each new effect waits for an approval.
+    twin_id = models.BigIntegerField(null=True)
 
     worker_id = models.TextField(null=True)
     # Raised by each claim, cancel and edit. A write that names an older one is refused.
@@ -108,6 +112,8 @@ class Task(models.Model):
                     ["root_id"],
                     ["subject"],
                     ["key"],
+                    ["forked_from"],
+                    ["ended_at"],
                 )
             ),
         )

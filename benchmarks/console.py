@@ -1,0 +1,169 @@
+"""Every page and list on a large database, and live updates to many browsers under load."""
+
+import asyncio
+import json
+import random
+import statistics
+import time
+from hashlib import md5
+
+import httpx
+from websockets.asyncio.client import connect
+
+from benchmarks.interfaces import command
+from benchmarks.processes import running, worker
+from benchmarks.shapes import seconds
+from benchmarks.workflows import chain, chain_of_effects, nap, stumble, survey
+from resilience.store.setup import open_store
+from resilience.testing.servers import free_port
+
+REQUESTS = 40
+BROWSERS = 100
+EVENTS = 40
+LOAD = """
+from benchmarks.workflows import chain
+print(flush=True)
+tasks = [chain.start(10) for _ in range(300)]
+while True:
+    tasks.pop(0).result()
+    tasks.append(chain.start(10))
+"""
+PAGES = """
+    / /?window=24h /?window=30d /inbox/ /tasks/ /tasks/?status=failed /tasks/?workflow=echo&degraded=true
+    /tasks/?since=1h /tasks/?group={group} /tasks/?agent=agent_3&version=2 /tasks/?before={task}
+    /tasks/{task}/ /tasks/{long}/?step=advance /tasks/{long}/edit/?step=advance /tasks/{long}/rewind/?step=advance
+    /failures/ /failures/?window=1h /failures/?window=7d&cause=auth&impact=blocking /failures/?search=quota
+    /failures/{group}/ /bulk/ /bulk/new/?status=failed /bulk/new/?dependency=service_1&impact=blocking
+    /bulk/new/?action=redo /bulk/new/?action=rerun&agent=agent_3&version=2 /workflows/ /workflows/chain/
+    /agents/ /agents/advance/ /patterns/ /dependencies/ /workers/ /audit/ /audit/?search=nobody /access/
+    /api-docs/ /search/?q=customer-{subject}
+"""
+LISTS = """
+    overview/ tasks/ tasks/?limit=500 tasks/?status=held tasks/?dependency=service_2 checkpoints/
+    checkpoints/?agent=agent_7&version=1 checkpoints/?agent=nobody failures/ failures/?agent=nobody
+    failures/?category=tool&window=1h failure-groups/ failure-facets/ inbox/ proposals/ bulk/ audit/
+    workflows/ schedules/ workers/ agents/ agents/advance/examples/?limit=50 dependencies/ patterns/
+"""
+
+
+def p95(samples: list[float]) -> float:
+    return 1000 * statistics.quantiles(samples, n=20, method="inclusive")[-1]
+
+
+def seed() -> str:
+    """Returns the id of a task of 5,000 steps."""
+    from django.db import connection
+
+    from benchmarks import history
+    from resilience.store.failure_counts import count_all_failures
+    from resilience.store.groups import file_failures
+
+    chain.run(2)
+    chain_of_effects.run(1)
+    stumble.run(1)
+    command("link")
+    history.fill()
+    with connection.cursor() as cursor:
+        # As autovacuum would have, had it all come over a day.
+        cursor.execute("ANALYZE")
+        began = time.perf_counter()
+        while file_failures():
+            pass
+        count_all_failures()
+        print(f"  Grouping and counting the failures took {time.perf_counter() - began:.0f} s.")
+        cursor.execute("VACUUM ANALYZE")
+    long = chain.options(key="long")
+    long.run(5_000)
+    return long.start(5_000).id
+
+
+def time_reads(client: httpx.Client, long: str) -> None:
+    from benchmarks.history import FIRST, TASKS
+
+    chance = random.Random(1)
+    groups = [one["id"] for one in client.get("/api/v1/failure-groups/").json()["results"]]
+    traces = ["/search/?q={trace}", "/api/v1/tasks/?search={trace}"]
+    for path in (*PAGES.split(), *(f"/api/v1/{one}" for one in LISTS.split()), *traces):
+        samples = []
+        for _ in range(REQUESTS + 1):
+            n = chance.randrange(TASKS)
+            trace = md5(f"t{n}".encode()).hexdigest()
+            url = path.format(
+                task=FIRST + n, long=long, group=chance.choice(groups), subject=n // 5, trace=trace
+            )
+            began = time.perf_counter()
+            response = client.get(url)
+            samples.append(time.perf_counter() - began)
+            if response.status_code not in (200, 302):
+                raise RuntimeError(f"{url} answered {response.status_code}.")
+        # The first also compiles the page's templates.
+        print(
+            f"  {path:<66}{1000 * statistics.median(samples[1:]):>7.0f}{p95(samples[1:]):>7.0f}",
+            flush=True,
+        )
+
+
+def time_bulk(client: httpx.Client) -> None:
+    body = {"action": "pause", "filters": {"workflow": "survey"}, "reason": "timing", "pace": 1_000}
+    for asking in [survey.start() for _ in range(1_000)]:
+        while asking.status() != "waiting":
+            time.sleep(0.01)
+    began = time.perf_counter()
+    job = client.post("/api/v1/bulk/", json=body).raise_for_status().json()
+    while client.get(f"/api/v1/bulk/{job['id']}/").json()["state"] == "running":
+        time.sleep(0.2)
+    print(
+        f"  A bulk job at its fastest pace: {job['total'] / (time.perf_counter() - began):.0f} tasks/s."
+    )
+    took = seconds(lambda: client.get("/api/v1/tasks.csv").raise_for_status())
+    print(f"  All the tasks as CSV: {took:.1f} s.")
+
+
+async def time_events(port: int, headers: dict[str, str]) -> None:
+    """From just before a task is started until the last socket is told of it."""
+    heard: dict[str, list[float]] = {}
+
+    async def listen() -> None:
+        seen: set[str] = set()
+        async with connect(
+            f"ws://127.0.0.1:{port}/live/", additional_headers=headers, proxy=None
+        ) as socket:
+            async for message in socket:
+                for task in set(json.loads(message)["tasks"] or ()) - seen:
+                    seen.add(task)
+                    heard.setdefault(task, []).append(time.perf_counter())
+
+    listeners, delays = [asyncio.create_task(listen()) for _ in range(BROWSERS)], []
+    await asyncio.sleep(5)
+    for _ in range(EVENTS):
+        began = time.perf_counter()
+        task = await asyncio.to_thread(nap.start, 0)
+        async with asyncio.timeout(10):
+            while len(heard.get(task.id, ())) < BROWSERS:
+                await asyncio.sleep(0.02)
+        delays.append(max(heard[task.id]) - began)
+        await asyncio.sleep(random.uniform(0.2, 0.6))
+    for listener in listeners:
+        listener.cancel()
+    figures = f"median {1000 * statistics.median(delays):.0f} ms, p95 {p95(delays):.0f}, worst {1000 * max(delays):.0f}"
+    print(f"  An event reaches {BROWSERS} sockets: {figures}.")
+
+
+def main() -> None:
+    open_store()
+    print("\nThe console on a large database: ms at the median, and at p95")
+    long, port = seed(), free_port()
+    with worker(), running("-m", "console", "web", "--port", str(port)):
+        headers = {"Authorization": f"Bearer {command('token', '--role', 'admin')}"}
+        with httpx.Client(
+            base_url=f"http://127.0.0.1:{port}", headers=headers, timeout=120
+        ) as client:
+            client.get(command("link"))
+            time_reads(client, long)
+            time_bulk(client)
+        with worker(), running("-c", LOAD):
+            asyncio.run(time_events(port, headers))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,109 @@
+"""Fill a database with a long history, by copying rows that real tasks stored."""
+
+from typing import Any
+
+from django.db import connection
+from django.db.models import Model
+
+from resilience.store.models import AuditEntry, Checkpoint, Effect, Failure, Task
+
+TASKS, STEPS, FAILURES = 100_000, 10, 200_000
+# Ids above any that the real tasks have.
+FIRST = 1_000
+_CAUSES = (
+    "(ARRAY['rate_limit', 'overloaded', 'timeout', 'auth', 'quota', 'bad_output', 'contract'])"
+)
+
+
+def _copy(model: type[Model], source: int, count: int, **changes: str) -> None:
+    """`changes` are SQL expressions of `n`, which counts from 0."""
+    columns = [
+        one.column for one in model._meta.concrete_fields if one.column != "id" or "id" in changes
+    ]
+    names = ", ".join(f'"{name}"' for name in columns)
+    values = ", ".join(changes.get(str(name), f'"{name}"') for name in columns)
+    table = model._meta.db_table
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"INSERT INTO {table} ({names}) SELECT {values} "
+            f"FROM generate_series(0, {count - 1}) n, {table} WHERE id = {source} ORDER BY n"
+        )
+
+
+def _when(task: str) -> str:
+    """All of it falls within one day, so that every window has to count all of it."""
+    return f"now() - interval '0.8 s' * ({TASKS} - {task})"
+
+
+def _first(model: Any, **wanted: object) -> int:
+    return int(model.objects.filter(**wanted).earliest("id").pk)
+
+
+def fill() -> None:
+    """Of the tasks, 8% have failed, 1% are held and 10% are degraded. Half have an effect."""
+    task, failing = f"n / {STEPS}", f"n / {FAILURES // TASKS}"
+    _copy(
+        Task,
+        _first(Task, workflow="chain"),
+        TASKS,
+        id=f"{FIRST} + n",
+        identity="md5('i' || n)",
+        trace_id="md5('t' || n)",
+        subject="'customer-' || n % 20000",
+        key="'order-' || n",
+        workflow="(ARRAY['chain', 'fan_out', 'echo', 'chat', 'survey'])[n % 5 + 1]",
+        status="CASE WHEN n % 100 < 8 THEN 'failed' WHEN n % 100 = 8 THEN 'held' ELSE 'succeeded' END",
+        degraded="CASE WHEN n % 100 >= 90 THEN 'A fallback answered.' ELSE '' END",
+        ended_at=f"CASE WHEN n % 100 <> 8 THEN {_when('n')} END",
+        created_at=_when("n"),
+        started_at=_when("n"),
+    )
+    _copy(
+        Checkpoint,
+        _first(Checkpoint, name="advance"),
+        TASKS * STEPS,
+        task_id=f"{FIRST} + {task}",
+        path=f"'agent_' || ({task} % 4 * {STEPS} + n % {STEPS})",
+        name=f"'agent_' || ({task} % 4 * {STEPS} + n % {STEPS})",
+        version=f"CASE WHEN {task} > {TASKS * 0.8} THEN '2' ELSE '1' END",
+        state=f"CASE WHEN {task} % 100 < 9 THEN 'failed' ELSE 'done' END",
+        input="'{}'",
+    )
+    step = f"'agent_' || ({failing} % 4 * {STEPS} + n / 200 % {STEPS})"
+    _copy(
+        Failure,
+        _first(Failure),
+        FAILURES,
+        task_id=f"{FIRST} + {failing}",
+        path=step,
+        name=step,
+        agent=step,
+        tool="CASE WHEN n / 7 % 3 = 0 THEN 'tool_' || n / 200 % 10 ELSE '' END",
+        model="CASE WHEN n / 7 % 3 = 1 THEN 'model_' || n / 200 % 2 ELSE '' END",
+        dependency="CASE WHEN n % 7 < 4 THEN 'service_' || n % 7 ELSE '' END",
+        cause=f"{_CAUSES}[n % 7 + 1]",
+        message=f"'Order ' || n || ' met ' || {_CAUSES}[n % 7 + 1]",
+        created_at=_when(failing),
+        started_at=_when(failing),
+        group_id="NULL",
+        impact="''",
+        judged_at_epoch="-1",
+    )
+    _copy(
+        Effect,
+        _first(Effect),
+        TASKS // 2,
+        task_id=f"{FIRST} + 2 * n",
+        arguments="'{}'",
+        output="'null'",
+    )
+    _copy(
+        AuditEntry,
+        _first(AuditEntry),
+        TASKS,
+        task_id=f"{FIRST} + n",
+        action="'start'",
+        actor="'app-' || n % 9",
+    )
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT setval('resilience_task_id_seq', {FIRST + TASKS})")

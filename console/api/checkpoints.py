@@ -1,0 +1,134 @@
+"""Edit checkpoints, and rewind or fork a task."""
+
+from typing import Any
+
+from pydantic import Field
+
+from console.api.routes import Made, Paged, ReasonBody, Shape, route
+from console.api.tasks import made_task
+from resilience.operations import (
+    checkpoints,
+    editing,
+    forking,
+    previewing,
+    proposals,
+    rewinding,
+    tasks,
+)
+from resilience.operations.actors import Actor
+from resilience.operations.editing import Then
+from resilience.operations.reach import Reach
+
+
+class CheckpointQuery(Paged):
+    task: str = ""
+    agent: str = ""
+    version: str = ""
+
+
+class StepBody(Shape):
+    step: str = Field(description="A path, or an ending that only one has. `@input` is the input.")
+
+
+class PreviewBody(StepBody):
+    set: dict[str, Any] = Field(
+        {}, description="Values by field, such as `items[0].price`, or `.` for all."
+    )
+
+
+class SaveBody(StepBody):
+    reason: str
+    resume: bool = Field(True, description="Otherwise the task is held.")
+    record_only: bool = Field(False, description="Correct a task that has ended, and run nothing.")
+    revision: int | None = Field(None, description="Refuse if this is no longer the latest.")
+
+    @property
+    def then(self) -> Then:
+        return Then.RECORD if self.record_only else Then.RESUME if self.resume else Then.HOLD
+
+
+class EditBody(SaveBody, PreviewBody):
+    pass
+
+
+class RestoreBody(SaveBody):
+    restore: int = Field(description="The revision whose output is to stand again.")
+
+
+class RewindBody(ReasonBody, StepBody):
+    hold: bool = False
+
+
+class ForkBody(RewindBody):
+    repeat_effects: bool = Field(
+        False, description="Send the effects from that step on again, unasked."
+    )
+
+
+class ProposalQuery(Paged):
+    task: str = ""
+
+
+@route("GET checkpoints/")
+def list_checkpoints(actor: Actor, query: CheckpointQuery) -> checkpoints.CheckpointPage:
+    """List revisions of checkpoints, newest first, without their content."""
+    return checkpoints.list_checkpoints(actor, **dict(query))
+
+
+@route("POST tasks/<task_id>/edit/")
+def edit_checkpoint(actor: Actor, task_id: str, body: EditBody) -> editing.Edited:
+    """Edit a step's output. If that needs a second approver, it returns a proposal."""
+    return editing.edit_checkpoint(
+        actor, task_id, body.step, body.set, body.reason, then=body.then, revision=body.revision
+    )
+
+
+@route("POST tasks/<task_id>/edit/preview/")
+def preview_edit(actor: Actor, task_id: str, body: PreviewBody) -> previewing.EditPreview:
+    """Say what an edit would change and run again. Nothing is saved."""
+    return previewing.preview_edit(actor, task_id, body.step, body.set)
+
+
+@route("POST tasks/<task_id>/restore/")
+def restore_revision(actor: Actor, task_id: str, body: RestoreBody) -> editing.Edited:
+    """Add a revision with the output of an earlier one."""
+    return editing.restore_revision(
+        actor, task_id, body.step, body.restore, body.reason, then=body.then, latest=body.revision
+    )
+
+
+@route("GET tasks/<task_id>/rewind/")
+def preview_rewind(actor: Actor, task_id: str, query: StepBody) -> Reach:
+    """Say what a rewind or a fork would run again."""
+    return rewinding.preview_rewind(actor, task_id, query.step)
+
+
+@route("POST tasks/<task_id>/rewind/")
+def rewind_task(actor: Actor, task_id: str, body: RewindBody) -> tasks.TaskSummary:
+    """Run a task again from a step. No side effect is sent twice."""
+    rewinding.rewind_task(actor, task_id, **dict(body))
+    return tasks.summarise_task(actor, task_id)
+
+
+@route("POST tasks/<task_id>/fork/")
+def fork_task(actor: Actor, task_id: str, body: ForkBody) -> Made[tasks.TaskSummary]:
+    """Start a new task that has this one's checkpoints up to a step."""
+    return made_task(actor, forking.fork_task(actor, task_id, **dict(body)))
+
+
+@route("GET proposals/")
+def list_proposals(actor: Actor, query: ProposalQuery) -> proposals.ProposalPage:
+    """List the edits that wait for a second person."""
+    return proposals.list_proposals(actor, **dict(query))
+
+
+@route("POST proposals/<proposal_id>/approve/")
+def approve_proposal(actor: Actor, proposal_id: str, body: ReasonBody) -> editing.Edited:
+    """Approve someone else's edit."""
+    return proposals.approve_proposal(actor, proposal_id, body.reason)
+
+
+@route("POST proposals/<proposal_id>/reject/")
+def reject_proposal(actor: Actor, proposal_id: str, body: ReasonBody) -> None:
+    """Reject an edit, or withdraw your own."""
+    proposals.reject_proposal(actor, proposal_id, body.reason)

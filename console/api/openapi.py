@@ -1,0 +1,126 @@
+"""The API's OpenAPI description, made from its routes."""
+
+import functools
+import inspect
+import re
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any, get_args, get_origin
+
+from django.http.response import HttpResponseBase
+from pydantic import TypeAdapter
+from pydantic.json_schema import JsonSchemaMode
+
+from console.api.routes import ROUTES, Made, Route, route
+from resilience.operations.actors import Actor, Role
+
+_PARAMETER = re.compile(r"<(?:\w+:)?(\w+)>")
+_ABOUT = (
+    "Send `Authorization: Bearer TOKEN`. A list that has `next` has more pages: pass it back as "
+    '`before` or `after`, as the list has it. Every error is `{"error": {"code", "message"}}`.'
+)
+
+Key = tuple[Route | None, JsonSchemaMode]
+
+
+@dataclass(frozen=True)
+class Problem:
+    code: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Error:
+    error: Problem
+
+
+@route("GET openapi.json", name="api-schema")
+def show_schema(actor: Actor) -> dict[str, Any]:
+    """Read this description."""
+    actor.require_role(Role.VIEWER)
+    return describe_api()
+
+
+@functools.cache
+def describe_api() -> dict[str, Any]:
+    types: dict[Key, Any] = {(None, "serialization"): Error}
+    for one in ROUTES:
+        if "body" in one.hints:
+            types[one, "validation"] = one.hints["body"]
+        if (result := one.hints["return"]) not in (type(None), HttpResponseBase):
+            types[one, "serialization"] = (
+                get_args(result)[0] if get_origin(result) is Made else result
+            )
+    schemas, shared = TypeAdapter.json_schemas(
+        [(one, mode, TypeAdapter(kind)) for (one, mode), kind in types.items()],
+        ref_template="#/components/schemas/{model}",
+    )
+    paths: dict[str, dict[str, Any]] = {}
+    for one in ROUTES:
+        address = "/api/v1/" + _PARAMETER.sub(r"{\1}", one.path)
+        paths.setdefault(address, {})[one.method.lower()] = _operation(one, schemas)
+    return {
+        "openapi": "3.1.0",
+        "info": {
+            "title": "Resilience Console",
+            "version": version("resilience-console"),
+            "description": _ABOUT,
+        },
+        "security": [{"token": []}],
+        "paths": paths,
+        "components": {
+            "schemas": shared["$defs"],
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+        },
+    }
+
+
+def _operation(one: Route, schemas: dict[Key, Any]) -> dict[str, Any]:
+    error = {"description": "An error.", **_content(schemas[None, "serialization"])}
+    described = {
+        "operationId": one.function.__name__,
+        "tags": [one.function.__module__.rpartition(".")[2]],
+        "summary": inspect.getdoc(one.function),
+        "description": f"It needs the {one.role} role.",
+        "parameters": _parameters(one),
+        "responses": {**_successes(one, schemas), "4XX": error, "503": error},
+    }
+    if body := schemas.get((one, "validation")):
+        is_required = any(field.is_required() for field in one.hints["body"].model_fields.values())
+        described["requestBody"] = {"required": is_required, **_content(body)}
+    elif one.file and one.method != "GET":
+        described["requestBody"] = {"required": True, **_content({}, one.file)}
+    return described
+
+
+def _parameters(one: Route) -> list[dict[str, Any]]:
+    found: list[dict[str, Any]] = [
+        {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+        for name in _PARAMETER.findall(one.path)
+    ]
+    query = one.hints["query"].model_json_schema() if "query" in one.hints else {}
+    for name, schema in query.get("properties", {}).items():
+        found.append(
+            {
+                "name": name,
+                "in": "query",
+                "required": name in query.get("required", ()),
+                "schema": schema,
+            }
+        )
+    return found
+
+
+def _successes(one: Route, schemas: dict[Key, Any]) -> dict[str, Any]:
+    result = one.hints["return"]
+    if result is type(None):
+        return {"204": {"description": "It is done."}}
+    if result is HttpResponseBase:
+        return {"200": {"description": "A file.", **_content({}, one.file)}}
+    content = _content(schemas[one, "serialization"])
+    made = {"201": {"description": "It is new.", **content}} if get_origin(result) is Made else {}
+    return {"200": {"description": "The result.", **content}, **made}
+
+
+def _content(schema: dict[str, Any], media_type: str = "application/json") -> dict[str, Any]:
+    return {"content": {media_type: {"schema": schema}}}

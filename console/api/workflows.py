@@ -1,0 +1,87 @@
+"""Workflows and their schedules."""
+
+from typing import Any
+
+from pydantic import Field
+
+from console.api.routes import Listing, ReasonBody, Shape, route
+from resilience.operations import schedules, workflows
+from resilience.operations.actors import Actor
+from resilience.operations.schedules import ScheduleView
+from resilience.operations.workflows import WorkflowSummary
+
+
+class ScheduleQuery(Shape):
+    workflow: str = ""
+
+
+class ScheduleBody(ReasonBody):
+    workflow: str
+    cron: str = Field(description="Five fields, such as `0 9 * * MON-FRI`.")
+    zone: str = "UTC"
+    input: Any = {}
+    subject: str | None = None
+    overlaps: bool = Field(False, description="Start a task even if the last is still going.")
+    enabled: bool = True
+
+
+class SwitchBody(ReasonBody):
+    enabled: bool
+
+
+@route("GET workflows/")
+def list_workflows(actor: Actor) -> Listing[WorkflowSummary]:
+    """List the workflows, with their JSON Schemas."""
+    return Listing(workflows.list_workflows(actor))
+
+
+@route("GET workflows/<name>/")
+def show_workflow(actor: Actor, name: str) -> WorkflowSummary:
+    """Read a workflow."""
+    return workflows.show_workflow(actor, name)
+
+
+@route("POST workflows/<name>/pause/")
+def pause_workflow(actor: Actor, name: str, body: ReasonBody) -> WorkflowSummary:
+    """Stop all of a workflow's tasks between steps, until it is released."""
+    workflows.pause_workflow(actor, name, body.reason)
+    return workflows.show_workflow(actor, name)
+
+
+@route("POST workflows/<name>/release/")
+def release_workflow(actor: Actor, name: str, body: ReasonBody) -> WorkflowSummary:
+    """Let a paused workflow go on."""
+    workflows.release_workflow(actor, name, body.reason)
+    return workflows.show_workflow(actor, name)
+
+
+@route("GET schedules/")
+def list_schedules(actor: Actor, query: ScheduleQuery) -> Listing[ScheduleView]:
+    """List the schedules."""
+    return Listing(schedules.list_schedules(actor, query.workflow))
+
+
+@route("GET schedules/<name>/")
+def show_schedule(actor: Actor, name: str) -> ScheduleView:
+    """Read a schedule."""
+    return schedules.show_schedule(actor, name)
+
+
+@route("PUT schedules/<name>/")
+def save_schedule(actor: Actor, name: str, body: ScheduleBody) -> ScheduleView:
+    """Create or replace a schedule."""
+    schedules.save_schedule(actor, name, **dict(body))
+    return schedules.show_schedule(actor, name)
+
+
+@route("PATCH schedules/<name>/")
+def switch_schedule(actor: Actor, name: str, body: SwitchBody) -> ScheduleView:
+    """Turn a schedule on or off."""
+    schedules.switch_schedule(actor, name, body.enabled, body.reason)
+    return schedules.show_schedule(actor, name)
+
+
+@route("DELETE schedules/<name>/")
+def remove_schedule(actor: Actor, name: str, body: ReasonBody) -> None:
+    """Remove a schedule. Its tasks stay."""
+    schedules.remove_schedule(actor, name, body.reason)

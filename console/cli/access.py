@@ -1,0 +1,85 @@
+"""The commands for users and tokens."""
+
+import sys
+from collections.abc import Sequence
+
+import click
+
+from console.cli.shared import connect, json_option, say, say_json, say_table
+from resilience.policy.checks import parse_duration
+
+_ROLES = click.Choice(["viewer", "operator", "admin"])
+
+
+@click.command()
+@click.option("--role", type=_ROLES, help="Create a token with this role, and print it.")
+@click.option("--name", default="api", show_default=True, help="Its name in the audit record.")
+@click.option("--list", "listing", is_flag=True, help="List the active tokens.")
+@click.option("--revoke", type=click.IntRange(1, 2**62), metavar="ID", help="Revoke a token.")
+@click.option("--workflow", "workflows", multiple=True, help="Confine it to this workflow's tasks.")
+@click.option("--expires", metavar="DURATION", help="Such as 12h or 90d.")
+@json_option
+def token(
+    role: str | None,
+    name: str,
+    listing: bool,
+    revoke: int | None,
+    workflows: Sequence[str],
+    expires: str | None,
+    as_json: bool,
+) -> None:
+    """Create, list or revoke bearer tokens for the REST API."""
+    if sum(map(bool, (role, listing, revoke))) != 1:
+        raise click.UsageError("Give one of --role, --list and --revoke.")
+    actor = connect()
+    from resilience.operations import tokens
+
+    if role:
+        seconds = None if expires is None else parse_duration(expires)
+        say(tokens.create_token(actor, role, name, workflows=workflows, seconds=seconds))
+    elif revoke:
+        tokens.revoke_token(actor, revoke)
+        say(f"Token {revoke} is revoked.")
+    elif as_json:
+        say_json({"results": tokens.list_tokens(actor)})
+    else:
+        rows = [
+            (t.id, t.name, t.role, t.created_at.date(), ", ".join(t.workflows))
+            for t in tokens.list_tokens(actor)
+        ]
+        say_table([("ID", "NAME", "ROLE", "CREATED", "SCOPE"), *rows])
+
+
+@click.command()
+@click.argument("name")
+@click.option("--role", type=_ROLES, help="[default: as it is, or operator for a new user]")
+@click.option("--password", "with_password", is_flag=True, help="Ask for one, or read it on stdin.")
+@click.option("--disable", is_flag=True, help="Sign the user out, and refuse them from now on.")
+def user(name: str, role: str | None, with_password: bool, disable: bool) -> None:
+    """Add or change a user of the console."""
+    actor = connect()
+    from resilience.operations import users
+
+    if disable:
+        users.disable_user(actor, name)
+        return say(f"{name} is disabled.")
+    password = None
+    if with_password and sys.stdin.isatty():
+        password = click.prompt("Password", hide_input=True, confirmation_prompt=True)
+    elif with_password:
+        password = sys.stdin.readline().rstrip("\r\n")
+    saved = users.save_user(actor, name, role, password)
+    return say(f"{name} has the {saved} role. `resilience link {name}` prints a sign-in link.")
+
+
+@click.command()
+@click.argument("name", default="admin")
+def link(name: str) -> None:
+    """Print a link that signs a user in. It works once, within an hour."""
+    actor = connect()
+    from resilience.operations.signing_in import create_sign_in_link
+
+    say(create_sign_in_link(actor, name))
+
+
+COMMANDS = (token, user, link)

@@ -1,0 +1,105 @@
+"""The commands for whole workflows and their schedules."""
+
+import click
+
+from console.cli.shared import connect, json_option, reason_option, report, report_rows
+
+
+@click.command()
+@click.argument("name", required=False)
+@click.option("--pause", is_flag=True, help="Stop all its tasks between steps.")
+@click.option("--release", is_flag=True, help="Let them go on.")
+@reason_option
+@json_option
+def workflows(name: str | None, pause: bool, release: bool, reason: str, as_json: bool) -> None:
+    """List the workflows; or pause or release one."""
+    if pause + release > bool(name):
+        raise click.UsageError("Name a workflow, and give one of --pause and --release.")
+    actor = connect()
+    from resilience.operations import workflows as published
+
+    if name is None:
+        listed = published.list_workflows(actor)
+        rows = [
+            (
+                w.name,
+                "paused" if w.paused else "served" if w.served else "no worker",
+                *w.tasks.values(),
+            )
+            for w in listed
+        ]
+        heading = ("WORKFLOW", "STATE", *(status.upper() for status in published.UNFINISHED))
+        return report_rows(as_json, {"results": listed}, heading, rows)
+    if pause or release:
+        (published.pause_workflow if pause else published.release_workflow)(actor, name, reason)
+    one = published.show_workflow(actor, name)
+    return report(as_json, one, f"`{name}` is {'paused' if one.paused else 'not paused'}.")
+
+
+@click.command()
+@click.argument("name", required=False)
+@click.option("--workflow", help="With --cron, create or replace the schedule.")
+@click.option("--cron", help="Five fields, such as '0 9 * * MON-FRI'.")
+@click.option("--zone", default="UTC", show_default=True, help="Such as Europe/Berlin.")
+@click.option(
+    "--input", "text", default="{}", metavar="JSON", help="The arguments, as a JSON object."
+)
+@click.option("--subject")
+@click.option("--overlap", is_flag=True, help="Start a task even if the last is still going.")
+@click.option("--on/--off", "enabled", default=None)
+@click.option("--remove", is_flag=True)
+@reason_option
+@json_option
+def schedules(
+    name: str | None,
+    workflow: str | None,
+    cron: str | None,
+    zone: str,
+    text: str,
+    subject: str | None,
+    overlap: bool,
+    enabled: bool | None,
+    remove: bool,
+    reason: str,
+    as_json: bool,
+) -> None:
+    """List the schedules; or save, switch or remove one."""
+    if bool(workflow) != bool(cron) or (not name and (cron or remove or enabled is not None)):
+        raise click.UsageError("Name the schedule. To save it, give both --workflow and --cron.")
+    actor = connect()
+    from resilience.operations import schedules as stored
+    from resilience.operations.schemas import parse_json
+
+    if name is None:
+        listed = stored.list_schedules(actor)
+        rows = [(s.name, s.workflow, s.cron, s.zone, s.next_at or "off") for s in listed]
+        return report_rows(
+            as_json, {"results": listed}, ("NAME", "WORKFLOW", "CRON", "ZONE", "NEXT"), rows
+        )
+    if remove:
+        stored.remove_schedule(actor, name, reason)
+        return report(as_json, {"removed": name}, f"`{name}` is removed.")
+    if workflow and cron:
+        stored.save_schedule(
+            actor,
+            name,
+            workflow=workflow,
+            cron=cron,
+            zone=zone,
+            input=parse_json(text, "The input"),
+            subject=subject,
+            overlaps=overlap,
+            enabled=enabled is not False,
+            reason=reason,
+        )
+    elif enabled is not None:
+        stored.switch_schedule(actor, name, enabled, reason)
+    one = stored.show_schedule(actor, name)
+    return report(
+        as_json,
+        one,
+        f"{one.in_words}, in {one.zone}. Next: {one.next_at or 'never, as it is off'}.",
+    )
+
+
+COMMANDS = (workflows, schedules)

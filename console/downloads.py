@@ -1,0 +1,24 @@
+"""Send a long list as a file, without holding it in memory."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+
+from django.http import StreamingHttpResponse
+
+from resilience.operations.actors import Actor
+from resilience.operations.exports import export_csv
+from resilience.store.setup import off_thread
+
+
+def csv_response(actor: Actor, what: str, filters: dict[str, str]) -> StreamingHttpResponse:
+    return StreamingHttpResponse(
+        _one_at_a_time(export_csv(actor, what, **filters)),
+        content_type="text/csv; charset=utf-8",
+        headers={"Content-Disposition": f'attachment; filename="{what}.csv"'},
+    )
+
+
+async def _one_at_a_time(pieces: Iterator[str]) -> AsyncIterator[str]:
+    """Django would read an ordinary iterator to its end before it sent anything."""
+    while (piece := await asyncio.to_thread(off_thread, lambda: next(pieces, None))) is not None:
+        yield piece

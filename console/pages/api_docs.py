@@ -1,0 +1,93 @@
+"""The API's documentation, drawn from its OpenAPI description."""
+
+import json
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from django.http import HttpResponse
+from django.views.decorators.http import require_safe
+
+from console.api.openapi import describe_api
+from console.api.urls import SECTIONS
+from console.middleware import SignedRequest
+from console.pages.shell import page
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    type: str
+    # The shape that its type names, if any.
+    shape: str
+    is_required: bool
+    about: str
+
+
+@require_safe
+def api_docs(request: SignedRequest) -> HttpResponse:
+    described, sections = describe_api(), dict[str, list[dict[str, Any]]]()
+    shapes = {name: _members(one) for name, one in described["components"]["schemas"].items()}
+    for path, operations in described["paths"].items():
+        for method, one in operations.items():
+            body, result = (
+                _schema_in(one.get("requestBody", {})),
+                _schema_in(one["responses"].get("200", {})),
+            )
+            taken = [
+                _member(p["name"], p["schema"], p["required"])
+                for p in one["parameters"]
+                if p["in"] == "query"
+            ]
+            is_a_link = method == "get" and not any(p["required"] for p in one["parameters"])
+            sections.setdefault(one["tags"][0], []).append(
+                {
+                    **one,
+                    "method": method.upper(),
+                    "path": path,
+                    "query": taken,
+                    "body": shapes.get(_member("", body, False).shape, []),
+                    "result": _member("", result, False) if result else None,
+                    "is_a_link": is_a_link,
+                }
+            )
+    titled = [(import_module(f"console.api.{name}").__doc__, sections[name]) for name in SECTIONS]
+    return page(
+        request, "api-docs", "api_docs.html", info=described["info"], groups=titled, shapes=shapes
+    )
+
+
+def _schema_in(part: dict[str, Any]) -> dict[str, Any]:
+    return next((one["schema"] for one in part.get("content", {}).values()), {})
+
+
+def _members(schema: dict[str, Any]) -> list[Member]:
+    required = schema.get("required", ())
+    listed = [
+        _member(name, one, name in required) for name, one in schema.get("properties", {}).items()
+    ]
+    return listed or [_member("", schema, False)]
+
+
+def _member(name: str, schema: dict[str, Any], is_required: bool) -> Member:
+    named: list[str] = []
+    words, about = _type_of(schema, named), schema.get("description", "")
+    if schema.get("default") not in (None, "", [], {}):
+        about = f"{about} The default is `{json.dumps(schema['default'])}`."
+    return Member(name, words, named[0] if named else "", is_required, about)
+
+
+def _type_of(schema: Any, named: list[str]) -> str:
+    if not isinstance(schema, dict):
+        return "any"
+    if "$ref" in schema:
+        named.append(schema["$ref"].rpartition("/")[2])
+        return named[-1]
+    if "anyOf" in schema or "enum" in schema:
+        options = [_type_of(one, named) for one in schema.get("anyOf", ())]
+        return " or ".join(options or map(json.dumps, schema["enum"]))
+    if schema.get("type") == "array":
+        return f"list of {_type_of(schema.get('items'), named)}"
+    if isinstance(schema.get("additionalProperties"), dict):
+        return f"map of {_type_of(schema['additionalProperties'], named)}"
+    return str(schema.get("format") or schema.get("type", "any"))

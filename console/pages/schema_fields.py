@@ -1,0 +1,216 @@
+"""The fields of a form, made from a JSON Schema and a value."""
+
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from resilience.operations.schemas import parse_json
+from resilience.policy import marks
+from resilience.policy.differences import ABSENT, Place, field_of
+from resilience.policy.errors import InvalidValue
+from resilience.policy.fingerprints import task_identity
+
+# Past these, a list or an object is one field of JSON.
+_MOST_FIELDS, _DEEPEST = 400, 8
+_LONGEST_LINE = 70
+# A browser would alter these in a text field.
+_UNTYPABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
+_BOUNDS = {
+    "minimum": "at least",
+    "exclusiveMinimum": "over",
+    "maximum": "at most",
+    "exclusiveMaximum": "under",
+}
+
+
+@dataclass
+class Field:
+    place: Place
+    label: str
+    schema: Any
+    # `group`, `list`, `line`, `text`, `number`, `choice`, `json`; or `unset`.
+    widget: str = "json"
+    text: str = ""
+    # Each as JSON, and as it is shown.
+    options: list[tuple[str, str]] = field(default_factory=list)
+    children: list["Field"] = field(default_factory=list)
+    hint: str = ""
+    notes: list[str] = field(default_factory=list)
+    is_locked: bool = False
+    # `remove` takes it out of its list or object, and `clear` makes it null.
+    removal: str = ""
+    errors: list[str] = field(default_factory=list)
+
+    @property
+    def key(self) -> str:
+        return task_identity(*self.place)[:12]
+
+    @property
+    def name(self) -> str:
+        return field_of(self.place)
+
+    @property
+    def is_typed_in(self) -> bool:
+        return self.widget not in ("group", "list", "unset")
+
+    def walk(self) -> Iterator["Field"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+    def read(self, text: str) -> Any:
+        if self.widget in ("line", "text"):
+            return text
+        if self.widget != "number":
+            return parse_json(text, "That")
+        try:
+            number = int(text) if re.fullmatch(r"\s*[+-]?\d+\s*", text) else float(text)
+        except ValueError:
+            number = math.nan
+        if isinstance(number, float) and not math.isfinite(number):
+            raise InvalidValue("That is not a number.")
+        return number
+
+
+class Builder:
+    def __init__(self, root: marks.Schema, *, obeys_marks: bool) -> None:
+        self._root = root
+        self._obeys_marks = obeys_marks
+        self._room = _MOST_FIELDS
+
+    def build(
+        self, schema: Any, value: Any, place: Place = (), *, is_locked: bool = False
+    ) -> Field:
+        self._room -= 1
+        facets = marks.facets(schema, self._root)
+        kinds = _kinds(facets)
+        shape = kinds[0] if len(kinds) == 1 else {}
+        said = (
+            {key: one[key] for one in reversed(facets) for key in one} if self._obeys_marks else {}
+        )
+        made = Field(place, _label(place), schema, hint=_hint(facets, shape), notes=_notes(said))
+        made.is_locked = is_locked or marks.LOCKED in said
+        is_nullable = any(one.get("type") == "null" for one in facets)
+        if value is ABSENT:
+            made.widget, made.text = "unset", "its default"
+        elif (listed := _listed(kinds, is_nullable)) and value in listed:
+            made.widget, made.text = "choice", json.dumps(value)
+            made.options = [
+                (json.dumps(one), one if isinstance(one, str) else json.dumps(one))
+                for one in listed
+            ]
+            if made.text not in dict(made.options):
+                made.widget = "json"
+        elif value is None and is_nullable:
+            made.widget, made.text = "unset", "null"
+        else:
+            made.removal = "clear" * is_nullable
+            self._fill(made, shape, value)
+        return made
+
+    def blank(self, schema: Any, depth: int = 0) -> Any:
+        """A first value of this type, for a person to fill in."""
+        facets = marks.facets(schema, self._root)
+        if defaults := [one["default"] for one in facets if one.get("default") is not None]:
+            return json.loads(json.dumps(defaults[0]))
+        shape = next(iter(_kinds(facets)), {})
+        if listed := _listed([shape], False):
+            return listed[0]
+        if shape.get("type") == "object" and depth < _DEEPEST:
+            return {
+                name: self._first(marks.member(shape, name), depth)
+                for name in shape.get("required", ())
+            }
+        if shape.get("type") == "array":
+            return [self._first(one, depth) for one in shape.get("prefixItems", ())]
+        if shape.get("type") in ("integer", "number"):
+            return max(shape.get("minimum", 0), 0)
+        return "" if shape.get("type") == "string" else None
+
+    def blank_item(self, schema: Any, index: int) -> Any:
+        return self.blank(marks.member(_kinds(marks.facets(schema, self._root))[0], index))
+
+    def _first(self, schema: Any, depth: int) -> Any:
+        is_nullable = any(one.get("type") == "null" for one in marks.facets(schema, self._root))
+        return None if is_nullable else self.blank(schema, depth + 1)
+
+    def _fill(self, made: Field, shape: marks.Schema, value: Any) -> None:
+        kind = shape.get("type")
+        fits = len(made.place) < _DEEPEST and len(marks.parts_of(value)) <= self._room
+        if kind == "object" and isinstance(value, dict) and "properties" in shape and fits:
+            made.widget = "group"
+            for name in {**shape["properties"], **value}:
+                child = self._child(made, shape, name, value.get(name, ABSENT))
+                if name in value and name not in shape.get("required", ()):
+                    child.removal = child.removal or "remove"
+        elif kind == "array" and isinstance(value, list) and fits:
+            made.widget = "list" if "items" in shape else "group"
+            for index, item in enumerate(value):
+                child = self._child(made, shape, index, item)
+                child.removal = "remove" if made.widget == "list" else child.removal
+        elif kind == "string" and isinstance(value, str) and not _UNTYPABLE.search(value):
+            is_long = "\n" in value or len(value) > _LONGEST_LINE
+            made.widget, made.text = "text" if is_long else "line", value
+        elif kind in ("integer", "number") and type(value) in (int, float):
+            made.widget, made.text = "number", json.dumps(value)
+        else:
+            made.text = as_json(value)
+
+    def _child(self, parent: Field, shape: marks.Schema, key: str | int, value: Any) -> Field:
+        child = self.build(
+            marks.member(shape, key), value, (*parent.place, key), is_locked=parent.is_locked
+        )
+        parent.children.append(child)
+        return child
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def _kinds(facets: list[marks.Schema]) -> list[marks.Schema]:
+    """The alternatives that say what a value is, other than null."""
+    return [
+        one
+        for one in facets
+        if one.keys() & {"type", "enum", "const"} and one.get("type") != "null"
+    ]
+
+
+def _listed(kinds: list[marks.Schema], is_nullable: bool) -> list[Any]:
+    """Every value that it can have, if they can be listed."""
+    found: list[Any] = []
+    for one in kinds:
+        if "const" in one or "enum" in one:
+            found += one.get("enum") or [one.get("const")]
+        elif one.get("type") == "boolean":
+            found += [False, True]
+        else:
+            return []
+    return [*found, *[None] * is_nullable] if found else []
+
+
+def _label(place: Place) -> str:
+    if not place:
+        return "Value"
+    return f"Item {place[-1] + 1}" if isinstance(place[-1], int) else str(place[-1])
+
+
+def _hint(facets: list[marks.Schema], shape: marks.Schema) -> str:
+    described = next((str(one["description"]) for one in facets if "description" in one), "")
+    rules = [f"{words} {shape[key]}" for key, words in _BOUNDS.items() if key in shape]
+    rules += [str(shape["format"])] if "format" in shape else []
+    return " ".join(filter(None, (described.partition("\n\n")[0], ", ".join(rules))))
+
+
+def _notes(said: Mapping[str, Any]) -> list[str]:
+    words = {
+        marks.LOCKED: "locked",
+        marks.SECOND_APPROVER: "needs a second approver",
+        marks.SENSITIVE: "sensitive",
+    }
+    held = [f"{value} holds the task" for value in said.get(marks.HOLDS, ())]
+    return [note for mark, note in words.items() if mark in said] + held

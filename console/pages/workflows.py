@@ -1,0 +1,115 @@
+"""The workflows: start a task from a form, pause one, and keep its schedules."""
+
+import json
+import secrets
+
+from django.http import HttpResponse
+from django.shortcuts import redirect
+from django.views.decorators.http import require_http_methods, require_POST, require_safe
+
+from console.middleware import SignedRequest
+from console.pages import forms
+from console.pages.drafts import Draft
+from console.pages.shell import page
+from resilience.operations import schedules, starting, workflows
+from resilience.operations.schemas import problems_in
+from resilience.operations.workflows import WorkflowSummary
+from resilience.policy.cron import zone_names
+from resilience.policy.differences import ABSENT, field_of
+from resilience.policy.errors import NotFound
+
+
+@require_safe
+def workflow_list(request: SignedRequest) -> HttpResponse:
+    listed, timed = workflows.list_workflows(request.actor), schedules.list_schedules(request.actor)
+    return page(request, "workflows", "workflows/list.html", workflows=listed, schedules=timed)
+
+
+@require_http_methods(["GET", "HEAD", "POST"])
+def workflow_page(request: SignedRequest, name: str) -> HttpResponse:
+    actor, form = request.actor, request.POST
+    workflow = workflows.show_workflow(actor, name)
+    draft = Draft(workflow.input_schema).posted(form)
+    if "start" in form and _is_valid(draft, workflow):
+        with forms.refusals_as_messages(request):
+            task_id, _ = starting.start_task(
+                actor,
+                name,
+                draft.value,
+                # The form's own key, so that sending it twice starts one task.
+                key=form.get("key") or form.get("start") or None,
+                subject=form.get("subject") or None,
+                priority=forms.whole_number(request, "priority"),
+                delay=forms.number(request, "delay"),
+            )
+            return redirect("task", task_id)
+    return page(
+        request,
+        "workflows",
+        "workflows/workflow.html",
+        workflow=workflow,
+        schedules=schedules.list_schedules(actor, name),
+        draft=draft,
+        root=draft.form(),
+        form=form,
+        form_key=f"form-{secrets.token_hex(6)}",
+    )
+
+
+@require_POST
+def act(request: SignedRequest, name: str) -> HttpResponse:
+    actor, form = request.actor, request.POST
+    with forms.refusals_as_messages(request):
+        if "turn_on" in form or "turn_off" in form:
+            schedules.switch_schedule(
+                actor, form.get("turn_on") or form.get("turn_off", ""), "turn_on" in form
+            )
+        elif "remove" in form:
+            schedules.remove_schedule(actor, form.get("remove", ""))
+        else:
+            change = workflows.pause_workflow if "pause" in form else workflows.release_workflow
+            change(actor, name, form.get("reason", ""))
+    return forms.back(request, "workflows")
+
+
+@require_http_methods(["GET", "HEAD", "POST"])
+def schedule_page(request: SignedRequest, name: str, schedule_name: str = "") -> HttpResponse:
+    actor, form = request.actor, request.POST
+    workflow = workflows.show_workflow(actor, name)
+    stored = schedules.show_schedule(actor, schedule_name) if schedule_name else None
+    if stored and stored.workflow != name:
+        raise NotFound(f"`{stored.name}` is a schedule of `{stored.workflow}`.")
+    draft = Draft(workflow.input_schema, stored.input if stored else ABSENT).posted(form)
+    if "save" in form and _is_valid(draft, workflow):
+        with forms.refusals_as_messages(request):
+            schedules.save_schedule(
+                actor,
+                schedule_name or form.get("name", "").strip(),
+                workflow=name,
+                cron=form.get("cron", ""),
+                zone=form.get("zone", ""),
+                input=draft.value,
+                subject=form.get("subject"),
+                overlaps="overlaps" in form,
+                enabled=stored is None or stored.enabled,
+                reason=form.get("reason", ""),
+                must_be_new=stored is None,
+            )
+            return redirect("workflow", name)
+    return page(
+        request,
+        "workflows",
+        "workflows/schedule.html",
+        workflow=workflow,
+        stored=stored,
+        form=form or stored or {"cron": "0 9 * * MON-FRI"},
+        zones=zone_names().values(),
+        draft=draft,
+        root=draft.form(),
+    )
+
+
+def _is_valid(draft: Draft, workflow: WorkflowSummary) -> bool:
+    problems = problems_in(json.dumps(workflow.input_schema), draft.value, "The input")
+    draft.note_problems((field_of(place), message) for place, message in problems)
+    return draft.is_readable and not problems

@@ -1,0 +1,45 @@
+"""Start the tasks of schedules that are due. Any number of workers may do so at the same time."""
+
+import contextlib
+import json
+from collections.abc import Callable
+from datetime import datetime
+
+from resilience.authoring.workflows import StartOptions
+from resilience.engine import launch
+from resilience.policy.cron import next_due
+from resilience.policy.errors import KeyConflict
+from resilience.policy.statuses import MOVING
+from resilience.store.changes import announce_other
+from resilience.store.database import now
+from resilience.store.models import Definition, Schedule, Task
+
+_BATCH = 100
+
+
+def start_due(ring: Callable[[str], None]) -> None:
+    """A schedule that was due several times while no worker ran starts one task."""
+    moment = now()
+    for schedule in Schedule.objects.filter(next_at__lte=moment).order_by("next_at")[:_BATCH]:
+        assert schedule.next_at is not None
+        changes: dict[str, object] = {"next_at": next_due(schedule.cron, schedule.zone, moment)}
+        is_going = Task.objects.filter(id=schedule.last_task_id or 0, status__in=MOVING).exists()
+        if schedule.overlaps or not is_going:
+            # Its input was changed after another worker had started this very turn.
+            with contextlib.suppress(KeyConflict):
+                changes["last_task_id"] = _start(schedule, schedule.next_at, ring)
+        Schedule.objects.filter(id=schedule.pk, next_at=schedule.next_at).update(**changes)
+        announce_other()
+
+
+def _start(schedule: Schedule, due_at: datetime, ring: Callable[[str], None]) -> int:
+    definition = Definition.latest("workflow", schedule.workflow)
+    options = StartOptions(
+        # The key names the turn, so a second worker, or this one after a crash, finds its task.
+        key=f"schedule {schedule.name} {due_at:%Y-%m-%dT%H:%M:%SZ}",
+        subject=schedule.subject,
+        deadline=definition.deadline_seconds if definition else None,
+    )
+    arguments = json.loads(schedule.input)
+    texts = {name: json.dumps(value, ensure_ascii=False) for name, value in arguments.items()}
+    return launch.create(launch.describe(schedule.workflow, texts, options), ring)[0]

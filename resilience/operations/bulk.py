@@ -1,0 +1,231 @@
+"""Bulk jobs. A job is rows, so any web or worker process carries it on after a restart."""
+
+import json
+import logging
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from django.db import InterfaceError, OperationalError, connection, transaction
+from django.db.models import Min, QuerySet
+
+from resilience.engine.cleaning import clean
+from resilience.operations.actors import Actor, Role, audit, check_reason
+from resilience.operations.bulk_actions import ACTIONS, Filters, chosen_tasks
+from resilience.operations.control import locked_task
+from resilience.operations.masking import masked
+from resilience.operations.paging import newest
+from resilience.operations.task_filters import matching_tasks
+from resilience.policy import limits
+from resilience.policy.checks import check_choice, parse_id
+from resilience.policy.errors import (
+    Conflict,
+    InvalidValue,
+    NotFound,
+    ResilienceError,
+    StoreUnavailable,
+)
+from resilience.store.changes import announce_other
+from resilience.store.database import now
+from resilience.store.keyring import keyring
+from resilience.store.models import BulkItem, BulkJob, Task
+
+logger = logging.getLogger(__name__)
+
+USUAL_PACE = 20.0
+_SKIPS_SHOWN = 50
+# After a stall it makes up no more than this, so that the pace also holds over short spans.
+_CATCH_UP = timedelta(seconds=0.1)
+# These say how a task was found. Time, or the job's own work on a relative, may change them.
+_NOT_CHECKED_AGAIN = ("since", "impact", "job", "agent", "version")
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    action: str
+    filters: dict[str, str]
+    pace: float
+    author: str
+    reason: str
+    # `running`, `finished` or `stopped`.
+    state: str
+    total: int
+    done: int
+    skipped: int
+    stopped_by: str
+    created_at: datetime
+    ended_at: datetime | None
+
+
+@dataclass(frozen=True)
+class Skip:
+    task: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class JobDetail(Job):
+    # The first 50.
+    skips: list[Skip]
+
+
+@dataclass(frozen=True)
+class JobPage:
+    results: list[Job]
+    # Pass it as `before` for the next page.
+    next: str | None
+
+
+def start_job(
+    actor: Actor,
+    action: str,
+    filters: Filters,
+    reason: str,
+    *,
+    pace: float = USUAL_PACE,
+    up_to: str = "",
+) -> str:
+    """`pace` is in tasks a second. `up_to` is that of a dry run."""
+    action = check_choice("action", action, ACTIONS)
+    filters = {name: text for name, text in filters.items() if text.strip()}
+    tasks = chosen_tasks(actor, action, filters).filter(ACTIONS[action].applies_to)
+    reason = check_reason(reason, required=True)
+    if not limits.SLOWEST_PACE <= pace <= limits.FASTEST_PACE:
+        raise InvalidValue(
+            f"The pace must be from {limits.SLOWEST_PACE} to {limits.FASTEST_PACE:,} a second."
+        )
+    if up_to:
+        tasks = tasks.filter(id__lte=parse_id("task", up_to))
+    with transaction.atomic():
+        job = BulkJob.objects.create(
+            action=action,
+            filters=json.dumps(filters),
+            pace=pace,
+            author=actor.name,
+            reason=reason,
+            state="running",
+            total=0,
+            next_at=now(),
+            created_at=now(),
+        )
+        job.total = _list_items(job, tasks)
+        if not job.total:
+            raise Conflict(f"No task that matches is {ACTIONS[action].which}.")
+        job.save(update_fields=["total"])
+        after = {"filters": filters, "tasks": job.total, "pace": pace}
+        audit(actor, f"bulk {action}", target=f"job {job.pk}", reason=reason, after=after)
+        transaction.on_commit(announce_other)
+    return str(job.pk)
+
+
+def stop_job(actor: Actor, job_id: str | int, reason: str = "") -> None:
+    """What it has done stays done."""
+    actor.require(Role.OPERATOR)
+    job, reason = _find(job_id), check_reason(reason)
+    with transaction.atomic():
+        running = BulkJob.objects.filter(id=job.pk, state="running")
+        if running.update(state="stopped", stopped_by=actor.name, ended_at=now()):
+            before, after = {"state": "running"}, {"state": "stopped"}
+            audit(actor, "stop", target=f"job {job.pk}", reason=reason, before=before, after=after)
+            transaction.on_commit(announce_other)
+
+
+def list_jobs(actor: Actor, *, state: str = "", before: str = "", limit: int = 50) -> JobPage:
+    actor.require(Role.VIEWER)
+    jobs = BulkJob.objects.all()
+    if state:
+        jobs = jobs.filter(state=check_choice("state", state, ("running", "finished", "stopped")))
+    found, following = newest(jobs, before, limit)
+    return JobPage([_view(job) for job in found], following)
+
+
+def show_job(actor: Actor, job_id: str | int) -> JobDetail:
+    actor.require(Role.VIEWER)
+    job = _find(job_id)
+    skipped = BulkItem.objects.filter(job=job).exclude(skipped_for="").order_by("task_id")
+    rows = list(skipped.values_list("task_id", "skipped_for")[: min(job.skipped, _SKIPS_SHOWN)])
+    detail = JobDetail(**vars(_view(job)), skips=[Skip(str(task), why) for task, why in rows])
+    return masked(actor, detail, [task for task, _ in rows])
+
+
+def advance_jobs() -> datetime | None:
+    """Act on one task, if any job is due. Returns when the next is, or None if no job runs."""
+    running = BulkJob.objects.filter(state="running")
+    due_at: datetime | None = running.aggregate(first=Min("next_at"))["first"]
+    if due_at is None or due_at > now():
+        return due_at
+    # Before the transaction, because its first use writes from another connection.
+    keyring()
+    # The action and the job's note of it commit together, so no task is acted on twice.
+    with transaction.atomic():
+        due = running.select_for_update(skip_locked=True).filter(next_at__lte=now())
+        if (job := due.order_by("next_at").first()) is None:
+            return now() + _CATCH_UP
+        _take_next(job)
+    return due_at
+
+
+def _take_next(job: BulkJob) -> None:
+    remaining = BulkItem.objects.filter(job=job, task_id__gt=job.reached)
+    if item := remaining.order_by("task_id").first():
+        if why := _act(job, item.task_id):
+            remaining.filter(task_id=item.task_id).update(skipped_for=why)
+        job.reached, job.done, job.skipped = (
+            item.task_id,
+            job.done + (not why),
+            job.skipped + bool(why),
+        )
+    job.next_at = max(job.next_at, now() - _CATCH_UP) + timedelta(seconds=1 / job.pace)
+    if item is None or job.done + job.skipped == job.total:
+        job.state, job.ended_at = "finished", now()
+    job.save()
+    transaction.on_commit(announce_other)
+
+
+def _act(job: BulkJob, task_id: int) -> str:
+    """Returns why it was skipped, if it was."""
+    actor, action, filters = (
+        Actor(job.author, Role.OPERATOR),
+        ACTIONS[job.action],
+        json.loads(job.filters),
+    )
+    lasting = {name: text for name, text in filters.items() if name not in _NOT_CHECKED_AGAIN}
+    still = matching_tasks(actor, **lasting).filter(action.applies_to, id=task_id)
+    try:
+        with locked_task(actor, task_id) as task:
+            if not still.exists():
+                return f"It had moved on, and was {task.status}."
+            action.apply(actor, task_id, f"{job.reason[:1900]} (Bulk job {job.pk}.)", filters)
+    except (StoreUnavailable, OperationalError, InterfaceError):
+        raise
+    except ResilienceError as refusal:
+        return clean(str(refusal))
+    except Exception as error:
+        # One damaged task must not stop the job for ever.
+        logger.exception("Bulk job %s could not act on task %s.", job.pk, task_id)
+        return f"The action failed with {type(error).__name__}. The log says why."
+    return ""
+
+
+def _list_items(job: BulkJob, tasks: QuerySet[Task]) -> int:
+    """In one statement, since there may be a million."""
+    select, values = tasks.values("id").query.sql_with_params()
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"INSERT INTO resilience_bulkitem (job_id, task_id) SELECT %s, id FROM ({select}) t",
+            (job.pk, *values),
+        )
+        return int(cursor.rowcount)
+
+
+def _find(job_id: str | int) -> BulkJob:
+    number = parse_id("job", job_id)
+    if found := BulkJob.objects.filter(id=number).first():
+        return found
+    raise NotFound(f"There is no bulk job {number}.")
+
+
+def _view(job: BulkJob) -> Job:
+    fields = {name: value for name, value in vars(job).items() if name in Job.__annotations__}
+    fields.update(id=str(job.pk), filters=json.loads(job.filters))
+    return Job(**fields)

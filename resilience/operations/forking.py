@@ -1,0 +1,145 @@
+"""Fork a task: a new one that has its checkpoints up to a step, and goes on from there."""
+
+import json
+from functools import partial
+
+from django.db import transaction
+from django.db.models import Q, QuerySet
+
+from resilience.authoring.workflows import StartOptions
+from resilience.engine import bell, launch
+from resilience.engine.settlement import settle
+from resilience.operations import revisions
+from resilience.operations.actors import Actor, audit, check_reason
+from resilience.operations.control import locked_task, said
+from resilience.operations.effects import entries
+from resilience.operations.reach import Order
+from resilience.policy.effects import UNSETTLED, EffectState, Fate
+from resilience.policy.errors import Conflict
+from resilience.policy.statuses import CheckpointState, Status
+from resilience.store.changes import announce
+from resilience.store.checkpoints import Record, Verdict, seal, verify
+from resilience.store.keyring import keyring
+from resilience.store.models import Checkpoint, Effect, Task
+
+_BATCH = 200
+
+
+def fork_task(
+    actor: Actor,
+    task_id: str | int,
+    step: str,
+    reason: str = "",
+    *,
+    repeat_effects: bool = False,
+    hold: bool = False,
+) -> int:
+    """The fork reuses what the task has sent, and asks before it sends anything else.
+
+    With `repeat_effects`, it sends the effects from that step on afresh, and asks nobody.
+    """
+    reason = check_reason(reason)
+    with locked_task(actor, task_id, signs=True) as task:
+        ledger = Effect.objects.filter(task_id=task.pk)
+        if task.closing or ledger.filter(Q(state__in=UNSETTLED) | Q(fate=Fate.UNDOING)).exists():
+            raise Conflict(
+                f"Task {task.pk} has a side effect whose outcome is not known yet. Settle it first."
+            )
+        order = Order(task, revisions.latest_outlines(task.pk))
+        path = order.resolve(step)
+        fork = _create(
+            task, asks=not repeat_effects, held_for=said("Forked and held", actor, reason) * hold
+        )
+        if repeat_effects:
+            ledger = ledger.exclude(id__in=order.effects_from(path, with_its_own=True).values("id"))
+        shared = _share_effects(ledger, fork)
+        later = {one.path for one in order.from_step(path)}
+        kept = [one for one in order.steps.values() if one.path not in later]
+        _copy_checkpoints(task, [one for one in kept if _is_reusable(one, shared)], fork)
+        after = {"fork": str(fork.pk), "repeat_effects": repeat_effects}
+        for one, action in ((task, "fork"), (fork, "start")):
+            audit(actor, action, task_id=one.pk, target=path, reason=reason, after=after)
+            transaction.on_commit(partial(announce, one.pk))
+        transaction.on_commit(partial(settle, fork.pk, bell.ring), robust=True)
+        transaction.on_commit(partial(bell.ring, fork.workflow))
+    return fork.pk
+
+
+def warn_twin(original_id: int, fork_id: int) -> None:
+    """The fork is about to act, so from now on the original and its children must ask too."""
+    level = [original_id]
+    while level:
+        Task.objects.filter(id__in=level, twin_id=None).update(twin_id=fork_id)
+        level = list(Task.objects.filter(parent_id__in=level).values_list("id", flat=True))
+
+
+def _create(task: Task, *, asks: bool, held_for: str) -> Task:
+    options = StartOptions(
+        subject=task.subject,
+        concurrency_key=task.concurrency_key,
+        priority=task.priority,
+        deadline=task.deadline_seconds,
+    )
+    texts = {
+        name: json.dumps(one, ensure_ascii=False) for name, one in json.loads(task.input).items()
+    }
+    fields = launch.describe(task.workflow, texts, options)._asdict()
+    # A first claim reads no history, and this task has one.
+    fields.update(epoch=1, forked_from=task.pk, twin_id=task.pk if asks else None)
+    if held_for:
+        fields.update(status=Status.HELD.value, reason=held_for)
+    return Task.objects.create(**fields)
+
+
+def _share_effects(ledger: QuerySet[Effect], fork: Task) -> set[str]:
+    """Each task now relies on the other's copy, so neither's rollback undoes it."""
+    done = ledger.filter(state=EffectState.DONE).exclude(Q(kind="undo") | Q(fate=Fate.UNDONE))
+    copies = []
+    for entry in entries(done):
+        if not entry.is_genuine:
+            raise Conflict(
+                f"The ledger's entry for `{entry.path}` is damaged, so it cannot be shared."
+            )
+        copy = entry.changed(
+            task_id=fork.pk,
+            fate=Fate.KEPT.value,
+            borrowed_by=str(entry.task_id),
+            author="",
+            reason=f"Task {entry.task_id} did it.",
+            sagas="[]",
+            lock=None,
+            move=None,
+        )
+        copies.append(Effect(**copy._asdict()))
+        if not entry.borrowed_by:
+            marked = entry.difference(entry.changed(borrowed_by=str(fork.pk)))
+            ledger.filter(key=entry.key, signature=entry.signature).update(**marked)
+    Effect.objects.bulk_create(copies, batch_size=_BATCH)
+    return {copy.key for copy in copies}
+
+
+def _is_reusable(step: Record, shared: set[str]) -> bool:
+    """A failure gets a new try. An output whose effect was undone would claim that it stands."""
+    is_done = step.state == CheckpointState.DONE and step.kind != "saga"
+    return is_done and shared.issuperset(json.loads(step.effects or "[]"))
+
+
+def _copy_checkpoints(task: Task, outlines: list[Record], fork: Task) -> None:
+    for start in range(0, len(outlines), _BATCH):
+        some = [one.path for one in outlines[start : start + _BATCH]]
+        stored = revisions.only_latest(Checkpoint.objects.filter(task_id=task.pk, path__in=some))
+        copies = [_copy(record, fork) for record in revisions.records(stored)]
+        Checkpoint.objects.bulk_create(copies)
+
+
+def _copy(record: Record, fork: Task) -> Checkpoint:
+    if (verdict := verify(keyring(), record)) is not Verdict.VALID:
+        raise Conflict(
+            f"The checkpoint of `{record.path}` cannot be trusted: {verdict}. Fork from that step."
+        )
+    fields = {**record._asdict(), "task_id": fork.pk, "revision": 1, "trace_id": fork.trace_id}
+    if record.input_refs:
+        fields.update(
+            input=json.dumps(revisions.input_of(record), ensure_ascii=False), input_refs=""
+        )
+    return Checkpoint(**seal(keyring(), **fields)._asdict())

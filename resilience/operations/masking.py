@@ -1,0 +1,117 @@
+"""Viewers do not see sensitive values: not in their fields, nor wherever else they have reached."""
+
+import functools
+import json
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from django.db.models import Q, QuerySet
+
+from resilience.operations import revisions
+from resilience.operations.actors import Actor, Role
+from resilience.operations.schemas import stored_json
+from resilience.policy import marks, paths
+from resilience.policy.veils import Veil
+from resilience.store.models import (
+    Checkpoint,
+    Definition,
+    Effect,
+    Failure,
+    Proposal,
+    Question,
+    Task,
+)
+
+T = TypeVar("T")
+
+
+def masked(actor: Actor, result: T, task_ids: Iterable[int]) -> T:
+    """`result` is made of dataclasses, and says something of those tasks."""
+    return result if actor.may(Role.OPERATOR) else masked_for_all(result, task_ids)
+
+
+def masked_for_all(result: T, task_ids: Iterable[int]) -> T:
+    reader = _Reader()
+    if not reader.is_needed:
+        return result
+    reader.read(_with_ancestors(set(task_ids)))
+    return reader.veil.cover(result)
+
+
+def sees_everything(actor: Actor) -> bool:
+    return actor.may(Role.OPERATOR) or not _marked_definitions().exists()
+
+
+def _marked_definitions() -> QuerySet[Definition]:
+    """Of any version, so that a new mark covers what was stored before it."""
+    mark = f'"{marks.SENSITIVE}"'
+    return Definition.objects.filter(
+        Q(input_schema__contains=mark) | Q(output_schema__contains=mark)
+    )
+
+
+@functools.lru_cache(maxsize=1_024)
+def _names_in(schema_text: str) -> set[str]:
+    return marks.marked_names(json.loads(schema_text), marks.SENSITIVE) if schema_text else set()
+
+
+def _with_ancestors(ids: set[int]) -> set[int]:
+    """A child's input may be a value that only its parent knows to be sensitive."""
+    level = ids
+    while level:
+        parents = Task.objects.filter(id__in=level).values_list("parent_id", flat=True)
+        level = {parent for parent in parents if parent} - ids
+        ids = ids | level
+    return ids
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.veil = Veil(names=set(), steps=set())
+        self._marked: set[str] = set()
+        # Those whose whole output is sensitive.
+        self._wholly: set[str] = set()
+        columns = ("kind", "name", "input_schema", "output_schema")
+        for kind, name, takes, gives in _marked_definitions().values_list(*columns):
+            self.veil.names |= (_names_in(takes) | _names_in(gives)) - {""}
+            self._marked.add(name)
+            if "" in _names_in(gives):
+                self._wholly.add(name)
+            if kind != "workflow":
+                self.veil.steps.add(name)
+
+    @property
+    def is_needed(self) -> bool:
+        return bool(self._marked)
+
+    def read(self, ids: set[int]) -> None:
+        veil, named = self.veil, Q(name__in=self._marked)
+        tasks = Task.objects.filter(id__in=ids, workflow__in=self._marked)
+        effects = Effect.objects.filter(named, task_id__in=ids)
+        for name, given, output in (
+            *tasks.values_list("workflow", "input", "output"),
+            *effects.values_list("name", "arguments", "output"),
+        ):
+            self._learn(name, stored_json(given), output)
+        checkpoints = Checkpoint.objects.filter(named | Q(path=paths.INPUT), task_id__in=ids)
+        for record in revisions.records(checkpoints):
+            self._learn(record.name, revisions.input_of(record), record.output)
+        for path, output in Proposal.objects.filter(task_id__in=ids).values_list("path", "output"):
+            self._learn(paths.name_of(path), None, output)
+        questions = Question.objects.filter(task_id__in=ids)
+        for path, facts, kind in questions.values_list("path", "facts", "kind"):
+            self._learn(
+                paths.name_of(paths.parent_of(path)) if kind == "review" else "", None, facts
+            )
+        # Such a step may have quoted a value that it never got to store.
+        of_steps = Q(name__in=veil.steps) | Q(agent__in=veil.steps)
+        failures = Failure.objects.filter(of_steps, task_id__in=ids)
+        for message, traceback in failures.values_list("message", "traceback"):
+            veil.texts |= {message, traceback}
+
+    def _learn(self, name: str, arguments: Any, output_text: str | None) -> None:
+        output = stored_json(output_text)
+        self.veil.learn(arguments)
+        self.veil.learn(output, is_sensitive=name in self._wholly)
+        if name in self._wholly and output is not None:
+            self.veil.wholes.add(json.dumps(output))

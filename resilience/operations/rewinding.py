@@ -1,0 +1,76 @@
+"""Run finished steps again: all from one step on, or all that one version of an agent made.
+
+The ledger stays as it is. A call that was sent is not sent again, and one that has changed holds
+the task for a person.
+"""
+
+from django.db.models import F
+
+from resilience.operations import revisions
+from resilience.operations.actors import Actor, audit_task, check_reason
+from resilience.operations.control import check_may_change, locked_task, restart_or_hold
+from resilience.operations.masking import masked
+from resilience.operations.reach import Order, Reach, reach_of
+from resilience.operations.task_filters import made_by
+from resilience.operations.tasks import find_task
+from resilience.policy.errors import Conflict
+from resilience.policy.statuses import CheckpointState, Status
+from resilience.store.checkpoints import Record
+from resilience.store.models import Task
+
+
+def preview_rewind(actor: Actor, task_id: str | int, step: str) -> Reach:
+    """What a rewind to this step, or a fork from it, runs again."""
+    task = find_task(actor, task_id)
+    order = Order(task, revisions.latest_outlines(task.pk))
+    path = order.resolve(step)
+    reach = reach_of(_to_set_aside(order, path), order.effects_from(path, with_its_own=True))
+    return masked(actor, reach, [task.pk])
+
+
+def rewind_task(
+    actor: Actor, task_id: str | int, step: str, reason: str = "", *, hold: bool = False
+) -> None:
+    """The step `@input` is the very start."""
+    reason = check_reason(reason)
+    with locked_task(actor, task_id, signs=True) as task:
+        check_may_change(task)
+        order = Order(task, revisions.latest_outlines(task.pk))
+        path = order.resolve(step)
+        revisions.void(_to_set_aside(order, path), actor, reason or f"Rewound to `{path}`.")
+        Task.objects.filter(id=task.pk).update(repairs=F("repairs") + 1)
+        restart_or_hold(task, actor, reason, held_as="Rewound and held" * hold)
+        audit_task(actor, "rewind", task, reason, path)
+
+
+def rerun_outputs(
+    actor: Actor, task_id: str | int, agent: str, version: str, reason: str = ""
+) -> None:
+    """A parent that has taken this task's result takes it again."""
+    reason = check_reason(reason)
+    with locked_task(actor, task_id, signs=True) as task:
+        made = set(made_by(agent, version).filter(task_id=task.pk).values_list("path", flat=True))
+        if not made:
+            raise Conflict(f"No output of `{agent}` stands in task {task.pk}.")
+        _rerun(actor, task, made, reason, f"{agent} {version}".strip())
+
+
+def _rerun(actor: Actor, task: Task, chosen: set[str], reason: str, target: str) -> None:
+    check_may_change(task)
+    latest = revisions.latest_outlines(task.pk)
+    revisions.void(revisions.to_rerun(chosen, latest), actor, reason or "To be run again.")
+    is_paused = task.status == Status.HELD and not task.asks
+    restart_or_hold(task, actor, reason, held_as="Set to run again, and held" * is_paused)
+    audit_task(actor, "rerun", task, reason, target)
+    if task.parent_id:
+        with locked_task(actor, task.parent_id) as parent:
+            taken = revisions.latest_outlines(parent.pk).get(task.parent_path)
+            is_standing = taken and taken.state == CheckpointState.DONE and not taken.is_edit
+            if is_standing and parent.status != Status.CANCELLED:
+                _rerun(actor, parent, {task.parent_path}, reason, task.parent_path)
+
+
+def _to_set_aside(order: Order, path: str) -> list[Record]:
+    # A saga's seal says that its effects are safe from a cancel, and that is still so.
+    later = (step for step in order.from_step(path) if step.kind != "saga")
+    return [step for step in later if step.state != CheckpointState.VOID]

@@ -1,0 +1,95 @@
+"""The ways in for a person: a one-time link, a throttled password, and single sign-on."""
+
+import re
+import secrets
+from datetime import timedelta
+
+from django.contrib.auth.models import User
+from django.db import transaction
+from django.db.models import F
+
+from resilience.engine.outcomes import console_url
+from resilience.operations.actors import Actor, Role, audit
+from resilience.operations.users import save_user
+from resilience.policy.checks import storable
+from resilience.policy.errors import Forbidden, NotFound
+from resilience.policy.fingerprints import digest, task_identity
+from resilience.store.database import now
+from resilience.store.models import Identity, SignInCount, SignInLink
+
+FIRST_USER = "admin"
+LINK_LIFETIME = timedelta(hours=1)
+_THROTTLE_SPAN = timedelta(minutes=5)
+_TRIES_FOR_A_NAME, _TRIES_FOR_AN_ADDRESS = 10, 100
+_PROVIDER = Actor("single sign-on", Role.ADMIN, is_local=True)
+
+
+def create_sign_in_link(actor: Actor, username: str = FIRST_USER) -> str:
+    actor.require(Role.ADMIN)
+    if username == FIRST_USER and not User.objects.exists():
+        save_user(actor, username, Role.ADMIN)
+    if not User.objects.filter(username=storable(username), is_active=True).exists():
+        raise NotFound(
+            f"There is no user {storable(username)[:200]!r}. Add one with `resilience user NAME`."
+        )
+    secret = secrets.token_urlsafe(32)
+    SignInLink.objects.filter(expires_at__lte=now()).delete()
+    SignInLink.objects.create(
+        digest=digest(secret), username=username, expires_at=now() + LINK_LIFETIME
+    )
+    audit(actor, "create sign-in link", target=username)
+    # In the query, which the server's logs leave out.
+    return f"{console_url()}/sign-in/link/?code={secret}"
+
+
+def redeem_sign_in_link(secret: str) -> User | None:
+    links = SignInLink.objects.filter(digest=digest(storable(secret)), expires_at__gt=now())
+    link = links.first()
+    # The count of deleted rows decides between two browsers that race.
+    if link is None or not links.delete()[0]:
+        return None
+    return User.objects.filter(username=link.username, is_active=True).first()
+
+
+def may_try_password(username: str, address: str) -> bool:
+    """Counted before the check, so that guesses sent together are counted too."""
+    SignInCount.objects.filter(ends_at__lte=now()).delete()
+    # No count is by name alone, or anyone could lock an operator out during an outage.
+    return (
+        _count(address) <= _TRIES_FOR_AN_ADDRESS and _count(address, username) <= _TRIES_FOR_A_NAME
+    )
+
+
+def note_good_password(username: str, address: str) -> None:
+    SignInCount.objects.filter(digest=task_identity(address, username)).delete()
+    SignInCount.objects.filter(digest=task_identity(address)).update(attempts=F("attempts") - 1)
+
+
+def user_for_identity(issuer: str, subject: str, name: str, role: Role | None) -> User:
+    """The provider sets the role at each sign-in. It never takes over a user who exists here."""
+    key = task_identity(issuer, subject)
+    known = User.objects.filter(identity__digest=key).first()
+    if known and not known.is_active:
+        raise Forbidden("An admin has disabled your user.")
+    if role is None:
+        if known:
+            known.groups.clear()
+        raise Forbidden("Your account is in no group that has a role in this console.")
+    username = known.username if known else re.sub(r"[^\w.@+-]", "_", name)[:100] or "user"
+    with transaction.atomic():
+        if not known and User.objects.filter(username__iexact=username).exists():
+            username = f"{username}-{key[:8]}"
+        save_user(_PROVIDER, username, role)
+        user = User.objects.get(username=username)
+        Identity.objects.get_or_create(digest=key, user=user)
+    return user
+
+
+def _count(*who: str) -> int:
+    fresh = {"attempts": 0, "ends_at": now() + _THROTTLE_SPAN}
+    with transaction.atomic():
+        counts = SignInCount.objects.select_for_update()
+        row, _ = counts.get_or_create(digest=task_identity(*who), defaults=fresh)
+        row.attempts += 1
+        row.save(update_fields=["attempts"])
+    return row.attempts

@@ -1,0 +1,72 @@
+"""Which tasks are meant. A list, its export and a bulk job all read a filter in the same way."""
+
+import re
+from datetime import timedelta
+
+from django.db.models import Q, QuerySet
+
+from resilience.engine.launch import parse_task_id
+from resilience.operations import revisions
+from resilience.operations.actors import Actor, Role
+from resilience.policy.checks import check_choice, check_label, parse_duration, parse_id
+from resilience.policy.diagnosis import Impact
+from resilience.policy.errors import InvalidValue
+from resilience.policy.filters import TaskFilter
+from resilience.policy.statuses import CheckpointState, Status
+from resilience.store.database import now
+from resilience.store.models import BulkItem, Checkpoint, Failure, Task
+
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
+
+
+def matching_tasks(actor: Actor, **filters: str) -> QuerySet[Task]:
+    actor.require_role(Role.VIEWER)
+    wanted = TaskFilter(
+        **{name: check_label(name, text) for name, text in filters.items() if text.strip()}
+    )
+    exact = wanted.model_dump(include={"workflow", "subject", "key"}, exclude_defaults=True)
+    tasks = Task.objects.filter(actor.in_scope("workflow"), **exact)
+    if wanted.status:
+        tasks = tasks.filter(status=check_choice("status", wanted.status, Status))
+    if wanted.degraded:
+        is_degraded = check_choice("degraded filter", wanted.degraded, ("true", "false")) == "true"
+        tasks = tasks.exclude(degraded="") if is_degraded else tasks.filter(degraded="")
+    if wanted.since:
+        tasks = tasks.filter(created_at__gt=now() - timedelta(seconds=parse_duration(wanted.since)))
+    if wanted.parent:
+        tasks = tasks.filter(parent_id=parse_task_id(wanted.parent))
+    if wanted.job:
+        items = BulkItem.objects.filter(job_id=parse_id("job", wanted.job))
+        tasks = tasks.filter(id__in=items.values("task_id"))
+    if wanted.group or wanted.dependency or wanted.impact:
+        tasks = tasks.filter(id__in=_failures(wanted).values("task_id"))
+    if wanted.agent or wanted.version:
+        tasks = tasks.filter(id__in=made_by(wanted.agent, wanted.version).values("task_id"))
+    return tasks.filter(_named(wanted.search.strip())) if wanted.search else tasks
+
+
+def made_by(agent: str, version: str) -> QuerySet[Checkpoint]:
+    """The outputs of an agent or a tool that still stand, and that nobody has edited."""
+    if not agent:
+        raise InvalidValue("A version needs the agent that it is of.")
+    made = Checkpoint.objects.filter(
+        name=agent, kind__in=("agent", "tool"), state=CheckpointState.DONE, author=""
+    )
+    return revisions.only_latest(made.filter(version=version) if version else made)
+
+
+def _failures(wanted: TaskFilter) -> QuerySet[Failure]:
+    failures = Failure.objects.all()
+    if wanted.group:
+        failures = failures.filter(group_id=parse_id("group", wanted.group))
+    if wanted.impact:
+        failures = failures.filter(impact=check_choice("impact", wanted.impact, Impact))
+    return failures.filter(dependency=wanted.dependency) if wanted.dependency else failures
+
+
+def _named(text: str) -> Q:
+    header = _TRACEPARENT.fullmatch(text.lower())
+    found = Q(subject=text) | Q(key=text) | Q(trace_id=header[1] if header else text.lower())
+    if (number := text.removeprefix("#")).isdecimal() and len(number) <= 18:
+        found |= Q(id=int(number))
+    return found

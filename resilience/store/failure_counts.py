@@ -1,0 +1,100 @@
+"""Keep the counts of failures by minute and by hour, off the hot path.
+
+A failure's impact changes as its task goes on, so it is judged again until the task has ended.
+The failure's own mark and the counts change in one transaction, so each is counted once.
+"""
+
+import time
+from collections import Counter, defaultdict
+from typing import Any
+
+from django.db import connection, transaction
+from django.db.models import F, OuterRef, Q, Subquery
+
+from resilience.policy.diagnosis import Cause, Impact, category_of
+from resilience.policy.statuses import ENDED, Status
+from resilience.policy.windows import HOUR, MINUTE
+from resilience.store.groups import file_failures
+from resilience.store.impacts import Impacts
+from resilience.store.models import Failure, FailureCount, Task
+
+_MINUTES_KEPT_SECONDS = 2 * HOUR
+_BATCH = 500
+# A page does no more than this itself. Workers do the rest.
+_BATCH_FOR_A_PAGE = 100
+_READ = ("task", "path", "group", "agent", "tool", "model", "cause", "impact", "created_at")
+_PLACE = "seconds, start, group_id, agent, tool, model, cause, impact"
+_ADD = f"""
+    INSERT INTO resilience_failurecount ({_PLACE}, category, count)
+    VALUES ({", ".join(["%s"] * 10)})
+    ON CONFLICT ({_PLACE})
+    DO UPDATE SET count = resilience_failurecount.count + excluded.count"""
+
+
+def catch_up() -> None:
+    """Before a read, so that it shows what has just happened."""
+    file_failures()
+    _count(0, _BATCH_FOR_A_PAGE)
+
+
+def count_all_failures() -> None:
+    after = 0
+    while after := _count(after, _BATCH):
+        pass
+    old = time.time() - _MINUTES_KEPT_SECONDS
+    if (stale := FailureCount.objects.filter(seconds=MINUTE, start__lt=old)).exists():
+        stale.delete()
+
+
+def judge_again(task_id: int) -> None:
+    """For a task that runs again. It marks them all, and so waits for a sweep in progress."""
+    Failure.objects.filter(task_id=task_id).update(judged_at_epoch=-1)
+
+
+def _count(after: int, most: int) -> int:
+    """Returns the last id that it looked at, or 0 if there was none."""
+    task = Task.objects.filter(id=OuterRef("task_id"))
+    has_moved = task.filter(
+        ~Q(epoch=OuterRef("judged_at_epoch")) | Q(status=Status.RUNNING) | Q(ended_at__isnull=False)
+    )
+    open_ones = Failure.objects.filter(judged_at_epoch__isnull=False, id__gt=after)
+    due = open_ones.alias(moved=Subquery(has_moved.values("id"))).filter(
+        moved=F("task_id"), group__isnull=False
+    )
+    if not (ids := list(due.order_by("id").values_list("id", flat=True)[:most])):
+        return 0
+    with transaction.atomic():
+        locked = Failure.objects.select_for_update(skip_locked=True).filter(id__in=ids)
+        _judge(list(locked.only(*_READ, "error_type", "action")))
+    return ids[-1]
+
+
+def _judge(failures: list[Failure]) -> None:
+    # Read before the impacts, so that a change in between is judged again.
+    tasks = Task.objects.filter(id__in={one.task_id for one in failures})
+    epochs = {
+        number: None if status in ENDED else epoch
+        for number, status, epoch in tasks.values_list("id", "status", "epoch")
+    }
+    impacts, changes = Impacts(failures), Counter[tuple[Any, ...]]()
+    marks: dict[tuple[Impact, int | None], list[int]] = defaultdict(list)
+    for one in failures:
+        impact = impacts.of(one)
+        marks[impact, epochs.get(one.task_id)].append(one.pk)
+        if impact != one.impact:
+            changes.update(_places(one, impact.value))
+            changes.subtract(_places(one, one.impact) if one.impact else ())
+    for (impact, epoch), ids in marks.items():
+        Failure.objects.filter(id__in=ids).update(impact=impact.value, judged_at_epoch=epoch)
+    # In one order everywhere, so that two sweeps cannot deadlock.
+    rows = [(*place, change) for place, change in sorted(changes.items()) if change]
+    with connection.cursor() as cursor:
+        cursor.executemany(_ADD, rows)
+
+
+def _places(one: Failure, impact: str) -> list[tuple[Any, ...]]:
+    moment = int(one.created_at.timestamp())
+    category = category_of(Cause(one.cause), tool=one.tool, model=one.model).value
+    kind = (one.group_id, one.agent, one.tool, one.model, one.cause, impact, category)
+    is_recent = moment > time.time() - _MINUTES_KEPT_SECONDS
+    return [(span, moment - moment % span, *kind) for span in (HOUR, MINUTE)[: 1 + is_recent]]

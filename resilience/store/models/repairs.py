@@ -1,0 +1,65 @@
+from django.db import models
+from django.db.models import Q
+
+from resilience.store.models.steps import belongs_to_task
+
+
+class Proposal(models.Model):
+    """An edit that waits for a second person."""
+
+    task = belongs_to_task()
+    path = models.TextField()
+    # The revision that it would follow.
+    revision = models.IntegerField()
+    output = models.TextField()
+    # `resume`, `hold` or `record`.
+    then = models.TextField()
+    author = models.TextField()
+    reason = models.TextField()
+    created_at = models.DateTimeField()
+    # `open`, `approved`, `rejected` or `outdated`.
+    state = models.TextField()
+    decided_by = models.TextField()
+
+    class Meta:
+        indexes = (
+            models.Index(fields=["task"], name="proposal_task"),
+            models.Index(fields=["id"], condition=Q(state="open"), name="proposal_open"),
+        )
+
+
+class BulkJob(models.Model):
+    """One action on each task that matched a filter when the job was started."""
+
+    action = models.TextField()
+    # JSON.
+    filters = models.TextField()
+    # Tasks a second.
+    pace = models.FloatField()
+    author = models.TextField()
+    reason = models.TextField()
+    # `running`, `finished` or `stopped`.
+    state = models.TextField()
+    total = models.IntegerField()
+    done = models.IntegerField(default=0)
+    skipped = models.IntegerField(default=0)
+    # Tasks are taken in the order of their ids, and this is the last that was.
+    reached = models.BigIntegerField(default=0)
+    next_at = models.DateTimeField()
+    created_at = models.DateTimeField()
+    ended_at = models.DateTimeField(null=True)
+    stopped_by = models.TextField()
+
+    class Meta:
+        indexes = (
+            models.Index(fields=["next_at"], condition=Q(state="running"), name="bulk_job_running"),
+        )
+
+
+class BulkItem(models.Model):
+    job = models.ForeignKey(BulkJob, models.CASCADE, db_constraint=False, db_index=False)
+    task_id = models.BigIntegerField()
+    skipped_for = models.TextField(db_default="")
+
+    class Meta:
+        constraints = (models.UniqueConstraint(fields=["job", "task_id"], name="bulk_item_once"),)

@@ -1,0 +1,34 @@
+// What every form needs: it is sent once, and a request that fails is not passed over in silence.
+const SENT_MS = 4000;
+const sent = new WeakSet();
+
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (form.getAttribute("method") !== "post" || event.submitter?.formMethod === "dialog") return;
+  if (sent.has(form)) return event.preventDefault();
+  sent.add(form);
+  setTimeout(() => sent.delete(form), SENT_MS);
+});
+
+document.addEventListener("change", (event) => event.target.closest("[data-submit-on-change]")?.submit());
+
+// An answer that is not the form, such as the sign-in page, must not replace what was typed.
+document.addEventListener("htmx:beforeSwap", ({ detail }) => {
+  if (new URL(detail.xhr.responseURL).pathname !== location.pathname) detail.shouldSwap = false;
+});
+
+document.addEventListener("htmx:afterRequest", ({ detail }) => {
+  document.getElementById("unanswered")?.remove();
+  const { status, responseURL } = detail.xhr;
+  if (status === 200 && new URL(responseURL).pathname === location.pathname) return;
+  // A request that a newer one replaced has no status either.
+  if (status || !navigator.onLine) {
+    const notice = Object.assign(document.createElement("p"), { id: "unanswered", className: "notice failed", role: "alert" });
+    notice.textContent = "The console could not do that just now. What you typed is still here.";
+    document.querySelector("main").prepend(notice);
+  }
+});
+
+for (const field of document.querySelectorAll("[data-own-zone]")) {
+  field.value ||= Intl.DateTimeFormat().resolvedOptions().timeZone;
+}

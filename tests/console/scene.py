@@ -1,0 +1,95 @@
+"""One of everything that a page can show, made by a real worker."""
+
+import re
+from dataclasses import dataclass
+from datetime import timedelta
+
+from resilience.operations import (
+    experiments,
+    groups,
+    inbox,
+    schedules,
+    steering,
+    tokens,
+)
+from resilience.operations.actors import Actor
+from resilience.operations.editing import edit_checkpoint
+from resilience.store.database import now
+from resilience.store.models import ApiToken, AuditEntry, BulkJob, Drill
+from tests.apps.flows import billing, exam, payout, welcome
+from tests.support import OPERATOR, add_pattern, reaches
+
+HOSTILE = '=<img src=x onerror="window.owned=1">'
+_NAMES = {
+    "workflows": "welcome",
+    "agents": "greet",
+    "patterns": "own.test",
+    "schedules": "yearly",
+    "dependencies": "exchange",
+    "users": "walker",
+}
+_QUERIES = {"path": "grade", "step": "grade", "q": "exam"}
+
+
+@dataclass
+class Scene:
+    ids: dict[str, str]
+    held: str
+
+    def fill(self, route, query=None):
+        """The address of a route, with something real for each of its parameters."""
+        given = {"name": _NAMES.get(route.partition("/")[0]), **self.ids}
+        path = re.sub(r"<(?:\w+:)?(\w+)>", lambda found: given[found[1]], route)
+        wanted = (
+            [name for name, field in query.model_fields.items() if field.is_required()]
+            if query
+            else []
+        )
+        if route in ("tasks/<task_id>/edit/", "tasks/<task_id>/rewind/") and not wanted:
+            wanted = ["step"]
+        if route == "search/":
+            wanted = ["q"]
+        return path + "".join(f"?{name}={_QUERIES[name]}" for name in wanted)
+
+
+def set_the_scene(diary):
+    failed = exam.options(subject=HOSTILE).start(diary.folder, HOSTILE)
+    asking, held = payout.start(diary.folder, 500), billing.start(HOSTILE)
+    welcome.start("Bo").result(45)
+    for task, status in ((failed, "failed"), (asking, "waiting"), (held, "held")):
+        reaches(task, status)
+    add_pattern(keywords="nothing says this", cause="quota")
+    steering.set_parameters(OPERATOR, "greet", {"marks": 2})
+    change = AuditEntry.objects.latest("id").pk
+    schedules.save_schedule(
+        OPERATOR, "yearly", workflow="welcome", cron="0 0 1 1 *", input={"name": HOSTILE}
+    )
+    tokens.create_token(Actor.local(), "viewer", "to revoke")
+    job = BulkJob.objects.create(
+        action="resume", filters="{}", pace=1, author="dana", reason=HOSTILE, state="running",
+        total=9, next_at=now() + timedelta(days=1), created_at=now(),
+    )  # fmt: skip
+    drill = Drill.objects.create(
+        kind="agent", target="greet", fault="quota", share=1, started_at=now(), ends_at=now()
+    )
+    group = groups.list_groups(OPERATOR).results[0]
+    ids = {
+        "task_id": failed.id,
+        "item_id": inbox.list_inbox(OPERATOR).results[0].id,
+        "proposal_id": edit_checkpoint(
+            OPERATOR, held.id, "draft_invoice", {"discount": 5}, HOSTILE
+        ).proposal,
+        "job_id": job.pk,
+        "group_id": group.id,
+        "failure_id": group.latest_failure,
+        "experiment_id": experiments.start_experiment(
+            OPERATOR, "greet", HOSTILE, {"parameters": {"marks": 3}}
+        ),
+        "change_id": change,
+        "drill_id": drill.pk,
+        "token_id": ApiToken.objects.latest("id").pk,
+        "schedule_name": "yearly",
+        "rule_name": "nod",
+        "rule": "phrases",
+    }
+    return Scene({name: str(value) for name, value in ids.items()}, held.id)

@@ -1,0 +1,44 @@
+import pytest
+from axe_playwright_python.sync_playwright import Axe
+
+from tests.console.scene import set_the_scene
+from tests.console.test_roles import OPEN, PAGES
+
+OVERFLOW = "document.documentElement.scrollWidth - document.documentElement.clientWidth"
+
+
+@pytest.mark.only_on("sqlite")
+@pytest.mark.parametrize(("scheme", "width"), [("light", 1440), ("dark", 390)])
+def test_every_page_is_accessible_fits_its_screen_and_shows_text_as_text(
+    stranger, link, diary, scheme, width
+):
+    scene, findings, axe = set_the_scene(diary), [], Axe()
+    stranger.emulate_media(color_scheme=scheme, reduced_motion="reduce")
+    stranger.set_viewport_size({"width": width, "height": 850})
+    paths = ["/" + scene.fill(page) for page in PAGES if page not in OPEN]
+    paths += [f"/tasks/{scene.held}/{end}?step=draft_invoice" for end in ("", "edit/")]
+    paths += ["/agents/greet/rules/phrases/"]
+
+    def look(path):
+        stranger.goto(path)
+        stranger.evaluate(
+            "[...document.querySelectorAll('details')].slice(0, 3).map(one => one.open = true)"
+        )
+        violations = axe.run(stranger).response["violations"]
+        serious = (one for one in violations if one["impact"] in ("serious", "critical"))
+        findings.extend(
+            (path, one["id"], one["nodes"][0]["target"], one["nodes"][0]["failureSummary"])
+            for one in serious
+        )
+        if (extra := stranger.evaluate(OVERFLOW)) > 0 or stranger.evaluate(
+            "!!document.querySelector('main img[onerror]')"
+        ):
+            findings.append((path, "too wide, or markup", extra))
+
+    look("/sign-in/")
+    stranger.goto(link("admin"))
+    readable = [path for path in paths if stranger.request.get(path).status != 405]
+    for path in readable:
+        look(path)
+    assert len(readable) > 25
+    assert not findings, "\n".join(map(str, findings))

@@ -1,0 +1,158 @@
+"""A marker in a sensitive field reaches a viewer through no operation."""
+
+from typing import Annotated
+
+import pytest
+from pydantic import BaseModel
+from pydantic_core import to_json
+
+from resilience import Sensitive, agent, ask, llm, tool, workflow
+from resilience.operations import (
+    auditing,
+    checkpoints,
+    dependencies,
+    exports,
+    failures,
+    feedback,
+    finding,
+    graphs,
+    groups,
+    inbox,
+    overview,
+    rewinding,
+    steps,
+    tasks,
+    timeline,
+    trials,
+)
+from resilience.operations.editing import edit_checkpoint
+from resilience.operations.patterns import save_pattern
+from resilience.policy.errors import Forbidden
+from resilience.store.models import Definition
+from tests.support import (
+    OPERATOR,
+    VIEWER,
+    Local,
+    answer,
+    eventually,
+    fresh_dependency,
+    items_of,
+    reaches,
+    stopped,
+    task_of,
+)
+
+SSN, EDITED, CARD, SALARY = "078-05-1120", "219-09-9999", "Zoë's card 4111-1111", 98_765
+
+
+class Person(BaseModel):
+    name: str
+    ssn: Annotated[str, Sensitive]
+    is_ill: Annotated[bool, Sensitive]
+
+
+@pytest.fixture(autouse=True)
+def _forget_the_marks():
+    yield
+    Definition.objects.filter(name__in=("identify", "card_of", "onboard", "flow")).delete()
+
+
+def all_that_is_shown(actor):
+    listed = tasks.list_tasks(actor)
+    found = [
+        listed,
+        overview.show_overview(actor),
+        auditing.list_audit(actor),
+        inbox.list_inbox(actor),
+    ]
+    found += [dependencies.list_dependencies(actor), checkpoints.list_checkpoints(actor)]
+    found += [failures.list_failures(actor), groups.list_groups(actor)]
+    found += [groups.show_group(actor, one.id) for one in found[-1].results]
+    found += [trials.draft_pattern(actor, one.id) for one in failures.list_failures(actor).results]
+    found += ["".join(exports.export_csv(actor, what)) for what in exports.SOURCES]
+    for task in listed.results:
+        whole = timeline.show_task(OPERATOR, task.id)
+        found += [timeline.show_task(actor, task.id), graphs.show_graph(actor, task.id)]
+        found += [finding.find(actor, task.id), rewinding.preview_rewind(actor, task.id, "@input")]
+        found += [steps.show_step(actor, task.id, one.path) for one in whole.steps if one.attempts]
+    return to_json(found).decode()
+
+
+def test_a_sensitive_value_is_masked_wherever_it_has_reached(model):
+    model.when("Find", f'{{"name": "Ann", "ssn": "{SSN}", "is_ill": true}}')
+    model.when("Greet", "Dear 078 05 1120")
+
+    @agent
+    def identify() -> Person:
+        return llm.ask("Find her", output=Person)
+
+    @agent
+    def card_of(name: str) -> Annotated[str, Sensitive]:
+        return CARD
+
+    @agent
+    def greet(text: str) -> None:
+        llm.ask(f"Greet {text}")
+
+    @tool(key=lambda number: number)
+    def register(number: str, pay: int) -> str:
+        return f"registered {number}"
+
+    @tool(read_only=True, dependency=fresh_dependency(), attempts=1)
+    def check(number: str, card: str) -> None:
+        raise ConnectionError(f"no answer for {number} with {card!r}")
+
+    @workflow
+    def screen(number: str, card: str) -> None:
+        check(number, card)
+
+    @workflow
+    def onboard(salary: Annotated[int, Sensitive]) -> None:
+        person = identify()
+        greet.options(key=person.ssn)(person.ssn)
+        register(person.ssn, salary)
+        ask(f"Is {person.ssn} right?", facts=person)
+        screen(person.ssn, card_of(person.name))
+
+    task = Local(onboard, SALARY, subject=SSN).run_in_background()
+    eventually(lambda: items_of(task))
+    seen = {actor: all_that_is_shown(actor) for actor in (OPERATOR, VIEWER)}
+    answer(task, "answer", True)
+    reaches(task, "failed")
+    edit_checkpoint(
+        OPERATOR, task.id, "identify", {"ssn": EDITED}, f"It is {EDITED}", then="record"
+    )
+    seen = {actor: text + all_that_is_shown(actor) for actor, text in seen.items()}
+
+    for secret in (SSN, EDITED, "4111-1111", f":{SALARY}", "078 05 1120", '"is_ill":true'):
+        assert secret in seen[OPERATOR]
+        assert secret not in seen[VIEWER]
+    assert '"name":"Ann"' in seen[VIEWER]
+    assert groups.list_groups(OPERATOR, search="078-05").results
+    assert not groups.list_groups(VIEWER, search="078-05").results
+    with pytest.raises(Forbidden):
+        save_pattern(
+            VIEWER, {"name": "own.probe", "regex": "078-0[0-5]", "cause": "bug"}, dry_run=True
+        )
+    assert not auditing.list_audit(VIEWER, search="219-09").results
+    assert steps.show_step(VIEWER, task.id, "identify").revisions[0].output_hash == ""
+
+
+def test_a_value_that_was_never_stored_is_not_shown_in_its_error():
+    @agent
+    def identify() -> Person:
+        raise LookupError(f"two people have {SSN}")
+
+    stopped(task_of(lambda: identify()))
+    assert SSN in all_that_is_shown(OPERATOR)
+    assert SSN not in all_that_is_shown(VIEWER)
+
+
+def test_examples_for_fine_tuning_are_masked_too():
+    @agent
+    def identify() -> Person:
+        return Person(name="Ann", ssn=SSN, is_ill=False)
+
+    task_of(lambda: identify().name).run()
+    [example] = feedback.export_examples(VIEWER, "identify", unrated=True).results
+    assert example.output == {"name": "Ann", "ssn": "[masked]", "is_ill": "[masked]"}
