@@ -29,13 +29,15 @@ while True:
     tasks.append(chain.start(10))
 """
 PAGES = """
-    / /?window=24h /?window=30d /inbox/ /tasks/ /tasks/?status=failed /tasks/?workflow=echo&degraded=true
-    /tasks/?since=1h /tasks/?group={group} /tasks/?agent=agent_3&version=2 /tasks/?before={task}
-    /tasks/{task}/ /tasks/{long}/?step=advance /tasks/{long}/edit/?step=advance /tasks/{long}/rewind/?step=advance
-    /failures/ /failures/?window=1h /failures/?window=7d&cause=auth&impact=blocking /failures/?search=quota
-    /failures/{group}/ /bulk/ /bulk/new/?status=failed /bulk/new/?dependency=service_1&impact=blocking
-    /bulk/new/?action=redo /bulk/new/?action=rerun&agent=agent_3&version=2 /workflows/ /workflows/chain/
-    /agents/ /agents/advance/ /patterns/ /dependencies/ /workers/ /audit/ /audit/?search=nobody /access/
+    / /?window=24h /?window=30d /inbox/ /tasks/ /tasks/?status=failed
+    /tasks/?workflow=echo&degraded=true /tasks/?since=1h /tasks/?group={group}
+    /tasks/?agent=agent_3&version=2 /tasks/?before={task} /tasks/{task}/ /tasks/{long}/?step=advance
+    /tasks/{long}/edit/?step=advance /tasks/{long}/rewind/?step=advance /failures/
+    /failures/?window=1h /failures/?window=7d&cause=auth&impact=blocking /failures/?search=quota
+    /failures/{group}/ /bulk/ /bulk/new/?status=failed
+    /bulk/new/?dependency=service_1&impact=blocking /bulk/new/?action=redo
+    /bulk/new/?action=rerun&agent=agent_3&version=2 /workflows/ /workflows/chain/ /agents/
+    /agents/advance/ /patterns/ /dependencies/ /workers/ /audit/ /audit/?search=nobody /access/
     /api-docs/ /search/?q=customer-{subject}
 """
 LISTS = """
@@ -97,10 +99,8 @@ def time_reads(client: httpx.Client, long: str) -> None:
             if response.status_code not in (200, 302):
                 raise RuntimeError(f"{url} answered {response.status_code}.")
         # The first also compiles the page's templates.
-        print(
-            f"  {path:<66}{1000 * statistics.median(samples[1:]):>7.0f}{p95(samples[1:]):>7.0f}",
-            flush=True,
-        )
+        median = 1000 * statistics.median(samples[1:])
+        print(f"  {path:<66}{median:>7.0f}{p95(samples[1:]):>7.0f}", flush=True)
 
 
 def time_bulk(client: httpx.Client) -> None:
@@ -112,16 +112,20 @@ def time_bulk(client: httpx.Client) -> None:
     job = client.post("/api/v1/bulk/", json=body).raise_for_status().json()
     while client.get(f"/api/v1/bulk/{job['id']}/").json()["state"] == "running":
         time.sleep(0.2)
-    print(
-        f"  A bulk job at its fastest pace: {job['total'] / (time.perf_counter() - began):.0f} tasks/s."
-    )
+    print(f"  A bulk job at most: {job['total'] / (time.perf_counter() - began):.0f} tasks/s.")
     took = seconds(lambda: client.get("/api/v1/tasks.csv").raise_for_status())
     print(f"  All the tasks as CSV: {took:.1f} s.")
 
 
-async def time_events(port: int, headers: dict[str, str]) -> None:
-    """From just before a task is started until the last socket is told of it."""
+async def time_events(port: int, headers: dict[str, str], page: str) -> None:
+    """From just before a task is started until the last socket is told of it.
+
+    With a `page`, each listener also reads that again at the pace of the console's own script.
+    """
     heard: dict[str, list[float]] = {}
+    reads: list[float] = []
+    browser = httpx.AsyncClient(base_url=f"http://127.0.0.1:{port}", timeout=120)
+    await browser.get(await asyncio.to_thread(command, "link"))
 
     async def listen() -> None:
         seen: set[str] = set()
@@ -133,7 +137,20 @@ async def time_events(port: int, headers: dict[str, str]) -> None:
                     seen.add(task)
                     heard.setdefault(task, []).append(time.perf_counter())
 
-    listeners, delays = [asyncio.create_task(listen()) for _ in range(BROWSERS)], []
+    async def read_again() -> None:
+        await asyncio.sleep(random.uniform(0, 5))
+        while page:
+            began = time.perf_counter()
+            (await browser.get(page, headers={"X-Reread": "1"})).raise_for_status()
+            reads.append(time.perf_counter() - began)
+            await asyncio.sleep(max(0.25, 2 * reads[-1]))
+
+    listeners, delays = (
+        [asyncio.create_task(duty()) for duty in (listen, read_again) * BROWSERS],
+        [],
+    )
+    # The first announcement of a process also loads its Redis client.
+    await asyncio.to_thread(nap.start, 0)
     await asyncio.sleep(5)
     for _ in range(EVENTS):
         began = time.perf_counter()
@@ -145,8 +162,11 @@ async def time_events(port: int, headers: dict[str, str]) -> None:
         await asyncio.sleep(random.uniform(0.2, 0.6))
     for listener in listeners:
         listener.cancel()
-    figures = f"median {1000 * statistics.median(delays):.0f} ms, p95 {p95(delays):.0f}, worst {1000 * max(delays):.0f}"
-    print(f"  An event reaches {BROWSERS} sockets: {figures}.")
+    median, worst = 1000 * statistics.median(delays), 1000 * max(delays)
+    print(f"  An event reaches {BROWSERS} sockets in {median:.0f} ms, and at worst {worst:.0f}.")
+    if page:
+        print(f"    That is while each reads {page}, in {1000 * statistics.median(reads):.0f} ms.")
+    await asyncio.gather(*listeners, browser.aclose(), return_exceptions=True)
 
 
 def main() -> None:
@@ -162,7 +182,8 @@ def main() -> None:
             time_reads(client, long)
             time_bulk(client)
         with worker(), running("-c", LOAD):
-            asyncio.run(time_events(port, headers))
+            for page in ("", "/"):
+                asyncio.run(time_events(port, headers, page))
 
 
 if __name__ == "__main__":

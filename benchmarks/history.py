@@ -15,7 +15,7 @@ _CAUSES = (
 )
 
 
-def _copy(model: type[Model], source: int, count: int, **changes: str) -> None:
+def _copy(model: type[Model], source: int, count: int, /, **changes: str) -> None:
     """`changes` are SQL expressions of `n`, which counts from 0."""
     columns = [
         one.column for one in model._meta.concrete_fields if one.column != "id" or "id" in changes
@@ -52,7 +52,7 @@ def fill() -> None:
         subject="'customer-' || n % 20000",
         key="'order-' || n",
         workflow="(ARRAY['chain', 'fan_out', 'echo', 'chat', 'survey'])[n % 5 + 1]",
-        status="CASE WHEN n % 100 < 8 THEN 'failed' WHEN n % 100 = 8 THEN 'held' ELSE 'succeeded' END",
+        status="CASE WHEN n % 100 < 8 THEN 'failed' WHEN n % 100 = 8 THEN 'held' ELSE status END",
         degraded="CASE WHEN n % 100 >= 90 THEN 'A fallback answered.' ELSE '' END",
         ended_at=f"CASE WHEN n % 100 <> 8 THEN {_when('n')} END",
         created_at=_when("n"),

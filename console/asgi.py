@@ -16,6 +16,7 @@ _django = get_asgi_application()
 
 from console.errors import problem  # noqa: E402 - needs the settings
 from console.live import LiveTasks  # noqa: E402 - needs the models
+from console.rereads import in_turn  # noqa: E402 - needs the models
 
 
 async def _http(
@@ -39,7 +40,12 @@ async def _http(
         await send({"type": "http.response.body", "body": json.dumps(refusal).encode()})
         return {"type": "http.disconnect"}
 
-    await _django(scope, receive_within_limit, send)
+    if declared or b"transfer-encoding" in dict(scope["headers"]):
+        # A slow body must not hold up the pages that wait for their turn.
+        await _django(scope, receive_within_limit, send)
+        return
+    async with in_turn(scope):
+        await _django(scope, receive_within_limit, send)
 
 
 application = ProtocolTypeRouter(

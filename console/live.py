@@ -2,11 +2,14 @@
 
 import asyncio
 import contextlib
+import json
+import random
 from types import SimpleNamespace
 from typing import Any
 from urllib.parse import urlsplit
 
-from channels.generic.websocket import AsyncJsonWebsocketConsumer
+from channels.generic.websocket import AsyncWebsocketConsumer
+from channels.layers import get_channel_layer
 from django.contrib import auth
 from redis import RedisError
 
@@ -20,48 +23,60 @@ from resilience.store.setup import off_thread
 
 _CATCH_UP_SECONDS = 5.0
 _MARKER_SECONDS = 0.2
+_LONGEST_BACKLOG = 20
+_ANYTHING = json.dumps({"tasks": None})
+
+_listeners: set["LiveTasks"] = set()
 
 
-class LiveTasks(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
+class LiveTasks(AsyncWebsocketConsumer):  # type: ignore[misc]
     """Sends `{"tasks": [ids]}`, or `{"tasks": null}` when any task may have changed."""
 
-    _catching_up: asyncio.Task[None] | None = None
+    # It hears through the process's one subscription, and needs no channel of its own.
+    channel_layer_alias = None
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._news: asyncio.Queue[str] = asyncio.Queue(_LONGEST_BACKLOG)
+        self._duties: list[asyncio.Task[None]] = []
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         try:
             await super().__call__(scope, receive, send)
-        except (RedisError, StoreUnavailable):
+        except StoreUnavailable:
             # The page keeps itself fresh by polling until it can connect again.
             await self.close()
         finally:
-            if self._catching_up:
-                self._catching_up.cancel()
+            _listeners.discard(self)
+            for duty in self._duties:
+                duty.cancel()
 
     async def connect(self) -> None:
         if self.scope["path"] != "/live/" or not await self._is_allowed():
             await self.close()
             return
-        await self.channel_layer.group_add(changes.GROUP, self.channel_name)
+        _listeners.add(self)
         await self.accept()
-        self._catching_up = asyncio.create_task(self._catch_up())
+        self._duties = [asyncio.create_task(duty()) for duty in (self._pass_on, self._catch_up)]
 
-    async def disconnect(self, code: int) -> None:
-        with contextlib.suppress(RedisError):
-            await self.channel_layer.group_discard(changes.GROUP, self.channel_name)
+    def tell(self, message: str) -> None:
+        """A page that is too slow to keep up misses some, and is caught up later."""
+        with contextlib.suppress(asyncio.QueueFull):
+            self._news.put_nowait(message)
 
-    async def receive(self, *args: Any, **kwargs: Any) -> None:
-        """Pages have nothing to say."""
-
-    async def tasks_changed(self, event: dict[str, Any]) -> None:
-        await self.send_json({"tasks": event["tasks"]})
+    async def _pass_on(self) -> None:
+        # The connection may close under it, a moment before it is cancelled.
+        with contextlib.suppress(OSError, RuntimeError):
+            while True:
+                await self.send(await self._news.get())
 
     async def _catch_up(self) -> None:
-        """Hints get lost, a flushed Redis forgets its groups, and credentials get revoked."""
-        with contextlib.suppress(RedisError, StoreUnavailable):
-            await asyncio.sleep(_CATCH_UP_SECONDS)
+        """Hints get lost, and credentials get revoked."""
+        with contextlib.suppress(StoreUnavailable):
+            # Pages that connected together must not all read the database together.
+            await asyncio.sleep(_CATCH_UP_SECONDS * random.uniform(0.2, 1))
             while await self._is_allowed():
-                await self.channel_layer.group_add(changes.GROUP, self.channel_name)
-                await self.send_json({"tasks": None})
+                self.tell(_ANYTHING)
                 await asyncio.sleep(_CATCH_UP_SECONDS)
         await self.close()
 
@@ -79,6 +94,32 @@ class LiveTasks(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
         stored = self.scope["session"]
         request: Any = SimpleNamespace(session=stored.__class__(stored.session_key))
         return may_watch(users.actor_for_user(auth.get_user(request)))
+
+
+async def relay_to_pages() -> None:
+    """One subscription for all of this process's pages: one each would cost more than the pages."""
+    layer = get_channel_layer()
+    channel = await layer.new_channel()
+
+    async def stay_in_the_group() -> None:
+        while True:
+            # Again and again, since a flushed Redis forgets its groups.
+            with contextlib.suppress(RedisError, OSError):
+                await layer.group_add(changes.GROUP, channel)
+            await asyncio.sleep(_CATCH_UP_SECONDS)
+
+    async def hear() -> None:
+        while True:
+            try:
+                message = json.dumps({"tasks": (await layer.receive(channel))["tasks"]})
+            except (RedisError, OSError):
+                # Meanwhile each page is read at its own catch-up.
+                await asyncio.sleep(1)
+                continue
+            for listener in _listeners:
+                listener.tell(message)
+
+    await asyncio.gather(stay_in_the_group(), hear())
 
 
 async def relay_local_changes() -> None:

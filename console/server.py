@@ -1,6 +1,7 @@
 """The web server, on a thread of its own so that the main thread can handle signals."""
 
 import asyncio
+import gc
 import socket
 import threading
 
@@ -41,6 +42,8 @@ class WebServer:
                 access_log=False,
                 server_header=False,
                 ws_max_size=4096,
+                # Its messages are small, and would be compressed anew for each page.
+                ws_per_message_deflate=False,
                 timeout_graceful_shutdown=5,
             )
         )
@@ -53,14 +56,17 @@ class WebServer:
             if not self.thread.is_alive():
                 raise SetupError("The web server did not start. The log above says why.")
             self.thread.join(0.01)
+        # What is loaded by now lasts, and scanning it would stall every tenth large page.
+        gc.freeze()
 
     def stop(self) -> None:
         self._server.should_exit = True
 
     async def _serve(self) -> None:
-        from console.live import relay_local_changes
+        from console.live import relay_local_changes, relay_to_pages
 
-        relay = None if config().redis_url else asyncio.create_task(relay_local_changes())
+        duties = [relay_to_pages] if config().redis_url else [relay_to_pages, relay_local_changes]
+        relays = [asyncio.create_task(duty()) for duty in duties]
         await self._server.serve([self._socket])
-        if relay:
+        for relay in relays:
             relay.cancel()

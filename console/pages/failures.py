@@ -9,6 +9,7 @@ from django.views.decorators.http import require_POST, require_safe
 from console.middleware import SignedRequest
 from console.pages import forms
 from console.pages.shell import page
+from console.rereads import shared
 from resilience.operations import agents, facets, groups, tasks
 from resilience.policy.controls import LEVELS
 from resilience.policy.errors import NotFound
@@ -20,13 +21,19 @@ from resilience.policy.windows import WINDOWS
 def group_list(request: SignedRequest) -> HttpResponse:
     actor, filters = request.actor, forms.filters_in(request, FailureFilter.model_fields)
     state, before = request.GET.get("state", "open"), request.GET.get("before", "")
+    found = shared(
+        request,
+        lambda: {
+            "page": groups.list_groups(actor, state=state, before=before, limit=50, **filters),
+            "counts": groups.count_groups(actor, **filters),
+            "facets": facets.list_facets(actor, **filters),
+        },
+    )
     return page(
         request,
         "failures",
         "failures/list.html",
-        page=groups.list_groups(actor, state=state, before=before, limit=50, **filters),
-        counts=groups.count_groups(actor, **filters),
-        facets=facets.list_facets(actor, **filters),
+        **found,
         filters=filters,
         state=state,
         windows=WINDOWS,

@@ -8,6 +8,7 @@ from console.middleware import SignedRequest
 from console.pages import forms
 from console.pages.charts import chart
 from console.pages.shell import page
+from console.rereads import shared
 from resilience.operations import auditing, finding, overview, workers
 from resilience.policy.windows import WINDOWS
 
@@ -15,7 +16,7 @@ from resilience.policy.windows import WINDOWS
 @require_safe
 def overview_page(request: SignedRequest) -> HttpResponse:
     window = request.GET.get("window", "1h").strip().lower()
-    state = overview.show_overview(request.actor, window)
+    state = shared(request, lambda: overview.show_overview(request.actor, window))
     history = state.history
     return page(
         request,

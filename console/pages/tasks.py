@@ -14,6 +14,7 @@ from console.pages.graph import Drawing
 from console.pages.inbox import cards
 from console.pages.shell import page
 from console.pages.waterfall import Waterfall
+from console.rereads import shared
 from resilience.operations import (
     control,
     feedback,
@@ -42,12 +43,19 @@ _VERIFIED_STEPS, _VERIFIED_BYTES = 100, 2**20
 @require_safe
 def task_list(request: SignedRequest) -> HttpResponse:
     actor, filters = request.actor, forms.filters_in(request, TaskFilter.model_fields)
-    counts = tasks.count_by_status(actor, **filters)
+    before = request.GET.get("before", "")
+    counts, listed = shared(
+        request,
+        lambda: (
+            tasks.count_by_status(actor, **filters),
+            tasks.list_tasks(actor, before=before, limit=50, **filters),
+        ),
+    )
     return page(
         request,
         "tasks",
         "tasks/list.html",
-        page=tasks.list_tasks(actor, before=request.GET.get("before", ""), limit=50, **filters),
+        page=listed,
         counts=counts,
         matching=counts.get(filters.get("status", ""), sum(counts.values())),
         workflows=workflows.workflow_names(actor),

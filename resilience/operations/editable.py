@@ -13,6 +13,7 @@ from resilience.integrations.llm.turns import model_step
 from resilience.operations import revisions
 from resilience.operations.schemas import Problem, check_against, problems_in, to_text
 from resilience.policy import marks, paths
+from resilience.policy.checks import storable
 from resilience.policy.differences import ABSENT, Place, differences, value_at
 from resilience.policy.effects import EffectState, Fate
 from resilience.policy.errors import Conflict, InvalidValue
@@ -29,6 +30,7 @@ EDITABLE_KINDS = ("agent", "tool", "workflow", "model")
 class Editable:
     path: str
     previous: Record
+    # The outlines of it and of the steps around it.
     latest: dict[str, Record]
     definition: Definition
     # `ABSENT` for a step that failed, and for a checkpoint that cannot be trusted.
@@ -100,11 +102,14 @@ class Editable:
 
 
 def find_editable(task: Task, step: str, *, even_if_set_aside: bool = False) -> Editable:
-    latest = revisions.latest_outlines(task.pk)
     effects = Effect.objects.filter(task_id=task.pk, kind="tool").exclude(fate=Fate.UNDONE)
-    sent = set(effects.exclude(state=EffectState.NOT_DONE).values_list("path", flat=True))
-    path = revisions.resolve_step(task.pk, step, dict.fromkeys((*latest, *sent, paths.INPUT)))
-    if path in sent:
+    sent = effects.exclude(state=EffectState.NOT_DONE)
+    stored, path = Checkpoint.objects.filter(task_id=task.pk), storable(step)
+    if path != paths.INPUT and not stored.filter(path=path).exists():
+        known = stored.values_list("path", flat=True).union(sent.values_list("path"))
+        path = revisions.resolve_step(task.pk, step, sorted(known))
+    latest = revisions.latest_outlines(task.pk, (path, *paths.ancestors(path)))
+    if sent.filter(path=path).exists():
         raise Conflict(
             f"`{path}` is a side effect that was sent, and an edit cannot change what it did. "
             "Edit the step that gave it its arguments."

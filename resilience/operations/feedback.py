@@ -13,7 +13,7 @@ from resilience.operations import revisions
 from resilience.operations.actors import Actor, Role, audit, check_reason
 from resilience.operations.agents import find_definition
 from resilience.operations.masking import masked
-from resilience.operations.revisions import input_of
+from resilience.operations.revisions import inputs_of
 from resilience.operations.schemas import stored_json
 from resilience.operations.tasks import find_task
 from resilience.policy import paths
@@ -126,7 +126,10 @@ def export_examples(
         Checkpoint.objects.filter(id__in=[n for n, is_wanted in places if is_wanted]).order_by("id")
     )
     sound = [record for record in records if verify(keyring(), record) is Verdict.VALID]
-    results = [Example(input_of(record), stored_json(record.output)) for record in sound]
+    results = [
+        Example(given, stored_json(one.output))
+        for one, given in zip(sound, inputs_of(sound), strict=True)
+    ]
     has_more = len(places) == limit or size > _PAGE_BYTES
     page = ExamplePage(results, str(places[-1][0]) if has_more else None)
     return masked(actor, page, {record.task_id for record in sound})

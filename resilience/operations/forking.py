@@ -128,18 +128,17 @@ def _copy_checkpoints(task: Task, outlines: list[Record], fork: Task) -> None:
     for start in range(0, len(outlines), _BATCH):
         some = [one.path for one in outlines[start : start + _BATCH]]
         stored = revisions.only_latest(Checkpoint.objects.filter(task_id=task.pk, path__in=some))
-        copies = [_copy(record, fork) for record in revisions.records(stored)]
-        Checkpoint.objects.bulk_create(copies)
+        records = list(revisions.records(stored))
+        inputs = zip(records, revisions.inputs_of(records), strict=True)
+        Checkpoint.objects.bulk_create([_copy(record, given, fork) for record, given in inputs])
 
 
-def _copy(record: Record, fork: Task) -> Checkpoint:
+def _copy(record: Record, arguments: object, fork: Task) -> Checkpoint:
     if (verdict := verify(keyring(), record)) is not Verdict.VALID:
         raise Conflict(
             f"The checkpoint of `{record.path}` cannot be trusted: {verdict}. Fork from that step."
         )
     fields = {**record._asdict(), "task_id": fork.pk, "revision": 1, "trace_id": fork.trace_id}
     if record.input_refs:
-        fields.update(
-            input=json.dumps(revisions.input_of(record), ensure_ascii=False), input_refs=""
-        )
+        fields.update(input=json.dumps(arguments, ensure_ascii=False), input_refs="")
     return Checkpoint(**seal(keyring(), **fields)._asdict())

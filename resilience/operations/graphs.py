@@ -76,10 +76,9 @@ def _edges(task: TaskDetail, families: dict[str, list[Step]]) -> list[Edge]:
     }
     chosen = {"task_id": int(task.id), "path__in": list(samples)}
     latest = revisions.only_latest(Checkpoint.objects.filter(**chosen))
-    values = [
-        (one.path, revisions.input_of(one), one.output)
-        for one in revisions.records(latest, output_up_to=INLINE_OUTPUT_BYTES)
-    ]
+    records = list(revisions.records(latest, output_up_to=INLINE_OUTPUT_BYTES))
+    inputs = zip(records, revisions.inputs_of(records), strict=True)
+    values = [(one.path, given, one.output) for one, given in inputs]
     sent = Effect.objects.filter(**chosen, kind="tool").values_list("path", "arguments", "output")
     values += [(path, stored_json(given), output) for path, given, output in sent]
     lineage, edges, ended = Lineage(), [], dict[str, datetime]()

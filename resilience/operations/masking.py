@@ -94,8 +94,9 @@ class _Reader:
         ):
             self._learn(name, stored_json(given), output)
         checkpoints = Checkpoint.objects.filter(named | Q(path=paths.INPUT), task_id__in=ids)
-        for record in revisions.records(checkpoints):
-            self._learn(record.name, revisions.input_of(record), record.output)
+        records = list(revisions.records(checkpoints))
+        for record, given in zip(records, revisions.inputs_of(records), strict=True):
+            self._learn(record.name, given, record.output)
         for path, output in Proposal.objects.filter(task_id__in=ids).values_list("path", "output"):
             self._learn(paths.name_of(path), None, output)
         questions = Question.objects.filter(task_id__in=ids)

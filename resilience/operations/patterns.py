@@ -168,7 +168,6 @@ def _save(
 ) -> Saved:
     reason = check_reason(reason)
     if dry_run:
-        actor.require(Role.VIEWER)
         changes = _changes(given, expected)
         return _saved(given, changes, try_patterns([pattern for _, pattern in changes]))
     with _changing(actor):

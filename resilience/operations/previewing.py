@@ -109,7 +109,7 @@ def _open(actor: Actor, task_id: str | int, step: str) -> tuple[Task, Editable]:
 
 
 def _reach(task: Task, target: Editable) -> Reach:
-    order, path = Order(task, target.latest), target.path
+    order, path = Order(task, revisions.latest_outlines(task.pk)), target.path
     around, ended = set(paths.ancestors(path)), order.ended(path)
     later = order.in_order(
         step
@@ -121,6 +121,7 @@ def _reach(task: Task, target: Editable) -> Reach:
     lineage = Lineage()
     lineage.note(path, target.value)
     first = Checkpoint.objects.filter(task_id=task.pk, path__in=[one.path for one in later[:SHOWN]])
-    records = revisions.records(revisions.only_latest(first), output_up_to=0)
-    users = {one.path for one in records if lineage.sources(revisions.input_of(one))}
+    records = list(revisions.records(revisions.only_latest(first), output_up_to=0))
+    inputs = zip(records, revisions.inputs_of(records), strict=True)
+    users = {one.path for one, given in inputs if lineage.sources(given)}
     return reach_of(later, order.effects_from(path, with_its_own=False), users | around)

@@ -1,10 +1,10 @@
 """Find a task's checkpoints, and add signed revisions on an operator's behalf."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from django.db.models import Case, Exists, OuterRef, QuerySet, TextField, Value, When
+from django.db.models import Case, Exists, OuterRef, Q, QuerySet, TextField, Value, When
 
 from resilience.operations.actors import Actor
 from resilience.operations.schemas import stored_json
@@ -16,6 +16,8 @@ from resilience.store.checkpoints import Record, seal, voided
 from resilience.store.database import now
 from resilience.store.keyring import keyring
 from resilience.store.models import Checkpoint
+
+_SOURCES_AT_ONCE = 100
 
 
 def records(
@@ -31,8 +33,9 @@ def records(
     return map(Record._make, checkpoints.values_list(*columns.values()))
 
 
-def latest_outlines(task_id: int) -> dict[str, Record]:
+def latest_outlines(task_id: int, at: Iterable[str] | None = None) -> dict[str, Record]:
     ordered = Checkpoint.objects.filter(task_id=task_id).order_by("revision")
+    ordered = ordered if at is None else ordered.filter(path__in=list(at))
     return {record.path: record for record in records(ordered, with_input=False, output_up_to=0)}
 
 
@@ -113,14 +116,29 @@ def to_rerun(chosen: set[str], latest: dict[str, Record]) -> list[Record]:
     ]
 
 
-def input_of(record: Record) -> Any:
-    arguments, references = stored_json(record.input), stored_json(record.input_refs)
-    if not isinstance(arguments, dict) or not isinstance(references, dict):
-        return arguments
-    for name, (path, revision, argument) in references.items():
-        source = Checkpoint.objects.filter(task_id=record.task_id, path=path, revision=revision)
-        found = stored_json(
-            source.values_list("input" if argument else "output", flat=True).first()
+def inputs_of(steps: Sequence[Record]) -> list[Any]:
+    """Each one's arguments, with those that another checkpoint holds fetched from there."""
+    found = [stored_json(step.input) for step in steps]
+    wanted: dict[tuple[int, str, int], list[tuple[dict[str, Any], str, str | None]]] = {}
+    for step, arguments in zip(steps, found, strict=True):
+        references = stored_json(step.input_refs)
+        if isinstance(arguments, dict) and isinstance(references, dict):
+            for name, (path, revision, argument) in references.items():
+                wanted.setdefault((step.task_id, path, revision), []).append(
+                    (arguments, name, argument)
+                )
+    places = list(wanted)
+    for start in range(0, len(places), _SOURCES_AT_ONCE):
+        some = (
+            Q(task_id=t, path=p, revision=r) for t, p, r in places[start : start + _SOURCES_AT_ONCE]
         )
-        arguments[name] = found.get(argument) if argument and isinstance(found, dict) else found
-    return arguments
+        sources = Checkpoint.objects.filter(Q(*some, _connector=Q.OR))
+        for task_id, path, revision, given, output in sources.values_list(
+            "task_id", "path", "revision", "input", "output"
+        ):
+            for arguments, name, argument in wanted[task_id, path, revision]:
+                value = stored_json(given if argument else output)
+                arguments[name] = (
+                    value.get(argument) if argument and isinstance(value, dict) else value
+                )
+    return found

@@ -11,7 +11,7 @@ from resilience.operations.actors import Actor
 from resilience.operations.effects import EffectView, effect_views
 from resilience.operations.failures import FailureView, failure_views
 from resilience.operations.masking import masked
-from resilience.operations.revisions import input_of, records, resolve_step
+from resilience.operations.revisions import inputs_of, records, resolve_step
 from resilience.operations.schemas import stored_json
 from resilience.operations.tasks import find_task
 from resilience.operations.usage import Usage, usage_of
@@ -82,8 +82,8 @@ def show_step(actor: Actor, task_id: str | int, step: str) -> StepDetail:
     newest = list(records(checkpoints.filter(path=path).order_by("-revision")[:_REVISIONS_SHOWN]))
     shown: list[Revision] = []
     earlier_input: Any = None
-    for record in reversed(newest):
-        arguments = None if record.state == CheckpointState.VOID else input_of(record)
+    for record, given in reversed(list(zip(newest, inputs_of(newest), strict=True))):
+        arguments = None if record.state == CheckpointState.VOID else given
         changed = differences(earlier_input, arguments) if earlier_input and arguments else ()
         shown.insert(
             0, _view(record, arguments, [one.field for one in islice(changed, _CHANGES_SHOWN)])

@@ -10,7 +10,7 @@ from resilience.store.process import per_process
 
 GROUP = "tasks"
 
-_INTERVAL = 0.2
+_INTERVAL = 0.1
 _MOST_IDS = 500
 _NO_TASK = 0
 

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from django.db import connection, transaction
-from django.db.models import F, OuterRef, Q, Subquery
+from django.db.models import QuerySet
 
 from resilience.policy.diagnosis import Cause, Impact, category_of
 from resilience.policy.statuses import ENDED, Status
@@ -34,12 +34,12 @@ _ADD = f"""
 def catch_up() -> None:
     """Before a read, so that it shows what has just happened."""
     file_failures()
-    _count(0, _BATCH_FOR_A_PAGE)
+    _count(_unsettled().order_by("-id")[:_BATCH_FOR_A_PAGE])
 
 
 def count_all_failures() -> None:
     after = 0
-    while after := _count(after, _BATCH):
+    while after := _count(_unsettled().filter(id__gt=after).order_by("id")[:_BATCH]):
         pass
     old = time.time() - _MINUTES_KEPT_SECONDS
     if (stale := FailureCount.objects.filter(seconds=MINUTE, start__lt=old)).exists():
@@ -51,22 +51,21 @@ def judge_again(task_id: int) -> None:
     Failure.objects.filter(task_id=task_id).update(judged_at_epoch=-1)
 
 
-def _count(after: int, most: int) -> int:
+def _unsettled() -> QuerySet[Failure]:
+    return Failure.objects.filter(judged_at_epoch__isnull=False)
+
+
+def _count(failures: QuerySet[Failure]) -> int:
     """Returns the last id that it looked at, or 0 if there was none."""
-    task = Task.objects.filter(id=OuterRef("task_id"))
-    has_moved = task.filter(
-        ~Q(epoch=OuterRef("judged_at_epoch")) | Q(status=Status.RUNNING) | Q(ended_at__isnull=False)
-    )
-    open_ones = Failure.objects.filter(judged_at_epoch__isnull=False, id__gt=after)
-    due = open_ones.alias(moved=Subquery(has_moved.values("id"))).filter(
-        moved=F("task_id"), group__isnull=False
-    )
-    if not (ids := list(due.order_by("id").values_list("id", flat=True)[:most])):
-        return 0
-    with transaction.atomic():
-        locked = Failure.objects.select_for_update(skip_locked=True).filter(id__in=ids)
-        _judge(list(locked.only(*_READ, "error_type", "action")))
-    return ids[-1]
+    # Sifted here: given the whole question, PostgreSQL reads every unsettled failure each time.
+    rows = list(failures.values_list("id", "task_id", "group_id", "judged_at_epoch"))
+    tasks = Task.objects.filter(id__in={row[1] for row in rows}, ended_at=None)
+    resting = set(tasks.exclude(status=Status.RUNNING).values_list("id", "epoch"))
+    if due := [n for n, task, group, epoch in rows if group and (task, epoch) not in resting]:
+        with transaction.atomic():
+            locked = Failure.objects.select_for_update(skip_locked=True).filter(id__in=due)
+            _judge(list(locked.only(*_READ, "error_type", "action")))
+    return rows[-1][0] if rows else 0
 
 
 def _judge(failures: list[Failure]) -> None:

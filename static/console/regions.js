@@ -29,7 +29,7 @@ export async function refresh() {
   while (wanted) {
     wanted = false;
     const began = performance.now();
-    await show().catch(() => {});
+    await show({ "X-Reread": "1" }).catch(() => {});
     // A slow page is read less often, so that watching never loads the server much.
     const pause = Math.max(SHORTEST_GAP_MS, 2 * (performance.now() - began));
     await new Promise((resolve) => setTimeout(resolve, pause));
@@ -37,9 +37,9 @@ export async function refresh() {
   reading = false;
 }
 
-export async function show() {
+export async function show(headers = {}) {
   const address = location.href;
-  const response = await fetch(address);
+  const response = await fetch(address, { headers });
   if (response.redirected) {
     // With something typed, the page stays, so that it can be sent after a sign-in in another tab.
     return hasTyped ? document.dispatchEvent(new Event("signedout")) : location.reload();
