@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from django.http import HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import redirect
 from django.views.decorators.http import require_POST, require_safe
 
 from console.middleware import SignedRequest
 from console.pages import forms
+from console.pages.shell import page
 from resilience.operations import experiments
 from resilience.policy.experiments import Comparison, show
 
@@ -42,14 +43,7 @@ def start_from_form(request: SignedRequest, agent: str, candidate: dict[str, Any
 def experiment_page(request: SignedRequest, experiment_id: str) -> HttpResponse:
     experiment = experiments.show_experiment(request.actor, experiment_id)
     lines = [_line(one) for one in experiment.reading.comparisons]
-    return render(
-        request,
-        "agents/experiment.html",
-        {
-            "experiment": experiment,
-            "lines": lines,
-        },
-    )
+    return page(request, "agents", "agents/experiment.html", experiment=experiment, lines=lines)
 
 
 @require_POST

@@ -18,7 +18,7 @@ def address(request, tmp_path_factory):
             server = spawn.serve("up", "--app", APP, "--port", 0)
         else:
             spawn.worker()
-            server = spawn.serve("web", "--port", 0)
+            server = spawn.serve("web", "--port", 0, env={"RESILIENCE_DRILLS": "1"})
         yield server.address
         assert "Traceback" not in server.output
 

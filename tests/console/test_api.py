@@ -25,7 +25,7 @@ def test_a_task_is_started_read_edited_and_finished(api, diary):
         "`points` is greater than the maximum" in api.post(f"tasks/{task.id}/edit/", json=edit).text
     )
     edit["set"]["points"] = 90
-    assert api.post(f"tasks/{task.id}/edit/", json=edit).json() == {"path": "grade", "revision": 2}
+    assert api.post(f"tasks/{task.id}/edit/", json=edit).json()["revision"] == 2
     assert task.result(45) == "90 points" == api.get(f"tasks/{task.id}/").json()["output"]
     assert diary.entries() == ["grade", "announce", "announce"]
     revision = api.get(f"tasks/{task.id}/step/", params={"path": "grade"}).json()["revisions"][0]

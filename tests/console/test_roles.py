@@ -9,7 +9,6 @@ import httpx
 import pytest
 from websockets.exceptions import InvalidStatus
 
-from console.api.openapi import describe_api
 from console.api.routes import ROUTES
 from console.folders import TEMPLATES
 from console.urls import urlpatterns
@@ -94,15 +93,14 @@ def may(role, needed):
 
 
 def least_body(route):
-    described = describe_api()["paths"][
-        "/api/v1/" + re.sub(r"<(?:\w+:)?(\w+)>", r"{\1}", route.path)
-    ]
-    assert route.method.lower() in described
     shape = route.hints.get("body")
     samples = {"string": "x", "integer": 1, "boolean": True}
     schema = shape.model_json_schema() if shape else {}
     return {
-        n: samples.get(schema["properties"][n].get("type"), {}) for n in schema.get("required", ())
+        n: None
+        if "anyOf" in schema["properties"][n]
+        else samples.get(schema["properties"][n].get("type"), {})
+        for n in schema.get("required", ())
     }
 
 

@@ -278,7 +278,7 @@ def test_only_accepted_outputs_at_full_quality_are_exported_as_operators_left_th
             feedback.give_feedback(OPERATOR, desk.task.id, accepted)
     edit_checkpoint(OPERATOR, desk.task.id, "serve[0]", {".": "better"}, "It reads better")
     desk.task.run()
-    assert feedback.export_examples(OPERATOR, "serve").results == [
+    assert list(map(vars, feedback.export_examples(OPERATOR, "serve").results)) == [
         {"input": {"item": 0}, "output": "better"}
     ]
     first = feedback.export_examples(OPERATOR, "serve", unrated=True, limit=1)

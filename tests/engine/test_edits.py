@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, field_validator
 from resilience import Conflict, InvalidValue, NotFound, TaskFailed, TaskHeld, agent, workflow
 from resilience.operations.actors import Actor, Role
 from resilience.operations.control import resume_task
-from resilience.operations.editing import edit_checkpoint
+from resilience.operations.editing import Edited, edit_checkpoint
 from resilience.operations.steps import show_step
 from resilience.operations.verifying import verify_checkpoints
 from resilience.policy.errors import Forbidden
@@ -79,7 +79,7 @@ def edit(task, step, changes, **options):
 
 
 def test_an_edit_is_a_signed_revision_and_reruns_only_what_it_reaches(task, calls):
-    assert edit(task, "assess", {"cents": 70}) == ("assess", 2)
+    assert edit(task, "assess", {"cents": 70}) == Edited("assess", 2)
     assert task.run() == [70, "ok"]
     assert calls == {"pay": 1}
     new, old = show_step(OPERATOR, task.id, "assess").revisions
@@ -96,7 +96,7 @@ def test_an_edit_can_take_another_branch(task):
 
 
 def test_editing_an_inner_step_reruns_the_agent_around_it(task, calls):
-    assert edit(task, "rate", {".": 20}) == ("assess/rate", 2)
+    assert edit(task, "rate", {".": 20}) == Edited("assess/rate", 2)
     assert task.run() == [100, "ok"]
     assert calls == {"assess": 1, "pay": 1}
 

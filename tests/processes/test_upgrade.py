@@ -1,13 +1,15 @@
-"""What release 0.1 stored, as it stored it, opens and goes on."""
+"""What each earlier release stored, as it stored it, opens and goes on."""
 
 import json
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support import APP, cli, embedded_in, eventually, run
 
-# Its keyring signed these rows and nothing else.
-STORED = Path(__file__).with_name("stored_by_0.1.json")
+# With the last migration of each. Their keyrings signed these rows and nothing else.
+RELEASES = {"0.1": "0002_rows_stay_inline", "0.2": "0004_degradation"}
 LOAD = """
 import json, sys
 from resilience.store.config import config
@@ -17,7 +19,7 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 stored = json.load(open(sys.argv[1]))
 (config().make_home() / "keyring.json").write_text(json.dumps(stored.pop("keyring")))
-old = MigrationExecutor(connection).migrate([("resilience", "0002_rows_stay_inline")]).apps
+old = MigrationExecutor(connection).migrate([("resilience", sys.argv[2])]).apps
 for name, rows in stored.items():
     model = old.get_model("resilience", name)
     for row in rows:
@@ -25,18 +27,22 @@ for name, rows in stored.items():
 """
 
 
-def test_tasks_from_the_first_release_verify_and_finish(request, spawn, diary, tmp_path):
+@pytest.mark.parametrize("release", RELEASES)
+def test_tasks_from_an_earlier_release_verify_and_finish(release, request, spawn, diary, tmp_path):
     env = embedded_in(tmp_path / "home")
     if request.config.getoption("store") == "postgres":
         env["RESILIENCE_DATABASE_URL"] = request.getfixturevalue("postgres").new_database()
-    run(sys.executable, "-c", LOAD, STORED, env=env)
+    stored = Path(__file__).with_name(f"stored_by_{release}.json")
+    run(sys.executable, "-c", LOAD, stored, RELEASES[release], env=env)
     if env["RESILIENCE_DATABASE_URL"]:
         assert "resilience migrate" in cli("list", env=env, ok=False)
         cli("migrate", env=env)
 
     assert "2 checkpoints and 1 effects checked, 0 faults" in cli("verify", env=env)
-    groups = json.loads(cli("failures", "--json", env=env))["results"]
+    groups = json.loads(cli("failures", "--impact", "blocking", "--json", env=env))["results"]
     assert {group["error_type"] for group in groups} == {"ValueError", "ConnectionResetError"}
+    tokens = json.loads(cli("token", "--list", "--json", env=env))["results"]
+    assert [one["workflows"] for one in tokens] == [[]] * (release == "0.2")
 
     def task(number):
         return json.loads(cli("show", number, "--json", env=env))
