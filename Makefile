@@ -13,6 +13,7 @@ demo: $(VENV)/has-product
 
 # Side by side, because much of each run is waiting.
 test: system-packages lint
+	@$(BIN)/python -m compileall -q resilience console
 	@echo "Running the tests. Their progress is in $(VENV)/test-*.log."
 	@$(MAKE) --no-print-directory --jobs 2 --keep-going test-sqlite test-postgres
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -36,6 +38,9 @@ reason_option = click.option("--reason", default="", help="Why, for the audit re
 
 def connect() -> Actor:
     """Open the store for the length of the command, and return who is at the keyboard."""
+    # Most of what a command allocates is its imports, and collecting among those is wasted.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     from resilience.store.setup import open_store, orm
 
     open_store()

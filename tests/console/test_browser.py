@@ -4,6 +4,8 @@ from playwright.sync_api import expect
 from tests.apps.flows import convert, exam, napper, payout, relay, welcome
 from tests.support import answer, cli, eventually, reaches
 
+pytestmark = pytest.mark.only_on("sqlite")
+
 
 def test_signing_in_returns_to_the_page_that_was_asked_for(stranger):
     cli("user", "frankie", "--password", input="a long enough phrase\n")
@@ -214,7 +216,6 @@ def test_a_table_is_edited_tried_put_to_an_experiment_and_promoted(page):
     greeted("Yo", "Ann")
 
 
-@pytest.mark.only_on("sqlite")
 def test_a_drill_makes_a_rule_fire_and_the_worker_raises_an_alert(stranger, link):
     stranger.goto(link("admin"))
     cli("rule", "greet", "nod", "--set", "guard_minimum=1")

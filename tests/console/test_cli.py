@@ -8,6 +8,8 @@ from tests.support import cli, reaches
 
 pytestmark = pytest.mark.usefixtures("address")
 
+pytestmark = pytest.mark.only_on("postgres")
+
 
 def test_an_operator_starts_inspects_and_repairs_a_task(diary, tmp_path):
     given = json.dumps({"folder": diary.folder, "note": "\x1b[2Jtidy"}, indent=2)

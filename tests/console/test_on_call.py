@@ -1,12 +1,15 @@
 """An operator's jobs, in a browser."""
 
 import httpx
+import pytest
 from playwright.sync_api import expect
 
 from resilience.operations.editing import edit_checkpoint
 from resilience.store.models import BulkJob, Schedule, Task
 from tests.apps.flows import billing, enrol, exam, napper, payout
 from tests.support import OPERATOR, reaches
+
+pytestmark = pytest.mark.only_on("postgres")
 
 
 def open_editor(page, task, step):

@@ -104,6 +104,7 @@ def least_body(route):
     }
 
 
+@pytest.mark.only_on("postgres")
 def test_nobody_reaches_only_sign_in_and_health(address):
     answered = set()
     routes = [*PAGES, *(f"api/v1/{route.path}" for route in ROUTES), "admin/", "api/v2/"]

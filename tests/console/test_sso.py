@@ -14,6 +14,8 @@ from resilience.testing.loopback import Loopback
 from resilience.testing.servers import free_port
 from tests.support import Spawner, cli
 
+pytestmark = pytest.mark.only_on("sqlite")
+
 
 class Provider(Loopback):
     """An OpenID Connect provider that signs in whoever `claims` names."""
