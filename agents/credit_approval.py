@@ -55,7 +55,7 @@ def refer_to_a_person(application: Application) -> Decision:
     return Decision(outcome="refer", reason="No standard rule covers it.")
 
 
-@workflow
+@workflow(team="lending")
 def approve_credit(application: Application) -> Decision:
     """Decide on a loan, by the model named `large` or else by the lending rules."""
     return judge_application(application)

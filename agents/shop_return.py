@@ -113,7 +113,7 @@ def void_label(label: Label) -> None:
     shop().post(f"/labels/{label.id}/void")
 
 
-@workflow
+@workflow(team="shop")
 def handle_return(order_id: str, opened: bool = False) -> Return:
     """Refund an order and make its return label. If there can be no label, take the refund back."""
     order, still_sold = parallel(lambda: check_order(order_id), lambda: check_stock(order_id))

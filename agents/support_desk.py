@@ -25,7 +25,7 @@ answer_ticket.fallback_ladder(
 )
 
 
-@workflow
+@workflow(team="shop")
 def support_desk(ticket: str) -> Reply:
     """Urgent tickets go to the fastest model, and one that is unsure hands over to a larger."""
     return answer_ticket(ticket)

@@ -26,7 +26,7 @@ COMPARISONS = {
 
 Samples = dict[tuple[str, str], list[float]]
 
-_OWN_PARTS = ("scale", "diagnosis", "outage", "degrading", "peeking", "console")
+_OWN_PARTS = ("scale", "diagnosis", "outage", "degrading", "peeking", "console", "objectives")
 
 
 def run(module: str, database_url: str, redis_url: str, *, capture: bool = False) -> bytes:

@@ -5,6 +5,8 @@ import json
 import random
 import statistics
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from hashlib import md5
 
 import httpx
@@ -79,28 +81,46 @@ def seed() -> str:
     return long.start(5_000).id
 
 
+@contextmanager
+def console_client() -> Iterator[httpx.Client]:
+    """An admin's, of a web process that has a worker beside it."""
+    port = free_port()
+    with worker(), running("-m", "console", "web", "--port", str(port)):
+        headers = {"Authorization": f"Bearer {command('token', '--role', 'admin')}"}
+        with httpx.Client(
+            base_url=f"http://127.0.0.1:{port}", headers=headers, timeout=120
+        ) as client:
+            client.get(command("link"))
+            yield client
+
+
+def time_read(client: httpx.Client, path: str, blanks: Callable[[], dict[str, object]]) -> None:
+    samples = []
+    for _ in range(REQUESTS + 1):
+        url, began = path.format(**blanks()), time.perf_counter()
+        response = client.get(url)
+        samples.append(time.perf_counter() - began)
+        if response.status_code not in (200, 302):
+            raise RuntimeError(f"{url} answered {response.status_code}.")
+    # The first also compiles the page's templates.
+    median = 1000 * statistics.median(samples[1:])
+    print(f"  {path:<66}{median:>7.0f}{p95(samples[1:]):>7.0f}", flush=True)
+
+
 def time_reads(client: httpx.Client, long: str) -> None:
     from benchmarks.history import FIRST, TASKS
 
     chance = random.Random(1)
     groups = [one["id"] for one in client.get("/api/v1/failure-groups/").json()["results"]]
+
+    def blanks() -> dict[str, object]:
+        n = chance.randrange(TASKS)
+        trace, group = md5(f"t{n}".encode()).hexdigest(), chance.choice(groups)
+        return {"task": FIRST + n, "long": long, "group": group, "subject": n // 5, "trace": trace}
+
     traces = ["/search/?q={trace}", "/api/v1/tasks/?search={trace}"]
     for path in (*PAGES.split(), *(f"/api/v1/{one}" for one in LISTS.split()), *traces):
-        samples = []
-        for _ in range(REQUESTS + 1):
-            n = chance.randrange(TASKS)
-            trace = md5(f"t{n}".encode()).hexdigest()
-            url = path.format(
-                task=FIRST + n, long=long, group=chance.choice(groups), subject=n // 5, trace=trace
-            )
-            began = time.perf_counter()
-            response = client.get(url)
-            samples.append(time.perf_counter() - began)
-            if response.status_code not in (200, 302):
-                raise RuntimeError(f"{url} answered {response.status_code}.")
-        # The first also compiles the page's templates.
-        median = 1000 * statistics.median(samples[1:])
-        print(f"  {path:<66}{median:>7.0f}{p95(samples[1:]):>7.0f}", flush=True)
+        time_read(client, path, blanks)
 
 
 def time_bulk(client: httpx.Client) -> None:
@@ -172,18 +192,14 @@ async def time_events(port: int, headers: dict[str, str], page: str) -> None:
 def main() -> None:
     open_store()
     print("\nThe console on a large database: ms at the median, and at p95")
-    long, port = seed(), free_port()
-    with worker(), running("-m", "console", "web", "--port", str(port)):
-        headers = {"Authorization": f"Bearer {command('token', '--role', 'admin')}"}
-        with httpx.Client(
-            base_url=f"http://127.0.0.1:{port}", headers=headers, timeout=120
-        ) as client:
-            client.get(command("link"))
-            time_reads(client, long)
-            time_bulk(client)
+    long = seed()
+    with console_client() as client:
+        time_reads(client, long)
+        time_bulk(client)
+        headers = {"Authorization": client.headers["Authorization"]}
         with worker(), running("-c", LOAD):
             for page in ("", "/"):
-                asyncio.run(time_events(port, headers, page))
+                asyncio.run(time_events(client.base_url.port or 80, headers, page))
 
 
 if __name__ == "__main__":

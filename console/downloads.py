@@ -12,10 +12,15 @@ from resilience.store.setup import off_thread
 
 def csv_response(actor: Actor, what: str, filters: dict[str, str]) -> StreamingHttpResponse:
     return StreamingHttpResponse(
-        _one_at_a_time(export_csv(actor, what, **filters)),
-        content_type="text/csv; charset=utf-8",
-        headers={"Content-Disposition": f'attachment; filename="{what}.csv"'},
+        _one_at_a_time(export_csv(actor, what, **filters)), headers=csv_headers(what)
     )
+
+
+def csv_headers(name: str) -> dict[str, str]:
+    return {
+        "Content-Type": "text/csv; charset=utf-8",
+        "Content-Disposition": f'attachment; filename="{name}.csv"',
+    }
 
 
 async def _one_at_a_time(pieces: Iterator[str]) -> AsyncIterator[str]:

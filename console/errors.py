@@ -28,7 +28,7 @@ def problem(code: str, message: str) -> dict[str, dict[str, str]]:
 
 
 def problem_response(request: HttpRequest, status: int, code: str, message: str) -> HttpResponse:
-    if request.path_info.startswith(("/api/", "/healthz")):
+    if request.path_info.startswith(("/api/", "/healthz", "/metrics")):
         return JsonResponse(problem(code, message), status=status)
     # No messages: they are kept in the database, which may be what failed.
     context = {"status": status, "message": message, "messages": ()}

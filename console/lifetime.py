@@ -10,8 +10,6 @@ import threading
 import time
 from typing import TYPE_CHECKING, NoReturn
 
-from resilience.engine.cleaning import clean
-
 if TYPE_CHECKING:
     from console.server import WebServer
     from resilience.engine.workers.queued import QueueWorker
@@ -21,23 +19,6 @@ logger = logging.getLogger("resilience")
 _INTERRUPT_GRACE_SECONDS = 1.0
 # The most that handing back may take, even if the database is frozen.
 _HAND_BACK_SECONDS = 1.3
-_LONGEST_LOG_ENTRY = 32_000
-
-
-class _RedactingFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return clean(super().format(record), _LONGEST_LOG_ENTRY)
-
-
-def configure_logging() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_RedactingFormatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
-    logging.basicConfig(level=logging.INFO, handlers=[handler])
-    for chatty in ("celery", "kombu", "uvicorn", "httpx", "httpx2"):
-        logging.getLogger(chatty).setLevel(logging.WARNING)
-    # The engine reports an outage once, where the pool reports every connection.
-    for repetitive in ("psycopg", "django.request"):
-        logging.getLogger(repetitive).setLevel(logging.ERROR)
 
 
 class Lifetime:

@@ -17,6 +17,7 @@ from resilience.store.database import unavailable
 from resilience.store.setup import drop_dead_connections
 
 _OPEN_PATHS = ("/healthz", "/sign-in/", "/sign-in/link/", "/sign-in/sso/", "/sign-in/sso/back/")
+_FOR_PROGRAMS = ("/api/", "/metrics")
 _LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
 _POLICY = (
     "default-src 'self'; object-src 'none'; base-uri 'none'; form-action 'self'; "
@@ -97,7 +98,7 @@ def bearer_actor(authorization: str) -> Actor | None:
 
 
 def _identify(request: HttpRequest) -> Actor | None:
-    is_api = request.path_info.startswith("/api/")
+    is_api = request.path_info.startswith(_FOR_PROGRAMS)
     if is_api and "Authorization" in request.headers:
         return bearer_actor(request.headers["Authorization"])
     # The API has no CSRF check, so a browser's cookie may only read from it.
@@ -107,7 +108,7 @@ def _identify(request: HttpRequest) -> Actor | None:
 
 
 def _refuse(request: HttpRequest) -> HttpResponse:
-    if not request.path_info.startswith("/api/"):
+    if not request.path_info.startswith(_FOR_PROGRAMS):
         return redirect_to_login(request.get_full_path())
     message = "Send `Authorization: Bearer TOKEN`, with a token from `resilience token`."
     response = problem_response(request, 401, "unauthenticated", message)

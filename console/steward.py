@@ -1,41 +1,72 @@
-"""Carries bulk jobs on, in every long-running process."""
+"""What every long-running process does in the background, whether or not it runs tasks."""
 
 import logging
 import threading
 import time
+from collections.abc import Callable
 
-from resilience.operations.bulk import advance_jobs
+from resilience.operations import slos, tracing
+from resilience.operations.alerts.outbox import deliver_due
+from resilience.operations.alerts.reviewing import review_alerts
+from resilience.operations.bulk import advance_for_a_while
 from resilience.policy.errors import StoreUnavailable
-from resilience.store.database import now
-from resilience.store.setup import orm
+from resilience.store import rollups
+from resilience.store.measurements import EXPORTING_SPANS, measure_tasks
+from resilience.store.setup import off_thread, orm
+from resilience.store.turns import keep_turn, take_turn
 
 logger = logging.getLogger(__name__)
 
-_LOOK_SECONDS = 0.5
-# On SQLite a writer that never pauses would keep the workers from the one write lock.
-_SHORTEST_PAUSE = 0.001
+_REVIEW_SECONDS = 5.0
+_PRUNE_SECONDS = 600.0
+_EXPORT_SECONDS = 2.0
+# For a turn that is still being worked on: more than a batch of it can take.
+_BUSY_SECONDS = 30.0
 
 
 def start_steward() -> None:
-    threading.Thread(target=_keep_going, name="resilience bulk jobs", daemon=True).start()
+    """Each on a thread of its own, since one may wait for a slow host."""
+    duties = [(advance_for_a_while, 0.001), (_measure, 0.5), (_review, 1.0), (deliver_due, 1.0)]
+    if tracing.is_wanted():
+        # A missing extra is reported now.
+        tracing.exporter()
+        # Before any task ends, so that its spans are kept for the export.
+        off_thread(lambda: take_turn(EXPORTING_SPANS, 0))
+        duties.append((_export, 1.0))
+    for duty, pause in duties:
+        threading.Thread(
+            target=_repeat, args=(duty, pause), name=f"resilience {duty.__name__}", daemon=True
+        ).start()
 
 
-def advance_for_a_while() -> None:
-    """For half a second, at the jobs' own paces."""
-    stop_at = time.monotonic() + _LOOK_SECONDS
-    while (left := stop_at - time.monotonic()) > 0:
-        due_at = advance_jobs()
-        wait = (due_at - now()).total_seconds() if due_at else left
-        time.sleep(max(min(wait, left), _SHORTEST_PAUSE))
+def _measure() -> None:
+    if take_turn(slos.MEASURING, slos.MEASURE_EVERY_SECONDS):
+        # A long backlog is worked a little at a time, so that new tasks do not wait behind it.
+        measure_tasks(seconds=slos.MEASURE_EVERY_SECONDS * 0.75)
 
 
-def _keep_going() -> None:
+def _review() -> None:
+    if take_turn("review alerts", _REVIEW_SECONDS):
+        review_alerts()
+        if take_turn("prune rollups", _PRUNE_SECONDS):
+            rollups.prune()
+
+
+def _export() -> None:
+    if take_turn(EXPORTING_SPANS, _BUSY_SECONDS):
+        while tracing.export_spans():
+            keep_turn(EXPORTING_SPANS, _BUSY_SECONDS)
+        keep_turn(EXPORTING_SPANS, _EXPORT_SECONDS)
+
+
+def _repeat(duty: Callable[[], None], pause: float) -> None:
     while True:
+        time.sleep(pause)
         try:
             with orm():
-                advance_for_a_while()
+                duty()
         except StoreUnavailable:
-            time.sleep(_LOOK_SECONDS)
+            time.sleep(1)
         except Exception:
-            logger.exception("Bulk jobs failed, and will be tried again.")
-            time.sleep(_LOOK_SECONDS)
+            logger.exception("The duty %s failed, and will be tried again.", duty.__name__)
+            time.sleep(1)

@@ -4,6 +4,7 @@ from django.urls import include, path
 from console.pages import (
     access,
     agents,
+    alerts,
     api_docs,
     bulk,
     dependencies,
@@ -17,6 +18,7 @@ from console.pages import (
     rewinding,
     rules,
     sign_in,
+    slos,
     tasks,
     workflows,
 )
@@ -26,6 +28,7 @@ handler500 = "console.errors.server_error"
 
 urlpatterns = [
     path("healthz", health.healthz),
+    path("metrics", health.metrics),
     path("sign-in/", sign_in.SignIn.as_view(), name="sign-in"),
     path("sign-in/link/", sign_in.by_link),
     path("sign-in/sso/", sign_in.to_provider, name="sso"),
@@ -53,6 +56,14 @@ urlpatterns = [
     path("workflows/<name>/act/", workflows.act, name="workflow-act"),
     path("workflows/<name>/schedules/", workflows.schedule_page, name="new-schedule"),
     path("workflows/<name>/schedules/<schedule_name>/", workflows.schedule_page, name="schedule"),
+    path("slos/", slos.dashboard, name="slos"),
+    path("slos/scopes/", slos.scope_list, name="slo-scopes"),
+    path("slos/wall/", slos.wall, name="wall"),
+    path("slos/report/", slos.report, name="report"),
+    path("slos/targets/<objective>/", slos.set_target, name="target"),
+    path("alerts/", alerts.alert_list, name="alerts"),
+    path("alerts/<alert_id>/act/", alerts.act, name="alert-act"),
+    path("destinations/", alerts.destination_list, name="destinations"),
     path("inbox/", inbox.inbox_page, name="inbox"),
     path("inbox/<item_id>/answer/", inbox.answer, name="answer"),
     path("tasks/<task_id>/feedback/", tasks.rate, name="feedback"),

@@ -7,6 +7,7 @@ from resilience.authoring.degradations import Degradation, Tunable
 from resilience.authoring.dependencies import Dependency, dependency
 from resilience.authoring.flow import parallel, saga, sleep
 from resilience.authoring.handles import TaskHandle
+from resilience.authoring.logs import TaskLogFilter
 from resilience.authoring.machines import StateMachine
 from resilience.authoring.marks import Holds, Locked, SecondApprover, Sensitive
 from resilience.authoring.people import ask
@@ -75,6 +76,7 @@ __all__ = [
     "TaskFailed",
     "TaskHandle",
     "TaskHeld",
+    "TaskLogFilter",
     "Tool",
     "Tunable",
     "UsageError",

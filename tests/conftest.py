@@ -92,7 +92,9 @@ def _no_leftover_tasks():
     Task.objects.all().delete()
     FailureGroup.objects.all().delete()
     tallies().send()
-    for model in (models.Tally, models.Alert, models.BulkJob, models.SignInCount):
+    counted = (models.Tally, models.Concern, models.BulkJob, models.SignInCount, models.Rollup)
+    alerting = (models.Destination, models.Sign, models.Alert, models.Silence, models.Target)
+    for model in (*counted, *alerting):
         model.objects.all().delete()
     settings = (models.FallbackRule, models.AgentSwitch, models.Experiment, models.Drill)
     settings += (models.WorkflowPause,)
@@ -159,3 +161,11 @@ def diary(tmp_path):
     from tests.apps.diary import Diary
 
     return Diary(tmp_path)
+
+
+@pytest.fixture
+def receiver():
+    from tests.receiver import Receiver
+
+    with Receiver() as started:
+        yield started

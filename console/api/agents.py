@@ -112,12 +112,6 @@ def export_examples(actor: Actor, name: str, query: ExamplesQuery) -> feedback.E
     return feedback.export_examples(actor, name, **dict(query))
 
 
-@route("GET alerts/")
-def list_alerts(actor: Actor) -> Listing[agents.AlertView]:
-    """List the rules that the guard is concerned about."""
-    return Listing(agents.list_alerts(actor))
-
-
 @route("GET experiments/")
 def list_experiments(actor: Actor, query: ExperimentQuery) -> Listing[experiments.ExperimentView]:
     """List the experiments."""

@@ -66,6 +66,7 @@ def start_task(actor: Actor, body: StartBody, request: Request) -> Made[TaskSumm
     if header and body.key not in (None, header):
         raise InvalidValue("`key` and the Idempotency-Key header differ. Send one of them.")
     options["key"] = header or body.key
+    options["traceparent"] = request.headers.get("traceparent")
     workflow, arguments = options.pop("workflow"), options.pop("input")
     return made_task(actor, *starting.start_task(actor, workflow, arguments, **options))
 

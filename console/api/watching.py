@@ -11,7 +11,7 @@ from resilience.policy.filters import FailureFilter, TaskFilter
 
 
 class OverviewQuery(Shape):
-    window: str = Field("24h", description="1h, 24h, 7d or 30d.")
+    window: str = Field("24h", description="1h, 24h, 7d, 30d or 90d.")
 
 
 class SearchQuery(Shape):

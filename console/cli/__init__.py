@@ -14,6 +14,7 @@ from console.cli import (
     inbox,
     patterns,
     serving,
+    slos,
     tasks,
     watching,
     workflows,
@@ -38,6 +39,7 @@ def main() -> None:
 for module in (
     serving,
     watching,
+    slos,
     tasks,
     checkpoints,
     bulk,

@@ -78,7 +78,8 @@ def _serve(
     *,
     is_demo: bool = False,
 ) -> NoReturn:
-    from console.lifetime import Lifetime, configure_logging
+    from console.lifetime import Lifetime
+    from console.logs import configure_logging
     from resilience.store.config import config
     from resilience.store.setup import configure_django, off_thread, open_store
 
@@ -97,6 +98,9 @@ def _serve(
         from console.server import WebServer
 
         server = WebServer(*address)
+    from console.steward import start_steward
+
+    start_steward()
     if workflows:
         from resilience.engine.workers.queued import QueueWorker
         from resilience.integrations.llm.clients import import_sdks
@@ -104,9 +108,6 @@ def _serve(
         import_sdks()
         queue_worker = QueueWorker(workflows, slots)
         queue_worker.join()
-    from console.steward import start_steward
-
-    start_steward()
     lines = [f"Store      {config().describe()}"]
     if queue_worker:
         lines.append(f"Worker     {slots} slots for {', '.join(workflows)}")

@@ -8,7 +8,7 @@ from console.cli.shared import connect, csv_option, json_option, report, report_
 
 
 @click.command()
-@click.option("--window", default="1h", show_default=True, help="Or 24h, 7d or 30d.")
+@click.option("--window", default="1h", show_default=True, help="Or 24h, 7d, 30d or 90d.")
 @json_option
 def status(window: str, as_json: bool) -> None:
     """Say what needs a person, and how tasks have fared."""

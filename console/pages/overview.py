@@ -10,6 +10,7 @@ from console.pages.charts import chart
 from console.pages.shell import page
 from console.rereads import shared
 from resilience.operations import auditing, finding, overview, workers
+from resilience.policy.alerting import PAGE
 from resilience.policy.windows import WINDOWS
 
 
@@ -26,6 +27,7 @@ def overview_page(request: SignedRequest) -> HttpResponse:
         window=window,
         windows=WINDOWS,
         window_words=WINDOWS[window].words,
+        lesser_alerts=sum(one.severity != PAGE for one in state.alerts),
         queued=sum(line.queued for line in state.queue),
         failure_count=sum(map(sum, history.failures.values())),
         task_chart=chart(history.tasks, history.start, history.seconds),

@@ -7,7 +7,8 @@ from django.shortcuts import render
 
 from console.middleware import SignedRequest
 from resilience.operations.actors import Role
-from resilience.operations.agents import list_alerts
+from resilience.operations.agents import list_concerns
+from resilience.operations.alerts.handling import count_unacknowledged
 from resilience.operations.dependencies import count_open_breakers
 from resilience.operations.drills import list_drills
 from resilience.operations.inbox import count_open
@@ -28,6 +29,8 @@ class Section(NamedTuple):
 SECTIONS = (
     Section("overview", "Overview", "o"),
     Section("inbox", "Inbox", "i"),
+    Section("alerts", "Alerts", "x"),
+    Section("slos", "Objectives", "s"),
     Section("failures", "Failures", "f"),
     Section("tasks", "Tasks", "t"),
     Section("jobs", "Bulk jobs", "b"),
@@ -47,7 +50,8 @@ def _frame(request: SignedRequest, section: str) -> dict[str, Any]:
     badges = {
         "inbox": count_open(actor) + count_proposals(actor),
         "workflows": len(paused_workflows(actor)),
-        "agents": len(list_alerts(actor)),
+        "agents": len(list_concerns(actor)),
+        "alerts": count_unacknowledged(actor),
         "dependencies": count_open_breakers(actor),
     }
     return {

@@ -58,6 +58,12 @@ def seconds(count: float) -> str:
 
 
 @register.filter
+def span(count: int) -> str:
+    """Of whole minutes, hours or days."""
+    return seconds(count).replace(".0 ", " ")
+
+
+@register.filter
 def percent(share: float) -> str:
     return f"{share * 100:.4g}%"
 

@@ -9,7 +9,6 @@ from resilience.authoring.degradations import Degradation
 from resilience.authoring.runtime import Scope, active_scope
 from resilience.authoring.values import Codec
 from resilience.policy.errors import UsageError
-from resilience.policy.fingerprints import digest
 
 T = TypeVar("T")
 
@@ -60,8 +59,7 @@ class Context:
     @property
     def traceparent(self) -> str:
         """The W3C header that continues this task's trace in another service."""
-        span = digest(f"{self.task_id} {self.path} {self.attempt}")[:16]
-        return f"00-{self.trace_id}-{span}-01"
+        return self._scope.traceparent
 
     def now(self) -> datetime:
         """The time, recorded so that a replay sees the same one."""

@@ -33,7 +33,12 @@ class Durable(ABC, Generic[P, R]):
     kind: ClassVar[str]
 
     def __init__(
-        self, function: Callable[..., Any], name: str | None, version: str, schema_version: int
+        self,
+        function: Callable[..., Any],
+        name: str | None,
+        version: str,
+        schema_version: int,
+        team: str | None,
     ) -> None:
         if not inspect.isroutine(function):
             raise UsageError(f"@{self.kind} goes on a function, and takes keyword options only.")
@@ -45,6 +50,7 @@ class Durable(ABC, Generic[P, R]):
         self.origin = f"{function.__module__}.{function.__qualname__}"
         self.version = check_label("version", version, limits.NAME_LENGTH)
         self.schema_version = check_count("schema version", schema_version, 1, 1_000_000)
+        self.team = "" if team is None else check_name(team)
         self.is_async = inspect.iscoroutinefunction(function)
         self.contract = Contract(function, self.name)
         self.step_key: str | int | None = None

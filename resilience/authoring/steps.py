@@ -37,6 +37,7 @@ DEFAULT_ATTEMPTS = 3
 class StepOptions(TypedDict, total=False):
     name: str
     version: str
+    team: str
     schema_version: int
     timeout: Duration | None
     attempts: int
@@ -58,6 +59,7 @@ class Step(Degradable[P, R]):
         *,
         name: str | None = None,
         version: str = "1",
+        team: str | None = None,
         schema_version: int = 1,
         timeout: Duration | None = DEFAULT_TIMEOUT,
         attempts: int | None = None,
@@ -66,7 +68,7 @@ class Step(Degradable[P, R]):
         dependency: str | Dependency | None = None,
         examples: Sequence[Mapping[str, Any]] = (),
     ) -> None:
-        super().__init__(function, name, version, schema_version)
+        super().__init__(function, name, version, schema_version, team)
         self.timeout = None if timeout is None else check_seconds("timeout", timeout)
         self.budget = _with_attempts(budget or Budget(), attempts)
         self.backoff = backoff or Backoff()

@@ -13,6 +13,7 @@ from resilience.policy import limits
 from resilience.policy.checks import Duration, check_count, check_label, check_seconds
 from resilience.policy.errors import UsageError
 from resilience.policy.retries import Budget
+from resilience.policy.traces import Parent, parse_parent
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,7 @@ class StartOptions:
     priority: int | None = None
     delay: float = 0.0
     deadline: float | None = None
+    traceparent: Parent | None = None
 
     def with_changes(self, **given: Any) -> "StartOptions":
         """A checked copy. `None` leaves an option as it is."""
@@ -33,6 +35,7 @@ class StartOptions:
             "priority": lambda n: check_count("priority", n, -limits.PRIORITY, limits.PRIORITY),
             "delay": lambda value: check_seconds("delay", value, allow_zero=True),
             "deadline": lambda value: check_seconds("deadline", value),
+            "traceparent": parse_parent,
         }
         return replace(self, **{k: checks[k](v) for k, v in given.items() if v is not None})
 
@@ -40,6 +43,7 @@ class StartOptions:
 class WorkflowOptions(TypedDict, total=False):
     name: str
     version: str
+    team: str
     deadline: Duration | None
     max_steps: int
     saga: bool
@@ -58,13 +62,14 @@ class Workflow(Durable[P, R]):
         *,
         name: str | None = None,
         version: str = "1",
+        team: str | None = None,
         deadline: Duration | None = None,
         max_steps: int = limits.STEPS_PER_TASK,
         saga: bool = False,
         budget: Budget | None = None,
         resume_after: Duration | Sequence[Duration] = (),
     ) -> None:
-        super().__init__(function, name, version, schema_version=1)
+        super().__init__(function, name, version, schema_version=1, team=team)
         if self.is_async:
             raise UsageError(
                 f"Workflow `{self.name}` must be a plain `def`. It can call `async def` agents "
@@ -86,6 +91,7 @@ class Workflow(Durable[P, R]):
         priority: int | None = None,
         delay: Duration | None = None,
         deadline: Duration | None = None,
+        traceparent: str | None = None,
     ) -> Self:
         """The same workflow, with options for the task that `run` or `start` creates."""
         changed = copy.copy(self)
@@ -96,6 +102,7 @@ class Workflow(Durable[P, R]):
             priority=priority,
             delay=delay,
             deadline=deadline,
+            traceparent=traceparent,
         )
         return changed
 

@@ -18,7 +18,7 @@ from resilience.store.models import Definition
 
 _PLACE = ["kind", "name", "version"]
 _CONTENT = ["schema_version", "summary", "input_schema", "output_schema", "deadline_seconds"]
-_CONTENT += ["abilities"]
+_CONTENT += ["abilities", "team"]
 
 
 def describe(definition: Durable[..., Any]) -> Definition:
@@ -35,7 +35,9 @@ def describe(definition: Durable[..., Any]) -> Definition:
         output_schema=json.dumps(definition.contract.output.schema(with_marks=True)),
         abilities=json.dumps(_abilities(definition)) if isinstance(definition, Step) else "{}",
         deadline_seconds=deadline,
+        team=definition.team,
         published_at=now(),
+        first_published_at=now(),
     )
 
 

@@ -1,5 +1,7 @@
 """End a task from outside its pass."""
 
+from datetime import datetime
+
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
 from resilience.engine.failures import Finding
@@ -60,8 +62,15 @@ def cancel_family(task_id: int, reason: str) -> list[int]:
 
 
 def task_failure(
-    task_id: int, workflow: str, trace_id: str, finding: Finding, action: Action
+    task_id: int,
+    workflow: str,
+    trace_id: str,
+    finding: Finding,
+    action: Action,
+    began_at: datetime | None = None,
 ) -> Failure:
     """The unsaved record of something that befell a task as a whole."""
-    record = finding.as_record(action, task_id=task_id, name=workflow, trace_id=trace_id)
+    record = finding.as_record(
+        action, started_at=began_at, task_id=task_id, name=workflow, trace_id=trace_id
+    )
     return Failure(**record._asdict())

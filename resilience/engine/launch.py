@@ -1,6 +1,7 @@
 """Create tasks."""
 
 import os
+import sys
 import time
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
@@ -12,6 +13,7 @@ from resilience.policy.checks import parse_id
 from resilience.policy.errors import KeyConflict, NotFound, StoreUnavailable
 from resilience.policy.fingerprints import input_hash, json_object, task_identity
 from resilience.policy.statuses import Status
+from resilience.policy.traces import Parent, parse_parent
 from resilience.store import statements
 from resilience.store.changes import announce
 from resilience.store.database import database, now
@@ -27,14 +29,15 @@ def describe(
     workflow: str, arguments: Mapping[str, str], options: StartOptions, trace_id: str | None = None
 ) -> NewTask:
     """`arguments` holds JSON text by parameter name, already checked against the workflow."""
-    moment = now()
+    moment, caller = now(), None if trace_id else options.traceparent or _ambient_span()
     due_at = moment + timedelta(seconds=options.delay)
     return NewTask(
         workflow=workflow,
         identity=task_identity(workflow, options.key) if options.key else os.urandom(16).hex(),
         key=options.key,
         subject=options.subject,
-        trace_id=trace_id or os.urandom(16).hex(),
+        trace_id=caller.trace_id if caller else trace_id or os.urandom(16).hex(),
+        traceparent=str(caller or ""),
         input=json_object(arguments),
         input_hash=input_hash(arguments),
         status=(Status.WAITING if options.delay else Status.QUEUED).value,
@@ -48,6 +51,14 @@ def describe(
         deadline_seconds=options.deadline,
         created_at=moment,
     )
+
+
+def _ambient_span() -> Parent | None:
+    """The caller's own span, if its process uses OpenTelemetry."""
+    if (tracing := sys.modules.get("opentelemetry.trace")) is None:
+        return None
+    span = tracing.get_current_span().get_span_context()
+    return parse_parent(f"00-{span.trace_id:032x}-{span.span_id:016x}-{span.trace_flags:02x}")
 
 
 def create(task: NewTask, ring: Callable[[str], None]) -> tuple[int, bool]:

@@ -16,7 +16,7 @@ from resilience.policy.errors import NotFound
 from resilience.policy.guard import Counts
 from resilience.store.controls import controls_in_force, switch_row, target_of
 from resilience.store.database import now
-from resilience.store.models import Alert, AuditEntry, Definition, Experiment, FallbackRule
+from resilience.store.models import AuditEntry, Concern, Definition, Experiment, FallbackRule
 from resilience.store.tallies import counts_since, this_minute
 
 _STEPS = ("agent", "tool")
@@ -40,7 +40,7 @@ class RuleView:
 
 
 @dataclass(frozen=True)
-class AlertView:
+class ConcernView:
     agent: str
     rule: str
     message: str
@@ -64,7 +64,7 @@ class AgentView:
     # In the guard's window. Counted only for those that have a fallback.
     calls: int
     fired: int
-    alerts: list[AlertView]
+    alerts: list[ConcernView]
     experiment: str | None
 
 
@@ -146,7 +146,7 @@ def show_agent(actor: Actor, name: str) -> AgentDetail:
     )
 
 
-def list_alerts(actor: Actor) -> list[AlertView]:
+def list_concerns(actor: Actor) -> list[ConcernView]:
     actor.require(Role.VIEWER)
     return _alerts()
 
@@ -194,9 +194,9 @@ class _Board:
         )
 
 
-def _alerts() -> list[AlertView]:
-    still_open = Alert.objects.filter(resolved_at=None).order_by("id")
-    return [AlertView(*row) for row in still_open.values_list(*AlertView.__annotations__)]
+def _alerts() -> list[ConcernView]:
+    still_open = Concern.objects.filter(resolved_at=None).order_by("id")
+    return [ConcernView(*row) for row in still_open.values_list(*ConcernView.__annotations__)]
 
 
 def _parameters(declared: dict[str, Any], controls: Controls) -> list[Parameter]:

@@ -14,7 +14,8 @@ from resilience.operations.schemas import stored_json
 from resilience.policy.checks import check_label
 from resilience.store.models import AuditEntry
 
-_FOR_ADMINS = ("create token", "revoke token", "save user", "disable user", "create sign-in link")
+_FOR_ADMINS = ["create token", "revoke token", "save user", "disable user", "create sign-in link"]
+_FOR_ADMINS += ["add destination", "remove destination", "test destination"]
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def list_audit(
     before: str = "",
     limit: int = 50,
 ) -> AuditPage:
-    """Newest first. Only admins see the changes to users and tokens."""
+    """Newest first. Only admins see the changes to users, tokens and destinations."""
     actor.require(Role.VIEWER)
     exact = {
         k: check_label(k, text).strip()

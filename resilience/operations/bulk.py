@@ -2,6 +2,7 @@
 
 import json
 import logging
+import time
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -33,6 +34,9 @@ logger = logging.getLogger(__name__)
 
 USUAL_PACE = 20.0
 _SKIPS_SHOWN = 50
+_WHILE_SECONDS = 0.5
+# On SQLite a writer that never pauses would keep the workers from the one write lock.
+_SHORTEST_PAUSE = 0.001
 # After a stall it makes up no more than this, so that the pace also holds over short spans.
 _CATCH_UP = timedelta(seconds=0.1)
 # These say how a task was found. Time, or the job's own work on a relative, may change them.
@@ -146,6 +150,15 @@ def show_job(actor: Actor, job_id: str | int) -> JobDetail:
     rows = list(skipped.values_list("task_id", "skipped_for")[: min(job.skipped, _SKIPS_SHOWN)])
     detail = JobDetail(**vars(_view(job)), skips=[Skip(str(task), why) for task, why in rows])
     return masked(actor, detail, [task for task, _ in rows])
+
+
+def advance_for_a_while() -> None:
+    """For half a second, at the jobs' own paces."""
+    stop_at = time.monotonic() + _WHILE_SECONDS
+    while (left := stop_at - time.monotonic()) > 0:
+        due_at = advance_jobs()
+        wait = (due_at - now()).total_seconds() if due_at else left
+        time.sleep(max(min(wait, left), _SHORTEST_PAUSE))
 
 
 def advance_jobs() -> datetime | None:

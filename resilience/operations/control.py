@@ -23,7 +23,7 @@ from resilience.store.checkpoints import Record
 from resilience.store.database import now
 from resilience.store.failure_counts import judge_again
 from resilience.store.keyring import keyring
-from resilience.store.models import Task
+from resilience.store.models import Restart, Task
 
 # A task that is held for an answer goes on when it gets one, and no sooner.
 RESUMABLE = Q(status=Status.FAILED) | Q(status=Status.HELD, asks=False)
@@ -159,6 +159,8 @@ def reopen(task: Task, **changes: object) -> None:
     unowned = {"epoch": F("epoch") + 1, "worker_id": None, "wake_at": None, "ended_at": None}
     fresh |= {"asks": False, "undo_all": task.undo_all and bool(task.closing)}
     judge_again(task.pk)
+    if task.status == Status.FAILED:
+        Restart.objects.create(task=task, created_at=now())
     _change(task, **{**fresh, **unowned, **changes})
 
 

@@ -14,6 +14,8 @@ from resilience.operations.actors import Actor
 from resilience.operations.paging import LARGEST_PAGE
 from resilience.policy.checks import check_choice
 
+# With it, Excel reads a file as UTF-8.
+BYTE_ORDER_MARK = "\ufeff"
 # A cell that begins with one of these, even after spaces, is run as a formula.
 _FORMULA = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 _LONGEST_CELL = 32_000
@@ -41,8 +43,7 @@ def export_csv(actor: Actor, what: str, **filters: str) -> Iterator[str]:
     first = source.read(actor, limit=LARGEST_PAGE, **filters)
 
     def pieces(page: Any) -> Iterator[str]:
-        # With the mark, Excel reads it as UTF-8.
-        yield "\ufeff" + as_csv([columns])
+        yield BYTE_ORDER_MARK + as_csv([columns])
         while True:
             yield as_csv([getattr(one, name) for name in columns] for one in page.results)
             if page.next is None:

@@ -24,6 +24,7 @@ from resilience.store.changes import announce
 from resilience.store.checkpoints import Verdict, verify
 from resilience.store.database import now
 from resilience.store.keyring import keyring
+from resilience.store.measurements import measure_again
 from resilience.store.models import Checkpoint, Feedback, Task
 
 LARGEST_EXPORT = 1_000
@@ -69,9 +70,12 @@ def give_feedback(
         "author": actor.name,
         "created_at": now(),
     }
+    if task.status == Status.SUCCEEDED and task.degraded:
+        given |= {"degraded_accepted": accepted, "degraded_at": task.ended_at}
     before = Feedback.objects.filter(task_id=task.pk).values("accepted", "score").first()
     with transaction.atomic():
         Feedback.objects.update_or_create(task_id=task.pk, defaults=given)
+        measure_again(task.pk)
         audit(
             actor,
             "accept" if accepted else "reject",

@@ -7,8 +7,9 @@ from typing import Any
 
 from django.db.models import Case, Count, Func, IntegerField, Max, Q, When
 
-from resilience.operations import agents, bulk, dependencies, inbox, proposals, workers, workflows
+from resilience.operations import bulk, dependencies, inbox, proposals, workers, workflows
 from resilience.operations.actors import Actor, Role
+from resilience.operations.alerts import handling
 from resilience.operations.control import RESUMABLE
 from resilience.operations.facets import counts_in, over_time
 from resilience.operations.groups import Group, summarise_groups
@@ -59,7 +60,7 @@ class Overview:
     held: int
     failed: int
     outages: list[Outage]
-    alerts: list[agents.AlertView]
+    alerts: list[handling.AlertView]
     open_breakers: list[dependencies.DependencyView]
     paused_workflows: list[str]
     jobs: list[bulk.Job]
@@ -81,7 +82,7 @@ def show_overview(actor: Actor, window: str = "24h") -> Overview:
         held=counts.get(Status.HELD, 0),
         failed=counts.get(Status.FAILED, 0),
         outages=_outages(actor),
-        alerts=agents.list_alerts(actor),
+        alerts=handling.list_alerts(actor).results,
         open_breakers=[
             one
             for one in dependencies.list_dependencies(actor)

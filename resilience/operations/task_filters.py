@@ -1,7 +1,7 @@
 """Which tasks are meant. A list, its export and a bulk job all read a filter in the same way."""
 
 import re
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from django.db.models import Q, QuerySet
 
@@ -12,11 +12,14 @@ from resilience.policy.checks import check_choice, check_label, parse_duration, 
 from resilience.policy.diagnosis import Impact
 from resilience.policy.errors import InvalidValue
 from resilience.policy.filters import TaskFilter
+from resilience.policy.objectives import OBJECTIVES
 from resilience.policy.statuses import CheckpointState, Status
+from resilience.policy.traces import parse_parent
 from resilience.store.database import now
-from resilience.store.models import BulkItem, Checkpoint, Failure, Task
+from resilience.store.goals import teams_by_scope
+from resilience.store.models import BulkItem, Checkpoint, Failure, ObjectiveEvent, Task
 
-_TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
+_POINT = re.compile(r"(\w+) (\S+) ([0-9]{1,10}) ([0-9]{1,8})")
 
 
 def matching_tasks(actor: Actor, **filters: str) -> QuerySet[Task]:
@@ -38,6 +41,8 @@ def matching_tasks(actor: Actor, **filters: str) -> QuerySet[Task]:
     if wanted.job:
         items = BulkItem.objects.filter(job_id=parse_id("job", wanted.job))
         tasks = tasks.filter(id__in=items.values("task_id"))
+    if wanted.point:
+        tasks = tasks.filter(_behind(wanted.point))
     if wanted.group or wanted.dependency or wanted.impact:
         tasks = tasks.filter(id__in=_failures(wanted).values("task_id"))
     if wanted.agent or wanted.version:
@@ -64,9 +69,33 @@ def _failures(wanted: TaskFilter) -> QuerySet[Failure]:
     return failures.filter(dependency=wanted.dependency) if wanted.dependency else failures
 
 
+def _behind(point: str) -> Q:
+    """A point is an objective, a scope, and a period's start and length in seconds."""
+    if not (found := _POINT.fullmatch(point)) or found[1] not in OBJECTIVES:
+        raise InvalidValue("That is not a point of a chart.")
+    objective, scope, start, end = found[1], found[2], int(found[3]), int(found[3]) + int(found[4])
+    if OBJECTIVES[objective].marked_by:
+        events = ObjectiveEvent.objects.filter(
+            objective=objective, scope=scope, minute__gte=start, minute__lt=end
+        )
+        return Q(id__in=events.values("task_id"))
+    since, until = (datetime.fromtimestamp(moment, UTC) for moment in (start, end))
+    kind, _, name = scope.partition(":")
+    if kind == "agent":
+        steps = Checkpoint.objects.filter(name=name, created_at__gte=since, created_at__lt=until)
+        return Q(id__in=steps.values("task_id"))
+    owned = (one.partition(":") for one, team in teams_by_scope().items() if team == name)
+    workflows = (
+        [name]
+        if kind == "workflow"
+        else [one for its_kind, _, one in owned if its_kind == "workflow"]
+    )
+    return Q(ended_at__gte=since, ended_at__lt=until) & (Q(workflow__in=workflows) if name else Q())
+
+
 def _named(text: str) -> Q:
-    header = _TRACEPARENT.fullmatch(text.lower())
-    found = Q(subject=text) | Q(key=text) | Q(trace_id=header[1] if header else text.lower())
+    header = parse_parent(text.lower())
+    found = Q(subject=text) | Q(key=text) | Q(trace_id=header.trace_id if header else text.lower())
     if (number := text.removeprefix("#")).isdecimal() and len(number) <= 18:
         found |= Q(id=int(number))
     return found

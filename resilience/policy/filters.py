@@ -23,6 +23,7 @@ class TaskFilter(Filter):
     impact: str = Field(default="", description="Of that failure: blocking, degraded or unnoticed.")
     agent: str = Field(default="", description="Those in which an output of this agent stands.")
     version: str = Field(default="", description="Of that agent.")
+    point: str = Field(default="", description="Those behind a point of an objective's chart.")
     job: str = Field(default="", description="Those of this bulk job.")
 
 
@@ -33,5 +34,5 @@ class FailureFilter(Filter):
     impact: str = Field(default="", description="blocking, degraded or unnoticed.")
     tool: str = ""
     model: str = ""
-    window: str = Field(default="", description="1h, 24h, 7d or 30d.")
+    window: str = Field(default="", description="1h, 24h, 7d, 30d or 90d.")
     search: str = Field(default="", description="In the group's step, error or pattern.")

@@ -27,6 +27,7 @@ WINDOWS = {
     "24h": Window("24 hours", HOUR, 24),
     "7d": Window("7 days", 6 * HOUR, 28),
     "30d": Window("30 days", DAY, 30),
+    "90d": Window("90 days", DAY, 90),
 }
 
 

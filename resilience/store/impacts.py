@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from resilience.policy import paths
 from resilience.policy.diagnosis import Action, Impact
 from resilience.policy.effects import EffectState
+from resilience.policy.recoveries import WORKER_LOST
 from resilience.policy.statuses import CheckpointState, Status
 from resilience.store.models import Checkpoint, Effect, Failure, Task
 
@@ -36,5 +37,5 @@ class Impacts:
         status, degraded = self._tasks.get(failure.task_id, ("", ""))
         if status == Status.SUCCEEDED:
             return Impact.DEGRADED if degraded and failure.path else Impact.UNNOTICED
-        is_taken_over = failure.error_type == "WorkerLost" and failure.action == Action.RETRY
+        is_taken_over = failure.error_type == WORKER_LOST and failure.action == Action.RETRY
         return Impact.UNNOTICED if is_taken_over else Impact.BLOCKING

@@ -1,5 +1,6 @@
 """The keys that sign checkpoints and sessions. They live in a file, never in the database."""
 
+import hmac
 import json
 import os
 import secrets
@@ -10,7 +11,9 @@ from hashlib import sha256
 from pathlib import Path
 
 from nacl.bindings import crypto_sign, crypto_sign_open, crypto_sign_seed_keypair
+from nacl.encoding import Base64Encoder
 from nacl.exceptions import CryptoError
+from nacl.secret import SecretBox
 
 from resilience.policy.errors import SetupError
 from resilience.store.config import config
@@ -36,6 +39,18 @@ class Keyring:
         self._private = pairs[-1][1]
         self.key_id = list(self._public)[-1]
         self.session_secret = session_secret
+
+    def encrypt(self, text: str) -> str:
+        """For a stored credential, so that a copy of the database does not give it away."""
+        return self._box().encrypt(text.encode(), encoder=Base64Encoder).decode()
+
+    def decrypt(self, sealed: str) -> str:
+        return self._box().decrypt(sealed.encode(), encoder=Base64Encoder).decode()
+
+    def _box(self) -> SecretBox:
+        return SecretBox(
+            hmac.digest(self.session_secret.encode(), b"resilience.stored.1", "sha256")
+        )
 
     def knows(self, key_id: str) -> bool:
         return key_id in self._public

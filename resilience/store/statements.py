@@ -33,6 +33,7 @@ class NewTask(NamedTuple):
     parent_path: str = ""
     root_id: int | None = None
     depth: int = 0
+    traceparent: str = ""
     twin_id: int | None = None
     worker_id: str | None = None
     epoch: int = 0
@@ -61,6 +62,11 @@ class Claim(NamedTuple):
     crashes: int = 0
     refilled_at: datetime | None = None
     twin_id: int | None = None
+    traceparent: str = ""
+
+    @property
+    def for_logs(self) -> dict[str, str]:
+        return {"trace_id": self.trace_id, "task_id": str(self.id)}
 
 
 class Outcome(NamedTuple):

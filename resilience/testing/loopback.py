@@ -4,6 +4,7 @@ import json
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from functools import cached_property
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 from urllib.parse import parse_qsl
@@ -44,21 +45,22 @@ class _Server(ThreadingHTTPServer):
 
 class Call(BaseHTTPRequestHandler):
     server: _Server
-    body: dict[str, Any]
+    content = b""
+
+    @cached_property
+    def body(self) -> dict[str, Any]:
+        if self.headers.get_content_type() == "application/x-www-form-urlencoded":
+            return dict(parse_qsl(self.content.decode()))
+        return dict(json.loads(self.content or "{}"))
 
     def do_GET(self) -> None:
-        self.body = {}
         self.server.service.handle(self)
 
     def do_POST(self) -> None:
         length = int(self.headers["Content-Length"])
-        content = self.rfile.read(length)
+        self.content = self.rfile.read(length)
         # A client that died between its headers and its body has made no request.
-        if len(content) == length:
-            is_form = self.headers.get_content_type() == "application/x-www-form-urlencoded"
-            self.body = (
-                dict(parse_qsl(content.decode())) if is_form else json.loads(content or "{}")
-            )
+        if len(self.content) == length:
             self.server.service.handle(self)
 
     def log_message(self, *_: Any) -> None:

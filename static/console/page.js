@@ -49,6 +49,8 @@ document.getElementById("theme").addEventListener("click", () => {
   document.cookie = `resilience_theme=${root.theme}; path=/; max-age=31536000; samesite=lax`;
 });
 
+document.getElementById("print")?.addEventListener("click", () => print());
+document.getElementById("full-screen")?.addEventListener("click", () => document.documentElement.requestFullscreen());
 document.addEventListener("signedout", () => (badge.textContent = "Signed out"));
 document.addEventListener("visibilitychange", refresh);
 addEventListener("popstate", refresh);

@@ -1,9 +1,11 @@
 """The workflows that real worker processes load."""
 
 import asyncio
+import logging
 import os
 import signal
 import time
+from datetime import timedelta
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
@@ -32,11 +34,18 @@ if "TEST_STALL_SECONDS" in os.environ:
     from resilience.engine.workers import heartbeat
 
     heartbeat.STALL_SECONDS = float(os.environ["TEST_STALL_SECONDS"])
+if "TEST_REVIEW_SECONDS" in os.environ:
+    from console import steward
+    from resilience.operations.alerts import signs
+
+    steward._REVIEW_SECONDS = float(os.environ["TEST_REVIEW_SECONDS"])
+    signs._QUIET = timedelta(seconds=float(os.environ["TEST_QUIET_SECONDS"]))
 
 
 @agent
 def leg(folder: str, name: str, gated: bool = False) -> str:
     diary = Diary(folder)
+    logging.getLogger("flows").info("Running %s.", name)
     diary.note(name)
     if gated:
         diary.wait_for(name)

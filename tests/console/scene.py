@@ -13,9 +13,10 @@ from resilience.operations import (
     tokens,
 )
 from resilience.operations.actors import Actor
+from resilience.operations.alerts.destinations import add_destination
 from resilience.operations.editing import edit_checkpoint
 from resilience.store.database import now
-from resilience.store.models import ApiToken, AuditEntry, BulkJob, Drill
+from resilience.store.models import Alert, ApiToken, AuditEntry, BulkJob, Drill
 from tests.apps.flows import billing, exam, payout, welcome
 from tests.support import OPERATOR, add_pattern, reaches
 
@@ -27,6 +28,7 @@ _NAMES = {
     "schedules": "yearly",
     "dependencies": "exchange",
     "users": "walker",
+    "destinations": "hook",
 }
 _QUERIES = {"path": "grade", "step": "grade", "q": "exam"}
 
@@ -52,7 +54,7 @@ class Scene:
         return path + "".join(f"?{name}={_QUERIES[name]}" for name in wanted)
 
 
-def set_the_scene(diary):
+def set_the_scene(diary, receiver):
     failed = exam.options(subject=HOSTILE).start(diary.folder, HOSTILE)
     asking, held = payout.start(diary.folder, 500), billing.start(HOSTILE)
     welcome.start("Bo").result(45)
@@ -72,6 +74,10 @@ def set_the_scene(diary):
     drill = Drill.objects.create(
         kind="agent", target="greet", fault="quota", share=1, started_at=now(), ends_at=now()
     )
+    alert = Alert.objects.create(
+        title=HOSTILE, link="/", severity="page", about="[]", opened_at=now()
+    )
+    add_destination(Actor.local(), "hook", receiver.url)
     group = groups.list_groups(OPERATOR).results[0]
     ids = {
         "task_id": failed.id,
@@ -86,6 +92,8 @@ def set_the_scene(diary):
             OPERATOR, "greet", HOSTILE, {"parameters": {"marks": 3}}
         ),
         "change_id": change,
+        "alert_id": alert.pk,
+        "objective": "recovery",
         "drill_id": drill.pk,
         "token_id": ApiToken.objects.latest("id").pk,
         "schedule_name": "yearly",

@@ -6,9 +6,7 @@ import pytest
 from tests.apps.flows import exam, napper, payout
 from tests.support import cli, reaches
 
-pytestmark = pytest.mark.usefixtures("address")
-
-pytestmark = pytest.mark.only_on("postgres")
+pytestmark = [pytest.mark.usefixtures("address"), pytest.mark.only_on("postgres")]
 
 
 def test_an_operator_starts_inspects_and_repairs_a_task(diary, tmp_path):

@@ -10,12 +10,12 @@ OVERFLOW = "document.documentElement.scrollWidth - document.documentElement.clie
 @pytest.mark.only_on("sqlite")
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1440), ("dark", 390)])
 def test_every_page_is_accessible_fits_its_screen_and_shows_text_as_text(
-    stranger, link, diary, scheme, width
+    stranger, link, diary, receiver, scheme, width
 ):
-    scene, findings, axe = set_the_scene(diary), [], Axe()
+    scene, findings, axe = set_the_scene(diary, receiver), [], Axe()
     stranger.emulate_media(color_scheme=scheme, reduced_motion="reduce")
     stranger.set_viewport_size({"width": width, "height": 850})
-    paths = ["/" + scene.fill(page) for page in PAGES if page not in OPEN]
+    paths = ["/" + scene.fill(page) for page in PAGES if page not in (*OPEN, "metrics")]
     paths += [f"/tasks/{scene.held}/{end}?step=draft_invoice" for end in ("", "edit/")]
     paths += ["/agents/greet/rules/phrases/"]
 

@@ -24,6 +24,7 @@ PAGES = [str(one.pattern) for one in urlpatterns if str(one.pattern) != "api/v1/
 # The role that reading a page takes, where that is more than a viewer's.
 READERS = {
     "access/": Role.ADMIN,
+    "destinations/": Role.ADMIN,
     "tasks/<task_id>/edit/": Role.OPERATOR,
     "bulk/new/": Role.OPERATOR,
 }
@@ -78,14 +79,17 @@ FORMS = {
         {"save": "", "text": "- {name: own.file, keywords: c, cause: quota}"},
         Role.OPERATOR,
     ),
+    "slos/targets/<objective>/": ({"target": "90"}, Role.OPERATOR),
+    "alerts/<alert_id>/act/": ({"hours": "1"}, Role.OPERATOR),
+    "destinations/": ({"test": "hook"}, Role.ADMIN),
     "dependencies/act/": ({"name": "exchange", "rate": "99"}, Role.OPERATOR),
 }
 MOVERS = {"bulk/new/": 1, "tasks/<task_id>/edit/": 2, "tasks/<task_id>/act/": 3}
 
 
 @pytest.fixture
-def scene(address, diary):
-    return set_the_scene(diary)
+def scene(address, diary, receiver):
+    return set_the_scene(diary, receiver)
 
 
 def may(role, needed):
@@ -125,8 +129,9 @@ def test_each_endpoint_takes_the_role_that_its_documentation_gives(address, toke
     with httpx.Client(base_url=f"{address}/api/v1/", headers=headers, timeout=30) as client:
         for route in sorted(ROUTES, key=lambda one: one.method != "GET"):
             body = None if route.method == "GET" else least_body(route)
-            if "action" in (body or ()):
-                body["action"] = "resume"
+            for name, value in {"action": "resume", "seconds": 1}.items():
+                if name in (body or ()):
+                    body[name] = value
             status = client.request(
                 route.method, scene.fill(route.path, route.hints.get("query")), json=body
             ).status_code
@@ -148,6 +153,8 @@ def test_each_page_and_form_takes_its_role_and_each_change_is_audited(address, l
                 ), page
         # Its form only diagnoses a message.
         walked.remove("patterns/")
+        # It takes a token, like the API.
+        walked.remove("metrics")
         csrf = {"csrfmiddlewaretoken": browser.cookies["resilience_csrf"]}
         # Those that move the one failed task come last.
         for page in sorted(walked, key=lambda one: MOVERS.get(one, 0)):

@@ -17,11 +17,13 @@ CHECKS += ",response_schema_conformance"
 
 @pytest.mark.timeout(1_800)
 @pytest.mark.only_on("postgres")
-def test_no_request_gets_a_500_and_every_answer_fits_the_schema(address, token, diary, tmp_path):
-    scene = set_the_scene(diary)
+def test_no_request_gets_a_500_and_every_answer_fits_the_schema(
+    address, token, diary, receiver, tmp_path
+):
+    scene = set_the_scene(diary, receiver)
     # Half of the ids and names are real, or little but 404 would ever be seen.
     real = {name: [value] for name, value in scene.ids.items()}
-    real["name"] = ["welcome", "greet", "own.test", "yearly", "exchange", "walker"]
+    real["name"] = ["welcome", "greet", "own.test", "yearly", "exchange", "walker", "hook"]
     real |= {
         "step": ["grade", "@input"],
         "workflow": ["welcome"],
@@ -48,9 +50,10 @@ def test_no_request_gets_a_500_and_every_answer_fits_the_schema(address, token, 
             "--seed",
             os.environ.get("API_SEED", "1"),
         ),
-        # It might revoke its own token.
-        *("--exclude-operation-id", "revoke_token", "--suppress-health-check", "all", "--no-color"),
+        # It might revoke its own token, or have alerts sent to an address that it made up.
+        *("--exclude-operation-id", "revoke_token", "--exclude-operation-id", "add_destination"),
+        *("--suppress-health-check", "all", "--no-color"),
         cwd=tmp_path,
     )
     print(output)
-    assert f"Tested: {len(ROUTES) - 2}" in output
+    assert f"Tested: {len(ROUTES) - 3}" in output

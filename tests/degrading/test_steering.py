@@ -58,7 +58,7 @@ class Desk:
         tallies().send()
         guard_rules()
         controls_in_force().get(within=0)
-        return [alert.rule for alert in agents.list_alerts(OPERATOR)]
+        return [alert.rule for alert in agents.list_concerns(OPERATOR)]
 
 
 def test_an_agent_follows_its_level():

@@ -12,7 +12,7 @@ from resilience.policy.experiments import Outcome
 from resilience.store import controls, experiments
 from resilience.store.changes import announce_other
 from resilience.store.database import now
-from resilience.store.models import Alert, AuditEntry, Experiment, Tally
+from resilience.store.models import AuditEntry, Concern, Experiment, Tally
 from resilience.store.tallies import counts_since, this_minute
 
 logger = logging.getLogger(__name__)
@@ -31,16 +31,16 @@ def guard_rules() -> None:
         for (agent, name), counts in counts_since(window_start).items()
         if name and (concern := guard.judge(in_force.of(agent).rule(name), counts))
     }
-    alerts = {(one.agent, one.rule): one for one in Alert.objects.filter(resolved_at=None)}
+    alerts = {(one.agent, one.rule): one for one in Concern.objects.filter(resolved_at=None)}
     for (agent, name), concern in concerns.items():
         if concern.pauses and not in_force.of(agent).rule(name).paused:
             _pause(agent, name, window_start)
         if (agent, name) not in alerts:
-            _raise_alert(agent, name, f"The fallback `{name}` of `{agent}`: {concern.message}.")
+            _raise_concern(agent, name, f"The fallback `{name}` of `{agent}`: {concern.message}.")
     for (agent, name), alert in alerts.items():
         # A paused rule fires no more, but still needs a person.
         if (agent, name) not in concerns and not in_force.of(agent).rule(name).paused:
-            Alert.objects.filter(id=alert.pk).update(resolved_at=now())
+            Concern.objects.filter(id=alert.pk).update(resolved_at=now())
             announce_other()
     if (old := Tally.objects.filter(minute__lt=this_minute() - _KEPT_MINUTES)).exists():
         old.delete()
@@ -86,9 +86,9 @@ def _pause(agent: str, name: str, window_start: int) -> None:
                 controls.write(latest, paused, GUARD, "pause", concern.message)
 
 
-def _raise_alert(agent: str, name: str, message: str) -> None:
+def _raise_concern(agent: str, name: str, message: str) -> None:
     # Another worker may have raised it a moment ago.
     with suppress(IntegrityError), transaction.atomic():
-        Alert.objects.create(agent=agent, rule=name, message=message, opened_at=now())
+        Concern.objects.create(agent=agent, rule=name, message=message, opened_at=now())
         logger.warning("%s", message)
     announce_other()

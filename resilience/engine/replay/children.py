@@ -75,6 +75,7 @@ def _create(
         parent_path=path,
         root_id=parent.root_id or parent.id,
         depth=parent.depth + 1,
+        traceparent=scope.traceparent,
         twin_id=parent.twin_id,
     )
     ledger, name = state.ledger, f"workflow {workflow.name}"

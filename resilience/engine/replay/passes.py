@@ -184,7 +184,9 @@ class Pass:
             values = self._columns(ending)
             changed = state.persist(lambda: database().execute(statements.END_PASS, values))
             if changed and ending.status in (Status.FAILED, Status.HELD):
-                logger.info("Task %s %s: %r", claim.id, ending.status, ending.reason)
+                logger.info(
+                    "Task %s %s: %r", claim.id, ending.status, ending.reason, extra=claim.for_logs
+                )
         if not changed:
             changed = state.persist(self.release)
         announce(claim.id)

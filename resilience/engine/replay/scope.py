@@ -30,7 +30,7 @@ from resilience.engine.replay.slots import Slot
 from resilience.engine.replay.state import PassState
 from resilience.engine.replay.surroundings import TOP, Surroundings
 from resilience.engine.signals import Abort, HandOver, Revoked, Suspend, Unwind, strongest
-from resilience.policy import limits
+from resilience.policy import limits, traces
 from resilience.policy.diagnosis import Cause
 from resilience.store.database import now
 
@@ -60,6 +60,7 @@ class Scope:
         self.model_uses: list[ModelUse] = []
         self.around: Surroundings = parent.around if parent else TOP
         self._parent = parent
+        self._began_at: datetime | None = None
         self._names = Names(path, state.history)
         self._inner: set[Scope] = set()
         self._thread: int | None = None
@@ -75,6 +76,20 @@ class Scope:
     @property
     def trace_id(self) -> str:
         return self.state.claim.trace_id
+
+    @property
+    def traceparent(self) -> str:
+        claim, scope = self.state.claim, self
+        while scope._began_at is None and scope._parent:
+            scope = scope._parent
+        place = (scope.path, scope._began_at) if scope._began_at else ()
+        return str(
+            traces.Parent(
+                claim.trace_id,
+                traces.span_id(claim.id, *place),
+                traces.is_sampled(claim.traceparent),
+            )
+        )
 
     @property
     def subject(self) -> str | None:
@@ -218,6 +233,7 @@ class Scope:
     @contextmanager
     def as_attempt(self, started_at: datetime) -> Iterator[None]:
         """Show it as in flight, and close it afterwards."""
+        self._began_at = started_at
         self.state.in_flight[self.path] = (self.attempt, started_at)
         try:
             yield

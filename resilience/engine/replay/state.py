@@ -84,7 +84,12 @@ class PassState:
             except StoreUnavailable as error:
                 if self.fenced and not even_if_fenced:
                     raise Revoked from None
-                logger.debug("Task %s waits for the database: %s", self.claim.id, error)
+                logger.debug(
+                    "Task %s waits for the database: %s",
+                    self.claim.id,
+                    error,
+                    extra=self.claim.for_logs,
+                )
                 time.sleep(pause * random.uniform(0.5, 1))
                 pause = min(pause * 2, 1.0)
                 self.last_step_at = time.monotonic()

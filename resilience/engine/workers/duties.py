@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from datetime import datetime
 
 from django.db.models import QuerySet
 
@@ -14,6 +15,7 @@ from resilience.engine.settlement import settle
 from resilience.policy import breakers
 from resilience.policy.diagnosis import Action, Cause
 from resilience.policy.liveness import HOLD_AFTER
+from resilience.policy.recoveries import WORKER_LOST
 from resilience.policy.statuses import MOVING, Status
 from resilience.store import dependencies, statements
 from resilience.store.changes import announce
@@ -28,7 +30,7 @@ _KILLS_WORKERS = (
     "running alone. Look for a crash or a lack of memory in its next step, then resume it."
 )
 _WORKER_LOST = Finding.known(
-    "WorkerLost", "Its worker died, froze or was cut off.", Cause.CONNECTION
+    WORKER_LOST, "Its worker died, froze or was cut off.", Cause.CONNECTION
 )
 
 
@@ -39,13 +41,18 @@ def wake_due(ring: Callable[[str], None]) -> None:
             settle(task_id, ring)
 
 
-def reclaim_orphans() -> bool:
+def reclaim_orphans(died_at: datetime | None = None) -> bool:
     orphans = database().execute(statements.RECLAIM_ORPHANS, (_KILLS_WORKERS,))
     if orphans:
         logger.warning("Took back %d task(s) from a worker that is gone.", len(orphans))
         Failure.objects.bulk_create(
             task_failure(
-                n, name, trace, _WORKER_LOST, Action.HOLD if status == Status.HELD else Action.RETRY
+                n,
+                name,
+                trace,
+                _WORKER_LOST,
+                Action.HOLD if status == Status.HELD else Action.RETRY,
+                died_at,
             )
             for n, name, trace, status in orphans
         )

@@ -4,11 +4,11 @@ import os
 import socket
 import time
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.db import connection
-from django.db.models import ExpressionWrapper, Q, fields
+from django.db.models import ExpressionWrapper, Max, Q, fields
 from django.db.models.functions import Now
 
 from resilience.engine.eventloop import shared_loop
@@ -59,8 +59,7 @@ class Heartbeat:
         self._renew()
         self._reconcile()
         self._fail_stalled()
-        self._bury_the_dead()
-        return duties.reclaim_orphans()
+        return duties.reclaim_orphans(self._bury_the_dead())
 
     def doubt(self) -> None:
         self._witness.doubt(time.monotonic())
@@ -125,7 +124,8 @@ class Heartbeat:
                 task = Task.objects.filter(id=running.claim.id, epoch=running.claim.epoch)
                 duties.fail(task, Finding.known("LimitReached", reason, Cause.LOOP_LIMIT))
 
-    def _bury_the_dead(self) -> None:
+    def _bury_the_dead(self) -> datetime | None:
+        """Returns when they were last alive, if any have gone."""
         ended = ExpressionWrapper(Q(lease_ends_at__lte=Now()), fields.BooleanField())
         others = list(
             Worker.objects.exclude(id=self._id)
@@ -137,10 +137,14 @@ class Heartbeat:
         )
         expired = [other for other, _, is_expired in others if is_expired]
         gone = self._witness.gone(absent, expired, time.monotonic())
-        if gone and not _database_just_started():
-            Worker.objects.filter(id__in=gone).delete()
-            for worker_id in gone:
-                self._presence.forget(worker_id)
+        if not gone or _database_just_started():
+            return None
+        dead = Worker.objects.filter(id__in=gone)
+        lease_ended_at: datetime | None = dead.aggregate(last=Max("lease_ends_at"))["last"]
+        dead.delete()
+        for worker_id in gone:
+            self._presence.forget(worker_id)
+        return lease_ended_at and lease_ended_at - timedelta(seconds=LEASE_SECONDS)
 
 
 def _database_just_started() -> bool:

@@ -115,7 +115,11 @@ class Runner(ABC):
                 pass
             except Exception:
                 # The heartbeat finds the task with no pass, and counts it as a crash.
-                logger.exception("The engine failed while running task %s.", running.claim.id)
+                logger.exception(
+                    "The engine failed while running task %s.",
+                    running.claim.id,
+                    extra=running.claim.for_logs,
+                )
             finally:
                 self._retire(running)
 

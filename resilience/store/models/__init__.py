@@ -1,8 +1,9 @@
 from resilience.store.models.access import ApiToken, AuditEntry, Identity, SignInCount, SignInLink
+from resilience.store.models.alerts import Alert, Delivery, Destination, Sign, Silence
 from resilience.store.models.controls import (
     AgentSwitch,
-    Alert,
     Assignment,
+    Concern,
     Drill,
     Experiment,
     FallbackRule,
@@ -15,6 +16,7 @@ from resilience.store.models.failures import Failure, FailureCount, FailureGroup
 from resilience.store.models.fleet import Definition, Setting, Worker
 from resilience.store.models.ledger import Effect, Question
 from resilience.store.models.repairs import BulkItem, BulkJob, Proposal
+from resilience.store.models.slos import Measurement, ObjectiveEvent, Restart, Rollup, Target, Turn
 from resilience.store.models.steps import Checkpoint, ModelCall
 from resilience.store.models.tasks import Task
 from resilience.store.models.workflows import Schedule, WorkflowPause
@@ -28,8 +30,11 @@ __all__ = [
     "BulkItem",
     "BulkJob",
     "Checkpoint",
+    "Concern",
     "Definition",
+    "Delivery",
     "Dependency",
+    "Destination",
     "Drill",
     "Effect",
     "Experiment",
@@ -41,15 +46,23 @@ __all__ = [
     "Feedback",
     "Identity",
     "LastGood",
+    "Measurement",
     "ModelCall",
+    "ObjectiveEvent",
     "Proposal",
     "Question",
+    "Restart",
+    "Rollup",
     "Schedule",
     "Setting",
+    "Sign",
     "SignInCount",
     "SignInLink",
+    "Silence",
     "Tally",
+    "Target",
     "Task",
+    "Turn",
     "Waiter",
     "Worker",
     "WorkflowPause",

@@ -54,5 +54,8 @@ class AuditEntry(models.Model):
 
     class Meta:
         indexes = (
+            models.Index(
+                fields=["created_at"], condition=models.Q(task_id=None), name="audit_setting_time"
+            ),
             models.Index(fields=["target"], condition=models.Q(task_id=None), name="audit_setting"),
         )

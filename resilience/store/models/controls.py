@@ -68,6 +68,9 @@ class Feedback(models.Model):
     accepted = models.BooleanField()
     score = models.FloatField(null=True)
     comment = models.TextField()
+    # The last verdict on a degraded result, and when that result came. A redo does not erase it.
+    degraded_accepted = models.BooleanField(null=True)
+    degraded_at = models.DateTimeField(null=True)
     author = models.TextField()
     created_at = models.DateTimeField()
 
@@ -100,7 +103,9 @@ class Tally(models.Model):
         )
 
 
-class Alert(models.Model):
+class Concern(models.Model):
+    """The guard's, about one rule."""
+
     agent = models.TextField()
     rule = models.TextField()
     message = models.TextField()

@@ -37,7 +37,10 @@ class Definition(models.Model):
     # JSON: its fallbacks, tunable parameters and examples.
     abilities = models.TextField(db_default="{}")
     deadline_seconds = models.FloatField(null=True)
+    team = models.TextField(db_default="")
     published_at = models.DateTimeField()
+    # When this version was deployed. Null for one from before that was kept.
+    first_published_at = models.DateTimeField(null=True)
 
     class Meta:
         constraints = (

@@ -1,5 +1,5 @@
 from django.db import models
-from django.db.models import Q
+from django.db.models import F, Q
 
 
 class Task(models.Model):
@@ -11,6 +11,8 @@ class Task(models.Model):
     key = models.TextField(null=True)
     subject = models.TextField(null=True)
     trace_id = models.TextField()
+    # The caller's W3C header, if it sent one.
+    traceparent = models.TextField(db_default="")
     input = models.TextField()
     input_hash = models.TextField()
     output = models.TextField(null=True)
@@ -53,6 +55,8 @@ class Task(models.Model):
     worker_id = models.TextField(null=True)
     # Raised by each claim, cancel and edit. A write that names an older one is refused.
     epoch = models.IntegerField(db_default=0)
+    # While this differs from the epoch, the rollups may be behind.
+    measured_epoch = models.IntegerField(db_default=0)
     # Raised by each wake-up, so that one that races a suspension is noticed.
     wakeups = models.IntegerField(db_default=0)
     # Raised by each edit or answer, which gives the steps still to run a fresh budget of attempts.
@@ -95,6 +99,9 @@ class Task(models.Model):
             models.Index(fields=["id"], condition=Q(unsettled=True), name="task_unsettled"),
             models.Index(
                 fields=["crashes"], condition=Q(crashes__gt=0, ended_at=None), name="task_crashes"
+            ),
+            models.Index(
+                fields=["id"], condition=~Q(measured_epoch=F("epoch")), name="task_unmeasured"
             ),
             models.Index(fields=["status", "id"], name="task_status"),
             models.Index(fields=["workflow", "id"], name="task_workflow"),

@@ -1,0 +1,73 @@
+"""The alerts, and for admins their destinations."""
+
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import redirect
+from django.views.decorators.http import require_http_methods, require_POST, require_safe
+
+from console.middleware import SignedRequest
+from console.pages import forms
+from console.pages.shell import page
+from resilience.operations.actors import Role
+from resilience.operations.alerts import destinations, handling, senders
+
+
+@require_safe
+def alert_list(request: SignedRequest) -> HttpResponse:
+    state = request.GET.get("state", "open")
+    listed = handling.list_alerts(
+        request.actor, state=state, before=request.GET.get("before", ""), limit=25
+    )
+    return page(
+        request,
+        "alerts",
+        "alerts/list.html",
+        page=listed,
+        state=state,
+        is_admin=request.actor.may(Role.ADMIN),
+    )
+
+
+@require_POST
+def act(request: SignedRequest, alert_id: str) -> HttpResponse:
+    with forms.refusals_as_messages(request):
+        if (hours := forms.number(request, "hours")) is None:
+            handling.acknowledge_alert(request.actor, alert_id)
+        else:
+            handling.silence_alert(request.actor, alert_id, hours * 3_600)
+    return redirect("alerts")
+
+
+@require_http_methods(["GET", "HEAD", "POST"])
+def destination_list(request: SignedRequest) -> HttpResponse:
+    secret = None
+    if request.method == "POST":
+        with forms.refusals_as_messages(request):
+            if not (secret := _change(request)):
+                return redirect("destinations")
+    return page(
+        request,
+        "alerts",
+        "alerts/destinations.html",
+        destinations=destinations.list_destinations(request.actor),
+        services=senders.SERVICES,
+        secret=secret,
+        name="" if secret else request.POST.get("name", ""),
+        is_admin=True,
+    )
+
+
+def _change(request: SignedRequest) -> str | None:
+    actor, form = request.actor, request.POST
+    if "drop" in form:
+        destinations.remove_destination(actor, form.get("drop", ""))
+    elif "test" not in form:
+        name, address = form.get("name", "").strip(), form.get("address", "")
+        return destinations.add_destination(
+            actor, name, address, pages_only="pages_only" in form
+        ).secret
+    elif problem := destinations.try_destination(actor, form.get("test", "")).problem:
+        messages.error(request, f"The test did not arrive. {problem}")
+    else:
+        messages.success(request, "The test was delivered.")
+    return None

@@ -1,0 +1,114 @@
+"""The dashboard of objectives, its wall view, and the quarterly report."""
+
+from django.http import HttpResponse
+from django.views.decorators.http import require_POST, require_safe
+
+from console.middleware import SignedRequest
+from console.pages import forms
+from console.pages.plots import Plot
+from console.pages.shell import page
+from console.rereads import shared
+from resilience.operations import dashboards, reports, slos, targets
+from resilience.operations.alerts import handling
+from resilience.policy.objectives import FEWEST_EVENTS, OBJECTIVES
+from resilience.policy.windows import WINDOWS, window_named
+
+
+@require_safe
+def dashboard(request: SignedRequest) -> HttpResponse:
+    return _dashboard(request, "slos/dashboard.html", "30d")
+
+
+@require_safe
+def wall(request: SignedRequest) -> HttpResponse:
+    return _dashboard(
+        request,
+        "slos/wall.html",
+        "24h",
+        alerts=handling.list_alerts(request.actor, limit=2).results,
+    )
+
+
+@require_safe
+def scope_list(request: SignedRequest) -> HttpResponse:
+    listed = shared(request, lambda: slos.list_standings(request.actor))
+    names = [
+        name
+        for name in OBJECTIVES
+        if any(s.objective == name for one in listed for s in one.objectives)
+    ]
+    rows = [
+        (one.scope, list(map({s.objective: s for s in one.objectives}.get, names)))
+        for one in listed
+    ]
+    return page(
+        request,
+        "slos",
+        "slos/scopes.html",
+        rows=rows,
+        titles=[OBJECTIVES[name].title for name in names],
+    )
+
+
+@require_safe
+def report(request: SignedRequest) -> HttpResponse:
+    filters = forms.filters_in(request, ("quarter", "team"))
+    return page(
+        request,
+        "slos",
+        "slos/report.html",
+        report=reports.quarterly_report(request.actor, **filters),
+        filters=filters,
+    )
+
+
+@require_POST
+def set_target(request: SignedRequest, objective: str) -> HttpResponse:
+    scope, reason = request.POST.get("scope", ""), request.POST.get("reason", "")
+    with forms.refusals_as_messages(request):
+        if "inherit" in request.POST:
+            targets.reset_target(request.actor, objective, scope=scope, reason=reason)
+        else:
+            percent = forms.number(request, "target")
+            targets.set_target(
+                request.actor,
+                objective,
+                scope=scope,
+                target=None if percent is None else round(percent / 100, 10),
+                days=forms.whole_number(request, "days"),
+                seconds=forms.number(request, "seconds"),
+                reason=reason,
+            )
+    return forms.back(request, "slos")
+
+
+def _dashboard(
+    request: SignedRequest, template: str, usual_window: str, **more: object
+) -> HttpResponse:
+    scope, window = request.GET.get("scope", ""), request.GET.get("window", usual_window)
+    board = shared(request, lambda: dashboards.show_dashboard(request.actor, scope, window))
+    cards = [
+        {
+            "standing": one,
+            "events": OBJECTIVES[one.objective].events,
+            "percent": f"{one.target * 100:.10g}" if one.target else "",
+            "plots": [
+                Plot(board, one, of_budget=of_budget)
+                for of_budget in (False, True)[: 1 + bool(one.target)]
+            ],
+        }
+        for one in board.objectives
+    ]
+    return page(
+        request,
+        "slos",
+        template,
+        board=board,
+        cards=cards,
+        scopes=slos.known_scopes(),
+        window=window,
+        windows=WINDOWS,
+        window_words=window_named(window).words,
+        fewest=FEWEST_EVENTS,
+        **more,
+    )

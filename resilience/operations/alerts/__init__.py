@@ -1,0 +1,1 @@
+"""Notice trouble, make one alert of it, and deliver that."""

@@ -1,0 +1,125 @@
+"""Where alerts go. Only admins see or set these."""
+
+import base64
+import json
+import secrets
+from dataclasses import dataclass
+
+from django.db import transaction
+from django.db.models import Count
+from pydantic_core import to_json
+
+from resilience.engine.outcomes import console_url
+from resilience.operations.actors import Actor, Role, audit, check_reason
+from resilience.operations.alerts import outbox, senders
+from resilience.policy.alerting import TICKET
+from resilience.policy.checks import check_name, storable
+from resilience.policy.errors import Conflict, NotFound
+from resilience.store.database import now
+from resilience.store.keyring import keyring
+from resilience.store.models import Delivery, Destination
+
+_MOST = 50
+
+
+@dataclass(frozen=True)
+class DestinationView:
+    name: str
+    # The service, or a webhook's host.
+    shown: str
+    pages_only: bool
+    pending: int
+    # Of the last attempt.
+    problem: str
+
+
+@dataclass(frozen=True)
+class Added:
+    # For a webhook: what its messages are signed with. It is shown this once.
+    secret: str | None
+
+
+@dataclass(frozen=True)
+class Tried:
+    was_delivered: bool
+    problem: str
+
+
+def list_destinations(actor: Actor) -> list[DestinationView]:
+    actor.require(Role.ADMIN)
+    pending = dict(
+        Delivery.objects.filter(state="pending")
+        .values_list("destination")
+        .annotate(count=Count("*"))
+    )
+    tried = (
+        Delivery.objects.filter(attempts__gt=0).order_by("-id").values_list("problem", flat=True)
+    )
+    return [
+        DestinationView(
+            one.name,
+            one.shown,
+            one.pages_only,
+            pending.get(one.pk, 0),
+            tried.filter(destination=one).first() or "",
+        )
+        for one in Destination.objects.order_by("name")
+    ]
+
+
+def add_destination(
+    actor: Actor, name: str, address: str, *, pages_only: bool = False, reason: str = ""
+) -> Added:
+    actor.require(Role.ADMIN)
+    name, address = check_name(name), address.strip()
+    shown, secret = (
+        senders.check_address(address),
+        f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}",
+    )
+    fields = {
+        "shown": shown,
+        "sealed": keyring().encrypt(json.dumps([address, secret])),
+        "pages_only": pages_only,
+    }
+    with transaction.atomic():
+        if Destination.objects.count() >= _MOST:
+            raise Conflict(f"There may be up to {_MOST} destinations.")
+        if not Destination.objects.get_or_create(name=name, defaults=fields)[1]:
+            raise Conflict(
+                f"There is a destination `{name}` already. Remove it, or choose another name."
+            )
+        after = {"to": shown, "pages_only": pages_only}
+        audit(actor, "add destination", target=name, reason=check_reason(reason), after=after)
+    return Added(secret if shown.partition(":")[0] in senders.WEBHOOKS else None)
+
+
+def remove_destination(actor: Actor, name: str, reason: str = "") -> None:
+    """What it has yet to be sent is dropped."""
+    destination = _find(actor, name)
+    with transaction.atomic():
+        before = {"to": destination.shown, "pages_only": destination.pages_only}
+        audit(actor, "remove destination", target=name, reason=check_reason(reason), before=before)
+        destination.delete()
+
+
+def try_destination(actor: Actor, name: str) -> Tried:
+    destination, moment = _find(actor, name), now()
+    news = {
+        "id": "test",
+        "title": "This is a test from Resilience Console.",
+        "severity": TICKET,
+        "url": f"{console_url()}/alerts/",
+    }
+    data: dict[str, object] = {**news, "opened_at": moment, "resolved_at": None, "signs": []}
+    problem = outbox.send_to(
+        destination, to_json({"type": "alert.test", "timestamp": moment, "data": data}).decode()
+    )
+    audit(actor, "test destination", target=name, after={"was_delivered": not problem})
+    return Tried(not problem, problem)
+
+
+def _find(actor: Actor, name: str) -> Destination:
+    actor.require(Role.ADMIN)
+    if found := Destination.objects.filter(name=storable(name)).first():
+        return found
+    raise NotFound(f"There is no destination `{storable(name)[:200]}`.")

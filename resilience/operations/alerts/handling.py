@@ -1,0 +1,145 @@
+"""Read alerts, and acknowledge or silence one."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from django.db import transaction
+
+from resilience.operations.actors import Actor, Role, audit, check_reason
+from resilience.operations.alerts.reviewing import silenced_until
+from resilience.operations.paging import newest
+from resilience.policy.checks import check_choice, check_seconds, parse_id
+from resilience.policy.errors import InvalidValue, NotFound
+from resilience.policy.windows import DAY
+from resilience.store.changes import announce_other
+from resilience.store.database import now
+from resilience.store.models import Alert, Sign, Silence
+
+_LONGEST_SILENCE_DAYS = 30
+
+
+@dataclass(frozen=True)
+class SignView:
+    # `no_worker`, `breaker`, `signature`, `logic_error`, `new_group`, `returning_group`, `guard`,
+    # `held` or `burn`.
+    kind: str
+    message: str
+    link: str
+    began_at: datetime
+    ended_at: datetime | None
+
+
+@dataclass(frozen=True)
+class AlertView:
+    id: str
+    message: str
+    link: str
+    severity: str
+    # Of the first guard among its signs, if there is one.
+    agent: str
+    rule: str
+    acknowledged_by: str
+    silenced_until: datetime | None
+    opened_at: datetime
+    resolved_at: datetime | None
+    signs: list[SignView]
+
+
+@dataclass(frozen=True)
+class AlertPage:
+    results: list[AlertView]
+    # Pass it as `before` for the next page.
+    next: str | None
+
+
+def count_unacknowledged(actor: Actor) -> int:
+    actor.require(Role.VIEWER)
+    return Alert.objects.filter(resolved_at=None, acknowledged_by="").count()
+
+
+def list_alerts(
+    actor: Actor, *, state: str = "open", before: str = "", limit: int = 50
+) -> AlertPage:
+    actor.require(Role.VIEWER)
+    state, alerts = (
+        check_choice("state", state, ("open", "resolved", "all")),
+        Alert.objects.prefetch_related("sign_set"),
+    )
+    found, following = newest(
+        alerts if state == "all" else alerts.filter(resolved_at__isnull=state == "open"),
+        before,
+        limit,
+    )
+    return AlertPage([_view(one) for one in found], following)
+
+
+def show_alert(actor: Actor, alert_id: str | int) -> AlertView:
+    actor.require(Role.VIEWER)
+    return _view(_find(alert_id))
+
+
+def acknowledge_alert(actor: Actor, alert_id: str | int, reason: str = "") -> None:
+    """Someone is on it, so it goes to no further destination. Its resolution is still sent."""
+    actor.require(Role.OPERATOR)
+    alert, reason = _find(alert_id), check_reason(reason)
+    with transaction.atomic():
+        if Alert.objects.filter(id=alert.pk, acknowledged_by="").update(acknowledged_by=actor.name):
+            before, after = {"acknowledged": False}, {"acknowledged": True}
+            audit(
+                actor,
+                "acknowledge",
+                target=f"alert {alert.pk}",
+                reason=reason,
+                before=before,
+                after=after,
+            )
+            transaction.on_commit(announce_other)
+
+
+def silence_alert(actor: Actor, alert_id: str | int, seconds: float, reason: str = "") -> None:
+    """Its signs tell nobody for that long, even as a new alert. 0 ends a silence."""
+    actor.require(Role.OPERATOR)
+    alert, reason = _find(alert_id), check_reason(reason)
+    if check_seconds("silence", seconds, allow_zero=True) > _LONGEST_SILENCE_DAYS * DAY:
+        raise InvalidValue(f"A silence lasts up to {_LONGEST_SILENCE_DAYS} days.")
+    signs, ends_at = list(alert.sign_set.all()), now() + timedelta(seconds=seconds)
+    with transaction.atomic():
+        before = {"until": silenced_until(signs)}
+        for key in sorted({one.key for one in signs}):
+            Silence.objects.update_or_create(key=key, defaults={"ends_at": ends_at})
+        audit(
+            actor,
+            "silence",
+            target=f"alert {alert.pk}",
+            reason=reason,
+            before=before,
+            after={"until": ends_at},
+        )
+        transaction.on_commit(announce_other)
+
+
+def _find(alert_id: str | int) -> Alert:
+    number = parse_id("alert", alert_id)
+    if found := Alert.objects.filter(id=number).first():
+        return found
+    raise NotFound(f"There is no alert {number}.")
+
+
+def _view(alert: Alert) -> AlertView:
+    signs: list[Sign] = sorted(alert.sign_set.all(), key=lambda one: one.pk)
+    guard = next((one.key.removeprefix("rule:") for one in signs if one.kind == "guard"), "")
+    return AlertView(
+        id=str(alert.pk),
+        message=alert.title,
+        link=alert.link,
+        severity=alert.severity,
+        agent=guard.partition(" ")[0],
+        rule=guard.partition(" ")[2],
+        acknowledged_by=alert.acknowledged_by,
+        silenced_until=None if alert.resolved_at else silenced_until(signs),
+        opened_at=alert.opened_at,
+        resolved_at=alert.resolved_at,
+        signs=[
+            SignView(one.kind, one.message, one.link, one.began_at, one.ended_at) for one in signs
+        ],
+    )

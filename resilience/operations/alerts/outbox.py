@@ -1,0 +1,60 @@
+"""Deliver what is in the outbox, at least once, and for each alert in order."""
+
+import json
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+from django.db.models import Exists, F, OuterRef
+
+from resilience.operations.alerts import senders
+from resilience.policy.alerting import GIVE_UP_AFTER, pause_after
+from resilience.policy.fingerprints import task_identity
+from resilience.store.changes import announce_other
+from resilience.store.database import now
+from resilience.store.keyring import keyring
+from resilience.store.models import Delivery, Destination
+from resilience.store.setup import orm
+
+logger = logging.getLogger(__name__)
+
+# If its sender dies, another takes it up after this long.
+_LEASE = timedelta(seconds=6 * senders.TIMEOUT_SECONDS)
+_AT_ONCE = 8
+
+
+def deliver_due() -> None:
+    """Together, so that a destination that hangs holds up no other for long."""
+    pending = Delivery.objects.filter(state="pending")
+    earlier = pending.filter(
+        alert=OuterRef("alert"), destination=OuterRef("destination"), id__lt=OuterRef("id")
+    )
+    due = pending.filter(~Exists(earlier), next_at__lte=now()).select_related("destination")
+    # The least tried first, so that a dead destination's backlog does not bury fresh news.
+    if found := list(due.order_by("attempts", "id")[:_AT_ONCE]):
+        with ThreadPoolExecutor(len(found)) as pool:
+            list(pool.map(_deliver, found))
+
+
+def send_to(destination: Destination, payload: str) -> str:
+    address, secret = json.loads(keyring().decrypt(destination.sealed))
+    # The same for each attempt, so that the receiver can drop a repeat.
+    return senders.send(address, secret, f"msg_{task_identity(destination.pk, payload)}", payload)
+
+
+def _deliver(delivery: Delivery) -> None:
+    untouched = Delivery.objects.filter(id=delivery.pk, state="pending", attempts=delivery.attempts)
+    with orm():
+        if not untouched.update(attempts=F("attempts") + 1, next_at=now() + _LEASE):
+            return
+    problem = send_to(delivery.destination, delivery.payload)
+    state = "pending" if now() - delivery.created_at < GIVE_UP_AFTER else "given_up"
+    if problem:
+        logger.warning("An alert did not reach %s. %s", delivery.destination.name, problem)
+    with orm():
+        Delivery.objects.filter(id=delivery.pk, state="pending").update(
+            state=state if problem else "sent",
+            problem=problem,
+            next_at=now() + pause_after(delivery.attempts + 1),
+        )
+    announce_other()

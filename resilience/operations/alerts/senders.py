@@ -1,0 +1,128 @@
+"""Send one piece of news to one address: a signed webhook, or a service that Apprise knows."""
+
+import base64
+import hmac
+import json
+import logging
+import time
+from contextvars import ContextVar
+from typing import Any
+from urllib.parse import parse_qs, urlencode
+
+import httpx
+
+from resilience.policy.alerting import PAGE
+from resilience.policy.checks import check_label
+from resilience.policy.errors import InvalidValue
+from resilience.policy.fingerprints import task_identity
+
+WEBHOOKS = ("http", "https")
+# Apprise also has ones that run programs or write files on this host.
+SERVICES = (
+    "mailto",
+    "mailtos",
+    "slack",
+    "pagerduty",
+    "dingtalk",
+    "feishu",
+    "lark",
+    "discord",
+    "tgram",
+    "opsgenie",
+)
+TIMEOUT_SECONDS = 10
+_LONGEST_ADDRESS = 2_000
+_FILE_OPTIONS = ("template", "pgp", "key_file", "pem", "attach")
+
+# These log the addresses that they call, whose paths hold credentials.
+_is_sending = ContextVar("is_sending", default=False)
+for _talker in ("httpx", "urllib3.connectionpool"):
+    logging.getLogger(_talker).addFilter(lambda _: not _is_sending.get())
+
+
+def check_address(address: str) -> str:
+    """Returns what may be shown of it. No error quotes it, since it holds a credential."""
+    check_label("address", address, _LONGEST_ADDRESS)
+    scheme = address.partition("://")[0].lower()
+    if scheme not in (*WEBHOOKS, *SERVICES):
+        known = ", ".join(f"{one}://" for one in (*WEBHOOKS, *SERVICES))
+        raise InvalidValue(f"The address must start with one of: {known}.")
+    if scheme in WEBHOOKS:
+        try:
+            if host := httpx.URL(address).host:
+                return f"{scheme}://{host}"
+        except (httpx.InvalidURL, ValueError):
+            pass
+    elif any(
+        name.lower().strip().startswith(_FILE_OPTIONS)
+        for name in parse_qs(address.partition("?")[2].replace(";", "&"))
+    ):
+        raise InvalidValue("The address must not name a file on the server.")
+    elif _apprise(address):
+        return scheme
+    raise InvalidValue(f"That is not a valid {scheme}:// address.")
+
+
+def send(address: str, secret: str, message_id: str, payload: str) -> str:
+    """Returns what went wrong, if anything did, without the address."""
+    sending = _is_sending.set(True)
+    try:
+        if address.lower().startswith(tuple(f"{one}://" for one in WEBHOOKS)):
+            return _post(address, secret, message_id, payload)
+        return _notify(address, json.loads(payload))
+    except Exception as error:
+        return f"It could not be reached ({type(error).__name__})."
+    finally:
+        _is_sending.reset(sending)
+
+
+def _post(address: str, secret: str, message_id: str, payload: str) -> str:
+    """Signed as the Standard Webhooks specification has it."""
+    moment, key = str(int(time.time())), base64.b64decode(secret.removeprefix("whsec_"))
+    signature = hmac.digest(key, f"{message_id}.{moment}.{payload}".encode(), "sha256")
+    headers = {
+        "content-type": "application/json",
+        "webhook-id": message_id,
+        "webhook-timestamp": moment,
+        "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
+    }
+    # Streamed, so that the answer's body is never read.
+    with httpx.stream(
+        "POST", address, content=payload, headers=headers, timeout=TIMEOUT_SECONDS
+    ) as response:
+        return "" if response.is_success else f"It answered {response.status_code}."
+
+
+def _notify(address: str, news: dict[str, Any]) -> str:
+    alert, is_resolved = news["data"], news["type"] == "alert.resolved"
+    if address.lower().startswith("pagerduty://"):
+        # So that the resolution closes the incident that the alert opened.
+        incident = {
+            "action": "resolve" if is_resolved else "trigger",
+            "dedup": f"resilience-{task_identity(alert['id'], alert['opened_at'])}",
+        }
+        address += f"{'&' if '?' in address else '?'}{urlencode(incident)}"
+    others = [one["message"] for one in alert["signs"] if one["message"] != alert["title"]]
+    was_sent = _apprise(address).notify(
+        title=f"{'Resolved' if is_resolved else 'Alert'}: {' '.join(alert['title'].split())}",
+        body="\n".join([alert["title"], *others, alert["url"]]),
+        notify_type="success"
+        if is_resolved
+        else "failure"
+        if alert["severity"] == PAGE
+        else "warning",
+        body_format="text",
+    )
+    return "" if was_sent else "The service refused it, or could not be reached."
+
+
+def _apprise(address: str) -> Any:
+    # Imported here, because it is slow to import and most processes never need it.
+    from apprise import Apprise
+
+    # Its messages may quote the address.
+    logging.getLogger("apprise").setLevel(logging.CRITICAL)
+    notifier = Apprise()
+    # As a list of one, or it would take a comma as the start of a second address.
+    notifier.add([address])
+    return notifier

@@ -1,0 +1,115 @@
+"""Find a task's recoveries in its chronicle."""
+
+import json
+from bisect import bisect_left
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import pairwise
+from typing import NamedTuple
+
+from resilience.policy import paths
+from resilience.policy.chronicles import Chronicle, Mishap, Output
+from resilience.policy.statuses import CheckpointState, Status
+
+WORKER_LOST = "WorkerLost"
+# The record of a task that resumes by itself. Its step's failure has a record too.
+_RESUMES = "TaskFailed"
+STEPS = ("agent", "tool")
+_WORK = (*STEPS, "model", "workflow")
+
+
+@dataclass
+class Episode:
+    """From a step's first failure, or a worker's death, to the next good output."""
+
+    began_at: datetime
+    ended_at: datetime | None
+    agents: set[str]
+    retries: int = 0
+
+
+class Restart(NamedTuple):
+    at: datetime
+    agents: set[str]
+    # The finished work that it did not have to do again.
+    reused: list[Output]
+
+
+def episodes(chronicle: Chronicle) -> list[Episode]:
+    good: dict[str, list[Output]] = defaultdict(list)
+    for one in filter(_is_good, chronicle.outputs):
+        good[one.path].append(one)
+        good[""].append(one)
+    run, found, latest = chronicle.run, [], dict[str, Episode]()
+    # By each step around one that has given up: the name that it lies under, and its episode.
+    given_up: dict[str, tuple[str, Episode]] = {}
+    for mishap in (one for one in chronicle.mishaps if one.error_type != _RESUMES):
+        places = (mishap.path, *paths.ancestors(mishap.path))
+        inside = {outer: paths.name_of(inner) for inner, outer in pairwise(places)}
+        # A fallback that fails is part of the recovery that it was meant to be.
+        rescued = (
+            given_up[p][1] for p, name in inside.items() if given_up.get(p, (name,))[0] != name
+        )
+        ongoing = (
+            one
+            for one in (*map(latest.get, places), *rescued)
+            if one and not (one.ended_at and one.ended_at < mishap.created_at)
+        )
+        if (episode := next(ongoing, None)) is None:
+            # A step around it may have answered for it, with a fallback.
+            nexts = (_first_from(good[place], mishap.created_at) for place in places)
+            output = min(filter(None, nexts), key=lambda one: one.created_at, default=None)
+            whole = run.ended_at if run.status == Status.SUCCEEDED and not mishap.path else None
+            episode = latest[mishap.path] = Episode(
+                mishap.started_at if mishap.error_type == WORKER_LOST else mishap.created_at,
+                output.created_at if output else whole,
+                _agents_of(mishap, output),
+            )
+            found.append(episode)
+        episode.retries += mishap.is_retried
+        if not mishap.is_retried:
+            given_up |= {outer: (name, episode) for outer, name in inside.items()}
+    return found
+
+
+def restarts(chronicle: Chronicle) -> list[Restart]:
+    """Takeovers, and resumes after a failure. Waking from a timer or a backoff is not one."""
+    by_itself = (one for one in chronicle.mishaps if one.error_type in (WORKER_LOST, _RESUMES))
+    moments = sorted([*chronicle.restarts, *(one.created_at for one in by_itself)])
+    unused = set(json.loads(chronicle.run.unreached))
+    troubles, found = episodes(chronicle), []
+    for moment, until in pairwise([*moments, None]):
+        assert moment is not None
+        # A checkpoint that was refused, or whose input changed, has got a newer revision.
+        standing = {
+            one.path: one for one in chronicle.outputs if until is None or one.created_at < until
+        }
+        kept = {
+            p: one
+            for p, one in standing.items()
+            if _is_good(one) and one.created_at <= moment and p not in unused
+        }
+        reused = [
+            one for path, one in kept.items() if kept.keys().isdisjoint(paths.ancestors(path))
+        ]
+        # It is counted for the agents that it was waiting for.
+        unsolved = (one for one in troubles if one.began_at <= moment <= (one.ended_at or moment))
+        found.append(Restart(moment, {name for one in unsolved for name in one.agents}, reused))
+    return found
+
+
+def _is_good(output: Output) -> bool:
+    return output.state == CheckpointState.DONE and output.kind in _WORK
+
+
+def _first_from(outputs: list[Output], moment: datetime) -> Output | None:
+    index = bisect_left(outputs, moment, key=lambda one: one.created_at)
+    return outputs[index] if index < len(outputs) else None
+
+
+def _agents_of(mishap: Mishap, following: Output | None) -> set[str]:
+    """A worker's death names no step, so it goes to the one that was next to finish."""
+    if not mishap.path and following and following.kind in STEPS:
+        return {following.name}
+    return {mishap.agent, mishap.tool} - {""}

@@ -1,0 +1,129 @@
+"""Bring the rollups up to date with the tasks that have changed.
+
+A task's counts follow from its rows, and what it last added is kept beside it. The difference goes
+into the rollups in the same transaction, so no crash, race or late change counts anything twice.
+"""
+
+import time
+from collections import Counter
+
+from django.db import transaction
+from django.db.models import F, Q, QuerySet
+from django.db.models.functions import Least
+from pydantic_core import from_json, to_json
+
+from resilience.policy.measuring import EVERYTHING, Counts, Measure
+from resilience.policy.objectives import OBJECTIVES
+from resilience.policy.statuses import ENDED, Status
+from resilience.store.changes import announce_other
+from resilience.store.chronicles import read_chronicles
+from resilience.store.database import now
+from resilience.store.goals import Goals, teams_by_scope
+from resilience.store.models import Failure, Measurement, ObjectiveEvent, Setting, Task
+from resilience.store.rollups import Additions
+from resilience.store.turns import is_being_done
+
+EXPORTING_SPANS = "export spans"
+_BATCH = 200
+# Spans are kept for an exporter that was alive this recently.
+_EXPORTER_PATIENCE_SECONDS = 3_600
+_OBJECTIVE_OF = {name: objective for objective, one in OBJECTIVES.items() for name in one.marked_by}
+
+
+def unmeasured() -> QuerySet[Task]:
+    return Task.objects.filter(~Q(measured_epoch=F("epoch")))
+
+
+def measure_again(task_id: int) -> None:
+    """For a change that leaves the epoch alone. Each gives a new mark, so that none is missed."""
+    Task.objects.filter(id=task_id).update(measured_epoch=Least("measured_epoch", 0) - 1)
+
+
+def measure_tasks(*, seconds: float = float("inf")) -> None:
+    """The newest first. It starts no batch after `seconds`."""
+    stop_at, waiting = time.monotonic() + seconds, unmeasured().order_by("-id")
+    columns = ("id", "epoch", "measured_epoch", "status")
+    rows = list(waiting.values_list(*columns)[:_BATCH])
+    while rows:
+        running = [row[0] for row in rows if row[3] == Status.RUNNING]
+        # A healthy task's steps can wait until its pass ends. A failure cannot.
+        healthy = set(running) - set(
+            Failure.objects.filter(task_id__in=running).values_list("task_id", flat=True)
+        )
+        if marks := {row[0]: row[1:3] for row in rows if row[0] not in healthy}:
+            _mark({task_id: marks[task_id] for task_id in _measure(list(marks))})
+        if len(rows) < _BATCH or time.monotonic() > stop_at:
+            return
+        rows = list(waiting.filter(id__lt=rows[-1][0]).values_list(*columns)[:_BATCH])
+
+
+def _measure(task_ids: list[int]) -> list[int]:
+    """Returns those that need no other look until they change."""
+    stored = Measurement.objects.filter(task_id__in=task_ids)
+    # Read before the chronicles: if it is the same at the write, nobody has written a newer one.
+    earlier = {row[0]: row[1:] for row in stored.values_list("task_id", "revision", "counts")}
+    teams, grace = teams_by_scope(), Goals().of(EVERYTHING, "recovery").seconds or 0
+    measures = [(one.run, Measure(one, teams, now(), grace)) for one in read_chronicles(task_ids)]
+    is_traced = is_being_done(EXPORTING_SPANS, _EXPORTER_PATIENCE_SECONDS)
+    with transaction.atomic():
+        # It makes the writers of rollups take turns.
+        Setting.write("measuring", "")
+        revisions = dict(stored.values_list("task_id", "revision"))
+        additions, rows, settled, changed = Additions(), [], [], {}
+        for run, measure in measures:
+            revision, old_text = earlier.get(run.id, (0, "[]"))
+            if revisions.get(run.id, 0) != revision:
+                continue
+            text = to_json([(*place, +named) for place, named in measure.counts.items()]).decode()
+            if text != old_text:
+                old = {
+                    (minute, scopes): Counter(named)
+                    for minute, scopes, named in from_json(old_text)
+                }
+                additions.replace(old, measure.counts)
+                changed[run.id] = measure.counts
+            has_spans = is_traced and run.status in ENDED
+            rows.append(
+                Measurement(
+                    task_id=run.id, revision=revision + 1, counts=text, is_untraced=has_spans
+                )
+            )
+            if not (measure.is_pending or run.status == Status.RUNNING):
+                settled.append(run.id)
+        Measurement.objects.bulk_create(
+            rows,
+            update_conflicts=True,
+            unique_fields=["task"],
+            update_fields=["revision", "counts", "is_untraced"],
+        )
+        if changed:
+            additions.write()
+            ObjectiveEvent.objects.filter(task_id__in=changed.keys() & earlier.keys()).delete()
+            ObjectiveEvent.objects.bulk_create(
+                one for item in changed.items() for one in _events(*item)
+            )
+            transaction.on_commit(announce_other)
+    return settled
+
+
+def _events(task_id: int, counts: Counts) -> list[ObjectiveEvent]:
+    places = {
+        (objective, scope, minute)
+        for (minute, scopes), named in counts.items()
+        for name in named
+        if (objective := _OBJECTIVE_OF.get(name.partition(":")[0]))
+        for scope in scopes.split()
+    }
+    return [ObjectiveEvent(task_id=task_id, objective=o, scope=s, minute=m) for o, s, m in places]
+
+
+def _mark(seen: dict[int, tuple[int, int]]) -> None:
+    """Apart from the counts, and waiting for no lock. One that it misses is only measured again."""
+    with transaction.atomic():
+        free = Task.objects.select_for_update(skip_locked=True).filter(id__in=list(seen))
+        same = [
+            n
+            for n, *marks in free.values_list("id", "epoch", "measured_epoch")
+            if tuple(marks) == seen[n]
+        ]
+        Task.objects.filter(id__in=same).update(measured_epoch=F("epoch"))

@@ -1,0 +1,93 @@
+"""Objectives and alerts through REST, the command line, Prometheus and a browser."""
+
+import json
+import re
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+from prometheus_client.parser import text_string_to_metric_families
+
+from resilience.operations import metrics
+from resilience.store.measurements import unmeasured
+from resilience.store.models import Rollup
+from tests.apps.flows import exam, welcome
+from tests.support import VIEWER, cli, eventually, reaches
+
+pytestmark = pytest.mark.only_on("sqlite")
+
+
+@pytest.fixture
+def failed(address, diary):
+    task = exam.start(diary.folder)
+    for name in ("Ann", "Bo"):
+        welcome.start(name).result(45)
+    reaches(task, "failed")
+    eventually(lambda: not unmeasured().exists())
+    return task
+
+
+def samples_in(text):
+    families = text_string_to_metric_families(text)
+    return {(one.name, *one.labels.values()): one.value for f in families for one in f.samples}
+
+
+def test_rest_the_command_and_prometheus_give_the_same_numbers(api, address, token, failed):
+    cli("target", "success", "99.5%", "--days", 7)
+    by_rest = api.get("slos/").json()
+    assert json.loads(cli("slo", "--json")) == by_rest
+    [success] = (one for one in by_rest["objectives"] if one["objective"] == "success")
+    assert [success[name] for name in ("target", "days", "good", "events")] == [0.995, 7, 2, 3]
+    assert json.loads(cli("report", "--json")) == api.get("slo-report/").json()
+
+    assert httpx.get(f"{address}/metrics").status_code == 401
+    read = httpx.get(f"{address}/metrics", headers={"Authorization": f"Bearer {token('viewer')}"})
+    samples = samples_in(read.text)
+    assert samples["resilience_objective_actual", "success", "all"] == success["actual"]
+    assert samples["resilience_tasks_ended_total", "succeeded", "welcome"] == 2
+    assert samples["resilience_step_duration_seconds_bucket", "greet", "+Inf"] == 2
+    assert samples["resilience_workers",] == 1
+
+
+def test_labels_are_bounded_and_stay_text():
+    Rollup.objects.bulk_create(
+        Rollup(scope=f'agent:"{n}\\', seconds=0, start=0, counts='{"failed": 1}', latency="{}")
+        for n in range(metrics.MOST_NAMES + 50)
+    )
+    samples = samples_in(metrics.show_metrics(VIEWER).decode())
+    failed = {k[1]: n for k, n in samples.items() if k[::2] == ("resilience_steps_total", "failed")}
+    assert (len(failed), failed['"0\\'], failed["(others)"]) == (metrics.MOST_NAMES + 1, 1, 50)
+
+
+def test_an_operator_sets_a_target_and_follows_a_point_to_its_task(page, failed):
+    page.goto("/slos/?window=24h")
+    card = page.get_by_role("article", name="Recovery time")
+    expect(card).to_contain_text("too little data")
+    card.get_by_text("Change the target").click()
+    card.get_by_label("Seconds").fill("4.5")
+    card.get_by_role("button", name="Save").click()
+    expect(card).to_contain_text("within 4.5 s, against 95%")
+    card.locator(".plot a", has_text="0 of 1").first.click()
+    expect(page.locator("main tbody tr")).to_have_count(1)
+    expect(page.locator("main tbody")).to_contain_text("exam")
+
+
+def test_an_admin_adds_a_destination_and_takes_the_alert_that_it_gets(
+    stranger, link, receiver, diary
+):
+    page = stranger
+    page.goto(link("admin"))
+    page.goto("/destinations/")
+    page.get_by_label("Name").fill("hook")
+    page.get_by_label("Address").fill(receiver.url)
+    page.get_by_role("button", name="Add it").click()
+    expect(page.get_by_label("The signing secret")).to_have_value(re.compile("whsec_.+"))
+    page.get_by_role("button", name="Send a test").click()
+    expect(page.locator("main")).to_contain_text("The test was delivered.")
+    page.goto("/alerts/")
+    exam.start(diary.folder)
+    eventually(lambda: receiver.events == ["alert.test", "alert.opened"])
+    page.get_by_role("button", name="Acknowledge").click()
+    expect(page.locator("#alerts")).to_contain_text("acknowledged by admin-user")
+    page.get_by_role("link", name="Go to the fix").click()
+    expect(page.locator("#fixes")).to_contain_text("1 task")

@@ -1,0 +1,43 @@
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from resilience.policy import histograms
+from resilience.policy.objectives import BURN_RULES, Goal, Share
+from resilience.policy.traces import parse_parent
+
+TRACE, SPAN = "ab" * 16, "cd" * 8
+
+
+@given(st.lists(st.floats(1e-4, 1e6), min_size=1), st.sampled_from([0.5, 0.95]))
+def test_a_percentile_is_within_two_percent_and_a_count_under_a_limit_is_exact(values, share):
+    found = [histograms.bucket_of(one) for one in values]
+    buckets = {one: found.count(one) for one in found}
+    exact = sorted(values)[math.ceil(round(share * len(values), 9)) - 1]
+    assert histograms.percentile(buckets, share) == pytest.approx(exact, 0.02)
+    for limit in (0.25, 7.5, 8, 120):
+        assert histograms.count_within(buckets, limit) == sum(one <= limit for one in values)
+
+
+@given(st.floats(0.01, 0.99999), st.integers(1, 90), st.sampled_from(BURN_RULES))
+def test_each_burn_rule_can_fire_for_any_target_and_none_does_while_it_is_met(target, days, rule):
+    goal, dead, healthy = Goal(target, days), Share(0, 20), Share(math.ceil(target * 1e6), 10**6)
+    assert rule.fires(goal, dead, dead)
+    assert not rule.fires(goal, healthy, healthy)
+    assert not rule.fires(goal, dead, healthy)
+    assert not rule.fires(goal, Share(0, 19), Share(0, 19))
+
+
+def test_a_tight_target_gets_the_usual_thresholds():
+    assert [rule.threshold(Goal(0.999)) for rule in BURN_RULES] == [14.4, 6, 1]
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["", "x", f"00-{'0' * 32}-{SPAN}-01", f"00-{TRACE}-{'0' * 16}-01", f"ff-{TRACE}-{SPAN}-01"],
+)
+def test_a_traceparent_that_is_not_valid_is_ignored(header):
+    assert parse_parent(header) is None
+    assert parse_parent(f"01-{TRACE}-{SPAN}-03-more") == (TRACE, SPAN, True)
