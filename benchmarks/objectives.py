@@ -87,8 +87,10 @@ def main() -> None:
         for path in PATHS.split():
             time_read(client, path, dict)
         print(f"  `resilience slo --json`: {seconds(lambda: command('slo', '--json')):.2f} s.")
-        with worker(), running("-c", LOAD):
+        with worker(), running("-c", LOAD) as load:
             time_lag(client)
+            if load.poll() is not None:
+                raise RuntimeError("The load stopped early.")
 
 
 if __name__ == "__main__":

@@ -55,9 +55,11 @@ def describe(
 
 def _ambient_span() -> Parent | None:
     """The caller's own span, if its process uses OpenTelemetry."""
-    if (tracing := sys.modules.get("opentelemetry.trace")) is None:
+    # Another thread may be in the middle of importing it.
+    current = getattr(sys.modules.get("opentelemetry.trace"), "get_current_span", None)
+    if current is None:
         return None
-    span = tracing.get_current_span().get_span_context()
+    span = current().get_span_context()
     return parse_parent(f"00-{span.trace_id:032x}-{span.span_id:016x}-{span.trace_flags:02x}")
 
 
