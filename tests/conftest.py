@@ -71,7 +71,7 @@ def pytest_sessionfinish(session):
 @pytest.fixture(autouse=True)
 def _no_leftover_tasks():
     yield
-    from django.db import connection
+    from django.db import connection, transaction
     from django.db.models import F
 
     from resilience.engine.outcomes import served_workflows
@@ -94,8 +94,11 @@ def _no_leftover_tasks():
     tallies().send()
     counted = (models.Tally, models.Concern, models.BulkJob, models.SignInCount, models.Rollup)
     alerting = (models.Destination, models.Sign, models.Alert, models.Silence, models.Target)
-    for model in (*counted, *alerting):
-        model.objects.all().delete()
+    with transaction.atomic():
+        # This waits for a review of the alerts that is in progress, and voids one that has begun.
+        models.Setting.write("alerts reviewed", str(time.time()))
+        for model in (*counted, *alerting):
+            model.objects.all().delete()
     settings = (models.FallbackRule, models.AgentSwitch, models.Experiment, models.Drill)
     settings += (models.WorkflowPause,)
     if sum(model.objects.all().delete()[0] for model in settings):

@@ -18,7 +18,7 @@ from resilience.operations.editing import edit_checkpoint
 from resilience.store.database import now
 from resilience.store.models import Alert, ApiToken, AuditEntry, BulkJob, Drill
 from tests.apps.flows import billing, exam, payout, welcome
-from tests.support import OPERATOR, add_pattern, reaches
+from tests.support import OPERATOR, add_pattern, eventually, reaches
 
 HOSTILE = '=<img src=x onerror="window.owned=1">'
 _NAMES = {
@@ -78,7 +78,7 @@ def set_the_scene(diary, receiver):
         title=HOSTILE, link="/", severity="page", about="[]", opened_at=now()
     )
     add_destination(Actor.local(), "hook", receiver.url)
-    group = groups.list_groups(OPERATOR).results[0]
+    group = eventually(lambda: groups.list_groups(OPERATOR).results)[0]
     ids = {
         "task_id": failed.id,
         "item_id": inbox.list_inbox(OPERATOR).results[0].id,

@@ -283,7 +283,7 @@ def test_only_accepted_outputs_at_full_quality_are_exported_as_operators_left_th
     ]
     first = feedback.export_examples(OPERATOR, "serve", unrated=True, limit=1)
     rest = feedback.export_examples(OPERATOR, "serve", unrated=True, after=first.next)
-    assert [one["output"] for one in first.results + rest.results] == ["own", "better"]
+    assert [one.output for one in first.results + rest.results] == ["own", "better"]
 
 
 @pytest.mark.parametrize("allowed", [True, False])

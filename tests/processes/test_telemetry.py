@@ -20,8 +20,10 @@ TRACE, CALLER = "4b" * 16, "0f" * 8
 @pytest.mark.only_on("postgres")
 def test_one_outage_makes_one_alert_and_one_resolution(spawn, diary, receiver):
     secret = destinations.add_destination(Actor.local(), "hook", receiver.url).secret
+    # An earlier test's worker may have put the next review off for longer than a group is new.
+    Turn.objects.filter(name="review alerts").delete()
     for _ in range(2):
-        spawn.worker(env={"TEST_REVIEW_SECONDS": 0.2, "TEST_QUIET_SECONDS": 2})
+        spawn.worker(env={"TEST_REVIEW_SECONDS": 0.2, "TEST_QUIET_SECONDS": 4})
     diary.open("down")
     tasks = [convert.start(diary.folder) for _ in range(30)]
 
