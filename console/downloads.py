@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterator
 
-from django.http import StreamingHttpResponse
+from django.http import HttpResponse, StreamingHttpResponse
+from django.utils.http import content_disposition_header
 
 from resilience.operations.actors import Actor
 from resilience.operations.exports import export_csv
@@ -14,6 +15,13 @@ def csv_response(actor: Actor, what: str, filters: dict[str, str]) -> StreamingH
     return StreamingHttpResponse(
         _one_at_a_time(export_csv(actor, what, **filters)), headers=csv_headers(what)
     )
+
+
+def attachment(content: bytes, name: str, media_type: str) -> HttpResponse:
+    """Never shown in the browser, where a task's file could act as the console."""
+    plain = "".join(letter for letter in name[:255] if letter.isprintable())
+    saved_as = content_disposition_header(True, plain) or "attachment"
+    return HttpResponse(content, media_type, headers={"Content-Disposition": saved_as})
 
 
 def csv_headers(name: str) -> dict[str, str]:

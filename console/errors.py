@@ -10,6 +10,7 @@ _KINDS: tuple[tuple[type[errors.ResilienceError], int, str], ...] = (
     (errors.Forbidden, 403, "forbidden"),
     (errors.NotFound, 404, "not_found"),
     (errors.KeyConflict, 409, "key_conflict"),
+    (errors.Restoring, 409, "restoring"),
     (errors.Conflict, 409, "conflict"),
     (errors.ResilienceError, 503, "unavailable"),
 )

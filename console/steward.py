@@ -1,16 +1,25 @@
 """What every long-running process does in the background, whether or not it runs tasks."""
 
 import logging
+import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable
+
+from django.db import connection
 
 from resilience.operations import slos, tracing
 from resilience.operations.alerts.outbox import deliver_due
 from resilience.operations.alerts.reviewing import review_alerts
 from resilience.operations.bulk import advance_for_a_while
+from resilience.operations.storage import moving
+from resilience.operations.storage.erasing import finish_erasures
+from resilience.operations.storage.recalling import finish_recalls
 from resilience.policy.errors import StoreUnavailable
 from resilience.store import rollups
+from resilience.store.config import config
+from resilience.store.keyring import refresh_keyring
 from resilience.store.measurements import EXPORTING_SPANS, measure_tasks
 from resilience.store.setup import off_thread, orm
 from resilience.store.turns import keep_turn, take_turn
@@ -20,6 +29,7 @@ logger = logging.getLogger(__name__)
 _REVIEW_SECONDS = 5.0
 _PRUNE_SECONDS = 600.0
 _EXPORT_SECONDS = 2.0
+_STORING_SECONDS = 10.0
 # For a turn that is still being worked on: more than a batch of it can take.
 _BUSY_SECONDS = 30.0
 
@@ -27,6 +37,7 @@ _BUSY_SECONDS = 30.0
 def start_steward() -> None:
     """Each on a thread of its own, since one may wait for a slow host."""
     duties = [(advance_for_a_while, 0.001), (_measure, 0.5), (_review, 1.0), (deliver_due, 1.0)]
+    duties += [(_finish_storing, 1.0), (_archive, 1.0)]
     if tracing.is_wanted():
         # A missing extra is reported now.
         tracing.exporter()
@@ -50,6 +61,24 @@ def _review() -> None:
         review_alerts()
         if take_turn("prune rollups", _PRUNE_SECONDS):
             rollups.prune()
+
+
+def _finish_storing() -> None:
+    refresh_keyring()
+    if take_turn("erasures and recalls", _STORING_SECONDS):
+        finish_erasures()
+        finish_recalls()
+
+
+def _archive() -> None:
+    """In a process of its own, so that its memory and its libraries never weigh on this one."""
+    if config().shares_archive and take_turn(moving.TURN, moving.EVERY_SECONDS):
+        connection.close()
+        # -P, so that a `console.py` in the working folder is not what runs.
+        command = ["nice", sys.executable, "-P", "-m", "console", "archive"]
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        if done.returncode:
+            logger.warning("The lifecycle's run failed. %s", done.stderr.strip()[-500:])
 
 
 def _export() -> None:

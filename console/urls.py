@@ -19,6 +19,7 @@ from console.pages import (
     rules,
     sign_in,
     slos,
+    storage,
     tasks,
     workflows,
 )
@@ -64,6 +65,10 @@ urlpatterns = [
     path("alerts/", alerts.alert_list, name="alerts"),
     path("alerts/<alert_id>/act/", alerts.act, name="alert-act"),
     path("destinations/", alerts.destination_list, name="destinations"),
+    path("checkpoints/", storage.checkpoint_list, name="checkpoints"),
+    path("storage/", storage.storage_page, name="storage"),
+    path("erasures/", storage.erasure_list, name="erasures"),
+    path("erasures/<erasure_id>/", storage.erasure_page, name="erasure"),
     path("inbox/", inbox.inbox_page, name="inbox"),
     path("inbox/<item_id>/answer/", inbox.answer, name="answer"),
     path("tasks/<task_id>/feedback/", tasks.rate, name="feedback"),

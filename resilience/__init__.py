@@ -5,6 +5,7 @@ import functools
 from resilience.authoring.context import Context, current
 from resilience.authoring.degradations import Degradation, Tunable
 from resilience.authoring.dependencies import Dependency, dependency
+from resilience.authoring.files import File
 from resilience.authoring.flow import parallel, saga, sleep
 from resilience.authoring.handles import TaskHandle
 from resilience.authoring.logs import TaskLogFilter
@@ -54,6 +55,7 @@ __all__ = [
     "ContractBreach",
     "Degradation",
     "Dependency",
+    "File",
     "Holds",
     "InvalidValue",
     "KeyConflict",

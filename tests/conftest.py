@@ -41,6 +41,7 @@ def pytest_configure(config):
         config.stash[SERVERS] = postgres, redis
         os.environ["RESILIENCE_DATABASE_URL"] = postgres.new_database()
         os.environ["RESILIENCE_REDIS_URL"] = redis.url
+        os.environ["RESILIENCE_ARCHIVE"] = stack.enter_context(tempfile.TemporaryDirectory())
 
     from resilience.store.setup import configure_django, open_store
 
@@ -91,6 +92,7 @@ def _no_leftover_tasks():
     Task.objects.update(status="cancelled", epoch=-1, worker_id=None, wake_at=None)
     Task.objects.all().delete()
     FailureGroup.objects.all().delete()
+    _empty_the_archive()
     tallies().send()
     counted = (models.Tally, models.Concern, models.BulkJob, models.SignInCount, models.Rollup)
     alerting = (models.Destination, models.Sign, models.Alert, models.Silence, models.Target)
@@ -115,6 +117,18 @@ def _no_leftover_tasks():
     for name in Dependency.objects.values_list("name", flat=True):
         condition_of(name).update(lambda old: Condition(old.declared))
     connection.close()
+
+
+def _empty_the_archive():
+    from resilience.store import blobs, models
+    from resilience.store.archive.bundles import sweep
+
+    for model in (models.BlobUse, models.Erasure, models.Tombstone, models.Effect):
+        model.objects.all().delete()
+    models.Setting.objects.filter(name="lifecycle").delete()
+    if models.Bundle.objects.update(state="retired"):
+        sweep()
+    blobs.remove_unheld()
 
 
 @pytest.fixture

@@ -29,6 +29,7 @@ from resilience.store.patterns import patterns_in_force
 ROOT = Path(__file__).parent.parent
 APP = str(ROOT / "tests" / "apps" / "flows.py")
 RESILIENCE = (sys.executable, "-m", "console")
+ADMIN = Actor("ada", Role.ADMIN)
 OPERATOR = Actor("dana", Role.OPERATOR)
 COLLEAGUE = Actor("sam", Role.OPERATOR)
 VIEWER = Actor("vic", Role.VIEWER)
@@ -108,7 +109,8 @@ def environment(**changes):
 
 
 def embedded_in(home):
-    return {"RESILIENCE_HOME": home, "RESILIENCE_DATABASE_URL": None, "RESILIENCE_REDIS_URL": None}
+    unset = ("RESILIENCE_DATABASE_URL", "RESILIENCE_REDIS_URL", "RESILIENCE_ARCHIVE")
+    return {"RESILIENCE_HOME": home, **dict.fromkeys(unset)}
 
 
 def run(*command, env=None, ok=True, **options):

@@ -1,5 +1,6 @@
 """Edit checkpoints, and rewind or fork a task."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic import Field
@@ -18,12 +19,21 @@ from resilience.operations import (
 from resilience.operations.actors import Actor
 from resilience.operations.editing import Then
 from resilience.operations.reach import Reach
+from resilience.policy.filters import CheckpointFilter
 
 
-class CheckpointQuery(Paged):
-    task: str = ""
-    agent: str = ""
-    version: str = ""
+class CheckpointQuery(CheckpointFilter, Paged):
+    pass
+
+
+class RestoreFilesBody(CheckpointFilter, ReasonBody):
+    pass
+
+
+@dataclass(frozen=True)
+class Coming:
+    # How many are not readable yet.
+    files: int
 
 
 class StepBody(Shape):
@@ -71,8 +81,14 @@ class ProposalQuery(Paged):
 
 @route("GET checkpoints/")
 def list_checkpoints(actor: Actor, query: CheckpointQuery) -> checkpoints.CheckpointPage:
-    """List revisions of checkpoints, newest first, without their content."""
+    """Find revisions of checkpoints in every tier, newest first."""
     return checkpoints.list_checkpoints(actor, **dict(query))
+
+
+@route("POST checkpoints/restore/")
+def restore_for_search(actor: Actor, body: RestoreFilesBody) -> Coming:
+    """Ask deep storage for the files that a search needs."""
+    return Coming(checkpoints.restore_for_search(actor, **dict(body)))
 
 
 @route("POST tasks/<task_id>/edit/")

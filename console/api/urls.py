@@ -7,7 +7,7 @@ from console.api.routes import ROUTES, Route, view_for
 
 # In the order of the documentation. Each declares its routes as it is imported.
 SECTIONS = ["tasks", "checkpoints", "inbox", "bulk", "failures", "agents", "patterns"]
-SECTIONS += ["workflows", "slos", "alerts", "watching", "access", "openapi"]
+SECTIONS += ["workflows", "slos", "alerts", "storage", "watching", "access", "openapi"]
 
 for _section in SECTIONS:
     import_module(f"console.api.{_section}")

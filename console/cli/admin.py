@@ -9,10 +9,7 @@ import click
 from console.cli.shared import (
     DEFAULT_APP,
     app_option,
-    connect,
-    json_option,
     say,
-    say_json,
 )
 
 
@@ -46,27 +43,4 @@ def check(apps: Sequence[str], fallbacks: bool) -> None:
     sys.exit(0 if passed else 1)
 
 
-@click.command()
-@click.argument("task", required=False)
-@json_option
-def verify(task: str | None, as_json: bool) -> None:
-    """Audit the hash and signature of every checkpoint and effect, or of one task's."""
-    actor = connect()
-    from resilience.operations.verifying import verify_checkpoints
-
-    def show_progress(checked: int) -> None:
-        click.echo(f"{checked:,} checked\r", nl=False, err=True)
-
-    audit = verify_checkpoints(actor, task, show_progress if sys.stderr.isatty() else None)
-    if as_json:
-        say_json(audit)
-    else:
-        for fault in audit.faults:
-            revision = f", revision {fault.revision}" if fault.revision else ""
-            say(f"Task {fault.task}, `{fault.path}`{revision}: {fault.problem}.")
-        checked = f"{audit.checked:,} checkpoints and {audit.effects_checked:,} effects checked"
-        say(f"{checked}, {len(audit.faults):,} faults.")
-    sys.exit(1 if audit.faults else 0)
-
-
-COMMANDS = (migrate, check, verify)
+COMMANDS = (migrate, check)

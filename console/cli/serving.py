@@ -38,6 +38,7 @@ def demo(port: int) -> None:
     # Examples must never land in a production database.
     for name in ("DATABASE", "REDIS", "CONSOLE"):
         os.environ.pop(f"RESILIENCE_{name}_URL", None)
+    os.environ.pop("RESILIENCE_ARCHIVE", None)
 
     _serve([str(folders.AGENTS)], ("127.0.0.1", port), is_demo=True)
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import atexit
 import gc
 import re
+import sys
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -22,6 +24,9 @@ DEFAULT_APP = "./agents"
 
 # Text from models and users must not drive the terminal.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+_PROGRESS_SECONDS = 10.0
+_progress_said_at = time.monotonic()
 
 app_option = click.option(
     "--app",
@@ -52,6 +57,16 @@ def connect() -> Actor:
 
 def say(text: str = "") -> None:
     click.echo(_CONTROL.sub(_spelled_out, text))
+
+
+def say_progress(text: str, *, is_last: bool = False) -> None:
+    """On standard error. A terminal keeps it to one line, and a log gets a line now and then."""
+    global _progress_said_at
+    if sys.stderr.isatty():
+        click.echo(f"\r\x1b[K{text}", nl=is_last and bool(text), err=True)
+    elif text and (is_last or time.monotonic() - _progress_said_at > _PROGRESS_SECONDS):
+        _progress_said_at = time.monotonic()
+        click.echo(text, err=True)
 
 
 def say_json(value: Any) -> None:
@@ -92,7 +107,9 @@ def filter_options(shape: type[BaseModel]) -> Callable[[F], F]:
 
     def declare(command: F) -> F:
         for name, field in reversed(shape.model_fields.items()):
-            command = click.option(f"--{name}", default="", help=field.description)(command)
+            command = click.option(
+                f"--{name.replace('_', '-')}", default="", help=field.description
+            )(command)
         return command
 
     return declare

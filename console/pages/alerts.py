@@ -8,7 +8,6 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 from console.middleware import SignedRequest
 from console.pages import forms
 from console.pages.shell import page
-from resilience.operations.actors import Role
 from resilience.operations.alerts import destinations, handling, senders
 
 
@@ -24,7 +23,6 @@ def alert_list(request: SignedRequest) -> HttpResponse:
         "alerts/list.html",
         page=listed,
         state=state,
-        is_admin=request.actor.may(Role.ADMIN),
     )
 
 
@@ -53,7 +51,6 @@ def destination_list(request: SignedRequest) -> HttpResponse:
         services=senders.SERVICES,
         secret=secret,
         name="" if secret else request.POST.get("name", ""),
-        is_admin=True,
     )
 
 

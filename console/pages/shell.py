@@ -33,12 +33,14 @@ SECTIONS = (
     Section("slos", "Objectives", "s"),
     Section("failures", "Failures", "f"),
     Section("tasks", "Tasks", "t"),
+    Section("checkpoints", "Checkpoints", "c"),
     Section("jobs", "Bulk jobs", "b"),
     Section("workflows", "Workflows", "w"),
     Section("agents", "Agents", "a"),
     Section("dependencies", "Dependencies", "d"),
     Section("patterns", "Patterns", "p"),
     Section("workers", "Workers", "k"),
+    Section("storage", "Storage", "m"),
     Section("audit", "Audit log", "l"),
     Section("access", "Access", "u", Role.ADMIN),
     Section("api-docs", "API", "r"),
@@ -60,6 +62,7 @@ def _frame(request: SignedRequest, section: str) -> dict[str, Any]:
         "fleet": describe_fleet(actor),
         "drills": list_drills(actor),
         "may_act": actor.may(Role.OPERATOR),
+        "is_admin": actor.may(Role.ADMIN),
     }
 
 

@@ -29,13 +29,15 @@ from resilience.operations import (
 from resilience.operations.editable import EDITABLE_KINDS
 from resilience.operations.inbox import list_inbox
 from resilience.operations.proposals import list_proposals
+from resilience.operations.storage import files, recalling
 from resilience.policy import paths
 from resilience.policy.effects import EffectState, Fate
-from resilience.policy.errors import Conflict, InvalidValue, NotFound
+from resilience.policy.errors import Conflict, InvalidValue, NotFound, Restoring
 from resilience.policy.filters import TaskFilter
 from resilience.policy.statuses import MOVING, Status
 from resilience.policy.windows import WINDOWS
 
+_RESTORING_LOOK_SECONDS = 10
 # A larger task's signatures are checked when someone asks.
 _VERIFIED_STEPS, _VERIFIED_BYTES = 100, 2**20
 
@@ -69,7 +71,10 @@ def task_list(request: SignedRequest) -> HttpResponse:
 
 @require_safe
 def task_page(request: SignedRequest, task_id: str) -> HttpResponse:
-    task = timeline.show_task(request.actor, task_id, step_outputs=False)
+    try:
+        task = timeline.show_task(request.actor, task_id, step_outputs=False)
+    except Restoring:
+        return _restoring(request, task_id)
     chosen = request.GET.get("step", task.step)
     waterfall = Waterfall(
         task, chosen, request.GET.get("page"), request.GET.get("find", ""), "trouble" in request.GET
@@ -96,6 +101,11 @@ def task_page(request: SignedRequest, task_id: str) -> HttpResponse:
         waterfall=waterfall,
         drawing=Drawing(graphs.graph_of(task)),
         detail=detail,
+        files=files.files_in(
+            task.input,
+            task.output,
+            detail and [[one.input, one.output] for one in detail.revisions],
+        ),
         children=children,
         signatures=verifying.verify_checkpoints(request.actor, task.id) if is_small else None,
         is_moving=task.status in MOVING,
@@ -104,6 +114,13 @@ def task_page(request: SignedRequest, task_id: str) -> HttpResponse:
         can_roll_back=task.status in (Status.FAILED, Status.CANCELLED) and can_undo,
         editable_kinds=EDITABLE_KINDS,
     )
+
+
+def _restoring(request: SignedRequest, task_id: str) -> HttpResponse:
+    task, is_resumed = tasks.summarise_task(request.actor, task_id), recalling.will_resume(task_id)
+    response = page(request, "tasks", "tasks/restoring.html", task=task, is_resumed=is_resumed)
+    response["Refresh"] = str(_RESTORING_LOOK_SECONDS)
+    return response
 
 
 @require_safe

@@ -93,6 +93,12 @@ def item(mapping: Mapping[str, Any], key: str) -> Any:
     return mapping.get(key)
 
 
+@register.filter
+def pairs(fields: Mapping[str, Any] | None) -> list[tuple[str, str]]:
+    """With each value as JSON. `.items` would find a field of that name first."""
+    return [(name, to_json(one).decode()) for name, one in (fields or {}).items()]
+
+
 @register.simple_tag(takes_context=True)
 def toggled(context: template.Context, name: str, value: str) -> str:
     """This page's address with a filter set; or without it, if it is set already."""

@@ -22,10 +22,11 @@ from resilience.authoring.degradable import Degradable, F
 from resilience.authoring.dependencies import Dependency, dependency_named
 from resilience.authoring.durable import P, R
 from resilience.authoring.fallbacks import Fallback, Rung, Skip
+from resilience.authoring.migrations import Migrations
 from resilience.authoring.registry import define
 from resilience.authoring.runtime import Args, Kwargs
 from resilience.authoring.values import Encoded
-from resilience.policy.checks import Duration, check_role, check_seconds
+from resilience.policy.checks import Duration, check_count, check_role, check_seconds
 from resilience.policy.diagnosis import Layer
 from resilience.policy.errors import BadAnswer, InvalidValue, Misfit, UsageError
 from resilience.policy.retries import Backoff, Budget
@@ -77,6 +78,7 @@ class Step(Degradable[P, R]):
         self.input_checks: list[InputCheck] = []
         self.output_checks: list[OutputCheck] = []
         self.fallbacks = []
+        self.migrations = Migrations(self.name, self.schema_version)
         self.examples = [dict(example) for example in examples]
 
     @overload
@@ -100,6 +102,18 @@ class Step(Degradable[P, R]):
         """Declare a check on the output. It takes the output, then any arguments by name."""
         self.output_checks.append(OutputCheck(function, self.contract))
         return function
+
+    def migration(self, from_version: int, /) -> Callable[[F], F]:
+        """Declare how an output of that schema version, as plain JSON, becomes one of the next."""
+        if not getattr(self, "read_only", True):
+            raise UsageError(f"`{self.name}` is a side effect, whose results are never migrated.")
+        check_count("schema version", from_version, 1, 1_000_000)
+
+        def declare(function: F) -> F:
+            self.migrations.add(from_version, function)
+            return function
+
+        return declare
 
     def check_input(self, arguments: Arguments) -> None:
         for check in self.input_checks:

@@ -9,12 +9,13 @@ from typing import TypeVar
 
 from resilience.authoring.workflows import StartOptions
 from resilience.engine.settlement import settle
+from resilience.policy import limits
 from resilience.policy.checks import parse_id
-from resilience.policy.errors import KeyConflict, NotFound, StoreUnavailable
+from resilience.policy.errors import Erased, KeyConflict, NotFound, StoreUnavailable
 from resilience.policy.fingerprints import input_hash, json_object, task_identity
 from resilience.policy.statuses import Status
 from resilience.policy.traces import Parent, parse_parent
-from resilience.store import statements
+from resilience.store import blobs, statements
 from resilience.store.changes import announce
 from resilience.store.database import database, now
 from resilience.store.statements import NewTask
@@ -67,6 +68,9 @@ def create(task: NewTask, ring: Callable[[str], None]) -> tuple[int, bool]:
     """The task's id, and whether this call made it. Repeating the call is always safe."""
 
     def attempt() -> tuple[int, bool]:
+        # Looked for first, or a repeat would store a large input that no task then holds.
+        if task.key and len(task.input) > limits.INLINE_VALUE_CHARACTERS and (old := find(task)):
+            return old, False
         if task_id := insert(task, ring):
             return task_id, True
         return find(task) or 0, False
@@ -81,8 +85,12 @@ def insert(
     task: NewTask, ring: Callable[[str], None], parent_epoch: int | None = None
 ) -> int | None:
     """None if the task exists already, or if the parent's pass has been fenced."""
+    if (stored := blobs.stow_for_engine(task.input, task.identity)) is not task.input:
+        task = task._replace(input=stored)
     if parent_epoch is None:
-        rows = database().execute(statements.INSERT_TASK, task)
+        rows = database().execute(
+            statements.INSERT_KEYED if task.key else statements.INSERT_TASK, task
+        )
     else:
         rows = database().execute(statements.INSERT_CHILD, (*task, task.parent_id, parent_epoch))
     if not rows:
@@ -98,6 +106,11 @@ def insert(
 
 def find(task: NewTask) -> int | None:
     for task_id, earlier_hash in database().execute(statements.FIND_TASK, (task.identity,)):
+        if not task_id:
+            raise Erased(
+                f"The task of `{task.workflow}` with that key was erased. Starting it again could "
+                "repeat its effects. Use a new key for new work."
+            )
         if earlier_hash != task.input_hash:
             raise KeyConflict(
                 f"The key {task.key!r} belongs to task {task_id} of `{task.workflow}`, which has "

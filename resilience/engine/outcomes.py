@@ -5,6 +5,7 @@ import time
 
 from resilience.engine.launch import patiently
 from resilience.policy.errors import (
+    ArchiveUnavailable,
     NotFound,
     NoWorker,
     ResultTimeout,
@@ -15,7 +16,7 @@ from resilience.policy.errors import (
     TaskHeld,
 )
 from resilience.policy.statuses import MOVING, Status
-from resilience.store import statements
+from resilience.store import blobs, statements
 from resilience.store.config import config
 from resilience.store.database import database
 from resilience.store.models import Setting, Worker
@@ -45,7 +46,7 @@ def read_outcome(task_id: int, workflow: str) -> Outcome:
     for row in database().execute(statements.READ_OUTCOME, (task_id,)):
         outcome = Outcome(*row)
         if outcome.workflow == workflow:
-            return outcome
+            return outcome._replace(output=outcome.output and blobs.fetch(outcome.output))
     raise NotFound(f"There is no task {task_id} of `{workflow}`.")
 
 
@@ -68,8 +69,8 @@ def await_output(task_id: int, workflow: str, timeout: float | None, *, local: b
             if out_of_time:
                 reason = f"it is still {outcome.status} after {timeout:g} s. {outcome.reason}"
                 raise ResultTimeout(str(task_id), reason.strip(), _url(task_id))
-        except StoreUnavailable:
-            if out_of_time:
+        except StoreUnavailable as error:
+            if out_of_time or isinstance(error, ArchiveUnavailable):
                 raise
         # Polling adds at most a tenth to the wait, and depends on nothing but the database.
         time.sleep(min(max(waited / 10, 0.0005), 0.2))

@@ -90,10 +90,11 @@ def _record(question: Question, actor: Actor, choice: str, value: Any, reason: s
         "choice": choice,
         "value": text,
     }
-    answer |= {"answered_by": actor.name, "reason": reason, "key_id": keyring().key_id}
+    keys = keyring()
+    answer |= {"answered_by": actor.name, "reason": reason, "key_id": keys.key_id}
     signed = Asked(**{name: getattr(question, name) for name in Asked._fields} | answer)
     Question.objects.filter(id=question.pk).update(
-        **answer, signature=keyring().sign(signed.message), answered_at=now()
+        **answer, signature=keys.sign(signed.message), answered_at=now()
     )
 
 

@@ -15,7 +15,7 @@ from resilience.policy.checks import check_label
 from resilience.store.models import AuditEntry
 
 _FOR_ADMINS = ["create token", "revoke token", "save user", "disable user", "create sign-in link"]
-_FOR_ADMINS += ["add destination", "remove destination", "test destination"]
+_FOR_ADMINS += ["add destination", "remove destination", "test destination", "erase"]
 
 
 @dataclass(frozen=True)

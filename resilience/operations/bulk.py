@@ -21,19 +21,24 @@ from resilience.policy.checks import check_choice, parse_id
 from resilience.policy.errors import (
     Conflict,
     InvalidValue,
+    Missing,
     NotFound,
     ResilienceError,
+    Restoring,
     StoreUnavailable,
 )
+from resilience.policy.storage import DEEP_CLASSES
+from resilience.store.archive.reading import recall
 from resilience.store.changes import announce_other
 from resilience.store.database import now
 from resilience.store.keyring import keyring
-from resilience.store.models import BulkItem, BulkJob, Task
+from resilience.store.models import BulkItem, BulkJob, Bundle, Task
 
 logger = logging.getLogger(__name__)
 
 USUAL_PACE = 20.0
 _SKIPS_SHOWN = 50
+_RESTORING_PAUSE = timedelta(minutes=1)
 _WHILE_SECONDS = 0.5
 # On SQLite a writer that never pauses would keep the workers from the one write lock.
 _SHORTEST_PAUSE = 0.001
@@ -181,7 +186,12 @@ def advance_jobs() -> datetime | None:
 def _take_next(job: BulkJob) -> None:
     remaining = BulkItem.objects.filter(job=job, task_id__gt=job.reached)
     if item := remaining.order_by("task_id").first():
-        if why := _act(job, item.task_id):
+        try:
+            why = _act(job, item.task_id)
+        except Restoring:
+            _await_restoring(job, remaining)
+            return
+        if why:
             remaining.filter(task_id=item.task_id).update(skipped_for=why)
         job.reached, job.done, job.skipped = (
             item.task_id,
@@ -193,6 +203,15 @@ def _take_next(job: BulkJob) -> None:
         job.state, job.ended_at = "finished", now()
     job.save()
     transaction.on_commit(announce_other)
+
+
+def _await_restoring(job: BulkJob, remaining: QuerySet[BulkItem]) -> None:
+    """All of its tasks are asked for at once, so that it waits those hours only once."""
+    deep = Bundle.objects.filter(storage_class__in=DEEP_CLASSES).values("id")
+    frozen = Task.objects.filter(id__in=remaining.values("task_id"), bundle_id__in=deep)
+    recall(frozen.values_list("id", flat=True))
+    job.next_at = now() + _RESTORING_PAUSE
+    job.save()
 
 
 def _act(job: BulkJob, task_id: int) -> str:
@@ -209,7 +228,9 @@ def _act(job: BulkJob, task_id: int) -> str:
             if not still.exists():
                 return f"It had moved on, and was {task.status}."
             action.apply(actor, task_id, f"{job.reason[:1900]} (Bulk job {job.pk}.)", filters)
-    except (StoreUnavailable, OperationalError, InterfaceError):
+    except Missing as loss:
+        return str(loss)
+    except (StoreUnavailable, Restoring, OperationalError, InterfaceError):
         raise
     except ResilienceError as refusal:
         return clean(str(refusal))

@@ -15,15 +15,17 @@ from resilience.engine.launch import DELAYED, parse_task_id
 from resilience.engine.settlement import settle
 from resilience.operations import revisions
 from resilience.operations.actors import Actor, Role, audit_task, check_reason
+from resilience.operations.tasks import find_task
 from resilience.policy import paths
-from resilience.policy.errors import Conflict, NotFound
+from resilience.policy.errors import Conflict, NotFound, Restoring
 from resilience.policy.statuses import ENDED, MOVING, CheckpointState, Status
+from resilience.store.archive.touching import touch
 from resilience.store.changes import announce
 from resilience.store.checkpoints import Record
 from resilience.store.database import now
 from resilience.store.failure_counts import judge_again
 from resilience.store.keyring import keyring
-from resilience.store.models import Restart, Task
+from resilience.store.models import Recall, Restart, Task
 
 # A task that is held for an answer goes on when it gets one, and no sooner.
 RESUMABLE = Q(status=Status.FAILED) | Q(status=Status.HELD, asks=False)
@@ -33,15 +35,16 @@ RESUMABLE = Q(status=Status.FAILED) | Q(status=Status.HELD, asks=False)
 def locked_task(actor: Actor, task_id: str | int, *, signs: bool = False) -> Iterator[Task]:
     """For an operator's change. While the row is locked, no worker can write for the task."""
     actor.require_role(Role.OPERATOR)
-    number = parse_task_id(task_id)
+    number = find_task(actor, task_id).pk
     if signs:
         # Before the transaction, because its first use writes from another connection.
         keyring()
     with transaction.atomic():
-        task = Task.objects.select_for_update().defer("input", "output").filter(id=number).first()
-        if task is None:
+        locked = Task.objects.select_for_update().defer("input", "output").filter(id=number)
+        if (task := locked.first()) is None:
             raise NotFound(f"There is no task {number}.")
-        actor.require_workflow(task.workflow)
+        if task.bundle_id:
+            touch(task)
         yield task
 
 
@@ -93,8 +96,20 @@ def _follow_up(task: Task, closed: list[int]) -> None:
 def resume_task(
     actor: Actor, task_id: str | int, reason: str = "", rerun: Sequence[str] = ()
 ) -> None:
-    """Retry the failures that ended the task, and run the steps in `rerun` afresh."""
+    """Retry the failures that ended the task, and run the steps in `rerun` afresh.
+
+    One that is in deep storage raises `Restoring`, and is resumed as soon as it is back.
+    """
     reason = check_reason(reason)
+    try:
+        _resume(actor, task_id, reason, rerun)
+    except Restoring as waiting:
+        wish = json.dumps([actor.name, reason, list(rerun)])
+        Recall.objects.update_or_create(task_id=parse_task_id(task_id), defaults={"resume": wish})
+        raise Restoring(f"{waiting} The task is then resumed.") from None
+
+
+def _resume(actor: Actor, task_id: str | int, reason: str, rerun: Sequence[str]) -> None:
     with locked_task(actor, task_id, signs=True) as task:
         if rerun or not task.closing:
             check_may_change(task)

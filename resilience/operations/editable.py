@@ -1,13 +1,16 @@
 """What an operator is about to edit, and what its author allows."""
 
+import copy
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from resilience.authoring.losses import field_name
 from resilience.authoring.registry import registry
+from resilience.authoring.steps import Step
 from resilience.engine import catalog
 from resilience.integrations.llm.turns import model_step
 from resilience.operations import revisions
@@ -33,7 +36,7 @@ class Editable:
     # The outlines of it and of the steps around it.
     latest: dict[str, Record]
     definition: Definition
-    # `ABSENT` for a step that failed, and for a checkpoint that cannot be trusted.
+    # `ABSENT` for a step that failed, and for a checkpoint that cannot be trusted or migrated.
     value: Any
     verdict: Verdict
     # It feeds a step whose output needs a second approver.
@@ -58,8 +61,15 @@ class Editable:
                 f"The checkpoint of `{self.path}` cannot be trusted: {self.verdict}. "
                 "Replace its whole output, or run the step again."
             )
+        elif self.value is ABSENT and self.previous.state != CheckpointState.FAILED:
+            # The fields that it leaves alone would pass for today's, and never be migrated.
+            raise Conflict(
+                f"The checkpoint of `{self.path}` has schema version {self.previous.schema_version}"
+                f", and its code {self.definition.schema_version}. Replace its whole output, or "
+                "edit it where that code is loaded: `resilience edit --app`."
+            )
         else:
-            output = {} if self.value is ABSENT else json.loads(self.previous.output)
+            output = {} if self.value is ABSENT else copy.deepcopy(self.value)
         for field, value in changes.items():
             if field != WHOLE_OUTPUT:
                 _set(output, field, value)
@@ -124,17 +134,31 @@ def find_editable(task: Task, step: str, *, even_if_set_aside: bool = False) -> 
         before = next(revisions.records(standing.order_by("-revision")[:1]), previous)
     else:
         before = previous
-    verdict = verify(keyring(), before)
+    verdict, definition = verify(keyring(), before), _definition_of(previous, task)
     has_value = verdict is Verdict.VALID and before.state != CheckpointState.FAILED
     return Editable(
         path,
         before._replace(revision=previous.revision),
         latest,
-        _definition_of(previous, task),
-        json.loads(before.output) if has_value else ABSENT,
+        definition,
+        current_value(before, definition) if has_value else ABSENT,
         verdict,
         _check_around(path),
     )
+
+
+def current_value(record: Record, definition: Definition) -> Any:
+    """In today's schema version; or `ABSENT`, if this process cannot migrate it to that."""
+    if record.schema_version == definition.schema_version:
+        return json.loads(record.output)
+    step = registry.find(definition.kind, definition.name)
+    if isinstance(step, Step) and step.schema_version == definition.schema_version:
+        with suppress(InvalidValue):
+            loaded = step.migrations.load(
+                record.output, record.schema_version, step.contract.output
+            )
+            return json.loads(loaded.text)
+    return ABSENT
 
 
 def checked_input(definition: Definition, arguments: Any) -> str:

@@ -1,6 +1,5 @@
 """Edit a checkpoint, or a task's input. Only the steps whose input then changes run again."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
@@ -14,11 +13,12 @@ from pydantic_core import to_json
 from resilience.operations import revisions
 from resilience.operations.actors import Actor, audit, check_reason
 from resilience.operations.control import check_may_change, locked_task, restart_or_hold
-from resilience.operations.editable import Editable, find_editable
+from resilience.operations.editable import Editable, current_value, find_editable
 from resilience.policy.checks import check_choice, check_count
 from resilience.policy.differences import ABSENT, differences
 from resilience.policy.errors import Conflict, InvalidValue, NotFound, StaleRevision
 from resilience.policy.statuses import ENDED, CheckpointState
+from resilience.store import blobs
 from resilience.store.changes import announce
 from resilience.store.checkpoints import Verdict, verify
 from resilience.store.database import now
@@ -96,7 +96,9 @@ def output_at(target: Editable, revision: int) -> Any:
         raise Conflict(f"Revision {revision} of `{target.path}` has no output.")
     if (verdict := verify(keyring(), record)) is not Verdict.VALID:
         raise Conflict(f"Revision {revision} of `{target.path}` cannot be trusted: {verdict}.")
-    return json.loads(record.output)
+    if (value := current_value(record, target.definition)) is ABSENT:
+        raise Conflict(f"Revision {revision} of `{target.path}` has another schema version.")
+    return value
 
 
 def check_revision(target: Editable, revision: int | None) -> None:
@@ -161,7 +163,7 @@ def save(actor: Actor, task: Task, target: Editable, value: Any, reason: str, th
     only = Task.objects.filter(id=task.pk)
     if target.is_input:
         # Its hash stays, so that starting it again with its key and first input still finds it.
-        only.update(input=edited.output)
+        only.update(input=blobs.stow(edited.output, task.pk))
     if then is Then.RECORD:
         transaction.on_commit(partial(announce, task.pk))
     else:

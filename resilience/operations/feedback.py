@@ -1,8 +1,11 @@
 """What users made of a task's result; and the results that they took, for fine-tuning."""
 
+import json
 import math
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import islice
+from operator import attrgetter
 from typing import Any
 
 from django.db import transaction
@@ -18,14 +21,16 @@ from resilience.operations.schemas import stored_json
 from resilience.operations.tasks import find_task
 from resilience.policy import paths
 from resilience.policy.checks import check_count, parse_id
-from resilience.policy.errors import Conflict, InvalidValue
+from resilience.policy.errors import Conflict, InvalidValue, Restoring
 from resilience.policy.statuses import ENDED, CheckpointState, Status
+from resilience.store.archive.reading import archived_records, with_values
 from resilience.store.changes import announce
-from resilience.store.checkpoints import Verdict, verify
+from resilience.store.checkpoints import Record, Verdict, verify
 from resilience.store.database import now
 from resilience.store.keyring import keyring
 from resilience.store.measurements import measure_again
 from resilience.store.models import Checkpoint, Feedback, Task
+from resilience.store.searching import Search
 
 LARGEST_EXPORT = 1_000
 _PAGE_BYTES = 16 * 1024 * 1024
@@ -116,24 +121,50 @@ def export_examples(
             id__gt=parse_id("checkpoint", after or 0),
         )
     )
+    columns = ("id", "task_id", "size", "path", "revision")
+    taken = Task.objects.filter(status=Status.SUCCEEDED).exclude(feedback__accepted=False)
+    search = Search(
+        {"name": agent, "kind": definition.kind, "state": CheckpointState.DONE.value},
+        tasks=taken if unrated else taken.filter(feedback__accepted=True),
+        beyond=parse_id("checkpoint", after or 0),
+        is_ascending=True,
+    )
+    stored = found.order_by("id").values_list(*columns)[:limit]
+    archived = [attrgetter(*columns)(hit) for hit in islice(search.archived_hits(), limit)]
+    if search.unread:
+        raise Restoring(
+            f"Some outputs of `{agent}` are in deep storage. Restore them with a search first."
+        )
     places, size = [], 0
-    for number, length, path, unreached in found.order_by("id").values_list(
-        "id", "size", "path", Subquery(task.values("unreached"))
-    )[:limit]:
-        size += length
-        # A run on another model of its ladder is inside the agent's own step.
-        is_inner = paths.name_of(paths.parent_of(path)) == agent
-        places.append((number, not is_inner and path not in stored_json(unreached)))
+    for place in sorted({*stored, *archived})[:limit]:
+        places.append(place)
+        size += place[2]
         if size > _PAGE_BYTES:
             break
-    records = revisions.records(
-        Checkpoint.objects.filter(id__in=[n for n, is_wanted in places if is_wanted]).order_by("id")
-    )
-    sound = [record for record in records if verify(keyring(), record) is Verdict.VALID]
+    sound, away = _standing(agent, [(task_id, path, n) for _, task_id, _, path, n in places])
     results = [
         Example(given, stored_json(one.output))
-        for one, given in zip(sound, inputs_of(sound), strict=True)
+        for one, given in zip(sound, inputs_of(sound, away), strict=True)
     ]
     has_more = len(places) == limit or size > _PAGE_BYTES
     page = ExamplePage(results, str(places[-1][0]) if has_more else None)
     return masked(actor, page, {record.task_id for record in sound})
+
+
+def _standing(agent: str, places: list[tuple[int, str, int]]) -> tuple[list[Record], list[Record]]:
+    """The outputs at those places that are fit to learn from; and their tasks' archived rows."""
+    ids = {task_id for task_id, *_ in places}
+    unreached = dict(Task.objects.filter(id__in=ids).values_list("id", "unreached"))
+    stored = Checkpoint.objects.filter(task_id__in=ids, path__in={place[1] for place in places})
+    here, away = list(revisions.records(revisions.only_latest(stored))), archived_records(ids)
+    latest = {record[:2]: record for record in (*here, *away)}
+    chosen = (
+        with_values(latest[task_id, path])
+        for task_id, path, revision in places
+        if (task_id, path) in latest and latest[task_id, path].revision == revision
+        if json.dumps(path) not in unreached.get(task_id, "")
+        # A run on another model of its ladder is inside the agent's own step.
+        if paths.name_of(paths.parent_of(path)) != agent
+    )
+    done = (one for one in chosen if one.state == CheckpointState.DONE and not one.degraded)
+    return [one for one in done if verify(keyring(), one) is Verdict.VALID], away

@@ -17,6 +17,7 @@ from resilience.operations.reach import Order
 from resilience.policy.effects import UNSETTLED, EffectState, Fate
 from resilience.policy.errors import Conflict
 from resilience.policy.statuses import CheckpointState, Status
+from resilience.store import blobs
 from resilience.store.changes import announce
 from resilience.store.checkpoints import Record, Verdict, seal, verify
 from resilience.store.keyring import keyring
@@ -111,6 +112,7 @@ def _share_effects(ledger: QuerySet[Effect], fork: Task) -> set[str]:
             move=None,
         )
         copies.append(Effect(**copy._asdict()))
+        blobs.hold_files(copy.output, fork.pk)
         if not entry.borrowed_by:
             marked = entry.difference(entry.changed(borrowed_by=str(fork.pk)))
             ledger.filter(key=entry.key, signature=entry.signature).update(**marked)

@@ -1,5 +1,6 @@
 """`resilience check`: is everything that a worker or the console needs in place?"""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -9,14 +10,20 @@ from resilience.engine.cleaning import clean
 from resilience.engine.loading import load_apps
 from resilience.engine.outcomes import served_workflows
 from resilience.integrations.llm.settings import all_models, models_path
+from resilience.operations.readiness import find_misfits, open_tasks
 from resilience.operations.rehearsing import rehearse, without_fallback
+from resilience.operations.storage.tiers import NOT_SHARED
+from resilience.policy import paths
 from resilience.policy.errors import ResilienceError, SetupError
 from resilience.policy.statuses import MOVING
 from resilience.store.config import config
 from resilience.store.database import behind_pooler
 from resilience.store.keyring import keyring, keyring_path
 from resilience.store.models import Task
+from resilience.store.objects import objects
 from resilience.store.setup import open_store
+
+_TASKS_NAMED = 20
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,7 @@ def run_checks(apps: Sequence[str], *, rehearses: bool = False) -> Iterator[Chec
     yield store
     if store.ok:
         yield _check("keyring", lambda: f"key {keyring().key_id} in {keyring_path()}")
+        yield _check("archive", _archive)
     yield _check("broker", _broker)
     if apps:
         yield (loaded := _check("agents", lambda: f"workflows: {', '.join(load_apps(apps))}"))
@@ -40,6 +48,7 @@ def run_checks(apps: Sequence[str], *, rehearses: bool = False) -> Iterator[Chec
                 "fallbacks", True, f"these have none: {bare}" if bare else "every agent has one"
             )
             yield from (Check("fallbacks", *result) for result in (rehearse() if rehearses else ()))
+            yield from _open_tasks()
     yield _check("models", _models)
     if store.ok:
         yield _check("workers", _workers)
@@ -68,6 +77,23 @@ def _database() -> str:
                 raise SetupError(f"{setting} is off, so a crash could lose checkpoints.")
     pooled = ", behind a pooler: dead workers are found by their lease" if behind_pooler() else ""
     return config().describe() + pooled
+
+
+def _archive() -> str:
+    return objects().address if config().shares_archive else NOT_SHARED
+
+
+def _open_tasks() -> Iterator[Check]:
+    ids, alike = open_tasks(), defaultdict[tuple[bool, str, str], set[int]](set)
+    for one in find_misfits(ids):
+        alike[one.stops, paths.name_of(one.path), one.problem].add(one.task)
+    for (stops, name, problem), tasks in sorted(alike.items(), reverse=True):
+        listed = ", ".join(map(str, sorted(tasks)[:_TASKS_NAMED]))
+        more = f" and {len(tasks) - _TASKS_NAMED:,} more" * (len(tasks) > _TASKS_NAMED)
+        outcome = "would stop" if stops else "would run again"
+        yield Check("tasks", not stops, f"task {listed}{more} {outcome} at `{name}`. {problem}")
+    if not alike:
+        yield Check("tasks", True, f"this code can load all {len(ids):,} that are open")
 
 
 def _broker() -> str:

@@ -11,8 +11,13 @@ from resilience.operations import revisions
 from resilience.operations.actors import Actor, Role
 from resilience.operations.schemas import stored_json
 from resilience.policy import marks, paths
+from resilience.policy.errors import ArchiveUnavailable, Restoring
 from resilience.policy.veils import Veil
+from resilience.store.archive.reading import archived_records, with_values
+from resilience.store.checkpoints import Record
 from resilience.store.models import (
+    AuditEntry,
+    BundleFile,
     Checkpoint,
     Definition,
     Effect,
@@ -40,6 +45,10 @@ def masked_for_all(result: T, task_ids: Iterable[int]) -> T:
 
 def sees_everything(actor: Actor) -> bool:
     return actor.may(Role.OPERATOR) or not _marked_definitions().exists()
+
+
+def sensitive_names() -> set[str]:
+    return _Reader().veil.names
 
 
 def _marked_definitions() -> QuerySet[Definition]:
@@ -88,14 +97,17 @@ class _Reader:
         veil, named = self.veil, Q(name__in=self._marked)
         tasks = Task.objects.filter(id__in=ids, workflow__in=self._marked)
         effects = Effect.objects.filter(named, task_id__in=ids)
-        for name, given, output in (
+        calls: list[Any] = [
             *tasks.values_list("workflow", "input", "output"),
             *effects.values_list("name", "arguments", "output"),
-        ):
+        ]
+        for name, given, output in calls:
             self._learn(name, stored_json(given), output)
         checkpoints = Checkpoint.objects.filter(named | Q(path=paths.INPUT), task_id__in=ids)
-        records = list(revisions.records(checkpoints))
-        for record, given in zip(records, revisions.inputs_of(records), strict=True):
+        records, archived = list(revisions.records(checkpoints)), self._archived(ids)
+        marked = (one for one in archived if one.name in self._marked or one.path == paths.INPUT)
+        records += map(with_values, marked)
+        for record, given in zip(records, revisions.inputs_of(records, archived), strict=True):
             self._learn(record.name, given, record.output)
         for path, output in Proposal.objects.filter(task_id__in=ids).values_list("path", "output"):
             self._learn(paths.name_of(path), None, output)
@@ -109,6 +121,29 @@ class _Reader:
         failures = Failure.objects.filter(of_steps, task_id__in=ids)
         for message, traceback in failures.values_list("message", "traceback"):
             veil.texts |= {message, traceback}
+
+    def _archived(self, ids: set[int]) -> list[Record]:
+        files = BundleFile.objects.filter(agent__in=[*self._marked, paths.INPUT])
+        tasks = Task.objects.filter(id__in=ids, bundle_id__in=files.values("bundle_id"))
+        try:
+            return archived_records(tasks.values_list("id", flat=True))
+        except (Restoring, ArchiveUnavailable):
+            self._withhold(tasks)
+            return []
+
+    def _withhold(self, tasks: QuerySet[Task]) -> None:
+        """Their sensitive values are out of reach, so all that might quote one is masked."""
+        texts = ("reason", "degraded", "step", "key", "subject", "concurrency_key")
+        failures = Failure.objects.filter(task__in=tasks)
+        entries = AuditEntry.objects.filter(task_id__in=tasks.values("id"))
+        for row in (
+            *tasks.values_list(*texts),
+            *failures.values_list("message", "traceback", "path"),
+            *entries.values_list("reason", "target"),
+        ):
+            self.veil.texts.update(filter(None, row))
+        for sides in entries.values_list("before", "after"):
+            self.veil.learn(list(map(stored_json, sides)), is_sensitive=True)
 
     def _learn(self, name: str, arguments: Any, output_text: str | None) -> None:
         output = stored_json(output_text)

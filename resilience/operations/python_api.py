@@ -9,7 +9,7 @@ from resilience.engine import bell, launch, outcomes
 from resilience.engine.workers.local import local_runner
 from resilience.operations import control, redoing
 from resilience.operations.actors import Actor
-from resilience.store import ledger
+from resilience.store import blobs, ledger
 from resilience.store.setup import off_thread
 
 T = TypeVar("T")
@@ -41,6 +41,12 @@ class PythonRuntime:
     def entity_state(self, entity: str) -> str | None:
         last = launch.patiently(lambda: ledger.last_move(entity))
         return last and (last.move_from if last.is_unsettled else last.move_to)
+
+    def put_file(self, content: bytes, task_id: str | None) -> str:
+        return off_thread(lambda: blobs.put(content, int(task_id) if task_id else None))
+
+    def read_file(self, digest: str) -> bytes:
+        return off_thread(lambda: blobs.read_file(digest))
 
     def roll_back(self, task_id: str, reason: str) -> None:
         off_thread(lambda: control.roll_back_task(Actor.local(), task_id, reason))

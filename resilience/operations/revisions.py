@@ -12,6 +12,7 @@ from resilience.policy import paths
 from resilience.policy.checks import storable
 from resilience.policy.errors import Conflict, NotFound
 from resilience.policy.statuses import CheckpointState
+from resilience.store.archive.reading import bring_back, with_values
 from resilience.store.checkpoints import Record, seal, voided
 from resilience.store.database import now
 from resilience.store.keyring import keyring
@@ -29,11 +30,17 @@ def records(
     if not with_input:
         columns["input"] = blank
     if output_up_to is not None:
-        columns["output"] = Case(When(size__lte=output_up_to, then="output"), default=blank)
+        columns["output"] = Case(
+            When(size__lte=output_up_to, then="output"),
+            default=blank,
+            output_field=Checkpoint._meta.get_field("output"),
+        )
     return map(Record._make, checkpoints.values_list(*columns.values()))
 
 
 def latest_outlines(task_id: int, at: Iterable[str] | None = None) -> dict[str, Record]:
+    # It may be a relative of the task that was opened.
+    bring_back([task_id])
     ordered = Checkpoint.objects.filter(task_id=task_id).order_by("revision")
     ordered = ordered if at is None else ordered.filter(path__in=list(at))
     return {record.path: record for record in records(ordered, with_input=False, output_up_to=0)}
@@ -116,8 +123,11 @@ def to_rerun(chosen: set[str], latest: dict[str, Record]) -> list[Record]:
     ]
 
 
-def inputs_of(steps: Sequence[Record]) -> list[Any]:
-    """Each one's arguments, with those that another checkpoint holds fetched from there."""
+def inputs_of(steps: Sequence[Record], archived: Sequence[Record] = ()) -> list[Any]:
+    """Each one's arguments, with those that another checkpoint holds fetched from there.
+
+    `archived` has all the checkpoints of those of their tasks that are not in the database.
+    """
     found = [stored_json(step.input) for step in steps]
     wanted: dict[tuple[int, str, int], list[tuple[dict[str, Any], str, str | None]]] = {}
     for step, arguments in zip(steps, found, strict=True):
@@ -127,18 +137,23 @@ def inputs_of(steps: Sequence[Record]) -> list[Any]:
                 wanted.setdefault((step.task_id, path, revision), []).append(
                     (arguments, name, argument)
                 )
-    places = list(wanted)
+    for task_id, path, revision, given, output in _sources(wanted, archived):
+        for arguments, name, argument in wanted[task_id, path, revision]:
+            value = stored_json(given if argument else output)
+            arguments[name] = value.get(argument) if argument and isinstance(value, dict) else value
+    return found
+
+
+def _sources(
+    wanted: Collection[tuple[int, str, int]], archived: Sequence[Record]
+) -> Iterator[tuple[int, str, int, str, str]]:
+    away = {one.task_id for one in archived}
+    for one in map(with_values, (one for one in archived if one[:3] in wanted)):
+        yield one.task_id, one.path, one.revision, one.input, one.output
+    places = [place for place in wanted if place[0] not in away]
     for start in range(0, len(places), _SOURCES_AT_ONCE):
         some = (
             Q(task_id=t, path=p, revision=r) for t, p, r in places[start : start + _SOURCES_AT_ONCE]
         )
         sources = Checkpoint.objects.filter(Q(*some, _connector=Q.OR))
-        for task_id, path, revision, given, output in sources.values_list(
-            "task_id", "path", "revision", "input", "output"
-        ):
-            for arguments, name, argument in wanted[task_id, path, revision]:
-                value = stored_json(given if argument else output)
-                arguments[name] = (
-                    value.get(argument) if argument and isinstance(value, dict) else value
-                )
-    return found
+        yield from sources.values_list("task_id", "path", "revision", "input", "output")

@@ -15,6 +15,7 @@ from resilience.policy.filters import TaskFilter
 from resilience.policy.objectives import OBJECTIVES
 from resilience.policy.statuses import CheckpointState, Status
 from resilience.policy.traces import parse_parent
+from resilience.store.archive.outlines import has_output_of
 from resilience.store.database import now
 from resilience.store.goals import teams_by_scope
 from resilience.store.models import BulkItem, Checkpoint, Failure, ObjectiveEvent, Task
@@ -46,7 +47,9 @@ def matching_tasks(actor: Actor, **filters: str) -> QuerySet[Task]:
     if wanted.group or wanted.dependency or wanted.impact:
         tasks = tasks.filter(id__in=_failures(wanted).values("task_id"))
     if wanted.agent or wanted.version:
-        tasks = tasks.filter(id__in=made_by(wanted.agent, wanted.version).values("task_id"))
+        made = made_by(wanted.agent, wanted.version).values("task_id")
+        archived = Task.objects.filter(has_output_of(wanted.agent, wanted.version)).values("id")
+        tasks = tasks.filter(id__in=made.union(archived, all=True))
     return tasks.filter(_named(wanted.search.strip())) if wanted.search else tasks
 
 
@@ -83,7 +86,9 @@ def _behind(point: str) -> Q:
     kind, _, name = scope.partition(":")
     if kind == "agent":
         steps = Checkpoint.objects.filter(name=name, created_at__gte=since, created_at__lt=until)
-        return Q(id__in=steps.values("task_id"))
+        # An archived task keeps no times of its steps, so it counts if it was going at the time.
+        going = Task.objects.filter(has_output_of(name), ended_at__gte=since, created_at__lt=until)
+        return Q(id__in=steps.values("task_id").union(going.values("id"), all=True))
     owned = (one.partition(":") for one, team in teams_by_scope().items() if team == name)
     workflows = (
         [name]

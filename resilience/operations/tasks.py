@@ -16,8 +16,11 @@ from resilience.policy import paths
 from resilience.policy.effects import EffectState
 from resilience.policy.errors import NotFound
 from resilience.policy.statuses import Status
+from resilience.policy.storage import Tier
+from resilience.store.archive.outlines import Outline
+from resilience.store.archive.touching import touch
 from resilience.store.controls import controls_in_force
-from resilience.store.models import Checkpoint, Effect, Task
+from resilience.store.models import Bundle, Checkpoint, Effect, Task
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class TaskSummary:
     parent: str | None
     forked_from: str | None
     step_count: int
+    # Where its checkpoints are: `database`, `warm` or `cold`.
+    tier: str
     created_at: datetime
     started_at: datetime | None
     ended_at: datetime | None
@@ -55,6 +60,12 @@ class TaskPage:
 
 
 def find_task(actor: Actor, task_id: str | int) -> Task:
+    """With its checkpoints in the database. Raises `Restoring` while that has to be waited for."""
+    touch(task := find_row(actor, task_id))
+    return task
+
+
+def find_row(actor: Actor, task_id: str | int) -> Task:
     actor.require_role(Role.VIEWER)
     number = parse_task_id(task_id)
     task = _light(Task.objects.filter(id=number)).first()
@@ -65,7 +76,7 @@ def find_task(actor: Actor, task_id: str | int) -> Task:
 
 
 def summarise_task(actor: Actor, task_id: str | int) -> TaskSummary:
-    task = find_task(actor, task_id)
+    task = find_row(actor, task_id)
     return masked(actor, summarise([task])[0], [task.pk])
 
 
@@ -93,6 +104,9 @@ def summarise(tasks: list[Task]) -> list[TaskSummary]:
         Effect.objects.filter(task_id__in=ids, state=EffectState.DONE).exclude(kind="child"),
     ):
         steps.update(dict(rows.values_list("task_id").annotate(count=Count("*"))))
+    steps.update({task.pk: Outline.read(task.outline).steps for task in tasks if task.bundle_id})
+    bundles = Bundle.objects.filter(id__in={task.bundle_id for task in tasks if task.bundle_id})
+    tiers = dict(bundles.values_list("id", "tier"))
     queued = [task for task in tasks if task.status == Status.QUEUED]
     reasons = _why_queued(queued) if queued else {}
     return [
@@ -113,6 +127,7 @@ def summarise(tasks: list[Task]) -> list[TaskSummary]:
             parent=str(task.parent_id) if task.parent_id else None,
             forked_from=str(task.forked_from) if task.forked_from else None,
             step_count=steps.get(task.pk, 0),
+            tier=tiers.get(task.bundle_id or 0, Tier.DATABASE.value),
             created_at=task.created_at,
             started_at=task.started_at,
             ended_at=task.ended_at,

@@ -176,6 +176,9 @@ def _absorb(step: Step, record: Record, *, has_failure: bool) -> None:
     step.output_omitted = has_output and not record.output
     if record.state == CheckpointState.DONE:
         outcome = "edited" if record.is_edit else "succeeded"
+        if not (record.is_edit or record.attempt):
+            # A migration ran nothing.
+            return
     elif record.state == CheckpointState.FAILED and not has_failure:
         outcome = "failed"
     else:

@@ -1,7 +1,9 @@
 """Audit the signature of every checkpoint and effect, and that no revision is missing."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 
 from django.db.models import Count, Max, QuerySet
 
@@ -10,10 +12,15 @@ from resilience.operations.effects import entries
 from resilience.operations.masking import masked
 from resilience.operations.revisions import records
 from resilience.operations.tasks import find_task
+from resilience.policy.errors import Missing, Restoring
+from resilience.store.archive.merging import live
+from resilience.store.archive.outlines import Outline
+from resilience.store.archive.reading import archived_records, with_values
 from resilience.store.checkpoints import Record, Verdict, verify
 from resilience.store.keyring import keyring
-from resilience.store.models import Checkpoint, Effect
+from resilience.store.models import Checkpoint, Effect, Task
 
+_GAP = "an earlier revision is missing"
 _BATCH_ROWS = 900
 _BATCH_BYTES = 16 * 1024 * 1024
 
@@ -30,6 +37,8 @@ class Fault:
 class Audit:
     checked: int = 0
     effects_checked: int = 0
+    # Checkpoints in deep storage, which would have to be restored first.
+    unread: int = 0
     faults: list[Fault] = field(default_factory=list)
 
 
@@ -41,24 +50,45 @@ def verify_checkpoints(
     chosen = {} if task_id is None else {"task_id": find_task(actor, task_id).pk}
     checkpoints = Checkpoint.objects.filter(**chosen)
     audit, keys = Audit(), keyring()
-    for batch in _batches(checkpoints):
+    archived = () if task_id else _archived_batches(audit)
+    for batch in chain(_batches(checkpoints), archived):
         for record in batch:
+            audit.checked += 1
             if (verdict := verify(keys, record)) is not Verdict.VALID:
                 audit.faults.append(
                     Fault(str(record.task_id), record.path, record.revision, verdict)
                 )
-        audit.checked += len(batch)
         if progress:
             progress(audit.checked)
     steps = checkpoints.values_list("task_id", "path").annotate(last=Max("revision"))
     for task, path, last in steps.filter(last__gt=Count("id")):
-        audit.faults.append(Fault(str(task), path, last, "an earlier revision is missing"))
+        audit.faults.append(Fault(str(task), path, last, _GAP))
     for entry in entries(Effect.objects.filter(**chosen)):
         audit.effects_checked += 1
         if not entry.is_genuine:
             problem = "its entry in the ledger does not match its signature"
             audit.faults.append(Fault(str(entry.task_id), entry.path, 0, problem))
     return masked(actor, audit, {int(fault.task) for fault in audit.faults})
+
+
+def _archived_batches(audit: Audit) -> Iterator[Iterable[Record]]:
+    """Read where they are. It notes in `audit` whatever it cannot read, or finds missing."""
+    for bundle in live():
+        tasks = dict(Task.objects.filter(bundle_id=bundle.pk).values_list("id", "outline"))
+        try:
+            found = archived_records(tasks)
+        except Restoring:
+            audit.unread += sum(Outline.read(outline).rows for outline in tasks.values())
+        except Missing as loss:
+            audit.faults += [Fault(str(n), "", 0, str(loss).rstrip(".")) for n in tasks]
+        else:
+            counts = Counter(record[:2] for record in found)
+            audit.faults += [
+                Fault(str(task), path, last, _GAP)
+                for (task, path), last in {one[:2]: one.revision for one in found}.items()
+                if last > counts[task, path]
+            ]
+            yield map(with_values, found)
 
 
 def _batches(checkpoints: QuerySet[Checkpoint]) -> Iterator[list[Record]]:

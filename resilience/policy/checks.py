@@ -11,6 +11,7 @@ Duration = float | timedelta
 
 _NAME = re.compile(r"[^\W\d][\w.-]*")
 _DURATION = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([smhd])")
+_UNITS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
@@ -68,8 +69,14 @@ def check_choice(what: str, given: object, choices: Iterable[str]) -> str:
 def parse_duration(text: str) -> float:
     if not (found := _DURATION.fullmatch(text.strip().lower())):
         raise InvalidValue(f"{text[:40]!r} is not a duration. Write it like 90s, 30m, 2h or 1d.")
-    seconds = float(found[1]) * {"s": 1, "m": 60, "h": 3_600, "d": 86_400}[found[2]]
+    seconds = float(found[1]) * _UNITS[found[2]]
     return check_seconds("duration", seconds, allow_zero=True)
+
+
+def write_duration(seconds: float) -> str:
+    """As `parse_duration` reads it."""
+    unit = next((name for name, size in _UNITS.items() if seconds and not seconds % size), "s")
+    return f"{seconds / _UNITS[unit]:.3f}".rstrip("0").rstrip(".") + unit
 
 
 def parse_id(what: str, text: str | int) -> int:

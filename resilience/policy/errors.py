@@ -16,6 +16,14 @@ class StoreUnavailable(ResilienceError):
     """The database did not answer. A write that raised this may or may not have landed."""
 
 
+class ArchiveUnavailable(StoreUnavailable):
+    """The folder or bucket of archived checkpoints and large values cannot be used."""
+
+
+class Missing(ArchiveUnavailable):
+    """It answers, but one of its files is gone or damaged."""
+
+
 class UsageError(ResilienceError):
     """The API was called in a way that cannot work."""
 
@@ -89,6 +97,14 @@ class StaleRevision(Conflict):
 
 class KeyConflict(Conflict):
     """An idempotency key was used again with another input."""
+
+
+class Erased(KeyConflict):
+    """The task that had this key or place was erased, so it is not started again."""
+
+
+class Restoring(Conflict):
+    """It is in deep storage, and has been asked for."""
 
 
 class StepTimeout(ResilienceError, TimeoutError):

@@ -27,6 +27,15 @@ class TaskFilter(Filter):
     job: str = Field(default="", description="Those of this bulk job.")
 
 
+class CheckpointFilter(Filter):
+    where: str = Field(default="", description="Tests of its output, such as credit_score < 600.")
+    agent: str = ""
+    version: str = Field(default="", description="Of that agent.")
+    task: str = ""
+    trace_id: str = ""
+    input_hash: str = ""
+
+
 class FailureFilter(Filter):
     agent: str = ""
     cause: str = ""

@@ -23,6 +23,7 @@ _HASHES = {"input_hash", "output_hash", "signature"}
 # The product's own ids and words, which pages go by. Every other text is searched.
 _OWN = {"id", "task", "parent", "forked_from", "group", "next", "latest_failure", "trace_id"}
 _OWN |= {"status", "state", "kind", "fate", "role", "choices", "cause", "impact", "value_schema"}
+_OWN |= {"tier"}
 
 
 @dataclass

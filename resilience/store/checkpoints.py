@@ -6,7 +6,7 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from resilience.policy.statuses import CheckpointState
-from resilience.store.keyring import Keyring, message_of
+from resilience.store.keyring import Keyring, PublicKeys, message_of
 
 
 class Record(NamedTuple):
@@ -83,7 +83,7 @@ def voided(
     return {**previous._asdict(), **blank, **when, "revision": previous.revision + 1}
 
 
-def verify(keyring: Keyring, record: Record) -> Verdict:
+def verify(keyring: PublicKeys, record: Record) -> Verdict:
     if not keyring.knows(record.key_id):
         return Verdict.UNKNOWN_KEY
     if not keyring.verifies(record.key_id, signed_message(record), record.signature):

@@ -8,9 +8,11 @@ _RUNS = """
     SELECT id, workflow, status, degraded <> '', unreached, trace_id, traceparent, created_at,
         due_at, ended_at
     FROM resilience_task WHERE id = ANY($1::bigint[])"""
+# A migration's revision is no step.
 _CHECKPOINTS = f"""
     SELECT task_id, path, kind, name, state, degraded <> '', author <> '', started_at, created_at
-    FROM resilience_checkpoint WHERE {_OF_TASKS}"""
+    FROM resilience_checkpoint
+    WHERE {_OF_TASKS} AND NOT (state = 'done' AND attempt = 0 AND author = '')"""
 _EFFECTS = f"""
     SELECT task_id, path, kind, name, state, FALSE, FALSE, sent_at, ended_at
     FROM resilience_effect WHERE {_OF_TASKS} AND kind = 'tool' AND state = 'done'"""

@@ -2,7 +2,9 @@
 
 import functools
 import os
+import re
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -27,10 +29,17 @@ class Config:
     redis_url: str | None = field(repr=False)
     console_url: str | None
     allows_drills: bool
+    # A folder or an s3:// address, if one was named.
+    archive: str | None
 
     @property
     def embedded(self) -> bool:
         return self.database_url is None
+
+    @property
+    def shares_archive(self) -> bool:
+        """Nothing goes unasked to one host's own disk, where the others could not read it."""
+        return self.embedded or self.archive is not None
 
     @property
     def sqlite_path(self) -> Path:
@@ -79,6 +88,17 @@ def _url(name: str, *schemes: str) -> str | None:
     return url or None
 
 
+def _archive() -> str | None:
+    given = os.environ.get("RESILIENCE_ARCHIVE", "").strip()
+    if "://" not in given:
+        return str(Path(given).expanduser().resolve()) if given else None
+    if not re.fullmatch(r"s3://[\w.-]+(/[^?#]*)?", given, re.IGNORECASE):
+        raise SetupError("RESILIENCE_ARCHIVE must be a folder, or s3://BUCKET/PREFIX.")
+    if not find_spec("boto3"):
+        raise SetupError("An archive on S3 needs the `s3` extra: pip install '.[s3]'")
+    return f"s3{given[2:]}".rstrip("/")
+
+
 @functools.cache
 def config() -> Config:
     home = os.environ.get("RESILIENCE_HOME", "").strip() or ".resilience"
@@ -99,4 +119,5 @@ def config() -> Config:
         redis_url,
         console_url and console_url.rstrip("/"),
         allows_drills=not database_url or drills in ("1", "true", "yes", "on"),
+        archive=_archive(),
     )

@@ -21,7 +21,9 @@ from resilience.store.process import per_process
 
 Row = tuple[Any, ...]
 
-SQLITE_PRAGMAS = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA fullfsync=ON"
+SQLITE_PRAGMAS = (
+    "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA fullfsync=ON; PRAGMA secure_delete=ON"
+)
 SQLITE_WAIT_SECONDS = 30
 # A plan made while a table was small would go on scanning it as a burst makes it large.
 _PLANNING = "SET enable_seqscan = off; SET jit = off"

@@ -90,7 +90,7 @@ _READ_SETBACKS = f"""
 
 _INSERT_CALL = f"""
     INSERT INTO resilience_modelcall ({columns(CallRecord)}) SELECT {slots(CallRecord)}
-    WHERE NOT EXISTS (
+    WHERE EXISTS (SELECT 1 FROM resilience_task WHERE id = $1 FOR SHARE) AND NOT EXISTS (
         SELECT 1 FROM resilience_modelcall WHERE task_id = $1 AND path = $2 AND created_at = $11)
     RETURNING id"""
 

@@ -16,8 +16,9 @@ class Impacts:
     def __init__(self, failures: Sequence[Failure]) -> None:
         ids = {failure.task_id for failure in failures}
         places = {place for one in failures for place in (one.path, *paths.ancestors(one.path))}
-        tasks = Task.objects.filter(id__in=ids).values_list("id", "status", "degraded")
-        self._tasks = {number: (status, degraded) for number, status, degraded in tasks}
+        tasks = Task.objects.filter(id__in=ids).values_list("id", "status", "degraded", "bundle_id")
+        self._tasks = {number: (status, degraded) for number, status, degraded, _ in tasks}
+        self._archived = {number for number, *_, bundle_id in tasks if bundle_id}
         self._steps: dict[tuple[int, str], tuple[str, str]] = {}
         at_those_places = {"task_id__in": ids, "path__in": places}
         checkpoints = Checkpoint.objects.filter(**at_those_places).order_by("revision")
@@ -30,6 +31,8 @@ class Impacts:
             self._steps[task_id, path] = CheckpointState.DONE, ""
 
     def of(self, failure: Failure) -> Impact:
+        if failure.task_id in self._archived and failure.impact:
+            return Impact(failure.impact)
         for place in (failure.path, *paths.ancestors(failure.path)):
             state, degraded = self._steps.get((failure.task_id, place), ("", ""))
             if state == CheckpointState.DONE:

@@ -2,6 +2,7 @@
 
 import functools
 from datetime import datetime
+from itertools import chain
 from typing import Any, NamedTuple
 
 from resilience.policy.effects import UNSETTLED, EffectState, Fate
@@ -54,8 +55,20 @@ class Entry(NamedTuple):
         return self.state in UNSETTLED
 
     @property
+    def is_erased(self) -> bool:
+        """Its task is gone, and it is kept only for what it reserves."""
+        return not self.task_id
+
+    @property
+    def message(self) -> bytes:
+        fields: list[object] = list(self[:-1])
+        # Ed25519 hashes its message twice, and more slowly than SHA-256 does once.
+        fields[_ARGUMENTS], fields[_OUTPUT] = digest(self.arguments), digest(self.output)
+        return message_of("resilience.effect.1", fields)
+
+    @property
     def is_genuine(self) -> bool:
-        return keyring().verifies(self.key_id, _message(self), self.signature)
+        return keyring().verifies(self.key_id, self.message, self.signature)
 
     def changed(self, **changes: Any) -> "Entry":
         """A signed copy. An effect that did not happen, or is undone, frees what it reserved."""
@@ -63,18 +76,12 @@ class Entry(NamedTuple):
             changes.update(lock=None, move=None, doubted=0)
         if changes.get("fate") == Fate.UNDONE:
             changes.update(lock=None)
-        unsigned = self._replace(**changes, key_id=keyring().key_id)
-        return unsigned._replace(signature=keyring().sign(_message(unsigned)))
+        keys = keyring()
+        unsigned = self._replace(**changes, key_id=keys.key_id)
+        return unsigned._replace(signature=keys.sign(unsigned.message))
 
     def difference(self, newer: "Entry") -> dict[str, Any]:
         return {k: new for k, old, new in zip(self._fields, self, newer, strict=True) if old != new}
-
-
-def _message(entry: Entry) -> bytes:
-    fields: list[object] = list(entry[:-1])
-    # Ed25519 hashes its message twice, and more slowly than SHA-256 does once.
-    fields[_ARGUMENTS], fields[_OUTPUT] = digest(entry.arguments), digest(entry.output)
-    return message_of("resilience.effect.1", fields)
 
 
 _ARGUMENTS, _OUTPUT = Entry._fields.index("arguments"), Entry._fields.index("output")
@@ -127,8 +134,15 @@ def holder_of(lock: str) -> Entry | None:
 
 
 def last_move(entity: str) -> Entry | None:
-    found = _read("entity = $1 AND move IS NOT NULL ORDER BY move DESC LIMIT 1", entity)
-    return next(iter(found), None)
+    found = (
+        _read("entity = $1 AND move IS NOT NULL ORDER BY move DESC LIMIT 1", name)
+        for name in (entity, erased_name(entity))
+    )
+    return max(chain.from_iterable(found), key=lambda entry: entry.move or 0, default=None)
+
+
+def erased_name(entity: str) -> str:
+    return f"erased {digest(entity)}"
 
 
 def _read(condition: str, *values: object) -> list[Entry]:

@@ -15,6 +15,7 @@ from pydantic_core import from_json, to_json
 from resilience.policy.measuring import EVERYTHING, Counts, Measure
 from resilience.policy.objectives import OBJECTIVES
 from resilience.policy.statuses import ENDED, Status
+from resilience.store.archive.reading import recall
 from resilience.store.changes import announce_other
 from resilience.store.chronicles import read_chronicles
 from resilience.store.database import now
@@ -32,6 +33,10 @@ _OBJECTIVE_OF = {name: objective for objective, one in OBJECTIVES.items() for na
 
 def unmeasured() -> QuerySet[Task]:
     return Task.objects.filter(~Q(measured_epoch=F("epoch")))
+
+
+def is_exporting() -> bool:
+    return is_being_done(EXPORTING_SPANS, _EXPORTER_PATIENCE_SECONDS)
 
 
 def measure_again(task_id: int) -> None:
@@ -64,15 +69,18 @@ def _measure(task_ids: list[int]) -> list[int]:
     earlier = {row[0]: row[1:] for row in stored.values_list("task_id", "revision", "counts")}
     teams, grace = teams_by_scope(), Goals().of(EVERYTHING, "recovery").seconds or 0
     measures = [(one.run, Measure(one, teams, now(), grace)) for one in read_chronicles(task_ids)]
-    is_traced = is_being_done(EXPORTING_SPANS, _EXPORTER_PATIENCE_SECONDS)
+    is_traced = is_exporting()
     with transaction.atomic():
         # It makes the writers of rollups take turns.
         Setting.write("measuring", "")
         revisions = dict(stored.values_list("task_id", "revision"))
+        # Of one that has been archived or erased, the chronicle may have been read in part.
+        homes = dict(Task.objects.filter(id__in=task_ids).values_list("id", "bundle_id"))
+        recall(task_id for task_id, bundle_id in homes.items() if bundle_id)
         additions, rows, settled, changed = Additions(), [], [], {}
         for run, measure in measures:
             revision, old_text = earlier.get(run.id, (0, "[]"))
-            if revisions.get(run.id, 0) != revision:
+            if revisions.get(run.id, 0) != revision or homes.get(run.id, 0) is not None:
                 continue
             text = to_json([(*place, +named) for place, named in measure.counts.items()]).decode()
             if text != old_text:

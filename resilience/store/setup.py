@@ -1,6 +1,5 @@
 """Open the store: configure Django if nobody has, and make sure that the schema is current."""
 
-import fcntl
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -16,12 +15,11 @@ from django.db import InterfaceError, OperationalError, connection
 
 from resilience.policy.errors import SetupError
 from resilience.store.config import config
-from resilience.store.database import behind_pooler, unavailable
+from resilience.store.database import unavailable
+from resilience.store.locks import exclusive
 from resilience.store.process import per_process
 
 T = TypeVar("T")
-
-_SCHEMA_LOCK = 0x7265_7369_6C69_656E
 
 
 def configure_django(module: str | None = None) -> None:
@@ -92,7 +90,7 @@ def _update_schema(*, upgrade: bool) -> list[str]:
     from django.core.management import call_command
     from django.db.migrations.executor import MigrationExecutor
 
-    with _schema_lock():
+    with exclusive("schema"):
         executor = MigrationExecutor(connection)
         plan = executor.migration_plan(executor.loader.graph.leaf_nodes())
         is_new = all(app != "resilience" for app, _ in executor.loader.applied_migrations)
@@ -105,26 +103,22 @@ def _update_schema(*, upgrade: bool) -> list[str]:
             from django.core.management.commands.migrate import Command
 
             call_command(Command(), verbosity=0, skip_checks=True)
+            _keep_archived_ids()
         from resilience.store.patterns import install_shipped
 
         install_shipped()
         return [str(migration) for migration, _ in plan]
 
 
-@contextmanager
-def _schema_lock() -> Iterator[None]:
+def _keep_archived_ids() -> None:
+    """A migration rebuilds SQLite's table, which then forgets the ids that have left it."""
     if config().embedded:
-        with (config().make_home() / "schema.lock").open("w") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            yield
-        return
-    import psycopg
-
-    # This connects directly, so a wrong URL is reported with its cause, not as a pool timeout.
-    behind_pooler()
-    with psycopg.connect(**config().postgres) as holder:
-        holder.execute("SELECT pg_advisory_xact_lock(%s)", [_SCHEMA_LOCK])
-        yield
+        with connection.cursor() as cursor:
+            cursor.execute(
+                """UPDATE sqlite_sequence
+                SET seq = max(seq, (SELECT coalesce(max(last_id), 0) FROM resilience_bundlefile))
+                WHERE name = 'resilience_checkpoint'"""
+            )
 
 
 def _forget_parents_pool() -> None:

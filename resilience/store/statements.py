@@ -63,6 +63,7 @@ class Claim(NamedTuple):
     refilled_at: datetime | None = None
     twin_id: int | None = None
     traceparent: str = ""
+    bundle_id: int | None = None
 
     @property
     def for_logs(self) -> dict[str, str]:
@@ -109,12 +110,21 @@ INSERT_TASK = f"""
     INSERT INTO resilience_task ({columns(NewTask)}) VALUES ({slots(NewTask)})
     ON CONFLICT (identity) DO NOTHING RETURNING id"""
 
+INSERT_KEYED = f"""
+    INSERT INTO resilience_task ({columns(NewTask)})
+    SELECT {slots(NewTask)}
+    WHERE NOT EXISTS (SELECT 1 FROM resilience_tombstone WHERE identity = $2)
+    ON CONFLICT (identity) DO NOTHING RETURNING id"""
+
 INSERT_CHILD = f"""
     INSERT INTO resilience_task ({columns(NewTask)})
     SELECT {slots(NewTask)} WHERE {fence(_TASK_WIDTH + 1, _TASK_WIDTH + 2)}
     ON CONFLICT (identity) DO NOTHING RETURNING id"""
 
-FIND_TASK = "SELECT id, input_hash FROM resilience_task WHERE identity = $1"
+# The id of one that was erased is 0.
+FIND_TASK = """
+    SELECT id, input_hash FROM resilience_task WHERE identity = $1
+    UNION ALL SELECT 0, '' FROM resilience_tombstone WHERE identity = $1"""
 
 CHILDREN_AT = """
     SELECT count(*) FROM resilience_task WHERE parent_id = $1 AND parent_path = $2"""
@@ -237,13 +247,15 @@ MARK_SETTLED = """
     UPDATE resilience_task SET unsettled = FALSE
     WHERE id = $1 AND status = $2 AND epoch = $3 RETURNING id"""
 
-_PRELOADED = columns(Record).replace(
-    '"output", "input"', "CASE WHEN size <= $2 THEN output END, ''"
+PRELOADED_BYTES = 16 * 1024
+PRELOADED = columns(Record).replace(
+    '"output", "input"', f"CASE WHEN size <= {PRELOADED_BYTES} THEN output END, ''"
 )
 
-# Takes the task and a size. Larger outputs are read one at a time, as replay reaches them.
+# Takes the task, and an id to read on from. A larger output is read when replay reaches it.
 READ_HISTORY = f"""
-    SELECT {_PRELOADED} FROM resilience_checkpoint WHERE task_id = $1 ORDER BY revision"""
+    SELECT {PRELOADED} FROM resilience_checkpoint
+    WHERE task_id = $1 AND id > $2 ORDER BY revision"""
 
 # Takes a failed task. The failures that stand in it, if a step is what it failed of.
 READ_ESCAPED = """

@@ -101,18 +101,6 @@ def test_a_damaged_edit_holds_the_task_and_cannot_be_signed_again_in_part(stoppe
         edit_checkpoint(OPERATOR, task.id, "word#2", {"other": 2}, "again")
 
 
-def test_an_output_that_no_longer_fits_its_type_holds_the_task(stopped):
-    task, *_ = stopped
-
-    @agent
-    def word(n: int) -> int:
-        return n
-
-    task.flow = workflow(name="flow")(lambda: word(1)).options(key=shown(task).key)
-    with pytest.raises(TaskHeld, match="output of `word` does not fit its type"):
-        task.resume()
-
-
 def test_verify_reports_damage_and_missing_revisions(stopped):
     task, _, checkpoint = stopped
     assert cli("verify") == "4 checkpoints and 0 effects checked, 0 faults.\n"

@@ -25,7 +25,10 @@ def test_check_and_migrate_work_through_manage_py():
     report = run(*MANAGE, "check", "--app", APP)
     assert [line.split()[:2] for line in report.splitlines()] == [
         ["ok", name]
-        for name in ("database", "keyring", "broker", "agents", "fallbacks", "models", "workers")
+        for name in (
+            *("database", "keyring", "archive", "broker", "agents"),
+            *("fallbacks", "tasks", "models", "workers"),
+        )
     ]
 
 

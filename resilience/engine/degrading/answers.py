@@ -6,6 +6,7 @@ import copy
 import json
 import time
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from resilience.authoring.contracts import Arguments
@@ -118,7 +119,10 @@ def _key(call: Call) -> str:
 
 def _last_good(call: Call, declared: LastGood) -> Answer:
     step, scope = call.step, call.scope
-    record = scope.state.persist(lambda: last_good.find(_key(call), scope.subject))
+    oldest = now() - timedelta(seconds=declared.max_age)
+    record = scope.state.persist(
+        lambda: last_good.find(_key(call), scope.subject, step.name, oldest)
+    )
     wanted = (step.name, step.version, call.arguments.hash, CheckpointState.DONE, "", "")
     if (
         record is None
@@ -131,7 +135,8 @@ def _last_good(call: Call, declared: LastGood) -> Answer:
             record.effects,
         )
         != wanted
-        or (now() - record.created_at).total_seconds() > declared.max_age
+        or record.schema_version != step.schema_version
+        or record.created_at < oldest
         or verify(keyring(), record) is not Verdict.VALID
     ):
         raise NoAnswer("it has no recent value")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import time
+from contextlib import suppress
 from dataclasses import asdict
 from datetime import datetime
 from typing import Any
@@ -19,7 +20,7 @@ from resilience.engine.degrading.answers import Answer, Call
 from resilience.engine.degrading.plans import NO_PLAN
 from resilience.engine.replay.slots import Slot
 from resilience.policy.diagnosis import Cause
-from resilience.policy.errors import InvalidValue, LowConfidence, StepFailed
+from resilience.policy.errors import Erased, InvalidValue, LowConfidence, StepFailed
 from resilience.policy.fingerprints import json_object, task_identity
 from resilience.store.tallies import tallies
 
@@ -139,4 +140,6 @@ def _start_refresh(call: Call, slot: Slot, fallback: Fallback) -> str | None:
         options,
         state.claim.trace_id,
     )
-    return str(state.persist(lambda: launch.create(task, state.ring))[0])
+    with suppress(Erased):
+        return str(state.persist(lambda: launch.create(task, state.ring))[0])
+    return None

@@ -26,7 +26,7 @@ from resilience.engine.replay.slots import Slot
 from resilience.engine.signals import Abort, Blocked, HandOver, Hold
 from resilience.policy.diagnosis import FINAL, Action, Cause
 from resilience.policy.effects import EffectState, QuestionKind
-from resilience.policy.errors import InvalidValue
+from resilience.policy.errors import InvalidValue, StepFailed
 from resilience.policy.fingerprints import json_object, task_identity
 from resilience.policy.statuses import CheckpointState
 from resilience.store.ledger import Entry
@@ -124,6 +124,9 @@ def check_may_begin(scope: Scope, path: str, arguments: str, input_hash: str) ->
 
 
 def _use_borrowed(slot: Slot, tool: Tool[..., Any], holder: Entry) -> Any:
+    if holder.is_erased:
+        message = "it was already done under this business key, by a task that has been erased"
+        slot.fail(StepFailed(slot.path, "AlreadyDone", message, Cause.CONFLICT.value, final=True))
     source = f"`{slot.path}` was already done for {holder.business_key} by task {holder.task_id}"
     try:
         output = Encoded(holder.output, tool.contract.output.decode(holder.output))

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 def run_step(scope: Scope, step: Step[..., Any], path: str, arguments: Arguments) -> Encoded:
     slot = Slot(scope, path, step.kind, step.name, arguments, step.version, step.schema_version)
-    if (saved := slot.replay(step.contract.output)) is not None:
+    if (saved := slot.replay(step.contract.output, step.migrations)) is not None:
         return saved
     plan, arguments = plan_for(scope, step, arguments)
     call, spent, values = Call(scope, step, path, arguments, plan), slot.spent, arguments.values

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from resilience.authoring.contracts import Arguments
 from resilience.authoring.values import Codec, Encoded
@@ -19,13 +19,15 @@ from resilience.engine.signals import Abort, HandOver, Hold, Revoked, Suspend
 from resilience.policy import limits
 from resilience.policy.diagnosis import Cause
 from resilience.policy.effects import EffectState, Fate
-from resilience.policy.errors import InvalidValue, StepFailed, UsageError
+from resilience.policy.errors import Erased, InvalidValue, NotFound, StepFailed, UsageError
 from resilience.policy.fingerprints import task_identity
 from resilience.policy.retries import rules_out_fallback
 from resilience.policy.statuses import ENDED, Status
 from resilience.store import statements
+from resilience.store.archive.reading import bring_back
 from resilience.store.database import database
 from resilience.store.ledger import Entry
+from resilience.store.setup import off_thread
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope
@@ -41,14 +43,14 @@ def call_child(scope: Scope, workflow: Workflow[..., Any], path: str, arguments:
     slot = Slot(scope, path, "workflow", workflow.name, arguments, workflow.version)
     if (saved := slot.replay(workflow.contract.output)) is not None:
         return saved.value
-    entry, child_id = _create(scope, workflow, path, arguments)
+    entry, child_id = _create(scope, workflow, slot)
     return _collect(scope, slot, workflow, child_id, entry)
 
 
 def start_child(scope: Scope, workflow: Workflow[..., Any], path: str, arguments: Arguments) -> str:
     slot = Slot(scope, path, "start", workflow.name, arguments, workflow.version)
     if (saved := slot.replay(_TASK_ID)) is None:
-        saved = _TASK_ID.encode(str(_create(scope, workflow, path, arguments)[1]))
+        saved = _TASK_ID.encode(str(_create(scope, workflow, slot)[1]))
         slot.save(saved)
     return str(saved.value)
 
@@ -61,11 +63,9 @@ def await_child(scope: Scope, workflow: Workflow[..., Any], path: str, task_id: 
     return _collect(scope, slot, workflow, launch.parse_task_id(task_id))
 
 
-def _create(
-    scope: Scope, workflow: Workflow[..., Any], path: str, arguments: Arguments
-) -> tuple[Entry, int]:
+def _create(scope: Scope, workflow: Workflow[..., Any], slot: Slot) -> tuple[Entry, int]:
     """Find or make the child. Its entry in the ledger names it, so a replay finds it again."""
-    state, parent = scope.state, scope.state.claim
+    state, parent, path, arguments = scope.state, scope.state.claim, slot.path, slot.arguments
     scope.check_may_start()
     options = workflow.start_options
     task = launch.describe(workflow.name, arguments.texts, options, parent.trace_id)._replace(
@@ -93,12 +93,17 @@ def _create(
         if not ledger.store(entry, draft):
             raise HandOver
     task = task._replace(identity=offspring.identity_of(entry))
-    # After the insert too: a task with the same key may have got there first.
-    child_id = state.persist(
-        lambda: (
-            launch.find(task) or launch.insert(task, state.ring, parent.epoch) or launch.find(task)
+    try:
+        # After the insert too: a task with the same key may have got there first.
+        child_id = state.persist(
+            lambda: (
+                launch.find(task)
+                or launch.insert(task, state.ring, parent.epoch)
+                or launch.find(task)
+            )
         )
-    )
+    except Erased:
+        _fail_as_erased(slot)
     if child_id is None:
         raise Revoked
     return entry, child_id
@@ -134,7 +139,10 @@ def _collect(
     entry: Entry | None = None,
 ) -> Any:
     state = scope.state
-    child = _outcome_soon(scope, workflow, child_id)
+    try:
+        child = _outcome_soon(scope, workflow, child_id)
+    except NotFound:
+        _fail_as_erased(slot)
     if child.status not in ENDED:
         # A task wakes only its own parent. One that was found by key or id has to be watched.
         until = None if child.parent_id == state.claim.id else launch.after(_OTHERS_LOOK_SECONDS)
@@ -155,8 +163,15 @@ def _collect(
     return slot.save(output, started_at=child.created_at, degraded=child.degraded)
 
 
+def _fail_as_erased(slot: Slot) -> NoReturn:
+    """Finally, since a fallback could repeat what the child did."""
+    message = "its task does not exist, or has been erased"
+    slot.fail(StepFailed(slot.path, "TaskErased", message, Cause.CONFLICT.value, final=True))
+
+
 def _was_refused(child_id: int) -> bool:
     """Whether what it failed of rules out a fallback. Anything but a failed step does."""
+    off_thread(lambda: bring_back([child_id]))
     failures = [text for (text,) in database().execute(statements.READ_ESCAPED, (child_id,))]
     return not failures or any(
         rules_out_fallback(StepFailed(**json.loads(one))) for one in failures

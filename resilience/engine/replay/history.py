@@ -10,13 +10,11 @@ from resilience.policy import paths
 from resilience.policy.diagnosis import FINAL, Action, Cause
 from resilience.policy.errors import StepFailed
 from resilience.policy.statuses import CheckpointState
-from resilience.store import statements
+from resilience.store import blobs, hot, statements
 from resilience.store.checkpoints import Record
 from resilience.store.database import database
 from resilience.store.failures import FailureRecord, Setback, setbacks_of
 from resilience.store.statements import Claim
-
-_PRELOADED_BYTES = 16 * 1024
 
 
 class Spent(NamedTuple):
@@ -79,8 +77,8 @@ class History:
     @classmethod
     def load(cls, claim: Claim) -> "History":
         history = cls(claim)
-        for row in database().execute(statements.READ_HISTORY, (claim.id, _PRELOADED_BYTES)):
-            history._keep(Record(*row))
+        for record in hot.history(claim.id):
+            history._keep(record)
         for setback in setbacks_of(claim.id):
             history.note(setback)
         return history
@@ -138,7 +136,7 @@ class History:
             return record
         place = (record.task_id, record.path, record.revision)
         found = database().execute(statements.READ_OUTPUT, place)
-        return record._replace(output=found[0][0] if found else "")
+        return record._replace(output=blobs.fetch(found[0][0], or_name=True) if found else "")
 
     def calls_with(self, parent: str, name: str, input_hash: str) -> list[str]:
         """The paths at which `name` was called with this input, directly inside `parent`."""

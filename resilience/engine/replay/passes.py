@@ -27,9 +27,11 @@ from resilience.policy.diagnosis import Action
 from resilience.policy.effects import QuestionState
 from resilience.policy.errors import BadInput, StepFailed
 from resilience.policy.statuses import ENDED, Status
-from resilience.store import questions, statements
+from resilience.store import blobs, hot, questions, statements
+from resilience.store.archive.reading import bring_back
 from resilience.store.changes import announce
 from resilience.store.database import database, now
+from resilience.store.setup import off_thread
 from resilience.store.statements import Claim
 
 logger = logging.getLogger(__name__)
@@ -78,6 +80,11 @@ class Pass:
     def _replay(self) -> Ending | None:
         """None hands the task back to the queue."""
         state, claim = self.state, self.claim
+        if claim.bundle_id:
+            try:
+                state.persist(lambda: off_thread(lambda: bring_back([claim.id])))
+            except Suspend as signal:
+                return self._obey(signal)
         if claim.epoch > 1:
             state.history = state.persist(lambda: History.load(claim))
             state.stale_questions = state.persist(lambda: questions.open_ids(claim.id))
@@ -137,7 +144,7 @@ class Pass:
 
     def _call_workflow(self) -> Any:
         contract, function = self._workflow.contract, self._workflow.function
-        values = contract.input.decode(self.claim.input)
+        values = contract.input.decode(self.state.persist(lambda: blobs.fetch(self.claim.input)))
         self.state.seconds_left()
         return self.state.run_workflow_code(lambda: contract.invoke(function, values))
 
@@ -158,7 +165,8 @@ class Pass:
             return self._fail(error, in_output=True)
         if self.state.ledger.entries:
             accounting.account(root)
-        return Ending(Status.SUCCEEDED, output=output.text, degraded=root.degradation())
+        stored = self.state.persist(lambda: blobs.stow_for_engine(output.text, self.claim.id))
+        return Ending(Status.SUCCEEDED, output=stored, degraded=root.degradation())
 
     def _fail(self, error: BaseException, *, in_output: bool = False) -> Ending:
         escaped = failed_steps(error)
@@ -193,6 +201,8 @@ class Pass:
         for status, unsettled in changed:
             if status == Status.QUEUED:
                 state.ring(claim.workflow)
+            elif status in (Status.FAILED, Status.WAITING, Status.HELD):
+                hot.keep(claim.id)
             if unsettled:
                 state.persist(lambda: settle(claim.id, state.ring))
 

@@ -8,15 +8,18 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from resilience.authoring.contracts import NO_ARGUMENTS, Arguments
+from resilience.authoring.migrations import Migrations
 from resilience.authoring.values import Codec, Encoded
 from resilience.engine.cleaning import clean
 from resilience.engine.failures import Finding
 from resilience.engine.replay.history import NOTHING_SPENT, Spent
+from resilience.engine.replay.outdated import what_depends_on
 from resilience.engine.signals import Abort, Hold, Revoked
 from resilience.policy.diagnosis import Action, Cause
 from resilience.policy.errors import InvalidValue, StepFailed
 from resilience.policy.fingerprints import digest, json_object
 from resilience.policy.statuses import CheckpointState, Status
+from resilience.store.blobs import stow_for_engine
 from resilience.store.changes import announce
 from resilience.store.checkpoints import Record, Verdict, seal, verify
 from resilience.store.database import now
@@ -74,7 +77,7 @@ class Slot:
             return self._inherited
         return since._replace(feedback=since.feedback or self._inherited.feedback)
 
-    def replay(self, codec: Codec) -> Encoded | None:
+    def replay(self, codec: Codec, migrations: Migrations | None = None) -> Encoded | None:
         """The stored output, or None if the step must run. Raises a stored failure."""
         if self._previous is None:
             return None
@@ -96,17 +99,23 @@ class Slot:
             self._state.ledger.left_by[self.path] = json.loads(record.effects or "[]")
             self._raise(StepFailed(**json.loads(record.output)))
         try:
-            value = codec.decode(record.output)
+            if migrations:
+                output = migrations.load(record.output, record.schema_version, codec)
+            else:
+                output = Encoded(record.output, codec.decode(record.output))
         except InvalidValue as error:
-            self._hold("OutdatedCheckpoint", f"{clean(str(error))} {_CHOICE}")
+            self._unreadable(record, clean(str(error)), may_rerun=bool(migrations))
+            return None
         if record.effects and not self._state.ledger.claim_all(
             self._scope, json.loads(record.effects), self.path
         ):
             self._outdated(record, "its effects have been undone")
             return None
         self._state.reused.add(self.path)
+        if migrations and record.schema_version != self._schema_version:
+            record = self._migrated(record, output.text)
         self._note(record)
-        return Encoded(record.output, value)
+        return output
 
     def save(
         self,
@@ -159,6 +168,24 @@ class Slot:
             self._hold("DamagedCheckpoint", f"{problem} It was an edit. {_CHOICE}")
         self._record("DamagedCheckpoint", problem, Action.REPAIR)
         return False
+
+    def _unreadable(self, record: Record, problem: str, *, may_rerun: bool) -> None:
+        state = self._state
+        later = (list(state.history.latest.values()), list(state.ledger.entries.values()))
+        dependant = what_depends_on(record, self._schema_version, *later) if may_rerun else ""
+        if dependant or not may_rerun:
+            self._hold("OutdatedCheckpoint", " ".join(filter(None, (problem, dependant, _CHOICE))))
+        self._record("OutdatedCheckpoint", problem, Action.REPAIR)
+
+    def _migrated(self, record: Record, output: str) -> Record:
+        """It is no attempt. It keeps its times, by which others know what came after it."""
+        note = f"Migrated from schema version {record.schema_version}."
+        changes = {"output": output, "schema_version": self._schema_version, "attempt": 0}
+        changes |= {"revision": self.revision, "reason": f"{record.reason} {note}".strip()}
+        given = {"input": json_object(self.arguments.texts), "input_refs": ""}
+        migrated = seal(keyring(), **{**record._asdict(), **changes, **given})
+        self._commit(migrated)
+        return migrated
 
     def _outdated(self, record: Record, why: str) -> None:
         """The step runs again; but never over a person's edit."""
@@ -233,20 +260,28 @@ class Slot:
             input=json_object({name: text for name, text in texts.items() if name not in shared}),
             input_refs=json.dumps(shared) if shared else "",
         )
+        self._commit(record)
+        for name, content_hash in large.items():
+            state.stored_at.setdefault(content_hash, (self.path, self.revision, name))
+        return record
+
+    def _commit(self, record: Record) -> None:
+        state = self._state
         status = state.persist(lambda: self._append(record))
         if status is None:
             # Fenced; or a write whose answer was lost got here first, and a replay will find it.
             self._scope.revoke_pass()
             raise Revoked
         state.history.add(record)
-        for name, content_hash in large.items():
-            state.stored_at.setdefault(content_hash, (self.path, self.revision, name))
         state.paused = status == Status.HELD
         state.progressed = True
         state.last_step_at = time.monotonic()
-        announce(claim.id)
-        return record
+        announce(record.task_id)
 
     def _append(self, record: Record) -> str | None:
         self._scope.check_not_revoked()
+        output = stow_for_engine(record.output, record.task_id)
+        given = stow_for_engine(record.input, record.task_id)
+        if output is not record.output or given is not record.input:
+            record = record._replace(output=output, input=given)
         return journal().append(record, self._state.claim.epoch)

@@ -6,7 +6,7 @@ import random
 import threading
 import time
 from collections.abc import Callable
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
 from resilience.authoring.degradations import Degradation
@@ -14,11 +14,11 @@ from resilience.authoring.workflows import Workflow
 from resilience.engine.effects.ledger import Ledger
 from resilience.engine.failures import Finding, examine
 from resilience.engine.replay.history import History
-from resilience.engine.signals import Abort, HandOver, Revoked
+from resilience.engine.signals import Abort, HandOver, Revoked, Suspend
 from resilience.engine.threads import Job
 from resilience.policy import paths
 from resilience.policy.diagnosis import Action, Cause
-from resilience.policy.errors import StoreUnavailable
+from resilience.policy.errors import ArchiveUnavailable, Restoring, StoreUnavailable
 from resilience.store import statements
 from resilience.store.changes import announce
 from resilience.store.checkpoints import Record
@@ -31,6 +31,7 @@ T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
 DEADLINE_PASSED = "Its deadline passed. Resume it to give it the same time again."
+_ARCHIVE_PATIENCE = timedelta(seconds=30)
 
 
 class PassState:
@@ -81,6 +82,9 @@ class PassState:
         while True:
             try:
                 return write()
+            except (ArchiveUnavailable, Restoring) as error:
+                # It may be long, and unlike the database's outage it need not hold a slot.
+                raise Suspend(now() + _ARCHIVE_PATIENCE, str(error), "") from None
             except StoreUnavailable as error:
                 if self.fenced and not even_if_fenced:
                     raise Revoked from None

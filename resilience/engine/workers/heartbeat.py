@@ -21,6 +21,7 @@ from resilience.policy.liveness import GRACE_SECONDS, LEASE_SECONDS, Witness
 from resilience.policy.statuses import Status
 from resilience.store.changes import announce
 from resilience.store.config import config
+from resilience.store.keyring import refresh_keyring
 from resilience.store.models import Task, Worker
 from resilience.store.presence import take_presence
 
@@ -77,7 +78,10 @@ class Heartbeat:
             for running in list(self._passes)
             if (steps := list(running.state.in_flight.items()))
         }
-        lease = {"lease_ends_at": Now() + timedelta(seconds=LEASE_SECONDS)}
+        lease = {
+            "lease_ends_at": Now() + timedelta(seconds=LEASE_SECONDS),
+            "key_ids": " ".join(refresh_keyring().public),
+        }
         changes = {} if in_flight == self._published else {"in_flight": in_flight}
         if not Worker.objects.filter(id=self._id).update(**lease, **changes):
             # It is new; or it was given up for dead, and its tasks are gone.

@@ -18,6 +18,17 @@ from resilience.store.models.ledger import Effect, Question
 from resilience.store.models.repairs import BulkItem, BulkJob, Proposal
 from resilience.store.models.slos import Measurement, ObjectiveEvent, Restart, Rollup, Target, Turn
 from resilience.store.models.steps import Checkpoint, ModelCall
+from resilience.store.models.storage import (
+    Blob,
+    BlobUse,
+    Bundle,
+    BundleFile,
+    Erasure,
+    ErasureItem,
+    Recall,
+    Remnant,
+    Tombstone,
+)
 from resilience.store.models.tasks import Task
 from resilience.store.models.workflows import Schedule, WorkflowPause
 
@@ -27,8 +38,12 @@ __all__ = [
     "ApiToken",
     "Assignment",
     "AuditEntry",
+    "Blob",
+    "BlobUse",
     "BulkItem",
     "BulkJob",
+    "Bundle",
+    "BundleFile",
     "Checkpoint",
     "Concern",
     "Definition",
@@ -37,6 +52,8 @@ __all__ = [
     "Destination",
     "Drill",
     "Effect",
+    "Erasure",
+    "ErasureItem",
     "Experiment",
     "Failure",
     "FailureCount",
@@ -51,6 +68,8 @@ __all__ = [
     "ObjectiveEvent",
     "Proposal",
     "Question",
+    "Recall",
+    "Remnant",
     "Restart",
     "Rollup",
     "Schedule",
@@ -62,6 +81,7 @@ __all__ = [
     "Tally",
     "Target",
     "Task",
+    "Tombstone",
     "Turn",
     "Waiter",
     "Worker",

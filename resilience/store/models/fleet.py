@@ -13,6 +13,8 @@ class Worker(models.Model):
     workflows = models.JSONField()
     # The steps being attempted now: task id to a list of [path, attempt, start].
     in_flight = models.JSONField(default=dict)
+    # The ids of the signing keys that its host has.
+    key_ids = models.TextField(db_default="")
     # Whether its death shows as a freed lock, ahead of the lease.
     has_presence = models.BooleanField()
     started_at = models.DateTimeField(db_default=Now())

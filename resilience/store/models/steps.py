@@ -2,6 +2,7 @@ from typing import Any
 
 from django.db import models
 
+from resilience.store.models.columns import ValueField
 from resilience.store.models.tasks import Task
 
 
@@ -35,9 +36,9 @@ class Checkpoint(models.Model):
     created_at = models.DateTimeField()
     signature = models.TextField()
     size = models.IntegerField()
-    output = models.TextField()
+    output = ValueField()
     # A large argument that an earlier checkpoint holds is named in `input_refs`, not copied.
-    input = models.TextField()
+    input = ValueField()
     input_refs = models.TextField()
     # JSON: the parameters, model and arm that it ran with, and what `degraded` says, in fields.
     details = models.TextField(db_default="")

@@ -1,6 +1,8 @@
 from django.db import models
 from django.db.models import F, Q
 
+from resilience.store.models.columns import ValueField
+
 
 class Task(models.Model):
     """One run of a workflow. JSON is kept as text, because jsonb would alter it."""
@@ -13,9 +15,9 @@ class Task(models.Model):
     trace_id = models.TextField()
     # The caller's W3C header, if it sent one.
     traceparent = models.TextField(db_default="")
-    input = models.TextField()
+    input = ValueField()
     input_hash = models.TextField()
-    output = models.TextField(null=True)
+    output = ValueField(null=True)
 
     status = models.TextField()
     # Why it waits, is held, failed or was cancelled; and the step concerned.
@@ -69,6 +71,12 @@ class Task(models.Model):
     # Its parent, or the next task with its concurrency key, has yet to hear of a change.
     unsettled = models.BooleanField(db_default=False)
 
+    # While its checkpoints are archived: where, and as JSON what lists need to know of them.
+    bundle_id = models.BigIntegerField(null=True)
+    outline = models.TextField(db_default="")
+    # When a person last opened or changed it, if that was after it had ended.
+    touched_at = models.DateTimeField(null=True)
+
     created_at = models.DateTimeField()
     started_at = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(null=True)
@@ -103,6 +111,12 @@ class Task(models.Model):
             models.Index(
                 fields=["id"], condition=~Q(measured_epoch=F("epoch")), name="task_unmeasured"
             ),
+            # A task enters it when it is measured, which is off the hot path.
+            models.Index(
+                fields=["ended_at"],
+                condition=Q(bundle_id=None, ended_at__isnull=False, measured_epoch=F("epoch")),
+                name="task_unarchived",
+            ),
             models.Index(fields=["status", "id"], name="task_status"),
             models.Index(fields=["workflow", "id"], name="task_workflow"),
             models.Index(fields=["trace_id"], name="task_trace"),
@@ -121,6 +135,7 @@ class Task(models.Model):
                     ["key"],
                     ["forked_from"],
                     ["ended_at"],
+                    ["bundle_id"],
                 )
             ),
         )

@@ -1,0 +1,119 @@
+"""The tiers, erasure, keys, exports and files."""
+
+from django.http.response import HttpResponseBase
+from pydantic import Field
+from rest_framework.request import Request
+
+from console.api.routes import Listing, Made, Paged, ReasonBody, Shape, route
+from console.downloads import attachment
+from resilience.authoring.files import File
+from resilience.operations.actors import Actor, Role
+from resilience.operations.storage import erasing, exporting, files, keys, tiers
+from resilience.policy import limits
+
+_BYTES = "application/octet-stream"
+
+
+class LifecycleBody(ReasonBody):
+    """What is left out stays as it is."""
+
+    hot_seconds: float = 0
+    warm_after_seconds: float = 0
+    cold_after_seconds: float = 0
+    cold_class: str = ""
+    keep_days: int | None = Field(None, description="Final deletion. Null turns it off.")
+    keep_tasks: int | None = None
+
+
+class Target(Shape):
+    subject: str = ""
+    task: str = Field("", description="Give this or the subject.")
+
+
+class EraseBody(Target, ReasonBody):
+    pass
+
+
+class ErasureQuery(Paged):
+    subject: str = ""
+
+
+class UploadQuery(Shape):
+    name: str
+    media_type: str = Field("", description="The default follows from the name.")
+
+
+@route("GET storage/")
+def show_storage(actor: Actor) -> tiers.Storage:
+    """Read what each tier holds, the ages, and the last run of the lifecycle."""
+    return tiers.show_storage(actor)
+
+
+@route("POST storage/", role=Role.ADMIN)
+def set_lifecycle(actor: Actor, body: LifecycleBody) -> tiers.Storage:
+    """Set the ages, or final deletion."""
+    tiers.set_lifecycle(actor, **body.model_dump(exclude_unset=True))
+    return tiers.show_storage(actor)
+
+
+@route("POST storage/run/", role=Role.ADMIN)
+def ask_for_run(actor: Actor, body: ReasonBody) -> None:
+    """Have the lifecycle run now, in the background."""
+    tiers.ask_for_run(actor, body.reason)
+
+
+@route("GET erasures/", role=Role.ADMIN)
+def list_erasures(actor: Actor, query: ErasureQuery) -> erasing.ReceiptPage:
+    """List the erasures, newest first."""
+    return erasing.list_erasures(actor, **dict(query))
+
+
+@route("POST erasures/", role=Role.ADMIN)
+def erase(actor: Actor, body: EraseBody) -> Made[erasing.Receipt]:
+    """Erase a subject or a task for good. It is done once the receipt has `ended_at`."""
+    return Made(erasing.erase(actor, **dict(body), seconds=erasing.REQUEST_SECONDS))
+
+
+@route("POST erasures/preview/", role=Role.ADMIN)
+def preview_erasure(actor: Actor, body: Target) -> erasing.Extent:
+    """Say how much an erasure would take."""
+    return erasing.preview_erasure(actor, **dict(body))
+
+
+@route("GET erasures/<erasure_id>/", name="api-erasure", role=Role.ADMIN)
+def show_erasure(actor: Actor, erasure_id: str) -> erasing.Receipt:
+    """Read an erasure's receipt."""
+    return erasing.show_erasure(actor, erasure_id)
+
+
+@route("GET keys/")
+def list_keys(actor: Actor) -> Listing[keys.PublicKey]:
+    """List the public keys."""
+    return Listing(keys.list_keys(actor))
+
+
+@route(
+    "GET tasks/<task_id>/export/", name="api-export", role=Role.OPERATOR, file="application/json"
+)
+def export_task(actor: Actor, task_id: str) -> HttpResponseBase:
+    """Download a task as one signed file, for `resilience verify --export`."""
+    return attachment(
+        exporting.export_task(actor, task_id), f"task-{task_id.strip()}.json", "application/json"
+    )
+
+
+@route("POST files/", file=_BYTES)
+def store_file(actor: Actor, query: UploadQuery, request: Request) -> Made[File]:
+    """Store the request's body. Put the answer in a task's input within a day."""
+    actor.require_role(Role.OPERATOR)
+    return Made(files.store_file(actor, request.read(limits.FILE_BYTES + 1), **dict(query)))
+
+
+class DownloadQuery(Shape):
+    name: str = Field("file", description="To save it as.")
+
+
+@route("GET tasks/<task_id>/files/<sha256>/", name="api-file", file=_BYTES)
+def read_file(actor: Actor, task_id: str, sha256: str, query: DownloadQuery) -> HttpResponseBase:
+    """Download a file that a task holds."""
+    return attachment(files.read_file(actor, task_id, sha256), query.name, _BYTES)

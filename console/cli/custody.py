@@ -1,0 +1,132 @@
+"""The commands that keep records trustworthy: signatures, keys, exports and backups."""
+
+import sys
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+
+from console.cli.shared import (
+    connect,
+    json_option,
+    reason_option,
+    report,
+    report_rows,
+    say,
+    say_progress,
+    task_argument,
+)
+from resilience.policy import limits
+
+folder_argument = click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+
+
+@click.command()
+@click.argument("task", required=False)
+@click.option("--export", "file", type=click.File("rb"), help="Check an exported task, offline.")
+@click.option("--public-key", metavar="HEX", help="The key that signed that export.")
+@json_option
+def verify(task: str | None, file: BinaryIO | None, public_key: str | None, as_json: bool) -> None:
+    """Audit the hash and signature of every checkpoint and effect, or of one task's."""
+    if bool(file) != bool(public_key) or (file and task):
+        raise click.UsageError("Give --export with --public-key, and no task.")
+    if file and public_key:
+        _verify_export(file.read(limits.EXPORT_BYTES + 1), public_key, as_json)
+    actor = connect()
+    from resilience.operations.verifying import verify_checkpoints
+
+    audit = verify_checkpoints(actor, task, lambda checked: say_progress(f"{checked:,} checked"))
+    say_progress("", is_last=True)
+    lines = []
+    for fault in audit.faults:
+        place = f", `{fault.path}`" * bool(fault.path) + f", revision {fault.revision}" * bool(
+            fault.revision
+        )
+        lines.append(f"Task {fault.task}{place}: {fault.problem}.")
+    checked = f"{audit.checked:,} checkpoints and {audit.effects_checked:,} effects checked"
+    lines.append(f"{checked}, {len(audit.faults):,} faults.")
+    lines += [f"{audit.unread:,} are in deep storage, and were not read."] * bool(audit.unread)
+    report(as_json, audit, "\n".join(lines))
+    sys.exit(1 if audit.faults else 0)
+
+
+def _verify_export(content: bytes, public_key: str, as_json: bool) -> None:
+    from resilience.store.exports import check_export
+
+    found = check_export(content, public_key)
+    summary = f"Task {found.task}: {found.checked:,} records checked, {len(found.faults):,} faults."
+    report(as_json, found, "\n".join([*found.faults, *[summary] * bool(found.task)]))
+    sys.exit(1 if found.faults else 0)
+
+
+@click.command()
+@task_argument
+@click.option(
+    "--output", "-o", type=click.File("wb"), default="-", help="The default is standard output."
+)
+def export(task: str, output: BinaryIO) -> None:
+    """Write a task as one signed file, for `verify --export` to check with a public key."""
+    actor = connect()
+    from resilience.operations.storage.exporting import export_task
+
+    content = export_task(actor, task)
+    output.write(content)
+
+
+@click.command()
+@click.option(
+    "--rotate", is_flag=True, help="Sign with a new key from now on. The old ones still verify."
+)
+@reason_option
+@json_option
+def keys(rotate: bool, reason: str, as_json: bool) -> None:
+    """List the public keys, or rotate the signing key."""
+    actor = connect()
+    from resilience.operations.storage.keys import list_keys, rotate_key
+    from resilience.store.keyring import keyring_path
+
+    if rotate:
+        rotate_key(actor, reason)
+        say_progress(f"Back up {keyring_path()} again, and copy it to every host.", is_last=True)
+    found = list_keys(actor)
+    rows = [(one.id, one.state, one.public_key) for one in found]
+    report_rows(as_json, {"results": found}, ("KEY", "STATE", "PUBLIC KEY"), rows)
+
+
+@click.command()
+@folder_argument
+def backup(folder: Path) -> None:
+    """Copy the database and the archive into a new folder, while tasks run on."""
+    actor = connect()
+    from resilience.operations.storage.backups import back_up
+    from resilience.store.keyring import keyring_path
+
+    made = back_up(actor, folder, _files_so_far)
+    say_progress("", is_last=True)
+    say(f"The database and {len(made.files):,} files are in {folder}.")
+    if made.not_copied:
+        say(f"{len(made.not_copied):,} files are in deep storage or missing: see backup.json.")
+    say(f"Keep a copy of {keyring_path()} somewhere else. A restore needs it.")
+
+
+@click.command()
+@folder_argument
+def restore(folder: Path) -> None:
+    """Restore a backup into an empty database. Stop every other process first."""
+    from resilience.store.setup import configure_django, orm
+
+    configure_django()
+    from resilience.operations.actors import Actor
+    from resilience.operations.storage import backups
+
+    with orm():
+        held = backups.restore(Actor.local(), folder, _files_so_far)
+    say_progress("", is_last=True)
+    say(f"It is restored. {held:,} unfinished tasks are held: they may have gone on since.")
+
+
+def _files_so_far(done: int, total: int) -> None:
+    say_progress(f"{done:,} of {total:,} files")
+
+
+COMMANDS = (verify, export, keys, backup, restore)

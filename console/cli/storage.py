@@ -1,0 +1,230 @@
+"""The commands that search, archive and erase what is stored."""
+
+from __future__ import annotations
+
+import json
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from console.cli.shared import (
+    connect,
+    filter_options,
+    json_option,
+    reason_option,
+    report,
+    report_rows,
+    say,
+    say_json,
+    say_progress,
+    say_table,
+)
+from resilience.policy.checks import parse_duration, write_duration
+from resilience.policy.errors import ResilienceError
+from resilience.policy.filters import CheckpointFilter
+from resilience.policy.storage import COLD_CLASSES
+
+if TYPE_CHECKING:
+    from resilience.operations.storage.erasing import Receipt
+    from resilience.operations.storage.moving import Run
+
+
+@click.command()
+@click.argument("tests", required=False)
+@filter_options(CheckpointFilter)
+@click.option("--before", default="", metavar="ID", help="Only checkpoints older than this one.")
+@click.option("--limit", type=int, default=50, show_default=True)
+@click.option("--restore", is_flag=True, help="Ask deep storage for the files that it needs.")
+@json_option
+def search(
+    tests: str | None, before: str, limit: int, restore: bool, as_json: bool, **filters: str
+) -> None:
+    """Find checkpoints in every tier, newest first. TESTS are such as 'credit_score < 600'."""
+    actor = connect()
+    from resilience.operations.checkpoints import list_checkpoints, restore_for_search
+
+    filters["where"] = " and ".join(filter(None, (tests, filters["where"])))
+    if restore:
+        say_progress(
+            f"{restore_for_search(actor, **filters):,} files are being restored.", is_last=True
+        )
+    page = list_checkpoints(actor, before=before, limit=limit, **filters)
+    rows = [
+        (
+            one.id,
+            one.task,
+            one.path,
+            one.revision,
+            one.version,
+            one.tier,
+            json.dumps(one.output) if one.output else "",
+        )
+        for one in page.results
+    ]
+    report_rows(
+        as_json, page, ("ID", "TASK", "STEP", "REVISION", "VERSION", "TIER", "FIELDS"), rows
+    )
+    if page.unsearched:
+        skipped = f"{page.unsearched:,} checkpoints are in deep storage, and were not searched."
+        say_progress(f"{skipped} Add --restore, and search again in some hours.", is_last=True)
+
+
+@click.command()
+@click.option(
+    "--older-than", metavar="DURATION", help="Such as 24h or 0s. The default is the setting."
+)
+@click.option("--cold-older-than", metavar="DURATION", help="The same, for the cold tier.")
+@json_option
+def archive(older_than: str | None, cold_older_than: str | None, as_json: bool) -> None:
+    """Run the lifecycle now: archive ended tasks, compact, cool, and delete what has expired."""
+    warm, cold = (
+        None if text is None else parse_duration(text) for text in (older_than, cold_older_than)
+    )
+    actor = connect()
+    from resilience.operations.storage.moving import run_lifecycle
+
+    run = run_lifecycle(
+        actor, warm_after=warm, cold_after=cold, progress=lambda run: say_progress(_in_words(run))
+    )
+    say_progress("", is_last=True)
+    report(as_json, run, _in_words(run))
+    if run.problem:
+        raise ResilienceError(run.problem)
+
+
+@click.command()
+@click.option(
+    "--hot", "hot_seconds", metavar="DURATION", help="How long a copy stays cached. 0s is off."
+)
+@click.option("--warm-after", "warm_after_seconds", metavar="DURATION")
+@click.option("--cold-after", "cold_after_seconds", metavar="DURATION")
+@click.option("--cold-class", type=click.Choice(COLD_CLASSES, case_sensitive=False))
+@click.option("--keep-days", type=int, help="Delete ended tasks for good after this many days.")
+@click.option(
+    "--keep-tasks", type=int, help="Delete all but this many of the ended tasks, for good."
+)
+@click.option("--keep-all", is_flag=True, help="Turn final deletion off.")
+@reason_option
+@json_option
+def storage(keep_all: bool, reason: str, as_json: bool, **given: Any) -> None:
+    """Show what each tier holds, or set the ages."""
+    changes = {
+        name: parse_duration(value) if name.endswith("_seconds") else value
+        for name, value in given.items()
+        if value is not None
+    }
+    if keep_all or changes.keys() & {"keep_days", "keep_tasks"}:
+        changes = {"keep_days": None, "keep_tasks": None} | changes
+    actor = connect()
+    from django.template.defaultfilters import filesizeformat
+
+    from resilience.operations.storage import tiers
+
+    tiers.set_lifecycle(actor, reason, **changes)
+    found = tiers.show_storage(actor)
+    if as_json:
+        return say_json(found)
+    rows = [
+        (
+            one.name,
+            filesizeformat(one.bytes),
+            *("" if n is None else f"{n:,}" for n in (one.tasks, one.checkpoints, one.files)),
+        )
+        for one in found.holdings
+    ]
+    say_table([("TIER", "SIZE", "TASKS", "CHECKPOINTS", "FILES"), *rows])
+    ages = found.lifecycle
+    hot, warm, cold = map(
+        write_duration, (ages.hot_seconds, ages.warm_after_seconds, ages.cold_after_seconds)
+    )
+    kept = f"{ages.keep_days} days" if ages.keep_days else f"{ages.keep_tasks or 'all'} tasks"
+    say(f"\nArchive   {found.archive}")
+    say(f"Ages      hot for {hot}, warm after {warm}, cold after {cold}; keeps {kept}")
+    if run := found.last_run:
+        say(f"Last run  {run.started_at:%Y-%m-%d %H:%M} UTC. {run.problem or _in_words(run)}")
+    return say("\n".join(found.problems)) if found.problems else None
+
+
+@click.command()
+@click.argument("task", default="")
+@click.option("--subject", default="", help="Erase every task of this subject.")
+@click.option("--yes", is_flag=True, help="Do not ask first.")
+@reason_option
+@json_option
+def erase(task: str, subject: str, yes: bool, reason: str, as_json: bool) -> None:
+    """Erase a task or a subject from every tier, for good, and print the receipt."""
+    actor = connect()
+    from resilience.operations.storage import erasing
+
+    extent = erasing.preview_erasure(actor, subject=subject, task=task)
+    if not yes:
+        what = f"{extent.tasks:,} task(s), {extent.unfinished:,} of them unfinished"
+        click.confirm(
+            f"Erase {what}, with their children and forks, for good?", abort=True, err=True
+        )
+    receipt = erasing.erase(
+        actor, subject=subject, task=task, reason=reason, watch=lambda one: say_progress(_gone(one))
+    )
+    say_progress("", is_last=True)
+    _report_receipt(receipt, as_json)
+
+
+@click.command()
+@click.argument("erasure", required=False)
+@click.option("--subject", default="", help="Only this subject's.")
+@click.option("--finish", is_flag=True, help="First go on with any that have not ended.")
+@json_option
+def erasures(erasure: str | None, subject: str, finish: bool, as_json: bool) -> None:
+    """List the erasures, or print one's receipt."""
+    actor = connect()
+    from resilience.operations.storage import erasing
+
+    if finish:
+        erasing.finish_erasures()
+    if erasure:
+        return _report_receipt(erasing.show_erasure(actor, erasure), as_json)
+    page = erasing.list_erasures(actor, subject=subject)
+    rows = [
+        (
+            one.id,
+            one.kind,
+            one.author,
+            f"{one.created_at:%Y-%m-%d %H:%M}",
+            "done" if one.ended_at else "under way",
+            one.reason,
+        )
+        for one in page.results
+    ]
+    return report_rows(as_json, page, ("ERASURE", "OF", "BY", "ASKED", "STATE", "REASON"), rows)
+
+
+def _report_receipt(receipt: Receipt, as_json: bool) -> None:
+    lines = [
+        f"Erasure {receipt.id} is {'done' if receipt.ended_at else 'not done yet'}.",
+        _gone(receipt),
+    ]
+    if receipt.kept_parents:
+        lines.append(f"Parents that stay, and may hold its data: {', '.join(receipt.kept_parents)}")
+    if receipt.ended_at:
+        lines.append(f"Signed with key {receipt.key_id}: {receipt.signature}")
+    else:
+        lines.append(f"{receipt.waiting_for} A running console or worker finishes it.".strip())
+    report(as_json, receipt, "\n".join(lines))
+    sys.exit(0 if receipt.ended_at else 3)
+
+
+def _gone(receipt: Receipt) -> str:
+    counts = (f"{name.replace('_', ' ')}: {count:,}" for name, count in receipt.counts.items())
+    return ", ".join(counts).capitalize() or "Nothing was found."
+
+
+def _in_words(run: Run) -> str:
+    return (
+        f"Archived {run.tasks_archived:,} of {run.tasks_due:,} tasks "
+        f"({run.checkpoints_archived:,} checkpoints), compacted {run.bundles_compacted:,} bundles, "
+        f"cooled {run.bundles_cooled:,}, and deleted {run.tasks_deleted:,} tasks."
+    )
+
+
+COMMANDS = (search, archive, storage, erase, erasures)

@@ -1,0 +1,52 @@
+"""Store a file for a task to come, and read one that a task holds."""
+
+from contextlib import suppress
+from typing import Any
+
+from django.db.models import Q
+from pydantic import ValidationError
+from pydantic_core import to_json
+
+from resilience.authoring.files import File, check_file
+from resilience.operations.actors import Actor, Role
+from resilience.operations.masking import sees_everything
+from resilience.operations.tasks import find_row
+from resilience.policy.checks import check_label
+from resilience.policy.errors import Forbidden, NotFound
+from resilience.policy.marks import parts_of
+from resilience.policy.references import FILE_PREFIX
+from resilience.store import blobs
+from resilience.store.models import BlobUse
+
+_MOST_LISTED = 50
+
+
+def store_file(actor: Actor, content: bytes, name: str, media_type: str = "") -> File:
+    actor.require_role(Role.OPERATOR)
+    check_file(name, len(content))
+    kind = media_type and check_label("media type", media_type)
+    return File.describing(blobs.put(content, None), len(content), name, kind)
+
+
+def read_file(actor: Actor, task_id: str | int, digest: str) -> bytes:
+    task = find_row(actor, task_id)
+    if not sees_everything(actor):
+        raise Forbidden("A file cannot be masked, and some fields are sensitive. Ask an operator.")
+    own = BlobUse.objects.filter(Q(task_id=task.pk) | Q(task_id=0, identity=task.identity))
+    if not own.filter(digest=check_label("hash", digest).lower()).exists():
+        raise NotFound(f"Task {task.pk} holds no such file.")
+    return blobs.read_file(digest.lower())
+
+
+def files_in(*values: Any) -> list[File]:
+    """Those that some JSON values name, each once."""
+    found: dict[File, None] = {}
+    pending = [value for value in values if FILE_PREFIX.encode() in to_json(value)]
+    while pending and len(found) < _MOST_LISTED:
+        value = pending.pop()
+        if isinstance(value, dict) and value.keys() == File.model_fields.keys():
+            with suppress(ValidationError):
+                found[File(**value)] = None
+        else:
+            pending += [part for _, part in reversed(parts_of(value))]
+    return list(found)

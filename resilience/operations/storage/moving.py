@@ -1,0 +1,133 @@
+"""One run of the lifecycle: delete what has expired, archive, compact, and cool."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from pydantic import TypeAdapter
+from pydantic_core import to_json
+
+from resilience.operations.actors import Actor, Role
+from resilience.operations.storage import erasing
+from resilience.policy.checks import check_seconds
+from resilience.policy.errors import Missing, ResilienceError
+from resilience.policy.storage import Lifecycle
+from resilience.store import blobs
+from resilience.store.archive import bundles, merging, warming
+from resilience.store.changes import announce_other
+from resilience.store.database import now
+from resilience.store.failure_counts import count_all_failures
+from resilience.store.groups import file_failures
+from resilience.store.lifecycle import lifecycle
+from resilience.store.locks import exclusive
+from resilience.store.measurements import measure_tasks
+from resilience.store.models import Setting
+from resilience.store.turns import keep_turn
+
+TURN = "lifecycle"
+EVERY_SECONDS = 3_600.0
+_LAST_RUN = "last lifecycle run"
+# For whoever waits for the archive's lock, such as an erasure.
+_BREATH_SECONDS = 0.01
+
+
+@dataclass
+class Run:
+    started_at: datetime = field(default_factory=now)
+    # When it last got further. One that has not ended and is long silent was cut off.
+    heard_at: datetime = field(default_factory=now)
+    ended_at: datetime | None = None
+    tasks_due: int = 0
+    tasks_archived: int = 0
+    checkpoints_archived: int = 0
+    bundles_compacted: int = 0
+    bundles_cooled: int = 0
+    tasks_deleted: int = 0
+    problem: str = ""
+
+
+def last_run() -> Run | None:
+    text = Setting.read(_LAST_RUN)
+    return TypeAdapter(Run).validate_json(text) if text else None
+
+
+def run_lifecycle(
+    actor: Actor,
+    *,
+    warm_after: float | None = None,
+    cold_after: float | None = None,
+    progress: Callable[[Run], object] = lambda run: None,
+) -> Run:
+    """The ages are in seconds, and are for this run alone. Any number of runs may overlap."""
+    actor.require(Role.ADMIN)
+    ages, run = lifecycle(), Run()
+
+    def cutoff(given: float | None, otherwise: float) -> datetime:
+        seconds = otherwise if given is None else check_seconds("age", given, allow_zero=True)
+        return run.started_at - timedelta(seconds=seconds)
+
+    def report() -> None:
+        run.heard_at = now()
+        Setting.write(_LAST_RUN, to_json(run).decode())
+        keep_turn(TURN, EVERY_SECONDS)
+        announce_other()
+        progress(run)
+        time.sleep(_BREATH_SECONDS)
+
+    cutoffs = (
+        cutoff(warm_after, ages.warm_after_seconds),
+        cutoff(cold_after, ages.cold_after_seconds),
+    )
+    try:
+        _run(run, ages, *cutoffs, report)
+    except ResilienceError as error:
+        run.problem = str(error)
+    run.ended_at = now()
+    report()
+    return run
+
+
+def _run(
+    run: Run, ages: Lifecycle, warm: datetime, cold: datetime, report: Callable[[], None]
+) -> None:
+    # The counts of objectives and failures are made from checkpoints, so they come first.
+    while file_failures():
+        pass
+    count_all_failures()
+    measure_tasks()
+    with exclusive("archive"):
+        bundles.sweep()
+        blobs.forget_unclaimed()
+        blobs.remove_unheld()
+    for deleted in erasing.delete_expired(ages):
+        run.tasks_deleted += deleted
+        report()
+    run.tasks_due, moved = warming.due_for_warming(warm).count(), warming.Moved()
+    while run.tasks_due:
+        report()
+        with exclusive("archive"):
+            moved = warming.warm_some(warm, moved.reached)
+        if moved.reached is None:
+            break
+        run.tasks_archived += moved.tasks
+        run.checkpoints_archived += moved.checkpoints
+    for merge in merging.coolings(cold, ages.cold_class):
+        run.bundles_cooled += _rewrite(run, merge)
+        report()
+    for merge in merging.compactions():
+        run.bundles_compacted += _rewrite(run, merge)
+        report()
+
+
+def _rewrite(run: Run, merge: merging.Merge) -> int:
+    with exclusive("archive"):
+        if not merging.is_current(merge):
+            return 0
+        try:
+            bundles.rewrite(*merge)
+        except Missing as loss:
+            # One damaged bundle must not hold up the others.
+            run.problem = str(loss)
+            return 0
+    return len(merge.sources)

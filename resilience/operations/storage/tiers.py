@@ -1,0 +1,131 @@
+"""What each tier holds, and how long checkpoints stay in it."""
+
+import json
+from dataclasses import asdict, dataclass, replace
+from datetime import datetime
+from typing import Any
+
+from django.db import connection, transaction
+from django.db.models import Count, Sum
+
+from resilience.operations.actors import Actor, Role, audit, check_reason
+from resilience.operations.storage.moving import TURN, Run, last_run
+from resilience.policy.errors import ArchiveUnavailable, Conflict, StoreUnavailable
+from resilience.policy.storage import Lifecycle, Tier
+from resilience.store import lifecycle as stored
+from resilience.store.caches import cache
+from resilience.store.changes import announce_other
+from resilience.store.config import config
+from resilience.store.models import (
+    Blob,
+    Bundle,
+    BundleFile,
+    Checkpoint,
+    Recall,
+    Setting,
+    Task,
+    Turn,
+)
+from resilience.store.objects import objects, place
+from resilience.store.turns import keep_turn
+
+NOT_SHARED = (
+    "RESILIENCE_ARCHIVE is not set, so nothing is archived or deleted by itself, and large values "
+    "stay in the database. Set it on every host to a folder or bucket that they all reach."
+)
+
+
+@dataclass(frozen=True)
+class Holding:
+    # A tier; or `values`, for large values and files.
+    name: str
+    bytes: int
+    # Null where that does not apply.
+    tasks: int | None = None
+    checkpoints: int | None = None
+    files: int | None = None
+
+
+@dataclass(frozen=True)
+class Storage:
+    holdings: list[Holding]
+    lifecycle: Lifecycle
+    archive: str
+    has_classes: bool
+    problems: list[str]
+    # Tasks that are on their way back from deep storage.
+    restoring: int
+    last_run: Run | None
+    next_run_at: datetime | None
+
+
+def show_storage(actor: Actor) -> Storage:
+    actor.require(Role.VIEWER)
+    problems, copies = [] if config().shares_archive else [NOT_SHARED], []
+    try:
+        copies = cache().sizes()
+    except StoreUnavailable as error:
+        problems.append(f"{error} Nothing is lost.")
+    try:
+        objects()
+    except ArchiveUnavailable as error:
+        problems.append(str(error))
+    archived = [_archived(Tier.WARM), _archived(Tier.COLD)]
+    unarchived = Task.objects.count() - sum(one.tasks or 0 for one in archived)
+    values = Blob.objects.aggregate(files=Count("*"), bytes=Sum("size", default=0))
+    due = Turn.objects.filter(name=TURN).values_list("next_at", flat=True)
+    return Storage(
+        [
+            Holding(Tier.HOT, sum(copies), len(copies)),
+            Holding(Tier.DATABASE, _database_bytes(), unarchived, Checkpoint.objects.count()),
+            *archived,
+            Holding("values", **values),
+        ],
+        stored.lifecycle(),
+        place().address,
+        place().has_classes,
+        problems,
+        Recall.objects.count(),
+        last_run(),
+        due.first() if config().shares_archive else None,
+    )
+
+
+def set_lifecycle(actor: Actor, reason: str = "", **changes: Any) -> None:
+    """`changes` are fields of `Lifecycle`."""
+    actor.require(Role.ADMIN)
+    reason, before = check_reason(reason), stored.lifecycle()
+    after = replace(before, **changes).checked()
+    if after != before:
+        with transaction.atomic():
+            Setting.write(stored.SETTING, json.dumps(asdict(after)))
+            audit(actor, "set lifecycle", reason=reason, before=asdict(before), after=asdict(after))
+        announce_other()
+
+
+def ask_for_run(actor: Actor, reason: str = "") -> None:
+    """A running web or worker process takes it up within seconds."""
+    actor.require(Role.ADMIN)
+    if not config().shares_archive:
+        raise Conflict(NOT_SHARED)
+    audit(actor, "run lifecycle", reason=check_reason(reason))
+    keep_turn(TURN, 0)
+
+
+def _archived(tier: Tier) -> Holding:
+    bundles = Bundle.objects.filter(state=Bundle.LIVE, tier=tier).values("id")
+    sums = BundleFile.objects.filter(bundle__in=bundles).aggregate(
+        bytes=Sum("size", default=0), checkpoints=Sum("rows", default=0), files=Count("*")
+    )
+    return Holding(tier, tasks=Task.objects.filter(bundle_id__in=bundles).count(), **sums)
+
+
+def _database_bytes() -> int:
+    pages = "(SELECT * FROM pragma_page_count) - (SELECT * FROM pragma_freelist_count)"
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"SELECT ({pages}) * (SELECT * FROM pragma_page_size)"
+            if config().embedded
+            else "SELECT pg_database_size(current_database())"
+        )
+        return int(cursor.fetchone()[0])

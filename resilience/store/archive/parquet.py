@@ -1,0 +1,108 @@
+"""Checkpoints as Arrow tables, and those as Parquet."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from hashlib import sha256
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from resilience.policy.errors import Missing
+from resilience.store.checkpoints import Record
+from resilience.store.database import Row
+
+_TYPES = {int: pa.int64(), str: pa.string(), datetime: pa.timestamp("us", "UTC")}
+SCHEMA = pa.schema(
+    [("id", pa.int64()), *((name, _TYPES[kind]) for name, kind in Record.__annotations__.items())],
+    metadata={"format": "resilience.archive.1"},
+)
+_OUTPUT, _HASH = SCHEMA.names.index("output"), SCHEMA.names.index("output_hash")
+_RISING = ["id", "task_id", "started_at", "created_at", "size"]
+_RANDOM = ["signature", "input_hash", "trace_id"]
+_TEXTS = ["output", "input"]
+# Opening one task decodes one group of each file, and compression gains little past this.
+_GROUP_BYTES = 2 * 1024 * 1024
+_TEXT_LEVEL = 9
+
+
+def table_of(rows: Sequence[Row]) -> Any:
+    """Each row is an id, then a record. A hash that its output implies is left null."""
+    columns: list[Sequence[Any]] = list(zip(*rows, strict=True))
+    columns[_HASH] = [
+        None if sha256(output.encode()).hexdigest() == stored else stored
+        for output, stored in zip(columns[_OUTPUT], columns[_HASH], strict=True)
+    ]
+    return pa.table(columns, schema=SCHEMA)
+
+
+def rows_of(table: Any) -> list[Row]:
+    columns = [column.to_pylist() for column in table.columns]
+    columns[_HASH] = [
+        sha256(output.encode()).hexdigest() if stored is None else stored
+        for output, stored in zip(columns[_OUTPUT], columns[_HASH], strict=True)
+    ]
+    return list(zip(*columns, strict=True))
+
+
+def by_agent(tables: Sequence[Any]) -> Iterator[tuple[str, Any]]:
+    whole = pa.concat_tables(tables)
+    for name in pc.unique(whole["name"]).to_pylist():
+        own = whole.filter(pc.equal(whole["name"], name))
+        yield name, own.sort_by([("task_id", "ascending"), ("id", "ascending")])
+
+
+def id_range(table: Any) -> tuple[int, int]:
+    found = pc.min_max(table["id"]).as_py()
+    return found["min"], found["max"]
+
+
+def encode(table: Any) -> bytes:
+    encodings = dict.fromkeys(_RISING, "DELTA_BINARY_PACKED")
+    encodings |= dict.fromkeys((*_RANDOM, *_TEXTS), "DELTA_LENGTH_BYTE_ARRAY")
+    sink = pa.BufferOutputStream()
+    pq.write_table(
+        table,
+        sink,
+        row_group_size=max(table.num_rows * _GROUP_BYTES // table.nbytes, 1),
+        compression="zstd",
+        compression_level={name: _TEXT_LEVEL if name in _TEXTS else 1 for name in SCHEMA.names},
+        use_dictionary=[name for name in SCHEMA.names if name not in encodings],
+        column_encoding=encodings,
+        data_page_size=_GROUP_BYTES,
+        write_statistics=["id", "task_id", "created_at"],
+        write_page_checksum=True,
+    )
+    return bytes(sink.getvalue())
+
+
+def decode(
+    key: str,
+    content: bytes,
+    columns: list[str] | None = None,
+    task_ids: Collection[int] | None = None,
+) -> Any:
+    with _explained(key):
+        file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
+        if task_ids is None:
+            return file.read(columns, use_threads=False)
+        bounds = (
+            file.metadata.row_group(n).column(1).statistics for n in range(file.num_row_groups)
+        )
+        groups = [
+            number
+            for number, one in enumerate(bounds)
+            if any(map(range(one.min, one.max + 1).__contains__, task_ids))
+        ]
+        table = file.read_row_groups(groups, columns, use_threads=False)
+        return table.filter(pc.is_in(table["task_id"], pa.array(task_ids, pa.int64())))
+
+
+@contextmanager
+def _explained(key: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError):
+        raise Missing(f"The archive's file {key} is damaged. Put it back from a backup.") from None

@@ -1,0 +1,144 @@
+"""Large values and files, kept in the archive under their SHA-256 for as long as a task holds them.
+
+A writer notes its hold before it touches the blob's row, and a remover looks for holds while it has
+that row locked. So either the remover sees the hold, or the writer stores the content afresh.
+"""
+
+import logging
+from collections.abc import Iterable
+from datetime import timedelta
+from hashlib import sha256
+
+from django.db import transaction
+from django.db.models import Exists, OuterRef
+
+from resilience.policy import limits, references
+from resilience.policy.errors import ArchiveUnavailable, InvalidValue, Missing, NotFound
+from resilience.store.config import config
+from resilience.store.database import now
+from resilience.store.models import Blob, BlobUse, Schedule, Task
+from resilience.store.objects import objects
+from resilience.store.setup import off_thread
+
+logger = logging.getLogger(__name__)
+
+# A task's id, its identity, or nothing.
+Holder = int | str | None
+
+_UNCLAIMED = timedelta(days=1)
+
+
+def key_of(digest: str) -> str:
+    return f"values/{digest[:2]}/{digest}"
+
+
+def stow(text: str, holder: Holder) -> str:
+    """What the database is to store for this JSON. The holder keeps the files that it names."""
+    hold_files(text, holder)
+    if len(text) <= limits.INLINE_VALUE_CHARACTERS or not config().shares_archive:
+        return text
+    try:
+        return references.VALUE_PREFIX + put(text.encode(), holder)
+    except ArchiveUnavailable as error:
+        logger.warning("A large value stays in the database. %s", error)
+        return text
+
+
+def hold_files(text: str, holder: Holder) -> None:
+    if files := references.files_in(text):
+        known = set(Blob.objects.filter(digest__in=files).values_list("digest", flat=True))
+        if isinstance(holder, str) and files - known:
+            raise InvalidValue("The input names a file that is not stored. Store it again.")
+        _hold(known, holder)
+
+
+def stow_for_engine(text: str, holder: Holder) -> str:
+    """For a thread that must keep no connection. It costs a small value next to nothing."""
+    if len(text) <= limits.INLINE_VALUE_CHARACTERS and references.FILE_PREFIX not in text:
+        return text
+    return off_thread(lambda: stow(text, holder))
+
+
+def fetch(stored: str, *, or_name: bool = False) -> str:
+    """With `or_name`, a value that is lost reads as its name, which no hash will match."""
+    if (digest := references.value_named_by(stored)) is None:
+        return stored
+    try:
+        return get(digest).decode()
+    except Missing:
+        if or_name:
+            return stored
+        raise
+
+
+def put(content: bytes, holder: Holder) -> str:
+    place, digest = objects(to_write=True), sha256(content).hexdigest()
+    _hold([digest], holder)
+    Blob.objects.bulk_create(
+        [Blob(digest, len(content))],
+        update_conflicts=True,
+        unique_fields=["digest"],
+        update_fields=["size"],
+    )
+    try:
+        get(digest)
+    except Missing:
+        place.put(key_of(digest), content)
+    if isinstance(holder, int) and not Task.objects.filter(id=holder).exists():
+        # The task was erased meanwhile, and its erasure may be over.
+        BlobUse.objects.filter(task_id=holder).delete()
+        Blob.objects.bulk_create([Blob(digest, len(content))], ignore_conflicts=True)
+        _remove(digest)
+    return digest
+
+
+def get(digest: str) -> bytes:
+    content = objects().get(key_of(digest))
+    if sha256(content).hexdigest() != digest:
+        raise Missing(f"{objects().address}/{key_of(digest)} does not match its hash.")
+    return content
+
+
+def read_file(digest: str) -> bytes:
+    if not Blob.objects.filter(digest=digest).exists():
+        raise NotFound(f"No file with the hash {digest} is stored. It may have been erased.")
+    return get(digest)
+
+
+def forget_unclaimed() -> None:
+    """Holds by identity become holds by id; and one that no task has taken up in a day ends."""
+    early = BlobUse.objects.filter(task_id=0)
+    for use in early.exclude(identity=""):
+        for task_id in Task.objects.filter(identity=use.identity).values_list("id", flat=True):
+            _hold([use.digest], task_id)
+            use.delete()
+    orphans = BlobUse.objects.exclude(Exists(Task.objects.filter(id=OuterRef("task_id"))))
+    orphans.filter(created_at__lt=now() - _UNCLAIMED).delete()
+
+
+def remove_unheld() -> int:
+    inputs = Schedule.objects.filter(input__contains=references.FILE_PREFIX).values_list("input")
+    scheduled = {digest for (text,) in inputs for digest in references.files_in(text)}
+    unheld = Blob.objects.exclude(Exists(BlobUse.objects.filter(digest=OuterRef("digest"))))
+    return sum(map(_remove, set(unheld.values_list("digest", flat=True)) - scheduled))
+
+
+def _hold(digests: Iterable[str], holder: Holder) -> None:
+    task_id, identity = (holder, "") if isinstance(holder, int) else (0, holder or "")
+    BlobUse.objects.bulk_create(
+        [BlobUse(digest=d, task_id=task_id, identity=identity, created_at=now()) for d in digests],
+        update_conflicts=True,
+        unique_fields=["digest", "task_id", "identity"],
+        update_fields=["created_at"],
+    )
+
+
+def _remove(digest: str) -> bool:
+    place = objects()
+    with transaction.atomic():
+        blob = Blob.objects.select_for_update().filter(digest=digest).first()
+        if blob is None or BlobUse.objects.filter(digest=digest).exists():
+            return False
+        place.remove(key_of(digest))
+        blob.delete()
+    return True

@@ -1,0 +1,1 @@
+"""Erase tasks from every place that holds something of them."""

@@ -1,0 +1,217 @@
+"""Find checkpoints in the database and in the archive, in the order of their ids.
+
+A checkpoint keeps its id wherever it goes, so one cursor pages through every tier.
+"""
+
+import heapq
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import partial
+from itertools import groupby
+from typing import Any, NamedTuple, TypeVar
+
+from django.db.models import Max, Q, QuerySet, TextField
+from django.db.models.functions import Cast
+
+from resilience.policy.errors import Missing, Restoring
+from resilience.policy.field_tests import FieldTest
+from resilience.policy.references import VALUE_PREFIX
+from resilience.policy.storage import Tier
+from resilience.store.archive.reading import AT_ONCE, side_by_side
+from resilience.store.models import Bundle, BundleFile, Checkpoint, Remnant, Task
+from resilience.store.objects import objects
+
+T = TypeVar("T")
+
+_ROWS_TESTED_AT_ONCE = 2_000
+_ROWS_TAKEN_AT_ONCE = 100
+_TRIES = 4
+
+
+class Hit(NamedTuple):
+    id: int
+    task_id: int
+    path: str
+    revision: int
+    kind: str
+    name: str
+    version: str
+    state: str
+    author: str
+    size: int
+    created_at: datetime
+    # As it is stored, and only if fields were tested.
+    output: str = ""
+    tier: str = Tier.DATABASE.value
+
+
+_HEADING = list(Hit._fields[:-2])
+# Its place in the order. With no hit, it only promises that nothing comes before that place.
+_Entry = tuple[float, Hit | None]
+
+
+@dataclass
+class Search:
+    # By column.
+    equal: Mapping[str, str] = field(default_factory=dict)
+    tests: Sequence[FieldTest] = ()
+    tasks: QuerySet[Task] | None = None
+    # An id, to go on from.
+    beyond: int | None = None
+    is_ascending: bool = False
+    # Filled in as it goes: the files that it passed over, since they are in deep storage.
+    unread: list[BundleFile] = field(default_factory=list)
+
+    def hits(self) -> Iterator[Hit]:
+        merged = heapq.merge(self._in_database(), self._in_archive(), key=lambda entry: entry[0])
+        return _each_once(merged)
+
+    def archived_hits(self) -> Iterator[Hit]:
+        return _each_once(self._in_archive())
+
+    @property
+    def _sign(self) -> int:
+        return 1 if self.is_ascending else -1
+
+    def _in_database(self) -> Iterator[_Entry]:
+        rows = Checkpoint.objects.filter(**self.equal).order_by(
+            "id" if self.is_ascending else "-id"
+        )
+        if self.tasks is not None:
+            rows = rows.filter(task_id__in=self.tasks.values("id"))
+        wanted: list[Any] = list(_HEADING)
+        if self.tests:
+            names = {part for test in self.tests for part in test.place if str(part).isidentifier()}
+            named = Q(*(Q(output__contains=f'"{name}"') for name in names if name.isascii()))
+            rows = rows.filter(named | Q(output__startswith=VALUE_PREFIX)) if named else rows
+            # As plain text, so that a large value stays in the archive until its turn.
+            wanted.append(Cast("output", TextField()))
+        reached, count = self.beyond, _ROWS_TAKEN_AT_ONCE
+        while True:
+            rest = rows if reached is None else rows.filter(self._past("id", reached))
+            batch = list(rest.values_list(*wanted)[:count])
+            found = self._tested(batch) if self.tests and batch else batch
+            yield from ((self._sign * row[0], Hit(*row)) for row in found)
+            if len(batch) < count:
+                return
+            reached, count = batch[-1][0], min(count * 4, _ROWS_TESTED_AT_ONCE)
+            yield self._sign * reached + 0.25, None
+
+    def _tested(self, rows: list[Any]) -> list[Any]:
+        from resilience.store.archive import scanning
+
+        outline = [(place, Hit(*row).state, row[-1]) for place, row in enumerate(rows)]
+        table = scanning.outline_table(outline, ("row", "state", "output"))
+        return [
+            rows[n] for n in sorted(scanning.matching(table, {}, self.tests)["row"].to_pylist())
+        ]
+
+    def _in_archive(self) -> Iterator[_Entry]:
+        files, streams = self.files(), list[Any]()
+        for start in range(0, len(files) + AT_ONCE, AT_ONCE):
+            wave = files[start : start + AT_ONCE]
+            bound = self._sign * self._edge(wave[0]) - 0.5 if wave else float("inf")
+            while streams and streams[0][0] < bound:
+                place, _, hit, rest = heapq.heappop(streams)
+                yield place, hit
+                self._push(streams, rest)
+            if wave:
+                # So that these files are read only if the caller wants more than it has by now.
+                yield bound, None
+                tables = side_by_side(partial(self._scan, objects().get), wave)
+                for file, table in zip(wave, list(tables), strict=True):
+                    self._push(streams, self._hits_in(file, table))
+
+    def _push(self, streams: list[Any], rest: Iterator[Hit]) -> None:
+        if hit := next(rest, None):
+            heapq.heappush(streams, (self._sign * hit.id, id(rest), hit, rest))
+
+    def files(self) -> list[BundleFile]:
+        files = BundleFile.objects.filter(bundle__state=Bundle.LIVE).select_related("bundle")
+        if name := self.equal.get("name"):
+            files = files.filter(agent=name)
+        if self.tasks is not None:
+            files = files.filter(bundle_id__in=self.tasks.values("bundle_id"))
+        if self.beyond is not None:
+            files = files.filter(
+                self._past("last_id" if self.is_ascending else "first_id", self.beyond)
+            )
+        found = list(files.order_by("first_id" if self.is_ascending else "-last_id"))
+        if not (found and self.tests):
+            return found
+        from resilience.store.archive import scanning
+
+        return [file for file in found if scanning.may_have(file.fields, self.tests)]
+
+    def _scan(self, get: Callable[[str], bytes], file: BundleFile) -> Any:
+        from resilience.store.archive import parquet, scanning
+
+        try:
+            content = get(file.key)
+        except Restoring:
+            self.unread.append(file)
+            return None
+        tested = ["state", "output"] if self.tests else []
+        table = parquet.decode(file.key, content, ["id", *self.equal, *tested])
+        table = scanning.matching(table, self.equal, self.tests) if self.equal or tested else table
+        if not table.num_rows:
+            return None
+        outputs = table.select(["id", *tested[1:]])
+        order = [("id", "ascending" if self.is_ascending else "descending")]
+        return outputs.join(parquet.decode(file.key, content, _HEADING), "id").sort_by(order)
+
+    def _hits_in(self, file: BundleFile, table: Any) -> Iterator[Hit]:
+        # A bundle also has the rows of tasks that have left it, or been erased.
+        own = (Task.objects.all() if self.tasks is None else self.tasks).filter(
+            bundle_id=file.bundle_id
+        )
+        if table is None:
+            return
+        if self.tasks is not None or self.beyond is not None:
+            table = self._narrowed(table, own)
+        for start in range(0, table.num_rows, _ROWS_TAKEN_AT_ONCE):
+            rows = table.slice(start, _ROWS_TAKEN_AT_ONCE).to_pylist()
+            some = own.filter(id__in={row["task_id"] for row in rows})
+            present = set(some.values_list("id", flat=True))
+            yield from (
+                Hit(**row, tier=file.bundle.tier) for row in rows if row["task_id"] in present
+            )
+
+    def _narrowed(self, table: Any, own: QuerySet[Task]) -> Any:
+        import pyarrow.compute as pc
+
+        if self.beyond is not None:
+            is_past = pc.greater if self.is_ascending else pc.less
+            table = table.filter(is_past(table["id"], self.beyond))
+        if self.tasks is not None:
+            table = table.filter(pc.field("task_id").isin([0, *own.values_list("id", flat=True)]))
+        return table
+
+    def _edge(self, file: BundleFile) -> int:
+        return file.first_id if self.is_ascending else file.last_id
+
+    def _past(self, column: str, reached: int) -> Q:
+        return Q(**{f"{column}__{'gt' if self.is_ascending else 'lt'}": reached})
+
+
+def undisturbed(read: Callable[[], T]) -> T:
+    """Read again if rows moved between tiers meanwhile, since some could have been passed by."""
+    for _ in range(_TRIES - 1):
+        before = _movements()
+        with suppress(Missing):
+            result = read()
+            if _movements() == before:
+                return result
+    return read()
+
+
+def _movements() -> tuple[object, object]:
+    live = Bundle.objects.filter(state=Bundle.LIVE)
+    return live.aggregate(Max("id")), Remnant.objects.aggregate(Max("id"))
+
+
+def _each_once(entries: Iterator[_Entry]) -> Iterator[Hit]:
+    hits = (hit for _, hit in entries if hit)
+    return (next(same) for _, same in groupby(hits, lambda hit: hit.id))

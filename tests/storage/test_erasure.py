@@ -1,0 +1,328 @@
+"""What is erased is gone from everywhere, and what is not is whole."""
+
+import contextlib
+import itertools
+import json
+import re
+from datetime import timedelta
+
+import pytest
+from django.db import connection
+
+from resilience import (
+    File,
+    KeyConflict,
+    NotFound,
+    StateMachine,
+    StepFailed,
+    agent,
+    ask,
+    current,
+    tool,
+    workflow,
+)
+from resilience.operations import bulk, feedback, schedules
+from resilience.operations.control import resume_task
+from resilience.operations.dashboards import show_dashboard
+from resilience.operations.editing import edit_checkpoint
+from resilience.operations.forking import fork_task
+from resilience.operations.groups import list_groups, show_group
+from resilience.operations.storage import erasing, tiers
+from resilience.operations.storage.moving import run_lifecycle
+from resilience.operations.verifying import verify_checkpoints
+from resilience.policy.errors import Forbidden, InvalidValue
+from resilience.store import hot
+from resilience.store.database import now
+from resilience.store.keyring import keyring
+from resilience.store.last_good import notes
+from resilience.store.measurements import measure_tasks
+from resilience.store.models import Erasure, Task
+from resilience.store.objects.folder import Folder
+from tests.storage.lending import Lender, archive, found, places_with, ran, rows_of, stored_files
+from tests.support import (
+    ADMIN,
+    AT_ONCE,
+    OPERATOR,
+    Local,
+    Refusal,
+    cli,
+    eventually,
+    fresh_dependency,
+    items_of,
+    shown,
+    stopped,
+)
+
+MARKER = "zq-marker-4417"
+
+
+class Shop:
+    """It puts its customer's name in every place that it can."""
+
+    def __init__(self):
+        self.refunds, self.is_down = [], False
+        self.orders = orders = StateMachine("order", "paid -> refunded")
+        service = fresh_dependency(opens_after=1_000)
+
+        @agent(attempts=2, backoff=AT_ONCE, dependency=service)
+        def profile(who: str) -> dict:
+            if self.is_down or current().attempt == 1:
+                raise Refusal(503, f"no profile of {who}")
+            return {"who": who, "history": who * 30_000}
+
+        profile.fallback_last_good(max_age=3_600, refresh_after=600)
+
+        @agent
+        def letter(who: str) -> File:
+            return File.from_bytes(f"%PDF Dear {who}".encode(), f"{who}.pdf")
+
+        @tool(
+            key=lambda order: order,
+            moves=orders.to("refunded", entity=lambda order: order),
+        )
+        def refund(order: str) -> str:
+            self.refunds.append(order)
+            return f"refunded {order}"
+
+        @workflow
+        def thank(who: str) -> str:
+            return letter.options(key=who)(who).name
+
+        @workflow
+        def serve(who: str, order: str, fails: bool) -> str:
+            known = profile(who)["who"]
+            result = f"{thank(known)} {refund(order)}"
+            if fails:
+                raise ValueError(f"{who} is not happy")
+            return result
+
+        self.serve, self.refund = serve, refund
+
+    def task(self, who, order, fails=False):
+        return ran(self.serve, who, order, fails, subject=who)
+
+
+def test_a_subject_is_gone_from_every_place_and_its_neighbours_are_whole(anywhere):
+    shop, neighbours = Shop(), []
+    for number, cold in enumerate((0, None, "stays")):
+        task = shop.task(MARKER, f"{MARKER} {number}", fails=number > 0)
+        neighbours.append(shop.task("Bo", f"B{number}"))
+        edit_checkpoint(
+            OPERATOR, task.id, "profile", {"note": MARKER}, f"{MARKER} rang", then="record"
+        )
+        feedback.give_feedback(OPERATOR, task.id, False, comment=MARKER)
+        if cold != "stays":
+            archive(cold)
+            shown(task if number else neighbours[-1])
+    notes().flush()
+    fork = fork_task(OPERATOR, task.id, "thank", MARKER, hold=True)
+    shop.is_down = True
+    assert shown(shop.task(MARKER, f"{MARKER} 9", fails=True)).degradations[0].refresh_task
+    asking = Local(
+        workflow(name="asking")(lambda who: ask(f"Is {who} right?")), MARKER, subject=MARKER
+    )
+    asking.run_in_background()
+    eventually(lambda: items_of(asking))
+    schedules.save_schedule(
+        OPERATOR,
+        "weekly",
+        workflow="thank",
+        cron="0 0 1 1 *",
+        input={"who": MARKER},
+        subject=MARKER,
+    )
+    bulk.stop_job(
+        OPERATOR, bulk.start_job(OPERATOR, "resume", {"subject": MARKER}, f"For {MARKER}")
+    )
+    list_groups(OPERATOR)
+    hot.copier().flush(5)
+    measure_tasks()
+    before, counted = places_with(MARKER, anywhere), show_dashboard(OPERATOR).objectives
+    tables = "task checkpoint effect failure failuregroup auditentry feedback question"
+    tables += " dependency schedule bulkjob"
+    assert {f"resilience_{name}" for name in tables.split()} <= before
+    assert {"warm", "cold", "values"} <= {place.partition("/")[0] for place in before}
+    assert any(place.startswith(("redis", "resilience.sqlite3")) for place in before)
+
+    receipt = erasing.erase(ADMIN, subject=MARKER, reason=f"{MARKER} asked")
+
+    assert places_with(MARKER, anywhere) == set()
+    assert (receipt.counts["tasks"], receipt.counts["business_keys_kept"]) == (11, 4)
+    assert (str(fork) in receipt.tasks, receipt.kept_parents) == (True, [])
+    assert keyring().verifies(receipt.key_id, receipt.message, receipt.signature)
+    assert erasing.list_erasures(ADMIN, subject=MARKER).results == [receipt]
+    audit = verify_checkpoints(OPERATOR)
+    assert (audit.checked, audit.faults) == (9, [])
+    for number, neighbour in enumerate(neighbours):
+        detail = shown(neighbour)
+        assert detail.output == f"Bo.pdf refunded B{number}"
+        child = shown(Task.objects.get(parent_id=neighbour.id).id)
+        assert File(**child.steps[0].output).read() == b"%PDF Dear Bo"
+    for group in list_groups(OPERATOR).results:
+        assert show_group(OPERATOR, group.id).message in ("[erased]", "no profile of Bo")
+    measure_tasks()
+    assert [one.events for one in show_dashboard(OPERATOR).objectives] == [
+        one.events for one in counted
+    ]
+
+
+def test_a_business_key_a_state_and_a_tasks_key_still_prevent_a_second_effect():
+    shop = Shop()
+    first = shop.task("Ann", "A1")
+    erasing.erase(ADMIN, task=first.id)
+    with pytest.raises(NotFound):
+        shown(first)
+    with pytest.raises(KeyConflict, match="was erased"):
+        first.run()
+    assert "already done under this business key" in stopped(shop.task("Ann", "A1"))
+    assert (shop.refunds, shop.orders.state_of("A1")) == (["A1"], "refunded")
+
+
+def test_a_running_task_stores_nothing_after_it_is_erased():
+    import threading
+
+    began, may_end, ended = threading.Event(), threading.Event(), threading.Event()
+
+    @tool(key=lambda who: who)
+    def charge(who: str) -> str:
+        began.set()
+        may_end.wait(30)
+        try:
+            return File.from_bytes(who.encode(), "receipt").name + who
+        finally:
+            ended.set()
+
+    flow = workflow(name="flow")(lambda who: charge(who))
+    Local(flow, MARKER, subject="s").run_in_background()
+    began.wait(30)
+    erasing.erase(ADMIN, subject="s")
+    may_end.set()
+    ended.wait(30)
+    assert "already done" in stopped(Local(flow, MARKER))
+    erasing.erase(ADMIN, task=str(Task.objects.get().id))
+    assert places_with(MARKER) == set()
+
+
+def test_a_parent_that_stays_loses_its_copy_and_never_starts_the_child_again():
+    names = {"a": MARKER, "b": "Bo"}
+
+    @agent
+    def name_of(customer: str) -> str:
+        return names[customer]
+
+    child = workflow(name="child")(lambda customer: name_of(customer))
+
+    @workflow
+    def batch() -> int:
+        served = 0
+        for customer in names:
+            with contextlib.suppress(StepFailed):
+                served += bool(child.options(subject=customer)(customer))
+        return served
+
+    parent = ran(batch)
+    archive()
+    receipt = erasing.erase(ADMIN, subject="a")
+    assert (receipt.kept_parents, places_with(MARKER)) == ([parent.id], set())
+    assert verify_checkpoints(OPERATOR).faults == []
+    resume_task(OPERATOR, parent.id, rerun=["child#2"])
+    assert (parent.run(), Task.objects.count()) == (1, 2)
+
+
+class Crash(BaseException):
+    pass
+
+
+def test_an_erasure_that_crashes_at_any_write_is_finished_later(monkeypatch):
+    lender = Lender()
+    neighbour, writes, fatal = lender.task("Bo"), itertools.count(), None
+    kept = rows_of(neighbour)
+
+    def fragile(work):
+        def after_it_crashes(*arguments):
+            result = work(*arguments)
+            if next(writes) == fatal:
+                raise Crash
+            return result
+
+        return after_it_crashes
+
+    def statement(execute, sql, *rest):
+        matters = re.match(
+            r'(INSERT|UPDATE|DELETE)[ A-Z]*"resilience_(bundle|task"|eras|tomb)', sql
+        )
+        return (fragile(execute) if matters else execute)(sql, *rest)
+
+    for name in ("put", "remove"):
+        monkeypatch.setattr(Folder, name, fragile(getattr(Folder, name)))
+    for point in itertools.count():
+        lender.task(MARKER, subject="s")
+        Task.objects.update(ended_at=now())
+        archive()
+        order = Erasure.objects.get(id=erasing.erase(ADMIN, subject="s", seconds=0).id)
+        fatal, writes = point, itertools.count()
+        try:
+            with connection.execute_wrapper(statement):
+                erasing.carry_out(order)
+            break
+        except Crash:
+            fatal = None
+            erasing.finish_erasures()
+        assert erasing.show_erasure(ADMIN, order.pk).counts["tasks"] == 1
+        assert places_with(MARKER) == set()
+        assert shown(neighbour)
+        assert rows_of(neighbour) == kept
+    fatal = None
+    assert point > 12
+
+
+def test_an_erasure_waits_for_deep_storage_and_has_no_receipt_until_then(s3):
+    tiers.set_lifecycle(ADMIN, cold_class="GLACIER")
+    lender = Lender()
+    lender.task(MARKER, subject="s")
+    neighbour = lender.task("Bo")
+    Task.objects.update(ended_at=now())
+    archive(cold=0)
+    receipt = erasing.erase(ADMIN, subject="s")
+    assert (receipt.ended_at, receipt.signature) == (None, "")
+    assert "deep storage" in receipt.waiting_for
+    assert {task for task, _ in found()} == {neighbour.id}
+    erasing.finish_erasures()
+    assert erasing.show_erasure(ADMIN, receipt.id).signature
+    assert places_with(MARKER, s3) == set()
+    assert shown(neighbour).output == "yes"
+
+
+def test_final_deletion_is_off_until_it_is_set_and_spares_what_can_still_run():
+    shop, lender = Shop(), Lender()
+    *_, new = shop.task(MARKER, "A1"), lender.task(), lender.task()
+    waiting = Local(lender.flow, "Cy", 1, delay=3_600)
+    Task.objects.filter(subject=MARKER).update(ended_at=now() - timedelta(days=4_000))
+    assert (run_lifecycle(ADMIN).tasks_deleted, bool(places_with(MARKER))) == (0, True)
+    tiers.set_lifecycle(ADMIN, keep_days=30)
+    assert (run_lifecycle(ADMIN).tasks_deleted, places_with(MARKER)) == (2, set())
+    tiers.set_lifecycle(ADMIN, keep_days=None, keep_tasks=1)
+    assert run_lifecycle(ADMIN).tasks_deleted == 1
+    assert sorted(Task.objects.values_list("id", flat=True)) == [int(new.id), int(waiting.id)]
+    assert (Erasure.objects.count(), stored_files()) == (0, {})
+    assert "already done" in stopped(shop.task("Ann", "A1"))
+
+
+def test_only_an_admin_erases_and_only_one_named_thing():
+    with pytest.raises(Forbidden):
+        erasing.erase(OPERATOR, subject="s")
+    for target in ({}, {"subject": " "}, {"subject": "s", "task": "1"}):
+        with pytest.raises(InvalidValue):
+            erasing.erase(ADMIN, **target)
+
+
+@pytest.mark.only_on("sqlite")
+def test_archiving_and_erasing_by_command():
+    lender = Lender()
+    task = lender.task(MARKER, subject="s")
+    assert "Archived 1 of 1 tasks (2 checkpoints)" in cli("archive", "--older-than", "0s")
+    assert re.search(r"warm .* 1 +2 +2\n(?s:.*)keeps 90 days", cli("storage", "--keep-days", 90))
+    assert "Erase 1 task(s)" in cli("erase", "--subject", "s", input="n\n", ok=False)
+    receipt = json.loads(cli("erase", "--subject", "s", "--yes", "--json"))
+    assert (receipt["tasks"], places_with(MARKER)) == ([task.id], set())
+    assert receipt["signature"] in cli("erasures", receipt["id"])
