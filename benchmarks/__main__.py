@@ -26,7 +26,16 @@ COMPARISONS = {
 
 Samples = dict[tuple[str, str], list[float]]
 
-_OWN_PARTS = ("scale", "diagnosis", "outage", "degrading", "peeking", "console", "objectives")
+_OWN_PARTS: tuple[str, ...] = (
+    "scale",
+    "diagnosis",
+    "outage",
+    "degrading",
+    "peeking",
+    "console",
+    "objectives",
+)
+_OWN_PARTS += ("storage",)
 
 
 def run(module: str, database_url: str, redis_url: str, *, capture: bool = False) -> bytes:
@@ -36,6 +45,7 @@ def run(module: str, database_url: str, redis_url: str, *, capture: bool = False
             "RESILIENCE_DATABASE_URL": database_url,
             "RESILIENCE_REDIS_URL": redis_url,
             "RESILIENCE_HOME": home,
+            "RESILIENCE_ARCHIVE": f"{home}/archive",
         }
         return subprocess.run(
             [sys.executable, "-m", f"benchmarks.{module}"],

@@ -113,7 +113,7 @@ class DownloadQuery(Shape):
     name: str = Field("file", description="To save it as.")
 
 
-@route("GET tasks/<task_id>/files/<sha256>/", name="api-file", file=_BYTES)
+@route("GET tasks/<task_id>/files/<sha256>/", name="api-file", role=Role.OPERATOR, file=_BYTES)
 def read_file(actor: Actor, task_id: str, sha256: str, query: DownloadQuery) -> HttpResponseBase:
     """Download a file that a task holds."""
     return attachment(files.read_file(actor, task_id, sha256), query.name, _BYTES)

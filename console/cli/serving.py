@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Sequence
+from importlib import import_module
 from typing import NoReturn
 
 import click
@@ -118,6 +119,9 @@ def _serve(
         server.start()
         lines += [f"Console    {server.address}", f"Sign in    {off_thread(_way_to_sign_in)}"]
     say("\n".join(("Resilience Console is ready.", *(f"  {line}" for line in lines))))
+    if not workflows:
+        # So that the first archived task to be opened does not wait for it.
+        threading.Thread(target=import_module, args=["resilience.store.archive.parquet"]).start()
     if is_demo:
         threading.Thread(target=feed_examples, daemon=True).start()
     lifetime.serve(queue_worker, server)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -81,6 +82,8 @@ def archive(older_than: str | None, cold_older_than: str | None, as_json: bool) 
     warm, cold = (
         None if text is None else parse_duration(text) for text in (older_than, cold_older_than)
     )
+    # Arrow's own allocator keeps what it has freed, which adds a fifth to the peak.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     actor = connect()
     from resilience.operations.storage.moving import run_lifecycle
 

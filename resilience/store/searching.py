@@ -87,13 +87,13 @@ class Search:
             named = Q(*(Q(output__contains=f'"{name}"') for name in names if name.isascii()))
             rows = rows.filter(named | Q(output__startswith=VALUE_PREFIX)) if named else rows
             # As plain text, so that a large value stays in the archive until its turn.
-            wanted.append(Cast("output", TextField()))
+            wanted = ["id", "state", Cast("output", TextField())]
         reached, count = self.beyond, _ROWS_TAKEN_AT_ONCE
         while True:
             rest = rows if reached is None else rows.filter(self._past("id", reached))
             batch = list(rest.values_list(*wanted)[:count])
             found = self._tested(batch) if self.tests and batch else batch
-            yield from ((self._sign * row[0], Hit(*row)) for row in found)
+            yield from sorted((self._sign * row[0], Hit(*row)) for row in found)
             if len(batch) < count:
                 return
             reached, count = batch[-1][0], min(count * 4, _ROWS_TESTED_AT_ONCE)
@@ -102,11 +102,10 @@ class Search:
     def _tested(self, rows: list[Any]) -> list[Any]:
         from resilience.store.archive import scanning
 
-        outline = [(place, Hit(*row).state, row[-1]) for place, row in enumerate(rows)]
-        table = scanning.outline_table(outline, ("row", "state", "output"))
-        return [
-            rows[n] for n in sorted(scanning.matching(table, {}, self.tests)["row"].to_pylist())
-        ]
+        passed = scanning.matching(scanning.outputs_table(rows), self.tests).to_pydict()
+        outputs = dict(zip(passed["id"], passed["output"], strict=True))
+        headings = Checkpoint.objects.filter(id__in=list(outputs)).values_list(*_HEADING)
+        return [(*row, outputs[row[0]]) for row in headings]
 
     def _in_archive(self) -> Iterator[_Entry]:
         files, streams = self.files(), list[Any]()
@@ -130,8 +129,6 @@ class Search:
 
     def files(self) -> list[BundleFile]:
         files = BundleFile.objects.filter(bundle__state=Bundle.LIVE).select_related("bundle")
-        if name := self.equal.get("name"):
-            files = files.filter(agent=name)
         if self.tasks is not None:
             files = files.filter(bundle_id__in=self.tasks.values("bundle_id"))
         if self.beyond is not None:
@@ -139,6 +136,8 @@ class Search:
                 self._past("last_id" if self.is_ascending else "first_id", self.beyond)
             )
         found = list(files.order_by("first_id" if self.is_ascending else "-last_id"))
+        if name := self.equal.get("name"):
+            found = [file for file in found if name in file.names]
         if not (found and self.tests):
             return found
         from resilience.store.archive import scanning
@@ -154,8 +153,9 @@ class Search:
             self.unread.append(file)
             return None
         tested = ["state", "output"] if self.tests else []
-        table = parquet.decode(file.key, content, ["id", *self.equal, *tested])
-        table = scanning.matching(table, self.equal, self.tests) if self.equal or tested else table
+        table = parquet.decode(file.key, content, sorted({"id", *self.equal, *tested}))
+        table = parquet.keep_equal(table, self.equal)
+        table = scanning.matching(table, self.tests) if tested and table.num_rows else table
         if not table.num_rows:
             return None
         outputs = table.select(["id", *tested[1:]])

@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 
 from resilience import (
     Backoff,
+    File,
     Holds,
     Locked,
     SecondApprover,
@@ -268,3 +269,13 @@ def look_up(folder: str, n: int) -> int:
 @workflow
 def enrol(folder: str, n: int) -> int:
     return look_up(folder, n)
+
+
+@agent
+def count_bytes(document: File) -> int:
+    return len(document.read())
+
+
+@workflow
+def weigh(document: File) -> int:
+    return count_bytes(document)

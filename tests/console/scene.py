@@ -15,8 +15,9 @@ from resilience.operations import (
 from resilience.operations.actors import Actor
 from resilience.operations.alerts.destinations import add_destination
 from resilience.operations.editing import edit_checkpoint
+from resilience.store import blobs
 from resilience.store.database import now
-from resilience.store.models import Alert, ApiToken, AuditEntry, BulkJob, Drill
+from resilience.store.models import Alert, ApiToken, AuditEntry, BulkJob, Drill, Erasure
 from tests.apps.flows import billing, exam, payout, welcome
 from tests.support import OPERATOR, add_pattern, eventually, reaches
 
@@ -30,7 +31,7 @@ _NAMES = {
     "users": "walker",
     "destinations": "hook",
 }
-_QUERIES = {"path": "grade", "step": "grade", "q": "exam"}
+_QUERIES = {"path": "grade", "step": "grade", "q": "exam", "name": "claim.pdf"}
 
 
 @dataclass
@@ -93,6 +94,10 @@ def set_the_scene(diary, receiver):
         ),
         "change_id": change,
         "alert_id": alert.pk,
+        "erasure_id": Erasure.objects.create(
+            kind="task", reason=HOSTILE, created_at=now(), ended_at=now()
+        ).pk,
+        "sha256": blobs.put(b"%PDF", int(failed.id)),
         "objective": "recovery",
         "drill_id": drill.pk,
         "token_id": ApiToken.objects.latest("id").pk,

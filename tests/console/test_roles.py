@@ -27,6 +27,8 @@ READERS = {
     "destinations/": Role.ADMIN,
     "tasks/<task_id>/edit/": Role.OPERATOR,
     "bulk/new/": Role.OPERATOR,
+    "erasures/": Role.ADMIN,
+    "erasures/<erasure_id>/": Role.ADMIN,
 }
 # For each page that changes something: a form that does, and the role that it takes.
 FORMS = {
@@ -82,6 +84,12 @@ FORMS = {
     "slos/targets/<objective>/": ({"target": "90"}, Role.OPERATOR),
     "alerts/<alert_id>/act/": ({"hours": "1"}, Role.OPERATOR),
     "destinations/": ({"test": "hook"}, Role.ADMIN),
+    "checkpoints/": ({}, Role.OPERATOR),
+    "storage/": (
+        {"save": "", "hot_seconds": "2h", "warm_after_seconds": "1d", "cold_after_seconds": "9d"},
+        Role.ADMIN,
+    ),
+    "erasures/": ({"erase": "", "subject": "nobody"}, Role.ADMIN),
     "dependencies/act/": ({"name": "exchange", "rate": "99"}, Role.OPERATOR),
 }
 MOVERS = {"bulk/new/": 1, "tasks/<task_id>/edit/": 2, "tasks/<task_id>/act/": 3}
@@ -192,7 +200,7 @@ def test_a_scoped_token_reaches_its_own_workflows_tasks_and_nothing_else(address
             if response.is_success:
                 allowed[route.path] = response.text
     lists = {"tasks/", "tasks.csv", "checkpoints/", "proposals/", "inbox/", "workflows/"}
-    assert set(allowed) == {*lists, "openapi.json"}
+    assert set(allowed) == {*lists, "files/", "openapi.json"}
     assert not any(
         name in allowed[path] for path in lists for name in ("exam", "payout", "invoice")
     )

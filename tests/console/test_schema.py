@@ -52,8 +52,10 @@ def test_no_request_gets_a_500_and_every_answer_fits_the_schema(
         ),
         # It might revoke its own token, or have alerts sent to an address that it made up.
         *("--exclude-operation-id", "revoke_token", "--exclude-operation-id", "add_destination"),
+        # With the ages that it has made up, a run would delete the scene.
+        *("--exclude-operation-id", "ask_for_run"),
         *("--suppress-health-check", "all", "--no-color"),
         cwd=tmp_path,
     )
     print(output)
-    assert f"Tested: {len(ROUTES) - 3}" in output
+    assert f"Tested: {len(ROUTES) - 4}" in output

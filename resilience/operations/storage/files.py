@@ -9,10 +9,9 @@ from pydantic_core import to_json
 
 from resilience.authoring.files import File, check_file
 from resilience.operations.actors import Actor, Role
-from resilience.operations.masking import sees_everything
 from resilience.operations.tasks import find_row
 from resilience.policy.checks import check_label
-from resilience.policy.errors import Forbidden, NotFound
+from resilience.policy.errors import NotFound
 from resilience.policy.marks import parts_of
 from resilience.policy.references import FILE_PREFIX
 from resilience.store import blobs
@@ -29,9 +28,9 @@ def store_file(actor: Actor, content: bytes, name: str, media_type: str = "") ->
 
 
 def read_file(actor: Actor, task_id: str | int, digest: str) -> bytes:
+    """A file cannot be masked, so it takes an operator."""
+    actor.require_role(Role.OPERATOR)
     task = find_row(actor, task_id)
-    if not sees_everything(actor):
-        raise Forbidden("A file cannot be masked, and some fields are sensitive. Ask an operator.")
     own = BlobUse.objects.filter(Q(task_id=task.pk) | Q(task_id=0, identity=task.identity))
     if not own.filter(digest=check_label("hash", digest).lower()).exists():
         raise NotFound(f"Task {task.pk} holds no such file.")

@@ -7,6 +7,7 @@ replaces is `retired` in that same transaction. So a task's rows are always in o
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from typing import Any
 from urllib.parse import quote
@@ -20,7 +21,7 @@ from resilience.store.models import Bundle, BundleFile, Remnant, Task
 from resilience.store.objects import objects
 
 # Of text in one bundle, unless one task has more. It bounds memory, and the cost of an erasure.
-BUNDLE_BYTES = 40 * 1024 * 1024
+BUNDLE_BYTES = 32 * 1024 * 1024
 
 
 class Writer:
@@ -49,8 +50,16 @@ class Writer:
         from resilience.store.archive import parquet
 
         tables, self._pending, self._pending_bytes = self._pending, [], 0
-        for agent, table in parquet.by_agent(tables) if tables else ():
-            self._write(agent, table)
+        parts = dict(parquet.by_agent(tables)) if tables else {}
+        del tables
+        parquet.release_memory()
+        # One file is compressed while the one before is checked. A second would take 100 MB more.
+        with ThreadPoolExecutor(1) as pool:
+            for agent, content in zip(
+                list(parts), pool.map(parquet.encode, parts.values()), strict=True
+            ):
+                self._write(agent, parts.pop(agent), content)
+        parquet.release_memory()
 
     def make_live(self) -> None:
         """Inside the transaction that points tasks at it."""
@@ -58,10 +67,10 @@ class Writer:
         if not writing.update(state=Bundle.LIVE, raw_bytes=self.bundle.raw_bytes):
             raise Conflict("Another process has taken over the archive. Nothing was lost.")
 
-    def _write(self, agent: str, table: Any) -> None:
+    def _write(self, agent: str, table: Any, content: bytes) -> None:
         from resilience.store.archive import parquet, scanning
 
-        bundle, content = self.bundle, parquet.encode(table)
+        bundle = self.bundle
         when = "date=%Y-%m-%d/hour=%H" if bundle.tier == Tier.WARM else "date=%Y-%m-%d"
         folder = f"{bundle.tier}/agent={quote(agent, safe='')[:200]}/{bundle.period:{when}}"
         key, (first_id, last_id) = f"{folder}/{uuid.uuid4().hex}.parquet", parquet.id_range(table)
@@ -69,6 +78,7 @@ class Writer:
             bundle=bundle,
             key=key,
             agent=agent,
+            names=parquet.names_in(table),
             rows=table.num_rows,
             size=len(content),
             first_id=first_id,
@@ -97,9 +107,8 @@ def rewrite(sources: Sequence[Bundle], tier: str, period: datetime, storage_clas
             raise Restoring("A bundle is being restored from deep storage, which takes hours.")
         writer = Writer(tier, period, max(one.touched_at for one in sources), storage_class)
         for source in (one for one in sources if one.pk in outlines):
-            for table in check_whole(
-                tables_of(source.pk, outlines[source.pk]), outlines[source.pk]
-            ):
+            own = outlines[source.pk]
+            for table in check_whole(tables_of(source.pk, own, at_once=1), own):
                 writer.add(table)
         writer.flush()
     with transaction.atomic():

@@ -1,6 +1,6 @@
 """Checkpoints as Arrow tables, and those as Parquet."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from hashlib import sha256
@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from resilience.policy import paths
 from resilience.policy.errors import Missing
 from resilience.store.checkpoints import Record
 from resilience.store.database import Row
@@ -24,8 +25,8 @@ _RISING = ["id", "task_id", "started_at", "created_at", "size"]
 _RANDOM = ["signature", "input_hash", "trace_id"]
 _TEXTS = ["output", "input"]
 # Opening one task decodes one group of each file, and compression gains little past this.
-_GROUP_BYTES = 2 * 1024 * 1024
-_TEXT_LEVEL = 9
+_GROUP_BYTES = 8 * 1024 * 1024
+_TEXT_LEVEL = 12
 
 
 def table_of(rows: Sequence[Row]) -> Any:
@@ -48,10 +49,29 @@ def rows_of(table: Any) -> list[Row]:
 
 
 def by_agent(tables: Sequence[Any]) -> Iterator[tuple[str, Any]]:
+    """A call to a model goes with its agent, whose output mostly repeats the model's answer."""
     whole = pa.concat_tables(tables)
-    for name in pc.unique(whole["name"]).to_pylist():
-        own = whole.filter(pc.equal(whole["name"], name))
-        yield name, own.sort_by([("task_id", "ascending"), ("id", "ascending")])
+    places = pc.unique(pc.filter(whole["path"], is_model := pc.equal(whole["kind"], "model")))
+    callers = [paths.name_of(paths.parent_of(path) or path) for path in places.to_pylist()]
+    of_models = pa.array(callers, pa.string()).take(pc.index_in(whole["path"], places))
+    agents = pc.if_else(is_model, of_models, whole["name"])
+    for agent in pc.unique(agents).to_pylist():
+        own = whole.filter(pc.equal(agents, agent))
+        yield agent, own.sort_by([("task_id", "ascending"), ("id", "ascending")])
+
+
+def names_in(table: Any) -> list[str]:
+    return sorted(pc.unique(table["name"]).to_pylist())
+
+
+def keep_equal(table: Any, equal: Mapping[str, str]) -> Any:
+    for column, text in equal.items():
+        table = table.filter(pc.equal(table[column], text))
+    return table
+
+
+def release_memory() -> None:
+    pa.default_memory_pool().release_unused()
 
 
 def id_range(table: Any) -> tuple[int, int]:

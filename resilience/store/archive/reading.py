@@ -28,20 +28,24 @@ _INSERT = f"""
     VALUES (%s{", %s" * len(Record._fields)})"""
 
 
-def side_by_side(work: Callable[[A], T], items: Sequence[A]) -> Iterator[T]:
+def side_by_side(work: Callable[[A], T], items: Sequence[A], at_once: int = AT_ONCE) -> Iterator[T]:
     """A few at a time, so that no more than those are in memory."""
-    with ThreadPoolExecutor(AT_ONCE) as pool:
-        for start in range(0, len(items), AT_ONCE):
-            yield from pool.map(work, items[start : start + AT_ONCE])
+    with ThreadPoolExecutor(at_once) as pool:
+        for start in range(0, len(items), at_once):
+            yield from pool.map(work, items[start : start + at_once])
 
 
-def tables_of(bundle_id: int, task_ids: Collection[int], agent: str = "") -> Iterator[Any]:
+def tables_of(
+    bundle_id: int, task_ids: Collection[int], agent: str = "", at_once: int = AT_ONCE
+) -> Iterator[Any]:
     from resilience.store.archive import parquet
 
     files, place = BundleFile.objects.filter(bundle_id=bundle_id), objects()
     keys = list((files.filter(agent=agent) if agent else files).values_list("key", flat=True))
     wanted = list(task_ids)
-    return side_by_side(lambda key: parquet.decode(key, place.get(key), task_ids=wanted), keys)
+    return side_by_side(
+        lambda key: parquet.decode(key, place.get(key), task_ids=wanted), keys, at_once
+    )
 
 
 def check_whole(tables: Iterable[Any], outlines: Mapping[int, str]) -> Iterator[Any]:

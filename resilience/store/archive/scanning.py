@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import duckdb
@@ -14,6 +14,8 @@ from resilience.store import blobs
 from resilience.store.process import per_process
 
 _MOST_FIELDS = 256
+# JSON has one way to write these, and they mean nothing in a pattern.
+_PLAIN = re.compile("[A-Za-z0-9_ @-]+")
 # Past this a float no longer tells neighbouring whole numbers apart.
 _EXACT = range(2**53, 2**126)
 _IS_LARGE = f"starts_with(output, '{VALUE_PREFIX}')"
@@ -37,21 +39,18 @@ def may_have(fields: str | None, tests: Sequence[FieldTest]) -> bool:
     return fields is None or all(_mark(name) in fields for name in named)
 
 
-def outline_table(rows: Sequence[Sequence[Any]], names: Sequence[str]) -> Any:
-    return pa.table(list(zip(*rows, strict=True)), names=list(names))
+def outputs_table(rows: Sequence[tuple[int, str, str]]) -> Any:
+    return pa.table(list(zip(*rows, strict=True)), names=["id", "state", "output"])
 
 
-def matching(table: Any, equal: Mapping[str, str], tests: Sequence[FieldTest]) -> Any:
-    """The rows whose columns are as `equal` has them, and whose output passes every test."""
-    parts = [f'"{name}" = ?' for name in equal] + [_HAS_OUTPUT] * bool(tests)
-    values: list[Any] = list(equal.values())
+def matching(table: Any, tests: Sequence[FieldTest]) -> Any:
+    """The rows whose output passes every test."""
     condition, operands = _condition(tests)
-    large = _IS_LARGE if tests else "FALSE"
     found = _query(
         table.append_column("place", pa.arange(0, table.num_rows)),
-        f"SELECT place, CASE WHEN {large} THEN {'output' if tests else 'NULL'} END FROM given "
-        f"WHERE {' AND '.join([*parts, f'({large} OR {condition})'])}",
-        [*values, *operands],
+        f"SELECT place, CASE WHEN {_IS_LARGE} THEN output END FROM given "
+        f"WHERE {_HAS_OUTPUT} AND ({_IS_LARGE} OR {condition})",
+        operands,
     )
     places = [place for place, name in found if not name or _large_passes(name, tests)]
     return table.take(pa.array(places, pa.int64()))
@@ -65,18 +64,24 @@ def _large_passes(name: str, tests: Sequence[FieldTest]) -> bool:
 
 
 def _condition(tests: Sequence[FieldTest]) -> tuple[str, list[Any]]:
-    parts, values = ["TRUE"], []
+    parts, values = [], []
     for test in tests:
         steps = (str(part).replace("~", "~0").replace("/", "~1") for part in test.place)
         pointer = "".join(f"/{step}" for step in steps) or "$"
         comparison, operand = _comparison(test)
         parts.append(comparison.format("TRY(json_extract(output, ?))"))
         values += [pointer] * comparison.count("{0}") + [operand]
-    # Looking for a name costs much less than parsing. JSON has only one way to write these.
-    names = [str(part) for test in tests for part in test.place]
-    plain = [f'"{name}"' for name in names if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)]
-    quick = " AND ".join(["TRUE", *["contains(output, ?)"] * len(plain)])
-    return f"CASE WHEN {quick} THEN {' AND '.join(parts)} END", [*plain, *values]
+    quick = [_first_look(test) for test in tests]
+    looks = " AND ".join(["regexp_matches(output, ?)"] * len(quick))
+    return f"CASE WHEN {looks} THEN {' AND '.join(parts)} END", [*quick, *values]
+
+
+def _first_look(test: FieldTest) -> str:
+    """A pattern that a match must have somewhere, which costs much less to find than parsing."""
+    if isinstance(test.value, str) and test.operator in ("~", "=") and _PLAIN.fullmatch(test.value):
+        return f"(?i){test.value}"
+    name = str(test.place[-1]) if test.place else ""
+    return f'"{name}"' if name.isidentifier() and _PLAIN.fullmatch(name) else ""
 
 
 def _comparison(test: FieldTest) -> tuple[str, Any]:

@@ -72,6 +72,7 @@ class Migration(migrations.Migration):
                 ),
                 ("key", models.TextField()),
                 ("agent", models.TextField()),
+                ("names", models.JSONField()),
                 ("rows", models.BigIntegerField()),
                 ("size", models.BigIntegerField()),
                 ("first_id", models.BigIntegerField()),

@@ -29,6 +29,8 @@ class BundleFile(models.Model):
     bundle = models.ForeignKey(Bundle, models.CASCADE, related_name="files")
     key = models.TextField()
     agent = models.TextField()
+    # Of its steps: the agent's own, and those of the models that it called.
+    names = models.JSONField()
     rows = models.BigIntegerField()
     size = models.BigIntegerField()
     first_id = models.BigIntegerField()

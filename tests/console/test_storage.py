@@ -1,0 +1,70 @@
+"""Searching, restoring and erasing from the browser, and files over REST."""
+
+import pytest
+from playwright.sync_api import expect
+
+from resilience.operations.storage.tiers import set_lifecycle
+from resilience.store.exports import check_export
+from tests.storage.lending import Lender, archive, places_with
+from tests.support import ADMIN, eventually
+
+
+@pytest.mark.only_on("sqlite")
+def test_an_admin_finds_an_archived_checkpoint_opens_it_and_erases_its_subject(stranger, link):
+    lender, page = Lender(), stranger
+    task = lender.task("<b>Ann Quill</b>", 550, subject="customer-1")
+    lender.task("Bo", 700)
+    archive()
+    page.goto(link("admin"))
+    page.goto("/storage/")
+    expect(page.locator("#tier-warm td").nth(3)).to_have_text("2")
+    page.get_by_role("link", name="Checkpoints").click()
+    for text, shown in (
+        ("credit_score <", "is not a test"),
+        ("credit_score < 600", "credit_score 550"),
+    ):
+        page.get_by_label("Output").fill(text)
+        page.get_by_role("button", name="Search").click()
+        expect(page.locator("main")).to_contain_text(shown)
+    page.locator("a.row-link").click()
+    expect(page.locator("#inspector")).to_contain_text("<b>Ann Quill</b>")
+    expect(page.locator("#summary")).to_contain_text("all hold")
+    page.goto("/erasures/")
+    page.get_by_label("Subject").fill("customer-1")
+    page.get_by_role("button", name="See what would go").click()
+    expect(page.locator("main")).to_contain_text("1 task will go")
+    assert task.status() == "succeeded"
+    page.get_by_role("button", name="Erase for good").click()
+    expect(page.locator("h1")).to_contain_text("done")
+    assert places_with("Ann Quill") == set()
+
+
+@pytest.mark.only_on("postgres")
+def test_a_task_in_deep_storage_shows_as_restoring_and_then_opens(s3, spawn, stranger, link):
+    set_lifecycle(ADMIN, cold_class="GLACIER")
+    task = Lender().task()
+    archive(cold=0)
+    # Cookies ignore ports, so signing in to the shared console signs in to this one.
+    stranger.goto(link())
+    answer = stranger.goto(f"{spawn.serve('web', '--port', 0).address}/tasks/{task.id}/")
+    expect(stranger.locator("h1")).to_contain_text("restoring")
+    assert answer.headers["refresh"] == "10"
+    stranger.reload()
+    expect(stranger.locator("#summary")).to_contain_text("all hold")
+
+
+def test_a_file_goes_in_and_comes_out_and_an_export_checks_against_the_listed_key(api):
+    name = 'a "b"\r\nX: y.html'
+    file = api.post("files/", params={"name": name}, content=b"<script>\xff").json()
+    task = api.post("tasks/", json={"workflow": "weigh", "input": {"document": file}}).json()["id"]
+    eventually(lambda: api.get(f"tasks/{task}/").json()["output"] == 9)
+    got = api.get(f"tasks/{task}/files/{file['content'][-64:]}/", params={"name": name})
+    assert (got.content, got.headers["content-type"]) == (
+        b"<script>\xff",
+        "application/octet-stream",
+    )
+    assert got.headers["content-disposition"].startswith("attachment")
+    assert "x" not in got.headers
+    key = next(one for one in api.get("keys/").json()["results"] if one["state"] == "signing")
+    checked = check_export(api.get(f"tasks/{task}/export/").content, key["public_key"])
+    assert (checked.task, checked.faults) == (task, [])
