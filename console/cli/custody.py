@@ -59,7 +59,7 @@ def _verify_export(content: bytes, public_key: str, as_json: bool) -> None:
     sys.exit(1 if found.faults else 0)
 
 
-@click.command()
+@click.command("export-task")
 @task_argument
 @click.option(
     "--output", "-o", type=click.File("wb"), default="-", help="The default is standard output."

@@ -85,7 +85,7 @@ def audited():
 def test_an_auditor_checks_an_export_with_one_public_key_and_nothing_else(audited, tmp_path):
     keys.rotate_key(Actor.local())
     archive()
-    cli("export", audited.id, "-o", tmp_path / "task.json")
+    cli("export-task", audited.id, "-o", tmp_path / "task.json")
     command = ("verify", "--export", tmp_path / "task.json", "--public-key", public_key())
     nowhere = embedded_in(tmp_path / "nowhere")
     assert re.fullmatch(
