@@ -1,6 +1,7 @@
 """What every long-running process does in the background, whether or not it runs tasks."""
 
 import logging
+import os
 import subprocess
 import sys
 import threading
@@ -76,7 +77,14 @@ def _archive() -> None:
         connection.close()
         # -P, so that a `console.py` in the working folder is not what runs.
         command = ["nice", sys.executable, "-P", "-m", "console", "archive"]
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        # Resolved, since users' code may have changed the working folder.
+        places = {
+            "RESILIENCE_HOME": str(config().home),
+            "RESILIENCE_ARCHIVE": config().archive or "",
+        }
+        done = subprocess.run(
+            command, env=os.environ | places, input="", capture_output=True, text=True
+        )
         if done.returncode:
             logger.warning("The lifecycle's run failed. %s", done.stderr.strip()[-500:])
 

@@ -127,6 +127,8 @@ def _empty_the_archive():
     for model in (models.BlobUse, models.Erasure, models.Tombstone, models.Effect):
         model.objects.all().delete()
     models.Setting.objects.filter(name="lifecycle").delete()
+    # Or tasks would stay in the database for an earlier test's exporter of spans.
+    models.Turn.objects.filter(name="export spans").delete()
     if models.Bundle.objects.update(state="retired"):
         sweep()
     blobs.remove_unheld()

@@ -67,6 +67,8 @@ def check_choice(what: str, given: object, choices: Iterable[str]) -> str:
 
 
 def parse_duration(text: str) -> float:
+    if text.strip() == "0":
+        return 0.0
     if not (found := _DURATION.fullmatch(text.strip().lower())):
         raise InvalidValue(f"{text[:40]!r} is not a duration. Write it like 90s, 30m, 2h or 1d.")
     seconds = float(found[1]) * _UNITS[found[2]]

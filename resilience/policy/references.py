@@ -7,7 +7,8 @@ FILE_PATTERN = f"{FILE_PREFIX}([0-9a-f]{{64}})"
 # No JSON text begins with it.
 VALUE_PREFIX = "@"
 
-_FILE = re.compile(FILE_PATTERN)
+# As a member of an object. Inside a string its quotes would be escaped.
+_FILE = re.compile(f'"content": ?"{FILE_PATTERN}"')
 _VALUE = re.compile(f"{VALUE_PREFIX}([0-9a-f]{{64}})")
 
 

@@ -9,6 +9,13 @@ from tests.support import cli, reaches
 pytestmark = [pytest.mark.usefixtures("address"), pytest.mark.only_on("postgres")]
 
 
+def test_no_two_commands_share_a_name():
+    import console.cli
+
+    modules = [one for one in vars(console.cli).values() if hasattr(one, "COMMANDS")]
+    assert sum(len(one.COMMANDS) for one in modules) == len(console.cli.main.commands)
+
+
 def test_an_operator_starts_inspects_and_repairs_a_task(diary, tmp_path):
     given = json.dumps({"folder": diary.folder, "note": "\x1b[2Jtidy"}, indent=2)
     (tmp_path / "input.json").write_bytes(given.replace("\n", "\r\n").encode("utf-8-sig"))

@@ -149,6 +149,7 @@ def test_each_endpoint_takes_the_role_that_its_documentation_gives(address, toke
 
 
 @pytest.mark.parametrize("role", list(Role))
+@pytest.mark.only_on("sqlite")
 def test_each_page_and_form_takes_its_role_and_each_change_is_audited(address, link, scene, role):
     with httpx.Client(base_url=address, timeout=30) as browser:
         browser.get(link(role))

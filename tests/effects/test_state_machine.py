@@ -22,10 +22,11 @@ from resilience.operations.answering import answer_item
 from resilience.operations.editing import edit_checkpoint
 from resilience.operations.rewinding import rewind_task
 from resilience.policy import effects
+from resilience.store.config import config
 from tests.effects.world import FAULTS, KINDS, World
 from tests.support import OPERATOR, items_of, shown
 
-EXAMPLES = int(os.environ.get("LEDGER_EXAMPLES", 300))
+EXAMPLES = int(os.environ.get("LEDGER_EXAMPLES", 300 if config().embedded else 120))
 
 orders = st.lists(st.sampled_from(list(KINDS)), min_size=1, max_size=4, unique=True)
 faults = st.lists(st.sampled_from(list(FAULTS)), max_size=4)

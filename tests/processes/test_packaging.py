@@ -29,8 +29,9 @@ def repository(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def wheel(repository, tmp_path_factory):
+    """Built from git, as pip does for someone who installs from there."""
     folder = tmp_path_factory.mktemp("wheel")
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", folder, repository)
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", folder, f"git+file://{repository}")
     return next(folder.glob("*.whl"))
 
 
@@ -46,15 +47,11 @@ def test_the_wheel_has_two_packages_and_all_their_data(wheel, repository):
     assert {"resilience/py.typed", "resilience/store/library/01-engine.yaml"} <= names
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_and_the_readmes_example_work_once_installed(
-    source, wheel, repository, spawn, tmp_path
-):
+def test_the_demo_and_the_readmes_example_work_once_installed(wheel, spawn, tmp_path):
     programs = tmp_path / "venv" / "bin"
     run(sys.executable, "-m", "venv", "--without-pip", programs.parent)
     pip = (sys.executable, "-m", "pip", "--python", programs / "python", "install", "--no-compile")
-    target = wheel if source == "wheel" else f"git+file://{repository}"
-    run(*pip, "-c", ROOT / "requirements.txt", target)
+    run(*pip, "-c", ROOT / "requirements.txt", wheel)
     command, env = (programs / "resilience",), embedded_in(tmp_path / "home")
 
     demo = spawn.serve("demo", "--port", 0, env=env, command=command)

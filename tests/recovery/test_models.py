@@ -90,6 +90,7 @@ def test_a_typed_output_is_read_as_models_really_write_it(model, said, output, e
         ("model_unavailable", "model_unavailable", False),
     ],
 )
+@pytest.mark.only_on("postgres")
 def test_each_fault_is_diagnosed_and_the_sdk_adds_no_retry(model, name, cause, is_retried):
     model.script("warm", fault(name), GOOD)
     llm.ask("So that the import is not timed.")

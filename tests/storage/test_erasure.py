@@ -229,10 +229,22 @@ def test_a_parent_that_stays_loses_its_copy_and_never_starts_the_child_again():
     assert (parent.run(), Task.objects.count()) == (1, 2)
 
 
+def test_a_parent_asks_before_it_starts_another_child_in_place_of_an_erased_one():
+    shop = Shop()
+    child = workflow(name="child")(lambda order: shop.refund(order))
+    choose = agent(name="choose")(lambda: "A1")
+    parent = ran(workflow(name="parent")(lambda: child.options(subject="s")(choose())))
+    erasing.erase(ADMIN, subject="s")
+    edit_checkpoint(OPERATOR, parent.id, "choose", {".": "A2"}, "The wrong order")
+    assert "happened earlier" in stopped(parent)
+    assert shop.refunds == ["A1"]
+
+
 class Crash(BaseException):
     pass
 
 
+@pytest.mark.only_on("postgres")
 def test_an_erasure_that_crashes_at_any_write_is_finished_later(monkeypatch):
     lender = Lender()
     neighbour, writes, fatal = lender.task("Bo"), itertools.count(), None

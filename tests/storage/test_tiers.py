@@ -200,7 +200,7 @@ def test_a_task_that_changes_while_it_is_being_written_stays(monkeypatch):
 def test_rows_stay_if_their_file_does_not_read_back(monkeypatch):
     task, put = Lender().task(), Folder.put
     monkeypatch.setattr(
-        Folder, "put", lambda self, key, content: put(self, key, content[:-9] + content[-8:])
+        Folder, "put", lambda self, key, content, *_: put(self, key, content[:-9] + content[-8:])
     )
     assert "damaged" in run_lifecycle(ADMIN, warm_after=0).problem
     assert len(rows_of(task)) == 2

@@ -128,3 +128,4 @@ def test_a_file_goes_in_and_out_by_its_hash_and_stays_while_a_task_holds_it(tmp_
     assert len(stored_files()) == 2
     with pytest.raises(InvalidValue, match="not stored"):
         settle.start(unused)
+    assert workflow(name="quotes")(lambda text: text).run(unused.model_dump_json()).startswith("{")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, TypeVar
 
 from resilience.engine.endings import cancel_family, close_tasks
@@ -12,7 +12,7 @@ from resilience.engine.signals import Suspend
 from resilience.policy.effects import EffectState, Fate
 from resilience.policy.statuses import ENDED, Status
 from resilience.store.ledger import Entry
-from resilience.store.models import Effect, Task
+from resilience.store.models import Effect, Task, Tombstone
 from resilience.store.setup import off_thread
 
 if TYPE_CHECKING:
@@ -29,6 +29,8 @@ def excuse_if_harmless(scope: Scope, entry: Entry) -> None:
     """A child that no step claims needs a person only if it has effects."""
     child = _own_child(scope, entry)
     changes = {"fate": Fate.KEPT.value, "author": "", "reason": "It has no effects."}
+    if child is None and _with_orm(scope, lambda: _was_erased([entry.output])):
+        return
     if child and child.status not in ENDED:
         # Stopped first, so that it starts no effect while it is being looked at.
         _with_orm(scope, lambda: cancel_family(child.pk, "Its parent no longer needs it."))
@@ -43,6 +45,8 @@ def excuse_if_harmless(scope: Scope, entry: Entry) -> None:
 
 def why_nothing_to_undo(scope: Scope, entry: Entry) -> str:
     child = _own_child(scope, entry)
+    if child is None and _with_orm(scope, lambda: _was_erased([entry.output])):
+        return "Its task has been erased."
     if child is None:
         return "This task started no child for it."
     is_over = child.status in (Status.SUCCEEDED, Status.FAILED)
@@ -82,8 +86,16 @@ def _has_effects(task_id: int) -> bool:
         standing = Effect.objects.filter(task_id__in=level, kind="tool").exclude(fate=Fate.UNDONE)
         if standing.exclude(state=EffectState.NOT_DONE).exists():
             return True
+        started = Effect.objects.filter(task_id__in=level, kind="child")
+        if _was_erased(started.values_list("output", flat=True)):
+            return True
         level = list(Task.objects.filter(parent_id__in=level).values_list("id", flat=True))
     return False
+
+
+def _was_erased(identities: Iterable[str]) -> bool:
+    """Nobody can now tell what such a child did."""
+    return Tombstone.objects.filter(identity__in=list(map(json.loads, identities))).exists()
 
 
 def _with_orm(scope: Scope, work: Callable[[], T]) -> T:

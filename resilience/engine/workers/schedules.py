@@ -2,17 +2,20 @@
 
 import contextlib
 import json
+import logging
 from collections.abc import Callable
 from datetime import datetime
 
 from resilience.authoring.workflows import StartOptions
 from resilience.engine import launch
 from resilience.policy.cron import next_due
-from resilience.policy.errors import KeyConflict
+from resilience.policy.errors import InvalidValue, KeyConflict
 from resilience.policy.statuses import MOVING
 from resilience.store.changes import announce_other
 from resilience.store.database import now
 from resilience.store.models import Definition, Schedule, Task
+
+logger = logging.getLogger(__name__)
 
 _BATCH = 100
 
@@ -27,7 +30,10 @@ def start_due(ring: Callable[[str], None]) -> None:
         if schedule.overlaps or not is_going:
             # Its input was changed after another worker had started this very turn.
             with contextlib.suppress(KeyConflict):
-                changes["last_task_id"] = _start(schedule, schedule.next_at, ring)
+                try:
+                    changes["last_task_id"] = _start(schedule, schedule.next_at, ring)
+                except InvalidValue as refusal:
+                    logger.error("Schedule %s skips a turn. %s", schedule.name, refusal)
         Schedule.objects.filter(id=schedule.pk, next_at=schedule.next_at).update(**changes)
         announce_other()
 

@@ -15,7 +15,7 @@ from urllib.parse import quote
 from django.db import transaction
 
 from resilience.policy.errors import ArchiveUnavailable, Conflict, Restoring
-from resilience.policy.storage import Tier
+from resilience.policy.storage import DEEP_CLASSES, Tier
 from resilience.store.archive.reading import ask_for, check_whole, tables_of
 from resilience.store.models import Bundle, BundleFile, Remnant, Task
 from resilience.store.objects import objects
@@ -86,10 +86,11 @@ class Writer:
             fields=scanning.fields_of(table),
         )
         # Deep storage cannot be read back, so the same bytes first go where they can.
-        self._place.put(key, content)
+        is_deep = bundle.storage_class in DEEP_CLASSES
+        self._place.put(key, content, "" if is_deep else bundle.storage_class)
         if not parquet.decode(key, self._place.get(key)).equals(table):
             raise ArchiveUnavailable(f"{key} does not read back as it was written.")
-        if bundle.storage_class not in ("", "STANDARD"):
+        if is_deep:
             self._place.remove(key)
             self._place.put(key, content, bundle.storage_class)
 
