@@ -15,6 +15,7 @@ _ERRORS: dict[str, type[errors.ResilienceError]] = {
     "unauthenticated": errors.Forbidden,
     "not_found": errors.NotFound,
     "key_conflict": errors.KeyConflict,
+    "restoring": errors.Restoring,
     "conflict": errors.Conflict,
 }
 

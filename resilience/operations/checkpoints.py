@@ -27,6 +27,8 @@ from resilience.store.objects import objects
 from resilience.store.searching import Hit, Search, undisturbed
 
 _LONGEST_SHOWN = 200
+# Each is masked with its whole output.
+_MASKED_AT_ONCE = 17
 _MOST_MASKED = 5_000
 
 
@@ -67,7 +69,7 @@ def list_checkpoints(
 
     def read() -> CheckpointPage:
         search = _search(actor, before, filters)
-        found = list(islice(_visible(actor, search, limit + 1), limit + 1))
+        found = list(islice(_visible(actor, search, _MASKED_AT_ONCE if search.tests else limit + 1), limit + 1))
         following = found[limit - 1].id if found[limit:] else None
         return CheckpointPage(found[:limit], following, sum(one.rows for one in search.unread))
 

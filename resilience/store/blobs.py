@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from datetime import timedelta
 from hashlib import sha256
 
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import Exists, OuterRef
 
 from resilience.policy import limits, references
@@ -38,6 +38,8 @@ def stow(text: str, holder: Holder) -> str:
     if len(text) <= limits.INLINE_VALUE_CHARACTERS or not config().shares_archive:
         return text
     try:
+        if connection.in_atomic_block:
+            return _name_if_stored(text, holder)
         return references.VALUE_PREFIX + put(text.encode(), holder)
     except ArchiveUnavailable as error:
         logger.warning("A large value stays in the database. %s", error)
@@ -121,6 +123,16 @@ def remove_unheld() -> int:
     scheduled = {digest for (text,) in inputs for digest in references.files_in(text)}
     unheld = Blob.objects.exclude(Exists(BlobUse.objects.filter(digest=OuterRef("digest"))))
     return sum(map(_remove, set(unheld.values_list("digest", flat=True)) - scheduled))
+
+
+def _name_if_stored(text: str, holder: Holder) -> str:
+    """A transaction stores nothing new: its rollback would leave a file that no erasure knows of."""
+    digest = sha256(text.encode()).hexdigest()
+    if not Blob.objects.select_for_update().filter(digest=digest).first():
+        return text
+    get(digest)
+    _hold([digest], holder)
+    return references.VALUE_PREFIX + digest
 
 
 def _hold(digests: Iterable[str], holder: Holder) -> None:

@@ -25,7 +25,9 @@ from resilience.store.objects import objects
 
 T = TypeVar("T")
 
-_ROWS_TESTED_AT_ONCE = 2_000
+_ROWS_TESTED_FIRST = 16
+_ROWS_TESTED_AT_ONCE = 4_000
+_BYTES_TESTED_AT_ONCE = 16 * 1024 * 1024
 _ROWS_TAKEN_AT_ONCE = 100
 _TRIES = 4
 
@@ -88,7 +90,7 @@ class Search:
             rows = rows.filter(named | Q(output__startswith=VALUE_PREFIX)) if named else rows
             # As plain text, so that a large value stays in the archive until its turn.
             wanted = ["id", "state", Cast("output", TextField())]
-        reached, count = self.beyond, _ROWS_TAKEN_AT_ONCE
+        reached, count = self.beyond, _ROWS_TESTED_FIRST if self.tests else _ROWS_TAKEN_AT_ONCE
         while True:
             rest = rows if reached is None else rows.filter(self._past("id", reached))
             batch = list(rest.values_list(*wanted)[:count])
@@ -96,7 +98,9 @@ class Search:
             yield from sorted((self._sign * row[0], Hit(*row)) for row in found)
             if len(batch) < count:
                 return
-            reached, count = batch[-1][0], min(count * 4, _ROWS_TESTED_AT_ONCE)
+            read = sum(len(row[-1]) for row in batch) if self.tests else 0
+            fitting = count * _BYTES_TESTED_AT_ONCE // (read + 1)
+            reached, count = batch[-1][0], max(min(count * 8, fitting, _ROWS_TESTED_AT_ONCE), 1)
             yield self._sign * reached + 0.25, None
 
     def _tested(self, rows: list[Any]) -> list[Any]:
@@ -163,12 +167,12 @@ class Search:
         return outputs.join(parquet.decode(file.key, content, _HEADING), "id").sort_by(order)
 
     def _hits_in(self, file: BundleFile, table: Any) -> Iterator[Hit]:
+        if table is None:
+            return
         # A bundle also has the rows of tasks that have left it, or been erased.
         own = (Task.objects.all() if self.tasks is None else self.tasks).filter(
             bundle_id=file.bundle_id
         )
-        if table is None:
-            return
         if self.tasks is not None or self.beyond is not None:
             table = self._narrowed(table, own)
         for start in range(0, table.num_rows, _ROWS_TAKEN_AT_ONCE):

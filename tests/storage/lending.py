@@ -1,5 +1,9 @@
 """A small workflow with something of every kind, and ways to look at what is stored."""
 
+import itertools
+import re
+import pytest
+from resilience.store.objects.folder import Folder
 import contextlib
 import io
 import subprocess
@@ -122,3 +126,31 @@ def places_with(marker, s3=None):
             for key in client.scan_iter(_type="string"):
                 contents[f"redis {key.decode()}"] = key + (client.get(key) or b"")
     return {place for place, content in contents.items() if marker.encode() in content}
+
+
+class Crash(BaseException):
+    pass
+
+
+@contextlib.contextmanager
+def crashing_after(number, tables):
+    """Crash after that many writes to the archive's folder, or to a table whose name begins so."""
+    writes = itertools.count()
+
+    def fragile(work):
+        def run(*arguments):
+            result = work(*arguments)
+            if next(writes) == number:
+                raise Crash
+            return result
+
+        return run
+
+    def statement(execute, sql, *rest):
+        matters = re.match(rf'(INSERT|UPDATE|DELETE)[ A-Z]*"resilience_({tables})', sql)
+        return (fragile(execute) if matters else execute)(sql, *rest)
+
+    with pytest.MonkeyPatch.context() as patch, connection.execute_wrapper(statement):
+        for name in ("put", "remove"):
+            patch.setattr(Folder, name, fragile(getattr(Folder, name)))
+        yield

@@ -1,5 +1,6 @@
 """What is erased is gone from everywhere, and what is not is whole."""
 
+from tests.storage.lending import Crash, crashing_after
 import contextlib
 import itertools
 import json
@@ -240,51 +241,26 @@ def test_a_parent_asks_before_it_starts_another_child_in_place_of_an_erased_one(
     assert shop.refunds == ["A1"]
 
 
-class Crash(BaseException):
-    pass
-
-
 @pytest.mark.only_on("postgres")
-def test_an_erasure_that_crashes_at_any_write_is_finished_later(monkeypatch):
+def test_an_erasure_that_crashes_at_any_write_is_finished_later():
     lender = Lender()
-    neighbour, writes, fatal = lender.task("Bo"), itertools.count(), None
+    neighbour = lender.task("Bo")
     kept = rows_of(neighbour)
-
-    def fragile(work):
-        def after_it_crashes(*arguments):
-            result = work(*arguments)
-            if next(writes) == fatal:
-                raise Crash
-            return result
-
-        return after_it_crashes
-
-    def statement(execute, sql, *rest):
-        matters = re.match(
-            r'(INSERT|UPDATE|DELETE)[ A-Z]*"resilience_(bundle|task"|eras|tomb)', sql
-        )
-        return (fragile(execute) if matters else execute)(sql, *rest)
-
-    for name in ("put", "remove"):
-        monkeypatch.setattr(Folder, name, fragile(getattr(Folder, name)))
     for point in itertools.count():
         lender.task(MARKER, subject="s")
         Task.objects.update(ended_at=now())
         archive()
         order = Erasure.objects.get(id=erasing.erase(ADMIN, subject="s", seconds=0).id)
-        fatal, writes = point, itertools.count()
         try:
-            with connection.execute_wrapper(statement):
+            with crashing_after(point, 'bundle|task"|eras|tomb'):
                 erasing.carry_out(order)
             break
         except Crash:
-            fatal = None
             erasing.finish_erasures()
         assert erasing.show_erasure(ADMIN, order.pk).counts["tasks"] == 1
         assert places_with(MARKER) == set()
         assert shown(neighbour)
         assert rows_of(neighbour) == kept
-    fatal = None
     assert point > 12
 
 

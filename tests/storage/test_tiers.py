@@ -1,5 +1,6 @@
 """Tasks move to the warm and cold tiers, and are tasks like any other when they are wanted."""
 
+from tests.storage.lending import Crash, crashing_after
 import itertools
 import json
 import re
@@ -133,50 +134,22 @@ def test_a_task_larger_than_a_bundle_is_written_in_parts(monkeypatch):
     assert list(map(rows_of, made)) == before
 
 
-class Crash(BaseException):
-    pass
-
-
-def test_a_crash_at_any_write_loses_and_doubles_nothing(monkeypatch):
-    from django.db import connection
-
+def test_a_crash_at_any_write_loses_and_doubles_nothing():
     lender = Lender()
     made = [lender.task(points=n) for n in range(3)]
-    expected, writes = [row for task in made for row in rows_of(task)], itertools.count()
-    hour = warming.hour_of(now() - timedelta(hours=2))
-    Task.objects.update(ended_at=hour)
-
-    def fragile(work):
-        def after_it_crashes(*arguments):
-            result = work(*arguments)
-            if next(writes) == fatal:
-                raise Crash
-            return result
-
-        return after_it_crashes
-
-    def statement(execute, sql, *rest):
-        matters = re.match(
-            r'(INSERT INTO|UPDATE|DELETE FROM) "resilience_(bundle|task|check|rem)', sql
-        )
-        return (fragile(execute) if matters else execute)(sql, *rest)
-
-    for name in ("put", "remove"):
-        monkeypatch.setattr(Folder, name, fragile(getattr(Folder, name)))
+    expected = [row for task in made for row in rows_of(task)]
+    Task.objects.update(ended_at=now() - timedelta(hours=2))
     for point in itertools.count():
-        fatal, writes = point, itertools.count()
         try:
-            with connection.execute_wrapper(statement):
+            with crashing_after(point, "bundle|task|check|rem"):
                 archive(cold=0)
             break
         except Crash:
-            fatal = None
             assert len(found()) == verify_checkpoints(OPERATOR).checked == len(expected)
             archive(cold=0)
             assert stored_files().keys() == set(BundleFile.objects.values_list("key", flat=True))
             assert [row for task in made if shown(task) for row in rows_of(task)] == expected
             run_lifecycle(ADMIN)
-    fatal = None
     assert point > 15
 
 

@@ -67,9 +67,9 @@ def test_a_large_value_is_stored_once_outside_the_database_and_no_list_loads_it(
         assert len(list_tasks(OPERATOR).results) == len(list_checkpoints(OPERATOR).results) == 2
     archive()
     fork = fork_task(OPERATOR, first.id, "extract", hold=True)
+    assert longest_stored() == 65
     edit_checkpoint(OPERATOR, second.id, "@input", {"text": f"{LARGE}a"}, "One more")
-    assert second.run() == f"{LARGE}a".upper()
-    assert (longest_stored(), verify_checkpoints(OPERATOR).faults) == (65, [])
+    assert (second.run(), verify_checkpoints(OPERATOR).faults) == (f"{LARGE}a".upper(), [])
     erasing.erase(ADMIN, task=second.id)
     assert (shown(fork).input, shown(first).steps[0].size) == ({"text": LARGE}, 600_002)
     erasing.erase(ADMIN, task=first.id)

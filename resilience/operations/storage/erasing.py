@@ -17,7 +17,7 @@ from resilience.operations.tasks import find_row
 from resilience.policy.checks import check_label, parse_id
 from resilience.policy.errors import InvalidValue, NotFound, Restoring, StoreUnavailable
 from resilience.policy.storage import Lifecycle
-from resilience.store.archive.warming import at_rest, untouched_since
+from resilience.store.archive.warming import at_rest, day_of, untouched_since
 from resilience.store.changes import announce_other
 from resilience.store.database import now
 from resilience.store.erasing import progress
@@ -154,24 +154,33 @@ def carry_out(
 
 
 def delete_expired(ages: Lifecycle) -> Iterator[int]:
-    """Yields how many tasks each round deleted. It needs no receipt."""
-    rounds = Erasure.objects.filter(kind=progress.RETENTION)
+    """Yields how many tasks it has deleted so far. It needs no receipt."""
+    earlier, ids = Erasure.objects.filter(kind=progress.RETENTION).first(), _expired(ages)
+    if not (earlier or ids):
+        return
+    erasure = earlier or _order(progress.RETENTION, "", "", "")
     # One that was cut off chose its tasks by settings that may have changed since.
-    ErasureItem.objects.filter(erasure__in=rounds, is_done=False).delete()
-    while (ids := _expired(ages)) or rounds.exists():
-        erasure = rounds.first() or _order(progress.RETENTION, "", "", "")
+    ErasureItem.objects.filter(erasure=erasure).delete()
+    before = _receipt(erasure).counts.get("tasks", 0)
+    # All the rows first, so that a bundle whose tasks have all expired is never written again.
+    while ids:
         progress.add_tasks(erasure, ids)
-        receipt = carry_out(erasure)
-        yield receipt.counts.get("tasks", 0)
-        if receipt.ended_at is None:
-            return
+        while _holding_lock(progress.erase_some, erasure):
+            yield _receipt(erasure).counts.get("tasks", 0) - before
+        ids = _expired(ages)
+    if carry_out(erasure).ended_at:
         erasure.delete()
+
+
+def _holding_lock(work: Callable[[Erasure], bool], erasure: Erasure) -> bool:
+    with exclusive("archive"):
+        return work(erasure)
 
 
 def _expired(ages: Lifecycle) -> list[int]:
     if ages.keep_days:
-        cutoff = now() - timedelta(days=ages.keep_days)
-        is_old = untouched_since(cutoff)
+        # Whole days, as the cold tier's bundles are.
+        is_old = untouched_since(day_of(now() - timedelta(days=ages.keep_days)))
     elif ages.keep_tasks:
         ended = Task.objects.filter(ended_at__isnull=False).order_by("-ended_at")
         last_kept = ended.values_list("ended_at", flat=True)[ages.keep_tasks - 1 :].first()

@@ -75,12 +75,12 @@ def run_lifecycle(
         progress(run)
         time.sleep(_BREATH_SECONDS)
 
-    cutoffs = (
-        cutoff(warm_after, ages.warm_after_seconds),
-        cutoff(cold_after, ages.cold_after_seconds),
-    )
+    warm, cold = cutoff(warm_after, ages.warm_after_seconds), cutoff(cold_after, ages.cold_after_seconds)
+    if run.started_at - cold > timedelta(days=1):
+        # A day's bundles then cool together, into fewer and larger files.
+        cold = warming.day_of(cold)
     try:
-        _run(run, ages, *cutoffs, report)
+        _run(run, ages, warm, cold, report)
     except ResilienceError as error:
         run.problem = str(error)
     run.ended_at = now()
@@ -101,7 +101,7 @@ def _run(
         blobs.forget_unclaimed()
         blobs.remove_unheld()
     for deleted in erasing.delete_expired(ages):
-        run.tasks_deleted += deleted
+        run.tasks_deleted = deleted
         report()
     run.tasks_due, moved = warming.due_for_warming(warm).count(), warming.Moved()
     while run.tasks_due:

@@ -1,5 +1,6 @@
 """Choose the bundles to write again: small ones together, and old ones into the cold tier."""
 
+from resilience.store.archive.warming import day_of
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import groupby
@@ -39,7 +40,7 @@ def coolings(cutoff: datetime, storage_class: str) -> list[Merge]:
     due = live().filter(tier=Tier.WARM, touched_at__lte=cutoff)
     return [
         Merge(some, Tier.COLD, day, storage_class)
-        for day, same in groupby(due, lambda one: one.period.replace(hour=0))
+        for day, same in groupby(due, lambda one: day_of(one.period))
         for some in _packed(same)
     ]
 

@@ -105,6 +105,10 @@ def hour_of(moment: datetime) -> datetime:
     return moment.replace(minute=0, second=0, microsecond=0)
 
 
+def day_of(moment: datetime) -> datetime:
+    return hour_of(moment).replace(hour=0)
+
+
 def _candidates(cutoff: datetime, after: Candidate | None) -> list[Candidate]:
     due = due_for_warming(cutoff).order_by("ended_at", "id")
     if after:

@@ -9,7 +9,7 @@ from django.db import connection, transaction
 from django.db.models import Q
 
 from resilience.policy.breakers import Condition
-from resilience.policy.errors import Restoring
+from resilience.policy.errors import Missing, Restoring
 from resilience.store import blobs
 from resilience.store.archive import bundles, merging
 from resilience.store.archive.reading import bring_back
@@ -32,27 +32,33 @@ def add_tasks(erasure: Erasure, task_ids: Iterable[int]) -> None:
     ErasureItem.objects.bulk_create(items, batch_size=_BATCH, ignore_conflicts=True)
 
 
-def do_a_piece(erasure: Erasure) -> bool:
-    """Returns False once nothing is left. Raises `Restoring` if the rest has to be waited for."""
+def erase_some(erasure: Erasure) -> bool:
+    """From the database. Returns False if no task was left."""
     keyring()
-    bundles.sweep()
-    pending = ErasureItem.objects.filter(erasure=erasure, is_done=False).order_by("task_id")
-    if ids := list(pending.filter(child_id=0).values_list("task_id", flat=True)[:_BATCH]):
+    pending = ErasureItem.objects.filter(erasure=erasure, is_done=False, child_id=0)
+    if ids := list(pending.order_by("task_id").values_list("task_id", flat=True)[:_BATCH]):
         _erase(erasure, ids)
+    return bool(ids)
+
+
+def do_a_piece(erasure: Erasure) -> bool:
+    """Returns False once nothing is left. It raises what is in its way when only that is."""
+    if erase_some(erasure):
         return True
+    bundles.sweep()
     waiting = None
-    for item in pending:
+    for item in ErasureItem.objects.filter(erasure=erasure, is_done=False).order_by("id")[:_BATCH]:
         try:
             _forget_child(erasure, item)
             return True
-        except Restoring as error:
+        except (Restoring, Missing) as error:
             waiting = error
     for merge in merging.purges():
         try:
             bundles.rewrite(*merge)
             _add(erasure, Counter(bundles_rewritten=1))
             return True
-        except Restoring as error:
+        except (Restoring, Missing) as error:
             waiting = error
     _add(erasure, Counter(large_values_and_files=blobs.remove_unheld()))
     ids = list(ErasureItem.objects.filter(erasure=erasure).values_list("task_id", flat=True))
