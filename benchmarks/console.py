@@ -61,6 +61,7 @@ def seed() -> str:
     from benchmarks import history
     from resilience.store.failure_counts import count_all_failures
     from resilience.store.groups import file_failures
+    from resilience.store.measurements import measure_tasks
 
     chain.run(2)
     chain_of_effects.run(1)
@@ -75,6 +76,7 @@ def seed() -> str:
             pass
         count_all_failures()
         print(f"  Grouping and counting the failures took {time.perf_counter() - began:.0f} s.")
+        print(f"  Measuring the tasks took {seconds(measure_tasks):.0f} s.")
         cursor.execute("VACUUM ANALYZE")
     long = chain.options(key="long")
     long.run(5_000)

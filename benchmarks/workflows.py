@@ -2,6 +2,7 @@
 
 import os
 import time
+import uuid
 
 from benchmarks.shapes import FIRST_TEXT, next_text
 from resilience import Backoff, agent, ask, current, llm, sleep, tool, workflow
@@ -56,7 +57,8 @@ def fan_out(items: int) -> int:
 
 @agent
 def fill(size: int) -> str:
-    return FIRST_TEXT * (size // len(FIRST_TEXT))
+    # Never the same twice, or the archive would have it already.
+    return uuid.uuid4().hex + FIRST_TEXT * (size // len(FIRST_TEXT))
 
 
 @workflow

@@ -1,5 +1,6 @@
 """What every long-running process does in the background, whether or not it runs tasks."""
 
+import functools
 import logging
 import os
 import subprocess
@@ -10,6 +11,7 @@ from collections.abc import Callable
 
 from django.db import connection
 
+from resilience.engine.outcomes import served_workflows
 from resilience.operations import slos, tracing
 from resilience.operations.alerts.outbox import deliver_due
 from resilience.operations.alerts.reviewing import review_alerts
@@ -35,9 +37,11 @@ _STORING_SECONDS = 10.0
 _BUSY_SECONDS = 30.0
 
 
-def start_steward() -> None:
+def start_steward(*, has_worker: bool) -> None:
     """Each on a thread of its own, since one may wait for a slow host."""
-    duties = [(advance_for_a_while, 0.001), (_measure, 0.5), (_review, 1.0), (deliver_due, 1.0)]
+    heavy = [(_measure, 0.5), (_review, 1.0)]
+    duties = [(duty if has_worker else _unless_workers_do(duty), pause) for duty, pause in heavy]
+    duties += [(advance_for_a_while, 0.001), (deliver_due, 1.0)]
     duties += [(_finish_storing, 1.0), (_archive, 1.0)]
     if tracing.is_wanted():
         # A missing extra is reported now.
@@ -49,6 +53,17 @@ def start_steward() -> None:
         threading.Thread(
             target=_repeat, args=(duty, pause), name=f"resilience {duty.__name__}", daemon=True
         ).start()
+
+
+def _unless_workers_do(duty: Callable[[], None]) -> Callable[[], None]:
+    """In a web process it would hold up pages and live updates."""
+
+    @functools.wraps(duty)
+    def stand_in() -> None:
+        if not served_workflows():
+            duty()
+
+    return stand_in
 
 
 def _measure() -> None:

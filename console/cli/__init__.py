@@ -16,6 +16,7 @@ from console.cli import (
     patterns,
     serving,
     slos,
+    starter,
     storage,
     tasks,
     watching,
@@ -39,6 +40,7 @@ def main() -> None:
 
 
 for module in (
+    starter,
     serving,
     watching,
     slos,

@@ -14,6 +14,7 @@ from console.cli.shared import (
     report_rows,
     say,
     say_progress,
+    say_store,
     task_argument,
 )
 from resilience.policy import limits
@@ -115,6 +116,7 @@ def restore(folder: Path) -> None:
     """Restore a backup into an empty database. Stop every other process first."""
     from resilience.store.setup import configure_django, orm
 
+    say_store()
     configure_django()
     from resilience.operations.actors import Actor
     from resilience.operations.storage import backups

@@ -50,9 +50,16 @@ def demo(port: int) -> None:
 @port_option
 @slots_option
 @grace_option
-def up(apps: Sequence[str], host: str, port: int, slots: int, grace: float) -> None:
+@click.option("--reload", "reloads", is_flag=True, help="Restart when the agents' code changes.")
+def up(apps: Sequence[str], host: str, port: int, slots: int, grace: float, reloads: bool) -> None:
     """Run the console and a worker in one process."""
-    _serve(apps or [DEFAULT_APP], (host, port), slots, grace)
+    apps = apps or [DEFAULT_APP]
+    if not reloads:
+        _serve(apps, (host, port), slots, grace)
+    from console.reloading import run_and_reload
+
+    options = [f"--host={host}", f"--port={port}", f"--slots={slots}", f"--grace={grace}"]
+    run_and_reload(["up", *options, *(f"--app={app}" for app in apps)], apps, say)
 
 
 @click.command()
@@ -102,7 +109,7 @@ def _serve(
         server = WebServer(*address)
     from console.steward import start_steward
 
-    start_steward()
+    start_steward(has_worker=bool(workflows))
     if workflows:
         from resilience.engine.workers.queued import QueueWorker
         from resilience.integrations.llm.clients import import_sdks

@@ -48,11 +48,19 @@ def connect() -> Actor:
     atexit.register(gc.freeze)
     from resilience.store.setup import open_store, orm
 
+    say_store()
     open_store()
     click.get_current_context().with_resource(orm())
     from resilience.operations.actors import Actor
 
     return Actor.local()
+
+
+def say_store() -> None:
+    """On standard error. A command in the wrong folder would otherwise look like lost data."""
+    from resilience.store.config import config
+
+    click.echo(f"Store: {config().describe()}", err=True)
 
 
 def say(text: str = "") -> None:

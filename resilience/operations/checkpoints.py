@@ -69,7 +69,11 @@ def list_checkpoints(
 
     def read() -> CheckpointPage:
         search = _search(actor, before, filters)
-        found = list(islice(_visible(actor, search, _MASKED_AT_ONCE if search.tests else limit + 1), limit + 1))
+        found = list(
+            islice(
+                _visible(actor, search, _MASKED_AT_ONCE if search.tests else limit + 1), limit + 1
+            )
+        )
         following = found[limit - 1].id if found[limit:] else None
         return CheckpointPage(found[:limit], following, sum(one.rows for one in search.unread))
 

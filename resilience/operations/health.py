@@ -11,7 +11,7 @@ from resilience.engine.loading import load_apps
 from resilience.engine.outcomes import served_workflows
 from resilience.integrations.llm.settings import all_models, models_path
 from resilience.operations.readiness import find_misfits, open_tasks
-from resilience.operations.rehearsing import rehearse, without_fallback
+from resilience.operations.rehearsing import broken_contracts, rehearse, without_fallback
 from resilience.operations.storage.tiers import NOT_SHARED
 from resilience.policy import paths
 from resilience.policy.errors import ResilienceError, SetupError
@@ -43,6 +43,8 @@ def run_checks(apps: Sequence[str], *, rehearses: bool = False) -> Iterator[Chec
     if apps:
         yield (loaded := _check("agents", lambda: f"workflows: {', '.join(load_apps(apps))}"))
         if loaded.ok and store.ok:
+            broken = [Check("contracts", False, problem) for problem in broken_contracts()]
+            yield from broken or [Check("contracts", True, "all can be stored, and examples fit")]
             bare = ", ".join(without_fallback())
             yield Check(
                 "fallbacks", True, f"these have none: {bare}" if bare else "every agent has one"

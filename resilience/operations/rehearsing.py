@@ -1,4 +1,4 @@
-"""For `resilience check`: which agents have no fallback, and whether the others' work."""
+"""For `resilience check`: whether contracts can hold, and whether fallbacks exist and work."""
 
 import json
 from collections.abc import Iterator
@@ -11,9 +11,23 @@ from resilience.authoring.steps import Agent, Step
 from resilience.authoring.tools import Tool
 from resilience.engine.cleaning import clean
 from resilience.integrations.llm.settings import find_model
-from resilience.policy import tables
+from resilience.policy import marks, tables
 from resilience.policy.errors import NoAnswer
 from resilience.store.controls import controls_in_force
+
+
+def broken_contracts() -> Iterator[str]:
+    """It runs no agent, so it calls no model."""
+    for code in registry.all():
+        for side in (code.contract.input, code.contract.output):
+            for name in sorted(marks.marked_names(side.schema(), "writeOnly")):
+                yield f"{side.label} cannot be stored: {f'`{name}`' if name else 'it'} is a secret."
+        for number, example in enumerate(code.examples if isinstance(code, Step) else (), 1):
+            assert isinstance(code, Step)
+            try:
+                code.check_input(code.contract.bind((), example))
+            except Exception as error:
+                yield clean(f"Example {number} of `{code.name}` is refused: {error}")
 
 
 def without_fallback() -> list[str]:

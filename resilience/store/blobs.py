@@ -126,7 +126,7 @@ def remove_unheld() -> int:
 
 
 def _name_if_stored(text: str, holder: Holder) -> str:
-    """A transaction stores nothing new: its rollback would leave a file that no erasure knows of."""
+    """A transaction stores nothing new: a rollback would leave a file that nobody knows of."""
     digest = sha256(text.encode()).hexdigest()
     if not Blob.objects.select_for_update().filter(digest=digest).first():
         return text

@@ -1,1 +1,1 @@
-"""For tests and benchmarks that need the real parts."""
+"""For users' tests, our own, and the demo."""

@@ -27,7 +27,7 @@ def test_check_and_migrate_work_through_manage_py():
         ["ok", name]
         for name in (
             *("database", "keyring", "archive", "broker", "agents"),
-            *("fallbacks", "tasks", "models", "workers"),
+            *("contracts", "fallbacks", "tasks", "models", "workers"),
         )
     ]
 

@@ -1,15 +1,14 @@
 """A small workflow with something of every kind, and ways to look at what is stored."""
 
-import itertools
-import re
-import pytest
-from resilience.store.objects.folder import Folder
 import contextlib
 import io
+import itertools
+import re
 import subprocess
 from pathlib import Path
 
 import pyarrow.parquet as pq
+import pytest
 from django.db import connection
 from pydantic import BaseModel
 
@@ -20,6 +19,7 @@ from resilience.operations.storage.moving import run_lifecycle
 from resilience.store import objects
 from resilience.store.config import config
 from resilience.store.models import Checkpoint, Task
+from resilience.store.objects.folder import Folder
 from tests.support import ADMIN, OPERATOR, Local
 
 

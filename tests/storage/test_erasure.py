@@ -1,6 +1,5 @@
 """What is erased is gone from everywhere, and what is not is whole."""
 
-from tests.storage.lending import Crash, crashing_after
 import contextlib
 import itertools
 import json
@@ -8,7 +7,6 @@ import re
 from datetime import timedelta
 
 import pytest
-from django.db import connection
 
 from resilience import (
     File,
@@ -38,14 +36,24 @@ from resilience.store.keyring import keyring
 from resilience.store.last_good import notes
 from resilience.store.measurements import measure_tasks
 from resilience.store.models import Erasure, Task
-from resilience.store.objects.folder import Folder
-from tests.storage.lending import Lender, archive, found, places_with, ran, rows_of, stored_files
+from tests.storage.lending import (
+    Crash,
+    Lender,
+    archive,
+    crashing_after,
+    found,
+    places_with,
+    ran,
+    rows_of,
+    stored_files,
+)
 from tests.support import (
     ADMIN,
     AT_ONCE,
     OPERATOR,
     Local,
     Refusal,
+    answer,
     cli,
     eventually,
     fresh_dependency,
@@ -227,6 +235,8 @@ def test_a_parent_that_stays_loses_its_copy_and_never_starts_the_child_again():
     assert (receipt.kept_parents, places_with(MARKER)) == ([parent.id], set())
     assert verify_checkpoints(OPERATOR).faults == []
     resume_task(OPERATOR, parent.id, rerun=["child#2"])
+    assert "`child` happened earlier" in stopped(parent)
+    answer(parent, "keep")
     assert (parent.run(), Task.objects.count()) == (1, 2)
 
 

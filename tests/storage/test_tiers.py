@@ -1,6 +1,5 @@
 """Tasks move to the warm and cold tiers, and are tasks like any other when they are wanted."""
 
-from tests.storage.lending import Crash, crashing_after
 import itertools
 import json
 import re
@@ -28,7 +27,17 @@ from resilience.store.database import now
 from resilience.store.measurements import measure_tasks
 from resilience.store.models import BulkJob, Bundle, BundleFile, Checkpoint, Recall, Task
 from resilience.store.objects.folder import Folder
-from tests.storage.lending import Lender, archive, found, is_archived, ran, rows_of, stored_files
+from tests.storage.lending import (
+    Crash,
+    Lender,
+    archive,
+    crashing_after,
+    found,
+    is_archived,
+    ran,
+    rows_of,
+    stored_files,
+)
 from tests.support import ADMIN, OPERATOR, Local, cli, eventually, run, shown, step_paths
 
 

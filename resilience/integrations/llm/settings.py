@@ -3,6 +3,8 @@
 import functools
 import os
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -113,6 +115,23 @@ _configured: dict[str, Model] = {}
 def configure(name: str, /, **settings: Any) -> None:
     """Name a model in code, with the keys that the file takes. This wins over the file."""
     _configured[name] = _checked(name, settings, "llm.configure")
+
+
+@contextmanager
+def all_served_by(base_url: str) -> Iterator[None]:
+    """For tests: every model reaches this server instead. With none named, `default` does."""
+    before, kept = (
+        dict(_configured),
+        {"attempts", "timeout", "dependency", "input_cost", "output_cost"},
+    )
+    settings = {name: one.model_dump(include=kept) for name, one in all_models().items()}
+    try:
+        for name, own in (settings or {"default": {}}).items():
+            configure(name, **own, model=name, provider="simulated", base_url=base_url)
+        yield
+    finally:
+        _configured.clear()
+        _configured.update(before)
 
 
 def models_path() -> Path:

@@ -75,7 +75,10 @@ def run_lifecycle(
         progress(run)
         time.sleep(_BREATH_SECONDS)
 
-    warm, cold = cutoff(warm_after, ages.warm_after_seconds), cutoff(cold_after, ages.cold_after_seconds)
+    warm, cold = (
+        cutoff(warm_after, ages.warm_after_seconds),
+        cutoff(cold_after, ages.cold_after_seconds),
+    )
     if run.started_at - cold > timedelta(days=1):
         # A day's bundles then cool together, into fewer and larger files.
         cold = warming.day_of(cold)

@@ -1,6 +1,5 @@
 """Choose the bundles to write again: small ones together, and old ones into the cold tier."""
 
-from resilience.store.archive.warming import day_of
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import groupby
@@ -10,6 +9,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 
 from resilience.policy.storage import Tier
 from resilience.store.archive.bundles import BUNDLE_BYTES
+from resilience.store.archive.warming import day_of
 from resilience.store.models import Bundle, Remnant, Task
 
 

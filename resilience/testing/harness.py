@@ -1,0 +1,172 @@
+"""Run workflows in a test as a worker would, and make things go wrong on purpose."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from datetime import datetime, timedelta
+from typing import Any, ParamSpec, Protocol
+
+import time_machine
+from django.db.models import F, Min, Q, QuerySet
+
+from resilience.authoring.context import current
+from resilience.authoring.dependencies import Dependency
+from resilience.authoring.steps import Step
+from resilience.authoring.workflows import Workflow
+from resilience.integrations.llm.settings import all_served_by
+from resilience.operations import control, timeline
+from resilience.operations.actors import Actor
+from resilience.operations.answering import NO_VALUE, answer_item
+from resilience.operations.editing import edit_checkpoint
+from resilience.operations.inbox import list_inbox
+from resilience.operations.timeline import TaskDetail
+from resilience.policy.checks import Duration, check_seconds
+from resilience.policy.errors import NotFound, OutcomeUnknown
+from resilience.policy.liveness import HEARTBEAT_SECONDS
+from resilience.policy.statuses import Status
+from resilience.store.database import now
+from resilience.store.models import Task, Waiter
+from resilience.store.setup import off_thread
+from resilience.testing.faults import inject
+from resilience.testing.models import ModelServer
+from resilience.testing.worker import InProcessWorker, empty_store
+
+P = ParamSpec("P")
+
+_MOST_TIMERS = 1_000
+# A task in a dependency's line has no timer of its own.
+_BREAKER_TICK = timedelta(seconds=5)
+
+
+class HasId(Protocol):
+    @property
+    def id(self) -> str: ...
+
+
+class Harness:
+    """Each method returns the task once nothing more can happen without time or a person."""
+
+    def __init__(
+        self,
+        model: ModelServer,
+        worker: InProcessWorker,
+        clock: time_machine.Traveller,
+        undo: ExitStack,
+    ) -> None:
+        self.model = model
+        # How many real seconds the tasks get to come to rest.
+        self.patience = 30.0
+        self._worker = worker
+        self._clock = clock
+        self._undo = undo
+
+    def run(self, workflow: Workflow[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> TaskDetail:
+        return self.settle(workflow.start(*args, **kwargs))
+
+    def settle(self, task: HasId) -> TaskDetail:
+        off_thread(self._await_rest)
+        return off_thread(lambda: timeline.show_task(Actor.local(), task.id))
+
+    def advance(self, task: HasId, duration: Duration) -> TaskDetail:
+        """Move the clock at a stroke, for the engine and for your own code."""
+        self._clock.shift(check_seconds("duration", duration))
+        return self.settle(task)
+
+    def finish(self, task: HasId) -> TaskDetail:
+        """Move the clock from timer to timer, until the task ends or only a person can move it."""
+        began = now()
+        for _ in range(_MOST_TIMERS):
+            found = self.settle(task)
+            if (
+                found.status != Status.WAITING
+                or (due_at := off_thread(lambda: _next_timer(began))) is None
+            ):
+                return found
+            self._clock.shift(max(due_at - now(), timedelta()))
+        raise AssertionError(f"Task {task.id} still waits after {_MOST_TIMERS:,} timers.")
+
+    def answer(self, task: HasId, choice: str, value: Any = NO_VALUE) -> TaskDetail:
+        """Answer its oldest item in the inbox."""
+
+        def act(actor: Actor) -> None:
+            if not (items := list_inbox(actor, task=task.id).results):
+                raise NotFound(f"Task {task.id} has nothing in the inbox.")
+            answer_item(actor, items[0].id, choice, value)
+
+        return self._after(task, act)
+
+    def resume(self, task: HasId) -> TaskDetail:
+        return self._after(task, lambda actor: control.resume_task(actor, task.id))
+
+    def edit(self, task: HasId, step: str, changes: dict[str, Any]) -> TaskDetail:
+        """`changes` maps fields, or `.` for the whole output, to their new values."""
+        return self._after(
+            task, lambda actor: edit_checkpoint(actor, task.id, step, changes, "A test.")
+        )
+
+    def failing(
+        self, target: Step[..., Any] | Dependency, fault: str
+    ) -> AbstractContextManager[None]:
+        """Inside the block, every call of it gets this fault."""
+        return inject(fault, into=target)
+
+    def crash_after(self, step: Step[..., Any], times: int = 1) -> None:
+        """Lose the worker at the worst moment: the step's code has run, and nothing is saved."""
+        function, left = step.function, iter(range(times))
+
+        def crashed(result: Any) -> Any:
+            if next(left, None) is None:
+                return result
+            task = Task.objects.filter(id=int(current().task_id))
+            off_thread(lambda: task.update(worker_id="crashed", epoch=F("epoch") + 1))
+            # A side effect's outcome is recorded even by a worker that has lost its task.
+            raise OutcomeUnknown("Its worker died.")
+
+        async def run_async(*args: Any, **kwargs: Any) -> Any:
+            return crashed(await function(*args, **kwargs))
+
+        step.function = run_async if step.is_async else lambda *a, **k: crashed(function(*a, **k))
+        self._undo.callback(setattr, step, "function", function)
+
+    def _after(self, task: HasId, act: Callable[[Actor], object]) -> TaskDetail:
+        off_thread(lambda: act(Actor.local()))
+        return self.settle(task)
+
+    def _await_rest(self) -> None:
+        give_up_at = time.monotonic() + self.patience
+        while busy := _busy().values_list("id", "status").first():
+            if time.monotonic() > give_up_at:
+                raise AssertionError(
+                    f"Task {busy[0]} is still {busy[1]} after {self.patience:g} s."
+                )
+            self._worker.nudge()
+            time.sleep(0.005)
+
+
+def _busy() -> QuerySet[Task]:
+    is_ready = Q(status=Status.QUEUED) & (Q(concurrency_key=None) | Q(holds_key=True))
+    is_due = Q(wake_at__lte=now()) | Q(deadline_at__lte=now(), status=Status.WAITING, closing="")
+    return Task.objects.filter(is_ready | is_due | Q(worker_id__isnull=False) | Q(unsettled=True))
+
+
+def _next_timer(began: datetime) -> datetime | None:
+    waiting = Task.objects.filter(status=Status.WAITING)
+    times = list(waiting.aggregate(Min("wake_at"), Min("deadline_at")).values())
+    if Waiter.objects.exists():
+        # The worker looks at the breakers twice a second.
+        time.sleep(HEARTBEAT_SECONDS)
+        times.append(now() + max(_BREAKER_TICK, now() - began))
+    return min(filter(None, times), default=None)
+
+
+@contextmanager
+def opened() -> Iterator[Harness]:
+    with ExitStack() as undo:
+        undo.callback(off_thread, empty_store)
+        clock = undo.enter_context(time_machine.travel(time.time()))
+        model = undo.enter_context(ModelServer())
+        undo.enter_context(all_served_by(model.base_url))
+        worker = InProcessWorker()
+        worker.join()
+        undo.callback(worker.leave)
+        yield Harness(model, worker, clock, undo)

@@ -1,0 +1,47 @@
+"""A worker inside a test's own process, and the emptying of its store."""
+
+from collections.abc import Callable
+
+from django.apps import apps
+from django.db import transaction
+
+from resilience.authoring.registry import registry
+from resilience.engine.threads import threads
+from resilience.engine.workers.runner import Runner
+from resilience.policy.breakers import Condition
+from resilience.policy.limits import DEFAULT_SLOTS
+from resilience.store import models, statements
+from resilience.store.dependencies import condition_of
+
+# They describe the code and the process, and no test's tasks.
+_KEPT = (models.Setting, models.Worker, models.Definition, models.Dependency, models.FailurePattern)
+
+
+class InProcessWorker(Runner):
+    """It serves every workflow that is defined, even one that a test has only just defined."""
+
+    def __init__(self) -> None:
+        super().__init__(registry.workflow_names(), DEFAULT_SLOTS)
+
+    def nudge(self) -> None:
+        self._nudge.set()
+
+    def _claim_ready(self) -> None:
+        if self._catalog.is_stale:
+            self._catalog.publish()
+        for statement in (statements.CLAIM, statements.CLAIM_SUSPECTS, statements.CLAIM_LONER):
+            room = max(self.slots - len(self._passes), 0)
+            for running in self._claim(statement, registry.workflow_names(), room):
+                self._begin(running)
+
+    def _submit(self, work: Callable[[], None]) -> None:
+        threads().spawn(work)
+
+
+def empty_store() -> None:
+    with transaction.atomic():
+        for model in apps.get_app_config("resilience").get_models():
+            if model not in _KEPT:
+                model._default_manager.all().delete()
+    for name in models.Dependency.objects.values_list("name", flat=True):
+        condition_of(name).update(lambda old: Condition(old.declared))
