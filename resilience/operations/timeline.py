@@ -18,6 +18,7 @@ from resilience.operations.usage import UNUSED, Usage, usage_by_path
 from resilience.policy import paths
 from resilience.policy.effects import EffectState, Fate
 from resilience.policy.statuses import MOVING, CheckpointState, Status
+from resilience.store.archive.touching import was_archived
 from resilience.store.checkpoints import Record
 from resilience.store.database import now
 from resilience.store.models import AuditEntry, Checkpoint, Effect, Failure, Task, Worker
@@ -119,6 +120,8 @@ def show_task(actor: Actor, task_id: str | int, *, step_outputs: bool = True) ->
         changes=[Change(*row) for row in entries.values_list(*Change.__annotations__)],
         forks=[str(number) for number in forks],
     )
+    if task.ended_at and was_archived(task.pk):
+        return show_task(actor, task_id, step_outputs=step_outputs)
     refreshes = [int(one.refresh_task) for one in detail.degradations if one.refresh_task]
     return masked(actor, detail, [task.pk, *refreshes])
 

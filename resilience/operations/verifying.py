@@ -16,6 +16,7 @@ from resilience.policy.errors import Missing, Restoring
 from resilience.store.archive.merging import live
 from resilience.store.archive.outlines import Outline
 from resilience.store.archive.reading import archived_records, with_values
+from resilience.store.archive.touching import was_archived
 from resilience.store.checkpoints import Record, Verdict, verify
 from resilience.store.keyring import keyring
 from resilience.store.models import Checkpoint, Effect, Task
@@ -60,6 +61,8 @@ def verify_checkpoints(
                 )
         if progress:
             progress(audit.checked)
+    if chosen and was_archived(chosen["task_id"]):
+        return verify_checkpoints(actor, task_id, progress)
     steps = checkpoints.values_list("task_id", "path").annotate(last=Max("revision"))
     for task, path, last in steps.filter(last__gt=Count("id")):
         audit.faults.append(Fault(str(task), path, last, _GAP))

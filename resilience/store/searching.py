@@ -12,7 +12,7 @@ from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple, TypeVar
 
-from django.db.models import Max, Q, QuerySet, TextField
+from django.db.models import Q, QuerySet, TextField
 from django.db.models.functions import Cast
 
 from resilience.policy.errors import Missing, Restoring
@@ -20,6 +20,7 @@ from resilience.policy.field_tests import FieldTest
 from resilience.policy.references import VALUE_PREFIX
 from resilience.policy.storage import Tier
 from resilience.store.archive.reading import AT_ONCE, side_by_side
+from resilience.store.locks import exclusive
 from resilience.store.models import Bundle, BundleFile, Checkpoint, Remnant, Task
 from resilience.store.objects import objects
 
@@ -29,7 +30,7 @@ _ROWS_TESTED_FIRST = 16
 _ROWS_TESTED_AT_ONCE = 4_000
 _BYTES_TESTED_AT_ONCE = 16 * 1024 * 1024
 _ROWS_TAKEN_AT_ONCE = 100
-_TRIES = 4
+_TRIES = 2
 
 
 class Hit(NamedTuple):
@@ -134,7 +135,8 @@ class Search:
     def files(self) -> list[BundleFile]:
         files = BundleFile.objects.filter(bundle__state=Bundle.LIVE).select_related("bundle")
         if self.tasks is not None:
-            files = files.filter(bundle_id__in=self.tasks.values("bundle_id"))
+            left = Remnant.objects.filter(task_id__in=self.tasks.values("id")).values("bundle_id")
+            files = files.filter(bundle_id__in=self.tasks.values("bundle_id").union(left))
         if self.beyond is not None:
             files = files.filter(
                 self._past("last_id" if self.is_ascending else "first_id", self.beyond)
@@ -169,28 +171,31 @@ class Search:
     def _hits_in(self, file: BundleFile, table: Any) -> Iterator[Hit]:
         if table is None:
             return
-        # A bundle also has the rows of tasks that have left it, or been erased.
-        own = (Task.objects.all() if self.tasks is None else self.tasks).filter(
-            bundle_id=file.bundle_id
-        )
-        if self.tasks is not None or self.beyond is not None:
-            table = self._narrowed(table, own)
+        table = self._narrowed(table, file)
         for start in range(0, table.num_rows, _ROWS_TAKEN_AT_ONCE):
             rows = table.slice(start, _ROWS_TAKEN_AT_ONCE).to_pylist()
-            some = own.filter(id__in={row["task_id"] for row in rows})
-            present = set(some.values_list("id", flat=True))
+            present = self._present(file, {row["task_id"] for row in rows})
             yield from (
                 Hit(**row, tier=file.bundle.tier) for row in rows if row["task_id"] in present
             )
 
-    def _narrowed(self, table: Any, own: QuerySet[Task]) -> Any:
+    def _present(self, file: BundleFile, task_ids: set[int]) -> set[int]:
+        """A task that has left the bundle counts too, or it could slip between the two readings."""
+        erased = Remnant.objects.filter(bundle_id=file.bundle_id, is_erased=True).values("task_id")
+        tasks = Task.objects.all() if self.tasks is None else self.tasks
+        return set(
+            tasks.filter(id__in=task_ids).exclude(id__in=erased).values_list("id", flat=True)
+        )
+
+    def _narrowed(self, table: Any, file: BundleFile) -> Any:
         import pyarrow.compute as pc
 
         if self.beyond is not None:
             is_past = pc.greater if self.is_ascending else pc.less
             table = table.filter(is_past(table["id"], self.beyond))
         if self.tasks is not None:
-            table = table.filter(pc.field("task_id").isin([0, *own.values_list("id", flat=True)]))
+            own = self._present(file, set(pc.unique(table["task_id"]).to_pylist()))
+            table = table.filter(pc.field("task_id").isin([0, *own]))
         return table
 
     def _edge(self, file: BundleFile) -> int:
@@ -201,19 +206,16 @@ class Search:
 
 
 def undisturbed(read: Callable[[], T]) -> T:
-    """Read again if rows moved between tiers meanwhile, since some could have been passed by."""
-    for _ in range(_TRIES - 1):
-        before = _movements()
+    """Read again if a bundle was written meanwhile, since its rows could have been passed by."""
+    newest = Bundle.objects.filter(state=Bundle.LIVE).order_by("id").values_list("id").last
+    for _ in range(_TRIES):
+        before = newest()
         with suppress(Missing):
             result = read()
-            if _movements() == before:
+            if newest() == before:
                 return result
-    return read()
-
-
-def _movements() -> tuple[object, object]:
-    live = Bundle.objects.filter(state=Bundle.LIVE)
-    return live.aggregate(Max("id")), Remnant.objects.aggregate(Max("id"))
+    with exclusive("archive"):
+        return read()
 
 
 def _each_once(entries: Iterator[_Entry]) -> Iterator[Hit]:

@@ -15,6 +15,7 @@ from resilience.operations.storage.tiers import set_lifecycle
 from resilience.operations.tasks import list_tasks
 from resilience.policy.errors import Forbidden, InvalidValue
 from resilience.store.models import Definition
+from resilience.store.searching import Search
 from tests.storage.lending import Lender, archive, found, is_archived, ran, rows_of
 from tests.support import ADMIN, OPERATOR, VIEWER, shown
 
@@ -59,6 +60,22 @@ def test_pages_of_any_size_give_each_match_once_in_order_across_the_tiers():
             seen += [(one.task, one.output["credit_score"]) for one in page.results]
             cursor = page.next
         assert seen == [one for one in reversed(points.items()) if COMPARE[sign](one[1], bound)]
+
+
+@pytest.mark.parametrize("way", ["in", "out"])
+def test_a_task_that_changes_tier_during_a_search_is_found_once(monkeypatch, way):
+    task, batches = Lender().task(points=1), Search._in_database
+    moves = [archive] if way == "in" else [lambda: shown(task)] * bool(archive())
+
+    def racing(search):
+        found_so_far = list(batches(search)) if way == "out" else None
+        search.files = lambda files=search.files(): files  # noqa: B008
+        while moves:
+            moves.pop()()
+        return iter(found_so_far) if way == "out" else batches(search)
+
+    monkeypatch.setattr(Search, "_in_database", racing)
+    assert found(where="credit_score = 1") == [(task.id, "score")]
 
 
 def test_a_trace_a_version_an_input_and_a_scope_each_narrow_it():

@@ -18,3 +18,8 @@ def touch(task: Task) -> None:
         Task.objects.filter(id=task.pk).update(touched_at=now())
         bring_back([task.pk])
         task.bundle_id, task.outline = None, ""
+
+
+def was_archived(task_id: int) -> bool:
+    """For after a reading that took no lock, since a touch protects only for the warm age."""
+    return Task.objects.filter(id=task_id, bundle_id__isnull=False).exists()
