@@ -36,7 +36,12 @@ def show(what: str, *works: Callable[[], object], repeats: int = 3) -> None:
 
 
 def command(*arguments: str) -> str:
-    return subprocess.check_output([sys.executable, "-m", "console", *arguments], text=True).strip()
+    done = subprocess.run(
+        [sys.executable, "-m", "console", *arguments], capture_output=True, text=True
+    )
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    return done.stdout.strip()
 
 
 def through_python() -> None:

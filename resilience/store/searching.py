@@ -171,7 +171,7 @@ class Search:
     def _hits_in(self, file: BundleFile, table: Any) -> Iterator[Hit]:
         if table is None:
             return
-        table = self._narrowed(table, file)
+        table = self._narrowed(table)
         for start in range(0, table.num_rows, _ROWS_TAKEN_AT_ONCE):
             rows = table.slice(start, _ROWS_TAKEN_AT_ONCE).to_pylist()
             present = self._present(file, {row["task_id"] for row in rows})
@@ -187,14 +187,15 @@ class Search:
             tasks.filter(id__in=task_ids).exclude(id__in=erased).values_list("id", flat=True)
         )
 
-    def _narrowed(self, table: Any, file: BundleFile) -> Any:
+    def _narrowed(self, table: Any) -> Any:
         import pyarrow.compute as pc
 
         if self.beyond is not None:
             is_past = pc.greater if self.is_ascending else pc.less
             table = table.filter(is_past(table["id"], self.beyond))
-        if self.tasks is not None:
-            own = self._present(file, set(pc.unique(table["task_id"]).to_pylist()))
+        if self.tasks is not None and table.num_rows:
+            among = tuple(pc.min_max(table["task_id"]).as_py().values())
+            own = self.tasks.filter(id__range=among).values_list("id", flat=True)
             table = table.filter(pc.field("task_id").isin([0, *own]))
         return table
 
