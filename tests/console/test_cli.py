@@ -1,3 +1,4 @@
+import inspect
 import json
 import re
 
@@ -12,7 +13,11 @@ pytestmark = [pytest.mark.usefixtures("address"), pytest.mark.only_on("postgres"
 def test_no_two_commands_share_a_name():
     import console.cli
 
-    modules = [one for one in vars(console.cli).values() if hasattr(one, "COMMANDS")]
+    modules = {
+        one
+        for one in filter(inspect.ismodule, vars(console.cli).values())
+        if hasattr(one, "COMMANDS")
+    }
     assert sum(len(one.COMMANDS) for one in modules) == len(console.cli.main.commands)
 
 
