@@ -187,6 +187,17 @@ def test_a_business_key_a_state_and_a_tasks_key_still_prevent_a_second_effect():
     assert (shop.refunds, shop.orders.state_of("A1")) == (["A1"], "refunded")
 
 
+def test_another_subjects_refresh_in_the_same_trace_stays():
+    shop, trace = Shop(), f"00-{'4b' * 16}-{'0f' * 8}-01"
+    for shop.is_down in (False, True):
+        for who in ("Ann", "Bo"):
+            ran(shop.serve, who, f"{who} {shop.is_down}", False, subject=who, traceparent=trace)
+        notes().flush()
+    erasing.erase(ADMIN, subject="Ann")
+    refreshes = Task.objects.filter(workflow="profile.refresh")
+    assert list(refreshes.values_list("subject", flat=True)) == ["Bo"]
+
+
 def test_a_running_task_stores_nothing_after_it_is_erased():
     import threading
 

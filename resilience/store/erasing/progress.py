@@ -105,6 +105,8 @@ def _erase(erasure: Erasure, ids: list[int]) -> None:
 def _add_relatives(erasure: Erasure, ids: list[int]) -> None:
     tasks = Task.objects.filter(id__in=ids)
     refreshes = Q(trace_id__in=tasks.values("trace_id"), workflow__endswith=".refresh")
+    # A caller's one trace may span the tasks of many subjects.
+    refreshes &= Q(subject__in=tasks.values("subject")) | Q(subject=None)
     for kin in (Q(parent_id__in=ids), Q(forked_from__in=ids), refreshes):
         add_tasks(erasure, Task.objects.filter(kin).values_list("id", flat=True))
     going = ErasureItem.objects.filter(erasure=erasure, child_id=0).values("task_id")
