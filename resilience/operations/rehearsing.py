@@ -22,8 +22,9 @@ def broken_contracts() -> Iterator[str]:
         for side in (code.contract.input, code.contract.output):
             for name in sorted(marks.marked_names(side.schema(), "writeOnly")):
                 yield f"{side.label} cannot be stored: {f'`{name}`' if name else 'it'} is a secret."
-        for number, example in enumerate(code.examples if isinstance(code, Step) else (), 1):
-            assert isinstance(code, Step)
+        if not isinstance(code, Step):
+            continue
+        for number, example in enumerate(code.examples, 1):
             try:
                 code.check_input(code.contract.bind((), example))
             except Exception as error:

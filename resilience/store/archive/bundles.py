@@ -6,7 +6,7 @@ replaces is `retired` in that same transaction. So a task's rows are always in o
 
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from typing import Any
@@ -16,8 +16,8 @@ from django.db import transaction
 
 from resilience.policy.errors import ArchiveUnavailable, Conflict, Restoring
 from resilience.policy.storage import DEEP_CLASSES, Tier
-from resilience.store.archive.reading import ask_for, check_whole, tables_of
-from resilience.store.models import Bundle, BundleFile, Remnant, Task
+from resilience.store.archive.reading import ask_for, check_whole, note_remnants, tables_of
+from resilience.store.models import Bundle, BundleFile, Task
 from resilience.store.objects import objects
 
 # Of text in one bundle, unless one task has more. It bounds memory, and the cost of an erasure.
@@ -123,10 +123,6 @@ def rewrite(sources: Sequence[Bundle], tier: str, period: datetime, storage_clas
             gone = (n for some in outlines.values() for n in some if n not in still)
             note_remnants(writer.bundle.pk, gone)
     sweep()
-
-
-def note_remnants(bundle_id: int, task_ids: Iterable[int]) -> None:
-    Remnant.objects.bulk_create(Remnant(bundle_id=bundle_id, task_id=n) for n in task_ids)
 
 
 def sweep() -> None:

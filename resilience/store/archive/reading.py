@@ -95,6 +95,10 @@ def recall(task_ids: Iterable[int]) -> None:
     Recall.objects.bulk_create([Recall(task_id=n) for n in task_ids], ignore_conflicts=True)
 
 
+def note_remnants(bundle_id: int, task_ids: Iterable[int]) -> None:
+    Remnant.objects.bulk_create(Remnant(bundle_id=bundle_id, task_id=n) for n in task_ids)
+
+
 def _by_bundle(task_ids: Collection[int], work: Callable[[int, dict[int, str]], T]) -> list[T]:
     groups: dict[Any, dict[int, str]] = defaultdict(dict)
     archived = Task.objects.filter(id__in=task_ids, bundle_id__isnull=False)
@@ -143,7 +147,7 @@ def _bring_back(bundle_id: int, outlines: dict[int, str]) -> None:
                 ],
             )
         tasks.update(bundle_id=None, outline="", touched_at=now())
-        Remnant.objects.bulk_create(Remnant(bundle_id=bundle_id, task_id=n) for n in still)
+        note_remnants(bundle_id, still)
     for task_id in still:
         announce(task_id)
     # Those that moved to another bundle meanwhile.

@@ -85,7 +85,7 @@ def _first_look(test: FieldTest) -> str:
 
 
 def _comparison(test: FieldTest) -> tuple[str, Any]:
-    """A field that is absent, or of another type than the value, passes no test but `!= null`."""
+    """An absent field passes no test. A number or a text is compared only with its own kind."""
     value = test.value
     if test.operator == "~":
         return "json_type({0}) = 'VARCHAR' AND contains(lower({0} ->> '$'), lower(?))", value

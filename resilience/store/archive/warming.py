@@ -10,8 +10,9 @@ from django.db import transaction
 from django.db.models import Count, Exists, F, OuterRef, Q, QuerySet
 
 from resilience.policy.storage import Tier
-from resilience.store.archive.bundles import BUNDLE_BYTES, Writer, note_remnants
+from resilience.store.archive.bundles import BUNDLE_BYTES, Writer
 from resilience.store.archive.outlines import Heading, outline_of
+from resilience.store.archive.reading import note_remnants
 from resilience.store.checkpoints import Record
 from resilience.store.config import config
 from resilience.store.database import Row, database

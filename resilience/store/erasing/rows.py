@@ -10,6 +10,7 @@ from django.db.models import Case, F, Q, TextField, Value, When
 from resilience.policy.effects import EffectState, Fate
 from resilience.policy.statuses import Status
 from resilience.store import ledger
+from resilience.store.archive.outlines import Outline
 from resilience.store.ledger import Entry
 from resilience.store.models import (
     AuditEntry,
@@ -46,7 +47,7 @@ def delete_tasks(task_ids: Collection[int], *, keeps_audit: bool) -> Counter[str
     archived = list(tasks.filter(bundle_id__isnull=False).values_list("id", "bundle_id", "outline"))
     Remnant.objects.bulk_create(Remnant(task_id=n, bundle_id=bundle) for n, bundle, _ in archived)
     Remnant.objects.filter(task_id__in=task_ids).update(is_erased=True)
-    counts["checkpoints"] = sum(json.loads(outline)[0] for *_, outline in archived)
+    counts["checkpoints"] = sum(Outline.read(outline).rows for *_, outline in archived)
     held = BlobUse.objects.filter(
         Q(task_id__in=task_ids) | Q(task_id=0, identity__in=tasks.values("identity"))
     )
