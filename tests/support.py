@@ -12,6 +12,7 @@ import uuid
 from pathlib import Path
 
 import pytest
+from django.db import transaction
 
 from resilience import Backoff, TaskError, dependency, workflow
 from resilience.engine import catalog
@@ -211,10 +212,16 @@ def breaker_of(service):
     return next(one for one in list_dependencies(OPERATOR) if one.name == service.name)
 
 
+def publish(definition):
+    """Now, and as its only version. This process's heartbeat may be publishing it too."""
+    with transaction.atomic():
+        Definition.objects.filter(kind=definition.kind, name=definition.name).delete()
+        catalog.save([catalog.describe(definition)])
+
+
 def steer(operation, step, *arguments, by=OPERATOR, **options):
     """Change a setting of a step, as this process has just defined it, and see that at once."""
-    Definition.objects.filter(kind=step.kind, name=step.name).delete()
-    catalog.describe(step).save()
+    publish(step)
     done = operation(by, step.name, *arguments, **options)
     controls_in_force().get(within=0)
     return done

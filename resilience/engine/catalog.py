@@ -41,6 +41,15 @@ def describe(definition: Durable[..., Any]) -> Definition:
     )
 
 
+def save(rows: list[Definition]) -> None:
+    Definition.objects.bulk_create(
+        rows,
+        update_conflicts=True,
+        unique_fields=_PLACE,
+        update_fields=[*_CONTENT, "published_at"],
+    )
+
+
 def _abilities(step: Step[..., Any]) -> dict[str, Any]:
     contract = step.contract
     tunables = {
@@ -78,12 +87,7 @@ class Catalog:
                 except UsageError:
                     # Calling it raises the same error, where its author will see it.
                     del sources[place]
-        Definition.objects.bulk_create(
-            rows,
-            update_conflicts=True,
-            unique_fields=_PLACE,
-            update_fields=[*_CONTENT, "published_at"],
-        )
+        save(rows)
         for dependency in declared_dependencies():
             gate_of(dependency).publish()
         self._published, self._generation = sources, generation

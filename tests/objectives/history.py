@@ -6,19 +6,17 @@ from collections import Counter
 from datetime import timedelta
 
 from resilience import NoAnswer, TaskFailed, agent, current, llm, workflow
-from resilience.engine import catalog
 from resilience.operations.feedback import give_feedback
 from resilience.store.database import now
 from resilience.store.models import (
     Checkpoint,
-    Definition,
     Failure,
     Feedback,
     ModelCall,
     Restart,
     Task,
 )
-from tests.support import AT_ONCE, OPERATOR, Local, Refusal
+from tests.support import AT_ONCE, OPERATOR, Local, Refusal, publish
 
 # With how often each comes. `late` and `early` fail the task in its second or its first step.
 PLOTS = {"clean": 6, "flaky": 5, "degraded": 5, "late": 3, "early": 1, "abandoned": 1}
@@ -66,8 +64,7 @@ class History:
 
         self.errand = errand
         for one in (gather, judge, errand):
-            Definition.objects.filter(name=one.name).delete()
-            catalog.describe(one).save()
+            publish(one)
 
     def play(self, plot, rating=None):
         task = Local(self.errand, plot)

@@ -5,17 +5,16 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from resilience import InvalidValue, agent, workflow
-from resilience.engine import catalog
 from resilience.engine.workers.local import local_runner
 from resilience.engine.workers.schedules import start_due
 from resilience.operations import schedules
 from resilience.operations.workflows import pause_workflow, release_workflow
 from resilience.policy.cron import next_due
 from resilience.store.database import now
-from resilience.store.models import Definition, Schedule, Task
+from resilience.store.models import Schedule, Task
 from resilience.store.setup import orm
 from tests.apps.flows import napper, welcome
-from tests.support import OPERATOR, Local, cli, eventually, reaches, shown
+from tests.support import OPERATOR, Local, cli, eventually, publish, reaches, shown
 
 
 @pytest.fixture
@@ -24,8 +23,7 @@ def digest():
     def digest(team: str) -> str:
         return team
 
-    Definition.objects.filter(name="digest").delete()
-    catalog.describe(digest).save()
+    publish(digest)
     return digest
 
 
