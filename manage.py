@@ -13,7 +13,7 @@ def main() -> None:
     for_django = (
         command in ("check", "migrate")
         and options
-        and not options[0].startswith(("--app", "--fallbacks"))
+        and not options[0].startswith(("--app", "--fallbacks", "--django-settings"))
     )
     if command in resilience.commands and not for_django:
         resilience(prog_name="manage.py")

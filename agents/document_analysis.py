@@ -8,9 +8,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
+from _passages import bm25, passages_of, sentences_of, terms_of
 from resilience import StepFailed, agent, tool, workflow
-
-from ._text import bm25, passages_of, sentences_of, terms_of
 
 SAMPLES = Path(__file__).parent / "documents"
 SUFFIXES = (".txt", ".md")

@@ -5,6 +5,7 @@ import itertools
 import os
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -13,6 +14,7 @@ from pathlib import Path
 from benchmarks.processes import running
 from benchmarks.shapes import seconds
 from benchmarks.workflows import chain, guarded_chain, report_level
+from console import folders
 from resilience.policy import tables
 from resilience.policy.controls import Row
 from resilience.store.setup import open_store
@@ -63,7 +65,9 @@ def propagation() -> None:
 
 
 def briefs(shop: Shop) -> None:
-    from agents.market_brief import market_brief
+    sys.path.append(str(folders.AGENTS))
+    from market_brief import market_brief
+
     from resilience.store.models import Task
 
     symbols = ["".join(letters) for letters in itertools.product("ABCDE", repeat=3)][:100]

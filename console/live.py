@@ -111,11 +111,13 @@ async def relay_to_pages() -> None:
     async def hear() -> None:
         while True:
             try:
-                message = json.dumps({"tasks": (await layer.receive(channel))["tasks"]})
+                changed = (await layer.receive(channel))["tasks"]
             except (RedisError, OSError):
                 # Meanwhile each page is read at its own catch-up.
                 await asyncio.sleep(1)
                 continue
+            changes.wake_listeners(changed)
+            message = json.dumps({"tasks": changed})
             for listener in _listeners:
                 listener.tell(message)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from django.contrib.auth.views import redirect_to_login
-from django.db import InterfaceError, OperationalError, connection
+from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse
 from django.http.request import split_domain_port
 from django.utils.cache import add_never_cache_headers
@@ -15,6 +15,7 @@ from resilience.operations.actors import Actor
 from resilience.policy.errors import ResilienceError
 from resilience.store.database import unavailable
 from resilience.store.setup import drop_dead_connections
+from resilience.store.transaction import connection
 
 _OPEN_PATHS = ("/healthz", "/sign-in/", "/sign-in/link/", "/sign-in/sso/", "/sign-in/sso/back/")
 _FOR_PROGRAMS = ("/api/", "/metrics")

@@ -9,6 +9,7 @@ import uvicorn
 
 from console import sso
 from resilience.policy.errors import SetupError
+from resilience.store import changes
 from resilience.store.config import config
 from resilience.store.keyring import keyring
 from resilience.store.models import Setting
@@ -61,6 +62,8 @@ class WebServer:
 
     def stop(self) -> None:
         self._server.should_exit = True
+        changes.stopping.set()
+        changes.wake_listeners(None)
 
     async def _serve(self) -> None:
         from console.live import relay_local_changes, relay_to_pages

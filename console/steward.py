@@ -9,11 +9,9 @@ import threading
 import time
 from collections.abc import Callable
 
-from django.db import connection
-
 from resilience.engine.outcomes import served_workflows
 from resilience.operations import slos, tracing
-from resilience.operations.alerts.outbox import deliver_due
+from resilience.operations.alerts.outbox import deliver_due, deliver_endings
 from resilience.operations.alerts.reviewing import review_alerts
 from resilience.operations.bulk import advance_for_a_while
 from resilience.operations.storage import moving
@@ -21,10 +19,13 @@ from resilience.operations.storage.erasing import finish_erasures
 from resilience.operations.storage.recalling import finish_recalls
 from resilience.policy.errors import StoreUnavailable
 from resilience.store import rollups
+from resilience.store.completions import prune_endings
 from resilience.store.config import config
+from resilience.store.events import prune_events
 from resilience.store.keyring import refresh_keyring
 from resilience.store.measurements import EXPORTING_SPANS, measure_tasks
 from resilience.store.setup import off_thread, orm
+from resilience.store.transaction import connection
 from resilience.store.turns import keep_turn, take_turn
 
 logger = logging.getLogger(__name__)
@@ -41,7 +42,7 @@ def start_steward(*, has_worker: bool) -> None:
     """Each on a thread of its own, since one may wait for a slow host."""
     heavy = [(_measure, 0.5), (_review, 1.0)]
     duties = [(duty if has_worker else _unless_workers_do(duty), pause) for duty, pause in heavy]
-    duties += [(advance_for_a_while, 0.001), (deliver_due, 1.0)]
+    duties += [(advance_for_a_while, 0.001), (deliver_due, 1.0), (deliver_endings, 0.5)]
     duties += [(_finish_storing, 1.0), (_archive, 1.0)]
     if tracing.is_wanted():
         # A missing extra is reported now.
@@ -77,6 +78,8 @@ def _review() -> None:
         review_alerts()
         if take_turn("prune rollups", _PRUNE_SECONDS):
             rollups.prune()
+            prune_events()
+            prune_endings()
 
 
 def _finish_storing() -> None:

@@ -5,6 +5,7 @@ import functools
 from resilience.authoring.context import Context, current
 from resilience.authoring.degradations import Degradation, Tunable
 from resilience.authoring.dependencies import Dependency, dependency
+from resilience.authoring.events import emit
 from resilience.authoring.files import File
 from resilience.authoring.flow import parallel, saga, sleep
 from resilience.authoring.handles import TaskHandle
@@ -17,12 +18,13 @@ from resilience.authoring.steps import Agent, agent
 from resilience.authoring.tools import Tool, tool
 from resilience.authoring.workflows import Workflow, workflow
 from resilience.integrations import llm
-from resilience.integrations.client import Client
+from resilience.integrations.client import AsyncClient, Client, read_webhook
 from resilience.policy.errors import (
     BadAnswer,
     BadInput,
     Conflict,
     ContractBreach,
+    Forbidden,
     InvalidValue,
     KeyConflict,
     NoAnswer,
@@ -45,6 +47,7 @@ from resilience.policy.retries import Backoff, Budget
 
 __all__ = [
     "Agent",
+    "AsyncClient",
     "Backoff",
     "BadAnswer",
     "BadInput",
@@ -56,6 +59,7 @@ __all__ = [
     "Degradation",
     "Dependency",
     "File",
+    "Forbidden",
     "Holds",
     "InvalidValue",
     "KeyConflict",
@@ -87,8 +91,10 @@ __all__ = [
     "ask",
     "current",
     "dependency",
+    "emit",
     "llm",
     "parallel",
+    "read_webhook",
     "saga",
     "sleep",
     "tool",

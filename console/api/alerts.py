@@ -19,6 +19,9 @@ class DestinationBody(ReasonBody):
     name: str
     address: str = Field(description="A webhook's URL, or an Apprise address such as `slack://…`.")
     pages_only: bool = False
+    workflows: list[str] = Field(
+        [], description="Send their tasks' endings, and no alerts. `*` is all."
+    )
 
 
 @route("GET alerts/")

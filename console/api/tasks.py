@@ -9,6 +9,7 @@ from console.api.routes import Made, Paged, ReasonBody, Shape, route
 from resilience.operations import (
     control,
     feedback,
+    following,
     graphs,
     redoing,
     starting,
@@ -19,6 +20,7 @@ from resilience.operations import (
 )
 from resilience.operations.actors import Actor
 from resilience.operations.tasks import TaskSummary
+from resilience.policy import limits
 from resilience.policy.errors import InvalidValue
 from resilience.policy.filters import TaskFilter
 
@@ -36,6 +38,15 @@ class StartBody(Shape):
 
 class TaskQuery(Paged, TaskFilter):
     pass
+
+
+class WaitQuery(Shape):
+    wait: float = Field(0, description=f"Seconds to wait for news, up to {limits.WAIT_SECONDS}.")
+
+
+class EventQuery(WaitQuery):
+    after: str = Field("", description="The `next` of the answer before.")
+    status: str = Field("", description="The `status` of the answer before.")
 
 
 class StepQuery(Shape):
@@ -81,6 +92,18 @@ def made_task(actor: Actor, task_id: int, is_new: bool = True) -> Made[TaskSumma
 def show_task(actor: Actor, task_id: str) -> timeline.TaskDetail:
     """Read a task, with its steps and its last 200 failures. An output over 64 KiB is left out."""
     return timeline.show_task(actor, task_id)
+
+
+@route("GET tasks/<task_id>/result/")
+def await_result(actor: Actor, task_id: str, query: WaitQuery) -> following.Result:
+    """Read a task's status and output, once it has ended or is held, or the wait is over."""
+    return following.await_result(actor, task_id, query.wait)
+
+
+@route("GET tasks/<task_id>/events/", name="api-events")
+def list_events(actor: Actor, task_id: str, query: EventQuery) -> following.EventPage:
+    """List what a task has emitted, oldest first."""
+    return following.list_events(actor, task_id, **dict(query))
 
 
 @route("GET tasks/<task_id>/step/", name="api-step")

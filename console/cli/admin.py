@@ -9,6 +9,7 @@ import click
 from console.cli.shared import (
     DEFAULT_APP,
     app_option,
+    django_option,
     say,
 )
 
@@ -27,11 +28,14 @@ def migrate() -> None:
 
 @click.command()
 @app_option
+@django_option
 @click.option("--fallbacks", is_flag=True, help="Also run each fallback on its agent's examples.")
-def check(apps: Sequence[str], fallbacks: bool) -> None:
+def check(apps: Sequence[str], django_settings: str | None, fallbacks: bool) -> None:
     """Check the database, the keyring, Redis, the agents and the models."""
-    from resilience.store.setup import configure_django
+    from resilience.store.setup import configure_as_guest, configure_django
 
+    if django_settings:
+        configure_as_guest(django_settings)
     configure_django()
     from resilience.operations.health import run_checks
 

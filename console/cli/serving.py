@@ -1,15 +1,16 @@
 """The commands that run until they are stopped: demo, up, web and worker."""
 
 import os
+import socket
 import threading
 from collections.abc import Sequence
 from importlib import import_module
-from typing import NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import click
 
 from console import folders
-from console.cli.shared import DEFAULT_APP, app_option, say
+from console.cli.shared import DEFAULT_APP, app_option, django_option, say
 from resilience.policy.limits import DEFAULT_SLOTS
 
 _GRACE_SECONDS = 25.0
@@ -30,6 +31,16 @@ grace_option = click.option(
     show_default=True,
     help="Seconds that steps in flight get to finish after SIGTERM.",
 )
+
+
+class WorkerOptions(NamedTuple):
+    django_settings: str | None = None
+    queues: Sequence[str] = ()
+    ready_port: int | None = None
+    ready_host: str = ""
+
+
+_PLAIN_WORKER = WorkerOptions()
 
 
 @click.command()
@@ -74,9 +85,13 @@ def web(host: str, port: int) -> None:
 @app_option
 @slots_option
 @grace_option
-def worker(apps: Sequence[str], slots: int, grace: float) -> None:
+@django_option
+@click.option("--queue", "queues", multiple=True, help="Serve only this queue's workflows.")
+@click.option("--ready-port", type=click.IntRange(0, 65535), help="Answer at /readyz there.")
+@click.option("--ready-host", default="127.0.0.1", show_default=True)
+def worker(apps: Sequence[str], slots: int, grace: float, **own: Any) -> None:
     """Run a worker."""
-    _serve(apps or [DEFAULT_APP], None, slots, grace)
+    _serve(apps or [DEFAULT_APP], None, slots, grace, WorkerOptions(**own))
 
 
 def _serve(
@@ -84,20 +99,23 @@ def _serve(
     address: tuple[str, int] | None,
     slots: int = DEFAULT_SLOTS,
     grace: float = _GRACE_SECONDS,
+    own: WorkerOptions = _PLAIN_WORKER,
     *,
     is_demo: bool = False,
 ) -> NoReturn:
     from console.lifetime import Lifetime
     from console.logs import configure_logging
     from resilience.store.config import config
-    from resilience.store.setup import configure_django, off_thread, open_store
+    from resilience.store.setup import configure_as_guest, configure_django, off_thread, open_store
 
     configure_logging()
+    if own.django_settings:
+        configure_as_guest(own.django_settings)
     configure_django("console.settings" if address else None)
     open_store()
-    from resilience.engine.loading import load_apps
+    from resilience.engine.loading import in_queues, load_apps
 
-    workflows = load_apps(apps) if apps else []
+    workflows = in_queues(load_apps(apps), own.queues) if apps else []
     if is_demo:
         from console.demo import feed_examples, simulate_services
 
@@ -115,11 +133,22 @@ def _serve(
         from resilience.integrations.llm.clients import import_sdks
 
         import_sdks()
-        queue_worker = QueueWorker(workflows, slots)
+        # Named for its host, so that a restart leaves no new queue in Redis.
+        place = (
+            ""
+            if own.ready_port is None
+            else f"@{socket.gethostname()}:{own.ready_port or os.getpid()}"
+        )
+        queue_worker = QueueWorker(workflows, slots, place)
         queue_worker.join()
     lines = [f"Store      {config().describe()}"]
     if queue_worker:
         lines.append(f"Worker     {slots} slots for {', '.join(workflows)}")
+    if queue_worker and own.ready_port is not None:
+        from console.probes import serve_readiness
+
+        ready = serve_readiness(own.ready_host, own.ready_port, queue_worker.why_not_ready)
+        lines.append(f"Readiness  {ready}")
     if is_demo:
         lines.append("Services   The model, the shop and the suppliers are simulated.")
     if server:

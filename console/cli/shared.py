@@ -28,6 +28,9 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _PROGRESS_SECONDS = 10.0
 _progress_said_at = time.monotonic()
 
+django_option = click.option(
+    "--django-settings", metavar="MODULE", help="Your own project's, for agents that use its ORM."
+)
 app_option = click.option(
     "--app",
     "apps",

@@ -145,7 +145,16 @@ def alerts(
 @click.option("--remove", "action", flag_value="remove")
 @click.option("--pages-only", is_flag=True, help="Send it only what needs someone now.")
 @json_option
-def destinations(name: str | None, action: str | None, pages_only: bool, as_json: bool) -> None:
+@click.option(
+    "--workflow", "workflows", multiple=True, help="Send its tasks' endings, and no alerts."
+)
+def destinations(
+    name: str | None,
+    action: str | None,
+    pages_only: bool,
+    workflows: tuple[str, ...],
+    as_json: bool,
+) -> None:
     """List where alerts go; or add, test or remove a destination."""
     if bool(name) != bool(action):
         raise click.UsageError("Give a name with one of --add, --test and --remove.")
@@ -161,7 +170,9 @@ def destinations(name: str | None, action: str | None, pages_only: bool, as_json
         address = (
             click.prompt("Address", hide_input=True) if sys.stdin.isatty() else sys.stdin.readline()
         )
-        added = stored.add_destination(actor, name, address, pages_only=pages_only)
+        added = stored.add_destination(
+            actor, name, address, pages_only=pages_only, workflows=workflows
+        )
         return report(as_json, added, added.secret or f"`{name}` is added.")
     if action == "remove":
         stored.remove_destination(actor, name)

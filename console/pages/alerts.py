@@ -60,8 +60,9 @@ def _change(request: SignedRequest) -> str | None:
         destinations.remove_destination(actor, form.get("drop", ""))
     elif "test" not in form:
         name, address = form.get("name", "").strip(), form.get("address", "")
+        workflows = form.get("workflows", "").replace(",", " ").split()
         return destinations.add_destination(
-            actor, name, address, pages_only="pages_only" in form
+            actor, name, address, pages_only="pages_only" in form, workflows=workflows
         ).secret
     elif problem := destinations.try_destination(actor, form.get("test", "")).problem:
         messages.error(request, f"The test did not arrive. {problem}")

@@ -18,6 +18,7 @@ from console.rereads import shared
 from resilience.operations import (
     control,
     feedback,
+    following,
     graphs,
     redoing,
     steps,
@@ -40,6 +41,7 @@ from resilience.policy.windows import WINDOWS
 _RESTORING_LOOK_SECONDS = 10
 # A larger task's signatures are checked when someone asks.
 _VERIFIED_STEPS, _VERIFIED_BYTES = 100, 2**20
+_EVENTS_SHOWN = 8
 
 
 @require_safe
@@ -107,6 +109,7 @@ def task_page(request: SignedRequest, task_id: str) -> HttpResponse:
             detail and [[one.input, one.output] for one in detail.revisions],
         ),
         children=children,
+        events=following.latest_events(request.actor, task.id, _EVENTS_SHOWN),
         signatures=verifying.verify_checkpoints(request.actor, task.id) if is_small else None,
         is_moving=task.status in MOVING,
         cards=cards(request, list_inbox(request.actor, task=task.id, limit=5).results),

@@ -1,5 +1,6 @@
 """How values look on a page. Everything that comes from a task is escaped."""
 
+import json
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
@@ -152,3 +153,8 @@ def _highlight(text: str) -> SafeString:
 
     # Outside its tokens, JSON has only brackets, commas and white space.
     return mark_safe(_JSON_TOKEN.sub(wrap, text))
+
+
+@register.filter
+def as_line(data: object) -> str:
+    return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)

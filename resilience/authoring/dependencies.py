@@ -1,6 +1,7 @@
 """`dependency`: a service that steps call, with its limits, its credentials and its repair."""
 
 import inspect
+import os
 import threading
 import time
 from collections import deque
@@ -11,7 +12,7 @@ from pydantic import SecretBytes, SecretStr
 
 from resilience.policy.breakers import Limits
 from resilience.policy.checks import Duration, check_amount, check_count, check_label, check_seconds
-from resilience.policy.errors import UsageError
+from resilience.policy.errors import MissingCredential, UsageError
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[[], Any])
@@ -35,6 +36,13 @@ def remember_secret(value: object, depth: int = 0) -> None:
     elif depth < _DEEPEST_SECRET:
         for part in _parts_of(value):
             remember_secret(part, depth + 1)
+
+
+def usable_key(text: str, owner: str, source: str) -> str:
+    remember_secret(key := text.strip())
+    if not (key.isascii() and key.isprintable() and key):
+        raise MissingCredential(f"{owner} finds no usable key in {source}.")
+    return key
 
 
 def _parts_of(value: Any) -> Iterable[object]:
@@ -119,6 +127,16 @@ class Dependency:
             raise UsageError(f"The credentials of `{self.name}` are read by a plain `def`.")
         self.key = key = Credentials(read)
         return key
+
+    def bearer(self, variable: str | None) -> str:
+        """Its key as text: from `credentials`, or else from that variable. Empty if neither."""
+        if self.key:
+            given = self.key()
+            key = given.get_secret_value() if isinstance(given, SecretStr) else str(given)
+            return usable_key(key, f"`{self.name}`", "its `credentials`")
+        if variable:
+            return usable_key(os.environ.get(variable, ""), f"`{self.name}`", f"${variable}")
+        return ""
 
     def repair(self, function: F) -> F:
         """Declare how to put a refused key right. One worker runs it; the others wait for it."""

@@ -52,8 +52,11 @@ class Durable(ABC, Generic[P, R]):
         self.schema_version = check_count("schema version", schema_version, 1, 1_000_000)
         self.team = "" if team is None else check_name(team)
         self.is_async = inspect.iscoroutinefunction(function)
-        self.contract = Contract(function, self.name)
+        self.contract = self._contract_of(function)
         self.step_key: str | int | None = None
+
+    def _contract_of(self, function: Callable[..., Any]) -> Contract:
+        return Contract(function, self.name)
 
     def __repr__(self) -> str:
         return f"<{self.kind} {self.name}>"

@@ -1,5 +1,6 @@
 """`parallel`, `sleep` and `saga`."""
 
+import asyncio
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -53,6 +54,11 @@ def sleep(duration: Duration) -> None:
         scope.sleep(seconds)
     else:
         time.sleep(seconds)
+
+
+async def sleep_async(duration: Duration) -> None:
+    """For a coroutine on any event loop."""
+    await asyncio.to_thread(sleep, duration)
 
 
 def saga() -> AbstractContextManager[None]:

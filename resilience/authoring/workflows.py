@@ -10,10 +10,12 @@ from resilience.authoring.handles import TaskHandle
 from resilience.authoring.registry import define
 from resilience.authoring.runtime import Args, Kwargs, runtime, step_scope
 from resilience.policy import limits
-from resilience.policy.checks import Duration, check_count, check_label, check_seconds
+from resilience.policy.checks import Duration, check_count, check_label, check_name, check_seconds
 from resilience.policy.errors import UsageError
 from resilience.policy.retries import Budget
 from resilience.policy.traces import Parent, parse_parent
+
+DEFAULT_QUEUE = "default"
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +46,7 @@ class WorkflowOptions(TypedDict, total=False):
     name: str
     version: str
     team: str
+    queue: str
     deadline: Duration | None
     max_steps: int
     saga: bool
@@ -63,6 +66,7 @@ class Workflow(Durable[P, R]):
         name: str | None = None,
         version: str = "1",
         team: str | None = None,
+        queue: str = DEFAULT_QUEUE,
         deadline: Duration | None = None,
         max_steps: int = limits.STEPS_PER_TASK,
         saga: bool = False,
@@ -75,6 +79,7 @@ class Workflow(Durable[P, R]):
                 f"Workflow `{self.name}` must be a plain `def`. It can call `async def` agents "
                 "without `await`, and run them together with `parallel` or `map`."
             )
+        self.queue = check_name(queue)
         self.max_steps = check_count("max_steps", max_steps, 1, 1_000_000)
         self.is_saga = saga
         self.budget = budget or Budget()

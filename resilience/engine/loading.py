@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from resilience.authoring.registry import registry
+from resilience.authoring.workflows import Workflow
 from resilience.engine import catalog
 from resilience.engine.cleaning import clean
 from resilience.policy.errors import SetupError, UsageError
@@ -35,6 +36,15 @@ def load_apps(apps: Sequence[str]) -> list[str]:
     if problems:
         raise SetupError("\n".join(problems))
     return registry.workflow_names()
+
+
+def in_queues(workflows: Sequence[str], queues: Sequence[str]) -> list[str]:
+    """With no queue named, all of them."""
+    queue_of = {one.name: one.queue for one in registry.all() if isinstance(one, Workflow)}
+    for unused in set(queues) - set(queue_of.values()):
+        known = ", ".join(sorted(set(queue_of.values())))
+        raise SetupError(f"No workflow is in the queue `{unused}`. The queues are: {known}.")
+    return [name for name in workflows if not queues or queue_of[name] in queues]
 
 
 def _load_folder(folder: Path) -> None:

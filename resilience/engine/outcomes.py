@@ -5,15 +5,12 @@ import time
 
 from resilience.engine.launch import patiently
 from resilience.policy.errors import (
+    TASK_ERRORS,
     ArchiveUnavailable,
     NotFound,
     NoWorker,
     ResultTimeout,
     StoreUnavailable,
-    TaskCancelled,
-    TaskError,
-    TaskFailed,
-    TaskHeld,
 )
 from resilience.policy.statuses import MOVING, Status
 from resilience.store import blobs, statements
@@ -29,11 +26,6 @@ DEFAULT_CONSOLE_URL = "http://127.0.0.1:8000"
 # Long enough for a restart of the only worker.
 UNSERVED_PATIENCE_SECONDS = 30.0
 _FIRST_LOOK_FOR_WORKERS = 2.0
-_ERRORS: dict[str, type[TaskError]] = {
-    Status.FAILED: TaskFailed,
-    Status.HELD: TaskHeld,
-    Status.CANCELLED: TaskCancelled,
-}
 
 
 def read_status(task_id: int) -> str:
@@ -99,7 +91,7 @@ def _url(task_id: int) -> str:
 def _output_of(task_id: int, outcome: Outcome) -> str:
     if outcome.status == Status.SUCCEEDED and outcome.output is not None:
         return outcome.output
-    raise _ERRORS[outcome.status](str(task_id), outcome.reason, _url(task_id))
+    raise TASK_ERRORS[outcome.status](str(task_id), outcome.reason, _url(task_id))
 
 
 class _WorkerWatch:

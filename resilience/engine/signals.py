@@ -3,9 +3,10 @@
 from datetime import datetime
 
 from resilience.policy.diagnosis import Cause
+from resilience.policy.errors import Signal
 
 
-class Unwind(BaseException):
+class Unwind(Signal):
     # When branches raise different signals, the highest rank decides for the task.
     rank = 0
 

@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Any
 
-from django.db import transaction
 from django.db.models import F
 
 from resilience.engine import bell
@@ -17,6 +16,7 @@ from resilience.operations.schemas import check_against, to_text
 from resilience.policy.effects import EffectState, Fate, QuestionKind, QuestionState
 from resilience.policy.errors import Conflict, InvalidValue
 from resilience.policy.statuses import Status
+from resilience.store import transaction
 from resilience.store.changes import announce
 from resilience.store.database import now
 from resilience.store.keyring import keyring

@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from django.db import InterfaceError, OperationalError, connection, transaction
+from django.db import InterfaceError, OperationalError
 from django.db.models import Min, QuerySet
 
 from resilience.engine.cleaning import clean
@@ -28,11 +28,13 @@ from resilience.policy.errors import (
     StoreUnavailable,
 )
 from resilience.policy.storage import DEEP_CLASSES
+from resilience.store import transaction
 from resilience.store.archive.reading import recall
 from resilience.store.changes import announce_other
 from resilience.store.database import now
 from resilience.store.keyring import keyring
 from resilience.store.models import BulkItem, BulkJob, Bundle, Task
+from resilience.store.transaction import connection
 
 logger = logging.getLogger(__name__)
 

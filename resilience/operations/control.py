@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
 
-from django.db import transaction
 from django.db.models import F, Q
 
 from resilience.engine import bell
@@ -19,6 +18,7 @@ from resilience.operations.tasks import find_task
 from resilience.policy import paths
 from resilience.policy.errors import Conflict, NotFound, Restoring
 from resilience.policy.statuses import ENDED, MOVING, CheckpointState, Status
+from resilience.store import transaction
 from resilience.store.archive.touching import touch
 from resilience.store.changes import announce
 from resilience.store.checkpoints import Record

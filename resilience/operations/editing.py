@@ -6,7 +6,6 @@ from enum import StrEnum
 from functools import partial
 from typing import Any
 
-from django.db import transaction
 from django.db.models import F
 from pydantic_core import to_json
 
@@ -18,7 +17,7 @@ from resilience.policy.checks import check_choice, check_count
 from resilience.policy.differences import ABSENT, differences
 from resilience.policy.errors import Conflict, InvalidValue, NotFound, StaleRevision
 from resilience.policy.statuses import ENDED, CheckpointState
-from resilience.store import blobs
+from resilience.store import blobs, transaction
 from resilience.store.changes import announce
 from resilience.store.checkpoints import Verdict, verify
 from resilience.store.database import now

@@ -8,7 +8,6 @@ from itertools import islice
 from operator import attrgetter
 from typing import Any
 
-from django.db import transaction
 from django.db.models import OuterRef, Subquery, Value
 from django.db.models.functions import Coalesce
 
@@ -23,6 +22,7 @@ from resilience.policy import paths
 from resilience.policy.checks import check_count, parse_id
 from resilience.policy.errors import Conflict, InvalidValue, Restoring
 from resilience.policy.statuses import ENDED, CheckpointState, Status
+from resilience.store import transaction
 from resilience.store.archive.reading import archived_records, with_values
 from resilience.store.changes import announce
 from resilience.store.checkpoints import Record, Verdict, verify

@@ -3,7 +3,6 @@
 import json
 from functools import partial
 
-from django.db import transaction
 from django.db.models import Q, QuerySet
 
 from resilience.authoring.workflows import StartOptions
@@ -17,7 +16,7 @@ from resilience.operations.reach import Order
 from resilience.policy.effects import UNSETTLED, EffectState, Fate
 from resilience.policy.errors import Conflict
 from resilience.policy.statuses import CheckpointState, Status
-from resilience.store import blobs
+from resilience.store import blobs, transaction
 from resilience.store.changes import announce
 from resilience.store.checkpoints import Record, Verdict, seal, verify
 from resilience.store.keyring import keyring

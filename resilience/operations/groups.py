@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from django.db import transaction
 from django.db.models import Count, QuerySet
 
 from resilience.operations.actors import Actor, Role, audit, check_reason
@@ -27,6 +26,7 @@ from resilience.policy.evidence import why_it_fits
 from resilience.policy.filters import FailureFilter
 from resilience.policy.grouping import GroupState
 from resilience.policy.windows import WINDOWS
+from resilience.store import transaction
 from resilience.store.changes import announce_other
 from resilience.store.database import now
 from resilience.store.failure_counts import catch_up

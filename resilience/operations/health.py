@@ -4,8 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from django.db import connection
-
 from resilience.engine.cleaning import clean
 from resilience.engine.loading import load_apps
 from resilience.engine.outcomes import served_workflows
@@ -22,6 +20,7 @@ from resilience.store.keyring import keyring, keyring_path
 from resilience.store.models import Task
 from resilience.store.objects import objects
 from resilience.store.setup import open_store
+from resilience.store.transaction import connection
 
 _TASKS_NAMED = 20
 

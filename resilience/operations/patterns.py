@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from django.db import transaction
 from django.db.models import Sum
 
 from resilience.engine.cleaning import clean
@@ -20,6 +19,7 @@ from resilience.policy.diagnosis import Cause
 from resilience.policy.errors import Conflict, InvalidValue, NotFound
 from resilience.policy.pattern_files import in_order, parse_patterns, read_pattern, write_patterns
 from resilience.policy.patterns import OPERATORS_RANK, Pattern
+from resilience.store import transaction
 from resilience.store.changes import announce_other
 from resilience.store.models import AuditEntry, FailureGroup, FailurePattern, Setting
 from resilience.store.patterns import as_text, parse_stored

@@ -6,8 +6,6 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from django.db import transaction
-
 from resilience.engine.launch import parse_task_id
 from resilience.operations import editing
 from resilience.operations.actors import Actor, Role, audit, check_reason
@@ -20,6 +18,7 @@ from resilience.policy.checks import parse_id
 from resilience.policy.differences import ABSENT
 from resilience.policy.errors import Conflict, Forbidden, NotFound
 from resilience.policy.statuses import CheckpointState
+from resilience.store import transaction
 from resilience.store.changes import announce
 from resilience.store.models import Checkpoint, Proposal
 

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from django.db import transaction
-
 from resilience.operations.actors import Actor, Role, audit, check_reason
 from resilience.operations.editable import checked_input
 from resilience.operations.masking import masked
@@ -15,6 +13,7 @@ from resilience.policy import cron as crons
 from resilience.policy import limits
 from resilience.policy.checks import check_label, check_name, storable
 from resilience.policy.errors import Conflict, InvalidValue, NotFound
+from resilience.store import transaction
 from resilience.store.changes import announce_other
 from resilience.store.database import now
 from resilience.store.models import Schedule

@@ -5,7 +5,6 @@ import secrets
 from datetime import timedelta
 
 from django.contrib.auth.models import User
-from django.db import transaction
 from django.db.models import F
 
 from resilience.engine.outcomes import console_url
@@ -14,6 +13,7 @@ from resilience.operations.users import save_user
 from resilience.policy.checks import storable
 from resilience.policy.errors import Forbidden, NotFound
 from resilience.policy.fingerprints import digest, task_identity
+from resilience.store import transaction
 from resilience.store.database import now
 from resilience.store.models import Identity, SignInCount, SignInLink
 

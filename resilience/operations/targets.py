@@ -1,13 +1,12 @@
 """Set an objective's target and window."""
 
-from django.db import transaction
-
 from resilience.operations.actors import Actor, Role, audit, check_reason
 from resilience.operations.slos import check_scope
 from resilience.policy.checks import check_choice, check_count, check_seconds
 from resilience.policy.errors import InvalidValue
 from resilience.policy.histograms import is_edge
 from resilience.policy.objectives import LONGEST_DAYS, OBJECTIVES, Goal
+from resilience.store import transaction
 from resilience.store.changes import announce_other
 from resilience.store.goals import Goals
 from resilience.store.models import Target

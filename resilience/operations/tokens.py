@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from django.db import transaction
 from django.db.models import Q
 
 from resilience.operations.actors import Actor, Role, audit, check_reason
@@ -21,6 +20,7 @@ from resilience.policy.checks import (
 )
 from resilience.policy.errors import InvalidValue, NotFound
 from resilience.policy.fingerprints import digest
+from resilience.store import transaction
 from resilience.store.database import now
 from resilience.store.models import ApiToken
 

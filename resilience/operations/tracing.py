@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from django.db import transaction
 from django.db.models import BooleanField, ExpressionWrapper, Q
 from pydantic_core import to_json
 
@@ -21,6 +20,7 @@ from resilience.policy.errors import SetupError
 from resilience.policy.redaction import mask_fields
 from resilience.policy.spans import Span
 from resilience.policy.statuses import CheckpointState
+from resilience.store import transaction
 from resilience.store.chronicles import read_chronicles
 from resilience.store.models import Checkpoint, Effect, Measurement, Task
 

@@ -7,11 +7,11 @@ from typing import Any
 from django.contrib.auth import password_validation
 from django.contrib.auth.models import Group, User
 from django.core.exceptions import ValidationError
-from django.db import transaction
 
 from resilience.operations.actors import Actor, Role, audit, check_reason
 from resilience.policy.checks import check_choice, check_label, storable
 from resilience.policy.errors import Conflict, InvalidValue, NotFound
+from resilience.store import transaction
 from resilience.store.models import Identity
 
 

@@ -4,6 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 
+class Signal(BaseException):
+    """The engine is unwinding a function, to wait or to stop. It is not an error."""
+
+
 class ResilienceError(Exception):
     """Its message says what happened and what to do about it."""
 
@@ -176,6 +180,14 @@ class TaskHeld(TaskError):
 
 class TaskCancelled(TaskError):
     summary = "was cancelled"
+
+
+# By the status of a task that has stopped.
+TASK_ERRORS: dict[str, type[TaskError]] = {
+    "failed": TaskFailed,
+    "held": TaskHeld,
+    "cancelled": TaskCancelled,
+}
 
 
 class ResultTimeout(TaskError, TimeoutError):

@@ -43,3 +43,8 @@ FASTEST_PACE = 1_000
 SCHEDULES = 10_000
 
 FIELD_TESTS = 8
+
+EVENT_BYTES = 64 * 1024
+EVENTS_PER_PASS = 100_000
+# Of one request that waits for a task.
+WAIT_SECONDS = 25

@@ -9,16 +9,17 @@ from collections.abc import Iterable
 from datetime import timedelta
 from hashlib import sha256
 
-from django.db import connection, transaction
 from django.db.models import Exists, OuterRef
 
 from resilience.policy import limits, references
 from resilience.policy.errors import ArchiveUnavailable, InvalidValue, Missing, NotFound
+from resilience.store import transaction
 from resilience.store.config import config
 from resilience.store.database import now
 from resilience.store.models import Blob, BlobUse, Schedule, Task
 from resilience.store.objects import objects
 from resilience.store.setup import off_thread
+from resilience.store.transaction import connection
 
 logger = logging.getLogger(__name__)
 

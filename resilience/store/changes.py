@@ -1,6 +1,9 @@
 """Tells open pages which tasks changed. It is only a hint: pages read the database."""
 
 import asyncio
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +18,9 @@ _MOST_IDS = 500
 _NO_TASK = 0
 
 _server_loop: asyncio.AbstractEventLoop | None = None
+_listeners: dict[threading.Event, str] = {}
+# Set when the web server stops, so that no request waits on.
+stopping = threading.Event()
 
 
 def announce(task_id: int) -> None:
@@ -28,6 +34,24 @@ def announce_other() -> None:
 
 def flush_announcements() -> None:
     _batcher().flush()
+
+
+@contextmanager
+def listening(task_id: int) -> Iterator[threading.Event]:
+    """In a web process, it is set when the task may have changed."""
+    changed = threading.Event()
+    _listeners[changed] = str(task_id)
+    try:
+        yield changed
+    finally:
+        del _listeners[changed]
+
+
+def wake_listeners(task_ids: list[str] | None) -> None:
+    named = set(task_ids or ())
+    for changed, task_id in list(_listeners.items()):
+        if task_ids is None or task_id in named:
+            changed.set()
 
 
 def deliver_on(loop: asyncio.AbstractEventLoop) -> None:
@@ -45,10 +69,12 @@ async def broadcast(task_ids: set[int] | None) -> None:
     """`None` means that any task may have changed."""
     from channels.layers import get_channel_layer
 
+    from resilience.store.transaction import alias
+
     message: dict[str, Any] = {"type": "tasks.changed", "tasks": None}
     if task_ids is not None and len(task_ids) <= _MOST_IDS:
         message["tasks"] = [str(task_id) for task_id in task_ids - {_NO_TASK}]
-    await get_channel_layer().group_send(GROUP, message)
+    await get_channel_layer(alias()).group_send(GROUP, message)
 
 
 def _send(task_ids: set[int]) -> None:

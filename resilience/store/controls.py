@@ -6,9 +6,8 @@ from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from django.db import transaction
-
 from resilience.policy.controls import Candidate, Controls, Rule, Switch
+from resilience.store import transaction
 from resilience.store.changes import announce_other
 from resilience.store.database import database, now
 from resilience.store.models import AgentSwitch, AuditEntry, FallbackRule, Setting

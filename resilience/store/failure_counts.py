@@ -8,15 +8,16 @@ import time
 from collections import Counter, defaultdict
 from typing import Any
 
-from django.db import connection, transaction
 from django.db.models import QuerySet
 
 from resilience.policy.diagnosis import Cause, Impact, category_of
 from resilience.policy.statuses import ENDED, Status
 from resilience.policy.windows import HOUR, MINUTE
+from resilience.store import transaction
 from resilience.store.groups import file_failures
 from resilience.store.impacts import Impacts
 from resilience.store.models import Failure, FailureCount, Task
+from resilience.store.transaction import connection
 
 _MINUTES_KEPT_SECONDS = 2 * HOUR
 _BATCH = 500

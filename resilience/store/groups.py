@@ -4,9 +4,8 @@ from collections import defaultdict
 from datetime import datetime
 from typing import Any
 
-from django.db import transaction
-
 from resilience.policy.grouping import GroupState, fingerprint
+from resilience.store import transaction
 from resilience.store.models import Failure, FailureGroup
 
 _BATCH = 2_000

@@ -7,7 +7,6 @@ into the rollups in the same transaction, so no crash, race or late change count
 import time
 from collections import Counter
 
-from django.db import transaction
 from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Least
 from pydantic_core import from_json, to_json
@@ -15,9 +14,11 @@ from pydantic_core import from_json, to_json
 from resilience.policy.measuring import EVERYTHING, Counts, Measure
 from resilience.policy.objectives import OBJECTIVES
 from resilience.policy.statuses import ENDED, Status
+from resilience.store import transaction
 from resilience.store.archive.reading import recall
 from resilience.store.changes import announce_other
 from resilience.store.chronicles import read_chronicles
+from resilience.store.completions import post_endings
 from resilience.store.database import now
 from resilience.store.goals import Goals, teams_by_scope
 from resilience.store.models import Failure, Measurement, ObjectiveEvent, Setting, Task
@@ -104,6 +105,7 @@ def _measure(task_ids: list[int]) -> list[int]:
             unique_fields=["task"],
             update_fields=["revision", "counts", "is_untraced"],
         )
+        post_endings([run.id for run, _ in measures if run.status in ENDED])
         if changed:
             additions.write()
             ObjectiveEvent.objects.filter(task_id__in=changed.keys() & earlier.keys()).delete()

@@ -6,9 +6,8 @@ import functools
 import json
 from typing import TYPE_CHECKING
 
-from django.db import transaction
-
 from resilience.policy import limits
+from resilience.store import transaction
 from resilience.store.database import database
 from resilience.store.library import shipped_edition, shipped_patterns
 from resilience.store.models import FailurePattern, Setting

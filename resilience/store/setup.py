@@ -1,9 +1,10 @@
 """Open the store: configure Django if nobody has, and make sure that the schema is current."""
 
+import multiprocessing
 import os
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import contextmanager
 from importlib import import_module
 from typing import TypeVar
@@ -11,13 +12,15 @@ from typing import TypeVar
 import django
 from django.apps import apps
 from django.conf import settings
-from django.db import InterfaceError, OperationalError, connection
+from django.db import InterfaceError, OperationalError
 
 from resilience.policy.errors import SetupError
+from resilience.store import hosting
 from resilience.store.config import config
 from resilience.store.database import unavailable
 from resilience.store.locks import exclusive
 from resilience.store.process import per_process
+from resilience.store.transaction import connection
 
 T = TypeVar("T")
 
@@ -34,15 +37,29 @@ def configure_django(module: str | None = None) -> None:
         django.setup()
     if not apps.is_installed("resilience.store"):
         raise SetupError(
-            "This process belongs to another Django project. Start tasks from it through the "
-            "REST API."
+            "This process belongs to another Django project. Start tasks from it with "
+            "`resilience.Client`, and run its agents with `resilience worker --django-settings`."
         )
+
+
+def configure_as_guest(module: str) -> None:
+    """Load another project's settings and apps, for agents that use its ORM."""
+    # Among the project's apps and routers, the store's migrations would mean something else.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
+        apart.submit(_open_apart).result()
+    settings.configure(**hosting.with_the_store(module))
+    django.setup()
+
+
+def _open_apart() -> None:
+    open_store()
 
 
 @per_process
 def open_store() -> None:
     configure_django()
-    off_thread(lambda: _update_schema(upgrade=config().embedded))
+    if not hosting.is_guest():
+        off_thread(lambda: _update_schema(upgrade=config().embedded))
 
 
 def migrate() -> list[str]:

@@ -51,7 +51,8 @@ class Received:
 def completion(content: str | None, finish_reason: str = "stop", **message: Any) -> Response:
     said = {"role": "assistant", "content": content, **message}
     choice = {"index": 0, "finish_reason": finish_reason, "message": said}
-    return Response(body={"object": "chat.completion", "model": MODEL, "choices": [choice]})
+    about = {"id": "chatcmpl-simulated", "object": "chat.completion", "created": 1, "model": MODEL}
+    return Response(body={**about, "choices": [choice]})
 
 
 def calls(tool: str, /, **arguments: Any) -> Response:
@@ -148,4 +149,4 @@ def _with_usage(body: Any, request: Received) -> Any:
         return body
     said = str(body["choices"][0].get("message", {}).get("content") or "")
     usage = {"prompt_tokens": len(request.text.split()), "completion_tokens": len(said.split())}
-    return {"usage": usage, **body}
+    return {"usage": {**usage, "total_tokens": sum(usage.values())}, **body}

@@ -3,14 +3,13 @@
 from collections.abc import Callable
 
 from django.apps import apps
-from django.db import transaction
 
 from resilience.authoring.registry import registry
 from resilience.engine.threads import threads
 from resilience.engine.workers.runner import Runner
 from resilience.policy.breakers import Condition
 from resilience.policy.limits import DEFAULT_SLOTS
-from resilience.store import models, statements
+from resilience.store import models, statements, transaction
 from resilience.store.dependencies import condition_of
 
 # They describe the code and the process, and no test's tasks.

@@ -5,12 +5,12 @@ import time
 from datetime import timedelta
 
 import pytest
+from credit_approval import Application, approve_credit, judge_application
+from legal_answer import legal_answer
+from market_brief import market_brief
 from pydantic import BaseModel
+from support_desk import support_desk
 
-from agents.credit_approval import Application, approve_credit, judge_application
-from agents.legal_answer import legal_answer
-from agents.market_brief import market_brief
-from agents.support_desk import support_desk
 from resilience import NoAnswer, TaskFailed, TaskHeld, UsageError, agent, current, tool, workflow
 from resilience.authoring.registry import registry
 from resilience.engine import catalog

@@ -4,11 +4,11 @@ import dataclasses
 import time
 
 import pytest
+from credit_approval import Application, approve_credit, judge_application
+from legal_answer import Opinion, give_opinion, legal_answer
+from market_brief import market_brief, write_brief
+from support_desk import answer_ticket, support_desk
 
-from agents.credit_approval import Application, approve_credit, judge_application
-from agents.legal_answer import Opinion, give_opinion, legal_answer
-from agents.market_brief import market_brief, write_brief
-from agents.support_desk import answer_ticket, support_desk
 from resilience import Conflict, InvalidValue, TaskFailed, agent, workflow
 from resilience.engine.degrading import drills as injecting
 from resilience.engine.degrading.watching import guard_rules, stop_harmful_experiments

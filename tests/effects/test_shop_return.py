@@ -1,7 +1,7 @@
 import httpx
 import pytest
+from shop_return import handle_return
 
-from agents.shop_return import handle_return
 from resilience import TaskFailed
 from resilience.testing.shop import Fault
 from tests.effects.target import LANDS_THEN_HANGS_UP, script

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from resilience import Backoff, StepFailed, TaskFailed, agent, current, parallel, sleep, workflow
-from tests.support import AT_ONCE, Local, eventually, reaches, shown, step_paths
+from tests.support import AT_ONCE, Local, eventually, reaches, shown, step_paths, stopped, task_of
 
 
 def test_parallel_branches_run_together_under_paths_of_their_own():
@@ -215,3 +215,22 @@ def test_many_tasks_at_once_each_get_their_own_checkpoints():
 
     flow = workflow(name="flow")(lambda: count_up.map(range(0, 6_000, 100), limit=60))
     assert flow.run() == list(range(10, 6_000, 100))
+
+
+def test_many_calls_with_one_input_in_a_coroutine_replay_in_their_order():
+    rolls, seen = iter(range(100)), []
+
+    @agent
+    def roll() -> int:
+        return next(rolls)
+
+    @agent(backoff=AT_ONCE)
+    async def play() -> None:
+        seen.append([await roll.aio() for _ in range(12)])
+        if len(seen) == 1:
+            raise KeyError
+
+    task = task_of(lambda: play())
+    stopped(task)
+    task.resume()
+    assert seen == [list(range(12))] * 2

@@ -1,6 +1,6 @@
 import pytest
+from document_analysis import analyse_documents
 
-from agents.document_analysis import analyse_documents
 from resilience import TaskFailed
 from tests.support import Local, step_paths
 

@@ -7,8 +7,8 @@ import re
 import pytest
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
+from trip_planning import plan_trip
 
-from agents.trip_planning import plan_trip
 from resilience import Budget, TaskFailed, UsageError, agent, llm, tool
 from resilience.operations.editing import edit_checkpoint
 from resilience.store.models import Checkpoint, Failure, ModelCall

@@ -4,12 +4,12 @@ import json
 import logging
 from contextlib import suppress
 
-from django.db import IntegrityError, transaction
+from django.db import IntegrityError
 
 from resilience.policy import guard
 from resilience.policy.controls import Rule
 from resilience.policy.experiments import Outcome
-from resilience.store import controls, experiments
+from resilience.store import controls, experiments, transaction
 from resilience.store.changes import announce_other
 from resilience.store.database import now
 from resilience.store.models import AuditEntry, Concern, Experiment, Tally

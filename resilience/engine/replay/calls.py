@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 import time
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 
+from asgiref.sync import sync_to_async
+
 from resilience.engine.eventloop import shared_loop
 from resilience.engine.signals import Revoked
 from resilience.engine.threads import Job, threads
 from resilience.policy.errors import StepTimeout
+from resilience.store import hosting
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope
@@ -21,6 +25,7 @@ Result = tuple[Any, BaseException | None]
 
 # A side effect that is no longer awaited gets this long to report its outcome anyway.
 _EFFECT_GRACE_SECONDS = 600.0
+_has_a_host = functools.cache(hosting.is_guest)
 
 
 def call_until(
@@ -65,6 +70,9 @@ def _run_in(scope: Scope, job: Job, function: Callable[[], Any]) -> Result:
         return job.run(function), None
     except BaseException as error:
         return None, error
+    finally:
+        if _has_a_host():
+            hosting.close_the_hosts_connections()
 
 
 async def _await_in(scope: Scope, function: Callable[[], Any], inbox: SimpleQueue[Result]) -> None:
@@ -73,3 +81,6 @@ async def _await_in(scope: Scope, function: Callable[[], Any], inbox: SimpleQueu
         inbox.put((await function(), None))
     except BaseException as error:
         inbox.put((None, error))
+    if _has_a_host():
+        # The async ORM has one thread, which would keep a connection that has died.
+        await sync_to_async(hosting.close_the_hosts_connections)()

@@ -140,7 +140,9 @@ class History:
 
     def calls_with(self, parent: str, name: str, input_hash: str) -> list[str]:
         """The paths at which `name` was called with this input, directly inside `parent`."""
-        return list(self._siblings.get((parent, name, input_hash), ()))
+        found = self._siblings.get((parent, name, input_hash), ())
+        # By count: `roll#2` comes before `roll#10`.
+        return sorted(found, key=lambda path: (len(path), path))
 
     def edited_calls(self, parent: str, name: str) -> list[str]:
         return self.calls_with(parent, name, "edited")

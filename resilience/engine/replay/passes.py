@@ -184,6 +184,7 @@ class Pass:
     def _end(self, ending: Ending | None) -> None:
         state, claim = self.state, self.claim
         changed = []
+        state.flush_events()
         if ending is not None:
             # A hold may have stopped other branches before they reached their questions.
             if state.stale_questions and ending.status is not Status.HELD:

@@ -32,7 +32,9 @@ from resilience.engine.replay.surroundings import TOP, Surroundings
 from resilience.engine.signals import Abort, HandOver, Revoked, Suspend, Unwind, strongest
 from resilience.policy import limits, traces
 from resilience.policy.diagnosis import Cause
+from resilience.policy.fingerprints import digest
 from resilience.store.database import now
+from resilience.store.events import NewEvent
 
 T = TypeVar("T")
 
@@ -41,6 +43,9 @@ _SIGNALS = threading.Lock()
 
 
 class Scope:
+    # Of its last event: the number, and a hash of all so far.
+    _emitted: tuple[int, str] | None = None
+
     def __init__(
         self, state: PassState, parent: Scope | None = None, path: str = "", attempt: int = 1
     ) -> None:
@@ -172,6 +177,19 @@ class Scope:
     def ask(self, inquiry: Inquiry) -> Any:
         path = self._next("ask")
         return self._perform(lambda scope: inbox.ask(scope, path, inquiry))
+
+    def emit(self, text: str) -> None:
+        # No signal, which would cut a side effect off in the middle.
+        if self.revoked:
+            return
+        with _SIGNALS:
+            before = self.state.history.latest.get(self.path)
+            place = (
+                f"{self.path} {before and before.revision} {self.attempt} {self.idempotency_key}"
+            )
+            number, mark = self._emitted or (-1, place)
+            self._emitted = number, mark = number + 1, digest(f"{mark} {text}")
+            self.state.emit(NewEvent(self.path, self.attempt, number, mark, text, now()))
 
     @contextmanager
     def saga(self) -> Iterator[None]:

@@ -267,6 +267,7 @@ class Slot:
 
     def _commit(self, record: Record) -> None:
         state = self._state
+        state.flush_events()
         status = state.persist(lambda: self._append(record))
         if status is None:
             # Fenced; or a write whose answer was lost got here first, and a replay will find it.

@@ -16,13 +16,14 @@ from resilience.engine.failures import Finding, examine
 from resilience.engine.replay.history import History
 from resilience.engine.signals import Abort, HandOver, Revoked, Suspend
 from resilience.engine.threads import Job
-from resilience.policy import paths
+from resilience.policy import limits, paths
 from resilience.policy.diagnosis import Action, Cause
-from resilience.policy.errors import ArchiveUnavailable, Restoring, StoreUnavailable
+from resilience.policy.errors import ArchiveUnavailable, LimitReached, Restoring, StoreUnavailable
 from resilience.store import statements
 from resilience.store.changes import announce
 from resilience.store.checkpoints import Record
 from resilience.store.database import database, now
+from resilience.store.events import EventLog, NewEvent
 from resilience.store.failures import insert_failure
 from resilience.store.statements import Claim
 
@@ -54,6 +55,7 @@ class PassState:
         self.history = History(claim)
         self.setting_aside = threading.Lock()
         self.ledger = Ledger(self)
+        self.events: EventLog | None = None
         # Open questions from earlier passes that this one has not asked again.
         self.stale_questions: set[int] = set()
         self.visited: set[str] = set()
@@ -97,6 +99,18 @@ class PassState:
                 time.sleep(pause * random.uniform(0.5, 1))
                 pause = min(pause * 2, 1.0)
                 self.last_step_at = time.monotonic()
+
+    def emit(self, event: NewEvent) -> None:
+        with self.reserving:
+            self.events = log = self.events or EventLog(self.claim.id, self.claim.epoch)
+        if log.count >= limits.EVENTS_PER_PASS:
+            raise LimitReached(f"A task may emit {limits.EVENTS_PER_PASS:,} events between waits.")
+        log.add(event)
+
+    def flush_events(self) -> None:
+        """Before a checkpoint or an ending, after which nothing would emit them again."""
+        if self.events and self.events.pending:
+            self.persist(self.events.flush)
 
     def check_still_claimed(self) -> None:
         """After a write was refused: was that a takeover or a pause?"""

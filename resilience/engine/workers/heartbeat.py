@@ -7,7 +7,6 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any
 
-from django.db import connection
 from django.db.models import ExpressionWrapper, Max, Q, fields
 from django.db.models.functions import Now
 
@@ -24,6 +23,7 @@ from resilience.store.config import config
 from resilience.store.keyring import refresh_keyring
 from resilience.store.models import Task, Worker
 from resilience.store.presence import take_presence
+from resilience.store.transaction import connection
 
 STALL_SECONDS = 60.0
 _STEPS_PUBLISHED_PER_TASK = 50

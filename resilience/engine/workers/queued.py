@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -25,11 +26,16 @@ logger = logging.getLogger(__name__)
 _MOST_IN_ONE_CLAIM = 64
 # Past this many threads stuck in abandoned code, new work is left to other workers.
 _MOST_ABANDONED = 1_000
+_STALE_SECONDS = 3.0
 
 
 class QueueWorker(Runner):
-    def __init__(self, workflows: list[str], slots: int) -> None:
+    def __init__(self, workflows: list[str], slots: int, own_queue: str = "") -> None:
+        """`own_queue` is one that no other worker reads, for `why_not_ready`."""
         super().__init__(workflows, slots)
+        self._own_queue = own_queue
+        self._heard = threading.Event()
+        self._probing = threading.Lock()
         self._workflows = workflows
         self._claiming = threading.Lock()
         self._look_again = False
@@ -46,7 +52,10 @@ class QueueWorker(Runner):
 
         def answer(message: Any, *_: object, **__: object) -> None:
             message.ack()
-            look()
+            if self._own_queue and message.delivery_info["routing_key"].endswith(self._own_queue):
+                self._submit(self._heard.set)
+            else:
+                look()
 
         # Answered as it arrives: a ring has no arguments, result or retries for Celery to trace.
         strategy = staticmethod(lambda *_, **__: answer)
@@ -55,13 +64,32 @@ class QueueWorker(Runner):
         bell.listen_in_process()
         super().join()
 
+    def why_not_ready(self) -> str:
+        """Sends a ring the whole way: through the broker, the consumer and the pool."""
+        if self._leaving.is_set():
+            return "It is stopping."
+        for duty in ("heartbeat", "dispatcher"):
+            if time.monotonic() - self._done_at.get(duty, 0) > _STALE_SECONDS:
+                return f"Its {duty} has not reached the database for {_STALE_SECONDS:g} s."
+        if len(threads().abandoned) >= _MOST_ABANDONED:
+            return "Too many of its threads are stuck in code that timed out."
+        with self._probing:
+            self._heard.clear()
+            bell.ring(self._own_queue)
+            if not self._heard.wait(_STALE_SECONDS):
+                return "A ring did not come back through the broker."
+        return ""
+
     def _start_celery(self) -> None:
         self._controller = controller = celery_app().WorkController(
             hostname=f"resilience@{self.id}",
             pool_cls="threads",
             # Threads are made on demand; the spare ones stand in for stuck passes.
             concurrency=self.slots + _MOST_ABANDONED,
-            queues=[queue_for(workflow) for workflow in self._workflows],
+            queues=[
+                queue_for(workflow)
+                for workflow in filter(None, [*self._workflows, self._own_queue])
+            ],
             without_gossip=True,
             without_mingle=True,
             without_heartbeat=True,

@@ -47,6 +47,7 @@ class Runner(ABC):
         self._catalog = Catalog()
         self._next_sweep = self._next_watch = 0.0
         self._watching = threading.Lock()
+        self._done_at: dict[str, float] = {}
         keyring()
         self._heartbeat = Heartbeat(self.id, workflows, slots, self._passes, self._retire)
 
@@ -190,6 +191,7 @@ class Runner(ABC):
                 try:
                     with orm():
                         duty()
+                    self._done_at[name] = time.monotonic()
                     if in_outage:
                         logger.warning("The %s has reached the database again.", name)
                     in_outage = False

@@ -12,13 +12,12 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
-    SecretStr,
     ValidationError,
     field_validator,
     model_validator,
 )
 
-from resilience.authoring.dependencies import Dependency, dependency, remember_secret
+from resilience.authoring.dependencies import Dependency, dependency, usable_key
 from resilience.authoring.values import describe_problems
 from resilience.policy import limits
 from resilience.policy.errors import MissingCredential, ModelNotConfigured
@@ -86,20 +85,14 @@ class Model(BaseModel):
     def api_key(self) -> str:
         """Read for every call. A provider's usual variable is never sent to another server."""
         variable = self.api_key_env or (None if self.base_url else _HOSTED[self.provider][1])
-        if read := self.gate().key:
-            given = read()
-            key = given.get_secret_value() if isinstance(given, SecretStr) else str(given)
-            source = "its dependency's `credentials`"
-        elif self.api_key_file:
-            key, source = _read_key(self.api_key_file), self.api_key_file
-        elif variable:
-            key, source = os.environ.get(variable, ""), f"${variable}"
-        else:
-            return "none"
-        remember_secret(key := key.strip())
-        if not (key.isascii() and key.isprintable() and key):
-            raise MissingCredential(f"The model `{self.name}` finds no usable key in {source}.")
-        return key
+        owner = f"The model `{self.name}`"
+        if self.gate().key:
+            return self.gate().bearer(None)
+        if self.api_key_file:
+            return usable_key(_read_key(self.api_key_file), owner, self.api_key_file)
+        if variable:
+            return usable_key(os.environ.get(variable, ""), owner, f"${variable}")
+        return "none"
 
     def cost(self, fresh_tokens: int, cached_tokens: int, output_tokens: int) -> float | None:
         if self.input_cost is None or self.output_cost is None:

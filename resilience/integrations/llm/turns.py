@@ -21,7 +21,7 @@ from resilience.policy.errors import BadAnswer, ModelNotConfigured
 from resilience.policy.fingerprints import digest
 from resilience.policy.retries import Budget
 
-_USUAL_ANSWER_TOKENS = 1_000
+USUAL_ANSWER_TOKENS = 1_000
 _AGAIN = "Answer again, and put that right."
 
 
@@ -46,6 +46,12 @@ class ModelStep(Step[..., Reply]):
     kind = "model"
     expected_use: Callable[[], tuple[int, float | None]]
     answer_type: Any = str
+
+    def keep_to(
+        self, model: Model, timeout: float | None = None, attempts: int | None = None
+    ) -> None:
+        self.timeout, self.dependency = timeout or model.timeout, model.gate()
+        self.budget = Budget(attempts=attempts or model.attempts)
 
     def as_output(self, answer: Any) -> Reply:
         return Reply(
@@ -78,8 +84,7 @@ class Turn:
         except ModelNotConfigured:
             # A checkpoint needs no model. Without one, the step fails and is recorded.
             return step
-        step.timeout, step.dependency = self.timeout or model.timeout, model.gate()
-        step.budget = Budget(attempts=self.attempts or model.attempts)
+        step.keep_to(model, self.timeout, self.attempts)
         step.expected_use = lambda: self._expected_use(model)
         return step
 
@@ -105,7 +110,7 @@ class Turn:
             answer, raw = await protocol.send(model, request, headers)
         if not answer.input_tokens:
             # A server that counts nothing must not switch the budgets off.
-            guesses = _tokens_in(request.messages), _tokens_in(answer.original)
+            guesses = tokens_in(request.messages), tokens_in(answer.original)
             answer = replace(answer, input_tokens=guesses[0], output_tokens=guesses[1])
         use.model, use.input_tokens, use.output_tokens = (
             answer.model,
@@ -131,8 +136,8 @@ class Turn:
         )
 
     def _expected_use(self, model: Model) -> tuple[int, float | None]:
-        read = _tokens_in(self.request.messages)
-        written = self.request.max_tokens or model.max_tokens or _USUAL_ANSWER_TOKENS
+        read = tokens_in(self.request.messages)
+        written = self.request.max_tokens or model.max_tokens or USUAL_ANSWER_TOKENS
         return read + written, model.cost(read, 0, written)
 
     def _notes(self, scope: Scope) -> list[str]:
@@ -156,7 +161,7 @@ class Turn:
         )
 
 
-def _tokens_in(content: object) -> int:
+def tokens_in(content: object) -> int:
     """A guess."""
     return len(json.dumps(content, ensure_ascii=False).encode(errors="replace")) // 4
 

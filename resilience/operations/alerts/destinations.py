@@ -1,20 +1,23 @@
-"""Where alerts go. Only admins see or set these."""
+"""Where alerts and the endings of tasks go. Only admins see or set these."""
 
 import base64
 import json
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from django.db import transaction
 from django.db.models import Count
 from pydantic_core import to_json
 
 from resilience.engine.outcomes import console_url
 from resilience.operations.actors import Actor, Role, audit, check_reason
 from resilience.operations.alerts import outbox, senders
+from resilience.operations.workflows import find_workflow
 from resilience.policy.alerting import TICKET
 from resilience.policy.checks import check_name, storable
-from resilience.policy.errors import Conflict, NotFound
+from resilience.policy.errors import Conflict, InvalidValue, NotFound
+from resilience.store import transaction
+from resilience.store.completions import EVERY_WORKFLOW
 from resilience.store.database import now
 from resilience.store.keyring import keyring
 from resilience.store.models import Delivery, Destination
@@ -28,6 +31,8 @@ class DestinationView:
     # The service, or a webhook's host.
     shown: str
     pages_only: bool
+    # If there are any, it hears of the endings of their tasks, and of no alerts.
+    workflows: list[str]
     pending: int
     # Of the last attempt.
     problem: str
@@ -60,6 +65,7 @@ def list_destinations(actor: Actor) -> list[DestinationView]:
             one.name,
             one.shown,
             one.pages_only,
+            one.workflows.split(),
             pending.get(one.pk, 0),
             tried.filter(destination=one).first() or "",
         )
@@ -68,7 +74,13 @@ def list_destinations(actor: Actor) -> list[DestinationView]:
 
 
 def add_destination(
-    actor: Actor, name: str, address: str, *, pages_only: bool = False, reason: str = ""
+    actor: Actor,
+    name: str,
+    address: str,
+    *,
+    pages_only: bool = False,
+    workflows: Sequence[str] = (),
+    reason: str = "",
 ) -> Added:
     actor.require(Role.ADMIN)
     name, address = check_name(name), address.strip()
@@ -76,7 +88,15 @@ def add_destination(
         senders.check_address(address),
         f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}",
     )
+    is_webhook = shown.partition(":")[0] in senders.WEBHOOKS
+    followed = [
+        one if one == EVERY_WORKFLOW else find_workflow(actor, one).name for one in workflows
+    ]
+    if followed and not is_webhook:
+        raise InvalidValue("The endings of tasks go to a webhook, at an https:// address.")
     fields = {
+        "workflows": " ".join(followed),
+        "created_at": now(),
         "shown": shown,
         "sealed": keyring().encrypt(json.dumps([address, secret])),
         "pages_only": pages_only,
@@ -88,9 +108,9 @@ def add_destination(
             raise Conflict(
                 f"There is a destination `{name}` already. Remove it, or choose another name."
             )
-        after = {"to": shown, "pages_only": pages_only}
+        after = {"to": shown, "pages_only": pages_only, "workflows": followed}
         audit(actor, "add destination", target=name, reason=check_reason(reason), after=after)
-    return Added(secret if shown.partition(":")[0] in senders.WEBHOOKS else None)
+    return Added(secret if is_webhook else None)
 
 
 def remove_destination(actor: Actor, name: str, reason: str = "") -> None:

@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from django.db import transaction
-
 from resilience.operations.actors import Actor, Role, audit, check_reason
 from resilience.operations.alerts.reviewing import silenced_until
 from resilience.operations.paging import newest
 from resilience.policy.checks import check_choice, check_seconds, parse_id
 from resilience.policy.errors import InvalidValue, NotFound
 from resilience.policy.windows import DAY
+from resilience.store import transaction
 from resilience.store.changes import announce_other
 from resilience.store.database import now
 from resilience.store.models import Alert, Sign, Silence

@@ -5,7 +5,7 @@ import logging
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
-from django.db.models import Exists, F, OuterRef
+from django.db.models import Exists, F, OuterRef, QuerySet
 
 from resilience.operations.alerts import senders
 from resilience.policy.alerting import GIVE_UP_AFTER, pause_after
@@ -15,6 +15,7 @@ from resilience.store.database import now
 from resilience.store.keyring import keyring
 from resilience.store.models import Delivery, Destination
 from resilience.store.setup import orm
+from resilience.store.transaction import connection
 
 logger = logging.getLogger(__name__)
 
@@ -25,15 +26,27 @@ _AT_ONCE = 8
 
 def deliver_due() -> None:
     """Together, so that a destination that hangs holds up no other for long."""
-    pending = Delivery.objects.filter(state="pending")
+    pending = Delivery.objects.filter(state="pending", task=None)
     earlier = pending.filter(
         alert=OuterRef("alert"), destination=OuterRef("destination"), id__lt=OuterRef("id")
     )
-    due = pending.filter(~Exists(earlier), next_at__lte=now()).select_related("destination")
+    _deliver_some(pending.filter(~Exists(earlier)), _AT_ONCE)
+
+
+def deliver_endings() -> None:
+    """Apart from the alerts, which must not wait behind a burst of these."""
+    while _deliver_some(Delivery.objects.filter(state="pending", alert=None), 16 * _AT_ONCE):
+        pass
+
+
+def _deliver_some(pending: QuerySet[Delivery], most: int) -> bool:
+    due = pending.filter(next_at__lte=now()).select_related("destination")
     # The least tried first, so that a dead destination's backlog does not bury fresh news.
-    if found := list(due.order_by("attempts", "id")[:_AT_ONCE]):
-        with ThreadPoolExecutor(len(found)) as pool:
+    if found := list(due.order_by("attempts", "id")[:most]):
+        connection.close()
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
             list(pool.map(_deliver, found))
+    return bool(found)
 
 
 def send_to(destination: Destination, payload: str) -> str:
@@ -50,11 +63,12 @@ def _deliver(delivery: Delivery) -> None:
     problem = send_to(delivery.destination, delivery.payload)
     state = "pending" if now() - delivery.created_at < GIVE_UP_AFTER else "given_up"
     if problem:
-        logger.warning("An alert did not reach %s. %s", delivery.destination.name, problem)
+        logger.warning("A message did not reach %s. %s", delivery.destination.name, problem)
     with orm():
         Delivery.objects.filter(id=delivery.pk, state="pending").update(
             state=state if problem else "sent",
             problem=problem,
             next_at=now() + pause_after(delivery.attempts + 1),
         )
-    announce_other()
+    if delivery.alert_id:
+        announce_other()

@@ -4,7 +4,6 @@ import json
 import logging
 from datetime import datetime, timedelta
 
-from django.db import transaction
 from django.db.models import Q
 from pydantic_core import to_json
 
@@ -12,6 +11,7 @@ from resilience.engine.outcomes import console_url
 from resilience.operations.alerts.signs import Lookout
 from resilience.policy import alerting
 from resilience.policy.alerting import BURN, PAGE, Seen
+from resilience.store import transaction
 from resilience.store.changes import announce_other
 from resilience.store.database import now
 from resilience.store.models import Alert, Delivery, Destination, Setting, Sign, Silence
@@ -105,7 +105,7 @@ def _carry_on(alert: Alert, moment: datetime) -> None:
         logger.info("Resolved: %s", alert.title)
         _post(alert, signs, "resolved", list(told))
     elif not (alert.acknowledged_by or silenced_until(signs)):
-        untold = Destination.objects.exclude(id__in=told.values("id"))
+        untold = Destination.objects.filter(workflows="").exclude(id__in=told.values("id"))
         _post(
             alert,
             signs,

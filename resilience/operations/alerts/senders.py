@@ -1,11 +1,10 @@
 """Send one piece of news to one address: a signed webhook, or a service that Apprise knows."""
 
-import base64
-import hmac
 import json
 import logging
 import time
 from contextvars import ContextVar
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any
 from urllib.parse import parse_qs, urlencode
 
@@ -15,6 +14,8 @@ from resilience.policy.alerting import PAGE
 from resilience.policy.checks import check_label
 from resilience.policy.errors import InvalidValue
 from resilience.policy.fingerprints import task_identity
+from resilience.policy.webhooks import signature
+from resilience.store.process import per_process
 
 WEBHOOKS = ("http", "https")
 # Apprise also has ones that run programs or write files on this host.
@@ -77,20 +78,24 @@ def send(address: str, secret: str, message_id: str, payload: str) -> str:
 
 
 def _post(address: str, secret: str, message_id: str, payload: str) -> str:
-    """Signed as the Standard Webhooks specification has it."""
-    moment, key = str(int(time.time())), base64.b64decode(secret.removeprefix("whsec_"))
-    signature = hmac.digest(key, f"{message_id}.{moment}.{payload}".encode(), "sha256")
+    moment = str(int(time.time()))
     headers = {
         "content-type": "application/json",
         "webhook-id": message_id,
         "webhook-timestamp": moment,
-        "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
+        "webhook-signature": signature(secret, message_id, moment, payload.encode()),
     }
     # Streamed, so that the answer's body is never read.
-    with httpx.stream(
+    with _http().stream(
         "POST", address, content=payload, headers=headers, timeout=TIMEOUT_SECONDS
     ) as response:
         return "" if response.is_success else f"It answered {response.status_code}."
+
+
+@per_process
+def _http() -> httpx.Client:
+    """Making one costs more than a delivery. No receiver's cookie is kept for another."""
+    return httpx.Client(cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])))
 
 
 def _notify(address: str, news: dict[str, Any]) -> str:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from django.db import transaction
 from django.db.models import F
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
@@ -14,7 +13,7 @@ from resilience.operations.actors import Actor, Role, audit
 from resilience.policy.cron import next_due
 from resilience.policy.errors import InvalidValue, Missing, Restoring, SetupError
 from resilience.policy.statuses import Status
-from resilience.store import blobs, dumps, setup
+from resilience.store import blobs, dumps, setup, transaction
 from resilience.store.database import now
 from resilience.store.disk import write_whole
 from resilience.store.keyring import keyring_path, read_keyring, refresh_keyring

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from django.db import transaction
 from django.db.models import Exists, OuterRef, Q, QuerySet, Value
 from django.db.models.functions import Replace
 
@@ -17,6 +16,7 @@ from resilience.operations.tasks import find_row
 from resilience.policy.checks import check_label, parse_id
 from resilience.policy.errors import InvalidValue, NotFound, Restoring, StoreUnavailable
 from resilience.policy.storage import Lifecycle
+from resilience.store import transaction
 from resilience.store.archive.warming import at_rest, day_of, untouched_since
 from resilience.store.changes import announce_other
 from resilience.store.database import now

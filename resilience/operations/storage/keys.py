@@ -3,10 +3,9 @@
 import time
 from dataclasses import dataclass
 
-from django.db import transaction
-
 from resilience.operations.actors import Actor, Role, audit, check_reason
 from resilience.policy.errors import Conflict, Forbidden
+from resilience.store import transaction
 from resilience.store.keyring import add_key, keyring_path, refresh_keyring
 from resilience.store.locks import exclusive
 from resilience.store.models import Setting, Worker

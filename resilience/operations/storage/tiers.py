@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from typing import Any
 
-from django.db import connection, transaction
 from django.db.models import Count, Sum
 
 from resilience.operations.actors import Actor, Role, audit, check_reason
@@ -13,6 +12,7 @@ from resilience.operations.storage.moving import TURN, Run, last_run
 from resilience.policy.errors import ArchiveUnavailable, Conflict, StoreUnavailable
 from resilience.policy.storage import Lifecycle, Tier
 from resilience.store import lifecycle as stored
+from resilience.store import transaction
 from resilience.store.caches import cache
 from resilience.store.changes import announce_other
 from resilience.store.config import config
@@ -27,6 +27,7 @@ from resilience.store.models import (
     Turn,
 )
 from resilience.store.objects import objects, place
+from resilience.store.transaction import connection
 from resilience.store.turns import keep_turn
 
 NOT_SHARED = (

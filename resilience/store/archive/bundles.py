@@ -12,10 +12,9 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import quote
 
-from django.db import transaction
-
 from resilience.policy.errors import ArchiveUnavailable, Conflict, Restoring
 from resilience.policy.storage import DEEP_CLASSES, Tier
+from resilience.store import transaction
 from resilience.store.archive.reading import ask_for, check_whole, note_remnants, tables_of
 from resilience.store.models import Bundle, BundleFile, Task
 from resilience.store.objects import objects

@@ -6,11 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from typing import Any, TypeVar
 
-from django.db import connection, transaction
-
 from resilience.policy.errors import Missing, Restoring
 from resilience.policy.storage import DEEP_CLASSES
-from resilience.store import blobs
+from resilience.store import blobs, transaction
 from resilience.store.archive.outlines import Outline
 from resilience.store.changes import announce
 from resilience.store.checkpoints import Record
@@ -18,6 +16,7 @@ from resilience.store.database import Row, now
 from resilience.store.models import Bundle, BundleFile, Recall, Remnant, Task
 from resilience.store.objects import objects
 from resilience.store.statements import columns
+from resilience.store.transaction import connection
 
 A = TypeVar("A")
 T = TypeVar("T")

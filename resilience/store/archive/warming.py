@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from django.db import transaction
 from django.db.models import Count, Exists, F, OuterRef, Q, QuerySet
 
 from resilience.policy.storage import Tier
+from resilience.store import transaction
 from resilience.store.archive.bundles import BUNDLE_BYTES, Writer
 from resilience.store.archive.outlines import Heading, outline_of
 from resilience.store.archive.reading import note_remnants

@@ -5,12 +5,11 @@ import json
 from collections import Counter
 from collections.abc import Iterable
 
-from django.db import connection, transaction
 from django.db.models import Q
 
 from resilience.policy.breakers import Condition
 from resilience.policy.errors import Missing, Restoring
-from resilience.store import blobs
+from resilience.store import blobs, transaction
 from resilience.store.archive import bundles, merging
 from resilience.store.archive.reading import bring_back
 from resilience.store.caches import cache
@@ -20,6 +19,7 @@ from resilience.store.dependencies import condition_of
 from resilience.store.erasing import rows
 from resilience.store.keyring import keyring
 from resilience.store.models import Erasure, ErasureItem, Failure, Task, Tombstone
+from resilience.store.transaction import connection
 
 RETENTION = "retention"
 _BATCH = 500

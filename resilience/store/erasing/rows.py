@@ -18,6 +18,7 @@ from resilience.store.models import (
     BulkItem,
     Checkpoint,
     Effect,
+    Event,
     Failure,
     FailureGroup,
     Proposal,
@@ -31,6 +32,7 @@ _NAMES = {
     "Task": "tasks",
     "Checkpoint": "checkpoints",
     "Effect": "effects",
+    "Event": "events",
     "Failure": "failures",
     "Question": "inbox_items",
     "Proposal": "proposed_edits",
@@ -82,6 +84,8 @@ def forget_child(parent_id: int, child_id: int, path: str) -> Counter[str]:
             for model in (Checkpoint, Failure, Proposal, Question)
         }
     )
+    # Any of them may quote the child.
+    counts["events"] = Event.objects.filter(task_id=parent_id).delete()[0]
     _resample_groups(failures)
     entries = AuditEntry.objects.filter(task_id=parent_id, target__in=paths)
     counts["audit_entries"] = entries.update(reason="", before="", after="")

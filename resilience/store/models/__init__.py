@@ -17,7 +17,7 @@ from resilience.store.models.fleet import Definition, Setting, Worker
 from resilience.store.models.ledger import Effect, Question
 from resilience.store.models.repairs import BulkItem, BulkJob, Proposal
 from resilience.store.models.slos import Measurement, ObjectiveEvent, Restart, Rollup, Target, Turn
-from resilience.store.models.steps import Checkpoint, ModelCall
+from resilience.store.models.steps import Checkpoint, Event, ModelCall
 from resilience.store.models.storage import (
     Blob,
     BlobUse,
@@ -54,6 +54,7 @@ __all__ = [
     "Effect",
     "Erasure",
     "ErasureItem",
+    "Event",
     "Experiment",
     "Failure",
     "FailureCount",

@@ -2,6 +2,8 @@ from django.contrib.auth.models import User
 from django.db import models
 from django.db.models.functions import Now
 
+from resilience.store.hosting import is_guest
+
 
 class ApiToken(models.Model):
     """Only a hash is kept, so a copy of the database holds no usable credential."""
@@ -36,7 +38,8 @@ class Identity(models.Model):
 
     # Of the issuer and the subject.
     digest = models.TextField(primary_key=True)
-    user = models.OneToOneField(User, models.CASCADE)
+    # In another project's worker, `User` is that project's, whose database has no such table.
+    user = models.OneToOneField(User, models.DO_NOTHING if is_guest() else models.CASCADE)
 
 
 class AuditEntry(models.Model):

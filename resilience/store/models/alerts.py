@@ -54,14 +54,18 @@ class Destination(models.Model):
     # The address and the signing secret, encrypted with the keyring.
     sealed = models.TextField()
     pages_only = models.BooleanField()
+    # Names, or `*`, with spaces between. With any, it hears of their tasks' endings and no alerts.
+    workflows = models.TextField(db_default="")
+    created_at = models.DateTimeField(null=True)
 
 
 class Delivery(models.Model):
     """The outbox. A row is written with the change that it tells of."""
 
-    alert = models.ForeignKey(Alert, models.CASCADE, db_index=False)
+    alert = models.ForeignKey(Alert, models.CASCADE, db_index=False, null=True)
+    task = models.ForeignKey("Task", models.CASCADE, db_index=False, null=True)
     destination = models.ForeignKey(Destination, models.CASCADE)
-    # `opened` or `resolved`.
+    # `opened` or `resolved`; or for a task, when it ended.
     event = models.TextField()
     payload = models.TextField()
     # `pending`, `sent` or `given_up`.
@@ -74,6 +78,7 @@ class Delivery(models.Model):
     class Meta:
         constraints = (
             models.UniqueConstraint(fields=["alert", "destination", "event"], name="delivery_once"),
+            models.UniqueConstraint(fields=["task", "destination", "event"], name="ending_once"),
         )
         indexes = (
             models.Index(fields=["next_at"], condition=Q(state="pending"), name="delivery_due"),

@@ -77,3 +77,20 @@ class ModelCall(models.Model):
 
     class Meta:
         indexes = (models.Index(fields=["task", "id"], name="model_call_task"),)
+
+
+class Event(models.Model):
+    """Progress or partial output. It is no checkpoint: nothing is signed, and no step reads it."""
+
+    task = models.ForeignKey("Task", models.CASCADE, db_index=False)
+    path = models.TextField()
+    attempt = models.IntegerField()
+    # Its place among that attempt's events, from 0.
+    number = models.IntegerField()
+    mark = models.TextField()
+    data = models.TextField()
+    created_at = models.DateTimeField()
+
+    class Meta:
+        constraints = (models.UniqueConstraint(fields=["task", "mark"], name="event_once"),)
+        indexes = (models.Index(fields=["task", "id"], name="event_order"),)

@@ -1,1 +1,0 @@
-"""The shipped workflows. In a clone, add yours beside them: `resilience up` loads this folder."""

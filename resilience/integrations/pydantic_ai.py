@@ -1,0 +1,236 @@
+"""Pydantic AI: each request to a model and each call of a tool is a step."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, Unpack
+
+from pydantic_ai import Agent, RunContext
+from pydantic_ai import durable_exec as engine
+from pydantic_ai.capabilities import ModelFallback
+from pydantic_ai.exceptions import ModelAPIError
+from pydantic_ai.messages import ModelMessagesTypeAdapter, ModelResponse
+from pydantic_ai.toolsets import FunctionToolset
+from pydantic_core import to_jsonable_python
+
+from resilience.authoring.flow import sleep_async
+from resilience.authoring.runtime import step_scope
+from resilience.authoring.steps import Step
+from resilience.authoring.tools import ToolOptions
+from resilience.authoring.workflows import Workflow, WorkflowOptions
+from resilience.integrations.bridging.model_calls import ModelCall
+from resilience.integrations.bridging.tool_calls import Outcome, call_tool, in_a_run
+from resilience.integrations.bridging.toolbox import Toolbox
+from resilience.integrations.bridging.wrapping import around, as_type, typed
+from resilience.integrations.llm.turns import Reply
+from resilience.policy.errors import OutcomeUnknown, Signal, StepFailed, UsageError
+
+Body = Callable[[], Awaitable[Any]]
+
+# What a model sees of a message and of the offer. The rest holds times and random ids.
+_SEEN = {"kind", "parts", "instructions"}
+_OFFERED = ("function_tools", "output_tools")
+_VOLATILE_IN_A_PART = {"timestamp", "tool_call_id", "metadata"}
+
+
+class Durability(engine.BaseDurabilityCapability[Any]):
+    """Add it to an agent's `capabilities`. A tool is a side effect unless it is in `read_only`,
+    and `tools` gives any tool the options of `@tool`."""
+
+    engine_spec = engine.DurabilityEngineSpec(
+        engine_name="Resilience Console",
+        durable_unit_noun="step",
+        durable_container_noun="task",
+        codec=engine.JSON_CODEC,
+        toolset_lifecycles={
+            "function": "enter-always",
+            "mcp": "enter-outside-durable",
+            "dynamic": "enter-never",
+        },
+        control_flow_error_types=(Signal,),
+    )
+
+    def __init__(
+        self,
+        *,
+        read_only: Iterable[str] = (),
+        tools: Mapping[str, ToolOptions] | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        self._toolbox = Toolbox(read_only, tools)
+
+    @property
+    def in_durable_context(self) -> bool:
+        return step_scope() is not None
+
+    def get_durable_operation_backend(self) -> engine.DurableOperationBackend[Any]:
+        return _Backend(self.name, self.default_model_id, self._toolbox)
+
+    async def durable_sleep(self, seconds: float) -> None:
+        await sleep_async(max(seconds, 0))
+
+    async def before_run(self, ctx: RunContext[Any]) -> None:
+        await super().before_run(ctx)
+        leaves: list[Any] = []
+        for toolset in self.agent.toolsets if self.agent else ():
+            toolset.apply(leaves.append)
+        if leaves and all(isinstance(leaf, FunctionToolset) for leaf in leaves):
+            self._toolbox.check_names([name for leaf in leaves for name in leaf.tools])
+
+
+def as_workflow(agent: Agent[Any, Any], **options: Unpack[WorkflowOptions]) -> Workflow[..., Any]:
+    """It takes the prompt, and `deps` if the agent has a `deps_type`."""
+    if not (durability := Durability.from_agent(agent)):
+        raise UsageError("Make the agent with `capabilities=[Durability()]` first.")
+
+    async def run(prompt: str, deps: Any = None) -> Any:
+        return (await agent.run(prompt, deps=deps)).output
+
+    has_deps = agent.deps_type not in (type(None), object)
+    takes = {"prompt": str} | ({"deps": agent.deps_type} if has_deps else {})
+    run_agent = typed(run, takes, as_type(agent.output_type), str(agent.description or ""))
+    return around(run_agent, durability.name, **options)
+
+
+class _ModelFailed(StepFailed, ModelAPIError):
+    """Pydantic AI's own fallback catches only its own errors."""
+
+    def __init__(self, failure: StepFailed, model_name: str) -> None:
+        ModelAPIError.__init__(self, model_name, failure.message)
+        vars(self).update(vars(failure))
+
+
+class _Backend(engine.JournalCallableOperationBackend[dict[str, Any]]):
+    def __init__(self, agent: str, model_id: str | None, toolbox: Toolbox) -> None:
+        config = engine.RoleBasedOperationConfig[dict[str, Any]](
+            model={}, event={}, capability={}, tool={}
+        )
+        super().__init__(agent_name=agent, default_model_id=model_id, config=config)
+        self._agent = agent
+        self._toolbox = toolbox
+
+    async def execute(
+        self,
+        *,
+        operation_id: engine.DurableOperationId,
+        name: str,
+        body: Body,
+        cache_key: tuple[Any, ...],
+        config: dict[str, Any],
+    ) -> object:
+        if step_scope() is None:
+            return await body()
+        if isinstance(operation_id, engine.ModelRequestId):
+            return await _request(operation_id.model_name, body, *cache_key)
+        if isinstance(operation_id, engine.ToolsetCallToolId):
+            return await self._call(operation_id.toolset_kind == "mcp", body, *cache_key)
+        # A capability's operation may do anything. The others look things up, or report.
+        is_effect = isinstance(operation_id, engine.CapabilityOperationId)
+        label = name.removeprefix(f"{self._agent}__").removeprefix("capability__")
+        tool = self._toolbox.tool(self._agent, label, in_a_run, {}, read_only=not is_effect)
+        given = [_steady(part) for part in cache_key if not isinstance(part, RunContext)]
+        if isinstance(operation_id, engine.ToolsetValidateToolArgumentsId):
+            given = given[:2]
+
+        async def run() -> Outcome:
+            return Outcome(result=await body())
+
+        return (await call_tool(tool, {"given": given}, None, run)).result
+
+    async def _call(
+        self, is_mcp: bool, body: Body, name: str, arguments: Any, ctx: RunContext[Any], found: Any
+    ) -> object:
+        declared = getattr(getattr(found, "toolset", None), "tools", {}).get(name)
+        if isinstance(getattr(declared, "function", None), Step):
+            return await body()
+        definition = getattr(found, "tool_def", found)
+        hints = (definition.metadata or {}).get("annotations") or {} if is_mcp else {}
+        read_only = bool(hints.get("readOnlyHint") or hints.get("read_only_hint"))
+        schema = definition.parameters_json_schema
+        tool = self._toolbox.tool(self._agent, name, in_a_run, schema, read_only=read_only)
+
+        async def run() -> Outcome:
+            details = dict(await body())
+            if not tool.read_only and _hides_an_error(details, is_mcp):
+                # Told of it, the model would make the same call again.
+                raise OutcomeUnknown(details.get("message") or f"{details.get('title')} is invalid")
+            result = details.pop("result", None)
+            return Outcome(result=result, details={k: v for k, v in details.items() if v})
+
+        shared = ctx.deps if getattr(declared, "takes_ctx", not is_mcp) else None
+        outcome = await call_tool(tool, _plain(arguments), shared, run)
+        return {"kind": "tool_return", "message": "", **outcome.details, "result": outcome.result}
+
+
+def _hides_an_error(details: Mapping[str, Any], is_mcp: bool) -> bool:
+    """As against a retry that the tool's own code has asked for."""
+    if details["kind"] in ("model_retry", "tool_failed"):
+        return is_mcp or details["message"].startswith("Timed out after")
+    return details["kind"] in ("validation_error", "run_cancelled")
+
+
+async def _request(
+    model: str, body: Body, _: object, messages: list[Any], settings: Any, offer: Any, *rest: Any
+) -> object:
+    ctx: RunContext[Any] = rest[-1]
+    capabilities: list[object] = []
+    if ctx.root_capability:
+        ctx.root_capability.apply(capabilities.append)
+    plain = _steady(ModelMessagesTypeAdapter.dump_python(messages, mode="json"))
+    said = [n + 1 for n, one in enumerate(messages) if isinstance(one, ModelResponse)]
+    split = said[-1] if said else 0
+    call = ModelCall(
+        model,
+        getattr(ctx.model, "system", ""),
+        plain[:split],
+        plain[split:],
+        [settings, _offered(offer), rest[:-1]],
+        has_breaker=not any(isinstance(one, ModelFallback) for one in capabilities),
+    )
+
+    async def send() -> tuple[Reply, int]:
+        payload = await body()
+        response = payload.get("response", payload)
+        usage = response.get("usage", {})
+        reply = Reply(
+            answer=payload,
+            model=response.get("model_name") or "",
+            finish_reason=response.get("finish_reason") or "",
+            input_tokens=usage.get("input_tokens", 0),
+            output_tokens=usage.get("output_tokens", 0),
+        )
+        return reply, usage.get("cache_read_tokens", 0)
+
+    try:
+        return await call.run(send)
+    except StepFailed as failure:
+        raise _ModelFailed(failure, model) from None
+
+
+def _plain(value: Any) -> Any:
+    return to_jsonable_python(value, bytes_mode="base64", fallback=lambda v: type(v).__name__)
+
+
+def _steady(value: Any) -> Any:
+    """As JSON, without what differs between passes in any messages that it holds."""
+    return _without_volatile(_plain(value))
+
+
+def _without_volatile(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_without_volatile(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "part_kind" in value:
+        return {k: v for k, v in value.items() if k not in _VOLATILE_IN_A_PART and v is not None}
+    names = value.keys() & _SEEN if "parts" in value and "kind" in value else value.keys()
+    return {name: _without_volatile(value[name]) for name in sorted(names)}
+
+
+def _offered(offer: Any) -> list[Any]:
+    tools = [one for name in _OFFERED for one in getattr(offer, name)]
+    return [
+        [(one.name, one.description, one.parameters_json_schema) for one in tools],
+        [one.kind for one in offer.native_tools],
+        [one.content for one in offer.instruction_parts or ()],
+        offer.output_object and offer.output_object.json_schema,
+    ]

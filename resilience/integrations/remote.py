@@ -1,0 +1,147 @@
+"""Agents that run elsewhere, behind HTTP. A typed function with no body declares each."""
+
+import functools
+import inspect
+import json
+from collections.abc import Callable
+from typing import Any, Unpack
+
+import httpx
+from pydantic_core import to_jsonable_python
+
+from resilience.authoring.context import current
+from resilience.authoring.dependencies import dependency_named
+from resilience.authoring.runtime import active_scope
+from resilience.authoring.steps import AgentDecorator, AgentOptions, agent
+from resilience.authoring.tools import ToolDecorator, ToolOptions, tool
+from resilience.integrations.http import Http
+from resilience.policy.errors import BadAnswer, MissingCredential, NotDone
+
+_BODY_SHOWN = 500
+
+
+class RemoteError(Exception):
+    """A failure that came with a status of success. `status_code` is the one that it means."""
+
+    def __init__(self, message: str, status_code: int | None = None, code: str = "") -> None:
+        super().__init__(message)
+        self.status_code = status_code
+        self.code = code
+
+
+class Service:
+    """It is sent the arguments as one JSON object, and answers with the output."""
+
+    def __init__(self, name: str, url: str, *, key_env: str | None = None) -> None:
+        self.dependency = dependency_named(name)
+        self._url = url
+        self._key_env = key_env
+
+    def agent(
+        self, target: str = "", *, field: str | None = None, **options: Unpack[AgentOptions]
+    ) -> AgentDecorator:
+        """For one that only answers. `field` picks one member of the answer as the output."""
+        return self._declare(agent, target, field, dict(options))  # type: ignore[no-any-return]
+
+    def tool(
+        self, target: str = "", *, field: str | None = None, **options: Unpack[ToolOptions]
+    ) -> ToolDecorator:
+        """For one that acts on the world, and so goes through the ledger."""
+        return self._declare(tool, target, field, dict(options))  # type: ignore[no-any-return]
+
+    def exchange(self, target: str, arguments: dict[str, Any]) -> Any:
+        """Override it for a service with a protocol of its own."""
+        return self.post(target, arguments)
+
+    def post(self, path: str, body: Any) -> Any:
+        try:
+            key = self.dependency.bearer(self._key_env)
+        except MissingCredential as missing:
+            raise NotDone(str(missing)) from missing
+        address = f"{self._url.rstrip('/')}/{path.lstrip('/')}" if path else self._url
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        return _parsed(self._http.post(address, json=body, headers=headers).text)
+
+    @functools.cached_property
+    def _http(self) -> Http:
+        # The step's own timeout bounds a call, and its dependency how many are in flight.
+        limits = httpx.Limits(max_connections=None)
+        return Http(timeout=httpx.Timeout(3_600, connect=5), limits=limits)
+
+    def _declare(self, kind: Any, target: str, field: str | None, options: dict[str, Any]) -> Any:
+        def declare(stub: Callable[..., Any]) -> Any:
+            signature = inspect.signature(stub)
+
+            @functools.wraps(stub)
+            def call(*args: Any, **kwargs: Any) -> Any:
+                given = signature.bind(*args, **kwargs)
+                given.apply_defaults()
+                answer = self.exchange(target, to_jsonable_python(given.arguments))
+                if field is not None and not (isinstance(answer, dict) and field in answer):
+                    raise step.misfit(f"The answer has no `{field}`.", json.dumps(answer))
+                return answer if field is None else answer[field]
+
+            step = kind(**{"dependency": self.dependency, **options})(call)
+            return step
+
+        return declare
+
+
+class Dify(Service):
+    """One Dify workflow, which its key names. `url` ends in `/v1`."""
+
+    def exchange(self, target: str, arguments: dict[str, Any]) -> Any:
+        user = f"task-{current().task_id}" if active_scope.get() else "resilience"
+        body = {"inputs": arguments, "response_mode": "blocking", "user": user}
+        run = _member(self.post("workflows/run", body), "data")
+        if (status := _member(run, "status")) != "succeeded":
+            raise RemoteError(f"The run is {status}: {run.get('error') or 'no reason was given'}")
+        return _member(run, "outputs")
+
+
+# By Coze's code: the status and the code that mean the same elsewhere.
+_COZE = {
+    4000: (400, ""),
+    4008: (402, "insufficient_quota"),
+    4009: (503, ""),
+    4010: (400, "context_length_exceeded"),
+    4011: (402, "insufficient_quota"),
+    4012: (404, "model_not_found"),
+    4013: (502, ""),
+    4019: (402, "insufficient_quota"),
+    4020: (429, ""),
+    4022: (402, "insufficient_quota"),
+    4100: (401, ""),
+    4101: (403, ""),
+    4105: (400, "content_filter"),
+    4200: (404, ""),
+    5000: (500, ""),
+}
+_BEFORE_THE_RUN = (4000, 4100, 4101, 4200)
+
+
+class Coze(Service):
+    """The target of each agent is its workflow's id."""
+
+    def exchange(self, target: str, arguments: dict[str, Any]) -> Any:
+        answer = self.post("v1/workflow/run", {"workflow_id": target, "parameters": arguments})
+        if code := _member(answer, "code"):
+            message = f"Coze answered {code}: {answer.get('msg')}"
+            error = RemoteError(message, *_COZE.get(code, (None, "")))
+            if code in _BEFORE_THE_RUN:
+                raise error from NotDone("The run did not begin.")
+            raise error
+        return _parsed(str(_member(answer, "data")))
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text or "null")
+    except (ValueError, RecursionError):
+        raise BadAnswer("The answer is not JSON.", text[:_BODY_SHOWN]) from None
+
+
+def _member(answer: Any, name: str) -> Any:
+    if not (isinstance(answer, dict) and name in answer):
+        raise BadAnswer(f"The answer has no `{name}`.", json.dumps(answer)[:_BODY_SHOWN])
+    return answer[name]

@@ -1,0 +1,123 @@
+"""Follow one task from an app: wait for its result, or for its next events."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from resilience.engine.outcomes import task_url
+from resilience.operations.actors import Actor, Role
+from resilience.operations.masking import masked, sees_everything
+from resilience.operations.schemas import stored_json
+from resilience.operations.tasks import find_row, summarise
+from resilience.policy import limits
+from resilience.policy.checks import parse_id
+from resilience.policy.errors import InvalidValue
+from resilience.policy.statuses import MOVING, Status
+from resilience.policy.veils import MASK
+from resilience.store import changes
+from resilience.store.models import Event, Task
+from resilience.store.transaction import connection
+
+_PAGE = 500
+# Hints get lost.
+_LOOK_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Result:
+    status: str
+    reason: str
+    # Null unless it has succeeded.
+    output: Any
+    degraded: bool
+    url: str
+
+
+@dataclass(frozen=True)
+class EventView:
+    id: str
+    path: str
+    attempt: int
+    # From 0 in each attempt. One that is not above the last replaces what followed it.
+    number: int
+    data: Any
+    created_at: datetime
+
+
+@dataclass(frozen=True)
+class EventPage:
+    results: list[EventView]
+    # Pass it as `after`.
+    next: str
+    # From before the events were read. If it has ended and there are none, no more will come.
+    status: str
+
+
+def await_result(actor: Actor, task_id: str | int, wait: float = 0) -> Result:
+    """It answers once the task has ended or is held, or after `wait` seconds."""
+    task = find_row(actor, task_id)
+    if task.status in MOVING and wait:
+        _wait_for(task.pk, wait, lambda: _status_of(task.pk) not in MOVING)
+        task = find_row(actor, task_id)
+    [summary], row = summarise([task]), Task.objects.filter(id=task.pk, status=Status.SUCCEEDED)
+    text = row.values_list("output", flat=True).first() if task.status == Status.SUCCEEDED else None
+    if task.status == Status.SUCCEEDED and text is None:
+        # An edit has just set it going again.
+        return await_result(actor, task_id, wait)
+    found = Result(
+        task.status, summary.reason, stored_json(text), summary.degraded, task_url(task.pk)
+    )
+    return masked(actor, found, [task.pk])
+
+
+def list_events(
+    actor: Actor, task_id: str | int, *, after: str = "", status: str = "", wait: float = 0
+) -> EventPage:
+    """With none yet, it waits for one, or for the task to leave the `status` last seen."""
+    task = find_row(actor, task_id)
+    later = Event.objects.filter(task_id=task.pk, id__gt=parse_id("event", after or "0"))
+    if wait and task.status in MOVING:
+        seen = status or task.status
+        _wait_for(task.pk, wait, lambda: later.exists() or _status_of(task.pk) != seen)
+    status, found = _status_of(task.pk), list(later.order_by("id")[:_PAGE])
+    return EventPage(_views(actor, found), str(found[-1].pk) if found else after, status)
+
+
+def latest_events(actor: Actor, task_id: str | int, count: int) -> list[EventView]:
+    newest = Event.objects.filter(task_id=find_row(actor, task_id).pk).order_by("-id")
+    return _views(actor, list(newest[:count])[::-1])
+
+
+def _views(actor: Actor, events: list[Event]) -> list[EventView]:
+    # A sensitive value may be spread over many events, where no search would find it.
+    is_shown = not events or actor.may(Role.OPERATOR) or sees_everything(actor)
+    views = [
+        EventView(
+            *(str(one.pk), one.path, one.attempt, one.number),
+            stored_json(one.data) if is_shown else MASK,
+            one.created_at,
+        )
+        for one in events
+    ]
+    return views if is_shown else masked(actor, views, [events[0].task_id])
+
+
+def _status_of(task_id: int) -> str:
+    return Task.objects.filter(id=task_id).values_list("status", flat=True).first() or "erased"
+
+
+def _wait_for(task_id: int, seconds: float, has_happened: Callable[[], bool]) -> None:
+    if not 0 <= seconds <= limits.WAIT_SECONDS:
+        raise InvalidValue(f"`wait` must be from 0 to {limits.WAIT_SECONDS} seconds.")
+    ends = time.monotonic() + seconds
+    with changes.listening(task_id) as changed:
+        while (
+            not (has_happened() or changes.stopping.is_set())
+            and (left := ends - time.monotonic()) > 0
+        ):
+            # There are far more waiting requests than connections.
+            connection.close()
+            changed.wait(min(left, _LOOK_SECONDS))
+            changed.clear()

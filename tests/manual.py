@@ -1,0 +1,16 @@
+"""The manual's examples, as it prints them."""
+
+import re
+
+from tests.support import ROOT
+
+
+def blocks(page, heading=None, language="python"):
+    text = (ROOT / page).read_text()
+    if heading:
+        text = re.split(r"^## ", text.partition(f"## {heading}\n")[2], flags=re.MULTILINE)[0]
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+def side_of(diff, sign):
+    return "\n".join(line[1:] for line in diff.splitlines() if line[:1] in (" ", "", sign))
