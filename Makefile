@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.txt --editable
 export PYTHON
 
-.PHONY: demo test test-model lint bench drill system-packages
+.PHONY: demo test test-model lint bench drill soak system-packages
 .PRECIOUS: $(VENV)/has-%
 
 demo: $(VENV)/has-product
@@ -39,8 +39,12 @@ lint: $(VENV)/has-dev
 bench: system-packages $(VENV)/has-bench
 	$(BIN)/python -m benchmarks
 
-drill: system-packages $(VENV)/has-product
-	$(BIN)/python -m benchmarks.drill
+drill: system-packages $(VENV)/has-bench
+	$(BIN)/python -m benchmarks.storm
+	$(BIN)/python -m benchmarks.kills
+
+soak: system-packages $(VENV)/has-bench
+	$(BIN)/python -m benchmarks.soak
 
 system-packages:
 	@.ci/system-packages

@@ -26,16 +26,9 @@ COMPARISONS = {
 
 Samples = dict[tuple[str, str], list[float]]
 
-_OWN_PARTS: tuple[str, ...] = (
-    "scale",
-    "diagnosis",
-    "outage",
-    "degrading",
-    "peeking",
-    "console",
-    "objectives",
-)
-_OWN_PARTS += ("storage",)
+_OWN_PARTS = ["scale", "load", "diagnosis", "outage", "degrading", "peeking", "console"]
+_OWN_PARTS += ["objectives", "storage"]
+_ON_BOTH_STORES = ["wide", "interfaces"]
 
 
 def run(module: str, database_url: str, redis_url: str, *, capture: bool = False) -> bytes:
@@ -69,7 +62,7 @@ def report(title: str, more_is_better: bool, samples: Samples) -> None:
 
 @click.command()
 @click.option("--rounds", default=5, show_default=True)
-@click.option("--only", type=click.Choice(["peers", *_OWN_PARTS, "interfaces"]))
+@click.option("--only", type=click.Choice(["peers", *_OWN_PARTS, *_ON_BOTH_STORES]))
 def main(rounds: int, only: str | None) -> None:
     print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
     print(", ".join(f"{name} {version(name)}" for name in SYSTEMS.values()), flush=True)
@@ -91,9 +84,10 @@ def main(rounds: int, only: str | None) -> None:
         for part in _OWN_PARTS:
             if only in (None, part):
                 run(part, postgres.new_database(), redis.url)
-        if only in (None, "interfaces"):
-            run("interfaces", postgres.new_database(), redis.url)
-            run("interfaces", "", "")
+        for part in _ON_BOTH_STORES:
+            if only in (None, part):
+                run(part, postgres.new_database(), redis.url)
+                run(part, "", "")
 
 
 if __name__ == "__main__":

@@ -1,16 +1,24 @@
 """Start and stop the processes under measurement."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from tempfile import TemporaryDirectory
+
+from resilience.testing.servers import PostgresServer, RedisServer
 
 
 @contextmanager
 def running(*arguments: str, stderr: int | None = None) -> Iterator["subprocess.Popen[str]"]:
     """A Python process, from its first line of output until the block ends."""
     with subprocess.Popen(
-        [sys.executable, *arguments], stdout=subprocess.PIPE, stderr=stderr, text=True
+        [sys.executable, *arguments],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=stderr,
+        text=True,
     ) as process:
         try:
             if not (process.stdout and process.stdout.readline()):
@@ -22,3 +30,16 @@ def running(*arguments: str, stderr: int | None = None) -> Iterator["subprocess.
 
 def worker(*options: str) -> AbstractContextManager["subprocess.Popen[str]"]:
     return running("-m", "console", "worker", "--app", "benchmarks.workflows", *options)
+
+
+@contextmanager
+def private_store() -> Iterator[tuple[PostgresServer, RedisServer]]:
+    """For this process and those that it starts."""
+    with PostgresServer() as postgres, RedisServer() as redis, TemporaryDirectory() as home:
+        os.environ.update(
+            RESILIENCE_DATABASE_URL=postgres.new_database(),
+            RESILIENCE_REDIS_URL=redis.url,
+            RESILIENCE_HOME=home,
+            RESILIENCE_ARCHIVE=f"{home}/archive",
+        )
+        yield postgres, redis

@@ -3,6 +3,7 @@
 import os
 import time
 import uuid
+from pathlib import Path
 
 from benchmarks.shapes import FIRST_TEXT, next_text
 from resilience import Backoff, agent, ask, current, llm, sleep, tool, workflow
@@ -119,3 +120,17 @@ def on_the_path() -> tuple[int, str]:
 @workflow
 def report_level() -> tuple[int, str]:
     return which_level()
+
+
+@agent(attempts=1)
+def need_a_file(path: str) -> str:
+    return Path(path).read_text()
+
+
+@workflow
+def stopped_by(path: str, steps: int = 0) -> str:
+    """It fails at its last step until the file is there."""
+    text = FIRST_TEXT
+    for _ in range(steps):
+        text = advance(text)
+    return need_a_file(path)

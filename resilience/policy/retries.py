@@ -91,6 +91,8 @@ class Means:
     replay_upstream: bool = False
     fallback: bool = False
     skip: bool = False
+    # A bad answer that has not come twice in a row may well be better when it is asked for again.
+    second_thought: bool = False
 
 
 def rules_out_fallback(failure: StepFailed) -> bool:
@@ -108,4 +110,5 @@ def decide(wanted: Action, means: Means) -> Action:
         Action.SKIP: means.skip,
     }
     instead = () if wanted is Action.REPLAY_UPSTREAM else (Action.FALLBACK, Action.SKIP)
-    return next((one for one in (wanted, *instead) if possible.get(one, True)), Action.FAIL)
+    last = Action.RETRY if means.second_thought and means.retry else Action.FAIL
+    return next((one for one in (wanted, *instead) if possible.get(one, True)), last)

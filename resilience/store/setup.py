@@ -75,6 +75,7 @@ def off_thread(work: Callable[[], T]) -> T:
     def run() -> None:
         try:
             with orm():
+                _replace_if_stale()
                 value = work()
         except BaseException as error:
             result.set_exception(error)
@@ -96,6 +97,15 @@ def orm() -> Iterator[None]:
         raise unavailable(error) from None
     finally:
         connection.close()
+
+
+def _replace_if_stale() -> None:
+    """A caller that was idle through a restart of PostgreSQL must not be the one to find out."""
+    if not config().embedded:
+        connection.ensure_connection()
+        if not connection.is_usable():
+            connection.close()
+            drop_dead_connections()
 
 
 def drop_dead_connections() -> None:

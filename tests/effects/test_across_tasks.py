@@ -8,7 +8,7 @@ import pytest
 from resilience import StateMachine, StepFailed, TaskFailed, TaskHeld, saga, tool, workflow
 from resilience.testing.shop import Fault
 from tests.effects.target import LANDS_THEN_HANGS_UP, happened, make_tool, script
-from tests.support import Local, answer, eventually, reaches, shown, task_of
+from tests.support import Local, Refusal, answer, eventually, reaches, shown, task_of
 
 
 def test_of_concurrent_callers_with_one_business_key_one_runs_and_all_get_its_result(shop):
@@ -109,3 +109,17 @@ def test_a_state_machine_refuses_illegal_moves_across_tasks(shop):
         task_of(refund_then_fail).run()
     assert eventually(lambda: orders.state_of("a")) == "paid"
     assert happened(shop) == ["b", "a", "a", "-a"]
+
+
+def test_a_guard_that_is_down_spends_no_attempt_of_an_effect_in_doubt(shop):
+    pay, answers = make_tool(shop, "idempotent", attempts=2), [True, *[Refusal(503)] * 3, True]
+
+    @pay.guard
+    def is_open() -> bool:
+        if isinstance(found := answers.pop(0), Exception):
+            raise found
+        return found
+
+    script(shop, LANDS_THEN_HANGS_UP)
+    assert task_of(lambda: pay("a")).run()
+    assert (happened(shop), answers) == (["a"], [])

@@ -1,4 +1,3 @@
-from resilience.store.setup import off_thread
 import asyncio
 from dataclasses import dataclass, field
 
@@ -16,6 +15,7 @@ from resilience import agent as our_agent
 from resilience.integrations.pydantic_ai import Durability, as_workflow
 from resilience.operations.editing import edit_checkpoint
 from resilience.store.models import Checkpoint, Effect, Task
+from resilience.store.setup import off_thread
 from resilience.testing.models import calls, fault
 from tests.support import (
     OPERATOR,

@@ -189,7 +189,7 @@ def test_unruly_code_gets_a_clear_error_and_the_worker_lives_on(spawn):
 def test_killed_workers_repeat_and_lose_no_effect(request):
     store = ["--embedded"] * (request.config.getoption("store") == "sqlite")
     report = run(
-        sys.executable, "-m", "benchmarks.drill", "--tasks", 120, "--kills", 8, *store, cwd=ROOT
+        sys.executable, "-m", "benchmarks.kills", "--tasks", 120, "--kills", 8, *store, cwd=ROOT
     )
     rows = [line.split() for line in report.splitlines()[2:]]
     assert [(row[0], row[1], row[3:6]) for row in rows] == [

@@ -82,7 +82,7 @@ def test_a_typed_output_is_read_as_models_really_write_it(model, said, output, e
         ("empty", "bad_output", True),
         ("reasoning_only", "bad_output", True),
         ("not_json", "bad_output", True),
-        ("cut_off", "bad_output", False),
+        ("cut_off", "bad_output", True),
         ("content_filter", "content_filter", False),
         ("quota", "quota", False),
         ("auth", "auth", False),
@@ -315,3 +315,10 @@ def test_an_empty_list_of_sights_replays_the_picker_and_never_yields_a_free_trip
         assert plan_trip.run("A day in Oslo").costs.total_euros == 104
     assert sum("Extract" in request.text for request in model.requests) == 1
     assert "The list of sights is empty" in model.requests[2].text
+
+
+def test_an_answer_that_is_cut_off_twice_is_not_asked_for_a_third_time(model):
+    model.when("", fault("cut_off"))
+    with pytest.raises(TaskFailed, match="did not finish"):
+        asking("Is it covered?", output=Verdict).run()
+    assert len(model.requests) == 2

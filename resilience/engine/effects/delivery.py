@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from resilience.authoring.tools import Tool
 from resilience.engine.degrading import drills
@@ -19,9 +19,6 @@ from resilience.policy.diagnosis import Action, Cause
 from resilience.policy.effects import EffectState
 from resilience.store.database import now
 from resilience.store.ledger import Entry
-
-if TYPE_CHECKING:
-    pass
 
 
 class Delivery(ABC):
@@ -158,7 +155,15 @@ class Delivery(ABC):
         if (finding := ticket.refusal or ticket.finding) is None:
             return
         tool, attempt.effect = self._tool, self._tally
-        if self._current.is_unsettled:
+        if (entry := self._current).is_unsettled:
+            if (
+                ticket.refusal
+                and finding.diagnosis.is_outage
+                and now() < entry.lands_by_at + doubt.PATIENCE
+            ):
+                # Its guard could not be asked, so nothing was sent and no attempt is spent.
+                attempt.record(finding, Action.RETRY, doubt.next_look(entry), waived=True)
+                return
             # The ledger's rules come before the pattern's.
             if tool.idempotent and ticket.finding:
                 # Sending the same key again is how an idempotent tool learns its outcome.

@@ -21,8 +21,9 @@ from resilience.store.ledger import Entry
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope
 
-# How long a lookup may keep failing, once the call can no longer land, before a person is asked.
-_LOOKUP_PATIENCE = timedelta(seconds=60)
+# How long a lookup or a guard may keep failing, once the call can no longer land, before a person
+# is asked.
+PATIENCE = timedelta(seconds=60)
 
 
 def tool_of(entry: Entry) -> Tool[..., Any] | None:
@@ -56,7 +57,7 @@ def settle(scope: Scope, tool: Tool[..., Any] | None, key: str, *, wanted: bool 
             _ask(scope, entry, "It could not be sent again." if tool.idempotent else "")
         if remedy is Remedy.WAIT or not _look_up(scope, tool, entry):
             reason = f"`{entry.path}` may have happened, and the task is finding out."
-            scope.wait_until(_next_look(entry), reason, entry.path)
+            scope.wait_until(next_look(entry), reason, entry.path)
     return entry
 
 
@@ -83,7 +84,7 @@ def _look_up(scope: Scope, tool: Tool[..., Any], entry: Entry) -> bool:
         scope.state.record_failure(finding, Action.RETRY, started_at=looked_at, **place)
         if finding.diagnosis.action is Action.REPAIR and repair(scope, ticket, entry.path):
             return False
-        if looked_at > entry.lands_by_at + _LOOKUP_PATIENCE and not ticket.is_down:
+        if looked_at > entry.lands_by_at + PATIENCE and not ticket.is_down:
             _ask(scope, entry, f"Its lookup fails: {finding.error_type}: {finding.message}")
         return False
     changes: dict[str, Any]
@@ -100,7 +101,7 @@ def _look_up(scope: Scope, tool: Tool[..., Any], entry: Entry) -> bool:
     return True
 
 
-def _next_look(entry: Entry) -> datetime:
+def next_look(entry: Entry) -> datetime:
     moment = now()
     pause = min(max((moment - entry.sent_at) / 2, timedelta(seconds=0.1)), timedelta(seconds=30))
     return min(moment + pause, entry.lands_by_at) if moment < entry.lands_by_at else moment + pause

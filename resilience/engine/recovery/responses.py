@@ -121,6 +121,8 @@ def respond(
         fallback=may_degrade
         and (plan.has_substitutes or bool(scope.around.degradable and not skips)),
         skip=skips,
+        second_thought=finding.cause is Cause.BAD_OUTPUT
+        and attempt.spent.pattern != finding.diagnosis.pattern,
     )
     if wanted is Action.REPAIR and means.retry:
         means = replace(means, repair=repairs.repair(scope, ticket, attempt.call.path))

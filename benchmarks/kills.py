@@ -1,4 +1,4 @@
-"""`make drill`: kill real workers at random as they send effects. The target's log judges."""
+"""Kill real workers at random as they send effects. The target's log judges."""
 
 import contextlib
 import itertools
@@ -9,27 +9,17 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
 
 import click
 
-from benchmarks.drill_workflows import PATHS, drilled
-from benchmarks.processes import running
+from benchmarks.kill_workflows import PATHS, drilled
+from benchmarks.processes import private_store, running
 from resilience import TaskHandle
 from resilience.store.setup import open_store
-from resilience.testing.servers import PostgresServer, RedisServer
 from resilience.testing.shop import Fault, Shop
 
-_WORKER = ("-m", "console", "worker", "--app", "benchmarks.drill_workflows")
+_WORKER = ("-m", "console", "worker", "--app", "benchmarks.kill_workflows")
 _PATIENCE_SECONDS = 150
-
-
-@contextlib.contextmanager
-def private_store() -> Iterator[None]:
-    with PostgresServer() as postgres, RedisServer() as redis:
-        os.environ["RESILIENCE_DATABASE_URL"] = postgres.new_database()
-        os.environ["RESILIENCE_REDIS_URL"] = redis.url
-        yield
 
 
 class Drill:
@@ -115,7 +105,7 @@ class Drill:
 @click.option("--embedded", is_flag=True, help="On SQLite, in place of PostgreSQL and Redis.")
 def main(tasks: int, kills: int, seed: int, embedded: bool) -> None:
     shop = Shop().start()
-    for name in ("RESILIENCE_DATABASE_URL", "RESILIENCE_REDIS_URL"):
+    for name in ("RESILIENCE_DATABASE_URL", "RESILIENCE_REDIS_URL", "RESILIENCE_ARCHIVE"):
         os.environ.pop(name, None)
     with (
         tempfile.TemporaryDirectory() as home,

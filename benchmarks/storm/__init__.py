@@ -1,0 +1,1 @@
+"""The shipped workflows under one seeded storm, on each system in turn."""

@@ -1,0 +1,79 @@
+"""Resilience Console in the storm: two workers, and the figures from its own records."""
+
+import json
+import subprocess
+from contextlib import ExitStack
+from typing import Any
+
+from benchmarks.processes import running
+from benchmarks.storm import tasks
+from benchmarks.storm.running import Ending, Recovery, System
+from benchmarks.storm.tasks import Cover
+from resilience.authoring.registry import registry
+from resilience.policy.recoveries import WORKER_LOST, episodes
+from resilience.store.setup import off_thread, open_store
+
+WORKER = ("-m", "console", "worker", "--app", "benchmarks.storm.app")
+_AT_REST = ("succeeded", "failed", "held", "cancelled")
+
+
+class Ours(System):
+    def __init__(self, stack: ExitStack, *, has_fallbacks: bool = True) -> None:
+        open_store()
+        from benchmarks.storm.app import shipped
+        from resilience.operations.actors import Actor
+        from resilience.operations.steering import set_level
+
+        self._stack, self._shipped = stack, shipped
+        self._covers = {
+            one.name: tasks.cover_of(one)
+            for one in registry.all()
+            if getattr(one, "fallbacks", None)
+        }
+        self.workers = [self._worker(), self._worker()]
+        for name in () if has_fallbacks else self._covers:
+            off_thread(lambda: set_level(Actor.local(), name, "off"))  # noqa: B023
+
+    def start_worker(self, place: int) -> None:
+        self.workers[place] = self._worker()
+
+    def submit(self, number: int) -> None:
+        workflow, arguments = tasks.task(number)
+        self._shipped(workflow).options(key=str(number)).start(**arguments)
+
+    def count_ended(self) -> int:
+        return off_thread(self._tasks().filter(status__in=_AT_REST).count)  # type: ignore[no-any-return]
+
+    def endings(self) -> dict[int, Ending]:
+        found = off_thread(lambda: list(self._tasks().filter(status__in=_AT_REST)))
+        return {
+            int(one.key): Ending(
+                json.loads(one.output or "null"),
+                ((one.ended_at or one.created_at) - one.created_at).total_seconds(),
+                bool(one.degraded),
+            )
+            for one in found
+        }
+
+    def recoveries(self) -> list[Recovery]:
+        from resilience.store.chronicles import read_chronicles
+
+        ids, found = self._tasks().values_list("id", flat=True), []
+        for chronicle in off_thread(lambda: list(read_chronicles(list(ids)))):
+            losses = {one.started_at for one in chronicle.mishaps if one.error_type == WORKER_LOST}
+            for one in episodes(chronicle):
+                took = (
+                    (one.ended_at - one.began_at).total_seconds() if one.ended_at else float("inf")
+                )
+                covers = [self._covers.get(name, Cover.NONE) for name in one.agents]
+                cover = Cover.WHOLE if one.began_at in losses else max(covers, default=Cover.NONE)
+                found.append(Recovery(took, one.retries, cover))
+        return found
+
+    def _tasks(self) -> Any:
+        from resilience.store.models import Task
+
+        return Task.objects.filter(workflow__in=tasks.WORKFLOWS)
+
+    def _worker(self) -> "subprocess.Popen[str]":
+        return self._stack.enter_context(running(*WORKER, stderr=subprocess.DEVNULL))
