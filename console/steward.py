@@ -13,7 +13,7 @@ from resilience.engine.outcomes import served_workflows
 from resilience.operations import slos, tracing
 from resilience.operations.alerts.outbox import deliver_due, deliver_endings
 from resilience.operations.alerts.reviewing import review_alerts
-from resilience.operations.bulk import advance_for_a_while
+from resilience.operations.bulk_progress import advance_for_a_while
 from resilience.operations.storage import moving
 from resilience.operations.storage.erasing import finish_erasures
 from resilience.operations.storage.recalling import finish_recalls

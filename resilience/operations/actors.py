@@ -1,7 +1,7 @@
 """Who is asking, and what they may do."""
 
 import getpass
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -102,8 +102,22 @@ def audit(
     )
 
 
-def audit_task(actor: Actor, action: str, task: Task, reason: str, target: str = "") -> None:
-    """After a change to a locked task. `task` is as it was read before."""
-    after = Task.objects.filter(id=task.pk).values("status").get()
-    before = {"status": task.status}
-    audit(actor, action, task_id=task.pk, target=target, reason=reason, before=before, after=after)
+def audit_tasks(
+    actor: Actor, action: str, tasks: Sequence[Task], reason: str, target: str = ""
+) -> None:
+    """After a change to locked tasks, which are as they were read before."""
+    after = dict(
+        Task.objects.filter(id__in=[task.pk for task in tasks]).values_list("id", "status")
+    )
+    AuditEntry.objects.bulk_create(
+        AuditEntry(
+            actor=actor.name,
+            action=action,
+            task_id=task.pk,
+            target=target,
+            reason=reason,
+            before=to_json({"status": task.status}).decode(),
+            after=to_json({"status": after[task.pk]}).decode(),
+        )
+        for task in tasks
+    )

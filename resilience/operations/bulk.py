@@ -1,53 +1,30 @@
-"""Bulk jobs. A job is rows, so any web or worker process carries it on after a restart."""
+"""Start, stop and read bulk jobs. A job is rows, so it outlasts a restart."""
 
 import json
-import logging
-import time
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 
-from django.db import InterfaceError, OperationalError
-from django.db.models import Min, QuerySet
+from django.db.models import QuerySet
 
-from resilience.engine.cleaning import clean
 from resilience.operations.actors import Actor, Role, audit, check_reason
 from resilience.operations.bulk_actions import ACTIONS, Filters, chosen_tasks
-from resilience.operations.control import locked_task
 from resilience.operations.masking import masked
 from resilience.operations.paging import newest
-from resilience.operations.task_filters import matching_tasks
 from resilience.policy import limits
 from resilience.policy.checks import check_choice, parse_id
 from resilience.policy.errors import (
     Conflict,
     InvalidValue,
-    Missing,
     NotFound,
-    ResilienceError,
-    Restoring,
-    StoreUnavailable,
 )
-from resilience.policy.storage import DEEP_CLASSES
 from resilience.store import transaction
-from resilience.store.archive.reading import recall
 from resilience.store.changes import announce_other
 from resilience.store.database import now
-from resilience.store.keyring import keyring
-from resilience.store.models import BulkItem, BulkJob, Bundle, Task
+from resilience.store.models import BulkItem, BulkJob, Task
 from resilience.store.transaction import connection
-
-logger = logging.getLogger(__name__)
 
 USUAL_PACE = 20.0
 _SKIPS_SHOWN = 50
-_RESTORING_PAUSE = timedelta(minutes=1)
-_WHILE_SECONDS = 0.5
-# On SQLite a writer that never pauses would keep the workers from the one write lock.
-_SHORTEST_PAUSE = 0.001
-# After a stall it makes up no more than this, so that the pace also holds over short spans.
-_CATCH_UP = timedelta(seconds=0.1)
-# These say how a task was found. Time, or the job's own work on a relative, may change them.
-_NOT_CHECKED_AGAIN = ("since", "impact", "job", "agent", "version")
 
 
 @dataclass(frozen=True)
@@ -157,90 +134,6 @@ def show_job(actor: Actor, job_id: str | int) -> JobDetail:
     rows = list(skipped.values_list("task_id", "skipped_for")[: min(job.skipped, _SKIPS_SHOWN)])
     detail = JobDetail(**vars(_view(job)), skips=[Skip(str(task), why) for task, why in rows])
     return masked(actor, detail, [task for task, _ in rows])
-
-
-def advance_for_a_while() -> None:
-    """For half a second, at the jobs' own paces."""
-    stop_at = time.monotonic() + _WHILE_SECONDS
-    while (left := stop_at - time.monotonic()) > 0:
-        due_at = advance_jobs()
-        wait = (due_at - now()).total_seconds() if due_at else left
-        time.sleep(max(min(wait, left), _SHORTEST_PAUSE))
-
-
-def advance_jobs() -> datetime | None:
-    """Act on one task, if any job is due. Returns when the next is, or None if no job runs."""
-    running = BulkJob.objects.filter(state="running")
-    due_at: datetime | None = running.aggregate(first=Min("next_at"))["first"]
-    if due_at is None or due_at > now():
-        return due_at
-    # Before the transaction, because its first use writes from another connection.
-    keyring()
-    # The action and the job's note of it commit together, so no task is acted on twice.
-    with transaction.atomic():
-        due = running.select_for_update(skip_locked=True).filter(next_at__lte=now())
-        if (job := due.order_by("next_at").first()) is None:
-            return now() + _CATCH_UP
-        _take_next(job)
-    return due_at
-
-
-def _take_next(job: BulkJob) -> None:
-    remaining = BulkItem.objects.filter(job=job, task_id__gt=job.reached)
-    if item := remaining.order_by("task_id").first():
-        try:
-            why = _act(job, item.task_id)
-        except Restoring:
-            _await_restoring(job, remaining)
-            return
-        if why:
-            remaining.filter(task_id=item.task_id).update(skipped_for=why)
-        job.reached, job.done, job.skipped = (
-            item.task_id,
-            job.done + (not why),
-            job.skipped + bool(why),
-        )
-    job.next_at = max(job.next_at, now() - _CATCH_UP) + timedelta(seconds=1 / job.pace)
-    if item is None or job.done + job.skipped == job.total:
-        job.state, job.ended_at = "finished", now()
-    job.save()
-    transaction.on_commit(announce_other)
-
-
-def _await_restoring(job: BulkJob, remaining: QuerySet[BulkItem]) -> None:
-    """All of its tasks are asked for at once, so that it waits those hours only once."""
-    deep = Bundle.objects.filter(storage_class__in=DEEP_CLASSES).values("id")
-    frozen = Task.objects.filter(id__in=remaining.values("task_id"), bundle_id__in=deep)
-    recall(frozen.values_list("id", flat=True))
-    job.next_at = now() + _RESTORING_PAUSE
-    job.save()
-
-
-def _act(job: BulkJob, task_id: int) -> str:
-    """Returns why it was skipped, if it was."""
-    actor, action, filters = (
-        Actor(job.author, Role.OPERATOR),
-        ACTIONS[job.action],
-        json.loads(job.filters),
-    )
-    lasting = {name: text for name, text in filters.items() if name not in _NOT_CHECKED_AGAIN}
-    still = matching_tasks(actor, **lasting).filter(action.applies_to, id=task_id)
-    try:
-        with locked_task(actor, task_id) as task:
-            if not still.exists():
-                return f"It had moved on, and was {task.status}."
-            action.apply(actor, task_id, f"{job.reason[:1900]} (Bulk job {job.pk}.)", filters)
-    except Missing as loss:
-        return str(loss)
-    except (StoreUnavailable, Restoring, OperationalError, InterfaceError):
-        raise
-    except ResilienceError as refusal:
-        return clean(str(refusal))
-    except Exception as error:
-        # One damaged task must not stop the job for ever.
-        logger.exception("Bulk job %s could not act on task %s.", job.pk, task_id)
-        return f"The action failed with {type(error).__name__}. The log says why."
-    return ""
 
 
 def _list_items(job: BulkJob, tasks: QuerySet[Task]) -> int:

@@ -1,7 +1,7 @@
 """What can be done to many tasks at once, and what doing it would come to."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -33,6 +33,8 @@ class BulkAction(NamedTuple):
     which: str
     effects: str
     apply: Callable[[Actor, int, str, Filters], None]
+    # The same for several, which are locked and which it applies to.
+    apply_together: Callable[[Actor, Sequence[Task], str], None] | None = None
 
 
 def _plain(
@@ -52,6 +54,7 @@ ACTIONS = {
         "failed, or held with nothing in the inbox",
         _NOT_AGAIN,
         _plain(control.resume_task),
+        control.resume_locked,
     ),
     "pause": BulkAction(
         "Pause",

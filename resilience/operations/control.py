@@ -1,19 +1,20 @@
 """Pause, resume, cancel and roll back."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 
-from django.db.models import F, Q
+from django.db.models import F, Q, QuerySet
 
 from resilience.engine import bell
 from resilience.engine.endings import TALLY, cancel_family, close_tasks
 from resilience.engine.launch import DELAYED, parse_task_id
 from resilience.engine.settlement import settle
 from resilience.operations import revisions
-from resilience.operations.actors import Actor, Role, audit_task, check_reason
+from resilience.operations.actors import Actor, Role, audit_tasks, check_reason
 from resilience.operations.tasks import find_task
 from resilience.policy import paths
 from resilience.policy.errors import Conflict, NotFound, Restoring
@@ -31,6 +32,10 @@ from resilience.store.models import Recall, Restart, Task
 RESUMABLE = Q(status=Status.FAILED) | Q(status=Status.HELD, asks=False)
 
 
+def locked(tasks: QuerySet[Task]) -> QuerySet[Task]:
+    return tasks.select_for_update().defer("input", "output").order_by("id")
+
+
 @contextmanager
 def locked_task(actor: Actor, task_id: str | int, *, signs: bool = False) -> Iterator[Task]:
     """For an operator's change. While the row is locked, no worker can write for the task."""
@@ -40,8 +45,7 @@ def locked_task(actor: Actor, task_id: str | int, *, signs: bool = False) -> Ite
         # Before the transaction, because its first use writes from another connection.
         keyring()
     with transaction.atomic():
-        locked = Task.objects.select_for_update().defer("input", "output").filter(id=number)
-        if (task := locked.first()) is None:
+        if (task := locked(Task.objects.filter(id=number)).first()) is None:
             raise NotFound(f"There is no task {number}.")
         if task.bundle_id:
             touch(task)
@@ -56,8 +60,8 @@ def pause_task(actor: Actor, task_id: str | int, reason: str = "") -> None:
             raise Conflict(f"Task {task.pk} cannot be paused: its status is {task.status}.")
         if task.status != Status.HELD or task.asks:
             paused = said("Paused", actor, reason)
-            _change(task, status=Status.HELD, reason=paused, wake_at=None, asks=False)
-            audit_task(actor, "pause", task, reason)
+            _change([task], status=Status.HELD, reason=paused, wake_at=None, asks=False)
+            audit_tasks(actor, "pause", [task], reason)
 
 
 def cancel_task(actor: Actor, task_id: str | int, reason: str = "") -> None:
@@ -67,7 +71,7 @@ def cancel_task(actor: Actor, task_id: str | int, reason: str = "") -> None:
             raise Conflict(f"Task {task.pk} cannot be cancelled: it has succeeded.")
         if Status.CANCELLED not in (task.status, task.closing):
             _follow_up(task, cancel_family(task.pk, said("Cancelled", actor, reason)))
-            audit_task(actor, "cancel", task, reason)
+            audit_tasks(actor, "cancel", [task], reason)
 
 
 def roll_back_task(actor: Actor, task_id: str | int, reason: str = "") -> None:
@@ -83,7 +87,7 @@ def roll_back_task(actor: Actor, task_id: str | int, reason: str = "") -> None:
         why = f"{ended_for}. {said('Rolled back', actor, reason)}"
         only = Task.objects.filter(id=task.pk)
         _follow_up(task, close_tasks(only, Status(task.status), why, undo_all=True))
-        audit_task(actor, "roll back", task, reason)
+        audit_tasks(actor, "roll back", [task], reason)
 
 
 def _follow_up(task: Task, closed: list[int]) -> None:
@@ -124,59 +128,80 @@ def _resume(actor: Actor, task_id: str | int, reason: str, rerun: Sequence[str])
             return
         if task.worker_id and not rerun:
             # It was paused a moment ago, and its worker has yet to let go.
-            _change(task, status=Status.RUNNING, reason="")
+            _change([task], status=Status.RUNNING, reason="")
+            audit_tasks(actor, "resume", [task], reason)
         else:
-            restart(task, actor, reason)
-        audit_task(actor, "resume", task, reason, ", ".join(rerun))
+            resume_locked(actor, [task], reason, ", ".join(rerun))
 
 
-def restart(task: Task, actor: Actor, reason: str) -> None:
-    """Queue a locked task for a new pass, along with the relatives that failed with it."""
-    if task.closing:
-        reopen(task, status=Status.QUEUED, reason="", repairs=F("repairs") + 1)
-        return
-    escaped = _escaped_failures(task)
+def resume_locked(actor: Actor, tasks: Sequence[Task], reason: str, target: str = "") -> None:
+    restart(tasks, actor, reason)
+    audit_tasks(actor, "resume", tasks, reason, target)
+
+
+def restart(tasks: Sequence[Task], actor: Actor, reason: str) -> None:
+    """Queue locked tasks for a new pass, along with the relatives that failed with them."""
+    whole = [task for task in tasks if not task.closing]
+    escaped, moment = _escaped_failures(whole), now()
     revisions.void(escaped, actor, reason or "Resumed.")
-    moment = now()
-    changes: dict[str, object] = {"status": Status.QUEUED, "reason": "", "escaped": "[]"}
+    alike: dict[tuple[tuple[str, object], ...], list[Task]] = defaultdict(list)
+    for task in tasks:
+        alike[tuple(_on_restart(task, moment).items())].append(task)
+    for changes, some in alike.items():
+        reopen(some, **dict(changes))
+    for workflow in {task.workflow for task in tasks}:
+        transaction.on_commit(partial(bell.ring, workflow))
+    failed = locked(Task.objects.filter(status=Status.FAILED))
+    for child in failed.filter(id__in=_children_behind(escaped)):
+        restart([child], actor, reason)
+        audit_tasks(actor, "resume", [child], f"With its parent, task {child.parent_id}.")
+    for task in (one for one in whole if one.parent_id):
+        for parent in failed.filter(id=task.parent_id or 0):
+            if task.pk in _children_behind(_escaped_failures([parent])):
+                restart([parent], actor, reason)
+                audit_tasks(actor, "resume", [parent], f"With its child, task {task.pk}.")
+
+
+def _on_restart(task: Task, moment: datetime) -> dict[str, object]:
+    changes: dict[str, object] = {"status": Status.QUEUED, "reason": ""}
+    if task.closing or task.asks:
+        changes["repairs"] = F("repairs") + 1
+    if task.closing:
+        return changes
+    changes["escaped"] = "[]"
     if task.status == Status.FAILED:
         changes["refilled_at"] = moment
-    if task.asks:
-        changes["repairs"] = F("repairs") + 1
     if task.due_at > moment:
         changes.update(status=Status.WAITING, reason=DELAYED, wake_at=task.due_at)
     if task.deadline_seconds and task.status not in MOVING:
         allowed = timedelta(seconds=task.deadline_seconds)
         changes["deadline_at"] = max(moment, task.due_at) + allowed
-    reopen(task, **changes)
-    transaction.on_commit(partial(bell.ring, task.workflow))
-    failed = Task.objects.select_for_update().defer("input", "output").filter(status=Status.FAILED)
-    for child in failed.filter(id__in=_children_behind(escaped)):
-        restart(child, actor, reason)
-        audit_task(actor, "resume", child, f"With its parent, task {task.pk}.")
-    for parent in failed.filter(id__in=[task.parent_id] if task.parent_id else []):
-        if task.pk in _children_behind(_escaped_failures(parent)):
-            restart(parent, actor, reason)
-            audit_task(actor, "resume", parent, f"With its child, task {task.pk}.")
+    return changes
 
 
 def restart_or_hold(task: Task, actor: Actor, reason: str, *, held_as: str = "") -> None:
     """After its checkpoints have changed. `held_as` says what happened, if it is to be held."""
     if held_as:
-        reopen(task, status=Status.HELD, reason=said(held_as, actor, reason))
+        reopen([task], status=Status.HELD, reason=said(held_as, actor, reason))
     else:
-        restart(task, actor, reason)
+        restart([task], actor, reason)
 
 
-def reopen(task: Task, **changes: object) -> None:
+def reopen(tasks: Sequence[Task], **changes: object) -> None:
     """Fence any pass in progress, and forget how the last one ended."""
-    fresh = {"step": "", "output": None, "degraded": "", "unreached": "[]", "crashes": 0}
+    fresh: dict[str, object] = {
+        "step": "",
+        "output": None,
+        "degraded": "",
+        "unreached": "[]",
+        "crashes": 0,
+    }
     unowned = {"epoch": F("epoch") + 1, "worker_id": None, "wake_at": None, "ended_at": None}
-    fresh |= {"asks": False, "undo_all": task.undo_all and bool(task.closing)}
-    judge_again(task.pk)
-    if task.status == Status.FAILED:
-        Restart.objects.create(task=task, created_at=now())
-    _change(task, **{**fresh, **unowned, **changes})
+    fresh |= {"asks": False, "undo_all": Q(undo_all=True) & ~Q(closing="")}
+    judge_again([task.pk for task in tasks])
+    failed = (task for task in tasks if task.status == Status.FAILED)
+    Restart.objects.bulk_create(Restart(task=task, created_at=now()) for task in failed)
+    _change(tasks, **{**fresh, **unowned, **changes})
 
 
 def check_may_change(task: Task) -> None:
@@ -190,19 +215,19 @@ def said(what: str, actor: Actor, reason: str) -> str:
     return f"{what} by {actor.name}: {reason}" if reason else f"{what} by {actor.name}."
 
 
-def _change(task: Task, **changes: object) -> None:
-    keyed = task.concurrency_key is not None
-    Task.objects.filter(id=task.pk).update(**changes, unsettled=keyed)
-    transaction.on_commit(partial(announce, task.pk))
-    if keyed:
-        transaction.on_commit(partial(settle, task.pk, bell.ring), robust=True)
+def _change(tasks: Sequence[Task], **changes: object) -> None:
+    rows = Task.objects.filter(id__in=[task.pk for task in tasks])
+    rows.update(**changes, unsettled=Q(concurrency_key__isnull=False))
+    for task in tasks:
+        transaction.on_commit(partial(announce, task.pk))
+        if task.concurrency_key is not None:
+            transaction.on_commit(partial(settle, task.pk, bell.ring), robust=True)
 
 
-def _escaped_failures(task: Task) -> list[Record]:
-    escaped = json.loads(task.escaped)
-    latest = revisions.latest_outlines(task.pk) if escaped else {}
-    steps = (latest[path] for path in escaped if path in latest)
-    return [step for step in steps if step.state == CheckpointState.FAILED]
+def _escaped_failures(tasks: Sequence[Task]) -> list[Record]:
+    escaped = {(task.pk, path) for task in tasks for path in json.loads(task.escaped)}
+    latest = revisions.latest_at(escaped)
+    return [step for step in latest if step.state == CheckpointState.FAILED]
 
 
 def _children_behind(failures: list[Record]) -> list[int]:

@@ -21,7 +21,8 @@ from resilience.store.models import Event, Task
 from resilience.store.transaction import connection
 
 _PAGE = 500
-# Hints get lost.
+# Hints come ten times a second at most, and get lost.
+_FIRST_LOOK_SECONDS = 0.005
 _LOOK_SECONDS = 1.0
 
 
@@ -111,7 +112,8 @@ def _status_of(task_id: int) -> str:
 def _wait_for(task_id: int, seconds: float, has_happened: Callable[[], bool]) -> None:
     if not 0 <= seconds <= limits.WAIT_SECONDS:
         raise InvalidValue(f"`wait` must be from 0 to {limits.WAIT_SECONDS} seconds.")
-    ends = time.monotonic() + seconds
+    began = time.monotonic()
+    ends = began + seconds
     with changes.listening(task_id) as changed:
         while (
             not (has_happened() or changes.stopping.is_set())
@@ -119,5 +121,7 @@ def _wait_for(task_id: int, seconds: float, has_happened: Callable[[], bool]) ->
         ):
             # There are far more waiting requests than connections.
             connection.close()
-            changed.wait(min(left, _LOOK_SECONDS))
+            changed.wait(
+                min(left, _FIRST_LOOK_SECONDS + (time.monotonic() - began) / 2, _LOOK_SECONDS)
+            )
             changed.clear()

@@ -6,7 +6,7 @@ from typing import Any
 
 from resilience.authoring.degradations import Degradation
 from resilience.operations import revisions
-from resilience.operations.actors import Actor, audit_task, check_reason
+from resilience.operations.actors import Actor, audit_tasks, check_reason
 from resilience.operations.control import check_may_change, locked_task, restart
 from resilience.operations.masking import masked
 from resilience.operations.schemas import stored_json
@@ -91,6 +91,6 @@ def _redo(task: Task, actor: Actor, reason: str) -> None:
     awaited = {step.path for step in lesser}
     for child in children.filter(status=Status.FAILED):
         if child.parent_path in awaited:
-            restart(child, actor, reason)
-    restart(task, actor, reason)
-    audit_task(actor, "redo", task, reason)
+            restart([child], actor, reason)
+    restart([task], actor, reason)
+    audit_tasks(actor, "redo", [task], reason)

@@ -19,6 +19,7 @@ from resilience.store.keyring import keyring
 from resilience.store.models import Checkpoint
 
 _SOURCES_AT_ONCE = 100
+_PATHS_AT_ONCE = 1_000
 
 
 def records(
@@ -44,6 +45,19 @@ def latest_outlines(task_id: int, at: Iterable[str] | None = None) -> dict[str, 
     ordered = Checkpoint.objects.filter(task_id=task_id).order_by("revision")
     ordered = ordered if at is None else ordered.filter(path__in=list(at))
     return {record.path: record for record in records(ordered, with_input=False, output_up_to=0)}
+
+
+def latest_at(places: Collection[tuple[int, str]]) -> list[Record]:
+    """The outlines at those paths of those tasks."""
+    if not places:
+        return []
+    task_ids, named = {task_id for task_id, _ in places}, {path for _, path in places}
+    bring_back(list(task_ids))
+    found = Checkpoint.objects.filter(task_id__in=task_ids).order_by("revision")
+    # A failed `map` may name more paths than a statement takes.
+    found = found.filter(path__in=named) if len(named) <= _PATHS_AT_ONCE else found
+    outlines = records(found, with_input=False, output_up_to=0)
+    return list({one[:2]: one for one in outlines if one[:2] in places}.values())
 
 
 def only_latest(checkpoints: QuerySet[Checkpoint]) -> QuerySet[Checkpoint]:

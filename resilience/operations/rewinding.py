@@ -7,7 +7,7 @@ the task for a person.
 from django.db.models import F
 
 from resilience.operations import revisions
-from resilience.operations.actors import Actor, audit_task, check_reason
+from resilience.operations.actors import Actor, audit_tasks, check_reason
 from resilience.operations.control import check_may_change, locked_task, restart_or_hold
 from resilience.operations.masking import masked
 from resilience.operations.reach import Order, Reach, reach_of
@@ -40,7 +40,7 @@ def rewind_task(
         revisions.void(_to_set_aside(order, path), actor, reason or f"Rewound to `{path}`.")
         Task.objects.filter(id=task.pk).update(repairs=F("repairs") + 1)
         restart_or_hold(task, actor, reason, held_as="Rewound and held" * hold)
-        audit_task(actor, "rewind", task, reason, path)
+        audit_tasks(actor, "rewind", [task], reason, path)
 
 
 def rerun_outputs(
@@ -61,7 +61,7 @@ def _rerun(actor: Actor, task: Task, chosen: set[str], reason: str, target: str)
     revisions.void(revisions.to_rerun(chosen, latest), actor, reason or "To be run again.")
     is_paused = task.status == Status.HELD and not task.asks
     restart_or_hold(task, actor, reason, held_as="Set to run again, and held" * is_paused)
-    audit_task(actor, "rerun", task, reason, target)
+    audit_tasks(actor, "rerun", [task], reason, target)
     if task.parent_id:
         with locked_task(actor, task.parent_id) as parent:
             taken = revisions.latest_outlines(parent.pk).get(task.parent_path)

@@ -47,9 +47,9 @@ def count_all_failures() -> None:
         stale.delete()
 
 
-def judge_again(task_id: int) -> None:
-    """For a task that runs again. It marks them all, and so waits for a sweep in progress."""
-    Failure.objects.filter(task_id=task_id).update(judged_at_epoch=-1)
+def judge_again(task_ids: list[int]) -> None:
+    """For tasks that run again. It marks them all, and so waits for a sweep in progress."""
+    Failure.objects.filter(task_id__in=task_ids).update(judged_at_epoch=-1)
 
 
 def _unsettled() -> QuerySet[Failure]:

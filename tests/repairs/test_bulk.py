@@ -7,6 +7,7 @@ import pytest
 from resilience import Conflict, InvalidValue, NotDone, agent, tool, workflow
 from resilience.operations import bulk
 from resilience.operations.bulk_actions import dry_run
+from resilience.operations.bulk_progress import advance_jobs
 from resilience.operations.editing import edit_checkpoint
 from resilience.store.database import now
 from resilience.store.models import AuditEntry, BulkJob, Task
@@ -20,7 +21,7 @@ def start(action, pace=1_000, up_to="", **filters):
 
 
 def finish(job):
-    while bulk.advance_jobs():
+    while advance_jobs():
         pass
     return bulk.show_job(OPERATOR, job)
 
@@ -105,11 +106,11 @@ def test_a_job_keeps_its_pace_and_stops_when_told(fleet):
     tasks = fleet.failed(4)
     job = start("cancel", pace=0.01)
     for _ in range(5):
-        bulk.advance_jobs()
+        advance_jobs()
     assert bulk.show_job(OPERATOR, job).done == 1
-    assert timedelta(seconds=60) < bulk.advance_jobs() - now() <= timedelta(seconds=100)
+    assert timedelta(seconds=60) < advance_jobs() - now() <= timedelta(seconds=100)
     BulkJob.objects.update(next_at=now())
-    bulk.advance_jobs()
+    advance_jobs()
     bulk.stop_job(OPERATOR, job)
     BulkJob.objects.update(next_at=now())
     assert (finish(job).state, finish(job).stopped_by) == ("stopped", "dana")
@@ -122,7 +123,7 @@ def test_a_crash_in_the_middle_of_a_task_leaves_it_untouched(fleet, monkeypatch)
     with monkeypatch.context() as patch:
         patch.setattr(BulkJob, "save", lambda *_: (_ for _ in ()).throw(SystemExit))
         with pytest.raises(SystemExit):
-            bulk.advance_jobs()
+            advance_jobs()
     assert task.status() == "failed"
     assert (finish(job).done, task.status()) == (1, "queued")
 
@@ -218,3 +219,13 @@ def test_a_job_outlives_the_process_that_was_running_it(spawn, diary):
     spawn.worker()
     eventually(lambda: {task.status() for task in tasks} == {"succeeded"})
     assert [len(shown(task).changes) for task in tasks] == [1] * 4
+
+
+def test_tasks_that_are_resumed_together_leave_out_one_that_has_moved_on(fleet):
+    tasks = fleet.failed(7)
+    job = start("resume")
+    tasks[3].handle.cancel()
+    assert (finish(job).done, [one.task for one in finish(job).skips]) == (6, [tasks[3].id])
+    fleet.is_down = False
+    assert [task.run() for task in tasks if task is not tasks[3]] == ["v1"] * 6
+    assert [one.action for one in shown(tasks[5]).changes] == ["resume"]

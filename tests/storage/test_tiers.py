@@ -10,6 +10,7 @@ import pytest
 
 from resilience import agent, sleep, workflow
 from resilience.operations import bulk, feedback, tasks
+from resilience.operations.bulk_progress import advance_jobs
 from resilience.operations.checkpoints import list_checkpoints, restore_for_search
 from resilience.operations.control import cancel_task, resume_task
 from resilience.operations.dashboards import show_dashboard
@@ -288,10 +289,10 @@ def test_a_bulk_job_waits_for_deep_storage_and_skips_nothing(s3):
     made = [lender.task(fails=True) for _ in range(2)]
     archive(cold=0)
     job = bulk.start_job(OPERATOR, "resume", {}, "It is fixed", pace=1_000)
-    bulk.advance_jobs()
+    advance_jobs()
     assert (Recall.objects.count(), BulkJob.objects.get(id=job).reached) == (2, 0)
     BulkJob.objects.update(next_at=now())
-    eventually(lambda: bulk.advance_jobs() is None)
+    eventually(lambda: advance_jobs() is None)
     assert [task.status() for task in made] == ["queued"] * 2
 
 
