@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import signal
@@ -30,6 +31,8 @@ class Lifetime:
         signal.signal(signal.SIGINT, lambda *_: self._stop_within(_INTERRUPT_GRACE_SECONDS))
 
     def serve(self, worker: QueueWorker | None, server: WebServer | None) -> NoReturn:
+        # What is loaded by now lasts, and scanning it would stall a page or a burst of tasks.
+        gc.freeze()
         while self._stop_by is None:
             time.sleep(0.05)
         logger.info("Stopping.%s", " Tasks are handed over between steps." if worker else "")

@@ -1,7 +1,6 @@
 """The web server, on a thread of its own so that the main thread can handle signals."""
 
 import asyncio
-import gc
 import socket
 import threading
 
@@ -57,8 +56,6 @@ class WebServer:
             if not self.thread.is_alive():
                 raise SetupError("The web server did not start. The log above says why.")
             self.thread.join(0.01)
-        # What is loaded by now lasts, and scanning it would stall every tenth large page.
-        gc.freeze()
 
     def stop(self) -> None:
         self._server.should_exit = True

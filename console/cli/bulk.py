@@ -86,7 +86,7 @@ def jobs(job: str | None, stop: bool, reason: str, as_json: bool) -> None:
 
 def _see_through(actor: Actor, job_id: str) -> JobDetail:
     """This process takes part, so that the job moves even if no other is running."""
-    from resilience.operations.bulk import advance_for_a_while, show_job
+    from resilience.operations.bulk import show_job
     from resilience.operations.bulk_progress import advance_for_a_while
 
     try:

@@ -54,8 +54,10 @@ def connect() -> Actor:
     say_store()
     open_store()
     click.get_current_context().with_resource(orm())
+    from resilience.engine import bell
     from resilience.operations.actors import Actor
 
+    bell.mute()
     return Actor.local()
 
 

@@ -107,8 +107,13 @@ class Contract:
         return schema if marks.marked_names(schema, marks.HOLDS) else None
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arguments:
+        given: Mapping[str, Any]
         try:
-            given = self._signature.bind(*args, **kwargs).arguments
+            # The usual call, for which `inspect` would take a thirtieth of the step.
+            if not kwargs and (names := self._positional) and len(args) == len(names):
+                given = dict(zip(names, args, strict=True))
+            else:
+                given = self._signature.bind(*args, **kwargs).arguments
         except TypeError as error:
             raise InvalidValue(f"`{self._name}` was called wrongly: {error}.") from None
         texts, values = {}, {}
@@ -145,6 +150,13 @@ class Contract:
     @property
     def returns_nothing(self) -> bool:
         return self._hints.get("return") is type(None)
+
+    @cached_property
+    def _positional(self) -> list[str]:
+        """Empty unless every parameter can be given by position."""
+        parameters = self._signature.parameters
+        is_plain = all(one.kind is one.POSITIONAL_OR_KEYWORD for one in parameters.values())
+        return list(parameters) if is_plain else []
 
     @cached_property
     def _takes_keywords_only(self) -> bool:

@@ -10,13 +10,19 @@ from resilience.store.process import per_process
 _INTERVAL = 0.002
 _FAIL_FAST = {"max_retries": 0, "socket_timeout": 1, "socket_connect_timeout": 1}
 
-_worker_in_process = False
+_worker_in_process = _is_muted = False
 
 
 def ring(workflow: str) -> None:
     # The in-memory transport reaches no other process.
-    if config().redis_url or _worker_in_process:
+    if (config().redis_url or _worker_in_process) and not _is_muted:
         _bell().add(workflow)
+
+
+def mute() -> None:
+    """For a command: loading Celery takes longer than a dispatcher takes to look."""
+    global _is_muted
+    _is_muted = True
 
 
 def listen_in_process() -> None:

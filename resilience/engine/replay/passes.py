@@ -59,6 +59,8 @@ class Pass:
         self._workflow = workflow
         self._root: Scope | None = None
         self._must_wind_up = False
+        # Once its success is committed.
+        self.output: str | None = None
 
     def run(self) -> None:
         try:
@@ -192,6 +194,8 @@ class Pass:
                 state.persist(lambda: questions.close(claim.id, claim.epoch, *stale))
             values = self._columns(ending)
             changed = state.persist(lambda: database().execute(statements.END_PASS, values))
+            if changed and changed[0][0] == Status.SUCCEEDED:
+                self.output = ending.output
             if changed and ending.status in (Status.FAILED, Status.HELD):
                 logger.info(
                     "Task %s %s: %r", claim.id, ending.status, ending.reason, extra=claim.for_logs

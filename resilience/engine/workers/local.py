@@ -14,7 +14,7 @@ from resilience.engine.threads import threads
 from resilience.engine.workers.runner import Runner
 from resilience.policy.limits import DEFAULT_SLOTS
 from resilience.policy.statuses import Status
-from resilience.store import statements
+from resilience.store import blobs, statements
 from resilience.store.controls import controls_in_force
 from resilience.store.process import per_process
 from resilience.store.setup import off_thread
@@ -47,6 +47,8 @@ class LocalRunner(Runner):
                 running = self._adopt(_claim_of(task_id, task))
                 self._begin(running)
                 running.over.wait()
+                if running.output is not None:
+                    return blobs.fetch(running.output)
             else:
                 self._nudge.set()
             return await_output(task_id, workflow.name, None, local=True)
