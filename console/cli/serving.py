@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 import click
 
 from console import folders
-from console.cli.shared import DEFAULT_APP, app_option, django_option, say
+from console.cli.shared import DEFAULT_APP, READY, app_option, django_option, say
 from resilience.policy.limits import DEFAULT_SLOTS
 
 _GRACE_SECONDS = 25.0
@@ -70,7 +70,7 @@ def up(apps: Sequence[str], host: str, port: int, slots: int, grace: float, relo
     from console.reloading import run_and_reload
 
     options = [f"--host={host}", f"--port={port}", f"--slots={slots}", f"--grace={grace}"]
-    run_and_reload(["up", *options, *(f"--app={app}" for app in apps)], apps, say)
+    run_and_reload(["up", *options, *(f"--app={app}" for app in apps)], apps)
 
 
 @click.command()
@@ -154,7 +154,7 @@ def _serve(
     if server:
         server.start()
         lines += [f"Console    {server.address}", f"Sign in    {off_thread(_way_to_sign_in)}"]
-    say("\n".join(("Resilience Console is ready.", *(f"  {line}" for line in lines))))
+    say("\n".join((READY, *(f"  {line}" for line in lines))))
     if not workflows:
         # So that the first archived task to be opened does not wait for it.
         threading.Thread(target=import_module, args=["resilience.store.archive.parquet"]).start()

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+READY = "Resilience Console is ready."
 DEFAULT_APP = "./agents"
 
 # Text from models and users must not drive the terminal.

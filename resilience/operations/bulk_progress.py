@@ -51,7 +51,7 @@ def advance_for_a_while() -> None:
 
 
 def advance_jobs() -> datetime | None:
-    """Act on the next task or few, if any job is due. Returns when the next is, or None if no job runs."""
+    """Act on the next task or few that are due. Returns when more are, or None if no job runs."""
     running = BulkJob.objects.filter(state="running")
     due_at: datetime | None = running.aggregate(first=Min("next_at"))["first"]
     if due_at is None or due_at > now():

@@ -1,11 +1,6 @@
-import os
-import shutil
-
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
-
-expect.set_options(timeout=30_000)
+from playwright.sync_api import expect
 
 
 @pytest.fixture(scope="package")
@@ -51,16 +46,6 @@ def api(address, token):
     headers = {"Authorization": f"Bearer {token('operator')}"}
     with httpx.Client(base_url=f"{address}/api/v1/", headers=headers, timeout=30) as client:
         yield client
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    program = (
-        os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
-    )
-    assert program, "Chromium is not installed; `make test` installs it"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
 
 
 @pytest.fixture

@@ -24,7 +24,7 @@ from resilience.operations.alerts.destinations import add_destination
 from resilience.store.models import Delivery, Event
 from resilience.testing.loopback import Loopback
 from resilience.testing.servers import free_port
-from tests.manual import blocks
+from tests.manual.pages import blocks
 from tests.support import ADMIN, ROOT, Spawner, cli, eventually, run
 
 APP = ROOT / "tests" / "apps" / "returns.py"

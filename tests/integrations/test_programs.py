@@ -6,7 +6,7 @@ import pytest
 
 from resilience.store.models import Task
 from resilience.testing.models import Response, calls, fault
-from tests.manual import blocks, side_of
+from tests.manual.pages import blocks, side_of
 from tests.support import eventually, run, shown
 
 

@@ -4,6 +4,8 @@ import re
 
 from tests.support import ROOT
 
+PAGES = ["README.md", *sorted(str(one.relative_to(ROOT)) for one in ROOT.glob("docs/**/*.md"))]
+
 
 def blocks(page, heading=None, language="python"):
     text = (ROOT / page).read_text()
