@@ -11,15 +11,21 @@ export PYTHON
 demo: $(VENV)/has-product
 	@$(BIN)/resilience demo --port $(PORT)
 
-# Side by side, because much of each run is waiting.
+# In three runs side by side, because much of each is waiting. The third has the slowest on SQLite.
+APART := tests/integrations tests/manual tests/processes/test_packaging.py \
+	tests/effects/test_state_machine.py tests/console/test_every_page.py
+test-sqlite: TESTS := --store sqlite $(APART:%=--ignore %)
+test-postgres: TESTS := --store postgres --ignore tests/integrations
+test-apart: TESTS := --store sqlite $(APART)
+
 test: system-packages lint
 	@$(BIN)/python -m compileall -q resilience console
 	@echo "Running the tests. Their progress is in $(VENV)/test-*.log."
-	@$(MAKE) --no-print-directory --jobs 2 --keep-going test-sqlite test-postgres
+	@$(MAKE) --no-print-directory --jobs 3 --keep-going test-sqlite test-postgres test-apart
 
 test-%: $(VENV)/has-dev
-	@$(BIN)/pytest --store $* --quiet -p no:cacheprovider > $(VENV)/$@.log 2>&1; \
-		status=$$?; echo "On $*:"; cat $(VENV)/$@.log; exit $$status
+	@$(BIN)/pytest $(TESTS) --quiet -p no:cacheprovider > $(VENV)/$@.log 2>&1; \
+		status=$$?; echo "$@:"; cat $(VENV)/$@.log; exit $$status
 
 # Outside CI: it downloads PyTorch and the model.
 test-model: $(VENV)/has-dev $(VENV)/model/bin/transformers

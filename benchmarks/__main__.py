@@ -27,7 +27,7 @@ COMPARISONS = {
 Samples = dict[tuple[str, str], list[float]]
 
 _OWN_PARTS = ["scale", "load", "diagnosis", "outage", "degrading", "peeking", "console"]
-_OWN_PARTS += ["objectives", "storage"]
+_OWN_PARTS += ["objectives", "storage", "limits"]
 _ON_BOTH_STORES = ["wide", "interfaces"]
 
 

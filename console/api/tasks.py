@@ -34,6 +34,7 @@ class StartBody(Shape):
     priority: int | None = None
     delay: float | None = Field(None, description="In seconds.")
     deadline: float | None = Field(None, description="In seconds.")
+    traceparent: str | None = Field(None, description="Or send it as that header.")
 
 
 class TaskQuery(Paged, TaskFilter):
@@ -77,7 +78,7 @@ def start_task(actor: Actor, body: StartBody, request: Request) -> Made[TaskSumm
     if header and body.key not in (None, header):
         raise InvalidValue("`key` and the Idempotency-Key header differ. Send one of them.")
     options["key"] = header or body.key
-    options["traceparent"] = request.headers.get("traceparent")
+    options["traceparent"] = body.traceparent or request.headers.get("traceparent")
     workflow, arguments = options.pop("workflow"), options.pop("input")
     return made_task(actor, *starting.start_task(actor, workflow, arguments, **options))
 

@@ -1,5 +1,6 @@
 """The commands that start, read and repair tasks."""
 
+import pkgutil
 from collections.abc import Sequence
 from typing import Any, BinaryIO
 
@@ -21,7 +22,7 @@ from console.cli.shared import (
 )
 from resilience.policy import limits
 from resilience.policy.filters import TaskFilter
-from resilience.policy.statuses import Status
+from resilience.policy.statuses import MOVING, Status
 
 
 @click.command()
@@ -111,19 +112,6 @@ def show(task: str, step: str | None, as_json: bool) -> None:
 @click.command()
 @task_argument
 @reason_option
-@json_option
-def pause(task: str, reason: str, as_json: bool) -> None:
-    """Hold a task once its steps in flight have finished."""
-    actor = connect()
-    from resilience.operations.control import pause_task
-
-    pause_task(actor, task, reason)
-    report_task(actor, task, as_json, f"Task {task} is held.")
-
-
-@click.command()
-@task_argument
-@reason_option
 @click.option("--rerun", multiple=True, metavar="STEP", help="Also run this step afresh.")
 @json_option
 def resume(task: str, reason: str, as_json: bool, rerun: Sequence[str]) -> None:
@@ -137,41 +125,49 @@ def resume(task: str, reason: str, as_json: bool, rerun: Sequence[str]) -> None:
 
 @click.command()
 @task_argument
-@reason_option
+@click.option("--follow", "-f", is_flag=True, help="Go on until the task has ended or is held.")
 @json_option
-def cancel(task: str, reason: str, as_json: bool) -> None:
-    """End a task and its children for good."""
-    actor = connect()
-    from resilience.operations.control import cancel_task
+def events(task: str, follow: bool, as_json: bool) -> None:
+    """Print what a task has emitted, a line each."""
+    actor, after = connect(), ""
+    from resilience.operations.following import list_events
 
-    cancel_task(actor, task, reason)
-    report_task(actor, task, as_json, f"Task {task} is cancelled.")
-
-
-@click.command()
-@task_argument
-@reason_option
-@json_option
-def rollback(task: str, reason: str, as_json: bool) -> None:
-    """Undo the effects of a failed or cancelled task, the latest first."""
-    actor = connect()
-    from resilience.operations.control import roll_back_task
-
-    roll_back_task(actor, task, reason)
-    report_task(actor, task, as_json, f"Task {task} is being rolled back.")
+    while True:
+        page = list_events(actor, task, after=after, wait=1 if follow else 0)
+        for one in page.results:
+            say(to_json(one).decode() if as_json else f"{one.path}  {to_json(one.data).decode()}")
+        if not (page.results or (follow and page.status in MOVING)):
+            return
+        after = page.next
 
 
-@click.command()
-@task_argument
-@reason_option
-@json_option
-def redo(task: str, reason: str, as_json: bool) -> None:
-    """Run a degraded task's fallen-back steps again, at full quality."""
-    actor = connect()
-    from resilience.operations.redoing import redo_task
+def _repair(name: str, operation: str, outcome: str, summary: str) -> click.Command:
+    @click.command(name, help=summary)
+    @task_argument
+    @reason_option
+    @json_option
+    def repair(task: str, reason: str, as_json: bool) -> None:
+        actor = connect()
+        pkgutil.resolve_name(f"resilience.operations.{operation}")(actor, task, reason)
+        report_task(actor, task, as_json, f"Task {task} is {outcome}.")
 
-    redo_task(actor, task, reason)
-    report_task(actor, task, as_json, f"Task {task} is being redone.")
+    return repair
 
 
-COMMANDS = (redo, start, list_, show, pause, resume, cancel, rollback)
+_REPAIRS = (
+    ("pause", "control:pause_task", "held", "Hold a task once its steps in flight have finished."),
+    ("cancel", "control:cancel_task", "cancelled", "End a task and its children for good."),
+    (
+        "rollback",
+        "control:roll_back_task",
+        "being rolled back",
+        "Undo the effects of a failed or cancelled task, the latest first.",
+    ),
+    (
+        "redo",
+        "redoing:redo_task",
+        "being redone",
+        "Run a degraded task's fallen-back steps again, at full quality.",
+    ),
+)
+COMMANDS = (start, list_, show, events, resume, *(_repair(*one) for one in _REPAIRS))

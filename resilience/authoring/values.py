@@ -113,7 +113,8 @@ def describe_problems(error: ValidationError, declared: Collection[str] = ()) ->
         place, given = item["loc"], item["input"]
         if item["type"] == "missing" and place and isinstance(given, dict):
             return describe_missing(place, given, declared)
-        return f"{field_name(place)}: {item['msg']}" if place else item["msg"]
+        message = item["msg"].removeprefix("Value error, ").rstrip(".")
+        return f"{field_name(place)}: {message}" if place else message
 
     found = error.errors(include_url=False)
     shown = [describe(item) for item in found[:_PROBLEMS_SHOWN]]

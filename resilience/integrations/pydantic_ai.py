@@ -1,5 +1,6 @@
 """Pydantic AI: each request to a model and each call of a tool is a step."""
 
+import json
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, Unpack
 
@@ -22,6 +23,7 @@ from resilience.integrations.bridging.toolbox import Toolbox
 from resilience.integrations.bridging.wrapping import around, as_type, typed
 from resilience.integrations.llm.turns import Reply
 from resilience.policy.errors import OutcomeUnknown, Signal, StepFailed, UsageError
+from resilience.policy.fingerprints import digest
 
 Body = Callable[[], Awaitable[Any]]
 
@@ -130,11 +132,13 @@ class _Backend(engine.JournalCallableOperationBackend[dict[str, Any]]):
         given = [_steady(part) for part in cache_key if not isinstance(part, RunContext)]
         if isinstance(operation_id, engine.ToolsetValidateToolArgumentsId):
             given = given[:2]
+        # A person may have to judge an effect. The others' may hold a model's headers.
+        shown = given if is_effect else digest(json.dumps(given))
 
         async def run() -> Outcome:
             return Outcome(result=await body())
 
-        return (await call_tool(tool, {"given": given}, None, run)).result
+        return (await call_tool(tool, {"given": shown}, None, run)).result
 
     async def _call(
         self, is_mcp: bool, body: Body, name: str, arguments: Any, ctx: RunContext[Any], found: Any
@@ -222,7 +226,8 @@ def _without_volatile(value: Any) -> Any:
         return value
     if "part_kind" in value:
         return {k: v for k, v in value.items() if k not in _VOLATILE_IN_A_PART and v is not None}
-    names = value.keys() & _SEEN if "parts" in value and "kind" in value else value.keys()
+    names = value.keys() & _SEEN if "parts" in value and "kind" in value else set(value)
+    names -= {"model", "model_settings"} if "model_settings" in value else set()
     return {name: _without_volatile(value[name]) for name in sorted(names)}
 
 

@@ -8,7 +8,7 @@ from resilience.engine.cleaning import clean
 from resilience.engine.loading import load_apps
 from resilience.engine.outcomes import served_workflows
 from resilience.integrations.llm.settings import all_models, models_path
-from resilience.operations.readiness import find_misfits, open_tasks
+from resilience.operations.readiness import find_obstacles, open_tasks
 from resilience.operations.rehearsing import broken_contracts, rehearse, without_fallback
 from resilience.operations.storage.tiers import NOT_SHARED
 from resilience.policy import paths
@@ -86,7 +86,7 @@ def _archive() -> str:
 
 def _open_tasks() -> Iterator[Check]:
     ids, alike = open_tasks(), defaultdict[tuple[bool, str, str], set[int]](set)
-    for one in find_misfits(ids):
+    for one in find_obstacles(ids):
         alike[one.stops, paths.name_of(one.path), one.problem].add(one.task)
     for (stops, name, problem), tasks in sorted(alike.items(), reverse=True):
         listed = ", ".join(map(str, sorted(tasks)[:_TASKS_NAMED]))

@@ -24,7 +24,7 @@ _TASKS_AT_ONCE = 100
 
 
 @dataclass(frozen=True)
-class Misfit:
+class Obstacle:
     task: int
     path: str
     problem: str
@@ -39,7 +39,7 @@ def open_tasks() -> list[int]:
     return list(own.order_by("id").values_list("id", flat=True))
 
 
-def find_misfits(task_ids: list[int]) -> Iterator[Misfit]:
+def find_obstacles(task_ids: list[int]) -> Iterator[Obstacle]:
     for start in range(0, len(task_ids), _TASKS_AT_ONCE):
         some = task_ids[start : start + _TASKS_AT_ONCE]
         stored = revisions.only_latest(Checkpoint.objects.filter(task_id__in=some))
@@ -53,11 +53,11 @@ def find_misfits(task_ids: list[int]) -> Iterator[Misfit]:
         tasks = Task.objects.filter(id__in=some).order_by("id")
         for task_id, name, given in tasks.values_list("id", "workflow", "input"):
             if problem := _problem("workflow", name, given, is_input=True):
-                yield Misfit(task_id, paths.INPUT, problem, stops=True)
+                yield Obstacle(task_id, paths.INPUT, problem, stops=True)
             yield from _of_steps(steps.get(task_id, []), ledgers[task_id])
 
 
-def _of_steps(latest: list[Record], ledger: list[Entry]) -> Iterator[Misfit]:
+def _of_steps(latest: list[Record], ledger: list[Entry]) -> Iterator[Obstacle]:
     reused: set[str] = set()
     # Outer steps first: replay never looks inside one that it can reuse.
     for record in sorted(latest, key=lambda one: one.path.count("/")):
@@ -71,16 +71,16 @@ def _of_steps(latest: list[Record], ledger: list[Entry]) -> Iterator[Misfit]:
             reused.update([record.path] if step else [])
         elif isinstance(step, Step):
             dependant = what_depends_on(record, step.schema_version, latest, ledger)
-            yield Misfit(
+            yield Obstacle(
                 record.task_id, record.path, f"{problem} {dependant}".strip(), bool(dependant)
             )
         else:
-            yield Misfit(record.task_id, record.path, problem, stops=True)
+            yield Obstacle(record.task_id, record.path, problem, stops=True)
     for entry in ledger:
         stands = entry.state == EffectState.DONE and entry.fate != Fate.UNDONE
         is_read = stands and entry.kind == "tool" and reused.isdisjoint(paths.ancestors(entry.path))
         if is_read and (problem := _problem("tool", entry.name, entry.output)):
-            yield Misfit(entry.task_id, entry.path, problem, stops=True)
+            yield Obstacle(entry.task_id, entry.path, problem, stops=True)
 
 
 def _problem(kind: str, name: str, text: str, version: int = 0, *, is_input: bool = False) -> str:

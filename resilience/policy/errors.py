@@ -167,7 +167,8 @@ class TaskError(ResilienceError):
         self.url = url
 
     def __str__(self) -> str:
-        return f"Task {self.task_id} {self.summary}: {self.reason.rstrip('.')}. See {self.url}"
+        reason = self.reason if self.reason.endswith("?") else f"{self.reason.rstrip('.')}."
+        return f"Task {self.task_id} {self.summary}: {reason} See {self.url}"
 
 
 class TaskFailed(TaskError):

@@ -65,6 +65,7 @@ def test_an_app_follows_a_task_and_answers_its_approval(client):
     ]
     assert (seen[-1].data, client.result(task)) == ("succeeded", 500)
     assert [one.data for one in client.events(task, seen[-1].id)] == ["succeeded"]
+    assert cli("events", task).splitlines()[1] == 'inspect_parcel  {"parcel":"opened"}'
     client.feedback(task, accepted=True)
     cli("erase", task, "--yes")
     assert not Event.objects.exists()

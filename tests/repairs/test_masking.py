@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from resilience import Sensitive, agent, ask, llm, tool, workflow
+from resilience import Sensitive, agent, ask, emit, llm, tool, workflow
 from resilience.operations import (
     auditing,
     checkpoints,
@@ -15,6 +15,7 @@ from resilience.operations import (
     failures,
     feedback,
     finding,
+    following,
     graphs,
     groups,
     inbox,
@@ -156,3 +157,20 @@ def test_examples_for_fine_tuning_are_masked_too():
     task_of(lambda: identify().name).run()
     [example] = feedback.export_examples(VIEWER, "identify", unrated=True).results
     assert example.output == {"name": "Ann", "ssn": "[masked]", "is_ill": "[masked]"}
+
+
+def test_a_viewer_reads_no_event_and_no_sensitive_result():
+    @agent
+    def identify() -> Person:
+        for piece in SSN.split("-"):
+            emit(piece)
+        return Person(name="Ann", ssn=SSN, is_ill=False)
+
+    task = task_of(lambda: identify().ssn)
+    task.run()
+    for actor, pieces, output in (
+        (OPERATOR, SSN.split("-"), SSN),
+        (VIEWER, ["[masked]"] * 3, "[masked]"),
+    ):
+        assert [one.data for one in following.list_events(actor, task.id).results] == pieces
+        assert following.await_result(actor, task.id).output == output

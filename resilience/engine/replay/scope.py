@@ -1,4 +1,4 @@
-"""A scope names the steps called in it, and carries the right to write their checkpoints."""
+"""A scope names the steps called in it, and hands each to what runs it."""
 
 from __future__ import annotations
 
@@ -27,9 +27,10 @@ from resilience.engine.replay import children, dispatch
 from resilience.engine.replay.fanout import Branch, FanOut
 from resilience.engine.replay.naming import Names
 from resilience.engine.replay.slots import Slot
+from resilience.engine.replay.standing import Standing
 from resilience.engine.replay.state import PassState
 from resilience.engine.replay.surroundings import TOP, Surroundings
-from resilience.engine.signals import Abort, HandOver, Revoked, Suspend, Unwind, strongest
+from resilience.engine.signals import Abort, Unwind
 from resilience.policy import limits, traces
 from resilience.policy.diagnosis import Cause
 from resilience.policy.fingerprints import digest
@@ -39,23 +40,20 @@ from resilience.store.events import NewEvent
 T = TypeVar("T")
 
 _WAKE_TIME = Codec(datetime, "The wake-up time")
-_SIGNALS = threading.Lock()
+_EMITTING = threading.Lock()
 
 
-class Scope:
+class Scope(Standing):
+    _parent: Scope | None
     # Of its last event: the number, and a hash of all so far.
     _emitted: tuple[int, str] | None = None
 
     def __init__(
         self, state: PassState, parent: Scope | None = None, path: str = "", attempt: int = 1
     ) -> None:
-        self.state = state
+        super().__init__(state, parent)
         self.path = path
         self.attempt = attempt
-        self.revoked = False
-        self.on_revoke: Callable[[], object] | None = None
-        # Once set, no further step runs here: the function is unwinding.
-        self.signal: Unwind | None = None
         # By path: the failed or degraded steps that this scope's code has seen.
         self.setbacks: dict[str, str] = {}
         self.idempotency_key: str | None = None
@@ -64,15 +62,9 @@ class Scope:
         self.feedback = ""
         self.model_uses: list[ModelUse] = []
         self.around: Surroundings = parent.around if parent else TOP
-        self._parent = parent
         self._began_at: datetime | None = None
         self._names = Names(path, state.history)
-        self._inner: set[Scope] = set()
         self._thread: int | None = None
-        self._in_step: bool = parent._in_step if parent else False
-        if parent:
-            parent._inner.add(self)
-            self.revoked |= parent.revoked
 
     @property
     def task_id(self) -> str:
@@ -182,7 +174,7 @@ class Scope:
         # No signal, which would cut a side effect off in the middle.
         if self.revoked:
             return
-        with _SIGNALS:
+        with _EMITTING:
             before = self.state.history.latest.get(self.path)
             place = (
                 f"{self.path} {before and before.revision} {self.attempt} {self.idempotency_key}"
@@ -269,55 +261,6 @@ class Scope:
         )
         return inner
 
-    def close(self) -> None:
-        """Whatever its code left running can write no more."""
-        self.revoke()
-        if self._parent:
-            self._parent._inner.discard(self)
-
-    def revoke(self) -> None:
-        self.revoked = True
-        if notify := self.on_revoke:
-            notify()
-        for inner in list(self._inner):
-            inner.revoke()
-
-    def revoke_pass(self) -> None:
-        if self._parent:
-            self._parent.revoke_pass()
-        else:
-            self.revoke()
-
-    def check_not_revoked(self) -> None:
-        if self.revoked:
-            raise Revoked
-
-    def check(self) -> None:
-        self.check_not_revoked()
-        if self.signal:
-            raise self.signal
-
-    def check_may_start(self) -> None:
-        """Before new work, as against the replay of old."""
-        self.check_not_revoked()
-        self.state.seconds_left()
-        # A leaving worker lets an agent finish: the work between its inner steps is not saved.
-        if self.state.paused or (self.state.leaving and not self._in_step):
-            raise HandOver
-
-    def wait_until(self, moment: datetime, reason: str, path: str) -> None:
-        seconds = (moment - now()).total_seconds()
-        if seconds > limits.INLINE_WAIT_SECONDS:
-            raise Suspend(moment, reason, path)
-        if seconds > 0:
-            time.sleep(seconds)
-            self.check_may_start()
-
-    def await_inner_steps(self, ends: float | None) -> None:
-        """Let steps that run beside a failed one finish, so that their work is kept."""
-        while self._inner and not self.revoked and (ends is None or time.monotonic() < ends):
-            time.sleep(0.005)
-
     def could_do_without(self, plan: Plan = NO_PLAN, path: str = "") -> bool:
         """Whether a fallback could answer now, without leaving an effect for a person to judge."""
         covered = (path if plan.covers_outages else "", self.around.degradable)
@@ -382,10 +325,6 @@ class Scope:
                 # Code that stopped waiting for a step does not answer for its effects.
                 self.state.ledger.release(self, path)
             raise
-
-    def _remember(self, signal: Unwind) -> None:
-        with _SIGNALS:
-            self.signal = strongest(self.signal, signal)
 
 
 def _recorded(slot: Slot, make: Callable[[], T], codec: Codec) -> T:

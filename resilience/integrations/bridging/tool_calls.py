@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from resilience.authoring.runtime import Scope, step_scope
 from resilience.authoring.tools import Tool
-from resilience.integrations.bridging import shared as sharing
+from resilience.integrations.bridging.shared import Snapshot
 from resilience.integrations.bridging.toolbox import doing
 from resilience.policy.errors import UsageError
 
@@ -50,13 +50,14 @@ async def call_tool(
         outcome.context, outcome.unstorable = before.changes()
         return outcome
 
-    async with _turn() if sharing.Snapshot(shared).can_change else contextlib.nullcontext():
-        before = sharing.Snapshot(shared)
+    async with _turn() if Snapshot(shared).can_change else contextlib.nullcontext():
+        before = Snapshot(shared)
         seen = {"@context": before.digest} if before.digest else {}
         scope = step_scope()
         assert scope is not None
         outcome: Outcome = await scope.call_async(doing(tool, run), (), {**arguments, **seen})
-        sharing.apply(shared, outcome.context)
+        if outcome.context:
+            before.apply(outcome.context)
     if outcome.unstorable:
         raise UsageError(
             f"`{tool.name}` changed `{outcome.unstorable[0]}` of the shared context in a way that "

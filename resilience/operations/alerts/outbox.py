@@ -1,7 +1,9 @@
 """Deliver what is in the outbox, at least once, and for each alert in order."""
 
+import contextlib
 import json
 import logging
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -9,6 +11,7 @@ from django.db.models import Exists, F, OuterRef, QuerySet
 
 from resilience.operations.alerts import senders
 from resilience.policy.alerting import GIVE_UP_AFTER, pause_after
+from resilience.policy.errors import StoreUnavailable
 from resilience.policy.fingerprints import task_identity
 from resilience.store.changes import announce_other
 from resilience.store.database import now
@@ -23,6 +26,8 @@ logger = logging.getLogger(__name__)
 _LEASE = timedelta(seconds=6 * senders.TIMEOUT_SECONDS)
 _AT_ONCE = 8
 
+_draining: dict[int, threading.Thread] = {}
+
 
 def deliver_due() -> None:
     """Together, so that a destination that hangs holds up no other for long."""
@@ -34,9 +39,19 @@ def deliver_due() -> None:
 
 
 def deliver_endings() -> None:
-    """Apart from the alerts, which must not wait behind a burst of these."""
-    while _deliver_some(Delivery.objects.filter(state="pending", alert=None), 16 * _AT_ONCE):
-        pass
+    """Each destination on a thread of its own, so that neither an alert nor another one waits."""
+    due = Delivery.objects.filter(state="pending", alert=None, next_at__lte=now())
+    for number in due.values_list("destination", flat=True).distinct():
+        if not (number in _draining and _draining[number].is_alive()):
+            _draining[number] = threading.Thread(target=_drain, args=[number], daemon=True)
+            _draining[number].start()
+
+
+def _drain(destination_id: int) -> None:
+    pending = Delivery.objects.filter(state="pending", alert=None, destination=destination_id)
+    with contextlib.suppress(StoreUnavailable), orm():
+        while _deliver_some(pending, 16 * _AT_ONCE):
+            pass
 
 
 def _deliver_some(pending: QuerySet[Delivery], most: int) -> bool:

@@ -1,0 +1,186 @@
+"""Each stated limit: what it costs at the limit, and how soon it is refused past it.
+
+Each case has a process of its own, which is killed if it passes the cap on memory or time.
+"""
+
+import json
+import pkgutil
+import resource
+import sys
+import time
+from collections.abc import Callable
+from functools import partial, reduce
+from pathlib import Path
+from tempfile import NamedTemporaryFile, TemporaryDirectory
+from typing import Any
+
+import psutil
+
+from benchmarks.shapes import seconds
+from resilience import File, ResilienceError, agent, emit, parallel, workflow
+from resilience.integrations.llm.settings import all_models
+from resilience.policy import limits
+from resilience.policy.field_tests import parse_tests
+from resilience.store.setup import open_store
+
+_MOST_BYTES = 1024**3
+_MOST_SECONDS = 90
+
+
+@agent(attempts=1)
+def text_of(size: int) -> str:
+    return "x" * (size - len('""'))
+
+
+@agent(attempts=1)
+def nested(depth: int) -> Any:
+    return reduce(lambda inner, _: [inner], range(depth), 0)  # type: ignore[arg-type, return-value]
+
+
+@agent(attempts=1)
+def inside(depth: int) -> int:
+    return inside(depth - 1) if depth > 1 else 0
+
+
+@agent
+def judge(number: int) -> int:
+    return number
+
+
+judge.fallback_table("rules")
+
+
+@workflow
+def descend(depth: int) -> int:
+    return descend(depth - 1) if depth else 0
+
+
+_WORK: dict[str, Callable[[int], object]] = {
+    "output": text_of,
+    "nesting": nested,
+    "inside": inside,
+    "steps": lambda count: judge.map(range(count)),
+    "branches": lambda count: parallel(*[partial(time.sleep, 0.1)] * count, limit=count),
+    "event": lambda size: emit("x" * (size - len('""'))),
+    "events": lambda count: list(map(emit, range(count))),
+}
+
+
+@workflow
+def attempt(work: str, size: int) -> None:
+    _WORK[work](size)
+
+
+def file_of(size: int) -> None:
+    with NamedTemporaryFile() as file:
+        file.truncate(size)
+        File.from_path(file.name)
+
+
+def settings_of(size: int) -> None:
+    path = Path("resilience.toml")
+    path.write_text("#" * size)
+    all_models()
+
+
+def operate(name: str, *arguments: Any, **options: Any) -> None:
+    from resilience.operations.actors import Actor
+
+    pkgutil.resolve_name(f"resilience.operations.{name}")(Actor.local(), *arguments, **options)
+
+
+def patterns(count: int, size: int = 0, **fields: Any) -> None:
+    listed = [
+        {"name": f"own.p{n}", "keywords": f"word{n}", "cause": "bug", **fields}
+        for n in range(count)
+    ]
+    operate("patterns:import_patterns", json.dumps(listed).ljust(size), dry_run=True)
+
+
+def all_patterns(count: int) -> None:
+    from resilience.store.models import FailurePattern
+
+    patterns(count - FailurePattern.objects.count())
+
+
+def table(rows: int, length: int = 0) -> None:
+    when = "number == 1 &&" + "true".rjust(length - len("number == 1 &&"))
+    listed = [{"name": f"rule {n}", "when": when, "then": n} for n in range(rows)]
+    operate("steering:change_rule", "judge", "rules", {"rows": listed})
+
+
+def schedules(count: int) -> None:
+    from resilience.store.models import Schedule
+
+    save = partial(
+        operate, "schedules:save_schedule", workflow="descend", cron="0 0 1 1 *", input={"depth": 0}
+    )
+    Schedule.objects.all().delete()
+    save("first")
+    first = Schedule.objects.values().get()
+    Schedule.objects.bulk_create(
+        Schedule(**first | {"id": None, "name": f"s{n}"}) for n in range(count - 2)
+    )
+    save("last")
+
+
+CASES: dict[str, tuple[int, Callable[[int], object]]] = {
+    "bytes of an output": (limits.VALUE_BYTES, partial(attempt.run, "output")),
+    "levels of a value": (limits.VALUE_NESTING, partial(attempt.run, "nesting")),
+    "bytes of a file": (limits.FILE_BYTES, file_of),
+    "steps in a task": (limits.STEPS_PER_TASK, partial(attempt.run, "steps")),
+    "steps inside steps": (limits.STEP_NESTING, partial(attempt.run, "inside")),
+    "children inside children": (limits.CHILD_NESTING, descend.run),
+    "branches at once": (limits.BRANCHES_AT_ONCE, partial(attempt.run, "branches")),
+    "characters of a key": (limits.KEY_LENGTH, lambda n: descend.options(key="k" * n).run(0)),
+    "bytes of an event": (limits.EVENT_BYTES, partial(attempt.run, "event")),
+    "events in a pass": (limits.EVENTS_PER_PASS, partial(attempt.run, "events")),
+    "patterns": (limits.PATTERNS, all_patterns),
+    "bytes of a file of patterns": (limits.PATTERN_FILE_BYTES, partial(patterns, 1)),
+    "values in a pattern's list": (
+        limits.PATTERN_VALUES,
+        lambda n: patterns(1, codes=list(map(str, range(n)))),
+    ),
+    "characters of a regex": (limits.REGEX_LENGTH, lambda n: patterns(1, regex="a" * n)),
+    "rules in a table": (limits.TABLE_ROWS, table),
+    "characters of a condition": (limits.CONDITION_LENGTH, partial(table, 1)),
+    "bytes of the models' settings": (1024**2, settings_of),
+    "schedules": (limits.SCHEDULES, schedules),
+    "fields in a search": (limits.FIELD_TESTS, lambda n: parse_tests(" and ".join(["a < 1"] * n))),
+}
+
+
+def try_case(name: str) -> None:
+    open_store()
+    descend.run(0)
+    limit, work = CASES[name]
+    took, began = seconds(partial(work, limit)), time.perf_counter()
+    try:
+        work(limit + 1)
+    except ResilienceError as refusal:
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        refused = f"refused in {time.perf_counter() - began:.2f} s: {str(refusal)[:110]}"
+        print(f"{f'{limit:,} {name}':<42}{took:>6.2f} s{peak:>6.0f} MB; one more is {refused}")
+    else:
+        sys.exit(f"{limit + 1:,} {name} were not refused.")
+
+
+def is_within_the_caps(name: str, folder: str) -> bool:
+    ends = time.monotonic() + _MOST_SECONDS
+    with psutil.Popen([sys.executable, "-m", "benchmarks.limits", name], cwd=folder) as process:
+        while process.poll() is None:
+            if process.memory_info().rss > _MOST_BYTES or time.monotonic() > ends:
+                print(f"It passed a cap: {name}.")
+                process.kill()
+            time.sleep(0.02)
+        return not process.returncode
+
+
+def main() -> None:
+    with TemporaryDirectory() as folder:
+        failed = [name for name in CASES if not is_within_the_caps(name, folder)]
+    sys.exit(", ".join(failed) or 0)
+
+
+if __name__ == "__main__":
+    try_case(sys.argv[1]) if sys.argv[1:] else main()
