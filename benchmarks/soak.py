@@ -63,6 +63,7 @@ def main(minutes: float) -> None:
                     samples[f"{name}: {what}"][number // _RATE // _COLUMN_SECONDS].append(value)
         weather.is_over = True
         time.sleep(30)
+        print(*ours.reasons(), sep="\n")
         done = sum(one.output is not None for one in ours.endings().values())
         print(f"{done:,} of {count:,} tasks succeeded. Median/most, for each {_COLUMN_SECONDS} s:")
         for name, columns in samples.items():

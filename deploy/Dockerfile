@@ -12,6 +12,6 @@ USER resilience
 WORKDIR /app
 # Your agents, and the settings of their models if there are any.
 COPY agents agents
-COPY pyproject.toml resilience.tom[l] ./
+COPY resilience.tom[l] ./
 ENTRYPOINT ["resilience"]
 CMD ["worker"]

@@ -13,6 +13,8 @@ x-process: &process
     RESILIENCE_DATABASE_URL: postgresql://resilience@postgres/resilience
     PGPASSWORD: ${POSTGRES_PASSWORD:?Choose a password for PostgreSQL}
     RESILIENCE_REDIS_URL: redis://redis/0
+    # Only the proxy reaches the consoles, and it names the client.
+    FORWARDED_ALLOW_IPS: "*"
     RESILIENCE_ARCHIVE: /data/archive
     RESILIENCE_CONSOLE_URL: ${RESILIENCE_CONSOLE_URL:-http://localhost:8000}
   # The keyring and the archive. Back it up.

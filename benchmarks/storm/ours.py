@@ -55,6 +55,11 @@ class Ours(System):
             for one in found
         }
 
+    def reasons(self) -> list[str]:
+        """Of the tasks that have not succeeded."""
+        rows = self._tasks().exclude(status="succeeded").values_list("status", "reason")
+        return [f"{status}: {reason}" for status, reason in off_thread(lambda: list(rows))]
+
     def recoveries(self) -> list[Recovery]:
         from resilience.store.chronicles import read_chronicles
 

@@ -9,7 +9,7 @@ from pydantic_ai import durable_exec as engine
 from pydantic_ai.capabilities import ModelFallback
 from pydantic_ai.exceptions import ModelAPIError
 from pydantic_ai.messages import ModelMessagesTypeAdapter, ModelResponse
-from pydantic_ai.toolsets import FunctionToolset
+from pydantic_ai.toolsets import FunctionToolset, WrapperToolset
 from pydantic_core import to_jsonable_python
 
 from resilience.authoring.flow import sleep_async
@@ -30,6 +30,8 @@ Body = Callable[[], Awaitable[Any]]
 # What a model sees of a message and of the offer. The rest holds times and random ids.
 _SEEN = {"kind", "parts", "instructions"}
 _OFFERED = ("function_tools", "output_tools")
+# By name, since importing the one for MCP needs an extra.
+_KNOWN_TOOLSETS = {"FunctionToolset", "DynamicToolset", "MCPToolset", "ExternalToolset"}
 _VOLATILE_IN_A_PART = {"timestamp", "tool_call_id", "metadata"}
 
 
@@ -47,6 +49,8 @@ class Durability(engine.BaseDurabilityCapability[Any]):
             "mcp": "enter-outside-durable",
             "dynamic": "enter-never",
         },
+        # They would run with no step, and so again on a replay.
+        unsupported_runtime_toolset_kinds=frozenset({"function", "mcp", "dynamic"}),
         control_flow_error_types=(Signal,),
     )
 
@@ -75,6 +79,13 @@ class Durability(engine.BaseDurabilityCapability[Any]):
         leaves: list[Any] = []
         for toolset in self.agent.toolsets if self.agent else ():
             toolset.apply(leaves.append)
+        leaves = [one for one in leaves if not isinstance(one, WrapperToolset)]
+        for leaf in leaves if self.in_durable_context else ():
+            if _KNOWN_TOOLSETS.isdisjoint(kind.__name__ for kind in type(leaf).__mro__):
+                raise UsageError(
+                    f"The calls of a `{type(leaf).__name__}` are not recorded, so a replay would "
+                    "repeat them. Wrap it: DynamicToolset(lambda ctx: toolset, id=...)."
+                )
         if leaves and all(isinstance(leaf, FunctionToolset) for leaf in leaves):
             self._toolbox.check_names([name for leaf in leaves for name in leaf.tools])
 

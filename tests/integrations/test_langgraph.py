@@ -10,7 +10,7 @@ from langgraph.config import get_stream_writer
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.runtime import Runtime
-from langgraph.types import Command, Send, interrupt
+from langgraph.types import Command, RetryPolicy, Send, interrupt
 from pydantic import BaseModel
 
 from resilience import UsageError, tool
@@ -68,7 +68,8 @@ def test_a_failed_node_is_diagnosed_and_an_edit_runs_only_what_follows():
         return {"label": f"{100 // order.cents} for one {runtime.context.currency}"}
 
     flow = as_workflow(
-        chain(price, label, state=Order, context=Shop), nodes={"price": {"backoff": AT_ONCE}}
+        chain(price, label, state=Order, context=Shop),
+        nodes={"price": {"attempts": 2, "backoff": AT_ONCE}},
     )
     task = Local(flow, Order(), Shop("euro"))
     assert "ZeroDivisionError" in stopped(task)
@@ -170,7 +171,7 @@ def test_a_node_has_fallbacks():
     def fetch(state):
         raise Refusal(503)
 
-    flow = as_workflow(chain(fetch), nodes={"fetch": {"attempts": 1}})
+    flow = as_workflow(chain(fetch))
 
     @flow.nodes["fetch"].fallback("path")
     def from_cache(state: dict) -> dict:
@@ -188,3 +189,16 @@ def test_what_cannot_work_is_refused_by_name():
         as_workflow(chain(noting("a")), nodes={"b": {}})
     task = Local(as_workflow(chain(("a", lambda _: {"notes": [object()]}))), {"notes": []})
     assert "cannot be stored" in stopped(task)
+
+
+@pytest.mark.parametrize(("policy", "runs"), [(None, 1), (RetryPolicy(max_attempts=2), 2)])
+def test_a_node_is_tried_again_only_if_its_graph_says_so(policy, runs):
+    ran = []
+
+    def pay(state):
+        ran.append(1)
+        raise TimeoutError
+
+    graph = StateGraph(Notes).add_node(pay, retry_policy=policy).add_edge(START, "pay").compile()
+    stopped(Local(as_workflow(graph, name="graph"), {"notes": []}))
+    assert len(ran) == runs

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 import pytest
 from openai import AsyncOpenAI
 from pydantic import BaseModel
-from pydantic_ai import Agent, RunContext
+from pydantic_ai import AbstractToolset, Agent, FunctionToolset, RunContext, Tool
 from pydantic_ai.capabilities import ModelFallback
 from pydantic_ai.durable_exec.conformance import DurableEngineSuite, EngineRun
 from pydantic_ai.models.openai import OpenAIChatModel
@@ -192,3 +192,13 @@ def test_a_misspelt_tool_is_refused(make):
     agent = make(durability=Durability(tools={"refnd": {"approval": True}}))
     agent.tool_plain(name="refund")(lambda: None)
     assert "There is no tool `refnd`. There are: refund" in stopped(Local(as_workflow(agent), "Go"))
+
+
+def test_tools_that_no_step_would_record_are_refused(make):
+    class Own(AbstractToolset):
+        id = "own"
+        get_tools = call_tool = None
+
+    assert "`Own` are not recorded" in stopped(Local(as_workflow(make(toolsets=[Own()])), "Go"))
+    late = FunctionToolset([Tool(lambda: None, name="refund")])
+    assert "UserError" in stopped(task_of(lambda: make().run_sync("Go", toolsets=[late]).output))

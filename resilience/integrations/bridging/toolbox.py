@@ -30,7 +30,8 @@ class Toolbox:
 
     def check_names(self, known: Collection[str]) -> None:
         """A misspelt name would leave a tool without the approval that was meant for it."""
-        for name in self._options.keys() - set(known):
+        # A capability's operations have a dot, and are not known beforehand.
+        for name in {name for name in self._options if "." not in name} - set(known):
             raise UsageError(f"There is no tool `{name}`. There are: {', '.join(sorted(known))}.")
 
     def tool(

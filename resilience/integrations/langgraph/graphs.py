@@ -10,7 +10,6 @@ from typing import Any, Unpack
 
 from langchain_core.runnables.config import merge_configs
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.prebuilt import ToolNode
 
 from resilience.authoring.registry import registry
 from resilience.authoring.steps import Agent, AgentOptions
@@ -98,9 +97,6 @@ class _Rebuilder:
         usual: dict[str, Any] = {}
         if isinstance(runnable, CompiledStateGraph):
             runnable, usual["timeout"] = self.rebuild(runnable, f"{prefix}{name}."), None
-        if isinstance(runnable, ToolNode):
-            # Its tools may be side effects that no ledger sees.
-            usual["attempts"] = 1
         if retries := spec.retry_policy:
             listed: Any = [retries] if hasattr(retries, "max_attempts") else retries
             usual["attempts"] = max(policy.max_attempts for policy in listed)
@@ -114,8 +110,10 @@ class _Rebuilder:
 
     def _step(self, graph: Graph, name: str, runnable: Any, **usual: Any) -> Node:
         own = self._options.get(name, {})
+        # As in LangGraph: its own code may have side effects that no ledger sees.
+        usual.setdefault("attempts", 1)
         if "budget" in own and own["budget"].attempts:
-            usual.pop("attempts", None)
+            del usual["attempts"]
         called = {"name": usable_name(f"{self._name}.{name}"), "version": self._version}
         node = Node(graph.builder, runnable, {**called, **usual, **own})
         self.agents[name] = node.agent
