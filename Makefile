@@ -11,21 +11,19 @@ export PYTHON
 demo: $(VENV)/has-product
 	@$(BIN)/resilience demo --port $(PORT)
 
-# In three runs side by side, because much of each is waiting. The third has the slowest on SQLite.
-APART := tests/integrations tests/manual tests/processes/test_packaging.py \
-	tests/effects/test_state_machine.py tests/console/test_every_page.py
-test-sqlite: TESTS := --store sqlite $(APART:%=--ignore %)
-test-postgres: TESTS := --store postgres --ignore tests/integrations
-test-apart: TESTS := --store sqlite $(APART)
+# Three runs at a time, because much of each is waiting. Each is a store and some folders of tests.
+ON_BOTH := processes console effects+objectives recovery+degrading engine+repairs+storage
+RUNS := $(foreach folders,$(ON_BOTH),sqlite-$(folders) postgres-$(folders)) sqlite-integrations+manual+unit
 
-test: system-packages lint
+test: system-packages $(VENV)/has-dev
 	@$(BIN)/python -m compileall -q resilience console
 	@echo "Running the tests. Their progress is in $(VENV)/test-*.log."
-	@$(MAKE) --no-print-directory --jobs 3 --keep-going test-sqlite test-postgres test-apart
+	@$(MAKE) --no-print-directory --jobs 3 --keep-going $(RUNS:%=test-%) lint
 
 test-%: $(VENV)/has-dev
-	@$(BIN)/pytest $(TESTS) --quiet -p no:cacheprovider > $(VENV)/$@.log 2>&1; \
-		status=$$?; echo "$@:"; cat $(VENV)/$@.log; exit $$status
+	@set -- $(subst -, ,$(subst +, ,$*)); store=$$1; shift; \
+		$(BIN)/pytest --store $$store $$(printf 'tests/%s ' "$$@") --quiet -p no:cacheprovider \
+		> $(VENV)/$@.log 2>&1; status=$$?; echo "$@:"; cat $(VENV)/$@.log; exit $$status
 
 # Outside CI: it downloads PyTorch and the model.
 test-model: $(VENV)/has-dev $(VENV)/model/bin/transformers
