@@ -18,7 +18,7 @@ from resilience.policy.diagnosis import Action, Cause, Diagnosis, Symptoms
 from resilience.policy.errors import BadInput, ContractBreach, InvalidValue, Misfit, StepFailed
 from resilience.store.database import now
 from resilience.store.failures import FailureRecord
-from resilience.store.patterns import patterns_in_force
+from resilience.store.patterns import diagnose
 
 _TRACEBACK_LENGTH = 16_000
 _CAUSES_READ = 5
@@ -115,7 +115,7 @@ def examine(
     return Finding(
         error_type=type(error).__name__,
         message=message,
-        diagnosis=patterns_in_force().get().diagnose(symptoms),
+        diagnosis=diagnose(symptoms),
         traceback=clean("".join(report.format()), _TRACEBACK_LENGTH),
         http_status=seen.status,
         response=response,

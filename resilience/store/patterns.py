@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 import functools
 import json
+import threading
 from typing import TYPE_CHECKING
 
 from resilience.policy import limits
@@ -15,10 +17,12 @@ from resilience.store.process import per_process
 from resilience.store.snapshots import Snapshot, note_change
 
 if TYPE_CHECKING:
+    from resilience.policy.diagnosis import Diagnosis, Symptoms
     from resilience.policy.matching import Library
     from resilience.policy.patterns import Pattern
 
 _READ_PATTERNS = "SELECT definition FROM resilience_failurepattern"
+_EXIT_SECONDS = 10
 
 
 def as_text(pattern: Pattern) -> str:
@@ -78,3 +82,22 @@ def _read_library() -> Library:
 @per_process
 def patterns_in_force() -> Snapshot[Library]:
     return Snapshot(Setting.PATTERNS, _read_library)
+
+
+def diagnose(symptoms: Symptoms) -> Diagnosis:
+    lock = _matching()
+    # With a limit, for a task that one of the user's own exit handlers runs.
+    has_turn = lock.acquire(timeout=_EXIT_SECONDS)
+    try:
+        return patterns_in_force().get().diagnose(symptoms)
+    finally:
+        if has_turn:
+            lock.release()
+
+
+@per_process
+def _matching() -> threading.Lock:
+    """Exit takes it, since a thread that is inside RE2 by then aborts the process."""
+    lock = threading.Lock()
+    atexit.register(lock.acquire, timeout=_EXIT_SECONDS)
+    return lock

@@ -41,10 +41,12 @@ class Lookout:
 
     def look(self) -> list[Seen]:
         file_failures()
+        # Before `_met` is read, or a group that another process has just filed seems unrelated.
+        groups = list(self._groups())
         return [
             *self._workers(),
             *self._breakers(),
-            *self._groups(),
+            *groups,
             *self._guards(),
             *self._held(),
             *self._burns(),
