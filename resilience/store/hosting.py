@@ -58,8 +58,10 @@ def is_guest() -> bool:
     return GUEST in settings.DATABASES
 
 
-def close_the_hosts_connections() -> None:
+def close_the_hosts_connections(*, only_broken: bool = False) -> None:
     """As Django does after a request. Each thread that runs steps would otherwise keep one."""
     for connection in connections.all(initialized_only=True):
-        if connection.alias != GUEST:
+        if connection.alias == GUEST:
+            continue
+        if not only_broken or (connection.errors_occurred and not connection.is_usable()):
             connection.close()

@@ -82,5 +82,5 @@ async def _await_in(scope: Scope, function: Callable[[], Any], inbox: SimpleQueu
     except BaseException as error:
         inbox.put((None, error))
     if _has_a_host():
-        # The async ORM has one thread, which would keep a connection that has died.
-        await sync_to_async(hosting.close_the_hosts_connections)()
+        # The async ORM has one connection, on which other agents may have cursors open.
+        await sync_to_async(hosting.close_the_hosts_connections)(only_broken=True)
