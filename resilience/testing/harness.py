@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from typing import Any, ParamSpec, Protocol
 
 import time_machine
-from django.db.models import F, Min, Q, QuerySet
+from django.db.models import F, Min, Q
 
 from resilience.authoring.context import current
 from resilience.authoring.dependencies import Dependency
@@ -76,12 +76,11 @@ class Harness:
         """Move the clock from timer to timer, until the task ends or only a person can move it."""
         began = now()
         for _ in range(_MOST_TIMERS):
-            found = self.settle(task)
-            if (
-                found.status != Status.WAITING
-                or (due_at := off_thread(lambda: _next_timer(began))) is None
-            ):
+            if (found := self.settle(task)).status != Status.WAITING:
                 return found
+            if (due_at := off_thread(lambda: _next_timer(began))) is None:
+                # Read again, since a breaker may have let it go on by itself meanwhile.
+                return self.settle(task)
             self._clock.shift(max(due_at - now(), timedelta()))
         raise AssertionError(f"Task {task.id} still waits after {_MOST_TIMERS:,} timers.")
 
@@ -134,7 +133,7 @@ class Harness:
 
     def _await_rest(self) -> None:
         give_up_at = time.monotonic() + self.patience
-        while busy := _busy().values_list("id", "status").first():
+        while busy := Task.objects.filter(_busy()).values_list("id", "status").first():
             if time.monotonic() > give_up_at:
                 raise AssertionError(
                     f"Task {busy[0]} is still {busy[1]} after {self.patience:g} s."
@@ -143,15 +142,21 @@ class Harness:
             time.sleep(0.005)
 
 
-def _busy() -> QuerySet[Task]:
+def _busy() -> Q:
     is_ready = Q(status=Status.QUEUED) & (Q(concurrency_key=None) | Q(holds_key=True))
     is_due = Q(wake_at__lte=now()) | Q(deadline_at__lte=now(), status=Status.WAITING, closing="")
-    return Task.objects.filter(is_ready | is_due | Q(worker_id__isnull=False) | Q(unsettled=True))
+    return is_ready | is_due | Q(worker_id__isnull=False) | Q(unsettled=True)
 
 
 def _next_timer(began: datetime) -> datetime | None:
-    waiting = Task.objects.filter(status=Status.WAITING)
-    times = list(waiting.aggregate(Min("wake_at"), Min("deadline_at")).values())
+    is_waiting = Q(status=Status.WAITING)
+    # In one statement, so that a task that wakes meanwhile is seen as either waiting or busy.
+    found = Task.objects.aggregate(
+        wake=Min("wake_at", filter=is_waiting),
+        deadline=Min("deadline_at", filter=is_waiting),
+        busy=Min("created_at", filter=_busy()),
+    )
+    times = list(found.values())
     if Waiter.objects.exists():
         # The worker looks at the breakers twice a second.
         time.sleep(HEARTBEAT_SECONDS)
