@@ -15,7 +15,7 @@ from benchmarks.storm import tasks
 from benchmarks.storm.ours import Ours
 from benchmarks.storm.weather import LENGTH, Weather
 from resilience import Client
-from resilience.store.setup import off_thread
+from resilience.store.connections import off_thread
 from resilience.testing.servers import free_port
 
 _RATE = 12

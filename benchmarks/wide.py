@@ -21,7 +21,8 @@ from benchmarks.interfaces import command
 from benchmarks.processes import running, worker
 from benchmarks.shapes import seconds
 from resilience.store.config import config
-from resilience.store.setup import off_thread, open_store
+from resilience.store.connections import off_thread
+from resilience.store.setup import open_store
 from resilience.testing.servers import free_port
 
 Way = Callable[..., object]

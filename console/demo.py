@@ -13,7 +13,7 @@ from resilience import llm
 from resilience.operations.actors import Actor, Role
 from resilience.operations.starting import start_task
 from resilience.policy.errors import ResilienceError
-from resilience.store.setup import orm
+from resilience.store.connections import orm
 from resilience.testing import models
 from resilience.testing.shop import Shop
 

@@ -8,7 +8,7 @@ from django.utils.http import content_disposition_header
 
 from resilience.operations.actors import Actor
 from resilience.operations.exports import export_csv
-from resilience.store.setup import off_thread
+from resilience.store.connections import off_thread
 
 
 def csv_response(actor: Actor, what: str, filters: dict[str, str]) -> StreamingHttpResponse:

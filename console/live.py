@@ -19,7 +19,7 @@ from resilience.operations.actors import may_watch
 from resilience.policy.errors import StoreUnavailable
 from resilience.store import changes
 from resilience.store.config import config
-from resilience.store.setup import off_thread
+from resilience.store.connections import off_thread
 
 _CATCH_UP_SECONDS = 5.0
 _MARKER_SECONDS = 0.2

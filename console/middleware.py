@@ -13,8 +13,8 @@ from console.errors import error_response, problem_response
 from resilience.operations import tokens, users
 from resilience.operations.actors import Actor
 from resilience.policy.errors import ResilienceError
+from resilience.store.connections import drop_dead_connections
 from resilience.store.database import unavailable
-from resilience.store.setup import drop_dead_connections
 from resilience.store.transaction import connection
 
 _OPEN_PATHS = ("/healthz", "/sign-in/", "/sign-in/link/", "/sign-in/sso/", "/sign-in/sso/back/")

@@ -10,9 +10,9 @@ from console import sso
 from resilience.policy.errors import SetupError
 from resilience.store import changes
 from resilience.store.config import config
+from resilience.store.connections import off_thread
 from resilience.store.keyring import keyring
 from resilience.store.models import Setting
-from resilience.store.setup import off_thread
 
 
 class WebServer:

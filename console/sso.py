@@ -38,7 +38,7 @@ def provider() -> Provider | None:
     try:
         from authlib.integrations.django_client import OAuth
     except ImportError:
-        raise SetupError("Single sign-on needs `pip install resilience-console[oidc]`.") from None
+        raise SetupError("Single sign-on needs the `oidc` extra: pip install '.[oidc]'") from None
     groups = {
         role: {one.strip() for one in _setting(f"{role.upper()}S").split(",")} - {""}
         for role in Role

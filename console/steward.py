@@ -21,10 +21,10 @@ from resilience.policy.errors import StoreUnavailable
 from resilience.store import rollups
 from resilience.store.completions import prune_endings
 from resilience.store.config import config
+from resilience.store.connections import off_thread, orm
 from resilience.store.events import prune_events
 from resilience.store.keyring import refresh_keyring
 from resilience.store.measurements import EXPORTING_SPANS, measure_tasks
-from resilience.store.setup import off_thread, orm
 from resilience.store.transaction import connection
 from resilience.store.turns import keep_turn, take_turn
 

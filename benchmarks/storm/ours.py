@@ -11,7 +11,8 @@ from benchmarks.storm.running import Ending, Recovery, System
 from benchmarks.storm.tasks import Cover
 from resilience.authoring.registry import registry
 from resilience.policy.recoveries import WORKER_LOST, episodes
-from resilience.store.setup import off_thread, open_store
+from resilience.store.connections import off_thread
+from resilience.store.setup import open_store
 
 WORKER = ("-m", "console", "worker", "--app", "benchmarks.storm.app")
 _AT_REST = ("succeeded", "failed", "held", "cancelled")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from console.api.routes import Listing, Made, ReasonBody, Shape, route
-from resilience.operations import agents, drills, experiments, feedback, steering
+from resilience.operations import agents, drills, examples, experiments, steering
 from resilience.operations.actors import Actor, Role
 from resilience.operations.agents import AgentDetail
 from resilience.operations.experiments import ExperimentDetail
@@ -31,7 +31,7 @@ class TryBody(Shape):
 
 class ExamplesQuery(Shape):
     after: str = ""
-    limit: int = feedback.LARGEST_EXPORT
+    limit: int = examples.LARGEST_EXPORT
     unrated: bool = False
 
 
@@ -107,9 +107,9 @@ def revert_change(actor: Actor, name: str, change_id: str, body: ReasonBody) -> 
 
 
 @route("GET agents/<name>/examples/")
-def export_examples(actor: Actor, name: str, query: ExamplesQuery) -> feedback.ExamplePage:
+def export_examples(actor: Actor, name: str, query: ExamplesQuery) -> examples.ExamplePage:
     """List an agent's accepted inputs and outputs, for fine-tuning."""
-    return feedback.export_examples(actor, name, **dict(query))
+    return examples.export_examples(actor, name, **dict(query))
 
 
 @route("GET experiments/")

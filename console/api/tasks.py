@@ -120,7 +120,7 @@ def show_graph(actor: Actor, task_id: str) -> graphs.Graph:
 
 
 @route("GET tasks/<task_id>/signatures/")
-def verify_task(actor: Actor, task_id: str) -> verifying.Audit:
+def verify_task(actor: Actor, task_id: str) -> verifying.Verification:
     """Check the signature of each of a task's checkpoints and effects."""
     return verifying.verify_checkpoints(actor, task_id)
 

@@ -6,25 +6,25 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from console.cli.shared import connect, json_option, reason_option, report, say, say_json, say_table
+from console.cli.shared import (
+    connect,
+    json_option,
+    parse_settings,
+    reason_option,
+    report,
+    report_rows,
+    say,
+    say_json,
+    say_table,
+)
 from resilience.policy.checks import parse_duration
-from resilience.policy.errors import InvalidValue
 
 if TYPE_CHECKING:
     from resilience.operations.actors import Actor
 
 set_option = click.option(
-    "--set", "settings", multiple=True, metavar="FIELD=JSON", help="May be repeated."
+    "--set", "settings", multiple=True, required=True, metavar="FIELD=JSON", help="May be repeated."
 )
-
-
-def _fields(settings: Sequence[str]) -> dict[str, Any]:
-    from resilience.operations.schemas import parse_json
-
-    pairs = [setting.partition("=") for setting in settings]
-    if not pairs or not all(sign for _, sign, _ in pairs):
-        raise InvalidValue("Give --set FIELD=JSON, such as --set enabled=false.")
-    return {name: parse_json(text, f"The value of `{name}`") for name, _, text in pairs}
 
 
 @click.command()
@@ -41,10 +41,8 @@ def agents(agent: str | None, as_json: bool) -> None:
             (a.name, a.level, " ".join(a.layers), a.calls, a.fired, "alert" * bool(a.alerts))
             for a in listed
         ]
-        return (
-            say_json({"results": listed})
-            if as_json
-            else say_table([("AGENT", "LEVEL", "LAYERS", "CALLS", "FIRED", ""), *rows])
+        return report_rows(
+            as_json, {"results": listed}, ("AGENT", "LEVEL", "LAYERS", "CALLS", "FIRED", ""), rows
         )
     detail = show_agent(actor, agent)
     if as_json:
@@ -103,7 +101,7 @@ def rule(as_json: bool, agent: str, name: str, settings: Sequence[str], reason: 
     actor = connect()
     from resilience.operations.steering import change_rule
 
-    change_rule(actor, agent, name, _fields(settings), reason)
+    change_rule(actor, agent, name, parse_settings(settings), reason)
     _report(actor, agent, as_json, f"The rule {name} is changed.")
 
 
@@ -117,7 +115,7 @@ def tune(as_json: bool, agent: str, settings: Sequence[str], reason: str) -> Non
     actor = connect()
     from resilience.operations.steering import set_parameters
 
-    set_parameters(actor, agent, _fields(settings), reason)
+    set_parameters(actor, agent, parse_settings(settings), reason)
     _report(actor, agent, as_json, f"{agent} is tuned.")
 
 
@@ -151,19 +149,15 @@ def experiments(experiment: str | None, ending: str | None, reason: str, as_json
     if experiment is None:
         listed = operations.list_experiments(actor)
         rows = [(one.id, one.agent, one.state, f"{one.share:.0%}", one.name) for one in listed]
-        return (
-            say_json({"results": listed})
-            if as_json
-            else say_table([("ID", "AGENT", "STATE", "SHARE", "NAME"), *rows])
+        return report_rows(
+            as_json, {"results": listed}, ("ID", "AGENT", "STATE", "SHARE", "NAME"), rows
         )
     if ending:
         end = operations.stop_experiment if ending == "stop" else operations.promote_experiment
         end(actor, experiment, reason)
     detail = operations.show_experiment(actor, experiment)
-    return (
-        say_json(detail)
-        if as_json
-        else say(f"Experiment {detail.id} is {detail.state}. {detail.reading.verdict}")
+    return report(
+        as_json, detail, f"Experiment {detail.id} is {detail.state}. {detail.reading.verdict}"
     )
 
 
@@ -222,7 +216,7 @@ def drill(
 def export(agent: str, unrated: bool, chat: bool) -> None:
     """Print an agent's accepted inputs and outputs as JSON lines."""
     actor = connect()
-    from resilience.operations.feedback import export_examples
+    from resilience.operations.examples import export_examples
 
     after: str | None = ""
     while after is not None:

@@ -10,13 +10,13 @@ import click
 from console.cli.shared import (
     connect,
     json_option,
+    parse_settings,
     reason_option,
     report,
     report_rows,
     report_task,
     task_argument,
 )
-from resilience.policy.errors import InvalidValue
 
 if TYPE_CHECKING:
     from resilience.operations.reach import Reach
@@ -74,7 +74,10 @@ def edit(
     from resilience.engine.loading import load_apps
     from resilience.operations import editing, previewing
 
-    changes, then = _changes(settings), "record" if record_only else "hold" if hold else "resume"
+    changes, then = (
+        parse_settings(settings),
+        "record" if record_only else "hold" if hold else "resume",
+    )
     if apps:
         load_apps(apps)
     if dry_run:
@@ -167,22 +170,6 @@ def fork(task: str, step: str, as_json: bool, **options: Any) -> None:
 
     forked = fork_task(actor, task, step, **options)
     report_task(actor, forked, as_json, str(forked))
-
-
-def _changes(settings: Sequence[str]) -> dict[str, Any]:
-    from resilience.operations.editable import WHOLE_OUTPUT
-    from resilience.operations.schemas import parse_json
-
-    changes = {}
-    for setting in settings:
-        field, equals, text = setting.partition("=")
-        if not equals:
-            raise click.UsageError(f"--set takes FIELD=JSON, and got {setting!r}.")
-        try:
-            changes[field.strip() or WHOLE_OUTPUT] = parse_json(text, f"The value for `{field}`")
-        except InvalidValue as error:
-            raise InvalidValue(f"{error} Text needs quotes: --set '{field}=\"text\"'") from None
-    return changes
 
 
 def _in_words(reach: Reach, verb: str) -> str:

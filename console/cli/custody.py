@@ -36,19 +36,19 @@ def verify(task: str | None, file: BinaryIO | None, public_key: str | None, as_j
     actor = connect()
     from resilience.operations.verifying import verify_checkpoints
 
-    audit = verify_checkpoints(actor, task, lambda checked: say_progress(f"{checked:,} checked"))
+    result = verify_checkpoints(actor, task, lambda checked: say_progress(f"{checked:,} checked"))
     say_progress("", is_last=True)
     lines = []
-    for fault in audit.faults:
+    for fault in result.faults:
         place = f", `{fault.path}`" * bool(fault.path) + f", revision {fault.revision}" * bool(
             fault.revision
         )
         lines.append(f"Task {fault.task}{place}: {fault.problem}.")
-    checked = f"{audit.checked:,} checkpoints and {audit.effects_checked:,} effects checked"
-    lines.append(f"{checked}, {len(audit.faults):,} faults.")
-    lines += [f"{audit.unread:,} are in deep storage, and were not read."] * bool(audit.unread)
-    report(as_json, audit, "\n".join(lines))
-    sys.exit(1 if audit.faults else 0)
+    checked = f"{result.checked:,} checkpoints and {result.effects_checked:,} effects checked"
+    lines.append(f"{checked}, {len(result.faults):,} faults.")
+    lines += [f"{result.unread:,} are in deep storage, and were not read."] * bool(result.unread)
+    report(as_json, result, "\n".join(lines))
+    sys.exit(1 if result.faults else 0)
 
 
 def _verify_export(content: bytes, public_key: str, as_json: bool) -> None:
@@ -114,7 +114,8 @@ def backup(folder: Path) -> None:
 @folder_argument
 def restore(folder: Path) -> None:
     """Restore a backup into an empty database. Stop every other process first."""
-    from resilience.store.setup import configure_django, orm
+    from resilience.store.connections import orm
+    from resilience.store.setup import configure_django
 
     say_store()
     configure_django()

@@ -106,7 +106,8 @@ def _serve(
     from console.lifetime import Lifetime
     from console.logs import configure_logging
     from resilience.store.config import config
-    from resilience.store.setup import configure_as_guest, configure_django, off_thread, open_store
+    from resilience.store.connections import off_thread
+    from resilience.store.setup import configure_as_guest, configure_django, open_store
 
     configure_logging()
     if own.django_settings:

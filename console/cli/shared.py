@@ -7,11 +7,13 @@ import gc
 import re
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 from pydantic_core import to_json
+
+from resilience.policy.errors import InvalidValue
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -50,7 +52,8 @@ def connect() -> Actor:
     # Most of what a command allocates is its imports, and collecting among those is wasted.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    from resilience.store.setup import open_store, orm
+    from resilience.store.connections import orm
+    from resilience.store.setup import open_store
 
     say_store()
     open_store()
@@ -60,6 +63,22 @@ def connect() -> Actor:
 
     bell.mute()
     return Actor.local()
+
+
+def parse_settings(settings: Sequence[str]) -> dict[str, Any]:
+    """Each is FIELD=JSON. With no field, it is the whole value, `.`."""
+    from resilience.operations.schemas import parse_json
+
+    values = {}
+    for setting in settings:
+        field, equals, text = setting.partition("=")
+        if not equals:
+            raise click.UsageError(f"--set takes FIELD=JSON, and got {setting!r}.")
+        try:
+            values[field.strip() or "."] = parse_json(text, f"The value for `{field}`")
+        except InvalidValue as error:
+            raise InvalidValue(f"{error} Text needs quotes: --set '{field}=\"text\"'") from None
+    return values
 
 
 def say_store() -> None:

@@ -1,6 +1,4 @@
-"""The commands for objectives and alerts."""
-
-import sys
+"""The commands for objectives."""
 
 import click
 
@@ -9,11 +7,9 @@ from console.cli.shared import (
     csv_option,
     json_option,
     reason_option,
-    report,
     report_rows,
     say,
 )
-from resilience.policy.checks import parse_duration
 
 scope_option = click.option(
     "--scope", default="all", show_default=True, help="Or team:NAME, workflow:NAME or agent:NAME."
@@ -101,89 +97,8 @@ def report_(quarter: str, team: str, as_json: bool, as_csv: bool) -> None:
     return report_rows(as_json, found, ("SCOPE", "OBJECTIVE", "TARGET", *found.quarters, ""), rows)
 
 
-@click.command()
-@click.argument("alert", required=False)
-@click.option("--state", default="open", show_default=True, help="Or resolved, or all.")
-@click.option("--acknowledge", is_flag=True)
-@click.option("--silence", metavar="DURATION", help="Such as 4h. 0s ends a silence.")
-@reason_option
-@json_option
-def alerts(
-    alert: str | None,
-    state: str,
-    acknowledge: bool,
-    silence: str | None,
-    reason: str,
-    as_json: bool,
-) -> None:
-    """List the alerts; or show, acknowledge or silence one."""
-    if (acknowledge or silence) and not alert:
-        raise click.UsageError("Name the alert.")
-    actor = connect()
-    from resilience.operations.alerts import handling
-
-    if alert is None:
-        page = handling.list_alerts(actor, state=state)
-        rows = [(one.id, one.severity, one.acknowledged_by, one.message) for one in page.results]
-        return report_rows(as_json, page, ("ALERT", "SEVERITY", "TAKEN BY", "WHAT"), rows)
-    if acknowledge:
-        handling.acknowledge_alert(actor, alert, reason)
-    if silence:
-        handling.silence_alert(actor, alert, parse_duration(silence), reason)
-    one = handling.show_alert(actor, alert)
-    return report(
-        as_json,
-        one,
-        "\n".join(f"{sign.message}{' (over)' * bool(sign.ended_at)}" for sign in one.signs),
-    )
-
-
-@click.command()
-@click.argument("name", required=False)
-@click.option("--add", "action", flag_value="add", help="Ask for its address, or read it on stdin.")
-@click.option("--test", "action", flag_value="test")
-@click.option("--remove", "action", flag_value="remove")
-@click.option("--pages-only", is_flag=True, help="Send it only what needs someone now.")
-@json_option
-@click.option(
-    "--workflow", "workflows", multiple=True, help="Send its tasks' endings, and no alerts."
-)
-def destinations(
-    name: str | None,
-    action: str | None,
-    pages_only: bool,
-    workflows: tuple[str, ...],
-    as_json: bool,
-) -> None:
-    """List where alerts go; or add, test or remove a destination."""
-    if bool(name) != bool(action):
-        raise click.UsageError("Give a name with one of --add, --test and --remove.")
-    actor = connect()
-    from resilience.operations.alerts import destinations as stored
-
-    if name is None:
-        listed = stored.list_destinations(actor)
-        rows = [(one.name, one.shown, one.pending, one.problem) for one in listed]
-        return report_rows(as_json, {"results": listed}, ("NAME", "TO", "PENDING", "PROBLEM"), rows)
-    if action == "add":
-        # Not an argument, where it would stay in the shell's history.
-        address = (
-            click.prompt("Address", hide_input=True) if sys.stdin.isatty() else sys.stdin.readline()
-        )
-        added = stored.add_destination(
-            actor, name, address, pages_only=pages_only, workflows=workflows
-        )
-        return report(as_json, added, added.secret or f"`{name}` is added.")
-    if action == "remove":
-        stored.remove_destination(actor, name)
-        return report(as_json, {"removed": name}, f"`{name}` is removed.")
-    tried = stored.try_destination(actor, name)
-    report(as_json, tried, tried.problem or "It was delivered.")
-    raise SystemExit(not tried.was_delivered)
-
-
 def _percent(share: float | None) -> str:
     return "" if share is None else f"{share * 100:.4g}%"
 
 
-COMMANDS = (slo, target, report_, alerts, destinations)
+COMMANDS = (slo, target, report_)

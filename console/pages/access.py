@@ -2,7 +2,6 @@
 
 from django.http import HttpResponse
 from django.shortcuts import redirect
-from django.views.decorators.http import require_http_methods
 
 from console.middleware import SignedRequest
 from console.pages import forms
@@ -12,7 +11,7 @@ from resilience.operations.actors import Role
 from resilience.policy.windows import DAY
 
 
-@require_http_methods(["GET", "HEAD", "POST"])
+@forms.reads_or_posts
 def access_page(request: SignedRequest) -> HttpResponse:
     secret = None
     if request.method == "POST":

@@ -3,7 +3,7 @@
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect
-from django.views.decorators.http import require_http_methods, require_POST, require_safe
+from django.views.decorators.http import require_POST, require_safe
 
 from console.middleware import SignedRequest
 from console.pages import forms
@@ -36,7 +36,7 @@ def act(request: SignedRequest, alert_id: str) -> HttpResponse:
     return redirect("alerts")
 
 
-@require_http_methods(["GET", "HEAD", "POST"])
+@forms.reads_or_posts
 def destination_list(request: SignedRequest) -> HttpResponse:
     secret = None
     if request.method == "POST":

@@ -2,7 +2,7 @@
 
 from django.http import HttpResponse
 from django.shortcuts import redirect
-from django.views.decorators.http import require_http_methods, require_POST, require_safe
+from django.views.decorators.http import require_POST, require_safe
 
 from console.middleware import SignedRequest
 from console.pages import forms
@@ -22,7 +22,7 @@ def job_list(request: SignedRequest) -> HttpResponse:
     )
 
 
-@require_http_methods(["GET", "HEAD", "POST"])
+@forms.reads_or_posts
 def new_job(request: SignedRequest) -> HttpResponse:
     actor, form = request.actor, request.POST
     action, filters = (

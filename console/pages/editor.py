@@ -6,9 +6,9 @@ import json
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import render
-from django.views.decorators.http import require_http_methods
 
 from console.middleware import SignedRequest
+from console.pages import forms
 from console.pages.drafts import LARGEST_BYTES, Draft
 from console.pages.shell import page
 from console.pages.tasks import to_step
@@ -21,7 +21,7 @@ from resilience.policy.errors import Conflict, InvalidValue, NotFound, StaleRevi
 from resilience.policy.statuses import ENDED, MOVING
 
 
-@require_http_methods(["GET", "HEAD", "POST"])
+@forms.reads_or_posts
 def edit(request: SignedRequest, task_id: str) -> HttpResponse:
     actor, form = request.actor, request.POST
     opened = previewing.open_checkpoint(actor, task_id, request.GET.get("step", ""))

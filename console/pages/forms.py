@@ -7,9 +7,12 @@ from django.contrib import messages
 from django.http import HttpResponse, HttpResponseRedirect
 from django.shortcuts import redirect
 from django.utils.http import url_has_allowed_host_and_scheme
+from django.views.decorators.http import require_http_methods
 
 from console.middleware import SignedRequest
 from resilience.policy.errors import Conflict, InvalidValue
+
+reads_or_posts = require_http_methods(["GET", "HEAD", "POST"])
 
 
 def number(request: SignedRequest, name: str) -> float | None:
@@ -49,5 +52,8 @@ def filters_in(request: SignedRequest, names: Iterable[str]) -> dict[str, str]:
 def back(request: SignedRequest, otherwise: str) -> HttpResponse:
     """To the page that the form names, if it is one of ours."""
     wanted = request.POST.get("back", "")
-    is_ours = wanted.startswith("/") and url_has_allowed_host_and_scheme(wanted, None)
-    return HttpResponseRedirect(wanted) if is_ours else redirect(otherwise)
+    return HttpResponseRedirect(wanted) if is_ours(wanted) else redirect(otherwise)
+
+
+def is_ours(address: str) -> bool:
+    return address.startswith("/") and url_has_allowed_host_and_scheme(address, None)

@@ -6,10 +6,10 @@ from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
-from django.views.decorators.http import require_http_methods, require_POST
+from django.views.decorators.http import require_POST
 
 from console.middleware import SignedRequest
-from console.pages import pattern_form
+from console.pages import forms, pattern_form
 from console.pages.shell import page
 from resilience.operations import patterns, trials
 from resilience.policy import limits
@@ -23,10 +23,9 @@ _CHOICES = {
     "scopes": list(Reach),
     "layers": list(Layer),
 }
-_reads_or_posts = require_http_methods(["GET", "HEAD", "POST"])
 
 
-@_reads_or_posts
+@forms.reads_or_posts
 def pattern_list(request: SignedRequest) -> HttpResponse:
     """A message to try is posted, since it may hold what does not belong in an address."""
     filters = {name: request.GET.get(name, "") for name in ("search", "cause", "origin")}
@@ -43,7 +42,7 @@ def pattern_list(request: SignedRequest) -> HttpResponse:
     return page(request, "patterns", "patterns/list.html", **context)
 
 
-@_reads_or_posts
+@forms.reads_or_posts
 def edit(request: SignedRequest, name: str = "") -> HttpResponse:
     stored = patterns.show_pattern(request.actor, name) if name else None
     definition = stored.definition if stored else {}
@@ -101,7 +100,7 @@ def act(request: SignedRequest, name: str) -> HttpResponse:
     return redirect(f"{reverse('patterns')}#pattern-{name}")
 
 
-@_reads_or_posts
+@forms.reads_or_posts
 def import_file(request: SignedRequest) -> HttpResponse:
     text = request.POST.get("text", "")
     context: dict[str, Any] = {"text": text}

@@ -2,7 +2,6 @@
 
 from django.http import HttpResponse
 from django.shortcuts import redirect
-from django.views.decorators.http import require_http_methods
 
 from console.middleware import SignedRequest
 from console.pages import forms
@@ -10,7 +9,7 @@ from console.pages.shell import page
 from resilience.operations import forking, rewinding, tasks
 
 
-@require_http_methods(["GET", "HEAD", "POST"])
+@forms.reads_or_posts
 def rewind(request: SignedRequest, task_id: str) -> HttpResponse:
     actor, form, step = request.actor, request.POST, request.GET.get("step", "")
     reason, hold = form.get("reason", ""), "hold" in form

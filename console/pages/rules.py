@@ -6,7 +6,6 @@ from typing import Any
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect
-from django.views.decorators.http import require_http_methods
 
 from console.middleware import SignedRequest
 from console.pages import forms
@@ -33,7 +32,7 @@ _TEXTS = (
 _CELLS = ("name", "when", "then")
 
 
-@require_http_methods(["GET", "HEAD", "POST"])
+@forms.reads_or_posts
 def edit(request: SignedRequest, name: str, rule_name: str) -> HttpResponse:
     agent = agents.show_agent(request.actor, name)
     rule = next((one for one in agent.rules if one.name == rule_name), None)

@@ -11,7 +11,7 @@ from resilience.operations.schemas import parse_json
 from resilience.policy import marks
 from resilience.policy.differences import ABSENT, Place, field_of
 from resilience.policy.errors import InvalidValue
-from resilience.policy.fingerprints import task_identity
+from resilience.policy.fingerprints import short_digest
 
 # Past these, a list or an object is one field of JSON.
 _MOST_FIELDS, _DEEPEST = 400, 8
@@ -46,7 +46,7 @@ class Field:
 
     @property
     def key(self) -> str:
-        return task_identity(*self.place)[:12]
+        return short_digest(*self.place)[:12]
 
     @property
     def name(self) -> str:
@@ -85,15 +85,19 @@ class Builder:
         self, schema: Any, value: Any, place: Place = (), *, is_locked: bool = False
     ) -> Field:
         self._room -= 1
-        facets = marks.facets(schema, self._root)
-        kinds = _kinds(facets)
+        alternatives = marks.alternatives(schema, self._root)
+        kinds = _kinds(alternatives)
         shape = kinds[0] if len(kinds) == 1 else {}
         said = (
-            {key: one[key] for one in reversed(facets) for key in one} if self._obeys_marks else {}
+            {key: one[key] for one in reversed(alternatives) for key in one}
+            if self._obeys_marks
+            else {}
         )
-        made = Field(place, _label(place), schema, hint=_hint(facets, shape), notes=_notes(said))
+        made = Field(
+            place, _label(place), schema, hint=_hint(alternatives, shape), notes=_notes(said)
+        )
         made.is_locked = is_locked or marks.LOCKED in said
-        is_nullable = any(one.get("type") == "null" for one in facets)
+        is_nullable = any(one.get("type") == "null" for one in alternatives)
         if value is ABSENT:
             made.widget, made.text = "unset", "its default"
         elif (listed := _listed(kinds, is_nullable)) and value in listed:
@@ -113,10 +117,10 @@ class Builder:
 
     def blank(self, schema: Any, depth: int = 0) -> Any:
         """A first value of this type, for a person to fill in."""
-        facets = marks.facets(schema, self._root)
-        if defaults := [one["default"] for one in facets if one.get("default") is not None]:
+        alternatives = marks.alternatives(schema, self._root)
+        if defaults := [one["default"] for one in alternatives if one.get("default") is not None]:
             return json.loads(json.dumps(defaults[0]))
-        shape = next(iter(_kinds(facets)), {})
+        shape = next(iter(_kinds(alternatives)), {})
         if listed := _listed([shape], False):
             return listed[0]
         if shape.get("type") == "object" and depth < _DEEPEST:
@@ -131,10 +135,12 @@ class Builder:
         return "" if shape.get("type") == "string" else None
 
     def blank_item(self, schema: Any, index: int) -> Any:
-        return self.blank(marks.member(_kinds(marks.facets(schema, self._root))[0], index))
+        return self.blank(marks.member(_kinds(marks.alternatives(schema, self._root))[0], index))
 
     def _first(self, schema: Any, depth: int) -> Any:
-        is_nullable = any(one.get("type") == "null" for one in marks.facets(schema, self._root))
+        is_nullable = any(
+            one.get("type") == "null" for one in marks.alternatives(schema, self._root)
+        )
         return None if is_nullable else self.blank(schema, depth + 1)
 
     def _fill(self, made: Field, shape: marks.Schema, value: Any) -> None:
@@ -171,11 +177,11 @@ def as_json(value: Any) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
 
 
-def _kinds(facets: list[marks.Schema]) -> list[marks.Schema]:
+def _kinds(alternatives: list[marks.Schema]) -> list[marks.Schema]:
     """The alternatives that say what a value is, other than null."""
     return [
         one
-        for one in facets
+        for one in alternatives
         if one.keys() & {"type", "enum", "const"} and one.get("type") != "null"
     ]
 
@@ -199,8 +205,8 @@ def _label(place: Place) -> str:
     return f"Item {place[-1] + 1}" if isinstance(place[-1], int) else str(place[-1])
 
 
-def _hint(facets: list[marks.Schema], shape: marks.Schema) -> str:
-    described = next((str(one["description"]) for one in facets if "description" in one), "")
+def _hint(alternatives: list[marks.Schema], shape: marks.Schema) -> str:
+    described = next((str(one["description"]) for one in alternatives if "description" in one), "")
     rules = [f"{words} {shape[key]}" for key, words in _BOUNDS.items() if key in shape]
     rules += [str(shape["format"])] if "format" in shape else []
     return " ".join(filter(None, (described.partition("\n\n")[0], ", ".join(rules))))

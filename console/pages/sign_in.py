@@ -8,10 +8,10 @@ from django.contrib.auth.views import LoginView
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
-from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_GET
 
 from console import sso
+from console.pages import forms
 from resilience.operations import signing_in
 from resilience.policy.checks import storable
 from resilience.policy.errors import Forbidden
@@ -50,8 +50,7 @@ def by_link(request: HttpRequest) -> HttpResponse:
 @require_GET
 def to_provider(request: HttpRequest) -> HttpResponse:
     provider, wanted = _provider(), request.GET.get("next", "")
-    is_ours = wanted.startswith("/") and url_has_allowed_host_and_scheme(wanted, None)
-    request.session["after_sso"] = wanted if is_ours else reverse("overview")
+    request.session["after_sso"] = wanted if forms.is_ours(wanted) else reverse("overview")
     try:
         back = f"{config().console_url}{reverse('sso-back')}"
         response: HttpResponse = provider.client.authorize_redirect(request, back)

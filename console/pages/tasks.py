@@ -128,11 +128,13 @@ def _restoring(request: SignedRequest, task_id: str) -> HttpResponse:
 
 @require_safe
 def verify(request: SignedRequest, task_id: str) -> HttpResponse:
-    audit = verifying.verify_checkpoints(request.actor, task_id)
-    for fault in audit.faults[:10]:
+    result = verifying.verify_checkpoints(request.actor, task_id)
+    for fault in result.faults[:10]:
         messages.error(request, f"`{fault.path}` cannot be trusted: {fault.problem}.")
-    if not audit.faults:
-        messages.success(request, f"All {audit.checked + audit.effects_checked:,} signatures hold.")
+    if not result.faults:
+        messages.success(
+            request, f"All {result.checked + result.effects_checked:,} signatures hold."
+        )
     return redirect("task", task_id)
 
 

@@ -5,7 +5,7 @@ import secrets
 
 from django.http import HttpResponse
 from django.shortcuts import redirect
-from django.views.decorators.http import require_http_methods, require_POST, require_safe
+from django.views.decorators.http import require_POST, require_safe
 
 from console.middleware import SignedRequest
 from console.pages import forms
@@ -25,7 +25,7 @@ def workflow_list(request: SignedRequest) -> HttpResponse:
     return page(request, "workflows", "workflows/list.html", workflows=listed, schedules=timed)
 
 
-@require_http_methods(["GET", "HEAD", "POST"])
+@forms.reads_or_posts
 def workflow_page(request: SignedRequest, name: str) -> HttpResponse:
     actor, form = request.actor, request.POST
     workflow = workflows.show_workflow(actor, name)
@@ -72,7 +72,7 @@ def act(request: SignedRequest, name: str) -> HttpResponse:
     return forms.back(request, "workflows")
 
 
-@require_http_methods(["GET", "HEAD", "POST"])
+@forms.reads_or_posts
 def schedule_page(request: SignedRequest, name: str, schedule_name: str = "") -> HttpResponse:
     actor, form = request.actor, request.POST
     workflow = workflows.show_workflow(actor, name)

@@ -10,9 +10,8 @@ from typing import TypeVar
 from resilience.authoring.workflows import StartOptions
 from resilience.engine.settlement import settle
 from resilience.policy import limits
-from resilience.policy.checks import parse_id
 from resilience.policy.errors import Erased, KeyConflict, NotFound, StoreUnavailable
-from resilience.policy.fingerprints import input_hash, json_object, task_identity
+from resilience.policy.fingerprints import input_hash, json_object, short_digest
 from resilience.policy.statuses import Status
 from resilience.policy.traces import Parent, parse_parent
 from resilience.store import blobs, statements
@@ -34,7 +33,7 @@ def describe(
     due_at = moment + timedelta(seconds=options.delay)
     return NewTask(
         workflow=workflow,
-        identity=task_identity(workflow, options.key) if options.key else os.urandom(16).hex(),
+        identity=short_digest(workflow, options.key) if options.key else os.urandom(16).hex(),
         key=options.key,
         subject=options.subject,
         trace_id=caller.trace_id if caller else trace_id or os.urandom(16).hex(),
@@ -134,7 +133,3 @@ def patiently(work: Callable[[], T]) -> T:
 
 def after(seconds: float) -> datetime:
     return now() + timedelta(seconds=seconds)
-
-
-def parse_task_id(text: str | int) -> int:
-    return parse_id("task", text)

@@ -15,9 +15,9 @@ from resilience.policy.errors import (
 from resilience.policy.statuses import MOVING, Status
 from resilience.store import blobs, statements
 from resilience.store.config import config
+from resilience.store.connections import off_thread
 from resilience.store.database import database
 from resilience.store.models import Setting, Worker
-from resilience.store.setup import off_thread
 from resilience.store.statements import Outcome
 
 logger = logging.getLogger(__name__)

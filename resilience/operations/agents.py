@@ -14,6 +14,7 @@ from resilience.policy.controls import Controls, Override, Rule, in_order
 from resilience.policy.diagnosis import Layer
 from resilience.policy.errors import NotFound
 from resilience.policy.guard import Counts
+from resilience.store import lookups
 from resilience.store.controls import controls_in_force, switch_row, target_of
 from resilience.store.database import now
 from resilience.store.models import AuditEntry, Concern, Definition, Experiment, FallbackRule
@@ -148,7 +149,7 @@ def show_agent(actor: Actor, name: str) -> AgentDetail:
 
 def list_concerns(actor: Actor) -> list[ConcernView]:
     actor.require(Role.VIEWER)
-    return _alerts()
+    return _concerns()
 
 
 class _Board:
@@ -159,7 +160,7 @@ class _Board:
         self.latest = {one.name: one for one in published.order_by("-kind", "published_at")}
         self.in_force = controls_in_force().get(within=0)
         self.counts = counts_since(this_minute() - guard.WINDOW_MINUTES)
-        self._alerts = _alerts()
+        self._concerns = _concerns()
         self._experiments = dict(
             Experiment.objects.filter(state="running").values_list("agent", "id")
         )
@@ -189,12 +190,12 @@ class _Board:
             override=setting if isinstance(setting, Override) else None,
             calls=self.counts.get((name, ""), Counts()).calls,
             fired=sum(self.counts.get((name, rule), Counts()).fired for rule in declared),
-            alerts=[alert for alert in self._alerts if alert.agent == name],
+            alerts=[one for one in self._concerns if one.agent == name],
             experiment=str(self._experiments[name]) if name in self._experiments else None,
         )
 
 
-def _alerts() -> list[ConcernView]:
+def _concerns() -> list[ConcernView]:
     still_open = Concern.objects.filter(resolved_at=None).order_by("id")
     return [ConcernView(*row) for row in still_open.values_list(*ConcernView.__annotations__)]
 
@@ -209,7 +210,7 @@ def _parameters(declared: dict[str, Any], controls: Controls) -> list[Parameter]
 
 def _history(name: str) -> list[SettingChange]:
     of_rules = f"rule {name} "
-    about = Q(target=target_of(name)) | Q(target__startswith=of_rules)
+    about = Q(target=target_of(name)) | lookups.starts_with("target", of_rules)
     entries = AuditEntry.objects.filter(about, task_id=None).order_by("-id")[:_HISTORY_SHOWN]
     return [
         SettingChange(

@@ -6,12 +6,13 @@ from typing import Any
 from django.db.models import F
 
 from resilience.engine import bell
-from resilience.operations.actors import Actor, Role, audit, check_reason
+from resilience.operations.actors import Actor, Role
 from resilience.operations.control import locked_task
 from resilience.operations.editable import checked_output
 from resilience.operations.effects import entries
 from resilience.operations.forking import warn_twin
 from resilience.operations.inbox import ABOUT_AN_EFFECT, choices_for, find_question
+from resilience.operations.recording import audit, check_reason
 from resilience.operations.schemas import check_against, to_text
 from resilience.policy.effects import EffectState, Fate, QuestionKind, QuestionState
 from resilience.policy.errors import Conflict, InvalidValue

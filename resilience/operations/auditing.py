@@ -6,12 +6,11 @@ from typing import Any
 
 from django.db.models import Q
 
-from resilience.engine.launch import parse_task_id
 from resilience.operations.actors import Actor, Role
 from resilience.operations.masking import masked, sees_everything
 from resilience.operations.paging import newest
 from resilience.operations.schemas import stored_json
-from resilience.policy.checks import check_label
+from resilience.policy.checks import check_label, parse_id
 from resilience.store.models import AuditEntry
 
 _FOR_ADMINS = ["create token", "revoke token", "save user", "disable user", "create sign-in link"]
@@ -59,7 +58,7 @@ def list_audit(
     if not actor.may(Role.ADMIN):
         entries = entries.exclude(action__in=_FOR_ADMINS)
     if task:
-        entries = entries.filter(task_id=parse_task_id(task))
+        entries = entries.filter(task_id=parse_id("task", task))
     if search.strip():
         text = check_label("search", search).strip()
         fields = ["actor", "action", *["target", "reason"] * sees_everything(actor)]

@@ -6,16 +6,16 @@ from datetime import datetime
 
 from django.db.models import QuerySet
 
-from resilience.operations.actors import Actor, Role, audit, check_reason
+from resilience.operations.actors import Actor, Role
 from resilience.operations.bulk_actions import ACTIONS, Filters, chosen_tasks
 from resilience.operations.masking import masked
-from resilience.operations.paging import newest
+from resilience.operations.paging import by_id, newest
+from resilience.operations.recording import audit, check_reason
 from resilience.policy import limits
 from resilience.policy.checks import check_choice, parse_id
 from resilience.policy.errors import (
     Conflict,
     InvalidValue,
-    NotFound,
 )
 from resilience.store import transaction
 from resilience.store.changes import announce_other
@@ -148,10 +148,7 @@ def _list_items(job: BulkJob, tasks: QuerySet[Task]) -> int:
 
 
 def _find(job_id: str | int) -> BulkJob:
-    number = parse_id("job", job_id)
-    if found := BulkJob.objects.filter(id=number).first():
-        return found
-    raise NotFound(f"There is no bulk job {number}.")
+    return by_id(BulkJob.objects.all(), "bulk job", job_id)
 
 
 def _view(job: BulkJob) -> Job:

@@ -9,10 +9,10 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from resilience.engine.launch import parse_task_id
-from resilience.operations.actors import Actor, Role, audit, check_reason
+from resilience.operations.actors import Actor, Role
 from resilience.operations.masking import masked, sees_everything, sensitive_names
 from resilience.operations.paging import LARGEST_PAGE
+from resilience.operations.recording import audit, check_reason
 from resilience.operations.schemas import stored_json
 from resilience.policy.checks import check_count, check_label, parse_id
 from resilience.policy.differences import ABSENT, differences, value_at
@@ -115,7 +115,7 @@ def _search(actor: Actor, before: str, filters: dict[str, str]) -> Search:
 
 
 def _tasks(actor: Actor, wanted: CheckpointFilter) -> QuerySet[Task] | None:
-    chosen: dict[str, Any] = {"id": parse_task_id(wanted.task)} if wanted.task else {}
+    chosen: dict[str, Any] = {"id": parse_id("task", wanted.task)} if wanted.task else {}
     if trace := wanted.trace_id.lower():
         chosen["trace_id"] = header.trace_id if (header := parse_parent(trace)) else trace
     is_narrowed = chosen or actor.workflows

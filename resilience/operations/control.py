@@ -11,13 +11,16 @@ from django.db.models import F, Q, QuerySet
 
 from resilience.engine import bell
 from resilience.engine.endings import TALLY, cancel_family, close_tasks
-from resilience.engine.launch import DELAYED, parse_task_id
+from resilience.engine.launch import DELAYED
 from resilience.engine.settlement import settle
 from resilience.operations import revisions
-from resilience.operations.actors import Actor, Role, audit_tasks, check_reason
+from resilience.operations.actors import Actor, Role
+from resilience.operations.paging import by_id
+from resilience.operations.recording import audit_tasks, check_reason
 from resilience.operations.tasks import find_task
 from resilience.policy import paths
-from resilience.policy.errors import Conflict, NotFound, Restoring
+from resilience.policy.checks import parse_id
+from resilience.policy.errors import Conflict, Restoring
 from resilience.policy.statuses import ENDED, MOVING, CheckpointState, Status
 from resilience.store import transaction
 from resilience.store.archive.touching import touch
@@ -45,8 +48,7 @@ def locked_task(actor: Actor, task_id: str | int, *, signs: bool = False) -> Ite
         # Before the transaction, because its first use writes from another connection.
         keyring()
     with transaction.atomic():
-        if (task := locked(Task.objects.filter(id=number)).first()) is None:
-            raise NotFound(f"There is no task {number}.")
+        task = by_id(locked(Task.objects.all()), "task", number)
         if task.bundle_id:
             touch(task)
         yield task
@@ -109,7 +111,9 @@ def resume_task(
         _resume(actor, task_id, reason, rerun)
     except Restoring as waiting:
         wish = json.dumps([actor.name, reason, list(rerun)])
-        Recall.objects.update_or_create(task_id=parse_task_id(task_id), defaults={"resume": wish})
+        Recall.objects.update_or_create(
+            task_id=parse_id("task", task_id), defaults={"resume": wish}
+        )
         raise Restoring(f"{waiting} The task is then resumed.") from None
 
 

@@ -12,7 +12,7 @@ from resilience.operations.slos import Standing, as_time
 from resilience.policy import histograms
 from resilience.policy.objectives import OBJECTIVES, Goal, Share, Sums, buckets
 from resilience.policy.windows import DAY, Window, window_named
-from resilience.store import rollups
+from resilience.store import lookups, rollups
 from resilience.store.models import AuditEntry, Definition
 
 _MARKERS_SHOWN = 200
@@ -154,7 +154,7 @@ def _markers(scope: str, since: datetime) -> list[Marker]:
     about = Q(*(Q(target__startswith=one) for one in kinds), _connector=Q.OR)
     if kind == "agent":
         deploys = deploys.filter(name=name)
-        about = Q(target=f"agent {name}") | Q(target__startswith=f"rule {name} ")
+        about = Q(target=f"agent {name}") | lookups.starts_with("target", f"rule {name} ")
     changes = AuditEntry.objects.filter(about, task_id=None, created_at__gte=since).order_by(
         "-created_at"
     )

@@ -9,8 +9,9 @@ from datetime import UTC, datetime
 from django.db.models import Count
 
 from resilience.authoring.dependencies import checked_limits
-from resilience.operations.actors import Actor, Role, audit, check_reason
+from resilience.operations.actors import Actor, Role
 from resilience.operations.masking import sees_everything
+from resilience.operations.recording import audit, check_reason
 from resilience.policy import breakers
 from resilience.policy.breakers import BreakerState, Condition
 from resilience.policy.checks import check_choice, storable

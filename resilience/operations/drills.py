@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from resilience.engine.degrading.drills import FAULTS
-from resilience.operations.actors import Actor, Role, audit, check_reason
+from resilience.operations.actors import Actor, Role
 from resilience.operations.agents import find_definition
-from resilience.policy.checks import check_choice, check_seconds, parse_id, storable
+from resilience.operations.paging import by_id
+from resilience.operations.recording import audit, check_reason
+from resilience.policy.checks import check_choice, check_seconds, storable
 from resilience.policy.errors import Forbidden, InvalidValue, NotFound
 from resilience.store.config import config
 from resilience.store.controls import changing_controls
@@ -77,9 +79,7 @@ def start_drill(
 def stop_drill(actor: Actor, drill_id: str | int) -> None:
     """Whoever is on call may stop one."""
     actor.require(Role.OPERATOR)
-    number = parse_id("drill", drill_id)
-    if not Drill.objects.filter(id=number).exists():
-        raise NotFound(f"There is no drill {number}.")
+    number = by_id(Drill.objects.all(), "drill", drill_id).pk
     with changing_controls():
         if Drill.objects.filter(id=number, ends_at__gt=now()).update(ends_at=now()):
             audit(

@@ -10,9 +10,10 @@ from django.db.models import F
 from pydantic_core import to_json
 
 from resilience.operations import revisions
-from resilience.operations.actors import Actor, audit, check_reason
+from resilience.operations.actors import Actor
 from resilience.operations.control import check_may_change, locked_task, restart_or_hold
 from resilience.operations.editable import Editable, current_value, find_editable
+from resilience.operations.recording import audit, check_reason
 from resilience.policy.checks import check_choice, check_count
 from resilience.policy.differences import ABSENT, differences
 from resilience.policy.errors import Conflict, InvalidValue, NotFound, StaleRevision

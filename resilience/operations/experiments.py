@@ -7,11 +7,13 @@ from typing import Any
 
 from resilience.engine.degrading.watching import end_experiment
 from resilience.operations import steering
-from resilience.operations.actors import Actor, Role, audit, check_reason
+from resilience.operations.actors import Actor, Role
 from resilience.operations.agents import find_definition
-from resilience.policy.checks import check_choice, check_label, parse_id, storable
+from resilience.operations.paging import by_id
+from resilience.operations.recording import audit, check_reason
+from resilience.policy.checks import check_choice, check_label, storable
 from resilience.policy.controls import Candidate
-from resilience.policy.errors import Conflict, InvalidValue, NotFound
+from resilience.policy.errors import Conflict, InvalidValue
 from resilience.policy.experiments import Metric, Outcome, Reading
 from resilience.store import controls
 from resilience.store.database import now
@@ -135,10 +137,7 @@ def promote_experiment(actor: Actor, experiment_id: str | int, reason: str = "")
 
 
 def _find(experiment_id: str | int) -> Experiment:
-    number = parse_id("experiment", experiment_id)
-    if found := Experiment.objects.filter(id=number).first():
-        return found
-    raise NotFound(f"There is no experiment {number}.")
+    return by_id(Experiment.objects.all(), "experiment", experiment_id)
 
 
 def _view(one: Experiment) -> ExperimentView:

@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 
 from django.db.models import Q, QuerySet
 
-from resilience.engine.launch import parse_task_id
 from resilience.operations.actors import Actor, Role
 from resilience.operations.facets import (
     counts_in,
@@ -16,10 +15,9 @@ from resilience.operations.facets import (
     window_of,
 )
 from resilience.operations.masking import masked
-from resilience.operations.paging import newest
+from resilience.operations.paging import by_id, newest
 from resilience.policy.checks import check_choice, check_label, parse_id
 from resilience.policy.diagnosis import NATURES, Action, Cause, Impact, category_of
-from resilience.policy.errors import NotFound
 from resilience.policy.filters import FailureFilter
 from resilience.store.failure_counts import catch_up
 from resilience.store.impacts import Impacts
@@ -93,7 +91,7 @@ def list_failures(
     if pattern:
         failures = failures.filter(pattern=check_label("pattern", pattern))
     if task:
-        failures = failures.filter(task_id=parse_task_id(task))
+        failures = failures.filter(task_id=parse_id("task", task))
     if group:
         failures = failures.filter(group_id=parse_id("group", group))
     found, following = newest(failures, before, limit)
@@ -124,10 +122,7 @@ def show_failure(actor: Actor, failure_id: str | int) -> FailureView:
 
 
 def find_failure(failure_id: str | int) -> Failure:
-    number = parse_id("failure", failure_id)
-    if found := Failure.objects.filter(id=number).first():
-        return found
-    raise NotFound(f"There is no failure {number}.")
+    return by_id(Failure.objects.all(), "failure", failure_id)
 
 
 def failure_views(failures: QuerySet[Failure]) -> list[FailureView]:

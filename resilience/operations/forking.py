@@ -9,10 +9,11 @@ from resilience.authoring.workflows import StartOptions
 from resilience.engine import bell, launch
 from resilience.engine.settlement import settle
 from resilience.operations import revisions
-from resilience.operations.actors import Actor, audit, check_reason
+from resilience.operations.actors import Actor
 from resilience.operations.control import locked_task, said
 from resilience.operations.effects import entries
 from resilience.operations.reach import Order
+from resilience.operations.recording import audit, check_reason
 from resilience.policy.effects import UNSETTLED, EffectState, Fate
 from resilience.policy.errors import Conflict
 from resilience.policy.statuses import CheckpointState, Status

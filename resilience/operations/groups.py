@@ -5,7 +5,7 @@ from datetime import datetime
 
 from django.db.models import Count, QuerySet
 
-from resilience.operations.actors import Actor, Role, audit, check_reason
+from resilience.operations.actors import Actor, Role
 from resilience.operations.control import RESUMABLE
 from resilience.operations.facets import (
     counts_in,
@@ -17,11 +17,11 @@ from resilience.operations.facets import (
 )
 from resilience.operations.failures import FailureView, describe
 from resilience.operations.masking import masked
-from resilience.operations.paging import newest
+from resilience.operations.paging import by_id, newest
+from resilience.operations.recording import audit, check_reason
 from resilience.operations.trials import symptoms_of_record, was_examined
-from resilience.policy.checks import check_choice, parse_id
+from resilience.policy.checks import check_choice
 from resilience.policy.diagnosis import NATURES, Cause, Impact
-from resilience.policy.errors import NotFound
 from resilience.policy.evidence import why_it_fits
 from resilience.policy.filters import FailureFilter
 from resilience.policy.grouping import GroupState
@@ -113,7 +113,7 @@ def count_groups(actor: Actor, **filters: str) -> dict[str, int]:
 def show_group(actor: Actor, group_id: str | int) -> GroupDetail:
     actor.require(Role.VIEWER)
     catch_up()
-    group = _find(FailureGroup.objects.all(), group_id)
+    group = by_id(FailureGroup.objects.all(), "group", group_id)
     members = Failure.objects.filter(group=group)
     samples = list(members.order_by("-id")[:_SAMPLES])
     tasks = Task.objects.filter(id__in=members.values("task_id"))
@@ -133,7 +133,7 @@ def set_group_state(actor: Actor, group_id: str | int, state: str, reason: str =
     actor.require(Role.OPERATOR)
     state, reason = check_choice("state", state, GroupState), check_reason(reason)
     with transaction.atomic():
-        group = _find(FailureGroup.objects.select_for_update(), group_id)
+        group = by_id(FailureGroup.objects.select_for_update(), "group", group_id)
         if group.state != state:
             before, after = {"state": group.state}, {"state": state}
             group.state, group.reopened_at = state, None
@@ -148,13 +148,6 @@ def set_group_state(actor: Actor, group_id: str | int, state: str, reason: str =
                 after=after,
             )
             transaction.on_commit(announce_other)
-
-
-def _find(groups: QuerySet[FailureGroup], group_id: str | int) -> FailureGroup:
-    number = parse_id("group", group_id)
-    if found := groups.filter(id=number).first():
-        return found
-    raise NotFound(f"There is no group {number}.")
 
 
 def _matching(actor: Actor, wanted: FailureFilter) -> QuerySet[FailureGroup]:

@@ -6,16 +6,14 @@ from typing import Any
 
 from django.db.models import Q, QuerySet
 
-from resilience.engine.launch import parse_task_id
 from resilience.operations.actors import Actor, Role
 from resilience.operations.effects import EffectView, entries, view_of
 from resilience.operations.masking import masked
-from resilience.operations.paging import LARGEST_PAGE
+from resilience.operations.paging import LARGEST_PAGE, by_id
 from resilience.operations.schemas import stored_json
 from resilience.operations.tasks import find_task
 from resilience.policy.checks import check_count, parse_id
 from resilience.policy.effects import QuestionKind, QuestionState
-from resilience.policy.errors import NotFound
 from resilience.store.database import now
 from resilience.store.models import Definition, Effect, Failure, Question, Task
 
@@ -83,7 +81,7 @@ def list_inbox(actor: Actor, *, task: str = "", after: str = "", limit: int = 50
         .order_by("id")
     )
     if task:
-        questions = questions.filter(task_id=parse_task_id(task))
+        questions = questions.filter(task_id=parse_id("task", task))
     found = list(questions[: limit + 1])
     page = InboxPage(_items(found[:limit]), str(found[limit - 1].pk) if found[limit:] else None)
     return masked(actor, page, [question.task_id for question in found])
@@ -95,10 +93,7 @@ def show_item(actor: Actor, item_id: str | int) -> Item:
 
 
 def find_question(item_id: str | int) -> Question:
-    found = Question.objects.filter(id=parse_id("inbox item", item_id)).first()
-    if found is None:
-        raise NotFound(f"There is no inbox item {item_id}.")
-    return found
+    return by_id(Question.objects.all(), "inbox item", item_id)
 
 
 def choices_for(question: Question) -> list[str]:

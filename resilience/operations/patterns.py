@@ -10,8 +10,9 @@ from typing import Any
 from django.db.models import Sum
 
 from resilience.engine.cleaning import clean
-from resilience.operations.actors import Actor, Role, audit, check_reason
+from resilience.operations.actors import Actor, Role
 from resilience.operations.masking import sees_everything
+from resilience.operations.recording import audit, check_reason
 from resilience.operations.trials import Trial, try_patterns
 from resilience.policy import limits
 from resilience.policy.checks import check_choice, storable

@@ -114,7 +114,7 @@ def _reach(task: Task, target: Editable) -> Reach:
     later = order.in_order(
         step
         for other, step in order.steps.items()
-        if step.state != CheckpointState.VOID and not f"{other}/".startswith(f"{path}/")
+        if step.state != CheckpointState.VOID and not paths.is_within(other, path)
         # By its latest start: a deploy may have put this step ahead of one that had run before.
         if other in around or target.is_input or step.started_at >= ended
     )

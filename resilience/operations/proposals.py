@@ -6,17 +6,17 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from resilience.engine.launch import parse_task_id
 from resilience.operations import editing
-from resilience.operations.actors import Actor, Role, audit, check_reason
+from resilience.operations.actors import Actor, Role
 from resilience.operations.control import locked_task
 from resilience.operations.editable import find_editable
 from resilience.operations.masking import masked
-from resilience.operations.paging import newest
+from resilience.operations.paging import by_id, newest
+from resilience.operations.recording import audit, check_reason
 from resilience.operations.schemas import stored_json
 from resilience.policy.checks import parse_id
 from resilience.policy.differences import ABSENT
-from resilience.policy.errors import Conflict, Forbidden, NotFound
+from resilience.policy.errors import Conflict, Forbidden
 from resilience.policy.statuses import CheckpointState
 from resilience.store import transaction
 from resilience.store.changes import announce
@@ -56,7 +56,7 @@ def list_proposals(
     actor.require_role(Role.VIEWER)
     waiting = Proposal.objects.filter(actor.in_scope("task__workflow"), state="open")
     if task:
-        waiting = waiting.filter(task_id=parse_task_id(task))
+        waiting = waiting.filter(task_id=parse_id("task", task))
     found, following = newest(waiting, before, limit)
     page = ProposalPage([_view(one) for one in found], following)
     return masked(actor, page, [one.task_id for one in found])
@@ -91,10 +91,8 @@ def reject_proposal(actor: Actor, proposal_id: str | int, reason: str = "") -> N
 
 def _find(actor: Actor, proposal_id: str | int) -> Proposal:
     actor.require_role(Role.OPERATOR)
-    number = parse_id("proposal", proposal_id)
-    found = Proposal.objects.filter(actor.in_scope("task__workflow"), id=number).first()
-    if found is None:
-        raise NotFound(f"There is no proposed edit {number}.")
+    in_scope = Proposal.objects.filter(actor.in_scope("task__workflow"))
+    found = by_id(in_scope, "proposed edit", proposal_id)
     if found.state != "open":
         raise Conflict(f"That edit is already {found.state}. {found.decided_by} got there first.")
     return found

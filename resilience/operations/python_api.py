@@ -9,8 +9,9 @@ from resilience.engine import bell, launch, outcomes
 from resilience.engine.workers.local import local_runner
 from resilience.operations import control, redoing
 from resilience.operations.actors import Actor
+from resilience.policy.checks import parse_id
 from resilience.store import blobs, ledger
-from resilience.store.setup import off_thread
+from resilience.store.connections import off_thread
 
 T = TypeVar("T")
 
@@ -26,10 +27,10 @@ class PythonRuntime:
         return cast(T, workflow.contract.output.decode(local_runner().run(workflow, arguments)))
 
     def status(self, task_id: str) -> str:
-        return outcomes.read_status(launch.parse_task_id(task_id))
+        return outcomes.read_status(parse_id("task", task_id))
 
     def result(self, workflow: Workflow[..., T], task_id: str, timeout: float | None) -> T:
-        output = outcomes.await_output(launch.parse_task_id(task_id), workflow.name, timeout)
+        output = outcomes.await_output(parse_id("task", task_id), workflow.name, timeout)
         return cast(T, workflow.contract.output.decode(output))
 
     def degradations(self, task_id: str) -> list[Degradation]:

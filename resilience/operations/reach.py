@@ -10,6 +10,7 @@ from resilience.operations import revisions
 from resilience.operations.effects import EffectView, effect_views
 from resilience.policy import paths
 from resilience.policy.effects import EffectState, Fate
+from resilience.store import lookups
 from resilience.store.checkpoints import Record
 from resilience.store.models import Checkpoint, Effect, Task
 
@@ -65,9 +66,7 @@ class Order:
         found = (
             step
             for other, step in self.steps.items()
-            if other in around
-            or f"{other}/".startswith(f"{path}/")
-            or self._spans[other][0] >= ended
+            if other in around or paths.is_within(other, path) or self._spans[other][0] >= ended
         )
         return self.in_order(found)
 
@@ -77,7 +76,7 @@ class Order:
     def effects_from(self, path: str, *, with_its_own: bool) -> QuerySet[Effect]:
         after = Q(first_sent_at__gte=self.ended(path)) if path != paths.INPUT else Q()
         if with_its_own and after:
-            after |= Q(path=path) | Q(path__startswith=f"{path}/")
+            after |= lookups.within(path)
         return self._effects.filter(after)
 
 

@@ -6,9 +6,10 @@ from typing import Any
 
 from resilience.authoring.degradations import Degradation
 from resilience.operations import revisions
-from resilience.operations.actors import Actor, audit_tasks, check_reason
+from resilience.operations.actors import Actor
 from resilience.operations.control import check_may_change, locked_task, restart
 from resilience.operations.masking import masked
+from resilience.operations.recording import audit_tasks, check_reason
 from resilience.operations.schemas import stored_json
 from resilience.operations.tasks import find_task
 from resilience.policy import paths

@@ -7,10 +7,11 @@ the task for a person.
 from django.db.models import F
 
 from resilience.operations import revisions
-from resilience.operations.actors import Actor, audit_tasks, check_reason
+from resilience.operations.actors import Actor
 from resilience.operations.control import check_may_change, locked_task, restart_or_hold
 from resilience.operations.masking import masked
 from resilience.operations.reach import Order, Reach, reach_of
+from resilience.operations.recording import audit_tasks, check_reason
 from resilience.operations.task_filters import made_by
 from resilience.operations.tasks import find_task
 from resilience.policy.errors import Conflict

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from resilience.operations.actors import Actor, Role, audit, check_reason
+from resilience.operations.actors import Actor, Role
 from resilience.operations.editable import checked_input
 from resilience.operations.masking import masked
+from resilience.operations.recording import audit, check_reason
 from resilience.operations.workflows import find_workflow
 from resilience.policy import cron as crons
 from resilience.policy import limits

@@ -8,11 +8,12 @@ from django.contrib.auth.models import User
 from django.db.models import F
 
 from resilience.engine.outcomes import console_url
-from resilience.operations.actors import Actor, Role, audit
+from resilience.operations.actors import Actor, Role
+from resilience.operations.recording import audit
 from resilience.operations.users import save_user
 from resilience.policy.checks import storable
 from resilience.policy.errors import Forbidden, NotFound
-from resilience.policy.fingerprints import digest, task_identity
+from resilience.policy.fingerprints import digest, short_digest
 from resilience.store import transaction
 from resilience.store.database import now
 from resilience.store.models import Identity, SignInCount, SignInLink
@@ -61,13 +62,13 @@ def may_try_password(username: str, address: str) -> bool:
 
 
 def note_good_password(username: str, address: str) -> None:
-    SignInCount.objects.filter(digest=task_identity(address, username)).delete()
-    SignInCount.objects.filter(digest=task_identity(address)).update(attempts=F("attempts") - 1)
+    SignInCount.objects.filter(digest=short_digest(address, username)).delete()
+    SignInCount.objects.filter(digest=short_digest(address)).update(attempts=F("attempts") - 1)
 
 
 def user_for_identity(issuer: str, subject: str, name: str, role: Role | None) -> User:
     """The provider sets the role at each sign-in. It never takes over a user who exists here."""
-    key = task_identity(issuer, subject)
+    key = short_digest(issuer, subject)
     known = User.objects.filter(identity__digest=key).first()
     if known and not known.is_active:
         raise Forbidden("An admin has disabled your user.")
@@ -89,7 +90,7 @@ def _count(*who: str) -> int:
     fresh = {"attempts": 0, "ends_at": now() + _THROTTLE_SPAN}
     with transaction.atomic():
         counts = SignInCount.objects.select_for_update()
-        row, _ = counts.get_or_create(digest=task_identity(*who), defaults=fresh)
+        row, _ = counts.get_or_create(digest=short_digest(*who), defaults=fresh)
         row.attempts += 1
         row.save(update_fields=["attempts"])
     return row.attempts

@@ -4,8 +4,9 @@ from typing import Any
 
 from resilience.authoring.workflows import StartOptions
 from resilience.engine import bell, launch
-from resilience.operations.actors import Actor, Role, audit
+from resilience.operations.actors import Actor, Role
 from resilience.operations.editable import checked_input
+from resilience.operations.recording import audit
 from resilience.operations.schemas import to_text
 from resilience.operations.workflows import find_workflow
 

@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from resilience.authoring.values import describe_problems
-from resilience.operations.actors import Actor, Role, check_reason
+from resilience.operations.actors import Actor, Role
 from resilience.operations.agents import declared_fallbacks, find_definition
+from resilience.operations.recording import check_reason
 from resilience.operations.schemas import check_against, to_text
 from resilience.policy import limits, tables
 from resilience.policy.checks import check_choice, check_seconds, parse_id, storable

@@ -5,8 +5,6 @@ from datetime import datetime
 from itertools import islice
 from typing import Any
 
-from django.db.models import Q
-
 from resilience.operations.actors import Actor
 from resilience.operations.effects import EffectView, effect_views
 from resilience.operations.failures import FailureView, failure_views
@@ -18,6 +16,7 @@ from resilience.operations.usage import Usage, usage_of
 from resilience.policy.checks import storable
 from resilience.policy.differences import differences
 from resilience.policy.statuses import CheckpointState
+from resilience.store import lookups
 from resilience.store.checkpoints import Record, Verdict, verify
 from resilience.store.keyring import keyring
 from resilience.store.models import Checkpoint, Effect, Failure, ModelCall
@@ -72,13 +71,13 @@ def show_step(actor: Actor, task_id: str | int, step: str) -> StepDetail:
     failures = Failure.objects.filter(task_id=task.pk).exclude(path="")
     path = storable(step)
     effects = Effect.objects.filter(task_id=task.pk)
-    inside = Q(path=path) | Q(path__startswith=f"{path}/")
+    inside = lookups.within(path)
     if not (checkpoints.filter(path=path).exists() or effects.filter(inside).exists()):
         others = (failures.values_list("path"), effects.values_list("path"))
         path = resolve_step(
             task.pk, step, sorted(checkpoints.values_list("path", flat=True).union(*others))
         )
-        inside = Q(path=path) | Q(path__startswith=f"{path}/")
+        inside = lookups.within(path)
     newest = list(records(checkpoints.filter(path=path).order_by("-revision")[:_REVISIONS_SHOWN]))
     shown: list[Revision] = []
     earlier_input: Any = None

@@ -1,6 +1,7 @@
 """Set an objective's target and window."""
 
-from resilience.operations.actors import Actor, Role, audit, check_reason
+from resilience.operations.actors import Actor, Role
+from resilience.operations.recording import audit, check_reason
 from resilience.operations.slos import check_scope
 from resilience.policy.checks import check_choice, check_count, check_seconds
 from resilience.policy.errors import InvalidValue

@@ -5,7 +5,6 @@ from datetime import UTC, datetime, timedelta
 
 from django.db.models import Q, QuerySet
 
-from resilience.engine.launch import parse_task_id
 from resilience.operations import revisions
 from resilience.operations.actors import Actor, Role
 from resilience.policy.checks import check_choice, check_label, parse_duration, parse_id
@@ -38,7 +37,7 @@ def matching_tasks(actor: Actor, **filters: str) -> QuerySet[Task]:
     if wanted.since:
         tasks = tasks.filter(created_at__gt=now() - timedelta(seconds=parse_duration(wanted.since)))
     if wanted.parent:
-        tasks = tasks.filter(parent_id=parse_task_id(wanted.parent))
+        tasks = tasks.filter(parent_id=parse_id("task", wanted.parent))
     if wanted.job:
         items = BulkItem.objects.filter(job_id=parse_id("job", wanted.job))
         tasks = tasks.filter(id__in=items.values("task_id"))

@@ -6,15 +6,13 @@ from datetime import datetime
 
 from django.db.models import Count, QuerySet
 
-from resilience.engine.launch import parse_task_id
 from resilience.engine.outcomes import served_workflows, unserved_reason
 from resilience.operations.actors import Actor, Role
 from resilience.operations.masking import masked
-from resilience.operations.paging import newest
+from resilience.operations.paging import by_id, newest
 from resilience.operations.task_filters import matching_tasks
 from resilience.policy import paths
 from resilience.policy.effects import EffectState
-from resilience.policy.errors import NotFound
 from resilience.policy.statuses import Status
 from resilience.policy.storage import Tier
 from resilience.store.archive.outlines import Outline
@@ -67,10 +65,7 @@ def find_task(actor: Actor, task_id: str | int) -> Task:
 
 def find_row(actor: Actor, task_id: str | int) -> Task:
     actor.require_role(Role.VIEWER)
-    number = parse_task_id(task_id)
-    task = _light(Task.objects.filter(id=number)).first()
-    if task is None:
-        raise NotFound(f"There is no task {number}.")
+    task = by_id(_light(Task.objects.all()), "task", task_id)
     actor.require_workflow(task.workflow)
     return task
 

@@ -48,7 +48,7 @@ def exporter() -> Any:
     try:
         from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     except ImportError:
-        raise SetupError("Exporting spans needs `pip install resilience-console[otel]`.") from None
+        raise SetupError("Exporting spans needs the `otel` extra: pip install '.[otel]'") from None
     return OTLPSpanExporter()
 
 

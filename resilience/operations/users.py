@@ -8,7 +8,8 @@ from django.contrib.auth import password_validation
 from django.contrib.auth.models import Group, User
 from django.core.exceptions import ValidationError
 
-from resilience.operations.actors import Actor, Role, audit, check_reason
+from resilience.operations.actors import Actor, Role
+from resilience.operations.recording import audit, check_reason
 from resilience.policy.checks import check_choice, check_label, storable
 from resilience.policy.errors import Conflict, InvalidValue, NotFound
 from resilience.store import transaction

@@ -1,4 +1,4 @@
-"""Audit the signature of every checkpoint and effect, and that no revision is missing."""
+"""Check the signature of every checkpoint and effect, and that no revision is missing."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -35,7 +35,7 @@ class Fault:
 
 
 @dataclass
-class Audit:
+class Verification:
     checked: int = 0
     effects_checked: int = 0
     # Checkpoints in deep storage, which would have to be restored first.
@@ -45,48 +45,48 @@ class Audit:
 
 def verify_checkpoints(
     actor: Actor, task_id: str | None = None, progress: Callable[[int], object] | None = None
-) -> Audit:
+) -> Verification:
     if task_id is None:
         actor.require(Role.VIEWER)
     chosen = {} if task_id is None else {"task_id": find_task(actor, task_id).pk}
     checkpoints = Checkpoint.objects.filter(**chosen)
-    audit, keys = Audit(), keyring()
-    archived = () if task_id else _archived_batches(audit)
+    result, keys = Verification(), keyring()
+    archived = () if task_id else _archived_batches(result)
     for batch in chain(_batches(checkpoints), archived):
         for record in batch:
-            audit.checked += 1
+            result.checked += 1
             if (verdict := verify(keys, record)) is not Verdict.VALID:
-                audit.faults.append(
+                result.faults.append(
                     Fault(str(record.task_id), record.path, record.revision, verdict)
                 )
         if progress:
-            progress(audit.checked)
+            progress(result.checked)
     if chosen and was_archived(chosen["task_id"]):
         return verify_checkpoints(actor, task_id, progress)
     steps = checkpoints.values_list("task_id", "path").annotate(last=Max("revision"))
     for task, path, last in steps.filter(last__gt=Count("id")):
-        audit.faults.append(Fault(str(task), path, last, _GAP))
+        result.faults.append(Fault(str(task), path, last, _GAP))
     for entry in entries(Effect.objects.filter(**chosen)):
-        audit.effects_checked += 1
+        result.effects_checked += 1
         if not entry.is_genuine:
             problem = "its entry in the ledger does not match its signature"
-            audit.faults.append(Fault(str(entry.task_id), entry.path, 0, problem))
-    return masked(actor, audit, {int(fault.task) for fault in audit.faults})
+            result.faults.append(Fault(str(entry.task_id), entry.path, 0, problem))
+    return masked(actor, result, {int(fault.task) for fault in result.faults})
 
 
-def _archived_batches(audit: Audit) -> Iterator[Iterable[Record]]:
-    """Read where they are. It notes in `audit` whatever it cannot read, or finds missing."""
+def _archived_batches(result: Verification) -> Iterator[Iterable[Record]]:
+    """Read where they are. It notes in `result` whatever it cannot read, or finds missing."""
     for bundle in live():
         tasks = dict(Task.objects.filter(bundle_id=bundle.pk).values_list("id", "outline"))
         try:
             found = archived_records(tasks)
         except Restoring:
-            audit.unread += sum(Outline.read(outline).rows for outline in tasks.values())
+            result.unread += sum(Outline.read(outline).rows for outline in tasks.values())
         except Missing as loss:
-            audit.faults += [Fault(str(n), "", 0, str(loss).rstrip(".")) for n in tasks]
+            result.faults += [Fault(str(n), "", 0, str(loss).rstrip(".")) for n in tasks]
         else:
             counts = Counter(record[:2] for record in found)
-            audit.faults += [
+            result.faults += [
                 Fault(str(task), path, last, _GAP)
                 for (task, path), last in {one[:2]: one.revision for one in found}.items()
                 if last > counts[task, path]

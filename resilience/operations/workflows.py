@@ -10,7 +10,8 @@ from typing import Any
 from django.db.models import Count
 
 from resilience.engine.outcomes import served_workflows
-from resilience.operations.actors import Actor, Role, audit, check_reason
+from resilience.operations.actors import Actor, Role
+from resilience.operations.recording import audit, check_reason
 from resilience.policy.checks import check_label
 from resilience.policy.errors import NotFound
 from resilience.policy.statuses import MOVING, Status

@@ -44,7 +44,7 @@ class Mishap(NamedTuple):
     error_type: str
     cause: str
     attempt: int
-    is_retried: bool
+    wants_retry: bool
     started_at: datetime
     created_at: datetime
 

@@ -36,5 +36,5 @@ def json_object(members: Mapping[str, str]) -> str:
     return "{" + ",".join(f"{_SORTED.encode(name)}:{text}" for name, text in members.items()) + "}"
 
 
-def task_identity(*parts: object) -> str:
+def short_digest(*parts: object) -> str:
     return digest(json.dumps(parts))[:32]

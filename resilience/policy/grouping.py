@@ -3,7 +3,7 @@
 import re
 from enum import StrEnum
 
-from resilience.policy.fingerprints import task_identity
+from resilience.policy.fingerprints import short_digest
 
 _TELLING_LENGTH = 400
 _VARYING = re.compile(
@@ -29,7 +29,7 @@ def template_of(message: str) -> str:
 
 
 def fingerprint(name: str, error_type: str, status: int | None, message: str) -> str:
-    return task_identity(name, error_type, status, template_of(message))
+    return short_digest(name, error_type, status, template_of(message))
 
 
 def steady_parts(message: str) -> list[str]:

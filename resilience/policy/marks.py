@@ -21,7 +21,7 @@ class Marked(NamedTuple):
     setting: Any
 
 
-def facets(schema: Any, root: Schema) -> list[Schema]:
+def alternatives(schema: Any, root: Schema) -> list[Schema]:
     """The schema, what it refers to, and each of its alternatives."""
     found, pending, followed = [], [schema], set()
     while pending:
@@ -52,7 +52,7 @@ def find_marked(root: Schema, value: Any, mark: str) -> Iterator[Marked]:
     """The parts of a value that have the mark. In a union, any alternative's mark counts."""
 
     def walk(schemas: list[Any], value: Any, place: Place) -> Iterator[Marked]:
-        here = [one for schema in schemas for one in facets(schema, root)]
+        here = [one for schema in schemas for one in alternatives(schema, root)]
         yield from (Marked(place, value, one[mark]) for one in here if mark in one)
         for key, part in parts_of(value) if here else ():
             yield from walk([member(one, key) for one in here], part, (*place, key))
@@ -68,7 +68,7 @@ def marked_names(root: Schema, mark: str) -> set[str]:
     """The names of the fields that have the mark, or whose items do. "" is the value itself."""
 
     def has_mark(schema: Any, seen: set[int]) -> bool:
-        fresh = [one for one in facets(schema, root) if id(one) not in seen]
+        fresh = [one for one in alternatives(schema, root) if id(one) not in seen]
         seen.update(map(id, fresh))
         return any(mark in one or any(has_mark(s, seen) for s in _unnamed(one)) for one in fresh)
 

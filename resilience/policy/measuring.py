@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from resilience.policy import paths, recoveries
-from resilience.policy.chronicles import Chronicle, Output
+from resilience.policy.chronicles import Chronicle
 from resilience.policy.histograms import bucket_of
 from resilience.policy.recoveries import STEPS
 from resilience.policy.statuses import ENDED, CheckpointState, Status
@@ -69,7 +69,7 @@ class Measure:
                 one.kind in STEPS
                 and not one.is_by_a_person
                 and one.created_at >= born
-                and not _is_rung(one)
+                and not paths.is_rung(one.path)
             ):
                 if one.state == CheckpointState.DONE:
                     counts = self._at(one.created_at, f"agent:{one.name}")
@@ -123,8 +123,3 @@ class Measure:
                     "saved_tokens": tokens,
                 }
             )
-
-
-def _is_rung(output: Output) -> bool:
-    """A run on another model of its ladder is inside the agent's own step."""
-    return "/" in output.path and paths.name_of(paths.parent_of(output.path)) == output.name

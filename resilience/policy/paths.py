@@ -43,6 +43,20 @@ def ancestors(path: str) -> list[str]:
     return found
 
 
+def is_inside(path: str, outer: str) -> bool:
+    return path.startswith(f"{outer}/")
+
+
+def is_within(path: str, outer: str) -> bool:
+    """At it, or inside it."""
+    return path == outer or is_inside(path, outer)
+
+
+def is_rung(path: str) -> bool:
+    """A run on another model of its ladder is inside the agent's own step."""
+    return "/" in path and name_of(parent_of(path)) == name_of(path)
+
+
 def name_of(path: str) -> str:
     """The name of the step at `path`, without its item or its count."""
     return path.rpartition("/")[2].partition("[")[0].partition("#")[0]

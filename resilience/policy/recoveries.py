@@ -13,6 +13,8 @@ from resilience.policy.chronicles import Chronicle, Mishap, Output
 from resilience.policy.statuses import CheckpointState, Status
 
 WORKER_LOST = "WorkerLost"
+# An attempt that an open breaker kept from being made.
+NOT_CALLED = "DependencyDown"
 # The record of a task that resumes by itself. Its step's failure has a record too.
 _RESUMES = "TaskFailed"
 STEPS = ("agent", "tool")
@@ -44,6 +46,7 @@ def episodes(chronicle: Chronicle) -> list[Episode]:
     run, found, latest = chronicle.run, [], dict[str, Episode]()
     # By each step around one that has given up: the name that it lies under, and its episode.
     given_up: dict[str, tuple[str, Episode]] = {}
+    retried = _called_again(chronicle.mishaps, good)
     for mishap in (one for one in chronicle.mishaps if one.error_type != _RESUMES):
         places = (mishap.path, *paths.ancestors(mishap.path))
         inside = {outer: paths.name_of(inner) for inner, outer in pairwise(places)}
@@ -67,8 +70,8 @@ def episodes(chronicle: Chronicle) -> list[Episode]:
                 _agents_of(mishap, output),
             )
             found.append(episode)
-        episode.retries += mishap.is_retried
-        if not mishap.is_retried:
+        episode.retries += mishap in retried
+        if not mishap.wants_retry:
             given_up |= {outer: (name, episode) for outer, name in inside.items()}
     return found
 
@@ -96,6 +99,22 @@ def restarts(chronicle: Chronicle) -> list[Restart]:
         # It is counted for the agents that it was waiting for.
         unsolved = (one for one in troubles if one.began_at <= moment <= (one.ended_at or moment))
         found.append(Restart(moment, {name for one in unsolved for name in one.agents}, reused))
+    return found
+
+
+def _called_again(mishaps: list[Mishap], good: dict[str, list[Output]]) -> set[Mishap]:
+    """A lookup may settle what was to be retried, and so may a fallback once a breaker opens."""
+    found, called, turned_away = set(), set[str](), set[str]()
+    for one in reversed([one for one in mishaps if one.attempt]):
+        output = _first_from(good[one.path], one.created_at)
+        has_answered = (
+            output is not None
+            and output.started_at >= one.created_at
+            and not (output.is_degraded and one.path in turned_away)
+        )
+        if one.wants_retry and (has_answered or one.path in called):
+            found.add(one)
+        (turned_away if one.error_type == NOT_CALLED else called).add(one.path)
     return found
 
 

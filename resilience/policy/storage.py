@@ -5,8 +5,8 @@ from enum import StrEnum
 
 from resilience.policy.checks import check_choice, check_count, check_seconds
 from resilience.policy.errors import InvalidValue
+from resilience.policy.windows import DAY, HOUR
 
-_HOUR, _DAY = 3_600, 86_400
 COLD_CLASSES = ("GLACIER_IR", "STANDARD_IA", "STANDARD", "GLACIER", "DEEP_ARCHIVE")
 # These take hours to read.
 DEEP_CLASSES = ("GLACIER", "DEEP_ARCHIVE")
@@ -22,10 +22,10 @@ class Tier(StrEnum):
 @dataclass(frozen=True)
 class Lifecycle:
     # 0 turns the cache off.
-    hot_seconds: float = _HOUR
+    hot_seconds: float = HOUR
     # Both count from when a task was last touched.
-    warm_after_seconds: float = _DAY
-    cold_after_seconds: float = 7 * _DAY
+    warm_after_seconds: float = DAY
+    cold_after_seconds: float = 7 * DAY
     cold_class: str = COLD_CLASSES[0]
     # Final deletion, which is off while both are null.
     keep_days: int | None = None

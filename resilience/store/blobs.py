@@ -15,10 +15,10 @@ from resilience.policy import limits, references
 from resilience.policy.errors import ArchiveUnavailable, InvalidValue, Missing, NotFound
 from resilience.store import transaction
 from resilience.store.config import config
+from resilience.store.connections import off_thread
 from resilience.store.database import now
 from resilience.store.models import Blob, BlobUse, Schedule, Task
 from resilience.store.objects import objects
-from resilience.store.setup import off_thread
 from resilience.store.transaction import connection
 
 logger = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from resilience.store.changes import announce
 from resilience.store.database import database, now
 from resilience.store.models import Event
 from resilience.store.process import per_process
-from resilience.store.statements import fence
+from resilience.store.statements import fence, typed_rows
 
 KEPT_AFTER_THE_END = timedelta(hours=24)
 _INTERVAL = 0.05
@@ -59,13 +59,9 @@ def prune_events() -> None:
 @functools.cache
 def _insert(count: int) -> str:
     types = ("text", "integer", "integer", "text", "text", "timestamptz")
-    rows = ", ".join(
-        "(" + ", ".join(f"${row * len(types) + n}::{t}" for n, t in enumerate(types, 3)) + ")"
-        for row in range(count)
-    )
     names = ", ".join(NewEvent._fields)
     return f"""
-    WITH given({names}) AS (VALUES {rows})
+    WITH given({names}) AS (VALUES {typed_rows(types, count, after=2)})
     INSERT INTO resilience_event (task_id, {names})
     SELECT $1::bigint, {names} FROM given WHERE {fence(1, 2)}
     ON CONFLICT DO NOTHING RETURNING id"""

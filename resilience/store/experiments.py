@@ -8,7 +8,7 @@ from django.db.models.functions import Coalesce
 from resilience.policy import experiments
 from resilience.policy.controls import is_in_share
 from resilience.policy.experiments import Metric, Reading, Sample
-from resilience.policy.fingerprints import task_identity
+from resilience.policy.fingerprints import short_digest
 from resilience.policy.statuses import Status
 from resilience.store.controls import RunningExperiment
 from resilience.store.database import database
@@ -21,7 +21,7 @@ _READ_ARM = "SELECT is_candidate FROM resilience_assignment WHERE experiment_id 
 
 
 def is_candidate(experiment: RunningExperiment, unit: object, task_id: int) -> bool:
-    place = (experiment.id, task_identity(unit))
+    place = (experiment.id, short_digest(unit))
     chosen = is_in_share(experiment.share, "experiment", *place)
     stored = database().execute(_ASSIGN, (*place, chosen, task_id)) or database().execute(
         _READ_ARM, place

@@ -123,7 +123,7 @@ class _Loaded:
 
 @per_process
 def _loaded() -> _Loaded:
-    from resilience.store.setup import off_thread
+    from resilience.store.connections import off_thread
 
     return _Loaded(off_thread(_match_with_database))
 

@@ -8,9 +8,9 @@ from resilience.policy.errors import ArchiveUnavailable, Restoring
 from resilience.store.archive.reading import archived_records, with_values
 from resilience.store.batcher import Batcher
 from resilience.store.checkpoints import Record
+from resilience.store.connections import off_thread
 from resilience.store.database import database
 from resilience.store.process import per_process
-from resilience.store.setup import off_thread
 from resilience.store.statements import columns
 
 _NOTE = """

@@ -1,28 +1,20 @@
 """Open the store: configure Django if nobody has, and make sure that the schema is current."""
 
 import multiprocessing
-import os
-import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
-from typing import TypeVar
 
 import django
 from django.apps import apps
 from django.conf import settings
-from django.db import InterfaceError, OperationalError
 
 from resilience.policy.errors import SetupError
 from resilience.store import hosting
 from resilience.store.config import config
-from resilience.store.database import unavailable
+from resilience.store.connections import off_thread
 from resilience.store.locks import exclusive
 from resilience.store.process import per_process
 from resilience.store.transaction import connection
-
-T = TypeVar("T")
 
 
 def configure_django(module: str | None = None) -> None:
@@ -68,51 +60,6 @@ def migrate() -> list[str]:
     return off_thread(lambda: _update_schema(upgrade=True))
 
 
-def off_thread(work: Callable[[], T]) -> T:
-    """Use the ORM for a caller that may be inside an event loop, and keep no connection."""
-    result: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            with orm():
-                _replace_if_stale()
-                value = work()
-        except BaseException as error:
-            result.set_exception(error)
-        else:
-            result.set_result(value)
-
-    threading.Thread(target=run, daemon=True).start()
-    return result.result()
-
-
-@contextmanager
-def orm() -> Iterator[None]:
-    """Use the ORM outside a request."""
-    try:
-        yield
-    except (OperationalError, InterfaceError) as error:
-        connection.close()
-        drop_dead_connections()
-        raise unavailable(error) from None
-    finally:
-        connection.close()
-
-
-def _replace_if_stale() -> None:
-    """A caller that was idle through a restart of PostgreSQL must not be the one to find out."""
-    if not config().embedded:
-        connection.ensure_connection()
-        if not connection.is_usable():
-            connection.close()
-            drop_dead_connections()
-
-
-def drop_dead_connections() -> None:
-    if pool := getattr(connection, "pool", None):
-        pool.check()
-
-
 def _update_schema(*, upgrade: bool) -> list[str]:
     from django.core.management import call_command
     from django.db.migrations.executor import MigrationExecutor
@@ -146,13 +93,3 @@ def _keep_archived_ids() -> None:
                 SET seq = max(seq, (SELECT coalesce(max(last_id), 0) FROM resilience_bundlefile))
                 WHERE name = 'resilience_checkpoint'"""
             )
-
-
-def _forget_parents_pool() -> None:
-    if settings.configured and (pools := getattr(connection, "_connection_pools", None)):
-        _inherited.extend(pools.values())
-        pools.clear()
-
-
-_inherited: list[object] = []
-os.register_at_fork(after_in_child=_forget_parents_pool)

@@ -4,6 +4,8 @@ Every one that a worker runs for a task names the epoch of its claim.
 """
 
 import functools
+import itertools
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -270,16 +272,19 @@ READ_OUTPUT = """
 _SQL_TYPES = {int: "bigint", str: "text", datetime: "timestamptz"}
 
 
+def typed_rows(types: Sequence[str], count: int, after: int = 0) -> str:
+    """For a `VALUES` list."""
+    numbers = itertools.count(after + 1)
+    rows = (", ".join(f"${next(numbers)}::{kind}" for kind in types) for _ in range(count))
+    return ", ".join(f"({row})" for row in rows)
+
+
 @functools.cache
 def insert_checkpoints(count: int) -> str:
     """Takes `count` records, each followed by its epoch. Returns the ones that it stored."""
     types = [_SQL_TYPES[kind] for kind in (*Record.__annotations__.values(), int)]
-    rows = ", ".join(
-        "(" + ", ".join(f"${row * len(types) + n}::{t}" for n, t in enumerate(types, 1)) + ")"
-        for row in range(count)
-    )
     return f"""
-    WITH given({columns(Record)}, epoch) AS (VALUES {rows})
+    WITH given({columns(Record)}, epoch) AS (VALUES {typed_rows(types, count)})
     INSERT INTO resilience_checkpoint ({columns(Record)})
     SELECT {columns(Record)} FROM given
     WHERE EXISTS (

@@ -24,9 +24,9 @@ from resilience.policy.checks import Duration, check_seconds
 from resilience.policy.errors import NotFound, OutcomeUnknown
 from resilience.policy.liveness import HEARTBEAT_SECONDS
 from resilience.policy.statuses import Status
+from resilience.store.connections import off_thread
 from resilience.store.database import now
 from resilience.store.models import Task, Waiter
-from resilience.store.setup import off_thread
 from resilience.testing.faults import inject
 from resilience.testing.models import ModelServer
 from resilience.testing.worker import InProcessWorker, empty_store

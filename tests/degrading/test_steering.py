@@ -12,7 +12,7 @@ from support_desk import answer_ticket, support_desk
 from resilience import Conflict, InvalidValue, TaskFailed, agent, workflow
 from resilience.engine.degrading import drills as injecting
 from resilience.engine.degrading.watching import guard_rules, stop_harmful_experiments
-from resilience.operations import agents, drills, experiments, feedback, steering
+from resilience.operations import agents, drills, examples, experiments, feedback, steering
 from resilience.operations.actors import Actor
 from resilience.operations.editing import edit_checkpoint
 from resilience.operations.steps import show_step
@@ -278,11 +278,11 @@ def test_only_accepted_outputs_at_full_quality_are_exported_as_operators_left_th
             feedback.give_feedback(OPERATOR, desk.task.id, accepted)
     edit_checkpoint(OPERATOR, desk.task.id, "serve[0]", {".": "better"}, "It reads better")
     desk.task.run()
-    assert list(map(vars, feedback.export_examples(OPERATOR, "serve").results)) == [
+    assert list(map(vars, examples.export_examples(OPERATOR, "serve").results)) == [
         {"input": {"item": 0}, "output": "better"}
     ]
-    first = feedback.export_examples(OPERATOR, "serve", unrated=True, limit=1)
-    rest = feedback.export_examples(OPERATOR, "serve", unrated=True, after=first.next)
+    first = examples.export_examples(OPERATOR, "serve", unrated=True, limit=1)
+    rest = examples.export_examples(OPERATOR, "serve", unrated=True, after=first.next)
     assert [one.output for one in first.results + rest.results] == ["own", "better"]
 
 

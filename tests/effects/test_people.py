@@ -10,8 +10,8 @@ from resilience.operations.actors import Actor, Role
 from resilience.operations.answering import answer_item
 from resilience.operations.editing import edit_checkpoint
 from resilience.policy.errors import Forbidden
+from resilience.store.connections import off_thread
 from resilience.store.models import Question, Task
-from resilience.store.setup import off_thread
 from tests.effects.target import happened, make_tool
 from tests.support import OPERATOR, answer, eventually, items_of, reaches, shown, task_of
 

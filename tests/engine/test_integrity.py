@@ -12,8 +12,8 @@ from resilience.operations.control import resume_task
 from resilience.operations.editing import edit_checkpoint
 from resilience.operations.verifying import verify_checkpoints
 from resilience.policy.errors import Conflict, StoreUnavailable
+from resilience.store.connections import off_thread
 from resilience.store.models import Checkpoint, Task
-from resilience.store.setup import off_thread
 from tests.support import OPERATOR, Local, cli, shown
 
 

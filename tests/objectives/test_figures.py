@@ -7,18 +7,18 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from resilience import InvalidValue, agent, sleep, workflow
+from resilience import Backoff, InvalidValue, agent, sleep, tool, workflow
 from resilience.operations import reports, targets
 from resilience.operations.dashboards import show_dashboard
 from resilience.operations.feedback import give_feedback
 from resilience.operations.task_filters import matching_tasks
 from resilience.store import measurements, rollups
+from resilience.store.connections import orm
 from resilience.store.database import now
 from resilience.store.measurements import measure_again, measure_tasks, unmeasured
 from resilience.store.models import Checkpoint, Failure, Feedback, ModelCall, Restart, Rollup, Task
-from resilience.store.setup import orm
 from tests.objectives.history import move
-from tests.support import OPERATOR, VIEWER, Local, Refusal, task_of
+from tests.support import OPERATOR, VIEWER, Local, Refusal, fresh_dependency, task_of
 
 
 def board(scope="all", window="30d"):
@@ -239,3 +239,28 @@ def test_the_report_flags_two_missed_quarters_in_a_row(hits, flagged):
     assert [one.good for one in line.quarters] == [0, *hits]
     assert line.missed_twice is flagged
     assert f'"checkpoint_hits","0.7","","{flagged}"'.lower() in reports.report_as_csv(report)
+
+
+def test_a_retry_is_a_call_that_was_made_again():
+    calls = Counter()
+
+    def fail_once(name, error):
+        calls[name] += 1
+        if calls[name] == 1:
+            raise error
+
+    @tool(backoff=Backoff(first=0))
+    def book() -> bool:
+        fail_once("book", TimeoutError())
+        return True
+
+    book.lookup(lambda: True)
+
+    @tool(read_only=True, dependency=fresh_dependency(opens_after=1, probe_every=0.1))
+    def read() -> None:
+        fail_once("read", Refusal(503))
+
+    task_of(lambda: [book(), read()]).run()
+    assert calls == {"book": 1, "read": 2}
+    retries = [board(f"agent:{name}")[0].figures.retries_per_failure for name in calls]
+    assert retries == [0, 1]

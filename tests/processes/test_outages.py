@@ -7,8 +7,8 @@ import pytest
 import redis as redis_client
 from django.db import connection
 
+from resilience.store.connections import drop_dead_connections
 from resilience.store.models import Worker
-from resilience.store.setup import drop_dead_connections
 from resilience.testing.servers import Server, find_program
 from tests.apps.flows import relay
 from tests.support import APP, cli, eventually, shown

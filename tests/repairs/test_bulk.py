@@ -9,9 +9,9 @@ from resilience.operations import bulk
 from resilience.operations.bulk_actions import dry_run
 from resilience.operations.bulk_progress import advance_jobs
 from resilience.operations.editing import edit_checkpoint
+from resilience.store.connections import orm
 from resilience.store.database import now
 from resilience.store.models import AuditEntry, BulkJob, Task
-from resilience.store.setup import orm
 from tests.apps.flows import enrol
 from tests.support import OPERATOR, Local, cli, eventually, shown, stopped
 

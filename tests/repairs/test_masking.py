@@ -11,9 +11,9 @@ from resilience.operations import (
     auditing,
     checkpoints,
     dependencies,
+    examples,
     exports,
     failures,
-    feedback,
     finding,
     following,
     graphs,
@@ -155,7 +155,7 @@ def test_examples_for_fine_tuning_are_masked_too():
         return Person(name="Ann", ssn=SSN, is_ill=False)
 
     task_of(lambda: identify().name).run()
-    [example] = feedback.export_examples(VIEWER, "identify", unrated=True).results
+    [example] = examples.export_examples(VIEWER, "identify", unrated=True).results
     assert example.output == {"name": "Ann", "ssn": "[masked]", "is_ill": "[masked]"}
 
 

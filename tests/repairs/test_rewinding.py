@@ -10,6 +10,7 @@ from resilience.operations.forking import fork_task
 from resilience.operations.graphs import show_graph
 from resilience.operations.inbox import list_inbox
 from resilience.operations.rewinding import preview_rewind, rewind_task
+from resilience.operations.steps import show_step
 from resilience.operations.verifying import verify_checkpoints
 from resilience.store.models import Checkpoint
 from tests.support import (
@@ -207,6 +208,26 @@ def test_a_fork_repeats_effects_only_when_told_to(shop, fork):
     shop.since()
     fork("word", repeat_effects=True).result(30)
     assert shop.since() == ["word", "MAIL"]
+
+
+def test_steps_whose_keys_differ_only_in_letter_case_are_kept_apart(fork):
+    sent = []
+
+    @tool
+    def notify(name: str) -> None:
+        sent.append(name)
+
+    @agent
+    def greet(name: str) -> None:
+        notify(name)
+
+    flow = workflow(name="greetings")(lambda: greet.map(["al", "AL"], key=str, limit=1))
+    (task := Local(flow)).run()
+    assert [one.path for one in show_step(OPERATOR, task.id, "greet[AL]").effects] == [
+        "greet[AL]/notify"
+    ]
+    fork("greet[AL]", task, flow, repeat_effects=True).result(30)
+    assert sent == ["al", "AL", "AL"]
 
 
 def test_neither_task_undoes_an_effect_that_the_other_relies_on(shop, fork):

@@ -10,9 +10,9 @@ from resilience.engine.workers.schedules import start_due
 from resilience.operations import schedules
 from resilience.operations.workflows import pause_workflow, release_workflow
 from resilience.policy.cron import next_due
+from resilience.store.connections import orm
 from resilience.store.database import now
 from resilience.store.models import Schedule, Task
-from resilience.store.setup import orm
 from tests.apps.flows import napper, welcome
 from tests.support import OPERATOR, Local, cli, eventually, publish, reaches, shown
 

@@ -35,7 +35,7 @@ from resilience.store.database import now
 from resilience.store.keyring import keyring
 from resilience.store.last_good import notes
 from resilience.store.measurements import measure_tasks
-from resilience.store.models import Erasure, Task
+from resilience.store.models import AuditEntry, Erasure, Task
 from tests.storage.lending import (
     Crash,
     Lender,
@@ -58,6 +58,7 @@ from tests.support import (
     eventually,
     fresh_dependency,
     items_of,
+    publish,
     shown,
     stopped,
 )
@@ -335,3 +336,12 @@ def test_archiving_and_erasing_by_command():
     receipt = json.loads(cli("erase", "--subject", "s", "--yes", "--json"))
     assert (receipt["tasks"], places_with(MARKER)) == ([task.id], set())
     assert receipt["signature"] in cli("erasures", receipt["id"])
+
+
+def test_a_subject_in_another_letter_case_keeps_its_audit_entries():
+    publish(workflow(name="greet")(lambda: None))
+    for subject in ("ann", "Ann"):
+        schedules.save_schedule(ADMIN, subject, workflow="greet", cron="0 0 1 1 *", subject=subject)
+    erasing.erase(ADMIN, subject="ann")
+    kept = AuditEntry.objects.filter(action="save").exclude(after="")
+    assert list(kept.values_list("target", flat=True)) == ["schedule Ann"]

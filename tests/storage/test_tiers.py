@@ -9,7 +9,7 @@ from datetime import timedelta
 import pytest
 
 from resilience import agent, sleep, workflow
-from resilience.operations import bulk, feedback, tasks
+from resilience.operations import bulk, examples, tasks
 from resilience.operations.bulk_progress import advance_jobs
 from resilience.operations.checkpoints import list_checkpoints, restore_for_search
 from resilience.operations.control import cancel_task, resume_task
@@ -259,7 +259,7 @@ def test_a_last_good_value_and_an_example_are_read_where_they_are():
     shown(second)
     errors.append(Refusal(503))
     assert ran(flow, "ACME" * 100).handle.result() == 5
-    page = feedback.export_examples(OPERATOR, "quote", unrated=True)
+    page = examples.export_examples(OPERATOR, "quote", unrated=True)
     assert [(one.input["share"][:4], one.output) for one in page.results] == [("B", 1), ("ACME", 5)]
     assert is_archived(first)
 

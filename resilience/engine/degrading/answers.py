@@ -26,7 +26,7 @@ from resilience.engine.degrading.plans import Plan
 from resilience.policy import tables
 from resilience.policy.diagnosis import Cause
 from resilience.policy.errors import InvalidValue, NoAnswer, StepFailed
-from resilience.policy.fingerprints import task_identity
+from resilience.policy.fingerprints import short_digest
 from resilience.policy.statuses import CheckpointState
 from resilience.store import last_good
 from resilience.store.checkpoints import Verdict, verify
@@ -112,9 +112,7 @@ def _from_table(call: Call, table: Table) -> Answer:
 
 def _key(call: Call) -> str:
     step = call.step
-    return task_identity(
-        step.kind, step.name, step.version, call.scope.subject, call.arguments.hash
-    )
+    return short_digest(step.kind, step.name, step.version, call.scope.subject, call.arguments.hash)
 
 
 def _last_good(call: Call, declared: LastGood) -> Answer:

@@ -21,7 +21,7 @@ from resilience.engine.degrading.plans import NO_PLAN
 from resilience.engine.replay.slots import Slot
 from resilience.policy.diagnosis import Cause
 from resilience.policy.errors import Erased, InvalidValue, LowConfidence, StepFailed
-from resilience.policy.fingerprints import json_object, task_identity
+from resilience.policy.fingerprints import json_object, short_digest
 from resilience.store.tallies import tallies
 
 _SUMMARY_LENGTH = 300
@@ -132,7 +132,7 @@ def _start_refresh(call: Call, slot: Slot, fallback: Fallback) -> str | None:
     state, delay, step = call.scope.state, fallback.refresh_after, call.step
     if delay is None or state.ledger.standing_beneath(call.path):
         return None
-    key = task_identity(state.claim.subject, call.arguments.hash, time.time() // delay)
+    key = short_digest(state.claim.subject, call.arguments.hash, time.time() // delay)
     options = StartOptions(key=key, subject=state.claim.subject, delay=delay)
     task = launch.describe(
         f"{step.name}.refresh",

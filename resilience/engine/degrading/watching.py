@@ -31,16 +31,16 @@ def guard_rules() -> None:
         for (agent, name), counts in counts_since(window_start).items()
         if name and (concern := guard.judge(in_force.of(agent).rule(name), counts))
     }
-    alerts = {(one.agent, one.rule): one for one in Concern.objects.filter(resolved_at=None)}
+    raised = {(one.agent, one.rule): one for one in Concern.objects.filter(resolved_at=None)}
     for (agent, name), concern in concerns.items():
         if concern.pauses and not in_force.of(agent).rule(name).paused:
             _pause(agent, name, window_start)
-        if (agent, name) not in alerts:
+        if (agent, name) not in raised:
             _raise_concern(agent, name, f"The fallback `{name}` of `{agent}`: {concern.message}.")
-    for (agent, name), alert in alerts.items():
+    for (agent, name), row in raised.items():
         # A paused rule fires no more, but still needs a person.
         if (agent, name) not in concerns and not in_force.of(agent).rule(name).paused:
-            Concern.objects.filter(id=alert.pk).update(resolved_at=now())
+            Concern.objects.filter(id=row.pk).update(resolved_at=now())
             announce_other()
     if (old := Tally.objects.filter(minute__lt=this_minute() - _KEPT_MINUTES)).exists():
         old.delete()

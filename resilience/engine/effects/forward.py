@@ -24,10 +24,11 @@ from resilience.engine.recovery.responses import check_entry
 from resilience.engine.replay.history import NOTHING_SPENT, Spent
 from resilience.engine.replay.slots import Slot
 from resilience.engine.signals import Abort, Blocked, HandOver, Hold
+from resilience.policy import paths
 from resilience.policy.diagnosis import FINAL, Action, Cause
 from resilience.policy.effects import EffectState, QuestionKind
 from resilience.policy.errors import InvalidValue, StepFailed
-from resilience.policy.fingerprints import json_object, task_identity
+from resilience.policy.fingerprints import json_object, short_digest
 from resilience.policy.statuses import CheckpointState
 from resilience.store.ledger import Entry
 
@@ -97,7 +98,7 @@ def _stay_with_fallback(call: Call, slot: Slot, delivery: _Forward) -> Any:
 
 def _has_borrowed_inside(scope: Scope, path: str) -> bool:
     """An effect that another task did under the same business key is in no ledger of this one."""
-    inside = (r for r in list(scope.state.history.latest.values()) if r.path.startswith(f"{path}/"))
+    inside = (r for r in list(scope.state.history.latest.values()) if paths.is_inside(r.path, path))
     tools = (
         registry.find("tool", record.name)
         for record in inside
@@ -210,7 +211,7 @@ class _Forward(Delivery):
         assert self._tool.business_key is not None
         value = self._tool.apply(self._tool.business_key, self._entry.arguments)
         label = identifier("business key", value)
-        return label, task_identity(self._tool.name, label)
+        return label, short_digest(self._tool.name, label)
 
     def _move(self) -> Move | None:
         if (moves := self._tool.moves) is None:

@@ -135,7 +135,7 @@ class Ledger:
     def _has_stand_in(self, entry: Entry) -> bool:
         inside = (self.entries[key] for key in self._filed.get(entry.path, ()))
         return entry.state == EffectState.NOT_DONE and any(
-            one.path.startswith(f"{entry.path}/")
+            paths.is_inside(one.path, entry.path)
             and one.key not in self._claims
             and one.kind != "undo"
             and one.state != EffectState.NOT_DONE
@@ -199,7 +199,7 @@ class Ledger:
             return []
         with self._lock:
             found = self.in_order(self._filed[path])
-        return [e for e in found if e.path.startswith(f"{path}/") and needs_accounting(e)]
+        return [e for e in found if paths.is_inside(e.path, path) and needs_accounting(e)]
 
     def retire_ghosts(self, sagas: Iterable[str]) -> None:
         """A saga that was rolled back is going further this time. The results that it has just
@@ -268,7 +268,7 @@ class Ledger:
 
     def _keys_beneath(self, path: str) -> list[str]:
         claimed = ((key, self._claims.get(key, "")) for key in self._beneath.get(path, ()))
-        return [key for key, place in claimed if f"{place}/".startswith(f"{path}/")]
+        return [key for key, place in claimed if paths.is_within(place, path)]
 
     def _track(self, entry: Entry) -> None:
         key = entry.key

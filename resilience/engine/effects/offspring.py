@@ -11,9 +11,9 @@ from resilience.engine.settlement import settle
 from resilience.engine.signals import Suspend
 from resilience.policy.effects import EffectState, Fate
 from resilience.policy.statuses import ENDED, Status
+from resilience.store.connections import off_thread
 from resilience.store.ledger import Entry
 from resilience.store.models import Effect, Task, Tombstone
-from resilience.store.setup import off_thread
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope

@@ -15,6 +15,7 @@ from resilience.engine.signals import Revoked, Suspend
 from resilience.policy import breakers, limits
 from resilience.policy.breakers import Admission, Caller, Condition, Limits
 from resilience.policy.diagnosis import Action, Cause
+from resilience.policy.recoveries import NOT_CALLED
 from resilience.policy.statuses import MOVING
 from resilience.store import dependencies, statements
 from resilience.store.changes import announce
@@ -266,4 +267,4 @@ def _refusal(gate: Gate, seen: Condition) -> Finding:
     why = "An operator opened it." if seen.forced else f"It last failed with {seen.last_failure}"
     message = f"`{gate.shared.name}` was not called, because {breakers.DOWN}. {why}"
     cause = Cause(seen.last_cause) if seen.last_cause and not seen.forced else Cause.OVERLOADED
-    return Finding.known("DependencyDown", message, cause, Action.FALLBACK)
+    return Finding.known(NOT_CALLED, message, cause, Action.FALLBACK)

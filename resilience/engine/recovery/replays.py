@@ -37,14 +37,14 @@ def set_aside(scope: Scope, record: Record, *, attempts: int = 0, feedback: str 
 
 def forget_answers(scope: Scope, path: str, given_before: datetime | None = None) -> None:
     """The agent at `path` asks its models again, but for answers that may have led to an effect."""
-    state, inside = scope.state, f"{path}/"
+    state = scope.state
     last_effect_at = max((e.first_sent_at for e in state.ledger.begun_inside(path)), default=None)
     for record in state.history.answers_inside(path):
         # The checkpoint of an agent further in is reused, and its answers with it.
         is_own = not any(
             between in state.history.latest
             for between in paths.ancestors(record.path)
-            if between.startswith(inside)
+            if paths.is_inside(between, path)
         )
         is_free = last_effect_at is None or record.created_at > last_effect_at
         is_free &= given_before is None or record.created_at <= given_before
@@ -93,7 +93,11 @@ def replay_upstream(scope: Scope, upstream: list[Record], path: str, complaint: 
         # The outermost first: after a crash half way, the complaint is simply made again.
         for parent in reversed(paths.ancestors(record.path)):
             around = state.history.latest.get(parent)
-            if around and around.state == CheckpointState.DONE and not _encloses(parent, path):
+            if (
+                around
+                and around.state == CheckpointState.DONE
+                and not paths.is_within(path, parent)
+            ):
                 set_aside(scope, around)
         forget_answers(scope, record.path)
         set_aside(scope, record, attempts=_attempts(scope, record), feedback=feedback)
@@ -107,16 +111,12 @@ def _was_used(scope: Scope, record: Record, by: str) -> bool:
     is_met = record.path in state.visited or not state.reused.isdisjoint(
         paths.ancestors(record.path)
     )
-    return is_met and record.state == CheckpointState.DONE and not _encloses(record.path, by)
+    return is_met and record.state == CheckpointState.DONE and not paths.is_within(by, record.path)
 
 
 def _is_under_an_edit(scope: Scope, record: Record) -> bool:
     around = map(scope.state.history.latest.get, paths.ancestors(record.path))
     return any(one and one.is_edit for one in (record, *around))
-
-
-def _encloses(outer: str, path: str) -> bool:
-    return f"{path}/".startswith(f"{outer}/")
 
 
 def _attempts(scope: Scope, record: Record) -> int:

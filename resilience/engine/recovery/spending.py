@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Protocol, cast
 from resilience.authoring.runtime import ModelUse
 from resilience.engine.cleaning import clean
 from resilience.engine.failures import Finding
-from resilience.policy import limits
+from resilience.policy import limits, paths
 from resilience.policy.diagnosis import Action, Cause
 from resilience.policy.retries import Budget
-from resilience.store import failures
+from resilience.store import model_calls
 from resilience.store.database import now
-from resilience.store.failures import CallRecord
+from resilience.store.model_calls import CallRecord
 
 if TYPE_CHECKING:
     from resilience.engine.degrading.answers import Call
@@ -71,11 +71,13 @@ def _judge(
         if budget.cost is not None and not is_priced:
             problem = f"{owner} has a budget of cost, but the model has no price in its settings."
             return Finding.known("UsageError", problem, Cause.BUG), False
-        tokens, cost = state.persist(partial(failures.spending, claim.id, place, claim.refilled_at))
+        tokens, cost = state.persist(
+            partial(model_calls.spending, claim.id, place, claim.refilled_at)
+        )
         if over := budget.overspent(tokens, cost):
             message = f"{owner} has used {over}."
             return Finding.known("OverBudget", message, Cause.LOOP_LIMIT, Action.FALLBACK), False
-        more = [use for path, use in in_flight if not place or path.startswith(f"{place}/")]
+        more = [use for path, use in in_flight if not place or paths.is_inside(path, place)]
         must_wait |= bool(
             budget.overspent(tokens + sum(n for n, _ in more), cost + sum(c for _, c in more))
         )
@@ -89,5 +91,5 @@ def charge(scope: Scope, path: str, uses: list[ModelUse], started_at: datetime) 
         call = CallRecord(
             state.claim.id, path, **asdict(use), started_at=started_at, created_at=now()
         )
-        state.persist(partial(failures.insert_call, call), even_if_fenced=True)
+        state.persist(partial(model_calls.insert_call, call), even_if_fenced=True)
     scope.model_uses += uses

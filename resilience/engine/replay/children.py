@@ -17,17 +17,18 @@ from resilience.engine.outcomes import read_outcome
 from resilience.engine.replay.slots import Slot
 from resilience.engine.signals import Abort, HandOver, Hold, Revoked, Suspend
 from resilience.policy import limits
+from resilience.policy.checks import parse_id
 from resilience.policy.diagnosis import Cause
 from resilience.policy.effects import EffectState, Fate
 from resilience.policy.errors import Erased, InvalidValue, NotFound, StepFailed, UsageError
-from resilience.policy.fingerprints import task_identity
+from resilience.policy.fingerprints import short_digest
 from resilience.policy.retries import rules_out_fallback
 from resilience.policy.statuses import ENDED, Status
 from resilience.store import statements
 from resilience.store.archive.reading import bring_back
+from resilience.store.connections import off_thread
 from resilience.store.database import database
 from resilience.store.ledger import Entry
-from resilience.store.setup import off_thread
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope
@@ -60,7 +61,7 @@ def await_child(scope: Scope, workflow: Workflow[..., Any], path: str, task_id: 
     slot = Slot(scope, path, "workflow", workflow.name, arguments, workflow.version)
     if (saved := slot.replay(workflow.contract.output)) is not None:
         return saved.value
-    return _collect(scope, slot, workflow, launch.parse_task_id(task_id))
+    return _collect(scope, slot, workflow, parse_id("task", task_id))
 
 
 def _create(scope: Scope, workflow: Workflow[..., Any], slot: Slot) -> tuple[Entry, int]:
@@ -79,7 +80,7 @@ def _create(scope: Scope, workflow: Workflow[..., Any], slot: Slot) -> tuple[Ent
         twin_id=parent.twin_id,
     )
     ledger, name = state.ledger, f"workflow {workflow.name}"
-    call_hash = task_identity(arguments.hash, options.key)
+    call_hash = short_digest(arguments.hash, options.key)
     entry = ledger.adopt(scope, path, name, call_hash)
     if entry and entry.fate == Fate.UNDONE:
         ledger.retire_ghosts(saga_paths())
@@ -87,7 +88,7 @@ def _create(scope: Scope, workflow: Workflow[..., Any], slot: Slot) -> tuple[Ent
         check_may_begin(scope, path, task.input, call_hash)
         state.persist(lambda: _check_may_create(task))
         draft = ledger.draft(path, "child", name, call_hash, "{}")
-        identity = task.identity if options.key else task_identity(parent.id, draft.key)
+        identity = task.identity if options.key else short_digest(parent.id, draft.key)
         entry = draft.changed(state=EffectState.DONE.value, output=json.dumps(identity))
         ledger.claim(scope, entry.key, path)
         if not ledger.store(entry, draft):

@@ -104,7 +104,7 @@ class History:
 
     def failed_inside(self, path: str) -> list[str]:
         failed = (r.path for r in list(self.latest.values()) if r.state == CheckpointState.FAILED)
-        return [inner for inner in failed if inner.startswith(f"{path}/")]
+        return [inner for inner in failed if paths.is_inside(inner, path)]
 
     def last_failure(self, failure: StepFailed) -> Spent:
         """The attempt that a failed step comes down to, which may be further in."""

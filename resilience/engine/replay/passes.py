@@ -30,8 +30,8 @@ from resilience.policy.statuses import ENDED, Status
 from resilience.store import blobs, hot, questions, statements
 from resilience.store.archive.reading import bring_back
 from resilience.store.changes import announce
+from resilience.store.connections import off_thread
 from resilience.store.database import database, now
-from resilience.store.setup import off_thread
 from resilience.store.statements import Claim
 
 logger = logging.getLogger(__name__)

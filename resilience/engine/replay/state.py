@@ -101,8 +101,8 @@ class PassState:
                 self.last_step_at = time.monotonic()
 
     def emit(self, event: NewEvent) -> None:
-        with self.reserving:
-            self.events = log = self.events or EventLog(self.claim.id, self.claim.epoch)
+        """For one caller at a time."""
+        self.events = log = self.events or EventLog(self.claim.id, self.claim.epoch)
         if log.count >= limits.EVENTS_PER_PASS:
             raise LimitReached(f"A task may emit {limits.EVENTS_PER_PASS:,} events between waits.")
         log.add(event)

@@ -15,9 +15,9 @@ from resilience.engine.workers.runner import Runner
 from resilience.policy.limits import DEFAULT_SLOTS
 from resilience.policy.statuses import Status
 from resilience.store import blobs, statements
+from resilience.store.connections import off_thread
 from resilience.store.controls import controls_in_force
 from resilience.store.process import per_process
-from resilience.store.setup import off_thread
 from resilience.store.statements import Claim, NewTask
 
 

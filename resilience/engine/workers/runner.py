@@ -21,12 +21,12 @@ from resilience.engine.workers.heartbeat import Heartbeat
 from resilience.policy.errors import StoreUnavailable
 from resilience.policy.liveness import HEARTBEAT_SECONDS
 from resilience.store.changes import announce, flush_announcements
+from resilience.store.connections import off_thread, orm
 from resilience.store.controls import controls_in_force
 from resilience.store.database import database, now
 from resilience.store.failure_counts import count_all_failures
 from resilience.store.groups import file_failures
 from resilience.store.keyring import keyring
-from resilience.store.setup import off_thread, orm
 from resilience.store.statements import Claim
 
 logger = logging.getLogger(__name__)

@@ -10,8 +10,9 @@ from django.db.models import Count
 from pydantic_core import to_json
 
 from resilience.engine.outcomes import console_url
-from resilience.operations.actors import Actor, Role, audit, check_reason
+from resilience.operations.actors import Actor, Role
 from resilience.operations.alerts import outbox, senders
+from resilience.operations.recording import audit, check_reason
 from resilience.operations.workflows import find_workflow
 from resilience.policy.alerting import TICKET
 from resilience.policy.checks import check_name, storable

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from resilience.operations.actors import Actor, Role, audit, check_reason
+from resilience.operations.actors import Actor, Role
 from resilience.operations.alerts.reviewing import silenced_until
-from resilience.operations.paging import newest
-from resilience.policy.checks import check_choice, check_seconds, parse_id
-from resilience.policy.errors import InvalidValue, NotFound
+from resilience.operations.paging import by_id, newest
+from resilience.operations.recording import audit, check_reason
+from resilience.policy.checks import check_choice, check_seconds
+from resilience.policy.errors import InvalidValue
 from resilience.policy.windows import DAY
 from resilience.store import transaction
 from resilience.store.changes import announce_other
@@ -118,10 +119,7 @@ def silence_alert(actor: Actor, alert_id: str | int, seconds: float, reason: str
 
 
 def _find(alert_id: str | int) -> Alert:
-    number = parse_id("alert", alert_id)
-    if found := Alert.objects.filter(id=number).first():
-        return found
-    raise NotFound(f"There is no alert {number}.")
+    return by_id(Alert.objects.all(), "alert", alert_id)
 
 
 def _view(alert: Alert) -> AlertView:

@@ -12,12 +12,12 @@ from django.db.models import Exists, F, OuterRef, QuerySet
 from resilience.operations.alerts import senders
 from resilience.policy.alerting import GIVE_UP_AFTER, pause_after
 from resilience.policy.errors import StoreUnavailable
-from resilience.policy.fingerprints import task_identity
+from resilience.policy.fingerprints import short_digest
 from resilience.store.changes import announce_other
+from resilience.store.connections import orm
 from resilience.store.database import now
 from resilience.store.keyring import keyring
 from resilience.store.models import Delivery, Destination
-from resilience.store.setup import orm
 from resilience.store.transaction import connection
 
 logger = logging.getLogger(__name__)
@@ -67,7 +67,7 @@ def _deliver_some(pending: QuerySet[Delivery], most: int) -> bool:
 def send_to(destination: Destination, payload: str) -> str:
     address, secret = json.loads(keyring().decrypt(destination.sealed))
     # The same for each attempt, so that the receiver can drop a repeat.
-    return senders.send(address, secret, f"msg_{task_identity(destination.pk, payload)}", payload)
+    return senders.send(address, secret, f"msg_{short_digest(destination.pk, payload)}", payload)
 
 
 def _deliver(delivery: Delivery) -> None:

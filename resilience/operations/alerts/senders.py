@@ -13,7 +13,7 @@ import httpx
 from resilience.policy.alerting import PAGE
 from resilience.policy.checks import check_label
 from resilience.policy.errors import InvalidValue
-from resilience.policy.fingerprints import task_identity
+from resilience.policy.fingerprints import short_digest
 from resilience.policy.webhooks import signature
 from resilience.store.process import per_process
 
@@ -104,7 +104,7 @@ def _notify(address: str, news: dict[str, Any]) -> str:
         # So that the resolution closes the incident that the alert opened.
         incident = {
             "action": "resolve" if is_resolved else "trigger",
-            "dedup": f"resilience-{task_identity(alert['id'], alert['opened_at'])}",
+            "dedup": f"resilience-{short_digest(alert['id'], alert['opened_at'])}",
         }
         address += f"{'&' if '?' in address else '?'}{urlencode(incident)}"
     others = [one["message"] for one in alert["signs"] if one["message"] != alert["title"]]

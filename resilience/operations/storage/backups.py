@@ -9,7 +9,8 @@ from django.db.models import F
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
-from resilience.operations.actors import Actor, Role, audit
+from resilience.operations.actors import Actor, Role
+from resilience.operations.recording import audit
 from resilience.policy.cron import next_due
 from resilience.policy.errors import InvalidValue, Missing, Restoring, SetupError
 from resilience.policy.statuses import Status

@@ -9,14 +9,14 @@ from datetime import datetime, timedelta
 from django.db.models import Exists, OuterRef, Q, QuerySet, Value
 from django.db.models.functions import Replace
 
-from resilience.engine.launch import parse_task_id
-from resilience.operations.actors import Actor, Role, audit, check_reason
-from resilience.operations.paging import newest
+from resilience.operations.actors import Actor, Role
+from resilience.operations.paging import by_id, newest
+from resilience.operations.recording import audit, check_reason
 from resilience.operations.tasks import find_row
 from resilience.policy.checks import check_label, parse_id
-from resilience.policy.errors import InvalidValue, NotFound, Restoring, StoreUnavailable
+from resilience.policy.errors import InvalidValue, Restoring, StoreUnavailable
 from resilience.policy.storage import Lifecycle
-from resilience.store import transaction
+from resilience.store import lookups, transaction
 from resilience.store.archive.warming import at_rest, day_of, untouched_since
 from resilience.store.changes import announce_other
 from resilience.store.database import now
@@ -93,7 +93,7 @@ def erase(
     tasks, reason = _chosen(actor, subject, task), check_reason(reason)
     if subject:
         reason = reason.replace(subject, ERASED)
-    target = hash_of(subject) if subject else str(parse_task_id(task))
+    target = hash_of(subject) if subject else str(parse_id("task", task))
     # So that the objectives still count what these tasks did.
     measure_tasks(seconds=_MEASURING_SECONDS)
     with transaction.atomic():
@@ -120,10 +120,7 @@ def list_erasures(
 
 def show_erasure(actor: Actor, erasure_id: str | int) -> Receipt:
     actor.require(Role.ADMIN)
-    number = parse_id("erasure", erasure_id)
-    if found := _asked_for().filter(id=number).first():
-        return _receipt(found)
-    raise NotFound(f"There is no erasure {number}.")
+    return _receipt(by_id(_asked_for(), "erasure", erasure_id))
 
 
 def finish_erasures() -> None:
@@ -223,11 +220,11 @@ def _forget_subject(subject: str) -> None:
         for pair in (
             f'"{name}":{gap}{spelling}' for name in ("subject", "search") for gap in ("", " ")
         ):
-            BulkJob.objects.filter(filters__contains=pair).update(
+            BulkJob.objects.filter(lookups.contains("filters", pair)).update(
                 filters=Replace("filters", Value(spelling), Value(json.dumps(ERASED))),
                 reason=without,
             )
-            quoting = Q(before__contains=pair) | Q(after__contains=pair)
+            quoting = lookups.contains("before", pair) | lookups.contains("after", pair)
             AuditEntry.objects.filter(quoting, task_id=None).update(
                 before="", after="", reason=without
             )

@@ -3,9 +3,10 @@
 from django.db.models import Sum
 
 from resilience.operations import revisions
-from resilience.operations.actors import Actor, audit
+from resilience.operations.actors import Actor
 from resilience.operations.control import locked_task
 from resilience.operations.effects import entries
+from resilience.operations.recording import audit
 from resilience.policy import limits
 from resilience.policy.effects import QuestionState
 from resilience.policy.errors import Conflict

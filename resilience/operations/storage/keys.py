@@ -3,7 +3,8 @@
 import time
 from dataclasses import dataclass
 
-from resilience.operations.actors import Actor, Role, audit, check_reason
+from resilience.operations.actors import Actor, Role
+from resilience.operations.recording import audit, check_reason
 from resilience.policy.errors import Conflict, Forbidden
 from resilience.store import transaction
 from resilience.store.keyring import add_key, keyring_path, refresh_keyring

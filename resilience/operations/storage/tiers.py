@@ -7,7 +7,8 @@ from typing import Any
 
 from django.db.models import Count, Sum
 
-from resilience.operations.actors import Actor, Role, audit, check_reason
+from resilience.operations.actors import Actor, Role
+from resilience.operations.recording import audit, check_reason
 from resilience.operations.storage.moving import TURN, Run, last_run
 from resilience.policy.errors import ArchiveUnavailable, Conflict, StoreUnavailable
 from resilience.policy.storage import Lifecycle, Tier

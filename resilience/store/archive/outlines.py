@@ -4,12 +4,11 @@ import json
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from django.db.models import Q, Value
-from django.db.models.functions import StrIndex
-from django.db.models.lookups import GreaterThan
+from django.db.models import Q
 
 from resilience.policy import paths
 from resilience.policy.statuses import CheckpointState
+from resilience.store import lookups
 
 
 class Heading(NamedTuple):
@@ -46,5 +45,4 @@ def outline_of(headings: Iterable[Heading]) -> str:
 
 def has_output_of(agent: str, version: str = "") -> Q:
     entry = json.dumps([agent, version]) if version else f"[{json.dumps(agent)}, "
-    # Not `contains`, which ignores letter case on SQLite.
-    return Q(GreaterThan(StrIndex("outline", Value(entry)), 0), bundle_id__isnull=False)
+    return Q(lookups.contains("outline", entry), bundle_id__isnull=False)

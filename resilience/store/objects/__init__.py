@@ -5,9 +5,9 @@ from typing import Protocol
 
 from resilience.policy.errors import ArchiveUnavailable
 from resilience.store.config import config
+from resilience.store.connections import off_thread
 from resilience.store.objects.folder import Folder
 from resilience.store.process import per_process
-from resilience.store.setup import off_thread
 
 INSTALLATION = "installation"
 MARKER = "README"
