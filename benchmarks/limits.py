@@ -14,17 +14,21 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryDirectory
 from typing import Any
 
+import httpx
 import psutil
 
 from benchmarks.shapes import seconds
-from resilience import File, ResilienceError, agent, emit, parallel, workflow
+from resilience import File, InvalidValue, ResilienceError, agent, emit, parallel, workflow
 from resilience.integrations.llm.settings import all_models
 from resilience.policy import limits
 from resilience.policy.field_tests import parse_tests
-from resilience.store.setup import open_store
+from resilience.policy.liveness import STALL_SECONDS
+from resilience.store.setup import configure_django, open_store
 
 _MOST_BYTES = 1024**3
-_MOST_SECONDS = 90
+_MOST_SECONDS = 150
+# For the other columns of a checkpoint in an export.
+_ROW_BYTES = 1_000
 
 
 @agent(attempts=1)
@@ -62,6 +66,9 @@ _WORK: dict[str, Callable[[int], object]] = {
     "steps": lambda count: judge.map(range(count)),
     "branches": lambda count: parallel(*[partial(time.sleep, 0.1)] * count, limit=count),
     "event": lambda size: emit("x" * (size - len('""'))),
+    "megabytes": lambda count: sum(len(text_of(2**20 - _ROW_BYTES)) for _ in range(count)),
+    # A second to either side of the limit, since it is looked at twice a second.
+    "dawdle": lambda length: time.sleep(length - (length == STALL_SECONDS)),
     "events": lambda count: list(map(emit, range(count))),
 }
 
@@ -83,10 +90,12 @@ def settings_of(size: int) -> None:
     all_models()
 
 
-def operate(name: str, *arguments: Any, **options: Any) -> None:
+def operate(name: str, *arguments: Any, **options: Any) -> Any:
     from resilience.operations.actors import Actor
 
-    pkgutil.resolve_name(f"resilience.operations.{name}")(Actor.local(), *arguments, **options)
+    return pkgutil.resolve_name(f"resilience.operations.{name}")(
+        Actor.local(), *arguments, **options
+    )
 
 
 def patterns(count: int, size: int = 0, **fields: Any) -> None:
@@ -124,6 +133,38 @@ def schedules(count: int) -> None:
     save("last")
 
 
+def destinations(count: int) -> None:
+    """Nothing is sent to them, since this process runs no outbox."""
+    for number in range(len(operate("alerts.destinations:list_destinations")), count):
+        operate("alerts.destinations:add_destination", f"hook{number}", "http://127.0.0.1/")
+
+
+def export(megabytes: int) -> None:
+    from resilience.store.exports import check_export
+    from resilience.store.models import Task
+
+    attempt.run("megabytes", megabytes)
+    file = operate("storage.exporting:export_task", Task.objects.latest("id").pk)
+    if faults := check_export(file, operate("storage.keys:list_keys")[0].public_key).faults:
+        sys.exit(faults[0])
+
+
+def post(path: str, size: int) -> None:
+    from console.server import WebServer
+
+    (server := WebServer("127.0.0.1", 0)).start()
+    answer = httpx.post(
+        f"{server.address}/api/v1/{path}",
+        content=b'{"status": 429}'.ljust(size),
+        timeout=None,
+        headers={"Authorization": f"Bearer {operate('tokens:create_token', 'operator', 'limit')}"},
+    )
+    server.stop()
+    server.thread.join()
+    if answer.is_error:
+        raise InvalidValue(answer.json()["error"]["message"])
+
+
 CASES: dict[str, tuple[int, Callable[[int], object]]] = {
     "bytes of an output": (limits.VALUE_BYTES, partial(attempt.run, "output")),
     "levels of a value": (limits.VALUE_NESTING, partial(attempt.run, "nesting")),
@@ -146,11 +187,17 @@ CASES: dict[str, tuple[int, Callable[[int], object]]] = {
     "characters of a condition": (limits.CONDITION_LENGTH, partial(table, 1)),
     "bytes of the models' settings": (1024**2, settings_of),
     "schedules": (limits.SCHEDULES, schedules),
+    "destinations": (limits.DESTINATIONS, destinations),
+    "MiB of an export": (limits.EXPORT_BYTES // 2**20, export),
+    "bytes of a request": (limits.REQUEST_BYTES, partial(post, "classify/")),
+    "bytes of a file over REST": (limits.FILE_BYTES, partial(post, "files/?name=large")),
+    "seconds of a workflow's own code": (int(STALL_SECONDS), partial(attempt.run, "dawdle")),
     "fields in a search": (limits.FIELD_TESTS, lambda n: parse_tests(" and ".join(["a < 1"] * n))),
 }
 
 
 def try_case(name: str) -> None:
+    configure_django("console.settings")
     open_store()
     descend.run(0)
     limit, work = CASES[name]

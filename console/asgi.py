@@ -1,14 +1,18 @@
 """The ASGI application."""
 
+import asyncio
+import contextlib
 import json
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from channels.routing import ProtocolTypeRouter
 from channels.sessions import SessionMiddlewareStack
-from django.conf import settings
 from django.core.asgi import get_asgi_application
 
+from resilience.policy import limits
+from resilience.policy.errors import StoreUnavailable
+from resilience.store.connections import off_thread
 from resilience.store.setup import configure_django
 
 configure_django("console.settings")
@@ -16,15 +20,30 @@ _django = get_asgi_application()
 
 from console.errors import problem  # noqa: E402 - needs the settings
 from console.live import LiveTasks  # noqa: E402 - needs the models
+from console.middleware import bearer_actor  # noqa: E402 - needs the models
 from console.rereads import in_turn  # noqa: E402 - needs the models
+from resilience.operations.actors import Role  # noqa: E402 - needs the models
+
+_UPLOADS = "/api/v1/files/"
+
+
+def _may_upload(headers: dict[bytes, bytes]) -> bool:
+    """In an outage, the middleware says so."""
+    with contextlib.suppress(StoreUnavailable):
+        given = headers.get(b"authorization", b"").decode("latin-1")
+        actor = off_thread(lambda: bearer_actor(given))
+        return actor is not None and actor.may(Role.OPERATOR)
+    return False
 
 
 async def _http(
     scope: Any, receive: Callable[[], Awaitable[Any]], send: Callable[[Any], Awaitable[None]]
 ) -> None:
     """Django reads a whole body to disk before it checks the size or the credentials."""
-    limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
-    declared = int(dict(scope["headers"]).get(b"content-length", 0))
+    headers = dict(scope["headers"])
+    declared, limit = int(headers.get(b"content-length", 0)), limits.REQUEST_BYTES
+    if scope["path"] == _UPLOADS and await asyncio.to_thread(_may_upload, headers):
+        limit = limits.FILE_BYTES
     received = 0
 
     async def receive_within_limit() -> Any:
@@ -35,12 +54,12 @@ async def _http(
             if received <= limit:
                 return message
         refusal = problem("too_large", f"The request is over the limit of {limit // 2**20} MiB.")
-        headers = [(b"content-type", b"application/json")]
-        await send({"type": "http.response.start", "status": 413, "headers": headers})
+        as_json = [(b"content-type", b"application/json")]
+        await send({"type": "http.response.start", "status": 413, "headers": as_json})
         await send({"type": "http.response.body", "body": json.dumps(refusal).encode()})
         return {"type": "http.disconnect"}
 
-    if declared or b"transfer-encoding" in dict(scope["headers"]):
+    if declared or b"transfer-encoding" in headers:
         # A slow body must not hold up the pages that wait for their turn.
         await _django(scope, receive_within_limit, send)
         return

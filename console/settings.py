@@ -34,7 +34,7 @@ ROOT_URLCONF = "console.urls"
 ASGI_APPLICATION = "console.asgi.application"
 # Three fields for each rule of a decision table.
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 4 * limits.TABLE_ROWS
-DATA_UPLOAD_MAX_MEMORY_SIZE = limits.VALUE_BYTES + 2**20
+DATA_UPLOAD_MAX_MEMORY_SIZE = limits.REQUEST_BYTES
 
 MIDDLEWARE = [
     "console.middleware.PlainLoopback",

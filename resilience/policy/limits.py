@@ -1,10 +1,11 @@
 """The stated limits. Each is far above real use, and is refused by name."""
 
 VALUE_BYTES = 32 * 1024 * 1024
+REQUEST_BYTES = VALUE_BYTES + 1024 * 1024
 # A longer value is kept in the archive, and the database holds its hash.
 INLINE_VALUE_CHARACTERS = 256 * 1024
 FILE_BYTES = 256 * 1024 * 1024
-EXPORT_BYTES = 512 * 1024 * 1024
+EXPORT_BYTES = 256 * 1024 * 1024
 VALUE_NESTING = 200
 STEPS_PER_TASK = 50_000
 STEP_NESTING = 32
@@ -41,6 +42,7 @@ SETTING_BYTES = 1024 * 1024
 SLOWEST_PACE = 0.001
 FASTEST_PACE = 1_000
 SCHEDULES = 10_000
+DESTINATIONS = 50
 
 FIELD_TESTS = 8
 

@@ -7,6 +7,8 @@ HEARTBEAT_SECONDS = 0.5
 LEASE_SECONDS = 15.0
 # After an outage every worker looks dead until it has reconnected.
 GRACE_SECONDS = 5.0
+# How long a workflow function may run without calling a step.
+STALL_SECONDS = 60.0
 
 # Workers lost in a row with no new checkpoint. A crash takes bystanders too, so the
 # company shrinks in stages until only the culprit is left to count a fourth.

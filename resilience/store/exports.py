@@ -1,9 +1,11 @@
 """A task as one signed file, and its check, which needs no database and no secret."""
 
+import io
 import json
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from hashlib import sha256
 from typing import Any, Literal
 
 from pydantic import AwareDatetime, BaseModel, ValidationError
@@ -11,7 +13,6 @@ from pydantic_core import to_jsonable_python
 
 from resilience.policy import limits
 from resilience.policy.errors import InvalidValue
-from resilience.policy.fingerprints import digest
 from resilience.store.checkpoints import Record, Verdict, verify
 from resilience.store.keyring import Keyring, PublicKeys, id_of_key, message_of
 from resilience.store.ledger import Entry
@@ -19,6 +20,8 @@ from resilience.store.questions import Asked
 
 FORMAT = "resilience.export.1"
 _KEY_BYTES = 32
+_READABLE = json.JSONEncoder(indent=1, ensure_ascii=False)
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
 
 class _Content(BaseModel):
@@ -44,9 +47,12 @@ def sealed(keys: Keyring, **parts: Any) -> bytes:
     public = {key_id: key.hex() for key_id, key in keys.public.items()}
     content = to_jsonable_python({"format": FORMAT, "keys": public, **parts})
     seal = {"key_id": keys.key_id, "signature": keys.sign(_message(content))}
-    text = json.dumps({**content, **seal}, indent=1, ensure_ascii=False).encode()
-    _check_size(text)
-    return text
+    file = io.BytesIO()
+    # A piece at a time, here and for the hash, so that its text is in memory only once more.
+    for piece in _READABLE.iterencode({**content, **seal}):
+        file.write(piece.encode())
+        _check_size(file.tell())
+    return file.getvalue()
 
 
 def check_export(file: bytes, public_key: str) -> Checked:
@@ -78,11 +84,14 @@ def check_export(file: bytes, public_key: str) -> Checked:
 
 def _message(content: dict[str, Any]) -> bytes:
     """Of the parsed content, so that white space and line ends do not matter."""
-    return message_of(FORMAT, [digest(json.dumps(content, sort_keys=True, separators=(",", ":")))])
+    total = sha256()
+    for piece in _CANONICAL.iterencode(content):
+        total.update(piece.encode())
+    return message_of(FORMAT, [total.hexdigest()])
 
 
 def _parse(file: bytes) -> tuple[dict[str, Any], str, str]:
-    _check_size(file)
+    _check_size(len(file))
     try:
         content = json.loads(file, object_pairs_hook=_each_name_once)
         return content, str(content.pop("key_id")), str(content.pop("signature"))
@@ -106,6 +115,6 @@ def _parse_key(text: str) -> bytes:
     raise InvalidValue("A public key is 64 hexadecimal digits. `resilience keys` prints them.")
 
 
-def _check_size(file: bytes) -> None:
-    if len(file) > limits.EXPORT_BYTES:
+def _check_size(size: int) -> None:
+    if size > limits.EXPORT_BYTES:
         raise InvalidValue(f"An export may have at most {limits.EXPORT_BYTES // 2**20} MiB.")

@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from resilience.operations.storage.tiers import set_lifecycle
+from resilience.policy import limits
 from resilience.store.exports import check_export
 from tests.storage.lending import Lender, archive, places_with
 from tests.support import ADMIN, eventually
@@ -68,3 +69,11 @@ def test_a_file_goes_in_and_comes_out_and_an_export_checks_against_the_listed_ke
     key = next(one for one in api.get("keys/").json()["results"] if one["state"] == "signing")
     checked = check_export(api.get(f"tasks/{task}/export/").content, key["public_key"])
     assert (checked.task, checked.faults) == (task, [])
+
+
+def test_only_an_operators_file_may_be_larger_than_any_other_body(api, token):
+    upload = {"params": {"name": "scan.pdf"}, "content": bytes(limits.REQUEST_BYTES + 1)}
+    assert api.post("files/", **upload).json()["size"] == limits.REQUEST_BYTES + 1
+    for secret in (token("viewer"), "none"):
+        refused = api.post("files/", **upload, headers={"Authorization": f"Bearer {secret}"})
+        assert refused.status_code == 413

@@ -16,7 +16,7 @@ from resilience.engine.replay.passes import Pass
 from resilience.engine.threads import threads
 from resilience.engine.workers import duties
 from resilience.policy.diagnosis import Cause
-from resilience.policy.liveness import GRACE_SECONDS, LEASE_SECONDS, Witness
+from resilience.policy.liveness import GRACE_SECONDS, LEASE_SECONDS, STALL_SECONDS, Witness
 from resilience.policy.statuses import Status
 from resilience.store.changes import announce
 from resilience.store.config import config
@@ -25,7 +25,6 @@ from resilience.store.models import Task, Worker
 from resilience.store.presence import take_presence
 from resilience.store.transaction import connection
 
-STALL_SECONDS = 60.0
 _STEPS_PUBLISHED_PER_TASK = 50
 
 

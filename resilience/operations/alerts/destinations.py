@@ -14,6 +14,7 @@ from resilience.operations.actors import Actor, Role
 from resilience.operations.alerts import outbox, senders
 from resilience.operations.recording import audit, check_reason
 from resilience.operations.workflows import find_workflow
+from resilience.policy import limits
 from resilience.policy.alerting import TICKET
 from resilience.policy.checks import check_name, storable
 from resilience.policy.errors import Conflict, InvalidValue, NotFound
@@ -22,8 +23,6 @@ from resilience.store.completions import EVERY_WORKFLOW
 from resilience.store.database import now
 from resilience.store.keyring import keyring
 from resilience.store.models import Delivery, Destination
-
-_MOST = 50
 
 
 @dataclass(frozen=True)
@@ -103,8 +102,8 @@ def add_destination(
         "pages_only": pages_only,
     }
     with transaction.atomic():
-        if Destination.objects.count() >= _MOST:
-            raise Conflict(f"There may be up to {_MOST} destinations.")
+        if Destination.objects.count() >= limits.DESTINATIONS:
+            raise Conflict(f"There may be up to {limits.DESTINATIONS} destinations.")
         if not Destination.objects.get_or_create(name=name, defaults=fields)[1]:
             raise Conflict(
                 f"There is a destination `{name}` already. Remove it, or choose another name."
