@@ -189,7 +189,7 @@ CASES: dict[str, tuple[int, Callable[[int], object]]] = {
     "schedules": (limits.SCHEDULES, schedules),
     "destinations": (limits.DESTINATIONS, destinations),
     "MiB of an export": (limits.EXPORT_BYTES // 2**20, export),
-    "bytes of a request": (limits.REQUEST_BYTES, partial(post, "classify/")),
+    "bytes of a request": (limits.VALUE_BYTES, partial(post, "classify/")),
     "bytes of a file over REST": (limits.FILE_BYTES, partial(post, "files/?name=large")),
     "seconds of a workflow's own code": (int(STALL_SECONDS), partial(attempt.run, "dawdle")),
     "fields in a search": (limits.FIELD_TESTS, lambda n: parse_tests(" and ".join(["a < 1"] * n))),

@@ -47,7 +47,7 @@ def _lines(file: IO[bytes]) -> Iterator[bytes]:
     while line := file.readline(limits.VALUE_BYTES + 1):
         if len(line) > limits.VALUE_BYTES:
             raise InvalidValue(f"A line is over the limit of {limits.VALUE_BYTES // 2**20} MiB.")
-        yield line
+        yield from line.splitlines()
 
 
 def _parse(line: bytes) -> Any:
