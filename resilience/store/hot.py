@@ -8,6 +8,7 @@ import hmac
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
+from typing import Any
 
 from pydantic_core import from_json, to_json
 
@@ -18,7 +19,7 @@ from resilience.store.batcher import Batcher
 from resilience.store.caches import cache
 from resilience.store.checkpoints import Record
 from resilience.store.config import config
-from resilience.store.database import Row, database
+from resilience.store.database import database
 from resilience.store.keyring import keyring
 from resilience.store.lifecycle import lifecycle
 from resilience.store.process import per_process
@@ -50,14 +51,14 @@ def copier() -> Batcher[int]:
     return Batcher("hot checkpoints", _copy, 0.5)
 
 
-def _copy_of(task_id: int) -> tuple[int, list[Row]]:
+def _copy_of(task_id: int) -> tuple[int, list[Any]]:
     with suppress(StoreUnavailable):
         if stored := cache().get(task_id):
             seal, content = stored[:_SEAL_BYTES], stored[_SEAL_BYTES:]
             if hmac.compare_digest(seal, _seal(task_id, content)):
-                last, stamp, rows = from_json(content)
+                last, stamp, rows = from_json(content, cache_strings=False)
                 if stamp == _stamp(task_id, last):
-                    return last, list(map(_with_times, rows))
+                    return last, _with_times(rows)
     return 0, []
 
 
@@ -87,7 +88,8 @@ def _seal(task_id: int, content: bytes) -> bytes:
     return keyring().keyed_hash(f"resilience.hot.1 {task_id}", content)
 
 
-def _with_times(row: list[object]) -> Row:
-    for column in _TIMES:
-        row[column] = datetime.fromisoformat(str(row[column]))
-    return tuple(row)
+def _with_times(rows: list[list[Any]]) -> list[list[Any]]:
+    for row in rows:
+        for column in _TIMES:
+            row[column] = datetime.fromisoformat(row[column])
+    return rows
