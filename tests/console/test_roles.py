@@ -15,9 +15,10 @@ from console.urls import urlpatterns
 from resilience.operations.actors import Actor, Role
 from resilience.policy.filters import FailureFilter, TaskFilter
 from resilience.store.database import now
-from resilience.store.models import ApiToken, AuditEntry
+from resilience.store.models import ApiToken, AuditEntry, BulkJob
 from tests.console.scene import set_the_scene
 from tests.console.test_access import live
+from tests.support import eventually
 
 OPEN = {"healthz", "sign-in/", "sign-in/link/", "sign-in/sso/", "sign-in/sso/back/"}
 PAGES = [str(one.pattern) for one in urlpatterns if str(one.pattern) != "api/v1/"]
@@ -179,6 +180,8 @@ def test_each_page_and_form_takes_its_role_and_each_change_is_audited(address, l
                 else (403, False)
             )
             assert (status, changed) == expected, page
+            # The job resumes a task, and must not do so between two later forms.
+            eventually(lambda: not BulkJob.objects.filter(reason="x", reached=0, state="running"))
 
 
 def test_a_scoped_token_reaches_its_own_workflows_tasks_and_nothing_else(address, token, scene):

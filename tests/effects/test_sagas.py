@@ -1,3 +1,6 @@
+import itertools
+import threading
+
 import pytest
 
 from resilience import (
@@ -7,13 +10,15 @@ from resilience import (
     TaskFailed,
     TaskHeld,
     agent,
+    parallel,
     saga,
     sleep,
+    tool,
     workflow,
 )
 from resilience.testing.shop import Fault
 from tests.effects.target import LANDS_THEN_HANGS_UP, happened, make_tool, script
-from tests.support import answer, reaches, shown, task_of
+from tests.support import answer, reaches, shown, stopped, task_of
 
 
 @pytest.fixture
@@ -173,3 +178,55 @@ def test_a_failed_task_keeps_its_effects_until_an_operator_rolls_it_back(shop, p
     with pytest.raises(TaskFailed):
         task.resume()
     assert happened(shop)[5:] == ["a", "b"]
+
+
+@pytest.mark.parametrize("goes_on_to_act", [False, True])
+def test_a_branch_keeps_nothing_of_an_undone_effect_when_another_starts_the_saga_over(
+    goes_on_to_act,
+):
+    log, seats, broken = [], itertools.count(1), [True]
+    has_replayed, is_started_over = threading.Event(), threading.Event()
+
+    @tool
+    def reserve() -> int:
+        log.append(f"reserve {(seat := next(seats))}")
+        return seat
+
+    @reserve.undo
+    def release(seat: int) -> None:
+        log.append(f"release {seat}")
+
+    @tool
+    def tell(what: str) -> None:
+        log.append(what)
+
+    @agent
+    def book() -> int:
+        seat = reserve()
+        assert not broken
+        has_replayed.set()
+        is_started_over.wait(30)
+        if goes_on_to_act:
+            tell(f"ticket {seat}")
+        return seat
+
+    @agent
+    def pay() -> None:
+        assert not broken
+        has_replayed.wait(30)
+        try:
+            tell("paid")
+        finally:
+            is_started_over.set()
+
+    def trip():
+        with saga():
+            return parallel(book, pay)[0]
+
+    stopped(task := task_of(trip))
+    broken.clear()
+    task.resume()
+    assert task.run() == 2
+    assert sorted(log) == ["paid", "release 1", "reserve 1", "reserve 2"] + (
+        ["ticket 2"] * goes_on_to_act
+    )

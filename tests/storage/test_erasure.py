@@ -343,5 +343,5 @@ def test_a_subject_in_another_letter_case_keeps_its_audit_entries():
     for subject in ("ann", "Ann"):
         schedules.save_schedule(ADMIN, subject, workflow="greet", cron="0 0 1 1 *", subject=subject)
     erasing.erase(ADMIN, subject="ann")
-    kept = AuditEntry.objects.filter(action="save").exclude(after="")
+    kept = AuditEntry.objects.filter(target__iexact="schedule ann").exclude(after="")
     assert list(kept.values_list("target", flat=True)) == ["schedule Ann"]

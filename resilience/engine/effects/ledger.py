@@ -64,6 +64,8 @@ class Ledger:
         self._loose: set[str] = set()
         # By saga: effects that it undid, whose results its replay still needs.
         self._ghosts: dict[str, set[str]] = defaultdict(set)
+        # By saga: the ghosts that this pass has given up, which another branch may have used.
+        self._retired: dict[str, set[str]] = {}
         # By path: the effects that a step had done when it failed.
         self.left_by: dict[str, list[str]] = {}
         self._sheltered: set[str] = set()
@@ -191,7 +193,13 @@ class Ledger:
             return []
         with self._lock:
             found = self.in_order(key for key in self._keys_beneath(path) if key in self.entries)
-        return [e.key for e in found if e.state == EffectState.DONE and self._is_live(e.key)]
+            # A checkpoint that names a retired one is never reused.
+            return [
+                e.key
+                for e in found
+                if e.state == EffectState.DONE
+                and (self._is_live(e.key) or any(e.key in keys for keys in self._retired.values()))
+            ]
 
     def begun_inside(self, path: str) -> list[Entry]:
         """The effects of steps inside `path` that have or may have happened, in any pass."""
@@ -204,9 +212,14 @@ class Ledger:
     def retire_ghosts(self, sagas: Iterable[str]) -> None:
         """A saga that was rolled back is going further this time. The results that it has just
         replayed are void, so it must start over, and do its effects again under new keys."""
-        ghosts = [key for saga in sagas for key in list(self._ghosts.get(saga, ()))]
+        ghosts: list[str] = []
+        with self._lock:
+            for saga in sagas:
+                if self._ghosts.get(saga):
+                    self._retired.setdefault(saga, set()).update(self._ghosts[saga])
+                ghosts += self._retired.get(saga, ())
         for key in ghosts:
-            self.amend(key, lambda _: {"undone_by": ""})
+            self.amend(key, lambda entry: {"undone_by": ""} if entry.undone_by else None)
         if ghosts:
             raise HandOver
 

@@ -83,7 +83,7 @@ class Task(models.Model):
 
     class Meta:
         constraints = (
-            models.UniqueConstraint(fields=["identity"], name="short_digest"),
+            models.UniqueConstraint(fields=["identity"], name="task_identity"),
             models.UniqueConstraint(
                 fields=["concurrency_key"], condition=Q(holds_key=True), name="task_key_holder"
             ),
