@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 from django.db import transaction
 
-from resilience import Backoff, TaskError, dependency, workflow
+from resilience import Backoff, TaskError, dependency, tool, workflow
 from resilience.engine import catalog
 from resilience.operations.actors import Actor, Role
 from resilience.operations.answering import answer_item
@@ -236,3 +236,19 @@ def stopped(task):
     with pytest.raises(TaskError) as raised:
         task.run()
     return raised.value.reason
+
+
+def counting_company(service):
+    """A tool, and for each of its calls how many were in flight."""
+    lock, running, most = threading.Lock(), [], []
+
+    @tool(read_only=True, dependency=service)
+    def look(item: int) -> int:
+        with lock:
+            running.append(item)
+            most.append(len(running))
+        time.sleep(0.05)
+        running.remove(item)
+        return item
+
+    return look, most

@@ -52,12 +52,7 @@ def set_level(
     with controls.changing_controls():
         row = controls.switch_row(agent)
         switch = changed(Switch, row.definition, changes)
-        check_level(
-            definition,
-            switch.at(now()).level,
-            switch.at(now()).fidelity,
-            controls.stored_controls(agent).rules,
-        )
+        _check_switch(definition, switch)
         controls.write(row, switch, actor.name, "set level", check_reason(reason))
 
 
@@ -131,12 +126,7 @@ def revert_change(actor: Actor, agent: str, change_id: str | int, reason: str = 
                 kept = {k: v for k, v in present.get("parameters", {}).items() if k not in touched}
                 undone["parameters"] = kept | {k: v for k, v in old.items() if k in touched}
             value = changed(Switch, row.definition, undone)
-            check_level(
-                definition,
-                value.at(now()).level,
-                value.at(now()).fidelity,
-                controls.stored_controls(agent).rules,
-            )
+            _check_switch(definition, value)
         controls.write(
             row, value, actor.name, "revert", check_reason(reason) or f"Change {number}."
         )
@@ -190,6 +180,11 @@ def checked_rule(definition: Definition, row: FallbackRule, changes: Mapping[str
         check_against(definition.output_schema, one.then, f"The output of the rule `{one.name}`")
     is_the_codes = [one.model_dump(mode="json") for one in rule.rows] == declared[row.name]["rows"]
     return rule.model_copy(update={"rows": None}) if is_the_codes else rule
+
+
+def _check_switch(definition: Definition, switch: Switch) -> None:
+    setting, rules = switch.at(now()), controls.stored_controls(definition.name).rules
+    check_level(definition, setting.level, setting.fidelity, rules)
 
 
 def check_level(

@@ -1,7 +1,6 @@
 """Breakers, limits and repairs, within one process. tests/processes has them across workers."""
 
 import itertools
-import threading
 import time
 
 import pytest
@@ -18,6 +17,7 @@ from tests.support import (
     Refusal,
     actions,
     breaker_of,
+    counting_company,
     eventually,
     fresh_dependency,
     reaches,
@@ -172,17 +172,7 @@ def test_an_effect_outlasts_an_outage_with_no_person(shop, kind):
 
 
 def test_a_limit_on_concurrency_holds_across_tasks_and_an_operator_can_change_it():
-    service, lock, running, most = fresh_dependency(concurrency=2), threading.Lock(), [], []
-
-    @tool(read_only=True, dependency=service)
-    def work(item: int) -> int:
-        with lock:
-            running.append(item)
-            most.append(len(running))
-        time.sleep(0.05)
-        running.remove(item)
-        return item
-
+    work, most = counting_company(service := fresh_dependency(concurrency=2))
     flow = workflow(name="flow")(lambda first: work.map(range(first, first + 4)))
     for limit in (2, 1):
         most.clear()

@@ -16,6 +16,7 @@ from tests.support import (
     Refusal,
     actions,
     breaker_of,
+    counting_company,
     eventually,
     fresh_dependency,
     reaches,
@@ -42,17 +43,7 @@ def test_an_agent_whose_arguments_vary_gets_past_a_slow_rate():
 
 
 def test_seats_are_limited_inside_an_agent_of_the_same_dependency():
-    service, lock, running, most = fresh_dependency(concurrency=2), threading.Lock(), [], []
-
-    @tool(read_only=True, dependency=service)
-    def look(item: int) -> int:
-        with lock:
-            running.append(item)
-            most.append(len(running))
-        time.sleep(0.05)
-        running.remove(item)
-        return item
-
+    look, most = counting_company(service := fresh_dependency(concurrency=2))
     work = agent(name="work", dependency=service)(lambda: look.map(range(8)))
     assert task_of(lambda: work()).run() == list(range(8))
     assert len(most) == 8
