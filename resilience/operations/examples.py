@@ -50,6 +50,7 @@ def export_examples(
     actor.require(Role.VIEWER)
     definition = find_definition(agent)
     check_count("limit", limit, 1, LARGEST_EXPORT)
+    beyond = parse_id("checkpoint", after or 0)
     # Looked up row by row: with statistics older than the agent, PostgreSQL plans joins badly.
     task = Task.objects.filter(id=OuterRef("task_id"))
     verdict = Feedback.objects.filter(task_id=OuterRef("task_id")).values("accepted")
@@ -63,7 +64,7 @@ def export_examples(
             degraded="",
             status=Status.SUCCEEDED,
             is_taken=True,
-            id__gt=parse_id("checkpoint", after or 0),
+            id__gt=beyond,
         )
     )
     columns = ("id", "task_id", "size", "path", "revision")
@@ -71,7 +72,7 @@ def export_examples(
     search = Search(
         {"name": agent, "kind": definition.kind, "state": CheckpointState.DONE.value},
         tasks=taken if unrated else taken.filter(feedback__accepted=True),
-        beyond=parse_id("checkpoint", after or 0),
+        beyond=beyond,
         is_ascending=True,
     )
     stored = found.order_by("id").values_list(*columns)[:limit]
