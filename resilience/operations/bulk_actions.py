@@ -136,7 +136,9 @@ def dry_run(actor: Actor, action: str, filters: Filters) -> DryRun:
         count=by_status.total(),
         by_status=dict(+by_status),
         by_workflow=dict((+by_workflow).most_common()),
-        effects=dict(sent.values_list("name").annotate(count=Count("*")).order_by("-count")),
+        effects=dict(
+            sent.values_list("name").annotate(count=Count("*")).order_by("-count", "name")
+        ),
         about_effects=ACTIONS[action].effects,
         warnings=_warnings(actor, action, filters, set(+by_workflow)),
         samples=newest_summaries(tasks, _SAMPLES) if by_status.total() else [],

@@ -42,7 +42,7 @@ def records(
 def latest_outlines(task_id: int, at: Iterable[str] | None = None) -> dict[str, Record]:
     # It may be a relative of the task that was opened.
     bring_back([task_id])
-    ordered = Checkpoint.objects.filter(task_id=task_id).order_by("revision")
+    ordered = Checkpoint.objects.filter(task_id=task_id).order_by("revision", "id")
     ordered = ordered if at is None else ordered.filter(path__in=list(at))
     return {record.path: record for record in records(ordered, with_input=False, output_up_to=0)}
 
@@ -53,7 +53,7 @@ def latest_at(places: Collection[tuple[int, str]]) -> list[Record]:
         return []
     task_ids, named = {task_id for task_id, _ in places}, {path for _, path in places}
     bring_back(list(task_ids))
-    found = Checkpoint.objects.filter(task_id__in=task_ids).order_by("revision")
+    found = Checkpoint.objects.filter(task_id__in=task_ids).order_by("revision", "id")
     # A failed `map` may name more paths than a statement takes.
     found = found.filter(path__in=named) if len(named) <= _PATHS_AT_ONCE else found
     outlines = records(found, with_input=False, output_up_to=0)

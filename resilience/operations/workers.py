@@ -75,7 +75,8 @@ def describe_queue(actor: Actor) -> list[Line]:
     queued = Task.objects.filter(status=Status.QUEUED).values_list("workflow")
     served, lines = served_workflows(), queued.annotate(count=Count("*"), first=Min("due_at"))
     return [
-        Line(name, count, first, name in served) for name, count, first in lines.order_by("-count")
+        Line(name, count, first, name in served)
+        for name, count, first in lines.order_by("-count", "workflow")
     ]
 
 

@@ -20,7 +20,7 @@ _FAILURES = f"""
     SELECT task_id, path, name, agent, tool, model, error_type, cause, attempt,
         retry_at IS NOT NULL AND attempt > 0 AND action IN ('retry', 'repair'),
         started_at, created_at
-    FROM resilience_failure WHERE {_OF_TASKS} ORDER BY created_at"""
+    FROM resilience_failure WHERE {_OF_TASKS} ORDER BY created_at, id"""
 _USES = f"""
     SELECT task_id, path, name, provider, model, input_tokens, output_tokens, started_at, created_at
     FROM resilience_modelcall WHERE {_OF_TASKS}"""

@@ -257,14 +257,15 @@ PRELOADED = columns(Record).replace(
 # Takes the task, and an id to read on from. A larger output is read when replay reaches it.
 READ_HISTORY = f"""
     SELECT {PRELOADED} FROM resilience_checkpoint
-    WHERE task_id = $1 AND id > $2 ORDER BY revision"""
+    WHERE task_id = $1 AND id > $2 ORDER BY revision, id"""
 
 # Takes a failed task. The failures that stand in it, if a step is what it failed of.
 READ_ESCAPED = """
     SELECT c.output FROM resilience_checkpoint c JOIN resilience_task t ON t.id = c.task_id
     WHERE t.id = $1 AND t.step <> '' AND c.state = 'failed' AND NOT EXISTS (
         SELECT 1 FROM resilience_checkpoint later
-        WHERE later.task_id = c.task_id AND later.path = c.path AND later.revision > c.revision)"""
+        WHERE later.task_id = c.task_id AND later.path = c.path AND later.revision > c.revision)
+    ORDER BY c.id"""
 
 READ_OUTPUT = """
     SELECT output FROM resilience_checkpoint WHERE task_id = $1 AND path = $2 AND revision = $3"""

@@ -57,6 +57,14 @@ def test_a_copy_that_is_changed_or_is_another_tasks_is_ignored(cached, rows_read
     assert rows_read == [2] * 4
 
 
+def test_a_history_is_in_the_order_of_writing_with_or_without_a_copy(cached):
+    _, task = cached
+    copied = [one.path for one in hot.history(int(task.id))]
+    cache().forget([int(task.id)])
+    # The index has them by path, which is the other way round.
+    assert copied == [one.path for one in hot.history(int(task.id))] == ["score", "decide"]
+
+
 def test_the_cache_hides_no_damage_in_the_database(cached):
     lender, task = cached
     Checkpoint.objects.filter(path="score").update(output='{"name":"Ann","credit_score":100}')
