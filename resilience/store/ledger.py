@@ -122,7 +122,7 @@ def write(old: Entry | None, new: Entry, epoch: int | None) -> bool:
 
 
 def of_task(task_id: int) -> list[Entry]:
-    return _read("task_id = $1", task_id)
+    return _read("task_id = $1 ORDER BY id", task_id)
 
 
 def by_key(task_id: int, key: str) -> Entry | None:
