@@ -17,17 +17,19 @@ document.addEventListener("htmx:beforeSwap", ({ detail }) => {
   if (new URL(detail.xhr.responseURL).pathname !== location.pathname) detail.shouldSwap = false;
 });
 
+function sayUnanswered() {
+  const notice = Object.assign(document.createElement("p"), { id: "unanswered", className: "notice failed", role: "alert" });
+  notice.textContent = "The console could not do that just now. What you typed is still here.";
+  document.querySelector("main").prepend(notice);
+}
+
 document.addEventListener("htmx:afterRequest", ({ detail }) => {
   document.getElementById("unanswered")?.remove();
   const { status, responseURL } = detail.xhr;
-  if (status === 200 && new URL(responseURL).pathname === location.pathname) return;
-  // A request that a newer one replaced has no status either.
-  if (status || !navigator.onLine) {
-    const notice = Object.assign(document.createElement("p"), { id: "unanswered", className: "notice failed", role: "alert" });
-    notice.textContent = "The console could not do that just now. What you typed is still here.";
-    document.querySelector("main").prepend(notice);
-  }
+  // With no status, a newer request replaced it, or `sendError` follows.
+  if (status && !(status === 200 && new URL(responseURL).pathname === location.pathname)) sayUnanswered();
 });
+document.addEventListener("htmx:sendError", sayUnanswered);
 
 for (const field of document.querySelectorAll("[data-own-zone]")) {
   field.value ||= Intl.DateTimeFormat().resolvedOptions().timeZone;

@@ -66,12 +66,17 @@ function holdsSelection(region) {
   return !selection.isCollapsed && region.contains(selection.anchorNode);
 }
 
+function isChanged(field) {
+  if (!field.options) return field.value !== field.defaultValue;
+  return field.selectedIndex !== Math.max([...field.options].findIndex((option) => option.defaultSelected), 0);
+}
+
 function replace(region, html) {
   const scrollers = (root) => [root, ...root.querySelectorAll("pre, [data-scrolls]")];
   const unfolded = [...region.querySelectorAll("details[id]")].map((details) => [details.id, details.open]);
   const offsets = scrollers(region).map((element) => [element.scrollLeft, element.scrollTop]);
-  const fields = [...region.querySelectorAll("input[id], textarea[id]")];
-  const typedIn = fields.filter((field) => field.value !== field.defaultValue || field === document.activeElement);
+  const fields = [...region.querySelectorAll(":is(input, textarea, select)[id]")];
+  const typedIn = fields.filter((field) => isChanged(field) || field === document.activeElement);
   const focused = region.contains(document.activeElement) ? placeOf(document.activeElement, region) : null;
   shown.set(region.id, comparable(html));
   htmx.swap(region, html, { swapStyle: "outerHTML", settleDelay: 0 });

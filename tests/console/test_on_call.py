@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from resilience.operations.editing import edit_checkpoint
 from resilience.store.models import BulkJob, Schedule, Task
 from tests.apps.flows import billing, enrol, exam, napper, payout
-from tests.support import OPERATOR, reaches
+from tests.support import OPERATOR, cli, reaches
 
 pytestmark = pytest.mark.only_on("postgres")
 
@@ -234,6 +234,36 @@ def test_a_live_update_keeps_the_text_the_caret_and_the_focus(page, diary):
     expect(page.locator(".item")).to_have_count(2)
     page.keyboard.type("b")
     expect(page.get_by_label("Reason").first).to_have_value("abc")
+
+
+def test_a_live_update_keeps_a_drill_that_is_half_set_up(stranger, link):
+    stranger.goto(link("admin"))
+    stranger.goto("/dependencies/")
+    card = stranger.get_by_role("article", name="exchange")
+    card.locator("summary", has_text="Drill").click()
+    card.locator("[name=fault]").select_option("quota")
+    card.get_by_label("Percent of calls").fill("5")
+    card.get_by_label("Minutes").focus()
+    cli("breaker", "exchange", "open")
+    expect(card.locator(".pill")).to_have_text("open, forced")
+    expect(card.locator("[name=fault]")).to_have_value("quota")
+    expect(card.get_by_label("Percent of calls")).to_have_value("5")
+
+
+def test_the_editor_says_when_the_console_cannot_be_reached(chromium, address, link, diary):
+    task = exam.start(diary.folder)
+    reaches(task, "failed")
+    with chromium.new_context(base_url=address) as context:
+        page = context.new_page()
+        page.goto(link())
+        open_editor(page, task, "grade")
+        page.route("**/*", lambda route: route.abort())
+        page.get_by_label("points").fill("77")
+        expect(page.get_by_role("alert")).to_contain_text("What you typed is still here")
+        page.unroute("**/*")
+        page.get_by_label("points").fill("78")
+        expect(page.locator("#review")).to_contain_text("78")
+        expect(page.locator("#unanswered")).to_have_count(0)
 
 
 def test_a_page_catches_up_after_a_dropped_connection(page):
