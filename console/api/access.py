@@ -19,6 +19,7 @@ class TokenBody(ReasonBody):
     role: str
     workflows: list[str] = Field([], description="Confine it to the tasks of these.")
     seconds: float | None = Field(None, description="How long it works.")
+    owner: str = Field("", description="The user whose it is. By default, whoever makes it.")
 
 
 @dataclass(frozen=True)

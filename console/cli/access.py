@@ -18,6 +18,7 @@ _ROLES = click.Choice(["viewer", "operator", "admin"])
 @click.option("--revoke", type=click.IntRange(1, 2**62), metavar="ID", help="Revoke a token.")
 @click.option("--workflow", "workflows", multiple=True, help="Confine it to this workflow's tasks.")
 @click.option("--expires", metavar="DURATION", help="Such as 12h or 90d.")
+@click.option("--owner", default="", metavar="USER", help="The user whose token it is.")
 @json_option
 def token(
     role: str | None,
@@ -26,6 +27,7 @@ def token(
     revoke: int | None,
     workflows: Sequence[str],
     expires: str | None,
+    owner: str,
     as_json: bool,
 ) -> None:
     """Create, list or revoke bearer tokens for the REST API."""
@@ -36,7 +38,11 @@ def token(
 
     if role:
         seconds = None if expires is None else parse_duration(expires)
-        say(tokens.create_token(actor, role, name, workflows=workflows, seconds=seconds))
+        say(
+            tokens.create_token(
+                actor, role, name, workflows=workflows, seconds=seconds, owner=owner
+            )
+        )
     elif revoke:
         tokens.revoke_token(actor, revoke)
         say(f"Token {revoke} is revoked.")
@@ -44,10 +50,10 @@ def token(
         say_json({"results": tokens.list_tokens(actor)})
     else:
         rows = [
-            (t.id, t.name, t.role, t.created_at.date(), ", ".join(t.workflows))
+            (t.id, t.name, t.role, t.owner, t.created_at.date(), ", ".join(t.workflows))
             for t in tokens.list_tokens(actor)
         ]
-        say_table([("ID", "NAME", "ROLE", "CREATED", "SCOPE"), *rows])
+        say_table([("ID", "NAME", "ROLE", "OWNER", "CREATED", "SCOPE"), *rows])
 
 
 @click.command()

@@ -39,8 +39,9 @@ def _act(request: SignedRequest) -> tuple[str, str] | None:
     if "token_name" in form:
         days = forms.number(request, "days")
         seconds, scope = None if days is None else days * DAY, form.getlist("workflows")
+        label, owner = form.get("token_name", ""), form.get("owner", "")
         return "token", tokens.create_token(
-            actor, role, form.get("token_name", ""), workflows=scope, seconds=seconds
+            actor, role, label, workflows=scope, seconds=seconds, owner=owner
         )
     if "revoke" in form:
         tokens.revoke_token(actor, form.get("revoke", ""))

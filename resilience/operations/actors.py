@@ -24,6 +24,8 @@ class Actor:
     # A token's scope: it reaches the tasks of these workflows, and nothing else.
     workflows: frozenset[str] = frozenset()
     is_local: bool = False
+    # Whose token it is, if it is anybody's.
+    owner: str = ""
 
     @classmethod
     def local(cls) -> "Actor":
@@ -32,6 +34,11 @@ class Actor:
             return cls(getpass.getuser(), Role.ADMIN, is_local=True)
         except (KeyError, OSError):
             return cls("local", Role.ADMIN, is_local=True)
+
+    @property
+    def person(self) -> str:
+        """A user and their tokens are one person, who cannot be their own second approver."""
+        return self.owner or self.name
 
     def may(self, role: Role) -> bool:
         return list(Role).index(self.role) >= list(Role).index(role)

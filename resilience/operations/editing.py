@@ -134,6 +134,7 @@ def _submit(
         output=target.checked(value),
         then=then,
         author=actor.name,
+        owner=actor.owner,
         reason=reason,
         created_at=now(),
         state="open",

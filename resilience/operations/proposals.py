@@ -30,6 +30,8 @@ class ProposalView:
     path: str
     then: str
     author: str
+    # Who cannot approve it: the author, or the owner of the author's token.
+    person: str
     reason: str
     # The fields that it changes.
     before: Any
@@ -67,14 +69,14 @@ def approve_proposal(actor: Actor, proposal_id: str | int, reason: str = "") -> 
     reason = check_reason(reason)
     with locked_task(actor, _find(actor, proposal_id).task_id, signs=True) as task:
         proposal = _find(actor, proposal_id)
-        if proposal.author == actor.name:
-            raise Forbidden("That edit needs a second person. You can only withdraw it.")
+        if (author := _author_of(proposal)).person == actor.person:
+            raise Forbidden(
+                f"That edit is {actor.person}'s, and needs a second person. "
+                "You can only withdraw it."
+            )
         target = find_editable(task, proposal.path, even_if_set_aside=True)
         if target.previous.revision == proposal.revision:
-            author, why = (
-                Actor(proposal.author, Role.OPERATOR),
-                f"{proposal.reason} (Approved by {actor.name}.)",
-            )
+            why = f"{proposal.reason} (Approved by {actor.name}.)"
             value, then = json.loads(proposal.output), editing.Then(proposal.then)
             revision = editing.save(author, task, target, value, why, then)
             _close(actor, proposal, "approved", reason)
@@ -96,6 +98,10 @@ def _find(actor: Actor, proposal_id: str | int) -> Proposal:
     if found.state != "open":
         raise Conflict(f"That edit is already {found.state}. {found.decided_by} got there first.")
     return found
+
+
+def _author_of(proposal: Proposal) -> Actor:
+    return Actor(proposal.author, Role.OPERATOR, owner=proposal.owner)
 
 
 def _close(actor: Actor, proposal: Proposal, state: str, reason: str) -> None:
@@ -121,7 +127,8 @@ def _view(one: Proposal) -> ProposalView:
     state, text = standing.values_list("state", "output").first() or ("", one.task.input)
     before = ABSENT if state == CheckpointState.FAILED else stored_json(text)
     return ProposalView(
-        *(str(one.pk), str(one.task_id), one.path, one.then, one.author, one.reason),
+        *(str(one.pk), str(one.task_id), one.path, one.then),
+        *(one.author, _author_of(one).person, one.reason),
         *editing.changed_fields(before, stored_json(one.output)),
         one.created_at,
     )

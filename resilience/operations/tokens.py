@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from django.contrib.auth.models import User
 from django.db.models import Q
 
 from resilience.operations.actors import Actor, Role
@@ -35,6 +36,7 @@ class TokenSummary:
     id: str
     name: str
     role: str
+    owner: str
     # If there are any, it reaches the tasks of these and nothing else.
     workflows: list[str]
     created_at: datetime
@@ -50,9 +52,13 @@ def create_token(
     *,
     workflows: Sequence[str] = (),
     seconds: float | None = None,
+    owner: str = "",
     reason: str = "",
 ) -> str:
+    """With no `owner` it is its maker's. A shell's account is often shared, so it owns none."""
     actor.require(Role.ADMIN)
+    if owner and not User.objects.filter(username=storable(owner)).exists():
+        raise NotFound(f"There is no user {owner!r} to own the token.")
     if len(workflows) > _MOST_WORKFLOWS:
         raise InvalidValue(f"A token's scope may have up to {_MOST_WORKFLOWS} workflows.")
     scope, token = sorted(set(map(check_name, workflows))), f"rsl_{secrets.token_urlsafe(32)}"
@@ -62,10 +68,16 @@ def create_token(
             digest=digest(token),
             name=check_label("token's name", name, limits.NAME_LENGTH),
             role=check_choice("role", role, Role),
+            owner=owner or ("" if actor.is_local else actor.person),
             workflows=json.dumps(scope),
             expires_at=now() + lifetime if lifetime is not None else None,
         )
-        after = {"role": row.role, "workflows": scope, "expires_at": row.expires_at}
+        after = {
+            "role": row.role,
+            "owner": row.owner,
+            "workflows": scope,
+            "expires_at": row.expires_at,
+        }
         audit(actor, "create token", target=_name_of(row), reason=check_reason(reason), after=after)
     return token
 
@@ -75,7 +87,7 @@ def list_tokens(actor: Actor) -> list[TokenSummary]:
     actor.require(Role.ADMIN)
     return [
         TokenSummary(
-            *(str(one.pk), one.name, one.role, json.loads(one.workflows)),
+            *(str(one.pk), one.name, one.role, one.owner, json.loads(one.workflows)),
             *(one.created_at, one.expires_at, one.used_at),
         )
         for one in ApiToken.objects.filter(_works()).order_by("id")
@@ -105,7 +117,8 @@ def actor_for_token(token: str) -> Actor | None:
         return None
     if found.used_at is None or now() - found.used_at > _USE_NOTED_EVERY:
         ApiToken.objects.filter(id=found.pk).update(used_at=now())
-    return Actor(_name_of(found), Role(found.role), frozenset(json.loads(found.workflows)))
+    scope = frozenset(json.loads(found.workflows))
+    return Actor(_name_of(found), Role(found.role), scope, owner=found.owner)
 
 
 def _works() -> Q:

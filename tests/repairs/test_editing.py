@@ -15,15 +15,28 @@ from resilience import (
     tool,
     workflow,
 )
+from resilience.operations.actors import Actor, Role
 from resilience.operations.auditing import list_audit
 from resilience.operations.control import cancel_task
 from resilience.operations.editing import edit_checkpoint, restore_revision
 from resilience.operations.previewing import preview_edit
 from resilience.operations.proposals import approve_proposal, list_proposals, reject_proposal
 from resilience.operations.steps import show_step
+from resilience.operations.tokens import actor_for_token, create_token
+from resilience.operations.users import save_user
 from resilience.operations.verifying import verify_checkpoints
-from resilience.policy.errors import Forbidden
-from tests.support import COLLEAGUE, OPERATOR, Local, reaches, shown, step_paths, stopped, task_of
+from resilience.policy.errors import Forbidden, NotFound
+from tests.support import (
+    ADMIN,
+    COLLEAGUE,
+    OPERATOR,
+    Local,
+    reaches,
+    shown,
+    step_paths,
+    stopped,
+    task_of,
+)
 
 
 class Item(BaseModel):
@@ -145,6 +158,24 @@ def test_a_guarded_edit_waits_for_someone_else(claim):
     with pytest.raises(Conflict, match="already approved"):
         reject_proposal(OPERATOR, proposed.proposal)
     assert restore_revision(OPERATOR, claim.id, "assess", 1, "back").proposal
+
+
+def test_a_person_and_their_tokens_cannot_approve_each_other(claim):
+    def token_of(maker, **options):
+        return actor_for_token(create_token(maker, "admin", "script", **options))
+
+    for name in ("dana", "sam"):
+        save_user(ADMIN, name, "operator")
+    own = token_of(Actor("dana", Role.ADMIN))
+    all_dana = (OPERATOR, own, token_of(own), token_of(Actor.local(), owner="dana"))
+    for author in all_dana:
+        proposed = edit(claim, "assess", {"refund": 20}, by=author, then="hold")
+        for approver in all_dana:
+            with pytest.raises(Forbidden, match="is dana's, and needs a second person"):
+                approve_proposal(approver, proposed.proposal)
+    assert approve_proposal(token_of(Actor.local(), owner="sam"), proposed.proposal).revision == 2
+    with pytest.raises(NotFound, match="no user 'dan'"):
+        token_of(own, owner="dan")
 
 
 def test_a_proposal_is_dropped_if_its_step_has_changed(claim):

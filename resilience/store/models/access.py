@@ -17,6 +17,7 @@ class ApiToken(models.Model):
     workflows = models.TextField(db_default="[]")
     expires_at = models.DateTimeField(null=True)
     used_at = models.DateTimeField(null=True)
+    owner = models.TextField(db_default="")
 
 
 class SignInLink(models.Model):

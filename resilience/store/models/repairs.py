@@ -15,6 +15,8 @@ class Proposal(models.Model):
     # `resume`, `hold` or `record`.
     then = models.TextField()
     author = models.TextField()
+    # Whose token the author is.
+    owner = models.TextField(db_default="")
     reason = models.TextField()
     created_at = models.DateTimeField()
     # `open`, `approved`, `rejected` or `outdated`.
