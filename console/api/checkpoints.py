@@ -73,6 +73,7 @@ class ForkBody(RewindBody):
     repeat_effects: bool = Field(
         False, description="Send the effects from that step on again, unasked."
     )
+    key: str | None = Field(None, description="A request repeated with it gives the same fork.")
 
 
 class ProposalQuery(Paged):

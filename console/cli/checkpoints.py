@@ -162,6 +162,7 @@ def rewind(task: str, step: str, reason: str, hold: bool, dry_run: bool, as_json
 @click.option(
     "--repeat-effects", is_flag=True, help="Send the effects from that step on again, unasked."
 )
+@click.option("--key", help="The command, repeated with it, gives the same fork.")
 @json_option
 def fork(task: str, step: str, as_json: bool, **options: Any) -> None:
     """Start a task that has this one's checkpoints up to a step, and print its id."""

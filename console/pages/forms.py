@@ -1,5 +1,6 @@
 """Read the fields of a form."""
 
+import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -13,6 +14,11 @@ from console.middleware import SignedRequest
 from resilience.policy.errors import Conflict, InvalidValue
 
 reads_or_posts = require_http_methods(["GET", "HEAD", "POST"])
+
+
+def new_key() -> str:
+    """For a form that makes a task, so that sending it twice makes one."""
+    return f"form-{secrets.token_hex(6)}"
 
 
 def number(request: SignedRequest, name: str) -> float | None:

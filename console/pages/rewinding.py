@@ -16,13 +16,11 @@ def rewind(request: SignedRequest, task_id: str) -> HttpResponse:
     if request.method == "POST":
         with forms.refusals_as_messages(request):
             if "fork" in form:
-                repeats = form.get("effects") == "repeat"
-                return redirect(
-                    "task",
-                    forking.fork_task(
-                        actor, task_id, step, reason, repeat_effects=repeats, hold=hold
-                    ),
+                repeats, key = form.get("effects") == "repeat", form.get("fork") or None
+                made = forking.fork_task(
+                    actor, task_id, step, reason, repeat_effects=repeats, hold=hold, key=key
                 )
+                return redirect("task", made)
             rewinding.rewind_task(actor, task_id, step, reason, hold=hold)
             return redirect("task", task_id)
     reach, task = (
@@ -30,5 +28,12 @@ def rewind(request: SignedRequest, task_id: str) -> HttpResponse:
         tasks.summarise_task(actor, task_id),
     )
     return page(
-        request, "tasks", "editor/rewind.html", task=task, step=step, reach=reach, reason=reason
+        request,
+        "tasks",
+        "editor/rewind.html",
+        task=task,
+        step=step,
+        reach=reach,
+        reason=reason,
+        form_key=forms.new_key(),
     )

@@ -1,7 +1,6 @@
 """The workflows: start a task from a form, pause one, and keep its schedules."""
 
 import json
-import secrets
 
 from django.http import HttpResponse
 from django.shortcuts import redirect
@@ -36,7 +35,6 @@ def workflow_page(request: SignedRequest, name: str) -> HttpResponse:
                 actor,
                 name,
                 draft.value,
-                # The form's own key, so that sending it twice starts one task.
                 key=form.get("key") or form.get("start") or None,
                 subject=form.get("subject") or None,
                 priority=forms.whole_number(request, "priority"),
@@ -52,7 +50,7 @@ def workflow_page(request: SignedRequest, name: str) -> HttpResponse:
         draft=draft,
         root=draft.form(),
         form=form,
-        form_key=f"form-{secrets.token_hex(6)}",
+        form_key=forms.new_key(),
     )
 
 

@@ -1,6 +1,7 @@
 """Fork a task: a new one that has its checkpoints up to a step, and goes on from there."""
 
 import json
+import os
 from functools import partial
 
 from django.db.models import Q, QuerySet
@@ -14,8 +15,10 @@ from resilience.operations.control import locked_task, said
 from resilience.operations.effects import entries
 from resilience.operations.reach import Order
 from resilience.operations.recording import audit, check_reason
+from resilience.policy.checks import check_label
 from resilience.policy.effects import UNSETTLED, EffectState, Fate
 from resilience.policy.errors import Conflict
+from resilience.policy.fingerprints import short_digest
 from resilience.policy.statuses import CheckpointState, Status
 from resilience.store import blobs, transaction
 from resilience.store.changes import announce
@@ -34,13 +37,19 @@ def fork_task(
     *,
     repeat_effects: bool = False,
     hold: bool = False,
+    key: str | None = None,
 ) -> int:
     """The fork reuses what the task has sent, and asks before it sends anything else.
 
     With `repeat_effects`, it sends the effects from that step on afresh, and asks nobody.
+    A request that is repeated with its `key` gives the same fork.
     """
     reason = check_reason(reason)
+    request = os.urandom(16).hex() if key is None else check_label("key", key)
     with locked_task(actor, task_id, signs=True) as task:
+        identity = short_digest("fork", task.pk, step, repeat_effects, hold, request)
+        if made := Task.objects.filter(identity=identity).values_list("id", flat=True).first():
+            return made
         ledger = Effect.objects.filter(task_id=task.pk)
         if task.closing or ledger.filter(Q(state__in=UNSETTLED) | Q(fate=Fate.UNDOING)).exists():
             raise Conflict(
@@ -48,9 +57,8 @@ def fork_task(
             )
         order = Order(task, revisions.latest_outlines(task.pk))
         path = order.resolve(step)
-        fork = _create(
-            task, asks=not repeat_effects, held_for=said("Forked and held", actor, reason) * hold
-        )
+        held_for = said("Forked and held", actor, reason) * hold
+        fork = _create(task, identity, asks=not repeat_effects, held_for=held_for)
         if repeat_effects:
             ledger = ledger.exclude(id__in=order.effects_from(path, with_its_own=True).values("id"))
         shared = _share_effects(ledger, fork)
@@ -74,7 +82,7 @@ def warn_twin(original_id: int, fork_id: int) -> None:
         level = list(Task.objects.filter(parent_id__in=level).values_list("id", flat=True))
 
 
-def _create(task: Task, *, asks: bool, held_for: str) -> Task:
+def _create(task: Task, identity: str, *, asks: bool, held_for: str) -> Task:
     options = StartOptions(
         subject=task.subject,
         concurrency_key=task.concurrency_key,
@@ -85,8 +93,9 @@ def _create(task: Task, *, asks: bool, held_for: str) -> Task:
         name: json.dumps(one, ensure_ascii=False) for name, one in json.loads(task.input).items()
     }
     fields = launch.describe(task.workflow, texts, options)._asdict()
+    fields.update(identity=identity, forked_from=task.pk, twin_id=task.pk if asks else None)
     # A first claim reads no history, and this task has one.
-    fields.update(epoch=1, forked_from=task.pk, twin_id=task.pk if asks else None)
+    fields.update(epoch=1)
     if held_for:
         fields.update(status=Status.HELD.value, reason=held_for)
     return Task.objects.create(**fields)

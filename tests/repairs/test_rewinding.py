@@ -210,6 +210,17 @@ def test_a_fork_repeats_effects_only_when_told_to(shop, fork):
     assert shop.since() == ["word", "MAIL"]
 
 
+def test_a_request_for_a_fork_that_arrives_twice_sends_its_effects_once(shop, fork):
+    shop.task.run()
+    shop.since()
+    first = fork("word", repeat_effects=True, key="a")
+    first.result(30)
+    assert str(fork_task(OPERATOR, shop.task.id, "word", repeat_effects=True, key="a")) == first.id
+    assert (shown(shop.task).forks, shop.since()) == ([first.id], ["word", "MAIL"])
+    assert fork("word", repeat_effects=True, key="b").result(30)
+    assert shop.since() == ["word", "MAIL"]
+
+
 def test_steps_whose_keys_differ_only_in_letter_case_are_kept_apart(fork):
     sent = []
 
