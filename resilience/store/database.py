@@ -28,6 +28,7 @@ SQLITE_WAIT_SECONDS = 30
 # A plan made while a table was small would go on scanning it as a burst makes it large.
 _PLANNING = "SET enable_seqscan = off; SET jit = off"
 _CONNECTIONS = 6
+_KEPT_CURSORS = 24
 _KEPT_ROWS = 64
 _KEPT_BYTES = 256 * 1024
 
@@ -71,6 +72,8 @@ class Postgres:
                 session.failures_before = self._failures
             cursor = session.cursors.get(statement)
             if cursor is None:
+                if len(session.cursors) >= _KEPT_CURSORS:
+                    del session.cursors[next(iter(session.cursors))]
                 cursor = session.cursors[statement] = self._psycopg.RawCursor(session.connection)
             rows = cursor.execute(statement, parameters, prepare=self._prepare).fetchall()
             # A cursor holds on to its last parameters and result, so large ones are let go.

@@ -13,6 +13,7 @@ from resilience.engine import bell
 from resilience.engine.celery_app import DOORBELL, celery_app, queue_for
 from resilience.engine.replay.passes import Pass
 from resilience.engine.threads import threads
+from resilience.engine.workers.pool import Pool
 from resilience.engine.workers.runner import Runner
 from resilience.policy import liveness
 from resilience.policy.errors import StoreUnavailable
@@ -83,9 +84,8 @@ class QueueWorker(Runner):
     def _start_celery(self) -> None:
         self._controller = controller = celery_app().WorkController(
             hostname=f"resilience@{self.id}",
-            pool_cls="threads",
-            # Threads are made on demand; the spare ones stand in for stuck passes.
-            concurrency=self.slots + _MOST_ABANDONED,
+            pool_cls=Pool,
+            concurrency=self.slots,
             queues=[
                 queue_for(workflow)
                 for workflow in filter(None, [*self._workflows, self._own_queue])
@@ -101,7 +101,7 @@ class QueueWorker(Runner):
 
     def _submit(self, work: Callable[[], None]) -> None:
         # Straight to the pool, so that work goes on while Redis is down.
-        self._controller.pool.apply_async(work, callback=lambda _: None)
+        self._controller.pool.apply_async(work)
 
     def _ring(self, workflow: str) -> None:
         if workflow in self._workflows and self._free_slots() and not self._leaving.is_set():
