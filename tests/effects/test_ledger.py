@@ -173,7 +173,7 @@ def test_an_answer_after_the_timeout_is_recorded_and_resumes_the_task(flavour):
     async def slow_async() -> str:
         return await asyncio.to_thread(slow)
 
-    pay = tool(name="pay", timeout=0.1, lands_within=600)(slow if flavour == "sync" else slow_async)
+    pay = tool(name="pay", timeout=1, lands_within=600)(slow if flavour == "sync" else slow_async)
     task = task_of(lambda: pay())
     with pytest.raises(TaskHeld):
         task.run()

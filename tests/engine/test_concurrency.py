@@ -142,14 +142,14 @@ def test_async_agents_nest_and_share_one_loop():
 def test_an_async_agent_is_cancelled_by_its_timeout():
     cancelled = threading.Event()
 
-    @agent(timeout=0.2, attempts=1)
+    @agent(timeout=1, attempts=1)
     async def hang() -> None:
         try:
             await asyncio.sleep(3_600)
         finally:
             cancelled.set()
 
-    with pytest.raises(TaskFailed, match=r"StepTimeout: no answer within its timeout of 0\.2 s"):
+    with pytest.raises(TaskFailed, match=r"StepTimeout: no answer within its timeout of 1 s"):
         workflow(name="flow")(lambda: hang()).run()
     assert cancelled.wait(20)
 

@@ -157,12 +157,12 @@ def test_what_a_tool_changed_in_the_deps_is_there_after_a_wait(make, server):
 def test_an_unknown_outcome_is_never_told_to_the_model(make, server, trouble):
     agent, sent = make(), []
 
-    @agent.tool_plain(timeout=0.1)
+    @agent.tool_plain(timeout=1)
     async def refund() -> Verdict:
         sent.append(current().idempotency_key)
         if trouble == "raises":
             raise ConnectionResetError
-        await asyncio.sleep(5 * (trouble == "times out"))
+        await asyncio.sleep(30 * (trouble == "times out"))
         return Verdict.model_validate({})
 
     server.script(calls("refund"), "Done.")

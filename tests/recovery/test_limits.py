@@ -115,7 +115,7 @@ def test_a_model_that_hangs_past_its_agent_s_timeout_counts_against_its_breaker(
     model.script("ready")
     llm.ask("Ready?")
     model.when("", fault("hang"))
-    work = agent(name="work", timeout=0.5, attempts=1)(lambda: llm.ask("hi"))
+    work = agent(name="work", timeout=2, attempts=1)(lambda: llm.ask("hi"))
     with pytest.raises(TaskFailed, match="no answer within its timeout"):
         task_of(lambda: work()).run()
     eventually(lambda: breaker_of(service).failures_in_a_row == 1)

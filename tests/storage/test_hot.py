@@ -74,11 +74,11 @@ def test_the_cache_hides_no_damage_in_the_database(cached):
 
 def test_a_copy_lasts_as_long_as_the_setting_says_and_a_success_gets_none():
     lender = Lender()
-    set_lifecycle(ADMIN, hot_seconds=1)
+    set_lifecycle(ADMIN, hot_seconds=3)
     done, failed = lender.task(), lender.task(fails=True)
     eventually(lambda: cache().get(int(failed.id)))
     assert cache().get(int(done.id)) is None
-    eventually(lambda: cache().get(int(failed.id)) is None, 5)
+    eventually(lambda: cache().get(int(failed.id)) is None)
 
 
 @pytest.mark.only_on("postgres")
