@@ -95,7 +95,7 @@ def _act_together(job: BulkJob, upcoming: list[int]) -> list[int]:
         return []
     at_rest = Task.objects.filter(id__in=upcoming, worker_id=None, bundle_id=None)
     try:
-        with transaction.atomic():
+        with transaction.atomic(uses_archive=True):
             free = {one.pk: one for one in locked(at_rest).select_for_update(skip_locked=True)}
             fit = set(_still_matching(job).filter(id__in=list(free)).values_list("id", flat=True))
             taken = list(takewhile(fit.__contains__, upcoming))

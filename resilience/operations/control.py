@@ -47,7 +47,7 @@ def locked_task(actor: Actor, task_id: str | int, *, signs: bool = False) -> Ite
     if signs:
         # Before the transaction, because its first use writes from another connection.
         keyring()
-    with transaction.atomic():
+    with transaction.atomic(uses_archive=True):
         task = by_id(locked(Task.objects.all()), "task", number)
         if task.bundle_id:
             touch(task)

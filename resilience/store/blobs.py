@@ -148,7 +148,7 @@ def _hold(digests: Iterable[str], holder: Holder) -> None:
 
 def _remove(digest: str) -> bool:
     place = objects()
-    with transaction.atomic():
+    with transaction.atomic(uses_archive=True):
         blob = Blob.objects.select_for_update().filter(digest=digest).first()
         if blob is None or BlobUse.objects.filter(digest=digest).exists():
             return False

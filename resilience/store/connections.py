@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from django.conf import settings
-from django.db import InterfaceError, OperationalError
+from django.db import InterfaceError, InternalError, OperationalError
 
 from resilience.store.config import config
 from resilience.store.database import unavailable
@@ -40,7 +40,7 @@ def orm() -> Iterator[None]:
     """Use the ORM outside a request."""
     try:
         yield
-    except (OperationalError, InterfaceError) as error:
+    except (OperationalError, InterfaceError, InternalError) as error:
         connection.close()
         drop_dead_connections()
         raise unavailable(error) from None

@@ -14,7 +14,7 @@ from resilience.policy.diagnosis import Cause, Impact, category_of
 from resilience.policy.statuses import ENDED, Status
 from resilience.policy.windows import HOUR, MINUTE
 from resilience.store import transaction
-from resilience.store.groups import file_failures
+from resilience.store.groups import FILED_AT_ONCE, file_failures
 from resilience.store.impacts import Impacts
 from resilience.store.models import Failure, FailureCount, Task
 from resilience.store.transaction import connection
@@ -23,6 +23,8 @@ _MINUTES_KEPT_SECONDS = 2 * HOUR
 _BATCH = 500
 # A page does no more than this itself. Workers do the rest.
 _BATCH_FOR_A_PAGE = 100
+_PATIENCE_SECONDS = 2.0
+_LOOK_SECONDS = 0.005
 _READ = ("task", "path", "group", "agent", "tool", "model", "cause", "impact", "created_at")
 _PLACE = "seconds, start, group_id, agent, tool, model, cause, impact"
 _ADD = f"""
@@ -34,13 +36,21 @@ _ADD = f"""
 
 def catch_up() -> None:
     """Before a read, so that it shows what has just happened."""
-    file_failures()
-    _count(_unsettled().order_by("-id")[:_BATCH_FOR_A_PAGE])
+    give_up_at = time.monotonic() + _PATIENCE_SECONDS
+    wanted = _unsettled().order_by("-id")[:_BATCH_FOR_A_PAGE]
+    while True:
+        has_backlog = file_failures() == FILED_AT_ONCE
+        _, held = _count(wanted)
+        if not held or has_backlog or time.monotonic() > give_up_at:
+            return
+        # Another's sweep has them. Waiting on its locks could deadlock, or never end.
+        time.sleep(_LOOK_SECONDS)
+        wanted = _unsettled().filter(id__in=held)
 
 
 def count_all_failures() -> None:
     after = 0
-    while after := _count(_unsettled().filter(id__gt=after).order_by("id")[:_BATCH]):
+    while after := _count(_unsettled().filter(id__gt=after).order_by("id")[:_BATCH])[0]:
         pass
     old = time.time() - _MINUTES_KEPT_SECONDS
     if (stale := FailureCount.objects.filter(seconds=MINUTE, start__lt=old)).exists():
@@ -56,17 +66,19 @@ def _unsettled() -> QuerySet[Failure]:
     return Failure.objects.filter(judged_at_epoch__isnull=False)
 
 
-def _count(failures: QuerySet[Failure]) -> int:
-    """Returns the last id that it looked at, or 0 if there was none."""
+def _count(failures: QuerySet[Failure]) -> tuple[int, set[int]]:
+    """Returns the last id that it looked at, or 0, and those that it could not count yet."""
     # Sifted here: given the whole question, PostgreSQL reads every unsettled failure each time.
     rows = list(failures.values_list("id", "task_id", "group_id", "judged_at_epoch"))
     tasks = Task.objects.filter(id__in={row[1] for row in rows}, ended_at=None)
     resting = set(tasks.exclude(status=Status.RUNNING).values_list("id", "epoch"))
-    if due := [n for n, task, group, epoch in rows if group and (task, epoch) not in resting]:
+    left = {n for n, task, group, epoch in rows if not group or (task, epoch) not in resting}
+    if due := [n for n, _, group, _ in rows if group and n in left]:
         with transaction.atomic():
             locked = Failure.objects.select_for_update(skip_locked=True).filter(id__in=due)
-            _judge(list(locked.only(*_READ, "error_type", "action")))
-    return rows[-1][0] if rows else 0
+            _judge(taken := list(locked.only(*_READ, "error_type", "action")))
+        left -= {one.pk for one in taken}
+    return rows[-1][0] if rows else 0, left
 
 
 def _judge(failures: list[Failure]) -> None:

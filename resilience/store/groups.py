@@ -8,7 +8,7 @@ from resilience.policy.grouping import GroupState, fingerprint
 from resilience.store import transaction
 from resilience.store.models import Failure, FailureGroup
 
-_BATCH = 2_000
+FILED_AT_ONCE = 2_000
 _COLUMNS = ("id", "name", "error_type", "http_status", "message", "cause", "pattern", "created_at")
 
 
@@ -20,7 +20,7 @@ def file_failures() -> int:
     with transaction.atomic():
         rows = unfiled.select_for_update(skip_locked=True).values_list(*_COLUMNS, named=True)
         alike: dict[str, list[Any]] = defaultdict(list)
-        for row in rows[:_BATCH]:
+        for row in rows[:FILED_AT_ONCE]:
             alike[fingerprint(row.name, row.error_type, row.http_status, row.message)].append(row)
         # In one order everywhere, so that two sweeps cannot deadlock.
         for key, members in sorted(alike.items()):

@@ -1,17 +1,22 @@
 """PostgreSQL and Redis fail under real workers. No task is lost, and no worker dies."""
 
 import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 import redis as redis_client
 from django.db import connection
+from django.db.transaction import atomic
 
-from resilience.store.connections import drop_dead_connections
-from resilience.store.models import Worker
+from resilience.policy.errors import StoreUnavailable
+from resilience.store import transaction
+from resilience.store.connections import drop_dead_connections, orm
+from resilience.store.models import FailureGroup, Setting, Worker
 from resilience.testing.servers import Server, find_program
-from tests.apps.flows import relay
-from tests.support import APP, cli, eventually, shown
+from tests.apps.flows import exam, napper, relay
+from tests.support import APP, cli, eventually, reaches, shown
 
 pytestmark = pytest.mark.only_on("postgres")
 
@@ -117,3 +122,36 @@ def test_behind_pgbouncer_a_worker_relies_on_its_lease(spawn, diary, postgres):
         assert not Worker.objects.get(pid=worker.pid).has_presence
         worker.terminate()
         worker.wait(30)
+
+
+def test_a_process_that_freezes_in_a_transaction_loses_its_locks(monkeypatch):
+    is_frozen, thaws = threading.Event(), threading.Event()
+
+    def freeze():
+        with orm(), transaction.atomic():
+            Setting.write("contended", "frozen")
+            is_frozen.set()
+            thaws.wait(40)
+            Setting.write("contended", "thawed")
+
+    with ThreadPoolExecutor(1) as pool:
+        with monkeypatch.context() as patch:
+            patch.setattr(transaction, "LEASE_SECONDS", 1)
+            frozen = pool.submit(freeze)
+            assert is_frozen.wait(30)
+        Setting.write("contended", "another's")
+        thaws.set()
+        with pytest.raises(StoreUnavailable):
+            frozen.result()
+    assert Setting.read("contended") == "another's"
+
+
+def test_a_lock_on_a_group_of_failures_holds_up_no_timer(spawn, diary):
+    spawn.worker()
+    reaches(exam.start(diary.folder), "failed")
+    eventually(FailureGroup.objects.exists)
+    # Django's own, which has no time limit.
+    with atomic():
+        list(FailureGroup.objects.select_for_update())
+        reaches(exam.start(diary.folder), "failed")
+        assert napper.start(2).result(45)

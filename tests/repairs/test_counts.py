@@ -2,18 +2,25 @@
 
 import contextlib
 import random
+import threading
+import time
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
 from resilience import Conflict, TaskError, agent, tool, workflow
+from resilience.engine.workers import runner
 from resilience.operations.facets import FACETS, list_facets
 from resilience.operations.failures import list_failures
 from resilience.operations.groups import list_groups, show_group
 from resilience.operations.overview import show_overview
 from resilience.operations.tasks import list_tasks
+from resilience.store import failure_counts, transaction
+from resilience.store.connections import orm
 from resilience.store.failure_counts import count_all_failures
 from resilience.store.groups import file_failures
+from resilience.store.models import Failure
 from tests.support import AT_ONCE, OPERATOR, Local, Refusal, fresh_dependency, stopped, task_of
 
 
@@ -99,3 +106,26 @@ def test_one_outage_is_one_row_whatever_its_errors_were():
     first, second = show_overview(OPERATOR).outages
     assert (first.dependency, first.tasks, second.tasks) == (service.name, 3, 1)
     assert [len(list_tasks(OPERATOR, **one.filters).results) for one in (first, second)] == [3, 1]
+
+
+@pytest.mark.only_on("postgres")
+def test_a_read_waits_for_the_sweep_that_holds_its_failure(monkeypatch):
+    is_held, is_awaited = threading.Event(), threading.Event()
+
+    def sweep():
+        with orm(), transaction.atomic():
+            list(Failure.objects.select_for_update())
+            is_held.set()
+            is_awaited.wait(30)
+
+    # The workers' own sweeps must leave it alone.
+    monkeypatch.setattr(runner, "file_failures", lambda: 0)
+    monkeypatch.setattr(failure_counts, "_PATIENCE_SECONDS", 30)
+    clock = SimpleNamespace(**{**vars(time), "sleep": lambda _: is_awaited.set()})
+    monkeypatch.setattr(failure_counts, "time", clock)
+    buggy = agent(name="buggy")(lambda: {}["x"])
+    stopped(task_of(lambda: buggy()))
+    threading.Thread(target=sweep).start()
+    assert is_held.wait(30)
+    assert [group.count for group in list_groups(OPERATOR).results] == [1]
+    is_awaited.set()

@@ -46,7 +46,7 @@ class Runner(ABC):
         self._nudge = threading.Event()
         self._catalog = Catalog()
         self._next_sweep = self._next_watch = 0.0
-        self._watching = threading.Lock()
+        self._aside: set[Callable[[], object]] = set()
         self._done_at: dict[str, float] = {}
         keyring()
         self._heartbeat = Heartbeat(self.id, workflows, slots, self._passes, self._retire)
@@ -158,26 +158,29 @@ class Runner(ABC):
         duties.release_waiters(self._ring)
         schedules.start_due(self._ring)
         self._hand_back_paused()
-        file_failures()
+        self._run_aside(file_failures)
         if time.monotonic() >= self._next_watch:
             self._next_watch = time.monotonic() + _WATCH_SECONDS
-            # On a thread of its own, since measuring a large experiment would hold up claims.
-            threads().spawn(self._watch)
+            self._run_aside(_watch)
 
     def _hand_back_paused(self) -> None:
         paused = controls_in_force().get().paused_workflows
         for running in list(self._passes) if paused else ():
             running.state.leaving |= running.claim.workflow in paused
 
-    def _watch(self) -> None:
-        if self._watching.acquire(blocking=False):
+    def _run_aside(self, duty: Callable[[], object]) -> None:
+        """On a thread of its own, since its size or another's lock would hold up claims."""
+
+        def run() -> None:
             try:
                 with contextlib.suppress(StoreUnavailable), orm():
-                    watching.guard_rules()
-                    watching.stop_harmful_experiments()
-                    count_all_failures()
+                    duty()
             finally:
-                self._watching.release()
+                self._aside.discard(duty)
+
+        if duty not in self._aside:
+            self._aside.add(duty)
+            threads().spawn(run)
 
     def _repeat(
         self, name: str, duty: Callable[[], None], interval: float, early: threading.Event
@@ -206,3 +209,9 @@ class Runner(ABC):
         thread = threading.Thread(target=loop, name=f"resilience {name}", daemon=True)
         thread.start()
         return thread
+
+
+def _watch() -> None:
+    watching.guard_rules()
+    watching.stop_harmful_experiments()
+    count_all_failures()
