@@ -126,13 +126,22 @@ def edits(approve: str | None, reject: str | None, reason: str, as_json: bool) -
 
     if approve:
         saved = proposals.approve_proposal(actor, approve, reason)
-        return report(as_json, saved, f"Saved revision {saved.revision} of `{saved.path}`.")
+        outcome = f"Proposal {approve} is approved and carried out."
+        if saved.revision:
+            outcome = f"Saved revision {saved.revision} of `{saved.path}`."
+        elif saved.proposal:
+            outcome = "Your approval is saved. It now waits for a second person."
+        return report(as_json, saved, outcome)
     if reject:
         proposals.reject_proposal(actor, reject, reason)
         return report(as_json, {"rejected": reject}, f"Edit {reject} is rejected.")
     page = proposals.list_proposals(actor)
-    rows = [(one.id, one.task, one.path, one.author, one.after, one.reason) for one in page.results]
-    return report_rows(as_json, page, ("EDIT", "TASK", "STEP", "BY", "SETS", "REASON"), rows)
+    rows = [
+        (one.id, one.action, one.task, one.path, one.author, one.after, one.reason)
+        for one in page.results
+    ]
+    headings = ("ID", "ACTION", "TASK", "STEP", "BY", "SETS", "REASON")
+    return report_rows(as_json, page, headings, rows)
 
 
 @click.command()

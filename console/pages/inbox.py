@@ -72,11 +72,12 @@ def inbox_page(request: SignedRequest) -> HttpResponse:
 
 @require_POST
 def decide(request: SignedRequest, proposal_id: str) -> HttpResponse:
-    operation = (
-        proposals.approve_proposal if "approve" in request.POST else proposals.reject_proposal
-    )
+    actor, reason = request.actor, request.POST.get("reason", "")
     with forms.refusals_as_messages(request):
-        operation(request.actor, proposal_id, request.POST.get("reason", ""))
+        if "approve" not in request.POST:
+            proposals.reject_proposal(actor, proposal_id, reason)
+        elif proposals.approve_proposal(actor, proposal_id, reason).proposal:
+            messages.info(request, "Your approval is saved. It now waits for a second person.")
     return forms.back(request, "inbox")
 
 

@@ -1,8 +1,10 @@
 """Who is asking, and what they may do."""
 
 import getpass
+import re
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
 from django.db.models import Q
 
@@ -17,6 +19,12 @@ class Role(StrEnum):
     ADMIN = "admin"
 
 
+class StepRevision(NamedTuple):
+    task_id: int
+    path: str
+    revision: int
+
+
 @dataclass(frozen=True)
 class Actor:
     name: str
@@ -26,6 +34,10 @@ class Actor:
     is_local: bool = False
     # Whose token it is, if it is anybody's.
     owner: str = ""
+    # The users who have seen a token's secret, because they made it or the token that made it.
+    makers: frozenset[str] = frozenset()
+    # The approved edits that a second person has agreed to give up for this action.
+    may_discard: frozenset[StepRevision] = frozenset()
 
     @classmethod
     def local(cls) -> "Actor":
@@ -36,9 +48,20 @@ class Actor:
             return cls("local", Role.ADMIN, is_local=True)
 
     @property
+    def token_id(self) -> int | None:
+        """Read from the name, which is all that a stored job or proposal keeps of its author."""
+        found = re.search(r" \(token (\d+)\)$", self.name)
+        return int(found[1]) if found else None
+
+    @property
     def person(self) -> str:
-        """A user and their tokens are one person, who cannot be their own second approver."""
-        return self.owner or self.name
+        """A user and their tokens are one person. A token with no owner is nobody."""
+        return self.owner if self.token_id else self.name
+
+    @property
+    def people(self) -> frozenset[str]:
+        """Everyone who may be behind it. None of them is a second person to it."""
+        return (self.makers | {self.person}) - {""}
 
     def may(self, role: Role) -> bool:
         return list(Role).index(self.role) >= list(Role).index(role)
@@ -66,6 +89,11 @@ class Actor:
     def _out_of_scope(self) -> Forbidden:
         names = ", ".join(sorted(self.workflows))
         return Forbidden(f"{self.name} reaches only the tasks of: {names}.")
+
+
+def token_name(label: str, token_id: int) -> str:
+    """No user can have such a name, since a user's name has no spaces."""
+    return f"{label} (token {token_id})"
 
 
 def may_watch(actor: Actor | None) -> bool:

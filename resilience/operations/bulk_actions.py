@@ -82,7 +82,7 @@ ACTIONS = {
         Q(status=Status.SUCCEEDED) & ~Q(degraded=""),
         "succeeded but degraded",
         _NOT_AGAIN,
-        _plain(redoing.redo_task),
+        _plain(redoing.redo_or_refuse),
     ),
     "rerun": BulkAction(
         "Rerun", ~Q(status=Status.CANCELLED) & Q(closing=""), "not cancelled", _NOT_AGAIN, _rerun

@@ -15,6 +15,7 @@ from resilience.engine.launch import DELAYED
 from resilience.engine.settlement import settle
 from resilience.operations import revisions
 from resilience.operations.actors import Actor, Role
+from resilience.operations.approved_edits import Action, check_none_at_risk, or_propose
 from resilience.operations.paging import by_id
 from resilience.operations.recording import audit_tasks, check_reason
 from resilience.operations.tasks import find_task
@@ -108,7 +109,8 @@ def resume_task(
     """
     reason = check_reason(reason)
     try:
-        _resume(actor, task_id, reason, rerun)
+        with or_propose(actor, task_id, Action.RERUN, reason, rerun=list(rerun)):
+            _resume(actor, task_id, reason, rerun)
     except Restoring as waiting:
         wish = json.dumps([actor.name, reason, list(rerun)])
         Recall.objects.update_or_create(
@@ -125,6 +127,7 @@ def _resume(actor: Actor, task_id: str | int, reason: str, rerun: Sequence[str])
             latest = revisions.latest_outlines(task.pk)
             latest.pop(paths.INPUT, None)
             chosen = {revisions.resolve_step(task.pk, step, latest) for step in rerun}
+            check_none_at_risk(actor, task, sorted(chosen))
             revisions.void(revisions.to_rerun(chosen, latest), actor, reason or "To be run again.")
         elif task.status == Status.SUCCEEDED:
             raise Conflict(f"Task {task.pk} has succeeded, so there is nothing to resume.")

@@ -9,7 +9,7 @@ from typing import Any
 from django.db.models import F
 from pydantic_core import to_json
 
-from resilience.operations import revisions
+from resilience.operations import approved_edits, revisions
 from resilience.operations.actors import Actor
 from resilience.operations.control import check_may_change, locked_task, restart_or_hold
 from resilience.operations.editable import Editable, current_value, find_editable
@@ -117,6 +117,16 @@ def changed_fields(before: Any, after: Any) -> tuple[dict[str, Any], dict[str, A
     )
 
 
+def needs_approval(task: Task, target: Editable, value: Any) -> bool:
+    """Whether the edit changes a marked field, or could undo what two people have decided."""
+    if target.needs_approval(value) or approved_edits.at_risk(task, [target.path], is_edit=True):
+        return True
+    # The approved output is in doubt, set aside or unreadable, so this edit decides all of it anew.
+    latest = target.latest.get(target.path, target.previous)
+    is_in_force = latest.state == CheckpointState.DONE and target.value is not ABSENT
+    return not is_in_force and approved_edits.was_approved(task, target.path)
+
+
 def _submit(
     actor: Actor, task: Task, target: Editable, value: Any, reason: str, then: str
 ) -> Edited:
@@ -124,7 +134,7 @@ def _submit(
         check_reason(reason, required=True),
         Then(check_choice("next action", then, Then)),
     )
-    if not target.needs_approval(value):
+    if not needs_approval(task, target, value):
         return Edited(target.path, revision=save(actor, task, target, value, reason, then))
     _check_applies(task, target, then)
     proposal = Proposal.objects.create(
@@ -132,6 +142,7 @@ def _submit(
         path=target.path,
         revision=target.previous.revision,
         output=target.checked(value),
+        at_risk=approved_edits.to_text(approved_edits.at_risk(task, [target.path], is_edit=True)),
         then=then,
         author=actor.name,
         owner=actor.owner,

@@ -89,7 +89,7 @@ def preview_edit(
         target.previous.revision,
         field_changes(target.value, value),
         [FieldProblem(field_of(place), message) for place, message in target.problems(value)],
-        target.needs_approval(value),
+        editing.needs_approval(task, target, value),
         _reach(task, target),
     )
 

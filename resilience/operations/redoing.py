@@ -7,6 +7,7 @@ from typing import Any
 from resilience.authoring.degradations import Degradation
 from resilience.operations import revisions
 from resilience.operations.actors import Actor
+from resilience.operations.approved_edits import Action, check_none_at_risk, or_propose
 from resilience.operations.control import check_may_change, locked_task, restart
 from resilience.operations.masking import masked
 from resilience.operations.recording import audit_tasks, check_reason
@@ -15,6 +16,7 @@ from resilience.operations.tasks import find_task
 from resilience.policy import paths
 from resilience.policy.errors import Conflict
 from resilience.policy.statuses import CheckpointState, Status
+from resilience.store.checkpoints import Record
 from resilience.store.models import Checkpoint, Task
 
 DEGRADATIONS_SHOWN = 200
@@ -64,23 +66,35 @@ def redo_task(actor: Actor, task_id: str | int, reason: str = "") -> None:
     Its effects stand. One that the new results would change holds the task for a person.
     """
     reason = check_reason(reason)
+    with or_propose(actor, task_id, Action.REDO, reason):
+        redo_or_refuse(actor, task_id, reason)
+
+
+def redo_or_refuse(actor: Actor, task_id: str | int, reason: str) -> None:
+    """For a bulk job, which skips a task that needs a second person and proposes nothing."""
     with locked_task(actor, task_id, signs=True) as task:
         check_may_change(task)
         if not (task.status == Status.SUCCEEDED and task.degraded):
             raise Conflict(
                 f"Task {task.pk} has not finished degraded, so there is nothing to redo."
             )
+        steps = [step.path for step in _degraded_or_failed(task)]
+        check_none_at_risk(actor, task, steps, with_children=True)
         _redo(task, actor, reason)
 
 
-def _redo(task: Task, actor: Actor, reason: str) -> None:
+def _degraded_or_failed(task: Task) -> list[Record]:
     latest = revisions.latest_outlines(task.pk)
-    lesser = [
+    return [
         step
         for step in latest.values()
         if step.degraded or step.state == CheckpointState.FAILED
         if not any(latest[p].is_edit for p in paths.ancestors(step.path) if p in latest)
     ]
+
+
+def _redo(task: Task, actor: Actor, reason: str) -> None:
+    lesser = _degraded_or_failed(task)
     revisions.void(lesser, actor, reason or "To be redone at full quality.")
     children = (
         Task.objects.select_for_update()

@@ -8,6 +8,7 @@ from django.db.models import F
 
 from resilience.operations import revisions
 from resilience.operations.actors import Actor
+from resilience.operations.approved_edits import Action, check_none_at_risk, or_propose
 from resilience.operations.control import check_may_change, locked_task, restart_or_hold
 from resilience.operations.masking import masked
 from resilience.operations.reach import Order, Reach, reach_of
@@ -34,10 +35,14 @@ def rewind_task(
 ) -> None:
     """The step `@input` is the very start."""
     reason = check_reason(reason)
-    with locked_task(actor, task_id, signs=True) as task:
+    with (
+        or_propose(actor, task_id, Action.REWIND, reason, hold=hold),
+        locked_task(actor, task_id, signs=True) as task,
+    ):
         check_may_change(task)
         order = Order(task, revisions.latest_outlines(task.pk))
         path = order.resolve(step)
+        check_none_at_risk(actor, task, [path])
         revisions.void(_to_set_aside(order, path), actor, reason or f"Rewound to `{path}`.")
         Task.objects.filter(id=task.pk).update(repairs=F("repairs") + 1)
         restart_or_hold(task, actor, reason, held_as="Rewound and held" * hold)
@@ -58,6 +63,7 @@ def rerun_outputs(
 
 def _rerun(actor: Actor, task: Task, chosen: set[str], reason: str, target: str) -> None:
     check_may_change(task)
+    check_none_at_risk(actor, task, sorted(chosen))
     latest = revisions.latest_outlines(task.pk)
     revisions.void(revisions.to_rerun(chosen, latest), actor, reason or "To be run again.")
     is_paused = task.status == Status.HELD and not task.asks

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from django.contrib.auth.models import User
 from django.db.models import Q
 
-from resilience.operations.actors import Actor, Role
+from resilience.operations.actors import Actor, Role, token_name
 from resilience.operations.recording import audit, check_reason
 from resilience.policy import limits
 from resilience.policy.checks import (
@@ -126,4 +126,4 @@ def _works() -> Q:
 
 
 def _name_of(token: ApiToken) -> str:
-    return f"{token.name} (token {token.pk})"
+    return token_name(token.name, token.pk)

@@ -12,6 +12,7 @@ from websockets.exceptions import InvalidStatus
 from console.api.routes import ROUTES
 from console.folders import TEMPLATES
 from console.urls import urlpatterns
+from resilience.operations import users
 from resilience.operations.actors import Actor, Role
 from resilience.policy.filters import FailureFilter, TaskFilter
 from resilience.store.database import now
@@ -134,7 +135,9 @@ def test_nobody_reaches_only_sign_in_and_health(address):
 
 @pytest.mark.parametrize("role", list(Role))
 def test_each_endpoint_takes_the_role_that_its_documentation_gives(address, token, scene, role):
-    headers = {"Authorization": f"Bearer {token(role)}"}
+    # With an owner, since only a person can approve an edit.
+    users.save_user(Actor.local(), "token-owner", "admin")
+    headers = {"Authorization": f"Bearer {token(role, owner='token-owner')}"}
     with httpx.Client(base_url=f"{address}/api/v1/", headers=headers, timeout=30) as client:
         for route in sorted(ROUTES, key=lambda one: one.method != "GET"):
             body = None if route.method == "GET" else least_body(route)

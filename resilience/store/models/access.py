@@ -18,11 +18,18 @@ class ApiToken(models.Model):
     expires_at = models.DateTimeField(null=True)
     used_at = models.DateTimeField(null=True)
     owner = models.TextField(db_default="")
+    # A JSON list of the users who made it, or the token that made it.
+    makers = models.TextField(db_default="[]")
+    # The token that made it.
+    parent_id = models.BigIntegerField(null=True)
 
 
 class SignInLink(models.Model):
     digest = models.TextField(unique=True)
     username = models.TextField()
+    # A JSON list of the users who may have seen it, and the token that made it.
+    makers = models.TextField(db_default="[]")
+    token_id = models.BigIntegerField(null=True)
     expires_at = models.DateTimeField()
 
 

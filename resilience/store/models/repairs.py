@@ -5,17 +5,22 @@ from resilience.store.models.steps import belongs_to_task
 
 
 class Proposal(models.Model):
-    """An edit that waits for a second person."""
+    """An edit, or an action that could discard an approved edit, waiting for a second person."""
 
     task = belongs_to_task()
     path = models.TextField()
-    # The revision that it would follow.
+    # `edit`, `rerun`, `rewind`, `redo` or `fork`.
+    action = models.TextField(db_default="edit")
+    # The revision that an edit would follow.
     revision = models.IntegerField()
+    # JSON: the edited output, or the arguments of another action.
     output = models.TextField()
+    # JSON: the task, path and revision of each approved edit that it could discard.
+    at_risk = models.TextField(db_default="[]")
     # `resume`, `hold` or `record`.
     then = models.TextField()
     author = models.TextField()
-    # Whose token the author is.
+    # Whose token the author is. For a token with no owner, the first person who approved.
     owner = models.TextField(db_default="")
     reason = models.TextField()
     created_at = models.DateTimeField()

@@ -1,0 +1,208 @@
+"""An edit that needed two people cannot be discarded by one."""
+
+from typing import Annotated
+
+import pytest
+from pydantic import BaseModel
+
+from resilience import Conflict, SecondApprover, TaskHeld, agent, tool, workflow
+from resilience.operations import bulk
+from resilience.operations.actors import Actor
+from resilience.operations.bulk_progress import advance_jobs
+from resilience.operations.control import resume_task
+from resilience.operations.editing import edit_checkpoint, restore_revision
+from resilience.operations.forking import fork_task
+from resilience.operations.previewing import preview_edit
+from resilience.operations.proposals import approve_proposal, list_proposals, reject_proposal
+from resilience.operations.redoing import redo_task
+from resilience.operations.rewinding import rewind_task
+from resilience.operations.steps import show_step
+from resilience.operations.tokens import actor_for_token, create_token
+from resilience.policy.errors import Forbidden
+from resilience.store.models import Task
+from resilience.testing.faults import inject
+from tests.support import COLLEAGUE, OPERATOR, Local, task_of
+
+
+class Verdict(BaseModel):
+    refund: Annotated[int, SecondApprover]
+    note: str
+
+
+def edit(task_id, step, changes, by=OPERATOR, then="hold"):
+    return edit_checkpoint(by, task_id, step, changes, "a correction", then=then)
+
+
+def refund_in(task_id):
+    output = show_step(OPERATOR, task_id, "review/assess").revisions[0].output
+    return output and output["refund"]
+
+
+def declare():
+    @agent
+    def read() -> str:
+        return "letter"
+
+    read.fallback("path", name="skim")(lambda: "skimmed")
+
+    @agent
+    def assess(text: str) -> Verdict:
+        return Verdict(refund=900, note=text)
+
+    @agent
+    def review(text: str) -> int:
+        return assess(text).refund
+
+    @agent
+    def word(cents: int) -> str:
+        return f"pay {cents}"
+
+    @workflow
+    def settle(name: str) -> str:
+        return word(review(read()))
+
+    return read, settle
+
+
+def cut_the_refund(task_id):
+    approve_proposal(COLLEAGUE, edit(task_id, "review/assess", {"refund": 20}).proposal)
+
+
+@pytest.fixture
+def claim():
+    """It has finished degraded, after two people cut its refund from 900 to 20."""
+    read, settle = declare()
+    task = Local(settle, "Ann")
+    with inject("quota", into=read):
+        task.run()
+    cut_the_refund(task.id)
+    assert task.resume() == "pay 20"
+    return task
+
+
+ROUTES = {
+    "run again": lambda task: resume_task(OPERATOR, task, rerun=["assess"]),
+    "run the step around it again": lambda task: resume_task(OPERATOR, task, rerun=["review"]),
+    "run an earlier step again": lambda task: resume_task(OPERATOR, task, rerun=["read"]),
+    "rewind": lambda task: rewind_task(OPERATOR, task, "assess"),
+    "rewind to the start": lambda task: rewind_task(OPERATOR, task, "@input", hold=True),
+    "redo": lambda task: redo_task(OPERATOR, task),
+}
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_an_action_that_could_discard_it_waits_for_a_second_person(claim, route):
+    for _ in range(2):
+        with pytest.raises(Conflict, match=r"two people approved.* waits in the inbox"):
+            ROUTES[route](claim.id)
+    assert (claim.status(), refund_in(claim.id)) == ("succeeded", 20)
+    [waiting] = list_proposals(COLLEAGUE).results
+    assert [(one.task, one.path) for one in waiting.at_risk] == [(claim.id, "review/assess")]
+    with pytest.raises(Forbidden, match="second person"):
+        approve_proposal(OPERATOR, waiting.id)
+
+    approve_proposal(COLLEAGUE, waiting.id)
+    assert claim.status() == ("held" if "start" in route else "queued")
+    assert list_proposals(COLLEAGUE).results == []
+
+
+def test_two_people_can_discard_it_and_one_cannot_bring_it_back(claim):
+    with pytest.raises(Conflict):
+        rewind_task(OPERATOR, claim.id, "assess", hold=True)
+    approve_proposal(COLLEAGUE, list_proposals(COLLEAGUE).results[0].id)
+    assert restore_revision(OPERATOR, claim.id, "assess", 2, "after all").proposal
+    assert claim.resume() == "pay 900"
+    resume_task(OPERATOR, claim.id, rerun=["assess"])
+
+
+@pytest.mark.parametrize(
+    ("step", "changes"),
+    [("read", {".": "other"}), ("@input", {"name": "Bo"}), ("review", {".": 9})],
+)
+def test_an_edit_before_or_around_it_waits_for_a_second_person(claim, step, changes):
+    assert preview_edit(OPERATOR, claim.id, step, changes).needs_approval
+    assert edit(claim.id, step, changes).proposal
+    assert edit(claim.id, step, changes, then="record").proposal
+    assert claim.run() == "pay 20"
+
+
+def test_one_person_cannot_apply_it_to_another_input(claim):
+    approve_proposal(COLLEAGUE, edit(claim.id, "read", {".": "other"}).proposal)
+    with pytest.raises(TaskHeld, match="its input has changed"):
+        claim.resume()
+    with pytest.raises(Conflict, match="two people"):
+        resume_task(OPERATOR, claim.id, rerun=["assess"])
+    approve_proposal(COLLEAGUE, edit(claim.id, "assess", {}).proposal)
+    assert claim.resume() == "pay 20"
+
+
+def test_later_steps_and_other_fields_need_one_person_and_leave_it_protected(claim):
+    rewind_task(OPERATOR, claim.id, "word")
+    claim.run()
+    assert edit(claim.id, "word", {".": "paid"}).revision
+    assert edit(claim.id, "assess", {"note": "checked"}).revision
+    with pytest.raises(Conflict, match="two people"):
+        resume_task(OPERATOR, claim.id, rerun=["assess"])
+
+
+@pytest.mark.parametrize(("action", "filters"), [("rerun", {"agent": "review"}), ("redo", {})])
+def test_a_bulk_job_skips_its_task(claim, action, filters):
+    job = bulk.start_job(OPERATOR, action, filters, "a new prompt", pace=1_000)
+    while advance_jobs():
+        pass
+    [skip] = bulk.show_job(OPERATOR, job).skips
+    assert skip.reason.endswith("needs a second person too.")
+    assert (claim.status(), list_proposals(OPERATOR).results) == ("succeeded", [])
+
+
+def test_a_request_is_dropped_if_another_edit_was_approved_since(claim):
+    with pytest.raises(Conflict):
+        rewind_task(OPERATOR, claim.id, "assess")
+    [waiting] = list_proposals(COLLEAGUE).results
+    approve_proposal(COLLEAGUE, edit(claim.id, "assess", {"refund": 30}).proposal)
+    with pytest.raises(Conflict, match="has changed since that rewind"):
+        approve_proposal(COLLEAGUE, waiting.id)
+    assert refund_in(claim.id) == 30
+
+
+def test_its_copy_in_a_fork_is_protected_too(claim):
+    fork = fork_task(OPERATOR, claim.id, "word", hold=True)
+    with pytest.raises(Conflict, match="two people"):
+        resume_task(OPERATOR, fork, rerun=["assess"])
+    Task.objects.filter(id=claim.id).delete()
+    with pytest.raises(Conflict, match="two people"):
+        rewind_task(OPERATOR, fork, "assess")
+
+
+def test_it_cannot_be_discarded_through_its_tasks_parent():
+    _, settle = declare()
+    name = agent(name="name")(lambda: "Ann")
+    thank = tool(name="thank", read_only=True)(lambda: "thanks")
+    parent = task_of(lambda: [settle(name()), thank()])
+    parent.run()
+    cut_the_refund(Task.objects.get(parent_id=parent.id).pk)
+    assert edit(parent.id, "name", {".": "Bo"}).proposal
+    assert edit(parent.id, "settle", {".": "pay 900"}).proposal
+    with pytest.raises(Conflict, match="two people"):
+        rewind_task(OPERATOR, parent.id, "name")
+    rewind_task(OPERATOR, parent.id, "thank")
+
+
+def token_of(maker, **options):
+    return actor_for_token(create_token(maker, "operator", "script", **options))
+
+
+def test_a_token_with_no_owner_is_no_second_person(claim):
+    nobody = token_of(Actor.local())
+    proposed = edit(claim.id, "assess", {"refund": 30}).proposal
+    with pytest.raises(Forbidden, match="has no owner"):
+        approve_proposal(nobody, proposed)
+    reject_proposal(OPERATOR, proposed)
+
+    proposed = edit(claim.id, "assess", {"refund": 30}, by=nobody).proposal
+    assert approve_proposal(OPERATOR, proposed).proposal == proposed
+    with pytest.raises(Forbidden, match="second person"):
+        approve_proposal(OPERATOR, proposed)
+    assert refund_in(claim.id) == 20
+    approve_proposal(COLLEAGUE, proposed)
+    assert refund_in(claim.id) == 30
