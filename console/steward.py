@@ -91,7 +91,10 @@ def _finish_storing() -> None:
 
 def _archive() -> None:
     """In a process of its own, so that its memory and its libraries never weigh on this one."""
-    if config().shares_archive and take_turn(moving.TURN, moving.EVERY_SECONDS):
+    if not config().shares_archive:
+        if take_turn("remove unused files", moving.EVERY_SECONDS):
+            moving.remove_unused_files()
+    elif take_turn(moving.TURN, moving.EVERY_SECONDS):
         connection.close()
         # -P, so that a `console.py` in the working folder is not what runs.
         command = ["nice", sys.executable, "-P", "-m", "console", "archive"]

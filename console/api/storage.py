@@ -1,28 +1,35 @@
 """The tiers, erasure, keys, exports and files."""
 
 from django.http.response import HttpResponseBase
-from pydantic import Field
+from pydantic import AwareDatetime, Field
 from rest_framework.request import Request
 
 from console.api.routes import Listing, Made, Paged, ReasonBody, Shape, route
 from console.downloads import attachment
 from resilience.authoring.files import File
 from resilience.operations.actors import Actor, Role
-from resilience.operations.storage import erasing, exporting, files, keys, tiers
+from resilience.operations.storage import deleting, erasing, exporting, files, keys, tiers
 from resilience.policy import limits
 
 _BYTES = "application/octet-stream"
 
 
-class LifecycleBody(ReasonBody):
+class Limit(Shape):
+    keep_days: int | None = Field(None, description="Final deletion. Null turns it off.")
+    keep_tasks: int | None = None
+
+
+class LifecycleBody(Limit, ReasonBody):
     """What is left out stays as it is."""
 
     hot_seconds: float = 0
     warm_after_seconds: float = 0
     cold_after_seconds: float = 0
     cold_class: str = ""
-    keep_days: int | None = Field(None, description="Final deletion. Null turns it off.")
-    keep_tasks: int | None = None
+    confirm_tasks: int = Field(
+        0, ge=0, description="A new limit that would delete more tasks than this is refused."
+    )
+    counted_at: AwareDatetime | None = Field(None, description="Of the preview with that count.")
 
 
 class Target(Shape):
@@ -51,9 +58,15 @@ def show_storage(actor: Actor) -> tiers.Storage:
 
 @route("POST storage/", role=Role.ADMIN)
 def set_lifecycle(actor: Actor, body: LifecycleBody) -> tiers.Storage:
-    """Set the ages, or final deletion."""
+    """Set the ages, or final deletion. A limit that deletes tasks needs `confirm_tasks`."""
     tiers.set_lifecycle(actor, **body.model_dump(exclude_unset=True))
     return tiers.show_storage(actor)
+
+
+@route("POST storage/preview/", role=Role.ADMIN)
+def preview_deletion(actor: Actor, body: Limit) -> deleting.Deletion:
+    """Count the tasks that final deletion would take with this limit."""
+    return tiers.preview_deletion(actor, **body.model_dump(exclude_unset=True))
 
 
 @route("POST storage/run/", role=Role.ADMIN)

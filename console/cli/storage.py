@@ -27,8 +27,11 @@ from resilience.policy.filters import CheckpointFilter
 from resilience.policy.storage import COLD_CLASSES
 
 if TYPE_CHECKING:
-    from resilience.operations.storage.erasing import Receipt
+    from resilience.operations.actors import Actor
+    from resilience.operations.storage.erasing import Extent, Receipt
     from resilience.operations.storage.moving import Run
+
+_MOST_NAMED = 50
 
 
 @click.command()
@@ -108,9 +111,10 @@ def archive(older_than: str | None, cold_older_than: str | None, as_json: bool) 
     "--keep-tasks", type=int, help="Delete all but this many of the ended tasks, for good."
 )
 @click.option("--keep-all", is_flag=True, help="Turn final deletion off.")
+@click.option("--yes", is_flag=True, help="Do not ask before a limit that deletes tasks.")
 @reason_option
 @json_option
-def storage(keep_all: bool, reason: str, as_json: bool, **given: Any) -> None:
+def storage(keep_all: bool, yes: bool, reason: str, as_json: bool, **given: Any) -> None:
     """Show what each tier holds, or set the ages."""
     changes = {
         name: parse_duration(value) if name.endswith("_seconds") else value
@@ -124,7 +128,7 @@ def storage(keep_all: bool, reason: str, as_json: bool, **given: Any) -> None:
 
     from resilience.operations.storage import tiers
 
-    tiers.set_lifecycle(actor, reason, **changes)
+    _set_lifecycle(actor, reason, changes, yes)
     found = tiers.show_storage(actor)
     if as_json:
         return say_json(found)
@@ -142,7 +146,7 @@ def storage(keep_all: bool, reason: str, as_json: bool, **given: Any) -> None:
         write_duration, (ages.hot_seconds, ages.warm_after_seconds, ages.cold_after_seconds)
     )
     kept = f"{ages.keep_days} days" if ages.keep_days else f"{ages.keep_tasks or 'all'} tasks"
-    say(f"\nArchive   {found.archive}")
+    say(f"\nArchive   {found.archive or 'none'}")
     say(f"Ages      hot for {hot}, warm after {warm}, cold after {cold}; keeps {kept}")
     if run := found.last_run:
         say(f"Last run  {run.started_at:%Y-%m-%d %H:%M} UTC. {run.problem or _in_words(run)}")
@@ -160,12 +164,8 @@ def erase(task: str, subject: str, yes: bool, reason: str, as_json: bool) -> Non
     actor = connect()
     from resilience.operations.storage import erasing
 
-    extent = erasing.preview_erasure(actor, subject=subject, task=task)
     if not yes:
-        what = f"{extent.tasks:,} task(s), {extent.unfinished:,} of them unfinished"
-        click.confirm(
-            f"Erase {what}, with their children and forks, for good?", abort=True, err=True
-        )
+        _confirm_erasure(erasing.preview_erasure(actor, subject=subject, task=task))
     receipt = erasing.erase(
         actor, subject=subject, task=task, reason=reason, watch=lambda one: say_progress(_gone(one))
     )
@@ -202,6 +202,40 @@ def erasures(erasure: str | None, subject: str, finish: bool, as_json: bool) -> 
     return report_rows(as_json, page, ("ERASURE", "OF", "BY", "ASKED", "STATE", "REASON"), rows)
 
 
+def _set_lifecycle(actor: Actor, reason: str, changes: dict[str, Any], yes: bool) -> None:
+    from resilience.operations.storage import deleting, tiers
+
+    confirmed: dict[str, Any] = {}
+    while True:
+        try:
+            return tiers.set_lifecycle(actor, reason, **changes, **confirmed)
+        except deleting.Unconfirmed as question:
+            deletion = question.deletion
+        click.echo(deletion.in_words, err=True)
+        if not yes:
+            click.confirm("Save it?", abort=True, err=True)
+        confirmed = {"confirm_tasks": deletion.tasks, "counted_at": deletion.counted_at}
+
+
+def _confirm_erasure(extent: Extent) -> None:
+    for title, names in (
+        ("These mention it, and stay", extent.kept_others),
+        ("These subjects differ only in letter case, and stay", extent.similar_subjects),
+    ):
+        if names:
+            click.echo(f"{title}: {_some_of(names)}", err=True)
+    what = (
+        f"{extent.tasks:,} task(s) ({extent.unfinished:,} unfinished), "
+        f"{extent.schedules:,} schedule(s) and {extent.mentions:,} mention(s)"
+    )
+    click.confirm(f"Erase {what} for good?", abort=True, err=True)
+
+
+def _some_of(names: list[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+
+
 def _report_receipt(receipt: Receipt, as_json: bool) -> None:
     lines = [
         f"Erasure {receipt.id} is {'done' if receipt.ended_at else 'not done yet'}.",
@@ -209,6 +243,8 @@ def _report_receipt(receipt: Receipt, as_json: bool) -> None:
     ]
     if receipt.kept_parents:
         lines.append(f"Parents that stay, and may hold its data: {', '.join(receipt.kept_parents)}")
+    if receipt.kept_others:
+        lines.append(f"These also stay, and may hold its data: {_some_of(receipt.kept_others)}")
     if receipt.ended_at:
         lines.append(f"Signed with key {receipt.key_id}: {receipt.signature}")
     else:
@@ -219,7 +255,8 @@ def _report_receipt(receipt: Receipt, as_json: bool) -> None:
 
 def _gone(receipt: Receipt) -> str:
     counts = (f"{name.replace('_', ' ')}: {count:,}" for name, count in receipt.counts.items())
-    return ", ".join(counts).capitalize() or "Nothing was found."
+    nothing = "Nothing was found." if receipt.found_nothing else "Nothing has been erased."
+    return ", ".join(counts).capitalize() or nothing
 
 
 def _in_words(run: Run) -> str:

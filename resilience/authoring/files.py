@@ -1,4 +1,4 @@
-"""`File`: a PDF or any other bytes, which a value names and the archive holds."""
+"""`File`: a PDF or any other bytes, which a value names and the store holds."""
 
 import mimetypes
 import os

@@ -1,15 +1,19 @@
-"""Large values and files, kept in the archive under their SHA-256 for as long as a task holds them.
+"""Large values and files, kept under their SHA-256 for as long as a task holds them.
+
+They go to the archive. While the hosts share none, a file's bytes go to the database instead.
 
 A writer notes its hold before it touches the blob's row, and a remover looks for holds while it has
 that row locked. So either the remover sees the hold, or the writer stores the content afresh.
 """
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import timedelta
 from hashlib import sha256
 
-from django.db.models import Exists, OuterRef
+from django.db import IntegrityError
+from django.db.models import Exists, OuterRef, Q
 
 from resilience.policy import limits, references
 from resilience.policy.errors import ArchiveUnavailable, InvalidValue, Missing, NotFound
@@ -17,7 +21,16 @@ from resilience.store import transaction
 from resilience.store.config import config
 from resilience.store.connections import off_thread
 from resilience.store.database import now
-from resilience.store.models import Blob, BlobUse, Schedule, Task
+from resilience.store.models import (
+    Blob,
+    BlobPart,
+    BlobUse,
+    Effect,
+    Proposal,
+    Question,
+    Schedule,
+    Task,
+)
 from resilience.store.objects import objects
 from resilience.store.transaction import connection
 
@@ -27,6 +40,10 @@ logger = logging.getLogger(__name__)
 Holder = int | str | None
 
 _UNCLAIMED = timedelta(days=1)
+# One statement's worth, so that the driver never copies a whole large file.
+_PART_BYTES = 4 * 1024 * 1024
+# These may name a file that no checkpoint of their task names.
+_OTHER_VALUES = ((Question, "value"), (Proposal, "output"), (Effect, "output"))
 
 
 def key_of(digest: str) -> str:
@@ -75,22 +92,12 @@ def fetch(stored: str, *, or_name: bool = False) -> str:
 
 
 def put(content: bytes, holder: Holder) -> str:
-    place, digest = objects(to_write=True), sha256(content).hexdigest()
-    _hold([digest], holder)
-    Blob.objects.bulk_create(
-        [Blob(digest, len(content))],
-        update_conflicts=True,
-        unique_fields=["digest"],
-        update_fields=["size"],
-    )
-    try:
-        get(digest)
-    except Missing:
-        place.put(key_of(digest), content)
+    digest, is_shared = sha256(content).hexdigest(), config().shares_archive
+    (_put_in_archive if is_shared else _put_in_database)(digest, content, holder)
     if isinstance(holder, int) and not Task.objects.filter(id=holder).exists():
         # The task was erased meanwhile, and its erasure may be over.
         BlobUse.objects.filter(task_id=holder).delete()
-        Blob.objects.bulk_create([Blob(digest, len(content))], ignore_conflicts=True)
+        Blob.objects.bulk_create([Blob(digest, len(content), is_shared)], ignore_conflicts=True)
         _remove(digest)
     return digest
 
@@ -103,9 +110,36 @@ def get(digest: str) -> bytes:
 
 
 def read_file(digest: str) -> bytes:
-    if not Blob.objects.filter(digest=digest).exists():
+    if (blob := Blob.objects.filter(digest=digest).first()) is None:
         raise NotFound(f"No file with the hash {digest} is stored. It may have been erased.")
-    return get(digest)
+    parts = BlobPart.objects.filter(blob=blob).order_by("number")
+    ids = parts.values_list("id", flat=True)
+    content = b"".join(one.content for n in ids for one in parts.filter(id=n))
+    if sha256(content).hexdigest() == digest:
+        return content
+    if not blob.is_in_archive:
+        raise Missing(f"The file {digest} in the database does not match its hash.")
+    content = get(digest)
+    if not config().shares_archive:
+        # It is on this host's own disk. From now on the others can read it, unless it was erased.
+        with suppress(IntegrityError):
+            _write_parts(digest, content)
+    return content
+
+
+def files_beside_checkpoints(chosen: Q) -> Iterator[tuple[int, str]]:
+    """Each task and file, for the files that answers, proposed edits and effects name."""
+    for model, column in _OTHER_VALUES:
+        naming = model._default_manager.filter(
+            chosen, **{f"{column}__contains": references.FILE_PREFIX}
+        )
+        for task_id, text in naming.values_list("task_id", column):
+            yield from ((task_id, digest) for digest in references.files_in(text))
+
+
+def forget_uploads(digests: Iterable[str]) -> None:
+    """End the day for which these files are kept without a task."""
+    BlobUse.objects.filter(digest__in=list(digests), task_id=0, identity="").delete()
 
 
 def forget_unclaimed() -> None:
@@ -123,13 +157,48 @@ def remove_unheld() -> int:
     inputs = Schedule.objects.filter(input__contains=references.FILE_PREFIX).values_list("input")
     scheduled = {digest for (text,) in inputs for digest in references.files_in(text)}
     unheld = Blob.objects.exclude(Exists(BlobUse.objects.filter(digest=OuterRef("digest"))))
-    return sum(map(_remove, set(unheld.values_list("digest", flat=True)) - scheduled))
+    going = set(unheld.values_list("digest", flat=True)) - scheduled
+    for task_id, digest in files_beside_checkpoints(Q()) if going else ():
+        if digest in going:
+            _hold([digest], task_id)
+    return sum(map(_remove, going))
+
+
+def _put_in_archive(digest: str, content: bytes, holder: Holder) -> None:
+    place = objects(to_write=True)
+    _note(Blob(digest, len(content), is_in_archive=True), holder, "is_in_archive")
+    try:
+        get(digest)
+    except Missing:
+        place.put(key_of(digest), content)
+
+
+def _put_in_database(digest: str, content: bytes, holder: Holder) -> None:
+    _note(Blob(digest, len(content), is_in_archive=False), holder)
+    _write_parts(digest, content)
+
+
+def _write_parts(digest: str, content: bytes) -> None:
+    for number, start in enumerate(range(0, len(content), _PART_BYTES)):
+        BlobPart.objects.bulk_create(
+            [BlobPart(blob_id=digest, number=number, content=content[start : start + _PART_BYTES])],
+            update_conflicts=True,
+            unique_fields=["blob", "number"],
+            update_fields=["content"],
+        )
+
+
+def _note(blob: Blob, holder: Holder, *changing: str) -> None:
+    _hold([blob.digest], holder)
+    Blob.objects.bulk_create(
+        [blob], update_conflicts=True, unique_fields=["digest"], update_fields=["size", *changing]
+    )
 
 
 def _name_if_stored(text: str, holder: Holder) -> str:
     """A transaction stores nothing new: a rollback would leave a file that nobody knows of."""
     digest = sha256(text.encode()).hexdigest()
-    if not Blob.objects.select_for_update().filter(digest=digest).first():
+    if not Blob.objects.select_for_update().filter(digest=digest, is_in_archive=True).first():
         return text
     get(digest)
     _hold([digest], holder)
@@ -147,11 +216,11 @@ def _hold(digests: Iterable[str], holder: Holder) -> None:
 
 
 def _remove(digest: str) -> bool:
-    place = objects()
     with transaction.atomic(uses_archive=True):
         blob = Blob.objects.select_for_update().filter(digest=digest).first()
         if blob is None or BlobUse.objects.filter(digest=digest).exists():
             return False
-        place.remove(key_of(digest))
+        if blob.is_in_archive:
+            objects().remove(key_of(digest))
         blob.delete()
     return True

@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 from resilience.operations.storage.tiers import set_lifecycle
 from resilience.policy import limits
 from resilience.store.exports import check_export
+from resilience.store.lifecycle import lifecycle
 from tests.storage.lending import Lender, archive, places_with
 from tests.support import ADMIN, eventually
 
@@ -38,6 +39,32 @@ def test_an_admin_finds_an_archived_checkpoint_opens_it_and_erases_its_subject(s
     page.get_by_role("button", name="Erase for good").click()
     expect(page.locator("h1")).to_contain_text("done")
     assert places_with("Ann Quill") == set()
+
+
+@pytest.mark.only_on("sqlite")
+def test_the_page_and_the_api_ask_before_they_save_a_limit_that_deletes(stranger, link, api, token):
+    lender, page = Lender(), stranger
+    for _ in range(4):
+        lender.task()
+    page.goto(link("admin"))
+    for choice, saved in (("Keep them", None), ("Save, and delete 1 task", 3)):
+        page.goto("/storage/")
+        page.get_by_role("combobox", name="Final deletion").select_option("tasks")
+        page.get_by_label("How many").fill("3")
+        page.get_by_role("button", name="Save").click()
+        expect(page.locator("main")).to_contain_text("deletes 1 task for good")
+        assert lifecycle().keep_tasks is None
+        page.get_by_text(choice).click()
+        expect(page.get_by_label("How many")).to_be_visible()
+        assert lifecycle().keep_tasks == saved
+    api.headers["Authorization"] = f"Bearer {token('admin')}"
+    refused = api.post("storage/", json={"keep_tasks": 1})
+    assert (refused.status_code, lifecycle().keep_tasks) == (409, 3)
+    counted = api.post("storage/preview/", json={"keep_tasks": 1}).json()
+    assert f"confirm_tasks={counted['tasks']}" in refused.json()["error"]["message"]
+    confirmed = {"confirm_tasks": counted["tasks"], "counted_at": counted["counted_at"]}
+    saved = api.post("storage/", json={"keep_tasks": 1, **confirmed}).json()
+    assert saved["lifecycle"]["keep_tasks"] == 1
 
 
 @pytest.mark.only_on("postgres")

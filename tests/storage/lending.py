@@ -123,8 +123,12 @@ def places_with(marker, s3=None):
         import redis
 
         with redis.Redis.from_url(config().redis_url) as client:
-            for key in client.scan_iter(_type="string"):
-                contents[f"redis {key.decode()}"] = key + (client.get(key) or b"")
+            reads = {"string": ["GET"], "set": ["SMEMBERS"], "hash": ["HGETALL"]}
+            reads |= {"list": ["LRANGE", 0, -1], "zset": ["ZRANGE", 0, -1]}
+            for kind, (command, *span) in reads.items():
+                for key in client.scan_iter(_type=kind):
+                    held = client.execute_command(command, key, *span)
+                    contents[f"redis {key.decode()}"] = key + repr(held).encode()
     return {place for place, content in contents.items() if marker.encode() in content}
 
 

@@ -309,9 +309,9 @@ def test_final_deletion_is_off_until_it_is_set_and_spares_what_can_still_run():
     waiting = Local(lender.flow, "Cy", 1, delay=3_600)
     Task.objects.filter(subject=MARKER).update(ended_at=now() - timedelta(days=4_000))
     assert (run_lifecycle(ADMIN).tasks_deleted, bool(places_with(MARKER))) == (0, True)
-    tiers.set_lifecycle(ADMIN, keep_days=30)
+    tiers.set_lifecycle(ADMIN, keep_days=30, confirm_tasks=2)
     assert (run_lifecycle(ADMIN).tasks_deleted, places_with(MARKER)) == (2, set())
-    tiers.set_lifecycle(ADMIN, keep_days=None, keep_tasks=1)
+    tiers.set_lifecycle(ADMIN, keep_days=None, keep_tasks=1, confirm_tasks=1)
     assert run_lifecycle(ADMIN).tasks_deleted == 1
     assert sorted(Task.objects.values_list("id", flat=True)) == [int(new.id), int(waiting.id)]
     assert (Erasure.objects.count(), stored_files()) == (0, {})

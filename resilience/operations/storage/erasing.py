@@ -1,13 +1,13 @@
-"""Erase a task or a subject, with a signed receipt; and delete the tasks that have expired."""
+"""Erase a task or a subject, with a signed receipt."""
 
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 
-from django.db.models import Exists, OuterRef, Q, QuerySet, Value
-from django.db.models.functions import Replace
+from django.db.models import QuerySet
 
 from resilience.operations.actors import Actor, Role
 from resilience.operations.paging import by_id, newest
@@ -15,22 +15,21 @@ from resilience.operations.recording import audit, check_reason
 from resilience.operations.tasks import find_row
 from resilience.policy.checks import check_label, parse_id
 from resilience.policy.errors import InvalidValue, Restoring, StoreUnavailable
-from resilience.policy.storage import Lifecycle
-from resilience.store import lookups, transaction
-from resilience.store.archive.warming import at_rest, day_of, untouched_since
+from resilience.policy.subjects import Mentions, trimmed
+from resilience.store import transaction
 from resilience.store.changes import announce_other
 from resilience.store.database import now
 from resilience.store.erasing import progress
-from resilience.store.erasing.rows import ERASED
+from resilience.store.erasing.subjects import Subject
 from resilience.store.keyring import keyring, message_of
 from resilience.store.locks import exclusive
 from resilience.store.measurements import measure_tasks
-from resilience.store.models import AuditEntry, BulkJob, Erasure, ErasureItem, Schedule, Task
+from resilience.store.models import Erasure, ErasureItem, Task
 
 # For a caller over HTTP.
 REQUEST_SECONDS = 5.0
-_EXPIRED_AT_ONCE = 50_000
 _MEASURING_SECONDS = 1.0
+_COUNTED_AT_ONCE = 500
 
 
 @dataclass(frozen=True)
@@ -46,6 +45,8 @@ class Receipt:
     tasks: list[str]
     # They started an erased task. Their own inputs and later steps may still hold its data.
     kept_parents: list[str]
+    # What else stays and may hold its data, such as `task 81` or `schedule weekly`.
+    kept_others: list[str]
     # Why it has not ended yet, if something is in its way. It goes on by itself.
     waiting_for: str
     created_at: datetime
@@ -55,7 +56,14 @@ class Receipt:
 
     @property
     def message(self) -> bytes:
-        return message_of("resilience.erasure.1", list(vars(self).values())[:-1])
+        """The first format has no `kept_others`, and is signed whenever that is empty."""
+        left_out = {"signature"} if self.kept_others else {"signature", "kept_others"}
+        fields = [value for name, value in vars(self).items() if name not in left_out]
+        return message_of(f"resilience.erasure.{2 if self.kept_others else 1}", fields)
+
+    @property
+    def found_nothing(self) -> bool:
+        return bool(self.ended_at) and not (self.counts or self.kept_parents or self.kept_others)
 
 
 @dataclass(frozen=True)
@@ -67,17 +75,33 @@ class ReceiptPage:
 
 @dataclass(frozen=True)
 class Extent:
-    """Their children, forks and refreshes go too."""
+    """What an erasure would take, and what it would leave."""
 
+    # With their children, forks and refreshes.
     tasks: int
     unfinished: int
     schedules: int
+    # Rows that stay and lose the subject's name, such as audit entries and bulk jobs.
+    mentions: int
+    # These mention the subject and stay as they are, such as `task 81` or `schedule weekly`.
+    kept_others: list[str]
+    # Other subjects that differ only in letter case. They stay.
+    similar_subjects: list[str]
 
 
 def preview_erasure(actor: Actor, *, subject: str = "", task: str = "") -> Extent:
-    tasks = _chosen(actor, subject, task)
-    schedules = Schedule.objects.filter(subject=subject).count() if subject else 0
-    return Extent(tasks.count(), tasks.filter(ended_at=None).count(), schedules)
+    named, tasks = _chosen(actor, subject, task)
+    ids = sorted(progress.with_relatives(tasks.values_list("id", flat=True)))
+    unfinished = sum(
+        Task.objects.filter(id__in=ids[n : n + _COUNTED_AT_ONCE], ended_at=None).count()
+        for n in range(0, len(ids), _COUNTED_AT_ONCE)
+    )
+    if named is None:
+        return Extent(len(ids), unfinished, 0, 0, [], [])
+    schedules, mentions = named.schedules.count(), named.count_mentions()
+    mentions += len(_receipts_mentioning(named.mentions))
+    kept = _without_tasks(named.kept(), ids)
+    return Extent(len(ids), unfinished, schedules, mentions, kept, named.similar)
 
 
 def erase(
@@ -90,16 +114,23 @@ def erase(
     watch: Callable[[Receipt], object] | None = None,
 ) -> Receipt:
     """It works for up to about `seconds`. Whatever is left then is done in the background."""
-    tasks, reason = _chosen(actor, subject, task), check_reason(reason)
-    if subject:
-        reason = reason.replace(subject, ERASED)
-    target = hash_of(subject) if subject else str(parse_id("task", task))
+    named, tasks = _chosen(actor, subject, task)
+    reason, kept = _without_subject(check_reason(reason), named, tasks), []
+    if named:
+        kind, target, kept = "subject", hash_of(named.name), named.kept()
+        named.forget_in_dependencies()
+    else:
+        kind, target = "task", str(parse_id("task", task))
     # So that the objectives still count what these tasks did.
     measure_tasks(seconds=_MEASURING_SECONDS)
-    with transaction.atomic():
-        erasure = _order("subject" if subject else "task", target, actor.name, reason)
-        if subject:
-            _forget_subject(subject)
+    # Before the transaction, because its first use writes from another connection.
+    keyring()
+    # With the longer timeout, since many rows may be rewritten between two statements.
+    with transaction.atomic(uses_archive=True):
+        counts = named.forget() + _rewrite_receipts(named.mentions) if named else Counter[str]()
+        erasure = order(kind, target, actor.name, reason)
+        progress.add_counts(erasure, counts)
+        progress.note_kept(erasure, kept)
         progress.add_tasks(erasure, tasks.values_list("id", flat=True))
         audit(actor, "erase", target=f"erasure {erasure.pk}", reason=reason)
     return carry_out(erasure, seconds, watch)
@@ -113,7 +144,9 @@ def list_erasures(
     actor: Actor, *, subject: str = "", before: str = "", limit: int = 50
 ) -> ReceiptPage:
     actor.require(Role.ADMIN)
-    chosen = {"target": hash_of(check_label("subject", subject))} if subject else {}
+    # Also as it was typed, which is how 0.3.0 hashed it.
+    forms = (_check_subject(subject), check_label("subject", subject)) if subject else ()
+    chosen = {"target__in": list(map(hash_of, forms))} if forms else {}
     found, following = newest(_asked_for().filter(**chosen), before, limit)
     return ReceiptPage(list(map(_receipt, found)), following)
 
@@ -135,118 +168,103 @@ def carry_out(
     watch: Callable[[Receipt], object] | None = None,
 ) -> Receipt:
     stop_at, only = time.monotonic() + seconds, Erasure.objects.filter(id=erasure.pk)
+    # An earlier one may still be erasing what this one no longer finds, so it ends first.
+    alike = Erasure.objects.filter(kind=erasure.kind, target=erasure.target, id__lte=erasure.pk)
     try:
         while time.monotonic() < stop_at:
             with exclusive("archive"):
-                if not only.filter(ended_at=None).exists():
+                if (first := alike.filter(ended_at=None).order_by("id").first()) is None:
                     break
-                if not progress.do_a_piece(erasure):
-                    _end(erasure)
+                if not progress.do_a_piece(first):
+                    _end(first)
             if watch:
                 watch(_receipt(only.get()))
     except (Restoring, StoreUnavailable) as obstacle:
-        only.update(waiting_for=str(obstacle))
+        alike.filter(ended_at=None).update(waiting_for=str(obstacle))
     announce_other()
     return _receipt(only.get())
 
 
-def delete_expired(ages: Lifecycle) -> Iterator[int]:
-    """Yields how many tasks it has deleted so far. It needs no receipt."""
-    earlier, ids = Erasure.objects.filter(kind=progress.RETENTION).first(), _expired(ages)
-    if not (earlier or ids):
-        return
-    erasure = earlier or _order(progress.RETENTION, "", "", "")
-    # One that was cut off chose its tasks by settings that may have changed since.
-    ErasureItem.objects.filter(erasure=erasure).delete()
-    before = _receipt(erasure).counts.get("tasks", 0)
-    # All the rows first, so that a bundle whose tasks have all expired is never written again.
-    while ids:
-        progress.add_tasks(erasure, ids)
-        while _holding_lock(progress.erase_some, erasure):
-            yield _receipt(erasure).counts.get("tasks", 0) - before
-        ids = _expired(ages)
-    if carry_out(erasure).ended_at:
-        erasure.delete()
-
-
-def _holding_lock(work: Callable[[Erasure], bool], erasure: Erasure) -> bool:
-    with exclusive("archive"):
-        return work(erasure)
-
-
-def _expired(ages: Lifecycle) -> list[int]:
-    if ages.keep_days:
-        # Whole days, as the cold tier's bundles are.
-        is_old = untouched_since(day_of(now() - timedelta(days=ages.keep_days)))
-    elif ages.keep_tasks:
-        ended = Task.objects.filter(ended_at__isnull=False).order_by("-ended_at")
-        last_kept = ended.values_list("ended_at", flat=True)[ages.keep_tasks - 1 :].first()
-        is_old = Q(ended_at__lt=last_kept) if last_kept else Q(id=0)
-    else:
-        return []
-    # A child goes with its parent or after it, since a parent that is resumed would start it again.
-    has_parent = Exists(Task.objects.filter(id=OuterRef("parent_id")))
-    return list(
-        at_rest().filter(is_old, ~has_parent).values_list("id", flat=True)[:_EXPIRED_AT_ONCE]
+def order(kind: str, target: str, author: str, reason: str) -> Erasure:
+    return Erasure.objects.create(
+        kind=kind, target=target, author=author, reason=reason, created_at=now()
     )
 
 
-def _chosen(actor: Actor, subject: str, task: str) -> QuerySet[Task]:
+def _chosen(actor: Actor, subject: str, task: str) -> tuple[Subject | None, QuerySet[Task]]:
     actor.require(Role.ADMIN)
     if bool(subject) == bool(task):
         raise InvalidValue("Name either a subject or a task to erase.")
     if subject:
-        return Task.objects.filter(subject=check_label("subject", subject))
-    return Task.objects.filter(id=find_row(actor, task).pk)
+        named = Subject(_check_subject(subject))
+        return named, named.tasks
+    return None, Task.objects.filter(id=find_row(actor, task).pk)
+
+
+def _check_subject(subject: str) -> str:
+    return check_label("subject", trimmed(subject))
+
+
+def _without_subject(reason: str, named: Subject | None, tasks: QuerySet[Task]) -> str:
+    if named:
+        return str(named.mentions.without(reason))
+    its_own = trimmed(tasks.values_list("subject", flat=True).first() or "")
+    return str(Mentions(its_own).without(reason)) if its_own else reason
+
+
+def _without_tasks(names: list[str], task_ids: list[int]) -> list[str]:
+    left_out = {f"task {n}" for n in task_ids}
+    return [name for name in names if name not in left_out]
 
 
 def _asked_for() -> QuerySet[Erasure]:
     return Erasure.objects.exclude(kind=progress.RETENTION)
 
 
-def _order(kind: str, target: str, author: str, reason: str) -> Erasure:
-    return Erasure.objects.create(
-        kind=kind, target=target, author=author, reason=reason, created_at=now()
-    )
+def _receipts_mentioning(mentions: Mentions) -> list[int]:
+    rows = _asked_for().exclude(reason="").values_list("id", "reason")
+    return [number for number, reason in rows if mentions.are_in(reason)]
 
 
-def _forget_subject(subject: str) -> None:
-    """Where it is named outside any task: its schedules, and the filters of bulk jobs."""
-    names = list(Schedule.objects.filter(subject=subject).values_list("name", flat=True))
-    Schedule.objects.filter(name__in=names).delete()
-    without = Replace("reason", Value(subject), Value(ERASED))
-    spellings = {json.dumps(subject), json.dumps(subject, ensure_ascii=False)}
-    for spelling in spellings:
-        for pair in (
-            f'"{name}":{gap}{spelling}' for name in ("subject", "search") for gap in ("", " ")
-        ):
-            BulkJob.objects.filter(lookups.contains("filters", pair)).update(
-                filters=Replace("filters", Value(spelling), Value(json.dumps(ERASED))),
-                reason=without,
-            )
-            quoting = lookups.contains("before", pair) | lookups.contains("after", pair)
-            AuditEntry.objects.filter(quoting, task_id=None).update(
-                before="", after="", reason=without
-            )
+def _rewrite_receipts(mentions: Mentions) -> Counter[str]:
+    """Earlier ones, whose reasons name the subject. A copy that someone has kept still verifies."""
+    keys, ids = keyring(), _receipts_mentioning(mentions)
+    for one in Erasure.objects.select_for_update().filter(id__in=ids).order_by("id"):
+        # A forged one must not come out of this with a good signature.
+        is_genuine = keys.verifies(one.key_id, _receipt(one).message, one.signature)
+        one.reason = mentions.without(one.reason)
+        if is_genuine:
+            _sign(one)
+        one.save()
+    return Counter(earlier_receipts=len(ids))
 
 
 def _end(erasure: Erasure) -> None:
     if not progress.wipe_free_space():
         raise StoreUnavailable("SQLite's log could not be emptied, since it is being read.")
-    items, keys = ErasureItem.objects.filter(erasure=erasure).order_by("task_id"), keyring()
+    items = ErasureItem.objects.filter(erasure=erasure).order_by("task_id")
     gone = list(items.filter(child_id=0).values_list("task_id", flat=True))
-    parents = set(items.values_list("task_id", flat=True)) - set(gone)
-    erasure.refresh_from_db()
-    erasure.tasks, erasure.kept_parents = json.dumps(gone), json.dumps(sorted(parents))
-    erasure.waiting_for, erasure.ended_at, erasure.key_id = "", now(), keys.key_id
-    erasure.signature = keys.sign(_receipt(erasure).message)
+    parents = sorted(set(items.values_list("task_id", flat=True)) - set(gone))
+    keyring()
     with transaction.atomic():
-        erasure.save()
+        ended = Erasure.objects.select_for_update().get(id=erasure.pk)
+        ended.tasks, ended.kept_parents = json.dumps(gone), json.dumps(parents)
+        others = _without_tasks(json.loads(ended.kept_others), gone + parents)
+        ended.kept_others, ended.waiting_for, ended.ended_at = json.dumps(others), "", now()
+        _sign(ended)
+        ended.save()
         items.delete()
+
+
+def _sign(erasure: Erasure) -> None:
+    keys = keyring()
+    erasure.key_id = keys.key_id
+    erasure.signature = keys.sign(_receipt(erasure).message)
 
 
 def _receipt(one: Erasure) -> Receipt:
     fields = {name: getattr(one, name) for name in Receipt.__annotations__}
     fields.update(id=str(one.pk), counts=json.loads(one.counts))
-    fields |= {name: list(map(str, json.loads(fields[name]))) for name in ("tasks", "kept_parents")}
+    lists = ("tasks", "kept_parents", "kept_others")
+    fields |= {name: list(map(str, json.loads(fields[name]))) for name in lists}
     return Receipt(**fields)

@@ -9,13 +9,14 @@ from pydantic import TypeAdapter
 from pydantic_core import to_json
 
 from resilience.operations.actors import Actor, Role
-from resilience.operations.storage import erasing
+from resilience.operations.storage import deleting
 from resilience.policy.checks import check_seconds
-from resilience.policy.errors import Missing, ResilienceError
+from resilience.policy.errors import Conflict, Missing, ResilienceError
 from resilience.policy.storage import Lifecycle
 from resilience.store import blobs
 from resilience.store.archive import bundles, merging, warming
 from resilience.store.changes import announce_other
+from resilience.store.config import config
 from resilience.store.database import now
 from resilience.store.failure_counts import count_all_failures
 from resilience.store.groups import file_failures
@@ -27,6 +28,10 @@ from resilience.store.turns import keep_turn
 
 TURN = "lifecycle"
 EVERY_SECONDS = 3_600.0
+_NO_ARCHIVE = (
+    "Nothing was archived, because RESILIENCE_ARCHIVE is not set. Set it on every host to a "
+    "folder or bucket that they all reach."
+)
 _LAST_RUN = "last lifecycle run"
 # For whoever waits for the archive's lock, such as an erasure.
 _BREATH_SECONDS = 0.01
@@ -91,6 +96,12 @@ def run_lifecycle(
     return run
 
 
+def remove_unused_files() -> None:
+    with exclusive("archive"):
+        blobs.forget_unclaimed()
+        blobs.remove_unheld()
+
+
 def _run(
     run: Run, ages: Lifecycle, warm: datetime, cold: datetime, report: Callable[[], None]
 ) -> None:
@@ -101,11 +112,12 @@ def _run(
     measure_tasks()
     with exclusive("archive"):
         bundles.sweep()
-        blobs.forget_unclaimed()
-        blobs.remove_unheld()
-    for deleted in erasing.delete_expired(ages):
+    remove_unused_files()
+    for deleted in deleting.delete_expired():
         run.tasks_deleted = deleted
         report()
+    if not config().shares_archive:
+        raise Conflict(_NO_ARCHIVE)
     run.tasks_due, moved = warming.due_for_warming(warm).count(), warming.Moved()
     while run.tasks_due:
         report()

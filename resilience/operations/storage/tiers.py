@@ -9,6 +9,7 @@ from django.db.models import Count, Sum
 
 from resilience.operations.actors import Actor, Role
 from resilience.operations.recording import audit, check_reason
+from resilience.operations.storage.deleting import Deletion, check_confirmed, count_expired
 from resilience.operations.storage.moving import TURN, Run, last_run
 from resilience.policy.errors import ArchiveUnavailable, Conflict, StoreUnavailable
 from resilience.policy.storage import Lifecycle, Tier
@@ -17,6 +18,7 @@ from resilience.store import transaction
 from resilience.store.caches import cache
 from resilience.store.changes import announce_other
 from resilience.store.config import config
+from resilience.store.database import now
 from resilience.store.models import (
     Blob,
     Bundle,
@@ -32,8 +34,9 @@ from resilience.store.transaction import connection
 from resilience.store.turns import keep_turn
 
 NOT_SHARED = (
-    "RESILIENCE_ARCHIVE is not set, so nothing is archived or deleted by itself, and large values "
-    "stay in the database. Set it on every host to a folder or bucket that they all reach."
+    "RESILIENCE_ARCHIVE is not set, so nothing is archived or deleted by itself, and files and "
+    "large values stay in the database. Set it on every host to a folder or bucket that they all "
+    "reach."
 )
 
 
@@ -52,6 +55,7 @@ class Holding:
 class Storage:
     holdings: list[Holding]
     lifecycle: Lifecycle
+    # Empty if the hosts share none.
     archive: str
     has_classes: bool
     problems: list[str]
@@ -84,7 +88,7 @@ def show_storage(actor: Actor) -> Storage:
             Holding("values", **values),
         ],
         stored.lifecycle(),
-        place().address,
+        place().address if config().shares_archive else "",
         place().has_classes,
         problems,
         Recall.objects.count(),
@@ -93,15 +97,35 @@ def show_storage(actor: Actor) -> Storage:
     )
 
 
-def set_lifecycle(actor: Actor, reason: str = "", **changes: Any) -> None:
-    """`changes` are fields of `Lifecycle`."""
+def preview_deletion(actor: Actor, **changes: Any) -> Deletion:
+    """What final deletion would take now, with these changes to the `Lifecycle`."""
+    actor.require(Role.ADMIN)
+    return count_expired(replace(stored.lifecycle(), **changes).checked(), now())
+
+
+def set_lifecycle(
+    actor: Actor,
+    reason: str = "",
+    *,
+    confirm_tasks: int = 0,
+    counted_at: datetime | None = None,
+    **changes: Any,
+) -> None:
+    """`changes` are fields of `Lifecycle`.
+
+    A new limit that would delete more than `confirm_tasks` raises `Unconfirmed`, with the count.
+    """
     actor.require(Role.ADMIN)
     reason, before = check_reason(reason), stored.lifecycle()
     after = replace(before, **changes).checked()
+    noted = asdict(after)
+    limit = (after.keep_days, after.keep_tasks)
+    if any(limit) and limit != (before.keep_days, before.keep_tasks):
+        noted["tasks_to_delete"] = check_confirmed(after, confirm_tasks, counted_at)
     if after != before:
         with transaction.atomic():
             Setting.write(stored.SETTING, json.dumps(asdict(after)))
-            audit(actor, "set lifecycle", reason=reason, before=asdict(before), after=asdict(after))
+            audit(actor, "set lifecycle", reason=reason, before=asdict(before), after=noted)
         announce_other()
 
 

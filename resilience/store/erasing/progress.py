@@ -1,24 +1,27 @@
 """Carry out an erasure a piece at a time. What is left to do is in the database, so any process
 can go on after a crash. The caller holds the archive's lock for each piece."""
 
+import functools
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from django.db.models import Q
 
 from resilience.policy.breakers import Condition
 from resilience.policy.errors import Missing, Restoring
-from resilience.store import blobs, transaction
+from resilience.store import blobs, lookups, transaction
 from resilience.store.archive import bundles, merging
 from resilience.store.archive.reading import bring_back
 from resilience.store.caches import cache
 from resilience.store.changes import announce
 from resilience.store.config import config
+from resilience.store.database import now
 from resilience.store.dependencies import condition_of
-from resilience.store.erasing import rows
+from resilience.store.erasing import expiry, patterns, rows
 from resilience.store.keyring import keyring
-from resilience.store.models import Erasure, ErasureItem, Failure, Task, Tombstone
+from resilience.store.lifecycle import lifecycle
+from resilience.store.models import BulkJob, Effect, Erasure, ErasureItem, Failure, Task, Tombstone
 from resilience.store.transaction import connection
 
 RETENTION = "retention"
@@ -56,14 +59,14 @@ def do_a_piece(erasure: Erasure) -> bool:
     for merge in merging.purges():
         try:
             bundles.rewrite(*merge)
-            _add(erasure, Counter(bundles_rewritten=1))
+            add_counts(erasure, Counter(bundles_rewritten=1))
             return True
         except (Restoring, Missing) as error:
             waiting = error
-    _add(erasure, Counter(large_values_and_files=blobs.remove_unheld()))
+    add_counts(erasure, Counter(large_values_and_files=blobs.remove_unheld()))
     ids = list(ErasureItem.objects.filter(erasure=erasure).values_list("task_id", flat=True))
     cached = sum(cache().forget(ids[n : n + _BATCH]) for n in range(0, len(ids), _BATCH))
-    _add(erasure, Counter(cached_copies=cached))
+    add_counts(erasure, Counter(cached_copies=cached))
     if waiting:
         raise waiting
     return False
@@ -79,6 +82,38 @@ def wipe_free_space() -> bool:
         return not cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
 
 
+def relatives_of(ids: Collection[int]) -> set[int]:
+    """The children, forks and refreshes of these tasks, which an erasure takes with them."""
+    tasks = Task.objects.filter(id__in=ids)
+    refreshes = Q(trace_id__in=tasks.values("trace_id"), workflow__endswith=".refresh")
+    # A caller's one trace may span the tasks of many subjects.
+    refreshes &= Q(subject__in=tasks.values("subject")) | Q(subject=None)
+    return {
+        task_id
+        for kin in (Q(parent_id__in=ids), Q(forked_from__in=ids), refreshes)
+        for task_id in Task.objects.filter(kin).values_list("id", flat=True)
+    }
+
+
+def with_relatives(ids: Iterable[int]) -> set[int]:
+    found = set(ids)
+    pending = list(found)
+    while pending:
+        new = relatives_of(pending[-_BATCH:]) - found
+        pending[-_BATCH:] = new
+        found |= new
+    return found
+
+
+def note_kept(erasure: Erasure, names: Iterable[str]) -> None:
+    """For the receipt: these stay, and may hold the data."""
+    erasure.refresh_from_db(fields=["kept_others"])
+    erasure.kept_others = json.dumps(
+        list(dict.fromkeys([*json.loads(erasure.kept_others), *names]))
+    )
+    erasure.save(update_fields=["kept_others"])
+
+
 def _erase(erasure: Erasure, ids: list[int]) -> None:
     tasks, is_asked_for = Task.objects.filter(id__in=ids), erasure.kind != RETENTION
     if is_asked_for:
@@ -87,14 +122,21 @@ def _erase(erasure: Erasure, ids: list[int]) -> None:
         stones = [Tombstone(identity) for identity in findable.values_list("identity", flat=True)]
         Tombstone.objects.bulk_create(stones, ignore_conflicts=True)
     _forget_last_failures(ids)
+    # A task stays if it was resumed or opened, or the limit was raised, since it was chosen.
+    is_still_chosen = Q() if is_asked_for else expiry.beyond_limit(lifecycle(), now())
+    jobs = rows.jobs_of(ids)
     with transaction.atomic():
+        # Jobs before tasks, which is the order in which a running job locks them.
+        list(BulkJob.objects.select_for_update().filter(id__in=jobs).order_by("id").values("id"))
         # Once they are locked, none can start a child or be forked.
-        locked = list(tasks.select_for_update().order_by("id").values_list("id", "ended_at"))
+        list(tasks.select_for_update().order_by("id").values("id"))
+        going = list(tasks.filter(is_still_chosen).values_list("id", flat=True))
         if is_asked_for:
-            _add_relatives(erasure, ids)
-        # One that was resumed since it was chosen for final deletion stays.
-        going = [task_id for task_id, ended_at in locked if is_asked_for or ended_at]
-        _add(erasure, rows.delete_tasks(going, keeps_audit=is_asked_for))
+            add_tasks(erasure, relatives_of(ids))
+            _add_parents(erasure, ids)
+            _note_copies(erasure, ids)
+        counts = Counter(bulk_jobs=rows.blank_jobs(jobs, going))
+        add_counts(erasure, counts + rows.delete_tasks(going, keeps_audit=is_asked_for))
         ErasureItem.objects.filter(erasure=erasure, child_id=0, task_id__in=ids).update(
             is_done=True
         )
@@ -102,16 +144,17 @@ def _erase(erasure: Erasure, ids: list[int]) -> None:
         announce(task_id)
 
 
-def _add_relatives(erasure: Erasure, ids: list[int]) -> None:
+def _add_parents(erasure: Erasure, ids: list[int]) -> None:
+    """Those that stay. A child with a key may have been found by others than its own parent."""
     tasks = Task.objects.filter(id__in=ids)
-    refreshes = Q(trace_id__in=tasks.values("trace_id"), workflow__endswith=".refresh")
-    # A caller's one trace may span the tasks of many subjects.
-    refreshes &= Q(subject__in=tasks.values("subject")) | Q(subject=None)
-    for kin in (Q(parent_id__in=ids), Q(forked_from__in=ids), refreshes):
-        add_tasks(erasure, Task.objects.filter(kin).values_list("id", flat=True))
     going = ErasureItem.objects.filter(erasure=erasure, child_id=0).values("task_id")
     orphaning = tasks.filter(parent_id__isnull=False).exclude(parent_id__in=going)
-    for child_id, parent_id, path in orphaning.values_list("id", "parent_id", "parent_path"):
+    links = list(orphaning.values_list("id", "parent_id", "parent_path"))
+    keyed = {json.dumps(one): n for n, one in tasks.exclude(key=None).values_list("id", "identity")}
+    callers = Effect.objects.filter(kind="child", output__in=keyed).exclude(task_id__in=going)
+    for identity, caller_id, path in callers.values_list("output", "task_id", "path"):
+        links.append((keyed[identity], caller_id, path))
+    for child_id, parent_id, path in links:
         level = [parent_id or 0]
         while level:
             ErasureItem.objects.bulk_create(
@@ -124,11 +167,34 @@ def _add_relatives(erasure: Erasure, ids: list[int]) -> None:
             level = list(Task.objects.filter(forked_from__in=level).values_list("id", flat=True))
 
 
+def _note_copies(erasure: Erasure, ids: list[int]) -> None:
+    """What was copied from these tasks: to a task that shares an effect, or to a pattern."""
+    lent = Effect.objects.filter(task_id__in=ids).exclude(borrowed_by="")
+    originals = Task.objects.filter(id__in=ids, forked_from__isnull=False)
+    sharing = {
+        *map(int, lent.values_list("borrowed_by", flat=True)),
+        *filter(None, originals.values_list("forked_from", flat=True)),
+    }
+    staying = Task.objects.filter(id__in=sharing).order_by("id").values_list("id", flat=True)
+    messages = set(Failure.objects.filter(task_id__in=ids).values_list("message", flat=True))
+
+    @functools.cache
+    def is_theirs_alone(example: str) -> bool:
+        others = Failure.objects.filter(lookups.starts_with("message", example))
+        is_theirs = any(one.startswith(example) for one in messages)
+        return is_theirs and not others.exclude(task_id__in=ids).exists()
+
+    # A pattern's keywords may come from the same message.
+    names = patterns.drop_examples(is_theirs_alone) if messages else []
+    add_counts(erasure, Counter(pattern_examples=len(names)))
+    note_kept(erasure, [*(f"task {n}" for n in staying), *(f"pattern {name}" for name in names)])
+
+
 def _forget_child(erasure: Erasure, item: ErasureItem) -> None:
     bring_back([item.task_id])
     with transaction.atomic():
         if Task.objects.select_for_update().filter(id=item.task_id).values_list("id"):
-            _add(erasure, rows.forget_child(item.task_id, item.child_id, item.child_path))
+            add_counts(erasure, rows.forget_child(item.task_id, item.child_id, item.child_path))
         ErasureItem.objects.filter(id=item.pk).update(is_done=True, child_path="")
     announce(item.task_id)
 
@@ -144,7 +210,7 @@ def _forget_last_failures(task_ids: list[int]) -> None:
         condition_of(name).update(forget)
 
 
-def _add(erasure: Erasure, counts: Counter[str]) -> None:
+def add_counts(erasure: Erasure, counts: Counter[str]) -> None:
     erasure.refresh_from_db(fields=["counts"])
     erasure.counts = json.dumps(counts + Counter(json.loads(erasure.counts)), sort_keys=True)
     erasure.save(update_fields=["counts"])

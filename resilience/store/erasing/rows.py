@@ -5,17 +5,19 @@ import secrets
 from collections import Counter
 from collections.abc import Collection
 
-from django.db.models import Case, F, Q, TextField, Value, When
+from django.db.models import Case, Exists, F, OuterRef, Q, TextField, Value, When
 
 from resilience.policy.effects import EffectState, Fate
 from resilience.policy.statuses import Status
-from resilience.store import ledger
+from resilience.policy.subjects import ERASED
+from resilience.store import blobs, ledger
 from resilience.store.archive.outlines import Outline
 from resilience.store.ledger import Entry
 from resilience.store.models import (
     AuditEntry,
     BlobUse,
     BulkItem,
+    BulkJob,
     Checkpoint,
     Effect,
     Event,
@@ -27,7 +29,6 @@ from resilience.store.models import (
     Task,
 )
 
-ERASED = "[erased]"
 _NAMES = {
     "Task": "tasks",
     "Checkpoint": "checkpoints",
@@ -45,7 +46,6 @@ _NAMES = {
 def delete_tasks(task_ids: Collection[int], *, keeps_audit: bool) -> Counter[str]:
     """They must be locked. A pass in progress is fenced, since the row that it names is gone."""
     tasks, counts = Task.objects.filter(id__in=task_ids), Counter[str]()
-    counts["business_keys_kept"] = _keep_reservations(task_ids)
     archived = list(tasks.filter(bundle_id__isnull=False).values_list("id", "bundle_id", "outline"))
     Remnant.objects.bulk_create(Remnant(task_id=n, bundle_id=bundle) for n, bundle, _ in archived)
     Remnant.objects.filter(task_id__in=task_ids).update(is_erased=True)
@@ -53,9 +53,10 @@ def delete_tasks(task_ids: Collection[int], *, keeps_audit: bool) -> Counter[str
     held = BlobUse.objects.filter(
         Q(task_id__in=task_ids) | Q(task_id=0, identity__in=tasks.values("identity"))
     )
-    digests = list(held.values_list("digest", flat=True))
-    BlobUse.objects.filter(digest__in=digests, task_id=0, identity="").delete()
+    named = (digest for _, digest in blobs.files_beside_checkpoints(Q(task_id__in=task_ids)))
+    blobs.forget_uploads([*held.values_list("digest", flat=True), *named])
     held.delete()
+    counts["business_keys_kept"] = _keep_reservations(task_ids)
     entries = AuditEntry.objects.filter(task_id__in=task_ids)
     # Who did what and when is not the subject's data.
     blank = dict.fromkeys(("target", "reason", "before", "after"), "")
@@ -103,6 +104,31 @@ def forget_child(parent_id: int, child_id: int, path: str) -> Counter[str]:
         unsettled=True,
     )
     return counts
+
+
+def jobs_of(task_ids: Collection[int]) -> list[int]:
+    items = BulkItem.objects.filter(task_id__in=task_ids)
+    return list(items.values_list("job_id", flat=True).distinct())
+
+
+def blank_jobs(job_ids: Collection[int], going: Collection[int]) -> int:
+    """A job whose last tasks are going was about them, so its reason and its search go too."""
+    count, exists = 0, Exists(Task.objects.filter(id=OuterRef("task_id")))
+    for job in BulkJob.objects.select_for_update().filter(id__in=job_ids).order_by("id"):
+        staying = BulkItem.objects.filter(exists, job=job).exclude(task_id__in=going)
+        # From the end, since tasks go in the order of their ids.
+        if staying.order_by("-task_id").first():
+            continue
+        filters = json.loads(job.filters)
+        filters |= {name: ERASED for name in ("subject", "key", "search") if name in filters}
+        BulkJob.objects.filter(id=job.pk).update(reason=ERASED, filters=json.dumps(filters))
+        for entry in AuditEntry.objects.filter(task_id=None, target=f"job {job.pk}"):
+            if "filters" in (after := json.loads(entry.after or "{}")):
+                entry.after = json.dumps(after | {"filters": filters})
+            entry.reason = entry.reason and ERASED
+            entry.save()
+        count += 1
+    return count
 
 
 def _keep_reservations(task_ids: Collection[int]) -> int:

@@ -20,6 +20,7 @@ from resilience.store.models.slos import Measurement, ObjectiveEvent, Restart, R
 from resilience.store.models.steps import Checkpoint, Event, ModelCall
 from resilience.store.models.storage import (
     Blob,
+    BlobPart,
     BlobUse,
     Bundle,
     BundleFile,
@@ -39,6 +40,7 @@ __all__ = [
     "Assignment",
     "AuditEntry",
     "Blob",
+    "BlobPart",
     "BlobUse",
     "BulkItem",
     "BulkJob",

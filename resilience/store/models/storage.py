@@ -66,6 +66,19 @@ class Blob(models.Model):
 
     digest = models.TextField(primary_key=True)
     size = models.BigIntegerField()
+    # False while only the database has had its bytes.
+    is_in_archive = models.BooleanField(db_default=True)
+
+
+class BlobPart(models.Model):
+    """Some bytes of a file that was stored while the hosts shared no archive."""
+
+    blob = models.ForeignKey(Blob, models.CASCADE, db_index=False, related_name="parts")
+    number = models.IntegerField()
+    content = models.BinaryField()
+
+    class Meta:
+        constraints = (models.UniqueConstraint(fields=["blob", "number"], name="blob_part_once"),)
 
 
 class BlobUse(models.Model):
@@ -99,6 +112,8 @@ class Erasure(models.Model):
     # JSON: the ids of the tasks that have gone, and of the parents that have not.
     tasks = models.TextField(default="[]")
     kept_parents = models.TextField(default="[]")
+    # JSON: what else stays and may hold the data, such as `task 81` and `schedule weekly`.
+    kept_others = models.TextField(db_default="[]")
     waiting_for = models.TextField()
     created_at = models.DateTimeField()
     ended_at = models.DateTimeField(null=True)

@@ -55,10 +55,10 @@ def objects(*, to_write: bool = False) -> Objects:
     """The place, once it is known to be the one that the other hosts have written to."""
     from resilience.store.models import Blob, Bundle
 
-    found = place()
+    found, archived = place(), Blob.objects.filter(is_in_archive=True)
     if found in _known or found.exists(MARKER):
         _known.add(found)
-    elif off_thread(lambda: Blob.objects.exists() or Bundle.objects.exists()):
+    elif off_thread(lambda: archived.exists() or Bundle.objects.exists()):
         # Looked for again, since another process may have made the first write in between.
         if not found.exists(MARKER):
             raise ArchiveUnavailable(
