@@ -78,7 +78,7 @@ def current() -> Context:
     scope = active_scope.get()
     if scope is None:
         raise UsageError(
-            "No task is running here. Call this from a workflow's `run` or `start`; in a thread "
-            "of your own, pass the context along with `contextvars.copy_context().run`."
+            "No task is running here. Call this from a workflow's `run` or `start`. In place of a "
+            "thread of your own, use a `ThreadPoolExecutor`, whose jobs are part of the task."
         )
     return Context(scope)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
+
+from resilience.policy.errors import UsageError
 
 if TYPE_CHECKING:
     from resilience.authoring.degradations import Degradation
@@ -42,9 +44,8 @@ class Scope(Protocol):
     revoked: bool
     # Set in a side effect, its guard and its lookup. Nothing called there is a step.
     idempotency_key: str | None
-    # In a side effect's own body: for each request so far that could change something, whether
-    # it is known to have succeeded.
-    requests: list[bool] | None
+    # In a side effect's own body: 1, 2, 3 and so on, for the writes that send its key.
+    write_numbers: Iterator[int] | None
     # Why the last output was refused, when that is the reason for this attempt.
     feedback: str
     # The calls to models that this attempt has made.
@@ -106,14 +107,34 @@ class Runtime(Protocol):
 
 
 active_scope: ContextVar[Scope | None] = ContextVar("resilience_scope", default=None)
+# Set in a thread or a process that a task's code started: it raises the error that says so.
+step_refusal: ContextVar[Callable[[], NoReturn] | None] = ContextVar(
+    "resilience_step_refusal", default=None
+)
 
 _provider: Callable[[], Runtime]
 
 
 def step_scope() -> Scope | None:
     """The scope in which a call would be a step, if there is one."""
-    scope = active_scope.get()
-    return scope if scope and scope.idempotency_key is None else None
+    if scope := active_scope.get():
+        return scope if scope.idempotency_key is None else None
+    if refuse := step_refusal.get():
+        refuse()
+    return None
+
+
+def run_refusing_steps(reason: str, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """Run a task's function in another process. It is here so that the process loads no Django."""
+
+    def refuse() -> NoReturn:
+        raise UsageError(reason)
+
+    token = step_refusal.set(refuse)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        step_refusal.reset(token)
 
 
 def provide_runtime(provider: Callable[[], Runtime]) -> None:

@@ -26,6 +26,7 @@ from resilience.authoring.migrations import Migrations
 from resilience.authoring.registry import define
 from resilience.authoring.runtime import Args, Kwargs
 from resilience.authoring.values import Encoded
+from resilience.authoring.writes import only_reading
 from resilience.policy.checks import Duration, check_count, check_role, check_seconds
 from resilience.policy.diagnosis import Layer
 from resilience.policy.errors import BadAnswer, InvalidValue, Misfit, UsageError
@@ -161,13 +162,19 @@ class Step(Degradable[P, R]):
         return keyed
 
     def _call_outside(self, args: Args, kwargs: Kwargs) -> R:
-        result = self.function(*args, **kwargs)
-        return cast(R, asyncio.run(result) if self.is_async else result)
+        with self._as_plain_function():
+            result = self.function(*args, **kwargs)
+            return cast(R, asyncio.run(result) if self.is_async else result)
 
     async def _call_outside_async(self, args: Args, kwargs: Kwargs) -> R:
         if self.is_async:
-            return cast(R, await self.function(*args, **kwargs))
+            with self._as_plain_function():
+                return cast(R, await self.function(*args, **kwargs))
         return await super()._call_outside_async(args, kwargs)
+
+    def _as_plain_function(self) -> contextlib.AbstractContextManager[None]:
+        """Inside a side effect, a model or a read-only tool changes nothing, even with a POST."""
+        return contextlib.nullcontext() if self.kind == "agent" else only_reading()
 
 
 def _with_attempts(budget: Budget, attempts: int | None) -> Budget:

@@ -9,6 +9,7 @@ from resilience.authoring.durable import Durable, P, R
 from resilience.authoring.handles import TaskHandle
 from resilience.authoring.registry import define
 from resilience.authoring.runtime import Args, Kwargs, runtime, step_scope
+from resilience.authoring.writes import note_write
 from resilience.policy import limits
 from resilience.policy.checks import Duration, check_count, check_label, check_name, check_seconds
 from resilience.policy.errors import UsageError
@@ -119,6 +120,7 @@ class Workflow(Durable[P, R]):
         """Queue a task for the workers, and return at once."""
         if scope := step_scope():
             return self.task(scope.start_child(self, args, kwargs))
+        self._note_start()
         return self.task(runtime().start(self, args, kwargs))
 
     def task(self, task_id: str | int) -> TaskHandle[R]:
@@ -126,7 +128,13 @@ class Workflow(Durable[P, R]):
         return TaskHandle(self, str(task_id))
 
     def _call_outside(self, args: Args, kwargs: Kwargs) -> R:
+        self._note_start()
         return runtime().run(self, args, kwargs)
+
+    def _note_start(self) -> None:
+        """A side effect that starts a task has done something, unless a key makes that harmless."""
+        if self.start_options.key is None:
+            note_write()
 
 
 class WorkflowDecorator(Protocol):

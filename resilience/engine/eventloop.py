@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 import greenback
 
 from resilience.authoring.runtime import Scope, active_scope
+from resilience.engine.instrumentation.clients import follow
 from resilience.engine.threads import INTERRUPT_AFTER_SECONDS, interrupt, threads
 from resilience.policy import limits
 from resilience.store.process import per_process
@@ -57,6 +58,7 @@ class SharedLoop:
         task = asyncio.Task(greenback.with_portal_run(lambda: coro), loop=loop, **options)
         task.add_done_callback(lambda _: coro.close())
         self._owners[task] = active_scope.get()
+        follow(task)
         return task
 
     def _serve(self) -> None:

@@ -86,7 +86,9 @@ def _codes(error: BaseException) -> Iterator[object]:
     # As boto has it.
     detail = response.get("Error") if isinstance(response, Mapping) else None
     found = [detail.get("Code")] if isinstance(detail, Mapping) else []
-    for code in (*found, *(_get(error, name) for name in _CODE_NAMES)):
+    # aiohttp's `code` is a deprecated name for its status, and warns when it is read.
+    names = _CODE_NAMES[1:] if type(error).__module__.startswith("aiohttp.") else _CODE_NAMES
+    for code in (*found, *(_get(error, name) for name in names)):
         if isinstance(code, str | int) and code and len(str(code)) <= 80:
             yield code
 

@@ -1,20 +1,16 @@
 """HTTP clients for tools. They are httpx's, with what the ledger needs added.
 
 They send `Idempotency-Key` and `traceparent`, never retry or follow a redirect by themselves, and
-raise on any answer but a success, in a way that tells "not sent" from "unknown".
+raise on any answer but a success.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import httpx
 
-from resilience.authoring.context import current
 from resilience.authoring.runtime import active_scope
-from resilience.policy.errors import OutcomeUnknown
+from resilience.policy.effects import is_write
 
-_READS = ("GET", "HEAD", "OPTIONS")
 _BODY_SHOWN = 500
 # The tool's own timeout bounds the whole call.
 _TIMEOUT = httpx.Timeout(60, connect=5)
@@ -25,11 +21,11 @@ class Http(httpx.Client):
         super().__init__(base_url=base_url, **{"timeout": _TIMEOUT, **options})
 
     def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
-        with _tracked(request):
-            response = super().send(request, **{**options, "follow_redirects": False})
-            if not response.is_success:
-                response.read()
-            return _checked(response)
+        _add_headers(request)
+        response = super().send(request, **{**options, "follow_redirects": False})
+        if not response.is_success:
+            response.read()
+        return _checked(response)
 
 
 class AsyncHttp(httpx.AsyncClient):
@@ -37,36 +33,22 @@ class AsyncHttp(httpx.AsyncClient):
         super().__init__(base_url=base_url, **{"timeout": _TIMEOUT, **options})
 
     async def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
-        with _tracked(request):
-            response = await super().send(request, **{**options, "follow_redirects": False})
-            if not response.is_success:
-                await response.aread()
-            return _checked(response)
+        _add_headers(request)
+        response = await super().send(request, **{**options, "follow_redirects": False})
+        if not response.is_success:
+            await response.aread()
+        return _checked(response)
 
 
-@contextmanager
-def _tracked(request: httpx.Request) -> Iterator[None]:
-    scope = active_scope.get()
-    if scope:
-        request.headers.setdefault("traceparent", current().traceparent)
-    writes = scope.requests if scope else None
-    earlier = len(writes or ())
-    if request.method in _READS:
-        writes = None
-    if writes is not None:
-        writes.append(False)
+def _add_headers(request: httpx.Request) -> None:
+    if (scope := active_scope.get()) is None:
+        return
+    request.headers.setdefault("traceparent", scope.traceparent)
+    if scope.write_numbers and is_write(request.method):
         # A target refuses one key with two different requests.
-        suffix = f"-{earlier + 1}" if earlier else ""
-        request.headers.setdefault("Idempotency-Key", current().idempotency_key + suffix)
-    try:
-        yield
-    except httpx.HTTPError as error:
-        if earlier:
-            # This request may well have been refused, but the one before it may not.
-            raise OutcomeUnknown(f"after {earlier} earlier request(s): {error}") from error
-        raise
-    if writes is not None:
-        writes[earlier] = True
+        number = next(scope.write_numbers)
+        suffix = f"-{number}" if number > 1 else ""
+        request.headers.setdefault("Idempotency-Key", f"{scope.idempotency_key}{suffix}")
 
 
 def _checked(response: httpx.Response) -> httpx.Response:

@@ -1,5 +1,6 @@
 """The ledger's rules: what is known about a side effect, and what may be done next."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum, StrEnum, auto
@@ -47,26 +48,42 @@ class QuestionState(StrEnum):
 
 # Errors that can only arise before a request leaves, by class name.
 _NEVER_LEFT = frozenset(
-    {"NotDone", "ConnectionRefusedError", "gaierror", "SSLCertVerificationError"}
+    {"ConnectionRefusedError", "gaierror", "SSLCertVerificationError"}
     | {"ConnectError", "ConnectTimeout", "PoolTimeout", "NewConnectionError"}
     | {"ClientConnectorError", "UnsupportedProtocol", "InvalidURL"}
 )
+_READS = ("GET", "HEAD", "OPTIONS")
 _ALWAYS_DOUBTFUL = frozenset({"OutcomeUnknown", "BaseExceptionGroup"})
 # With these, the request may have been read, or may still be in progress.
 _DOUBTFUL_STATUSES = (408, 409, 499)
 
 
-def surely_not_done(symptoms: Symptoms, *, landed: bool = False) -> bool:
-    """Anything else, a plain bug included, may have struck after the effect landed.
+def is_write(method: str) -> bool:
+    """Whether an HTTP request with this method can change something."""
+    return method.upper() not in _READS
 
-    `landed` says that a request of this call is known to have succeeded.
-    """
-    if symptoms.classes & _ALWAYS_DOUBTFUL or (landed and "NotDone" not in symptoms.classes):
-        return False
-    if symptoms.classes & _NEVER_LEFT:
-        return True
-    status = symptoms.status
+
+def is_refusal(status: int | None) -> bool:
+    """Whether this HTTP status says that the target did not act. A redirect does not say so."""
     return status is not None and 400 <= status < 500 and status not in _DOUBTFUL_STATUSES
+
+
+def never_left(symptoms: Symptoms) -> bool:
+    """Whether a request failed before it was sent."""
+    return bool(symptoms.classes & _NEVER_LEFT)
+
+
+def surely_not_done(symptoms: Symptoms, others_may_have_landed: Callable[[], bool]) -> bool:
+    """Whether a call that ended in this error had no effect.
+
+    A refusal speaks of one request, so it needs the rest of the call ruled out too. `NotDone`
+    speaks of the whole call. Any other error, a bug included, may have come after the effect.
+    """
+    if symptoms.classes & _ALWAYS_DOUBTFUL:
+        return False
+    if "NotDone" in symptoms.classes:
+        return True
+    return (never_left(symptoms) or is_refusal(symptoms.status)) and not others_may_have_landed()
 
 
 def state_after_error(*, refused: bool, doubted: bool) -> EffectState:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import inspect
+import itertools
 import json
 import threading
 import time
@@ -13,8 +14,10 @@ from typing import TYPE_CHECKING, Any
 
 from resilience.authoring.contracts import NO_ARGUMENTS, Arguments
 from resilience.authoring.tools import Tool, Undo
+from resilience.authoring.writes import Writes, watched_writes
 from resilience.engine.cleaning import clean
 from resilience.engine.eventloop import on_thread
+from resilience.engine.instrumentation.clients import watch_clients
 from resilience.engine.recovery import spending
 from resilience.engine.replay.calls import Result, call_until, timed_out
 from resilience.engine.symptoms import symptoms_of
@@ -63,7 +66,9 @@ class _Call:
     """
 
     def __init__(self, scope: Scope, tool: Tool[..., Any], intent: Entry) -> None:
-        scope.requests = []
+        watch_clients()
+        scope.write_numbers = itertools.count(1)
+        self._writes = Writes()
         self.scope = scope
         self._tool = tool
         self._intent = intent
@@ -80,6 +85,7 @@ class _Call:
             self._value = self._begin()
         except BaseException as error:
             self.error = error
+        watched_writes.set(None)
         if not self.is_first():
             self.record(late=True)
 
@@ -90,14 +96,17 @@ class _Call:
                 self._value = await self._begin()
         except BaseException as error:
             self.error = error
+        watched_writes.set(None)
         if not self.is_first():
             await on_thread(lambda: self.record(late=True))
 
     def record(self, *, late: bool) -> None:
         state, intent, error = self.scope.state, self._intent, self.error
         done = as_done(self._tool, self._value, intent) if error is None else None
-        landed = any(self.scope.requests or ())
-        refused = error is not None and effects.surely_not_done(symptoms_of(error), landed=landed)
+        refused = error is not None and effects.surely_not_done(
+            symptoms_of(error), self._writes.may_have_landed
+        )
+        self._writes.close()
 
         def outcome(entry: Entry) -> dict[str, Any] | None:
             if entry.state == EffectState.DONE:
@@ -120,6 +129,7 @@ class _Call:
         waited = (now() - self._intent.sent_at).total_seconds()
         if self.scope.revoked or waited > (self._tool.timeout or 0):
             raise NotDone("it was not sent") from TimeoutError()
+        watched_writes.set(self._writes)
         return self._tool.apply(self._tool.function, self._intent.arguments)
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from asgiref.sync import sync_to_async
 
-from resilience.engine.eventloop import shared_loop
+from resilience.engine.eventloop import on_thread, shared_loop
 from resilience.engine.signals import Revoked
 from resilience.engine.threads import Job, threads
 from resilience.policy.errors import StepTimeout
@@ -71,16 +71,24 @@ def _run_in(scope: Scope, job: Job, function: Callable[[], Any]) -> Result:
     except BaseException as error:
         return None, error
     finally:
+        scope.await_pool_jobs()
         if _has_a_host():
             hosting.close_the_hosts_connections()
 
 
 async def _await_in(scope: Scope, function: Callable[[], Any], inbox: SimpleQueue[Result]) -> None:
     shared_loop().adopt(scope)
+    scope.run_in_this_coroutine()
     try:
-        inbox.put((await function(), None))
+        try:
+            value = await function()
+        finally:
+            if scope.has_pool_jobs:
+                await on_thread(scope.await_pool_jobs)
     except BaseException as error:
         inbox.put((None, error))
+    else:
+        inbox.put((value, None))
     if _has_a_host():
         # The async ORM has one connection, on which other agents may have cursors open.
         await sync_to_async(hosting.close_the_hosts_connections)(only_broken=True)

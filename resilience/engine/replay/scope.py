@@ -23,9 +23,11 @@ from resilience.engine.degrading.plans import NO_PLAN, Plan
 from resilience.engine.effects import inbox, sagas
 from resilience.engine.effects.ledger import Saga, new_key, open_sagas
 from resilience.engine.eventloop import can_yield, on_thread
+from resilience.engine.instrumentation.concurrency import watch_threads
 from resilience.engine.replay import children, dispatch
 from resilience.engine.replay.fanout import Branch, FanOut
 from resilience.engine.replay.naming import Names
+from resilience.engine.replay.pools import PoolJob, PoolJobs
 from resilience.engine.replay.slots import Slot
 from resilience.engine.replay.standing import Standing
 from resilience.engine.replay.state import PassState
@@ -47,17 +49,24 @@ class Scope(Standing):
     _parent: Scope | None
     # Of its last event: the number, and a hash of all so far.
     _emitted: tuple[int, str] | None = None
+    # The job of a thread pool that this scope belongs to, and the jobs that it has submitted.
+    pool_job: PoolJob | None = None
+    _pool_jobs: PoolJobs | None = None
+    # The asyncio task of an async step.
+    _coroutine: asyncio.Task[Any] | None = None
 
     def __init__(
         self, state: PassState, parent: Scope | None = None, path: str = "", attempt: int = 1
     ) -> None:
         super().__init__(state, parent)
+        if parent is None:
+            watch_threads()
         self.path = path
         self.attempt = attempt
         # By path: the failed or degraded steps that this scope's code has seen.
         self.setbacks: dict[str, str] = {}
         self.idempotency_key: str | None = None
-        self.requests: list[bool] | None = None
+        self.write_numbers: Iterator[int] | None = None
         self.has_concurrent_calls: bool = parent.has_concurrent_calls if parent else False
         self.feedback = ""
         self.model_uses: list[ModelUse] = []
@@ -104,6 +113,9 @@ class Scope(Standing):
         self.check()
         arguments, concurrent = dispatch.bind(step, args, kwargs), self._runs_elsewhere()
         self.has_concurrent_calls |= concurrent
+        # Code that reads its jobs as they finish calls its own steps in no fixed order.
+        if self._pool_jobs and self._pool_jobs.have_called_steps:
+            concurrent = True
         path = self._names.for_call(step, arguments, concurrent=concurrent)
         return cast(
             T, self._perform(lambda scope: dispatch.run(scope, step, path, arguments), path)
@@ -218,6 +230,43 @@ class Scope(Standing):
     def run_here(self) -> None:
         self._thread = threading.get_ident()
 
+    def run_in_this_coroutine(self) -> None:
+        self._coroutine = asyncio.current_task()
+
+    def is_in_sequence(self) -> bool:
+        """Whether the caller is this scope's own thread or coroutine, whose order is fixed."""
+        if asyncio._get_running_loop() is None:
+            return self._thread == threading.get_ident()
+        return self._coroutine is not None and self._coroutine is asyncio.current_task()
+
+    def pool_jobs(self) -> PoolJobs:
+        """The jobs that a new one joins. A job's own jobs may outlive it."""
+        if self.pool_job and self.pool_job.jobs:
+            return self.pool_job.jobs
+        self._pool_jobs = self._pool_jobs or PoolJobs(self)
+        return self._pool_jobs
+
+    @property
+    def has_pool_jobs(self) -> bool:
+        return bool(self._pool_jobs and self._pool_jobs.unfinished)
+
+    @property
+    def takes_steps(self) -> bool:
+        return self.pool_job is None or self.pool_job.takes_steps
+
+    def await_pool_jobs(self) -> None:
+        """An agent may abandon slow work of its own. A workflow has no work but its steps."""
+        if (jobs := self._pool_jobs) and jobs.unfinished:
+            wait = partial(jobs.await_all, only_steps=self._in_step)
+            if self._in_step:
+                wait()
+            else:
+                self.state.run_workflow_code(wait)
+
+    def close(self) -> None:
+        self.await_pool_jobs()
+        super().close()
+
     def enter(self, path: str, attempt: int) -> Scope:
         """The scope of one attempt of a step."""
         inner = self._nest(path, attempt)
@@ -297,22 +346,26 @@ class Scope(Standing):
     def _perform(self, work: Callable[[Scope], T], path: str = "") -> T:
         if can_yield():
             return greenback.await_(self._perform_async(work, path))
+        if self.pool_job:
+            work = self.pool_job.counting(work)
         try:
             return work(self)
         except Unwind as signal:
-            self._remember(signal)
+            self.remember(signal)
             raise
 
     async def _perform_async(self, work: Callable[[Scope], T], path: str) -> T:
         branch = self.branch(self.path)
         branch.has_concurrent_calls = True
+        if self.pool_job:
+            work = self.pool_job.counting(work)
 
         def run() -> T:
             try:
                 return work(branch)
             except Unwind as signal:
                 if not branch.revoked:
-                    self._remember(signal)
+                    self.remember(signal)
                 raise
             finally:
                 branch.close()

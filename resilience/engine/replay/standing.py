@@ -29,6 +29,10 @@ class Standing:
             parent._inner.add(self)
             self.revoked |= parent.revoked
 
+    @property
+    def takes_steps(self) -> bool:
+        return True
+
     def close(self) -> None:
         """Whatever its code left running can write no more."""
         self.revoke()
@@ -75,9 +79,12 @@ class Standing:
 
     def await_inner_steps(self, ends: float | None) -> None:
         """Let steps that run beside a failed one finish, so that their work is kept."""
-        while self._inner and not self.revoked and (ends is None or time.monotonic() < ends):
+        while not self.revoked and (ends is None or time.monotonic() < ends):
+            if not any(inner.takes_steps for inner in list(self._inner)):
+                return
             time.sleep(0.005)
 
-    def _remember(self, signal: Unwind) -> None:
+    def remember(self, signal: Unwind) -> None:
+        """Keep a signal, so that the task obeys it even if users' code swallows it."""
         with _SIGNALS:
             self.signal = strongest(self.signal, signal)

@@ -12,6 +12,7 @@ from resilience.authoring.dependencies import Dependency, dependency_named
 from resilience.authoring.runtime import active_scope
 from resilience.authoring.schemas import Schema
 from resilience.authoring.tools import Tool, ToolOptions, tool
+from resilience.authoring.writes import only_reading
 from resilience.integrations.bridging.toolbox import Toolbox, doing, usable_name
 from resilience.integrations.mcp.connections import Connections, McpError
 from resilience.policy.errors import NotDone, NotFound
@@ -110,8 +111,9 @@ class McpServer:
     async def _check_alive(self) -> None:
         """A call into a connection that has died would have an unknown outcome."""
         try:
-            async with self._connections.client() as client:
-                await client.list_tools(cache_mode="bypass")
+            with only_reading():
+                async with self._connections.client() as client:
+                    await client.list_tools(cache_mode="bypass")
         except Exception as error:
             raise NotDone(f"The server cannot be reached: {error}") from error
 
