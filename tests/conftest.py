@@ -98,6 +98,7 @@ def _no_leftover_tasks():
     tallies().send()
     counted = (models.Tally, models.Concern, models.BulkJob, models.SignInCount, models.Rollup)
     alerting = (models.Destination, models.Sign, models.Alert, models.Silence, models.Target)
+    alerting += (models.fleet.Failover,)
     with transaction.atomic():
         # This waits for a review of the alerts that is in progress, and voids one that has begun.
         models.Setting.write("alerts reviewed", str(time.time()))

@@ -46,10 +46,12 @@ def workers(as_json: bool) -> None:
     from resilience.operations.workers import list_workers
 
     listed = list_workers(actor)
-    rows = [(w.host, w.pid, w.running, w.slots, ", ".join(w.workflows)) for w in listed]
-    report_rows(
-        as_json, {"results": listed}, ("HOST", "PROCESS", "RUNNING", "SLOTS", "WORKFLOWS"), rows
-    )
+    rows = [
+        (w.host, w.pid, w.running, w.slots, f"{w.clock_skew:+z.1f} s", ", ".join(w.workflows))
+        for w in listed
+    ]
+    heads = ("HOST", "PROCESS", "RUNNING", "SLOTS", "CLOCK SKEW", "WORKFLOWS")
+    report_rows(as_json, {"results": listed}, heads, rows)
 
 
 @click.command()

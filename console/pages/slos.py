@@ -25,7 +25,7 @@ def wall(request: SignedRequest) -> HttpResponse:
         request,
         "slos/wall.html",
         "24h",
-        alerts=handling.list_alerts(request.actor, limit=2).results,
+        alerts=handling.most_urgent(request.actor, 3),
     )
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from itertools import pairwise
 
 from django.core.paginator import Paginator
@@ -10,6 +10,7 @@ from django.core.paginator import Paginator
 from resilience.operations.timeline import Attempt, Step, TaskDetail
 from resilience.policy import paths
 from resilience.policy.statuses import Status
+from resilience.store.database import now
 
 _ROWS_PER_PAGE = 100
 _ROWS_AT_A_GLANCE = 20
@@ -44,7 +45,7 @@ class Waterfall:
         find: str,
         only_trouble: bool,
     ) -> None:
-        self._now = datetime.now(UTC)
+        self._now = now()
         self.chosen = next((step for step in task.steps if step.path == chosen_path), None)
         self.is_long = len(task.steps) > _ROWS_AT_A_GLANCE
         text = find.strip().lower()

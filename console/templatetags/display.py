@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from django import template
@@ -13,6 +13,8 @@ from django.utils.safestring import SafeString, mark_safe
 from pydantic_core import to_json
 
 from resilience.operations.previewing import field_changes
+from resilience.policy.liveness import describe_skew
+from resilience.store.database import now
 
 register = template.Library()
 
@@ -36,7 +38,10 @@ def duration(length: timedelta | None) -> str:
 
 @register.filter
 def since(start: datetime | None, end: datetime | None) -> str:
-    return duration((end or datetime.now(UTC)) - start) if start else ""
+    return duration((end or now()) - start) if start else ""
+
+
+register.filter("skew", describe_skew)
 
 
 @register.filter

@@ -75,6 +75,18 @@ class Catalog:
     def is_stale(self) -> bool:
         return self._generation != registry.generation
 
+    def forget_lost(self) -> None:
+        """After a failover, have whatever the database lacks published again."""
+        stored = set(Definition.objects.values_list(*_PLACE))
+        self._published = {
+            place: source
+            for place, source in self._published.items()
+            if (*place, source[0].version) in stored
+        }
+        self._generation = -1
+        for dependency in declared_dependencies():
+            gate_of(dependency).forget()
+
     def publish(self) -> None:
         generation = registry.generation
         rows, sources = [], {}

@@ -1,6 +1,5 @@
 """One scope's objectives over time, with its other figures and what was changed meanwhile."""
 
-import time
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -13,6 +12,7 @@ from resilience.policy import histograms
 from resilience.policy.objectives import OBJECTIVES, Goal, Share, Sums, buckets
 from resilience.policy.windows import DAY, Window, window_named
 from resilience.store import lookups, rollups
+from resilience.store.database import timestamp
 from resilience.store.models import AuditEntry, Definition
 
 _MARKERS_SHOWN = 200
@@ -69,7 +69,7 @@ def show_dashboard(actor: Actor, scope: str = "", window: str = "30d") -> Dashbo
     slos.catch_up()
     scope, chosen = slos.check_scope(scope), window_named(window)
     objectives = slos.standings([scope], in_full=True)[0].objectives
-    start = chosen.start(time.time())
+    start = chosen.start(timestamp())
     earliest = start - start % DAY - max(one.days for one in objectives) * DAY
     days = rollups.read(DAY, earliest, [scope], with_latency=True)[scope]
     fine = (

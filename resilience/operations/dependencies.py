@@ -1,7 +1,6 @@
 """Watch the dependencies, force their breakers and change their limits."""
 
 import json
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -18,6 +17,7 @@ from resilience.policy.checks import check_choice, storable
 from resilience.policy.errors import NotFound
 from resilience.policy.statuses import MOVING
 from resilience.store.changes import announce_other
+from resilience.store.database import timestamp
 from resilience.store.dependencies import condition_of, parse_condition
 from resilience.store.models import Dependency, Waiter
 
@@ -74,7 +74,7 @@ def force_breaker(actor: Actor, name: str, mode: str, reason: str = "") -> Depen
     mode = check_choice("mode", mode, MODES)
     state = None if mode == "auto" else BreakerState(mode)
     return _change(
-        actor, name, "force breaker", reason, lambda old: breakers.force(old, time.time(), state)
+        actor, name, "force breaker", reason, lambda old: breakers.force(old, timestamp(), state)
     )
 
 
@@ -92,7 +92,7 @@ def set_limits(
         )
         # Turns that were dealt at a slower rate must not hold up the faster one.
         return changed._replace(
-            next_call_at=min(old.next_call_at, time.time() + 1 / (changed.rate or 1))
+            next_call_at=min(old.next_call_at, timestamp() + 1 / (changed.rate or 1))
         )
 
     return _change(actor, name, "set limits", reason, rule)
@@ -125,7 +125,7 @@ def _view(name: str, one: Condition, waiting: int) -> DependencyView:
 
     return DependencyView(
         name=name,
-        breaker=one.state(time.time()).value,
+        breaker=one.state(timestamp()).value,
         mode=one.forced or "auto",
         failures_in_a_row=one.failures,
         opens_after=one.declared.opens_after,

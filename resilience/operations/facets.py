@@ -1,6 +1,5 @@
 """Counts of failures by agent, cause and the rest, and over time."""
 
-import time
 from collections import Counter
 from dataclasses import dataclass
 
@@ -12,6 +11,7 @@ from resilience.policy.checks import check_choice, check_label
 from resilience.policy.diagnosis import Category, Cause, Impact
 from resilience.policy.filters import FailureFilter
 from resilience.policy.windows import HOUR, Window, window_named
+from resilience.store.database import timestamp
 from resilience.store.models import FailureCount, FailureGroup
 
 FACETS = ("cause", "category", "impact", "agent", "tool", "model")
@@ -38,7 +38,7 @@ def facet_values(wanted: FailureFilter) -> dict[str, str]:
 
 def counts_in(window: Window | None) -> QuerySet[FailureCount]:
     counts = FailureCount.objects.filter(count__gt=0, seconds=window.grain if window else HOUR)
-    return counts.filter(start__gte=window.start(time.time())) if window else counts
+    return counts.filter(start__gte=window.start(timestamp())) if window else counts
 
 
 def window_of(wanted: FailureFilter) -> Window | None:
@@ -75,7 +75,7 @@ def list_facets(actor: Actor, **filters: str) -> dict[str, list[FacetValue]]:
 
 def over_time(counts: QuerySet[FailureCount], window: Window, by: str) -> dict[object, list[int]]:
     """For each value of `by`, a count for each period of the window, the oldest first."""
-    start, series = window.start(time.time()), dict[object, list[int]]()
+    start, series = window.start(timestamp()), dict[object, list[int]]()
     rows = counts.filter(seconds=window.grain, start__gte=start).values_list(by, "start")
     for key, moment, total in rows.annotate(Sum("count")):
         period = min((moment - start) // window.seconds, window.periods - 1)

@@ -1,6 +1,5 @@
 """Read failures: what happened, what was made of it, and what it came to."""
 
-import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -19,6 +18,7 @@ from resilience.operations.paging import by_id, newest
 from resilience.policy.checks import check_choice, check_label, parse_id
 from resilience.policy.diagnosis import NATURES, Action, Cause, Impact, category_of
 from resilience.policy.filters import FailureFilter
+from resilience.store.database import timestamp
 from resilience.store.failure_counts import catch_up
 from resilience.store.impacts import Impacts
 from resilience.store.models import Failure
@@ -103,7 +103,7 @@ def _matching(actor: Actor, wanted: FailureFilter) -> QuerySet[Failure]:
     failures = Failure.objects.filter(**{k: v for k, v in chosen.items() if k != "category"})
     if window:
         failures = failures.filter(
-            created_at__gte=datetime.fromtimestamp(window.start(time.time()), UTC)
+            created_at__gte=datetime.fromtimestamp(window.start(timestamp()), UTC)
         )
     if wanted.category:
         # It follows from these three, and is stored only with the counts.

@@ -1,6 +1,5 @@
 """The state of everything at a glance: what needs a person, and how tasks have fared."""
 
-import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -19,6 +18,7 @@ from resilience.policy.filters import FailureFilter
 from resilience.policy.grouping import GroupState
 from resilience.policy.statuses import Status
 from resilience.policy.windows import Window, window_named
+from resilience.store.database import timestamp
 from resilience.store.failure_counts import catch_up
 from resilience.store.models import Failure, FailureGroup, Task
 
@@ -82,7 +82,7 @@ def show_overview(actor: Actor, window: str = "24h") -> Overview:
         held=counts.get(Status.HELD, 0),
         failed=counts.get(Status.FAILED, 0),
         outages=_outages(actor),
-        alerts=handling.list_alerts(actor).results,
+        alerts=handling.most_urgent(actor, 50).shown,
         open_breakers=[
             one
             for one in dependencies.list_dependencies(actor)
@@ -130,7 +130,7 @@ class _Period(Func):
 
 
 def _history(window: Window) -> History:
-    start = window.start(time.time())
+    start = window.start(timestamp())
     tasks = {
         name: [0] * window.periods for name in ("succeeded", "degraded", "failed", "cancelled")
     }

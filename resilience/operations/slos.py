@@ -1,6 +1,5 @@
 """Where the objectives stand. All of it is read from the rollups."""
 
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -22,6 +21,7 @@ from resilience.policy.objectives import (
 )
 from resilience.policy.windows import DAY, HOUR, MINUTE
 from resilience.store import rollups
+from resilience.store.database import timestamp
 from resilience.store.goals import Goals, scope_of
 from resilience.store.measurements import measure_tasks
 from resilience.store.models import Definition, Rollup
@@ -106,7 +106,7 @@ def list_standings(actor: Actor) -> list[ScopeStanding]:
 
 def standings(scopes: Iterable[str] | None, *, in_full: bool = False) -> list[ScopeStanding]:
     """`in_full` adds the objectives that have no target."""
-    goals, moment, named = Goals(), time.time(), None if scopes is None else list(scopes)
+    goals, moment, named = Goals(), timestamp(), None if scopes is None else list(scopes)
     days = max((goal.days for goal in goals.own.values()), default=0)
     reach = {
         MINUTE: HOUR,

@@ -9,15 +9,17 @@ from django.db.models import Count, QuerySet
 from resilience.engine.outcomes import served_workflows, unserved_reason
 from resilience.operations.actors import Actor, Role
 from resilience.operations.masking import masked
-from resilience.operations.paging import by_id, newest
+from resilience.operations.paging import newest
 from resilience.operations.task_filters import matching_tasks
 from resilience.policy import paths
+from resilience.policy.checks import parse_id
 from resilience.policy.effects import EffectState
 from resilience.policy.statuses import Status
 from resilience.policy.storage import Tier
 from resilience.store.archive.outlines import Outline
 from resilience.store.archive.touching import touch
 from resilience.store.controls import controls_in_force
+from resilience.store.failovers import missing_task
 from resilience.store.models import Bundle, Checkpoint, Effect, Task
 
 
@@ -65,7 +67,9 @@ def find_task(actor: Actor, task_id: str | int) -> Task:
 
 def find_row(actor: Actor, task_id: str | int) -> Task:
     actor.require_role(Role.VIEWER)
-    task = by_id(_light(Task.objects.all()), "task", task_id)
+    number = parse_id("task", task_id)
+    if (task := _light(Task.objects.filter(id=number)).first()) is None:
+        raise missing_task(number)
     actor.require_workflow(task.workflow)
     return task
 

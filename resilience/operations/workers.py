@@ -40,6 +40,8 @@ class WorkerView:
     # The attempts that have been going for longest.
     oldest_steps: list[InFlight]
     started_at: datetime
+    # How many seconds its host's clock is ahead of the database's. Negative if it is behind.
+    clock_skew: float
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ def list_workers(actor: Actor) -> list[WorkerView]:
     return [
         WorkerView(
             *(one.id, one.host, one.pid, one.slots, running.get(one.id, 0), one.workflows),
-            *(_oldest_steps(one), one.started_at),
+            *(_oldest_steps(one), one.started_at, one.clock_skew),
         )
         for one in Worker.alive().order_by("host", "started_at")
     ]

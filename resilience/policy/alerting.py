@@ -43,6 +43,18 @@ def alert_for(seen: Seen, about_by_alert: Mapping[int, Iterable[str]]) -> int | 
     return min(fitting, default=None)
 
 
+def escalates(seen: Seen, is_explained: bool) -> bool:
+    """Whether a sign that is new to an alert is news to everyone, even those who are on it.
+
+    `is_explained` says that a page of the alert holds, or did so lately. A burn then adds nothing.
+    """
+    return seen.severity == PAGE and not (seen.kind == BURN and is_explained)
+
+
+def covers(silenced_as: str, severity: str) -> bool:
+    return silenced_as == PAGE or severity != PAGE
+
+
 def is_over(signs: Iterable[tuple[str, bool]]) -> bool:
     """Given each sign's kind and whether it holds. A burn outlasts its cause by up to hours, and
     must not keep the alert open, or the next outage would join it and page nobody."""

@@ -9,6 +9,8 @@ LEASE_SECONDS = 15.0
 GRACE_SECONDS = 5.0
 # How long a workflow function may run without calling a step.
 STALL_SECONDS = 60.0
+# A host's clock that is this far from the database's is pointed out.
+_NOTABLE_SKEW_SECONDS = 1.0
 
 # Workers lost in a row with no new checkpoint. A crash takes bystanders too, so the
 # company shrinks in stages until only the culprit is left to count a fourth.
@@ -16,6 +18,13 @@ SUSPECT_AFTER = 2
 ALONE_AFTER = 3
 HOLD_AFTER = 4
 SUSPECTS_AT_ONCE = 16
+
+
+def describe_skew(seconds: float) -> str:
+    """Empty for a clock that is near enough."""
+    if abs(seconds) < _NOTABLE_SKEW_SECONDS:
+        return ""
+    return f"{abs(seconds):,.0f} s {'ahead of' if seconds > 0 else 'behind'} the database"
 
 
 @dataclass

@@ -11,7 +11,7 @@ from django.conf import settings
 from django.db import InterfaceError, InternalError, OperationalError
 
 from resilience.store.config import config
-from resilience.store.database import unavailable
+from resilience.store.database import READ_CLOCK, clock, unavailable
 from resilience.store.transaction import connection
 
 T = TypeVar("T")
@@ -55,6 +55,20 @@ def _replace_if_stale() -> None:
         if not connection.is_usable():
             connection.close()
             drop_dead_connections()
+
+
+def set_clock() -> float:
+    """Set this process's clock by the database's. Returns how many seconds the host's is ahead."""
+    if config().embedded:
+        return 0.0
+    with connection.cursor() as cursor:
+
+        def ask() -> float:
+            cursor.execute(READ_CLOCK)
+            return float(cursor.fetchone()[0])
+
+        clock().set(ask)
+    return clock().skew()
 
 
 def drop_dead_connections() -> None:

@@ -9,6 +9,7 @@ import json
 import re
 import sqlite3
 import threading
+import time
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from itertools import chain
@@ -16,6 +17,7 @@ from queue import LifoQueue
 from typing import Any, Protocol
 
 from resilience.policy.errors import StoreUnavailable
+from resilience.store.clock import Clock
 from resilience.store.config import config
 from resilience.store.process import per_process
 
@@ -27,6 +29,7 @@ SQLITE_PRAGMAS = (
 SQLITE_WAIT_SECONDS = 30
 # A plan made while a table was small would go on scanning it as a burst makes it large.
 _PLANNING = "SET enable_seqscan = off; SET jit = off"
+READ_CLOCK = "SELECT extract(epoch FROM clock_timestamp())::float8"
 _CONNECTIONS = 6
 _KEPT_CURSORS = 24
 _KEPT_ROWS = 64
@@ -69,6 +72,8 @@ class Postgres:
                 session.connection = self._psycopg.connect(**config().postgres, autocommit=True)
                 if self._prepare:
                     session.connection.execute(_PLANNING)
+                # It may be to another server than before.
+                clock().set(session.read_clock)
                 session.failures_before = self._failures
             cursor = session.cursors.get(statement)
             if cursor is None:
@@ -100,6 +105,9 @@ class _Session:
         self.connection: Any = None
         self.cursors: dict[str, Any] = {}
         self.failures_before = -1
+
+    def read_clock(self) -> float:
+        return float(self.connection.execute(READ_CLOCK, prepare=False).fetchone()[0])
 
     def close(self) -> None:
         self.cursors.clear()
@@ -177,5 +185,16 @@ def database() -> Database:
     return Sqlite() if config().embedded else Postgres()
 
 
+@per_process
+def clock() -> Clock:
+    return Clock(lambda: database().execute(READ_CLOCK)[0][0])
+
+
+def timestamp() -> float:
+    """The database's time, in seconds since 1970. SQLite's clock is the host's."""
+    return time.time() if config().embedded else clock().read()
+
+
 def now() -> datetime:
-    return datetime.now(UTC)
+    """The database's time. Whatever hosts compare must use this, or `timestamp`."""
+    return datetime.fromtimestamp(timestamp(), UTC)

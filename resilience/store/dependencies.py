@@ -1,6 +1,7 @@
 """A dependency's condition, as this process last saw it; and the tasks that wait for it."""
 
 import json
+import secrets
 import threading
 import time
 from collections.abc import Callable
@@ -19,9 +20,9 @@ _FRESH_SECONDS = 0.05
 
 _READ = 'SELECT "condition", revision FROM resilience_dependency WHERE name = $1'
 _WRITE = """
-    INSERT INTO resilience_dependency (name, "condition", revision) VALUES ($1, $2, $3::bigint + 1)
-    ON CONFLICT (name) DO UPDATE SET "condition" = $2, revision = $3 + 1
-    WHERE resilience_dependency.revision = $3 RETURNING revision"""
+    INSERT INTO resilience_dependency (name, "condition", revision) VALUES ($1, $2, $4::bigint)
+    ON CONFLICT (name) DO UPDATE SET "condition" = $2, revision = $4
+    WHERE resilience_dependency.revision = $3::bigint RETURNING revision"""
 
 _JOIN_LINE = f"""
     INSERT INTO resilience_waiter (task_id, dependency, priority)
@@ -84,7 +85,9 @@ class SharedCondition:
 
     def _write(self, new: Condition) -> bool:
         text = json.dumps({**new._asdict(), "declared": new.declared._asdict()})
-        for (revision,) in database().execute(_WRITE, (self.name, text, self._revision)):
+        # At random: after a failover, a counter would give one number to two conditions.
+        fresh = secrets.randbits(62) + 1
+        for (revision,) in database().execute(_WRITE, (self.name, text, self._revision, fresh)):
             self._known, self._revision, self._read_at = new, revision, time.monotonic()
             return True
         return False

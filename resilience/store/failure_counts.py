@@ -14,6 +14,7 @@ from resilience.policy.diagnosis import Cause, Impact, category_of
 from resilience.policy.statuses import ENDED, Status
 from resilience.policy.windows import HOUR, MINUTE
 from resilience.store import transaction
+from resilience.store.database import timestamp
 from resilience.store.groups import FILED_AT_ONCE, file_failures
 from resilience.store.impacts import Impacts
 from resilience.store.models import Failure, FailureCount, Task
@@ -52,7 +53,7 @@ def count_all_failures() -> None:
     after = 0
     while after := _count(_unsettled().filter(id__gt=after).order_by("id")[:_BATCH])[0]:
         pass
-    old = time.time() - _MINUTES_KEPT_SECONDS
+    old = timestamp() - _MINUTES_KEPT_SECONDS
     if (stale := FailureCount.objects.filter(seconds=MINUTE, start__lt=old)).exists():
         stale.delete()
 
@@ -108,5 +109,5 @@ def _places(one: Failure, impact: str) -> list[tuple[Any, ...]]:
     moment = int(one.created_at.timestamp())
     category = category_of(Cause(one.cause), tool=one.tool, model=one.model).value
     kind = (one.group_id, one.agent, one.tool, one.model, one.cause, impact, category)
-    is_recent = moment > time.time() - _MINUTES_KEPT_SECONDS
+    is_recent = moment > timestamp() - _MINUTES_KEPT_SECONDS
     return [(span, moment - moment % span, *kind) for span in (HOUR, MINUTE)[: 1 + is_recent]]

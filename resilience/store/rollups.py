@@ -1,6 +1,5 @@
 """Add to the rollups, and read them."""
 
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
@@ -9,6 +8,7 @@ from pydantic_core import from_json, to_json
 
 from resilience.policy.measuring import Counts
 from resilience.policy.windows import DAY, HOUR, MINUTE
+from resilience.store.database import timestamp
 from resilience.store.models import Rollup
 
 ALL_TIME = 0
@@ -38,7 +38,7 @@ class Additions:
     def write(self) -> None:
         """Inside a transaction that no other writer of rollups can be in."""
         changes: dict[Place, Counter[str]] = defaultdict(Counter)
-        moment = time.time()
+        moment = timestamp()
         for (minute, scopes), named in self._by_minute.items():
             grains = [grain for grain, kept in _KEPT.items() if minute > moment - kept]
             for scope in scopes.split() if any(named.values()) else ():
@@ -88,7 +88,7 @@ def _part(named: Counter[str], of_latency: bool) -> str:
 
 def prune() -> None:
     for grain in (MINUTE, HOUR):
-        Rollup.objects.filter(seconds=grain, start__lt=time.time() - _KEPT[grain] - grain).delete()
+        Rollup.objects.filter(seconds=grain, start__lt=timestamp() - _KEPT[grain] - grain).delete()
 
 
 def read(

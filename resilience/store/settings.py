@@ -36,13 +36,12 @@ def _channel_layer() -> dict[str, Any]:
     # The socket timeout has to outlast the layer's own 5 s blocking read.
     host = {"address": config().redis_url, "socket_timeout": 15, "socket_connect_timeout": 2}
     return {
-        "BACKEND": "channels_redis.core.RedisChannelLayer",
+        "BACKEND": "resilience.store.channel_layer.ChannelLayer",
         "CONFIG": {
             "hosts": [{**host, "max_connections": 1_000}],
             "prefix": f"{config().namespace}.live",
             "capacity": 1_000,
             "expiry": 10,
-            "group_expiry": 60,
         },
     }
 

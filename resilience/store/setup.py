@@ -7,11 +7,12 @@ from importlib import import_module
 import django
 from django.apps import apps
 from django.conf import settings
+from django.db.models import Max
 
 from resilience.policy.errors import SetupError
 from resilience.store import hosting
 from resilience.store.config import config
-from resilience.store.connections import off_thread
+from resilience.store.connections import off_thread, set_clock
 from resilience.store.locks import exclusive
 from resilience.store.process import per_process
 from resilience.store.transaction import connection
@@ -64,7 +65,10 @@ def _update_schema(*, upgrade: bool) -> list[str]:
     from django.core.management import call_command
     from django.db.migrations.executor import MigrationExecutor
 
+    from resilience.store import failovers
+
     with exclusive("schema"):
+        set_clock()
         executor = MigrationExecutor(connection)
         plan = executor.migration_plan(executor.loader.graph.leaf_nodes())
         is_new = all(app != "resilience" for app, _ in executor.loader.applied_migrations)
@@ -76,20 +80,23 @@ def _update_schema(*, upgrade: bool) -> list[str]:
         if plan:
             from django.core.management.commands.migrate import Command
 
+            last_ids = failovers.sqlite_sequences()
             call_command(Command(), verbosity=0, skip_checks=True)
-            _keep_archived_ids()
+            if config().embedded:
+                _keep_used_ids(last_ids)
+        failovers.guard_ids()
         from resilience.store.patterns import install_shipped
 
         install_shipped()
         return [str(migration) for migration, _ in plan]
 
 
-def _keep_archived_ids() -> None:
+def _keep_used_ids(last_ids: dict[str, int]) -> None:
     """A migration rebuilds SQLite's table, which then forgets the ids that have left it."""
-    if config().embedded:
-        with connection.cursor() as cursor:
-            cursor.execute(
-                """UPDATE sqlite_sequence
-                SET seq = max(seq, (SELECT coalesce(max(last_id), 0) FROM resilience_bundlefile))
-                WHERE name = 'resilience_checkpoint'"""
-            )
+    from resilience.store.failovers import raise_sqlite_sequences
+    from resilience.store.models import BundleFile
+
+    raise_sqlite_sequences(last_ids)
+    # In case an earlier migration was cut off before it got here.
+    archived = BundleFile.objects.aggregate(last=Max("last_id"))["last"]
+    raise_sqlite_sequences({"resilience_checkpoint": archived or 0})

@@ -1,12 +1,11 @@
 """Count calls and fallbacks in memory, and add them to the database once a second."""
 
 import threading
-import time
 from collections import Counter, defaultdict
 
 from resilience.policy.guard import Counts
 from resilience.store.batcher import Batcher
-from resilience.store.database import database
+from resilience.store.database import database, timestamp
 from resilience.store.models import Tally
 from resilience.store.process import per_process
 
@@ -17,7 +16,7 @@ _ADD = """
 
 
 def this_minute() -> int:
-    return int(time.time() // 60)
+    return int(timestamp() // 60)
 
 
 class Tallies:

@@ -14,8 +14,8 @@ from resilience.policy.errors import StoreUnavailable
 from resilience.store import transaction
 from resilience.store.connections import drop_dead_connections, orm
 from resilience.store.models import FailureGroup, Setting, Worker
-from resilience.testing.servers import Server, find_program
 from tests.apps.flows import exam, napper, relay
+from tests.processes.servers import PgBouncer
 from tests.support import APP, cli, eventually, reaches, shown
 
 pytestmark = pytest.mark.only_on("postgres")
@@ -96,20 +96,6 @@ def test_steps_that_finish_while_postgres_is_down_are_saved_afterwards(how, spaw
     assert relay.start(diary.folder, ["after"], []).result(45)
     assert [worker.poll() for worker in workers] == [None, None]
     eventually(lambda: httpx.get(health, timeout=30).status_code == 200)
-
-
-class PgBouncer(Server):
-    def __init__(self, postgres):
-        super().__init__()
-        (self.folder / "users").write_text(f'"resilience" "{postgres.password}"\n')
-        (self.folder / "pooler.ini").write_text(
-            f"[databases]\n* = host=127.0.0.1 port={postgres.port}\n"
-            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
-            "pool_mode = transaction\nauth_type = scram-sha-256\nauth_file = users\n"
-        )
-
-    def start(self):
-        self._serve(self._accepts, find_program("pgbouncer"), "pooler.ini")
 
 
 def test_behind_pgbouncer_a_worker_relies_on_its_lease(spawn, diary, postgres):

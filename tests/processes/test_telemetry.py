@@ -40,7 +40,10 @@ def test_one_outage_makes_one_alert_and_one_resolution(spawn, diary, receiver):
     for _ in range(2):
         eventually(lambda last=reviewed.get(): reviewed.get() != last)  # noqa: B008
     news = [Webhook(secret).verify(call.content, dict(call.headers)) for call in receiver.calls]
-    assert [one["type"] for one in news] == ["alert.opened", "alert.resolved"]
+    told = [(one["type"], one["data"]["severity"]) for one in news]
+    # A review may have met the first failures before the breaker opened.
+    pages = told[1:] if told[0] == ("alert.opened", "ticket") else told
+    assert pages == [("alert.opened", "page"), ("alert.resolved", "page")]
     assert len(handling.list_alerts(VIEWER, state="all").results) == 1
 
 

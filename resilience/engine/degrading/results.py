@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import time
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import datetime
@@ -22,6 +21,7 @@ from resilience.engine.replay.slots import Slot
 from resilience.policy.diagnosis import Cause
 from resilience.policy.errors import Erased, InvalidValue, LowConfidence, StepFailed
 from resilience.policy.fingerprints import json_object, short_digest
+from resilience.store.database import timestamp
 from resilience.store.tallies import tallies
 
 _SUMMARY_LENGTH = 300
@@ -132,7 +132,7 @@ def _start_refresh(call: Call, slot: Slot, fallback: Fallback) -> str | None:
     state, delay, step = call.scope.state, fallback.refresh_after, call.step
     if delay is None or state.ledger.standing_beneath(call.path):
         return None
-    key = short_digest(state.claim.subject, call.arguments.hash, time.time() // delay)
+    key = short_digest(state.claim.subject, call.arguments.hash, timestamp() // delay)
     options = StartOptions(key=key, subject=state.claim.subject, delay=delay)
     task = launch.describe(
         f"{step.name}.refresh",

@@ -19,7 +19,7 @@ from resilience.policy.recoveries import NOT_CALLED
 from resilience.policy.statuses import MOVING
 from resilience.store import dependencies, statements
 from resilience.store.changes import announce
-from resilience.store.database import database
+from resilience.store.database import database, timestamp
 from resilience.store.process import per_process
 
 if TYPE_CHECKING:
@@ -58,6 +58,9 @@ class Gate:
             self.shared.update(lambda old: old._replace(declared=limits))
             self._declared = limits
 
+    def forget(self) -> None:
+        self._declared = None
+
     def view(self) -> Condition:
         self.publish()
         condition = self.shared.view()
@@ -73,7 +76,7 @@ class Gate:
             return Admission()
         with self.shared.lock:
             caller = caller._replace(seated=self._seated.get(caller.worker, 0))
-            admission = self.shared.change(lambda old: breakers.admit(old, time.time(), caller))
+            admission = self.shared.change(lambda old: breakers.admit(old, timestamp(), caller))
             self._seated[caller.worker] = caller.seated + admission.takes_seat
         return admission
 
@@ -94,7 +97,7 @@ class Gate:
 
     def next_retry_at(self) -> float:
         earned, self._first_attempts = self._first_attempts, 0
-        return self.shared.change(lambda old: breakers.pace_retry(old, time.time(), earned))
+        return self.shared.change(lambda old: breakers.pace_retry(old, timestamp(), earned))
 
 
 @per_process
@@ -140,9 +143,9 @@ def admitted(
     state, gate = scope.state, gate_of(step.dependency)
     with _borrowed_seat(scope, gate):
         admission = _await_admission(scope, gate, step)
-        ticket, began = Ticket(gate), max(admission.call_at, time.time())
+        ticket, began = Ticket(gate), max(admission.call_at, timestamp())
         try:
-            while not admission.obstacle and (early := began - time.time()) > 0:
+            while not admission.obstacle and (early := began - timestamp()) > 0:
                 time.sleep(min(early, limits.INLINE_WAIT_SECONDS))
                 scope.check_may_start()
             _pass(scope, ticket, gate, admission, path, may_wait=may_wait)
@@ -199,7 +202,7 @@ def _pass(
     seen = scope.state.persist(gate.view)
     ticket.repairs = seen.repairs
     is_shut = seen.is_open and not admission.is_probe
-    if is_shut and (not may_wait or seen.is_given_up(time.time())):
+    if is_shut and (not may_wait or seen.is_given_up(timestamp())):
         ticket.refusal = _refusal(gate, seen)
     elif is_shut or admission.obstacle:
         wait_in_line(
@@ -216,7 +219,7 @@ def _leave(scope: Scope, ticket: Ticket, gate: Gate, admission: Admission, began
     )
     if ticket.finding and ticket.finding.diagnosis.is_outage:
         is_taken_over = after_call.is_open or began < after_call.closed_at
-        ticket.is_down = is_taken_over and not after_call.is_given_up(time.time())
+        ticket.is_down = is_taken_over and not after_call.is_given_up(timestamp())
     if admission.takes_seat and not after_call.is_open:
         state.persist(lambda: wake_next(gate.shared.name, 1, state.ring), even_if_fenced=True)
 
@@ -239,14 +242,14 @@ def _verdict(
     def rule(old: Condition) -> Condition:
         if finding and finding.diagnosis.is_outage:
             asked = min(finding.retry_after or 0, _LONGEST_PAUSE_ASKED)
-            new = breakers.after_outage(old, time.time(), began, asked, is_probe=is_probe)
+            new = breakers.after_outage(old, timestamp(), began, asked, is_probe=is_probe)
             summary = f"{finding.error_type}: {finding.message}"[:_SUMMARY_LENGTH]
             described = new._replace(last_cause=finding.cause.value, last_failure=summary)
             return old if new == old else described
         # A caller's own error does not count. But if the dependency answered it, it is back.
         has_answered = bool(finding and (finding.http_status or finding.response))
         if ticket.succeeded or (is_probe and has_answered):
-            return breakers.after_success(old, time.time(), is_probe=is_probe)
+            return breakers.after_success(old, timestamp(), is_probe=is_probe)
         return old._replace(probe_ends_at=0.0) if is_probe else old
 
     return rule
@@ -254,7 +257,7 @@ def _verdict(
 
 def is_worth_waiting(scope: Scope, name: str) -> bool:
     seen = scope.state.persist(dependencies.condition_of(name).view)
-    return seen.is_open and not seen.is_given_up(time.time())
+    return seen.is_open and not seen.is_given_up(timestamp())
 
 
 def wait_in_line(scope: Scope, name: str, path: str, why: str) -> NoReturn:

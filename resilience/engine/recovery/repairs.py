@@ -12,7 +12,7 @@ from resilience.engine.replay.calls import call_until, timed_out
 from resilience.policy import breakers
 from resilience.policy.breakers import RepairTurn
 from resilience.policy.diagnosis import Action
-from resilience.store.database import now
+from resilience.store.database import now, timestamp
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope
@@ -43,7 +43,7 @@ def repair(scope: Scope, ticket: Ticket, path: str) -> bool:
     finally:
         scope.state.persist(
             lambda: gate.shared.update(
-                lambda old: breakers.end_repair(old, time.time(), worked=worked)
+                lambda old: breakers.end_repair(old, timestamp(), worked=worked)
             ),
             even_if_fenced=True,
         )
@@ -52,7 +52,7 @@ def repair(scope: Scope, ticket: Ticket, path: str) -> bool:
 
 def _claim(scope: Scope, gate: Gate, ticket: Ticket) -> RepairTurn:
     def rule(old: breakers.Condition) -> tuple[breakers.Condition, RepairTurn]:
-        return breakers.claim_repair(old, time.time(), ticket.repairs, HOOK_SECONDS + 1)
+        return breakers.claim_repair(old, timestamp(), ticket.repairs, HOOK_SECONDS + 1)
 
     return scope.state.persist(lambda: gate.shared.change(rule))
 

@@ -1,7 +1,6 @@
 """Periodic duties. Every worker does them all, and any number may do one at the same time."""
 
 import logging
-import time
 from collections.abc import Callable
 from datetime import datetime
 
@@ -19,7 +18,7 @@ from resilience.policy.recoveries import WORKER_LOST
 from resilience.policy.statuses import MOVING, Status
 from resilience.store import dependencies, statements
 from resilience.store.changes import announce
-from resilience.store.database import database, now
+from resilience.store.database import database, now, timestamp
 from resilience.store.models import Failure, Task, Worker
 
 logger = logging.getLogger(__name__)
@@ -87,6 +86,6 @@ def release_waiters(ring: Callable[[str], None]) -> None:
         def rule(old: breakers.Condition) -> tuple[breakers.Condition, int]:
             # Read after the condition, so that a worker that has just joined is not missed.
             alive = set(Worker.objects.values_list("id", flat=True))
-            return breakers.release(breakers.without_dead(old, alive), time.time())
+            return breakers.release(breakers.without_dead(old, alive), timestamp())
 
         wake_next(name, shared.change(rule), ring, in_turn=shared.view().is_open)

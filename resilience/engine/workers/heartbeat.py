@@ -1,5 +1,6 @@
 """Twice a second: renew the lease, compare notes with the database, and look for dead workers."""
 
+import logging
 import os
 import socket
 import time
@@ -16,14 +17,25 @@ from resilience.engine.replay.passes import Pass
 from resilience.engine.threads import threads
 from resilience.engine.workers import duties
 from resilience.policy.diagnosis import Cause
-from resilience.policy.liveness import GRACE_SECONDS, LEASE_SECONDS, STALL_SECONDS, Witness
+from resilience.policy.liveness import (
+    GRACE_SECONDS,
+    LEASE_SECONDS,
+    STALL_SECONDS,
+    Witness,
+    describe_skew,
+)
 from resilience.policy.statuses import Status
 from resilience.store.changes import announce
 from resilience.store.config import config
+from resilience.store.connections import set_clock
+from resilience.store.database import now
+from resilience.store.failovers import latest_failover
 from resilience.store.keyring import refresh_keyring
 from resilience.store.models import Task, Worker
 from resilience.store.presence import take_presence
 from resilience.store.transaction import connection
+
+logger = logging.getLogger(__name__)
 
 _STEPS_PUBLISHED_PER_TASK = 50
 
@@ -36,10 +48,14 @@ class Heartbeat:
         slots: int,
         passes: set[Pass],
         retire: Callable[[Pass], None],
+        after_failover: Callable[[], None],
     ) -> None:
         self._id = worker_id
         self._passes = passes
         self._retire = retire
+        self._after_failover = after_failover
+        self._failover_id: int | None = None
+        self._is_skewed = False
         self._presence = take_presence(worker_id)
         self._witness = Witness()
         self._facts = {
@@ -56,6 +72,7 @@ class Heartbeat:
         """Returns whether it put any task back in the queue."""
         threads().interrupt_abandoned()
         shared_loop().interrupt_if_stuck()
+        self._look_for_failover()
         self._renew()
         self._reconcile()
         self._fail_stalled()
@@ -68,6 +85,29 @@ class Heartbeat:
         Worker.objects.filter(id=self._id).delete()
         self._presence.forget(self._id)
 
+    def _look_for_failover(self) -> None:
+        if config().embedded:
+            return
+        latest = latest_failover()
+        if latest and latest.pk != self._failover_id:
+            self._failover_id = latest.pk
+            # A replica that was behind has old leases, and may lack this worker's row.
+            if now() - latest.noticed_at < timedelta(seconds=LEASE_SECONDS):
+                self.doubt()
+            Worker.objects.filter(id=self._id).update(in_flight=self._published)
+            self._after_failover()
+
+    def _measure_skew(self) -> float:
+        skew = set_clock()
+        was_skewed, self._is_skewed = self._is_skewed, bool(describe_skew(skew))
+        if self._is_skewed and not was_skewed:
+            logger.warning(
+                "This host's clock is %s. The engine uses the database's clock, but your own "
+                "code and these logs use the host's.",
+                describe_skew(skew),
+            )
+        return round(skew, 3)
+
     def _renew(self) -> None:
         in_flight = {
             str(running.claim.id): [
@@ -79,6 +119,7 @@ class Heartbeat:
         }
         lease = {
             "lease_ends_at": Now() + timedelta(seconds=LEASE_SECONDS),
+            "clock_skew": self._measure_skew(),
             "key_ids": " ".join(refresh_keyring().public),
         }
         changes = {} if in_flight == self._published else {"in_flight": in_flight}

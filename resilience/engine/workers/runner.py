@@ -49,7 +49,9 @@ class Runner(ABC):
         self._aside: set[Callable[[], object]] = set()
         self._done_at: dict[str, float] = {}
         keyring()
-        self._heartbeat = Heartbeat(self.id, workflows, slots, self._passes, self._retire)
+        self._heartbeat = Heartbeat(
+            self.id, workflows, slots, self._passes, self._retire, self._catalog.forget_lost
+        )
 
     def join(self) -> None:
         off_thread(self._beat)

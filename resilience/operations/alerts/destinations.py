@@ -131,6 +131,7 @@ def try_destination(actor: Actor, name: str) -> Tried:
         "url": f"{console_url()}/alerts/",
     }
     data: dict[str, object] = {**news, "opened_at": moment, "resolved_at": None, "signs": []}
+    data |= {"escalations": 0, "replaces": None}
     problem = outbox.send_to(
         destination, to_json({"type": "alert.test", "timestamp": moment, "data": data}).decode()
     )

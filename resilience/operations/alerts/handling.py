@@ -1,12 +1,16 @@
 """Read alerts, and acknowledge or silence one."""
 
+from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+
+from django.db.models import prefetch_related_objects
 
 from resilience.operations.actors import Actor, Role
 from resilience.operations.alerts.reviewing import silenced_until
 from resilience.operations.paging import by_id, newest
 from resilience.operations.recording import audit, check_reason
+from resilience.policy.alerting import PAGE, TICKET
 from resilience.policy.checks import check_choice, check_seconds
 from resilience.policy.errors import InvalidValue
 from resilience.policy.windows import DAY
@@ -21,7 +25,7 @@ _LONGEST_SILENCE_DAYS = 30
 @dataclass(frozen=True)
 class SignView:
     # `no_worker`, `breaker`, `signature`, `logic_error`, `new_group`, `returning_group`, `guard`,
-    # `held` or `burn`.
+    # `held`, `burn` or `failover`.
     kind: str
     message: str
     link: str
@@ -39,6 +43,8 @@ class AlertView:
     agent: str
     rule: str
     acknowledged_by: str
+    # How often it has become a page or gained a new outage. Each ends an acknowledgement.
+    escalations: int
     silenced_until: datetime | None
     opened_at: datetime
     resolved_at: datetime | None
@@ -50,6 +56,14 @@ class AlertPage:
     results: list[AlertView]
     # Pass it as `before` for the next page.
     next: str | None
+
+
+@dataclass(frozen=True)
+class Urgent:
+    shown: list[AlertView]
+    # The open alerts that are left out.
+    more_pages: int
+    more_tickets: int
 
 
 def count_unacknowledged(actor: Actor) -> int:
@@ -73,13 +87,25 @@ def list_alerts(
     return AlertPage([_view(one) for one in found], following)
 
 
+def most_urgent(actor: Actor, limit: int) -> Urgent:
+    """Open alerts: pages before tickets, then those that nobody is on, then the newest."""
+    actor.require(Role.VIEWER)
+    alerts = sorted(
+        Alert.objects.filter(resolved_at=None),
+        key=lambda one: (one.severity != PAGE, bool(one.acknowledged_by), -one.pk),
+    )
+    shown, more = alerts[:limit], Counter(one.severity for one in alerts[limit:])
+    prefetch_related_objects(shown, "sign_set")
+    return Urgent([_view(one) for one in shown], more[PAGE], more[TICKET])
+
+
 def show_alert(actor: Actor, alert_id: str | int) -> AlertView:
     actor.require(Role.VIEWER)
     return _view(_find(alert_id))
 
 
 def acknowledge_alert(actor: Actor, alert_id: str | int, reason: str = "") -> None:
-    """Someone is on it, so it goes to no further destination. Its resolution is still sent."""
+    """Someone is on it, so it goes no further unless it escalates. Its resolution is still sent."""
     actor.require(Role.OPERATOR)
     alert, reason = _find(alert_id), check_reason(reason)
     with transaction.atomic():
@@ -97,7 +123,7 @@ def acknowledge_alert(actor: Actor, alert_id: str | int, reason: str = "") -> No
 
 
 def silence_alert(actor: Actor, alert_id: str | int, seconds: float, reason: str = "") -> None:
-    """Its signs tell nobody for that long, even as a new alert. 0 ends a silence."""
+    """Its signs tell nobody for that long, unless they grow graver. 0 ends a silence."""
     actor.require(Role.OPERATOR)
     alert, reason = _find(alert_id), check_reason(reason)
     if check_seconds("silence", seconds, allow_zero=True) > _LONGEST_SILENCE_DAYS * DAY:
@@ -105,8 +131,13 @@ def silence_alert(actor: Actor, alert_id: str | int, seconds: float, reason: str
     signs, ends_at = list(alert.sign_set.all()), now() + timedelta(seconds=seconds)
     with transaction.atomic():
         before = {"until": silenced_until(signs)}
+        pages = {one.key for one in signs if one.severity == PAGE}
+        if not (alert.resolved_at or any(one.key in pages and not one.ended_at for one in signs)):
+            # Only tickets are left of it, so the next outage is to be heard.
+            pages = set()
         for key in sorted({one.key for one in signs}):
-            Silence.objects.update_or_create(key=key, defaults={"ends_at": ends_at})
+            terms = {"ends_at": ends_at, "severity": PAGE if key in pages else TICKET}
+            Silence.objects.update_or_create(key=key, defaults=terms)
         audit(
             actor,
             "silence",
@@ -133,6 +164,7 @@ def _view(alert: Alert) -> AlertView:
         agent=guard.partition(" ")[0],
         rule=guard.partition(" ")[2],
         acknowledged_by=alert.acknowledged_by,
+        escalations=alert.escalations,
         silenced_until=None if alert.resolved_at else silenced_until(signs),
         opened_at=alert.opened_at,
         resolved_at=alert.resolved_at,

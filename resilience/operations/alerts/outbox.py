@@ -10,14 +10,14 @@ from datetime import timedelta
 from django.db.models import Exists, F, OuterRef, QuerySet
 
 from resilience.operations.alerts import senders
-from resilience.policy.alerting import GIVE_UP_AFTER, pause_after
+from resilience.policy.alerting import GIVE_UP_AFTER, PAGE, pause_after
 from resilience.policy.errors import StoreUnavailable
 from resilience.policy.fingerprints import short_digest
 from resilience.store.changes import announce_other
 from resilience.store.connections import orm
 from resilience.store.database import now
 from resilience.store.keyring import keyring
-from resilience.store.models import Delivery, Destination
+from resilience.store.models import Alert, Delivery, Destination
 from resilience.store.transaction import connection
 
 logger = logging.getLogger(__name__)
@@ -70,18 +70,23 @@ def send_to(destination: Destination, payload: str) -> str:
     return senders.send(address, secret, f"msg_{short_digest(destination.pk, payload)}", payload)
 
 
+def _is_wanted(delivery: Delivery) -> bool:
+    """A page is tried for as long as its alert is open."""
+    open_page = Alert.objects.filter(id=delivery.alert_id or 0, severity=PAGE, resolved_at=None)
+    return now() - delivery.created_at < GIVE_UP_AFTER or open_page.exists()
+
+
 def _deliver(delivery: Delivery) -> None:
     untouched = Delivery.objects.filter(id=delivery.pk, state="pending", attempts=delivery.attempts)
     with orm():
         if not untouched.update(attempts=F("attempts") + 1, next_at=now() + _LEASE):
             return
     problem = send_to(delivery.destination, delivery.payload)
-    state = "pending" if now() - delivery.created_at < GIVE_UP_AFTER else "given_up"
     if problem:
         logger.warning("A message did not reach %s. %s", delivery.destination.name, problem)
     with orm():
         Delivery.objects.filter(id=delivery.pk, state="pending").update(
-            state=state if problem else "sent",
+            state="sent" if not problem else "pending" if _is_wanted(delivery) else "given_up",
             problem=problem,
             next_at=now() + pause_after(delivery.attempts + 1),
         )

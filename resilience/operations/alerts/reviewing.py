@@ -2,9 +2,10 @@
 
 import json
 import logging
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 
-from django.db.models import Q
+from django.db.models import Max, Q
 from pydantic_core import to_json
 
 from resilience.engine.outcomes import console_url
@@ -25,7 +26,8 @@ _SIGNS_SENT = 20
 
 def review_alerts() -> None:
     last, holding = Setting.claim(_LAST_REVIEW, ""), Sign.objects.filter(ended_at=None)
-    seen = {one.key: one for one in Lookout(set(holding.values_list("key", flat=True))).look()}
+    lookout = Lookout(set(holding.values_list("key", flat=True)))
+    seen = {one.key: one for one in lookout.look()}
     if not (seen or holding.exists() or Alert.objects.filter(resolved_at=None).exists()):
         return
     moment = now()
@@ -36,36 +38,52 @@ def review_alerts() -> None:
         ):
             return
         signs = {one.key: one for one in holding.all()}
-        holding.exclude(key__in=list(seen)).update(ended_at=moment)
+        holding.exclude(key__in=[*seen, *lookout.unknown]).update(ended_at=moment)
         Sign.objects.filter(alert=None, ended_at__isnull=False).delete()
         alerts = Alert.objects.filter(
             Q(resolved_at=None) | Q(resolved_at__gt=moment - _LONGEST_LINGER)
         ).in_bulk()
+        # An alert notifies once in a review, however many pages it gains.
+        unescalated = set(alerts)
         for one in seen.values():
-            _place(one, signs.get(one.key) or Sign(key=one.key, began_at=moment), alerts, moment)
+            sign = signs.get(one.key) or Sign(key=one.key, began_at=moment)
+            _place(one, sign, alerts, unescalated, moment)
         for alert in (one for one in alerts.values() if one.resolved_at is None):
             _carry_on(alert, moment)
-        if signs.keys() != seen.keys():
+        if signs.keys() != seen.keys() or unescalated != alerts.keys():
             transaction.on_commit(announce_other)
 
 
 def silenced_until(signs: list[Sign]) -> datetime | None:
-    """A new sign that nobody has silenced speaks up, unless it is only a burn."""
-    keys = {one.key for one in signs if one.kind != BURN} or {one.key for one in signs}
-    ends = list(
-        Silence.objects.filter(key__in=keys, ends_at__gt=now()).values_list("ends_at", flat=True)
-    )
-    return min(ends) if ends and len(ends) == len(keys) else None
+    """A sign that nobody has silenced speaks up, unless it is a burn no graver than its causes."""
+    silences = Silence.objects.filter(ends_at__gt=now()).in_bulk({one.key for one in signs})
+
+    def is_silenced(sign: Sign) -> bool:
+        found = silences.get(sign.key)
+        return bool(found and (sign.ended_at or alerting.covers(found.severity, sign.severity)))
+
+    causes = [one for one in signs if one.kind != BURN] or signs
+    if not (silences and all(map(is_silenced, causes))):
+        return None
+    pages = [one for one in signs if one.severity == PAGE and not one.ended_at]
+    is_page_silenced = any(silences[one.key].severity == PAGE for one in causes)
+    if not (is_page_silenced or all(map(is_silenced, pages))):
+        return None
+    return min(silences[one.key].ends_at for one in causes)
 
 
-def _place(seen: Seen, sign: Sign, alerts: dict[int, Alert], moment: datetime) -> None:
+def _place(
+    seen: Seen, sign: Sign, alerts: dict[int, Alert], unescalated: set[int], moment: datetime
+) -> None:
     def may_take(alert: Alert) -> bool:
-        return (
-            alert.resolved_at is None or (moment - alert.resolved_at).total_seconds() < seen.lingers
+        return alert.resolved_at is None or (
+            (moment - alert.resolved_at).total_seconds() < seen.lingers
+            and alerting.covers(alert.severity, seen.severity)
         )
 
-    before = (sign.pk, sign.alert_id, sign.message)
+    before, was = (sign.pk, sign.kind, sign.message), (sign.alert_id, sign.severity)
     sign.kind, sign.message, sign.link = seen.kind, seen.message, seen.link
+    sign.severity = seen.severity
     home = alerts.get(sign.alert_id or 0)
     # A burn that outlasts what explained it is a trouble of its own.
     if not (home and may_take(home)) and (moment - sign.began_at).total_seconds() >= seen.patience:
@@ -74,9 +92,12 @@ def _place(seen: Seen, sign: Sign, alerts: dict[int, Alert], moment: datetime) -
         )
         home = alerts[number] if number else _open(seen, moment)
         sign.alert = alerts[home.pk] = home
+    is_news = was != (sign.alert_id, sign.severity)
     if home and home.resolved_at is None:
+        if is_news and alerting.escalates(seen, _has_paged_lately(home, seen, moment)):
+            _escalate(home, seen, unescalated)
         _widen(home, seen)
-    if before != (sign.pk, sign.alert_id, sign.message):
+    if is_news or before != (sign.pk, sign.kind, sign.message):
         sign.save()
 
 
@@ -87,59 +108,88 @@ def _open(seen: Seen, moment: datetime) -> Alert:
     )
 
 
+def _has_paged_lately(alert: Alert, seen: Seen, moment: datetime) -> bool:
+    lately = Q(ended_at=None) | Q(ended_at__gt=moment - timedelta(seconds=seen.lingers))
+    return Sign.objects.filter(lately, alert=alert, severity=PAGE).exists()
+
+
+def _escalate(alert: Alert, seen: Seen, unescalated: set[int]) -> None:
+    """Whoever acknowledged it took on something else, so the acknowledgement ends."""
+    if alert.pk in unescalated:
+        logger.warning("Alert: %s", seen.message)
+        unescalated.remove(alert.pk)
+        alert.escalations += 1
+    elif alert.severity == PAGE:
+        return
+    alert.severity, alert.title, alert.link = PAGE, seen.message, seen.link
+    alert.acknowledged_by = ""
+    alert.save(update_fields=["severity", "title", "link", "acknowledged_by", "escalations"])
+    # Messages go in order, and the page must not wait out an earlier one's pause.
+    Delivery.objects.filter(alert=alert, state="pending").update(next_at=now())
+
+
 def _widen(alert: Alert, seen: Seen) -> None:
-    changes = {"about": json.dumps(sorted({*json.loads(alert.about), *seen.about}))}
-    if seen.severity == PAGE and alert.severity != PAGE:
-        changes |= {"severity": PAGE, "title": seen.message, "link": seen.link}
-    if any(getattr(alert, name) != value for name, value in changes.items()):
-        vars(alert).update(changes)
-        alert.save(update_fields=list(changes))
+    about = json.dumps(sorted({*json.loads(alert.about), *seen.about}))
+    if about != alert.about:
+        alert.about = about
+        alert.save(update_fields=["about"])
 
 
 def _carry_on(alert: Alert, moment: datetime) -> None:
     signs = list(Sign.objects.filter(alert=alert).order_by("id"))
-    told = Destination.objects.filter(delivery__alert=alert)
+    # By destination: the alert's count of escalations when it was last told.
+    told = dict(
+        Delivery.objects.filter(alert=alert)
+        .values_list("destination")
+        .annotate(last=Max("escalations"))
+    )
     if alerting.is_over((one.kind, one.ended_at is None) for one in signs):
         alert.resolved_at = moment
         alert.save(update_fields=["resolved_at"])
         logger.info("Resolved: %s", alert.title)
-        _post(alert, signs, "resolved", list(told))
+        _post(alert, signs, "resolved", told)
     elif not (alert.acknowledged_by or silenced_until(signs)):
-        untold = Destination.objects.filter(workflows="").exclude(id__in=told.values("id"))
-        _post(
-            alert,
-            signs,
-            "opened",
-            list(untold if alert.severity == PAGE else untold.filter(pages_only=False)),
-        )
+        listening = Destination.objects.filter(workflows="")
+        if alert.severity != PAGE:
+            listening = listening.filter(pages_only=False)
+        behind = {
+            number: told.get(number)
+            for number in listening.values_list("id", flat=True)
+            if told.get(number) != alert.escalations
+        }
+        _post(alert, signs, "opened", behind)
 
 
-def _post(alert: Alert, signs: list[Sign], event: str, destinations: list[Destination]) -> None:
-    if not destinations:
+def _post(alert: Alert, signs: list[Sign], event: str, told: Mapping[int, int | None]) -> None:
+    """`told` has the destinations, each with the count of escalations that it last heard."""
+    if not told:
         return
-    address = console_url()
+    address, moment = console_url(), now()
+    gravest = sorted(signs, key=lambda one: (one.ended_at is not None, one.severity != PAGE))
     news = {
         "id": str(alert.pk),
         "title": alert.title,
         "severity": alert.severity,
+        "escalations": alert.escalations,
         "url": address + alert.link,
         "opened_at": alert.opened_at,
         "resolved_at": alert.resolved_at,
         "signs": [
             {"kind": s.kind, "message": s.message, "url": address + s.link}
-            for s in signs[:_SIGNS_SENT]
+            for s in gravest[:_SIGNS_SENT]
         ],
     }
-    payload = to_json({"type": f"alert.{event}", "timestamp": now(), "data": news}).decode()
+    message = {"type": f"alert.{event}", "timestamp": moment}
     Delivery.objects.bulk_create(
         Delivery(
             alert=alert,
-            destination=one,
+            destination_id=number,
             event=event,
-            payload=payload,
+            escalations=alert.escalations,
+            payload=to_json(message | {"data": news | {"replaces": last}}).decode(),
             state="pending",
-            created_at=now(),
-            next_at=now(),
+            created_at=moment,
+            next_at=moment,
         )
-        for one in destinations
+        for number, last in told.items()
     )

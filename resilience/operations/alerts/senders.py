@@ -2,7 +2,6 @@
 
 import json
 import logging
-import time
 from contextvars import ContextVar
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any
@@ -15,6 +14,7 @@ from resilience.policy.checks import check_label
 from resilience.policy.errors import InvalidValue
 from resilience.policy.fingerprints import short_digest
 from resilience.policy.webhooks import signature
+from resilience.store.database import timestamp
 from resilience.store.process import per_process
 
 WEBHOOKS = ("http", "https")
@@ -78,7 +78,7 @@ def send(address: str, secret: str, message_id: str, payload: str) -> str:
 
 
 def _post(address: str, secret: str, message_id: str, payload: str) -> str:
-    moment = str(int(time.time()))
+    moment = str(int(timestamp()))
     headers = {
         "content-type": "application/json",
         "webhook-id": message_id,
@@ -100,25 +100,65 @@ def _http() -> httpx.Client:
 
 def _notify(address: str, news: dict[str, Any]) -> str:
     alert, is_resolved = news["data"], news["type"] == "alert.resolved"
-    if address.lower().startswith("pagerduty://"):
-        # So that the resolution closes the incident that the alert opened.
-        incident = {
-            "action": "resolve" if is_resolved else "trigger",
-            "dedup": f"resilience-{short_digest(alert['id'], alert['opened_at'])}",
-        }
-        address += f"{'&' if '?' in address else '?'}{urlencode(incident)}"
-    others = [one["message"] for one in alert["signs"] if one["message"] != alert["title"]]
-    was_sent = _apprise(address).notify(
-        title=f"{'Resolved' if is_resolved else 'Alert'}: {' '.join(alert['title'].split())}",
-        body="\n".join([alert["title"], *others, alert["url"]]),
-        notify_type="success"
-        if is_resolved
-        else "failure"
-        if alert["severity"] == PAGE
-        else "warning",
-        body_format="text",
-    )
+    scheme = address.partition("://")[0].lower()
+    if scheme not in ("pagerduty", "opsgenie"):
+        was_sent = _tell(address, alert, is_resolved)
+    else:
+        # An escalation is a new incident, since one that is acknowledged there wakes nobody.
+        was_sent = is_resolved or _open_incident(scheme, address, alert)
+        replaces = alert.get("replaces", 0 if is_resolved else None)
+        if was_sent and replaces is not None:
+            was_sent = _close_incident(scheme, address, alert, _incident(alert, replaces))
     return "" if was_sent else "The service refused it, or could not be reached."
+
+
+def _incident(alert: dict[str, Any], escalations: int) -> str:
+    name = f"resilience-{short_digest(alert['id'], alert['opened_at'])}"
+    return f"{name}-{escalations}" if escalations else name
+
+
+def _open_incident(scheme: str, address: str, alert: dict[str, Any]) -> bool:
+    name = _incident(alert, alert.get("escalations", 0))
+    if scheme == "pagerduty":
+        return _tell(_with(address, action="trigger", dedup=name), alert, False)
+    if "priority" not in parse_qs(address.partition("?")[2]):
+        address = _with(address, priority="1" if alert["severity"] == PAGE else "3")
+    # In one request, or Opsgenie would drop the second responder's as a repeat of the alias.
+    return _tell(_with(address, action="new", alias=name, batch="yes"), alert, False)
+
+
+def _close_incident(scheme: str, address: str, alert: dict[str, Any], name: str) -> bool:
+    if scheme == "pagerduty":
+        return _tell(_with(address, action="resolve", dedup=name), alert, True)
+    from apprise.plugins.opsgenie import OPSGENIE_API_LOOKUP
+
+    # Apprise closes only by ids that the same object has stored.
+    service = _apprise(address)[0]
+    answer = _http().post(
+        f"{OPSGENIE_API_LOOKUP[service.region_name]}/{name}/close",
+        params={"identifierType": "alias"},
+        headers={"Authorization": f"GenieKey {service.apikey}"},
+        json={"source": "Resilience Console"},
+        timeout=TIMEOUT_SECONDS,
+    )
+    return answer.is_success
+
+
+def _with(address: str, **options: str) -> str:
+    return f"{address}{'&' if '?' in address else '?'}{urlencode(options)}"
+
+
+def _tell(address: str, alert: dict[str, Any], is_resolved: bool) -> bool:
+    others = [one["message"] for one in alert["signs"] if one["message"] != alert["title"]]
+    kind = "success" if is_resolved else "failure" if alert["severity"] == PAGE else "warning"
+    return bool(
+        _apprise(address).notify(
+            title=f"{'Resolved' if is_resolved else 'Alert'}: {' '.join(alert['title'].split())}",
+            body="\n".join([alert["title"], *others, alert["url"]]),
+            notify_type=kind,
+            body_format="text",
+        )
+    )
 
 
 def _apprise(address: str) -> Any:

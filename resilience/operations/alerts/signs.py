@@ -1,10 +1,12 @@
 """Look for every sign of trouble. Causes come before what they cause, so that they lead."""
 
+import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from datetime import timedelta
 from functools import cached_property
 
+from django.db import InterfaceError, InternalError, OperationalError
 from django.db.models import Count, Q
 from django.utils.http import urlencode
 
@@ -12,14 +14,28 @@ from resilience.engine.outcomes import served_workflows
 from resilience.operations import slos
 from resilience.policy.alerting import ANYTHING, BURN, PAGE, TICKET, Seen
 from resilience.policy.diagnosis import Cause
+from resilience.policy.errors import StoreUnavailable
 from resilience.policy.grouping import GroupState
 from resilience.policy.objectives import BURN_RULES
 from resilience.policy.recoveries import WORKER_LOST
 from resilience.policy.statuses import Status
 from resilience.store.database import now
 from resilience.store.dependencies import parse_condition
+from resilience.store.failovers import latest_failover
 from resilience.store.groups import file_failures
-from resilience.store.models import Concern, Definition, Dependency, Failure, FailureGroup, Task
+from resilience.store.models import (
+    Concern,
+    Definition,
+    Dependency,
+    Failure,
+    FailureGroup,
+    Sign,
+    Task,
+)
+from resilience.store.models.fleet import Failover
+from resilience.store.transaction import connection
+
+logger = logging.getLogger(__name__)
 
 # Long enough for a restart of the only worker.
 NO_WORKER_SECONDS = 30.0
@@ -30,6 +46,7 @@ _QUIET_WHEN_GRAVE = timedelta(hours=1)
 _DAMAGE = ("DamagedCheckpoint", "DamagedEffect", "UnknownKey")
 _FAILURES_READ = 2_000
 _MOST_GROUPS = 100
+_FAILOVER_SHOWN = timedelta(hours=24)
 _WORKERS = frozenset({"workers"})
 
 
@@ -38,19 +55,38 @@ class Lookout:
 
     def __init__(self, holding: Collection[str]) -> None:
         self._holding = holding
+        # Those of them that this look could not check.
+        self.unknown: set[str] = set()
 
     def look(self) -> list[Seen]:
-        file_failures()
         # Before `_met` is read, or a group that another process has just filed seems unrelated.
-        groups = list(self._groups())
+        groups = self._check("group:", self._groups)
         return [
-            *self._workers(),
-            *self._breakers(),
+            *self._check("failover:", self._failovers),
+            *self._check("workers", self._workers),
+            *self._check("dependency:", self._breakers),
             *groups,
-            *self._guards(),
-            *self._held(),
-            *self._burns(),
+            *self._check("rule:", self._guards),
+            *self._check("held:", self._held),
+            *self._check("burn:", self._burns),
         ]
+
+    def _check(self, prefix: str, find: Callable[[], Iterator[Seen]]) -> list[Seen]:
+        """One check that fails must not keep the others' pages from going out."""
+        found: list[Seen] = []
+        try:
+            found.extend(find())
+        except (StoreUnavailable, OperationalError, InterfaceError, InternalError) as error:
+            # A statement that timed out is one check's trouble, but an outage is everyone's.
+            if connection.connection is None or not connection.is_usable():
+                raise
+            logger.warning("The alerts of `%s` could not be checked. %s", prefix, error)
+        except Exception:
+            logger.exception("The alerts of `%s` could not be checked.", prefix)
+        else:
+            return found
+        self.unknown.update(key for key in self._holding if key.startswith(prefix))
+        return found
 
     @cached_property
     def _met(self) -> dict[str, set[str]]:
@@ -75,6 +111,19 @@ class Lookout:
             for source in (f"group:{group}", f"dependency:{dependency}"):
                 found[source].update(f"{kind}:{name}" for kind, name in named if name)
         return found
+
+    def _failovers(self) -> Iterator[Seen]:
+        if not latest_failover():
+            return
+        is_over = ~Q(alert__acknowledged_by="") | Q(began_at__lt=now() - _FAILOVER_SHOWN)
+        signs = Sign.objects.filter(is_over | Q(ended_at__isnull=False), kind="failover")
+        over = set(signs.values_list("key", flat=True))
+        for one in Failover.objects.order_by("id"):
+            if (key := f"failover:{one.pk}") not in over:
+                # A crash alone loses nothing that was committed.
+                severity = TICKET if one.kind == Failover.CRASH else PAGE
+                message = f"{one.describe()} {_what_is_lost(one)}"
+                yield Seen(key, "failover", severity, message, "/tasks/", frozenset({key}))
 
     def _workers(self) -> Iterator[Seen]:
         if not served_workflows() and (
@@ -111,13 +160,15 @@ class Lookout:
                 )
 
     def _groups(self) -> Iterator[Seen]:
+        file_failures()
         is_grave = Q(cause=Cause.BUG) | Q(error_type__in=_DAMAGE)
         recent = Q(last_seen_at__gt=now() - _QUIET) | Q(
             is_grave, last_seen_at__gt=now() - _QUIET_WHEN_GRAVE
         )
-        for group in FailureGroup.objects.filter(recent, state=GroupState.OPEN).order_by(
-            "-latest_id"
-        )[:_MOST_GROUPS]:
+        groups = FailureGroup.objects.filter(recent, state=GroupState.OPEN).order_by("-latest_id")
+        # Apart, so that a storm of lesser failures crowds out no page.
+        grave, lesser = groups.filter(is_grave), groups.exclude(is_grave)
+        for group in (*grave[:_MOST_GROUPS], *lesser[:_MOST_GROUPS]):
             key, link, what = (
                 f"group:{group.pk}",
                 f"/failures/{group.pk}/",
@@ -214,3 +265,14 @@ class Lookout:
             if source.startswith("group:") and scope in met
             for one in met
         )
+
+
+def _what_is_lost(failover: Failover) -> str:
+    if failover.kind == Failover.CRASH:
+        return "A crash loses nothing. A copy lacks whatever was written after it was made."
+    kept = failover.last_write_at
+    since = f"after {kept:%Y-%m-%d %H:%M:%S} UTC" if kept else "last"
+    return (
+        f"What was written {since} may be lost, such as tasks after number "
+        f"{failover.last_task_id} and the records of side effects."
+    )

@@ -14,7 +14,7 @@ from resilience.operations.recording import audit
 from resilience.policy.cron import next_due
 from resilience.policy.errors import InvalidValue, Missing, Restoring, SetupError
 from resilience.policy.statuses import Status
-from resilience.store import blobs, dumps, setup, transaction
+from resilience.store import blobs, dumps, failovers, setup, transaction
 from resilience.store.database import now
 from resilience.store.disk import write_whole
 from resilience.store.keyring import keyring_path, read_keyring, refresh_keyring
@@ -95,8 +95,10 @@ def restore(actor: Actor, folder: Path, progress: Progress) -> int:
         if not target.exists(key):
             target.put(key, copy.get(key), storage_class)
         progress(number, len(backup.files))
+    began_at = now()
     dumps.load(folder / dumps.file_name())
     setup.migrate()
+    failovers.note_restore(backup.taken_at, began_at)
     return _stop_everything(actor, backup)
 
 

@@ -15,6 +15,8 @@ class Alert(models.Model):
     opened_at = models.DateTimeField()
     resolved_at = models.DateTimeField(null=True)
     acknowledged_by = models.TextField(db_default="")
+    # How often it has become a page or gained a new outage. Each time, everyone is told again.
+    escalations = models.IntegerField(db_default=0)
 
     class Meta:
         indexes = (
@@ -27,6 +29,7 @@ class Sign(models.Model):
 
     key = models.TextField()
     kind = models.TextField()
+    severity = models.TextField(db_default="ticket")
     message = models.TextField()
     link = models.TextField()
     # Null while it has not held for long enough.
@@ -44,6 +47,8 @@ class Sign(models.Model):
 
 class Silence(models.Model):
     key = models.TextField(primary_key=True)
+    # Of the sign when it was silenced. A ticket's silence does not cover a page.
+    severity = models.TextField(db_default="ticket")
     ends_at = models.DateTimeField()
 
 
@@ -67,6 +72,8 @@ class Delivery(models.Model):
     destination = models.ForeignKey(Destination, models.CASCADE)
     # `opened` or `resolved`; or for a task, when it ended.
     event = models.TextField()
+    # The alert's count at the time.
+    escalations = models.IntegerField(db_default=0)
     payload = models.TextField()
     # `pending`, `sent` or `given_up`.
     state = models.TextField()
@@ -77,7 +84,9 @@ class Delivery(models.Model):
 
     class Meta:
         constraints = (
-            models.UniqueConstraint(fields=["alert", "destination", "event"], name="delivery_once"),
+            models.UniqueConstraint(
+                fields=["alert", "destination", "event", "escalations"], name="delivery_once"
+            ),
             models.UniqueConstraint(fields=["task", "destination", "event"], name="ending_once"),
         )
         indexes = (

@@ -17,6 +17,8 @@ class Worker(models.Model):
     key_ids = models.TextField(db_default="")
     # Whether its death shows as a freed lock, ahead of the lease.
     has_presence = models.BooleanField()
+    # How many seconds its host's clock is ahead of the database's.
+    clock_skew = models.FloatField(db_default=0)
     started_at = models.DateTimeField(db_default=Now())
     # By the database's clock, so that hosts need not agree on the time.
     lease_ends_at = models.DateTimeField()
@@ -24,6 +26,32 @@ class Worker(models.Model):
     @classmethod
     def alive(cls) -> "models.QuerySet[Worker]":
         return cls.objects.filter(lease_ends_at__gt=Now())
+
+
+class Failover(models.Model):
+    """A time when the database may have lost its latest writes, and so skipped its ids ahead."""
+
+    # The last is a start after a crash, which looks the same as one from a copy of the disk.
+    PROMOTION, RESTORE, CRASH = "promotion", "restore", "crash"
+
+    kind = models.TextField()
+    # PostgreSQL's number for the history that began, if the server tells it.
+    timeline = models.BigIntegerField(null=True)
+    noticed_at = models.DateTimeField()
+    # Of the last write that was kept, if that is known.
+    last_write_at = models.DateTimeField(null=True)
+    # Any task with an id between these two was lost.
+    last_task_id = models.BigIntegerField()
+    first_id = models.BigIntegerField()
+
+    def describe(self) -> str:
+        what = {
+            self.PROMOTION: "failed over, or was recovered to an earlier time",
+            self.RESTORE: "was restored from a backup or a copy",
+            self.CRASH: "started after a crash, or from a copy of its disk",
+        }[self.kind]
+        timeline = f"timeline {self.timeline}, " if self.kind == self.PROMOTION else ""
+        return f"The database {what} ({timeline}noticed {self.noticed_at:%Y-%m-%d %H:%M:%S} UTC)."
 
 
 class Definition(models.Model):

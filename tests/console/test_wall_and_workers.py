@@ -1,0 +1,40 @@
+"""What the wall and the Workers page show first."""
+
+from datetime import timedelta
+
+from playwright.sync_api import expect
+
+from resilience.operations.alerts.reviewing import review_alerts
+from resilience.store.database import now
+from resilience.store.models import Worker
+from resilience.store.models.fleet import Failover
+
+
+def test_the_wall_shows_pages_first_and_counts_the_rest(page):
+    for number, kind in enumerate([Failover.PROMOTION] * 4 + [Failover.CRASH] * 2):
+        Failover.objects.create(
+            kind=kind,
+            timeline=2 + number,
+            noticed_at=now(),
+            last_write_at=now(),
+            last_task_id=81,
+            first_id=82,
+        )
+    review_alerts()
+    page.goto("/slos/wall/")
+    expect(page.locator("#wall")).to_contain_text("Not shown: 1 more page and 2 tickets")
+    expect(page.locator("#wall .notice .pill")).to_have_text(["page"] * 3)
+
+
+def test_a_workers_wrong_clock_is_on_its_card_and_in_rest(page, api):
+    facts = {"host": "skewed", "pid": 1, "slots": 1, "workflows": [], "has_presence": False}
+    lease_ends_at = now() + timedelta(minutes=5)
+    worker = Worker.objects.create(id="a", clock_skew=-120, lease_ends_at=lease_ends_at, **facts)
+    try:
+        page.goto("/workers/")
+        card = page.locator("article", has_text="skewed")
+        expect(card).to_contain_text("120 s behind the database")
+        listed = api.get("workers/").json()["results"]
+        assert [one["clock_skew"] for one in listed if one["host"] == "skewed"] == [-120]
+    finally:
+        worker.delete()
