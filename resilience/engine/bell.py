@@ -39,7 +39,8 @@ class _Publisher:
 
         app = celery_app()
         if self._producer is None:
-            connection = app.connection_for_write(transport_options=_FAIL_FAST)
+            asked = address.options if (address := config().redis) else {}
+            connection = app.connection_for_write(transport_options=_FAIL_FAST | asked)
             self._producer = app.amqp.Producer(connection, auto_declare=False)
         try:
             for workflow in workflows:

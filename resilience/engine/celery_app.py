@@ -17,13 +17,17 @@ def queue_for(workflow: str) -> str:
 def celery_app() -> Celery:
     # Not the current app, and deaf to CELERY_BROKER_URL: users may have a Celery of their own.
     app = Celery("resilience", set_as_current=False, fixups=[])
-    broker = config().redis_url or "memory://localhost/"
+    redis = config().redis
+    broker = redis.server if redis else "memory://localhost/"
     # Restoring unacknowledged messages can kill a worker when Redis dies, and rings need no acks.
     over_redis = {"ack_emulation": False, "socket_timeout": 5, "socket_connect_timeout": 2}
     app.conf.update(
         broker_read_url=broker,
         broker_write_url=broker,
-        broker_transport_options=over_redis if config().redis_url else {"polling_interval": 0.01},
+        broker_transport_options=over_redis | redis.options
+        if redis
+        else {"polling_interval": 0.01},
+        broker_use_ssl=redis.tls if redis and redis.tls else False,
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
         broker_channel_error_retry=True,

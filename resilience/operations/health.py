@@ -98,13 +98,15 @@ def _open_tasks() -> Iterator[Check]:
 
 
 def _broker() -> str:
-    url = config().redis_url
-    if url is None:
+    address = config().redis
+    if address is None:
         return "in memory; workers in other processes find tasks by polling"
     import redis
 
     try:
-        with redis.Redis.from_url(url, socket_timeout=2, socket_connect_timeout=2) as client:
+        with redis.Redis.from_url(
+            address.url(), socket_timeout=2, socket_connect_timeout=2
+        ) as client:
             client.ping()
     except (redis.RedisError, ValueError) as error:
         raise SetupError(f"Redis is not answering: {clean(str(error))}") from None

@@ -122,5 +122,5 @@ class InRedis:
 
 @per_process
 def cache() -> Cache:
-    url = config().redis_url
-    return InRedis(url) if url else InMemory()
+    address = config().redis
+    return InRedis(address.url()) if address else InMemory()

@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from resilience.policy.errors import SetupError
+from resilience.store.redis_url import RedisAddress, parse_redis_url
 
 # A silent network fault should surface within a lease, not after the kernel's quarter hour.
 _CONNECTION_DEFAULTS = {
@@ -26,7 +27,7 @@ _CONNECTION_DEFAULTS = {
 class Config:
     home: Path
     database_url: str | None = field(repr=False)
-    redis_url: str | None = field(repr=False)
+    redis: RedisAddress | None
     console_url: str | None
     allows_drills: bool
     # A folder or an s3:// address, if one was named.
@@ -35,6 +36,11 @@ class Config:
     @property
     def embedded(self) -> bool:
         return self.database_url is None
+
+    @property
+    def redis_url(self) -> str | None:
+        """For the channel layer, whose reads block for longer than a usual socket timeout."""
+        return self.redis.url(blocks=True) if self.redis else None
 
     @property
     def shares_archive(self) -> bool:
@@ -116,7 +122,7 @@ def config() -> Config:
     return Config(
         Path(home).expanduser().resolve(),
         database_url,
-        redis_url,
+        parse_redis_url(redis_url) if redis_url else None,
         console_url and console_url.rstrip("/"),
         allows_drills=not database_url or drills in ("1", "true", "yes", "on"),
         archive=_archive(),
