@@ -10,11 +10,10 @@ from urllib.parse import urlsplit
 
 from channels.generic.websocket import AsyncWebsocketConsumer
 from channels.layers import get_channel_layer
-from django.contrib import auth
 from redis import RedisError
 
+from console import sessions
 from console.middleware import bearer_actor
-from resilience.operations import users
 from resilience.operations.actors import may_watch
 from resilience.policy.errors import StoreUnavailable
 from resilience.store import changes
@@ -39,6 +38,7 @@ class LiveTasks(AsyncWebsocketConsumer):  # type: ignore[misc]
         super().__init__()
         self._news: asyncio.Queue[str] = asyncio.Queue(_LONGEST_BACKLOG)
         self._duties: list[asyncio.Task[None]] = []
+        self._must_check = False
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         try:
@@ -59,8 +59,9 @@ class LiveTasks(AsyncWebsocketConsumer):  # type: ignore[misc]
         await self.accept()
         self._duties = [asyncio.create_task(duty()) for duty in (self._pass_on, self._catch_up)]
 
-    def tell(self, message: str) -> None:
+    def tell(self, message: str, *, access_changed: bool = False) -> None:
         """A page that is too slow to keep up misses some, and is caught up later."""
+        self._must_check |= access_changed
         with contextlib.suppress(asyncio.QueueFull):
             self._news.put_nowait(message)
 
@@ -68,17 +69,25 @@ class LiveTasks(AsyncWebsocketConsumer):  # type: ignore[misc]
         # The connection may close under it, a moment before it is cancelled.
         with contextlib.suppress(OSError, RuntimeError):
             while True:
-                await self.send(await self._news.get())
+                message = await self._news.get()
+                if self._must_check and not await self._is_still_allowed():
+                    await self.close()
+                    return
+                await self.send(message)
+
+    async def _is_still_allowed(self) -> bool:
+        self._must_check = False
+        with contextlib.suppress(StoreUnavailable):
+            return await self._is_allowed()
+        return False
 
     async def _catch_up(self) -> None:
-        """Hints get lost, and credentials get revoked."""
-        with contextlib.suppress(StoreUnavailable):
-            # Pages that connected together must not all read the database together.
-            await asyncio.sleep(_CATCH_UP_SECONDS * random.uniform(0.2, 1))
-            while await self._is_allowed():
-                self.tell(_ANYTHING)
-                await asyncio.sleep(_CATCH_UP_SECONDS)
-        await self.close()
+        """Hints get lost, and credentials expire."""
+        # Pages that connected together must not all read the database together.
+        await asyncio.sleep(_CATCH_UP_SECONDS * random.uniform(0.2, 1))
+        while True:
+            self.tell(_ANYTHING, access_changed=True)
+            await asyncio.sleep(_CATCH_UP_SECONDS)
 
     async def _is_allowed(self) -> bool:
         return await asyncio.to_thread(off_thread, self._has_credentials)
@@ -93,7 +102,7 @@ class LiveTasks(AsyncWebsocketConsumer):  # type: ignore[misc]
             return False
         stored = self.scope["session"]
         request: Any = SimpleNamespace(session=stored.__class__(stored.session_key))
-        return may_watch(users.actor_for_user(auth.get_user(request)))
+        return may_watch(sessions.actor_of(request))
 
 
 async def relay_to_pages() -> None:
@@ -111,15 +120,15 @@ async def relay_to_pages() -> None:
     async def hear() -> None:
         while True:
             try:
-                changed = (await layer.receive(channel))["tasks"]
+                hint = await layer.receive(channel)
             except (RedisError, OSError):
                 # Meanwhile each page is read at its own catch-up.
                 await asyncio.sleep(1)
                 continue
-            changes.wake_listeners(changed)
-            message = json.dumps({"tasks": changed})
+            changes.wake_listeners(hint["tasks"])
+            message = json.dumps({"tasks": hint["tasks"]})
             for listener in _listeners:
-                listener.tell(message)
+                listener.tell(message, access_changed=hint.get("access", False))
 
     await asyncio.gather(stay_in_the_group(), hear())
 

@@ -9,8 +9,9 @@ from django.http import HttpRequest, HttpResponse
 from django.http.request import split_domain_port
 from django.utils.cache import add_never_cache_headers
 
+from console import sessions
 from console.errors import error_response, problem_response
-from resilience.operations import tokens, users
+from resilience.operations import tokens
 from resilience.operations.actors import Actor
 from resilience.policy.errors import ResilienceError
 from resilience.store.connections import drop_dead_connections
@@ -67,15 +68,27 @@ class RequireActor(Middleware):
     """Refuses before the URL is resolved, so that a new route is closed unless it is listed."""
 
     def __call__(self, request: SignedRequest) -> HttpResponse:
-        if request.path_info not in _OPEN_PATHS:
-            try:
-                actor = self._identify_despite_restart(request)
-            except (OperationalError, InterfaceError) as error:
-                return error_response(request, unavailable(error), detailed=False)
-            if actor is None:
-                return _refuse(request)
-            request.actor = actor
-        return self.get_response(request)
+        if request.path_info in _OPEN_PATHS:
+            return self.get_response(request)
+        try:
+            return self._answer(request)
+        except (OperationalError, InterfaceError) as error:
+            return error_response(request, unavailable(error), detailed=False)
+
+    def _answer(self, request: SignedRequest) -> HttpResponse:
+        if (actor := self._identify_despite_restart(request)) is None:
+            return _refuse(request)
+        request.actor = actor
+        response = self.get_response(request)
+        # A program may wait for a task's result, and lose its access meanwhile.
+        if request.method != "GET" or "wait" not in request.GET:
+            return response
+        if (current := self._identify_despite_restart(request)) is None:
+            return _refuse(request)
+        if not current.may(actor.role):
+            message = "Your role changed while this request waited. Send it again."
+            return problem_response(request, 403, "forbidden", message)
+        return response
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         if isinstance(error, OperationalError | InterfaceError):
@@ -105,7 +118,7 @@ def _identify(request: HttpRequest) -> Actor | None:
     # The API has no CSRF check, so a browser's cookie may only read from it.
     if is_api and request.method not in ("GET", "HEAD"):
         return None
-    return users.actor_for_user(request.user)
+    return sessions.actor_of(request)
 
 
 def _refuse(request: HttpRequest) -> HttpResponse:

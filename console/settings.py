@@ -1,11 +1,13 @@
 """The console's Django settings. There is no debug mode, and nothing here needs editing."""
 
+import os
 from functools import cache
 
 from django.utils.functional import lazy
 
 from console import folders
 from resilience.policy import limits
+from resilience.policy.errors import SetupError
 from resilience.store import settings as base
 from resilience.store.config import config
 from resilience.store.keyring import read_keyring
@@ -89,6 +91,16 @@ SESSION_COOKIE_NAME = "resilience_session"
 CSRF_COOKIE_NAME = "resilience_csrf"
 MESSAGE_STORAGE = "django.contrib.messages.storage.session.SessionStorage"
 
+# Both bind other sites of the domain, and browsers take months to forget them.
+_hsts = set(
+    os.environ.get("RESILIENCE_HSTS", "").lower().replace(",", " ").replace(";", " ").split()
+)
+if _hsts - {"includesubdomains", "preload"}:
+    raise SetupError("RESILIENCE_HSTS may list only includeSubDomains and preload.")
+SECURE_HSTS_INCLUDE_SUBDOMAINS = "includesubdomains" in _hsts
+SECURE_HSTS_PRELOAD = "preload" in _hsts
+SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
+
 _address = config().console_url
 CSRF_TRUSTED_ORIGINS = [_address] if _address else []
 SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
@@ -97,4 +109,3 @@ if _address.startswith("https://") if _address else not config().embedded:
     SECURE_SSL_HOST = _address and _address.removeprefix("https://")
     SECURE_REDIRECT_EXEMPT = [r"^healthz$"]
     SECURE_HSTS_SECONDS = 365 * 24 * 3600
-    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True

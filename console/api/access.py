@@ -12,6 +12,9 @@ from resilience.operations.actors import Actor, Role
 class UserBody(ReasonBody):
     role: str | None = Field(None, description="viewer, operator or admin.")
     password: str | None = None
+    enable: bool | None = Field(
+        None, description="Enable a disabled user. A request that changes nothing else does too."
+    )
 
 
 class TokenBody(ReasonBody):
@@ -37,13 +40,13 @@ def list_users(actor: Actor) -> Listing[users.UserView]:
 
 @route("PUT users/<name>/", role=Role.ADMIN)
 def save_user(actor: Actor, name: str, body: UserBody) -> None:
-    """Create, change or enable a user."""
+    """Create a user, or change only what is given."""
     users.save_user(actor, name, **dict(body))
 
 
 @route("DELETE users/<name>/", role=Role.ADMIN)
 def disable_user(actor: Actor, name: str, body: ReasonBody) -> None:
-    """Sign a user out, and refuse them from now on."""
+    """Disable a user, and end their sessions, links and tokens for good."""
     users.disable_user(actor, name, body.reason)
 
 
@@ -67,5 +70,5 @@ def create_token(actor: Actor, body: TokenBody) -> Made[Secret]:
 
 @route("DELETE tokens/<token_id>/", role=Role.ADMIN)
 def revoke_token(actor: Actor, token_id: str, body: ReasonBody) -> None:
-    """Revoke a token."""
+    """Revoke a token, and the tokens and links that it made."""
     tokens.revoke_token(actor, token_id, body.reason)

@@ -50,7 +50,14 @@ def token(
         say_json({"results": tokens.list_tokens(actor)})
     else:
         rows = [
-            (t.id, t.name, t.role, t.owner, t.created_at.date(), ", ".join(t.workflows))
+            (
+                t.id,
+                t.name,
+                t.acts_as or "none",
+                t.owner,
+                t.created_at.date(),
+                ", ".join(t.workflows),
+            )
             for t in tokens.list_tokens(actor)
         ]
         say_table([("ID", "NAME", "ROLE", "OWNER", "CREATED", "SCOPE"), *rows])
@@ -60,9 +67,12 @@ def token(
 @click.argument("name")
 @click.option("--role", type=_ROLES, help="[default: as it is, or operator for a new user]")
 @click.option("--password", "with_password", is_flag=True, help="Ask for one, or read it on stdin.")
-@click.option("--disable", is_flag=True, help="Sign the user out, and refuse them from now on.")
-def user(name: str, role: str | None, with_password: bool, disable: bool) -> None:
+@click.option("--disable", is_flag=True, help="End the user's sessions, links and tokens.")
+@click.option("--enable", is_flag=True, help="Let a disabled user sign in again.")
+def user(name: str, role: str | None, with_password: bool, disable: bool, enable: bool) -> None:
     """Add or change a user of the console."""
+    if disable and (enable or role or with_password):
+        raise click.UsageError("Give --disable alone.")
     actor = connect()
     from resilience.operations import users
 
@@ -74,8 +84,11 @@ def user(name: str, role: str | None, with_password: bool, disable: bool) -> Non
         password = click.prompt("Password", hide_input=True, confirmation_prompt=True)
     elif with_password:
         password = sys.stdin.readline().rstrip("\r\n")
-    saved = users.save_user(actor, name, role, password)
-    return say(f"{name} has the {saved} role. `resilience link {name}` prints a sign-in link.")
+    saved = users.save_user(actor, name, role, password, enable=enable or None)
+    has = f"{name} has the {saved.role} role" if saved.role else f"{name} has no role"
+    if not saved.active:
+        return say(f"{has}, and is still disabled. Add --enable to change that.")
+    return say(f"{has}. `resilience link {name}` prints a sign-in link.")
 
 
 @click.command()

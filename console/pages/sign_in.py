@@ -3,14 +3,14 @@
 import logging
 from typing import Any
 
-from django.contrib.auth import login
+from django.contrib.auth.forms import AuthenticationForm
 from django.contrib.auth.views import LoginView
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_GET
 
-from console import sso
+from console import sessions, sso
 from console.pages import forms
 from resilience.operations import signing_in
 from resilience.policy.checks import storable
@@ -25,6 +25,10 @@ class SignIn(LoginView):
 
     def get_context_data(self, **given: Any) -> dict[str, Any]:
         return {**super().get_context_data(**given), "has_sso": sso.provider() is not None}
+
+    def form_valid(self, form: AuthenticationForm) -> HttpResponse:
+        sessions.begin(self.request, form.get_user())
+        return HttpResponseRedirect(self.get_success_url())
 
     def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         # As the form will read it, or each spelling of one name would get its own attempts.
@@ -41,8 +45,8 @@ class SignIn(LoginView):
 @require_GET
 def by_link(request: HttpRequest) -> HttpResponse:
     if user := signing_in.redeem_sign_in_link(request.GET.get("code", "")):
-        login(request, user)
-    elif not request.user.is_authenticated:
+        sessions.begin(request, user)
+    elif sessions.actor_of(request) is None:
         return _refuse(request, "That link has been used, or has expired.", 403)
     return redirect("overview")
 
@@ -83,7 +87,7 @@ def from_provider(request: HttpRequest) -> HttpResponse:
     except Forbidden as refusal:
         return _refuse(request, str(refusal), 403)
     wanted = request.session.pop("after_sso", "overview")
-    login(request, user)
+    sessions.begin(request, user)
     return redirect(wanted)
 
 

@@ -1,5 +1,6 @@
 """The ways in for a person: a one-time link, a throttled password, and single sign-on."""
 
+import json
 import re
 import secrets
 from datetime import timedelta
@@ -8,15 +9,19 @@ from django.contrib.auth.models import User
 from django.db.models import F
 
 from resilience.engine.outcomes import console_url
+from resilience.operations import roles
 from resilience.operations.actors import Actor, Role
+from resilience.operations.ending_access import end_sessions
 from resilience.operations.recording import audit
-from resilience.operations.users import save_user
+from resilience.operations.tokens import lock_own_token, users_behind
+from resilience.operations.users import remove_role, save_user
 from resilience.policy.checks import storable
-from resilience.policy.errors import Forbidden, NotFound
+from resilience.policy.errors import Conflict, Forbidden, NotFound
 from resilience.policy.fingerprints import digest, short_digest
 from resilience.store import transaction
 from resilience.store.database import now
 from resilience.store.models import Identity, SignInCount, SignInLink
+from resilience.store.models.access import SignOut
 
 FIRST_USER = "admin"
 LINK_LIFETIME = timedelta(hours=1)
@@ -29,16 +34,26 @@ def create_sign_in_link(actor: Actor, username: str = FIRST_USER) -> str:
     actor.require(Role.ADMIN)
     if username == FIRST_USER and not User.objects.exists():
         save_user(actor, username, Role.ADMIN)
-    if not User.objects.filter(username=storable(username), is_active=True).exists():
+    if (user := User.objects.filter(username=storable(username)).first()) is None:
         raise NotFound(
             f"There is no user {storable(username)[:200]!r}. Add one with `resilience user NAME`."
         )
+    if not user.is_active:
+        raise NotFound(f"{username} is disabled, and gets no link. Enable the user first.")
+    if roles.uses_sso(user) and not actor.is_local:
+        raise Conflict(f"{username} uses single sign-on, and a link would go round the provider.")
     secret = secrets.token_urlsafe(32)
-    SignInLink.objects.filter(expires_at__lte=now()).delete()
-    SignInLink.objects.create(
-        digest=digest(secret), username=username, expires_at=now() + LINK_LIFETIME
-    )
-    audit(actor, "create sign-in link", target=username)
+    with transaction.atomic():
+        lock_own_token(actor)
+        SignInLink.objects.filter(expires_at__lte=now()).delete()
+        SignInLink.objects.create(
+            digest=digest(secret),
+            username=username,
+            makers=json.dumps(users_behind(actor)),
+            token_id=actor.token_id,
+            expires_at=now() + LINK_LIFETIME,
+        )
+        audit(actor, "create sign-in link", target=username)
     # In the query, which the server's logs leave out.
     return f"{console_url()}/sign-in/link/?code={secret}"
 
@@ -49,7 +64,26 @@ def redeem_sign_in_link(secret: str) -> User | None:
     # The count of deleted rows decides between two browsers that race.
     if link is None or not links.delete()[0]:
         return None
+    if roles.limited_role(Role.ADMIN, json.loads(link.makers)) is not Role.ADMIN:
+        return None
     return User.objects.filter(username=link.username, is_active=True).first()
+
+
+def begin_session(user: User) -> int:
+    """Call it before the sign-in is recorded. The session keeps the number that it returns."""
+    if _provider_must_confirm(user):
+        # Their earlier sessions have lapsed, and this sign-in must not renew them.
+        with transaction.atomic():
+            end_sessions(user.username)
+    return _sign_outs(user)
+
+
+def actor_for_session(user: User, sign_outs: int) -> Actor | None:
+    """`sign_outs` is what `begin_session` returned."""
+    role = roles.role_of(user) if user.is_active else None
+    if role is None or sign_outs != _sign_outs(user) or _provider_must_confirm(user):
+        return None
+    return Actor(user.username, role)
 
 
 def may_try_password(username: str, address: str) -> bool:
@@ -74,7 +108,7 @@ def user_for_identity(issuer: str, subject: str, name: str, role: Role | None) -
         raise Forbidden("An admin has disabled your user.")
     if role is None:
         if known:
-            known.groups.clear()
+            remove_role(_PROVIDER, known)
         raise Forbidden("Your account is in no group that has a role in this console.")
     username = known.username if known else re.sub(r"[^\w.@+-]", "_", name)[:100] or "user"
     with transaction.atomic():
@@ -84,6 +118,15 @@ def user_for_identity(issuer: str, subject: str, name: str, role: Role | None) -
         user = User.objects.get(username=username)
         Identity.objects.get_or_create(digest=key, user=user)
     return user
+
+
+def _sign_outs(user: User) -> int:
+    counts = SignOut.objects.filter(username=user.username).values_list("count", flat=True)
+    return counts.first() or 0
+
+
+def _provider_must_confirm(user: User) -> bool:
+    return not roles.signed_in_within(user, roles.SSO_SESSION) and roles.uses_sso(user)
 
 
 def _count(*who: str) -> int:

@@ -8,11 +8,14 @@ from django.contrib.auth import password_validation
 from django.contrib.auth.models import Group, User
 from django.core.exceptions import ValidationError
 
+from resilience.operations import ending_access
 from resilience.operations.actors import Actor, Role
 from resilience.operations.recording import audit, check_reason
+from resilience.operations.roles import role_of, uses_sso
 from resilience.policy.checks import check_choice, check_label, storable
 from resilience.policy.errors import Conflict, InvalidValue, NotFound
 from resilience.store import transaction
+from resilience.store.changes import announce_access
 from resilience.store.models import Identity
 
 
@@ -24,80 +27,67 @@ class UserView:
     # `password`, `link` or `single sign-on`.
     signs_in_by: str
     last_signed_in_at: datetime | None
-
-
-def actor_for_user(user: object) -> Actor | None:
-    if not isinstance(user, User) or not user.is_active:
-        return None
-    role = _role_of(user)
-    return Actor(user.username, role) if role else None
+    uses_sso: bool
 
 
 def list_users(actor: Actor) -> list[UserView]:
     actor.require(Role.ADMIN)
     outside = set(Identity.objects.values_list("user_id", flat=True))
-    return [
-        UserView(
-            *(user.username, _role_of(user), user.is_active),
-            "single sign-on"
-            if user.pk in outside
-            else "password"
-            if user.has_usable_password()
-            else "link",
-            user.last_login,
-        )
-        for user in User.objects.prefetch_related("groups").order_by("-is_active", "username")
-    ]
+    users = User.objects.prefetch_related("groups").order_by("-is_active", "username")
+    return [_view(user, user.pk in outside) for user in users]
 
 
 def save_user(
-    actor: Actor, username: str, role: str | None, password: str | None = None, reason: str = ""
-) -> Role:
-    """Create, change or enable a user. One with no password signs in by link."""
+    actor: Actor,
+    username: str,
+    role: str | None,
+    password: str | None = None,
+    reason: str = "",
+    *,
+    enable: bool | None = None,
+) -> UserView:
+    """Create a user, or change only what is given. A new user with no `role` is an operator.
+
+    A disabled user is enabled by `enable`, or by a request that asks for nothing else.
+    """
     actor.require(Role.ADMIN)
+    reason = check_reason(reason)
+    if enable is None:
+        enable = not role and password is None
     with transaction.atomic():
-        user = User.objects.filter(username=check_label("user name", username)).first()
+        user = _locked(check_label("user name", username))
         before = _settings(user) if user else {}
-        chosen = (
-            Role(check_choice("role", role, Role)) if role else before.get("role") or Role.OPERATOR
-        )
+        usual = before["role"] if user else Role.OPERATOR
+        chosen = Role(check_choice("role", role, Role)) if role else usual
         if chosen is not Role.ADMIN:
             _check_not_own(actor, before, username)
         if user is None:
             user = User(username=username)
             user.set_unusable_password()
-        try:
-            if password is not None:
-                password_validation.validate_password(check_label("password", password), user)
-                user.set_password(password)
-            user.is_active, user.is_superuser = True, False
-            user.full_clean()
-        except ValidationError as error:
-            raise InvalidValue(" ".join(error.messages)) from None
-        user.save()
-        user.groups.set([Group.objects.get_or_create(name=chosen.value)[0]])
+        elif enable and not user.is_active:
+            # Again, for what a request made while the user was being disabled.
+            ending_access.end_all_access(actor, username, f"{username} had been disabled.")
+            user.is_active = True
+        _save(user, chosen, password)
+        if before and chosen is not before["role"]:
+            _follow_role(actor, username, chosen)
         after = _settings(user) | ({"password": "changed"} if password is not None else {})
         if after != before:
-            audit(
-                actor,
-                "save user",
-                target=username,
-                reason=check_reason(reason),
-                before=before,
-                after=after,
-            )
-    return chosen
+            audit(actor, "save user", target=username, reason=reason, before=before, after=after)
+    return _view(user, uses_sso(user))
 
 
 def disable_user(actor: Actor, username: str, reason: str = "") -> None:
+    """Their sessions, links and tokens end for good, and their unfinished work stops."""
     actor.require(Role.ADMIN)
     with transaction.atomic():
-        if (user := User.objects.filter(username=storable(username)).first()) is None:
+        if (user := _locked(storable(username))) is None:
             raise NotFound(f"There is no user {storable(username)[:200]!r}.")
         before = _settings(user)
         _check_not_own(actor, before, username)
         user.is_active = False
         user.save(update_fields=["is_active"])
+        ending_access.end_all_access(actor, username, f"{username} was disabled.")
         audit(
             actor,
             "disable user",
@@ -108,15 +98,58 @@ def disable_user(actor: Actor, username: str, reason: str = "") -> None:
         )
 
 
+def remove_role(actor: Actor, user: User) -> None:
+    """For a user whom the single sign-on provider no longer gives a role."""
+    with transaction.atomic():
+        before = _settings(user)
+        if before["role"]:
+            user.groups.clear()
+            ending_access.end_all_access(actor, user.username, f"{user.username} has no role.")
+            audit(actor, "save user", target=user.username, before=before, after=_settings(user))
+
+
+def _locked(username: str) -> User | None:
+    """Locked, so that a change that was under way cannot enable the user again."""
+    return User.objects.select_for_update().filter(username=username).first()
+
+
+def _save(user: User, role: Role | None, password: str | None) -> None:
+    if password is not None and user.pk and uses_sso(user):
+        raise InvalidValue(
+            f"{user.username} uses single sign-on. A password would still work after the "
+            "provider had removed the account."
+        )
+    try:
+        if password is not None:
+            password_validation.validate_password(check_label("password", password), user)
+            user.set_password(password)
+            transaction.on_commit(announce_access)
+        user.is_superuser = False
+        user.full_clean()
+    except ValidationError as error:
+        raise InvalidValue(" ".join(error.messages)) from None
+    user.save()
+    if role:
+        user.groups.set([Group.objects.get_or_create(name=role.value)[0]])
+
+
+def _follow_role(actor: Actor, username: str, role: Role | None) -> None:
+    """End what the new role does not allow. Tokens read the role at each request."""
+    if role is not Role.ADMIN:
+        ending_access.end_links_made_by(username)
+    if role is Role.VIEWER:
+        ending_access.stop_work_of(actor, username, f"{username} is now a viewer.")
+
+
 def _check_not_own(actor: Actor, settings: dict[str, Any], username: str) -> None:
-    if actor.name == username and settings.get("role") is Role.ADMIN and not actor.is_local:
+    if actor.person == username and settings.get("role") is Role.ADMIN and not actor.is_local:
         raise Conflict("You would lock yourself out. Ask another admin, or use the command line.")
 
 
-def _role_of(user: User) -> Role | None:
-    groups = {group.name for group in user.groups.all()}
-    return next((role for role in reversed(Role) if user.is_superuser or role in groups), None)
-
-
 def _settings(user: User) -> dict[str, Any]:
-    return {"role": _role_of(user), "active": user.is_active}
+    return {"role": role_of(user), "active": user.is_active}
+
+
+def _view(user: User, is_sso: bool) -> UserView:
+    way = "single sign-on" if is_sso else "password" if user.has_usable_password() else "link"
+    return UserView(user.username, role_of(user), user.is_active, way, user.last_login, is_sso)

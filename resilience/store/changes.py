@@ -16,6 +16,7 @@ GROUP = "tasks"
 _INTERVAL = 0.1
 _MOST_IDS = 500
 _NO_TASK = 0
+_ACCESS = -1
 
 _server_loop: asyncio.AbstractEventLoop | None = None
 _listeners: dict[threading.Event, str] = {}
@@ -30,6 +31,11 @@ def announce(task_id: int) -> None:
 def announce_other() -> None:
     """Something that is no task has changed."""
     announce(_NO_TASK)
+
+
+def announce_access() -> None:
+    """Someone has lost access, so open WebSockets must check their credentials."""
+    announce(_ACCESS)
 
 
 def flush_announcements() -> None:
@@ -72,8 +78,9 @@ async def broadcast(task_ids: set[int] | None) -> None:
     from resilience.store.transaction import alias
 
     message: dict[str, Any] = {"type": "tasks.changed", "tasks": None}
+    message["access"] = task_ids is None or _ACCESS in task_ids
     if task_ids is not None and len(task_ids) <= _MOST_IDS:
-        message["tasks"] = [str(task_id) for task_id in task_ids - {_NO_TASK}]
+        message["tasks"] = [str(task_id) for task_id in task_ids - {_NO_TASK, _ACCESS}]
     await get_channel_layer(alias()).group_send(GROUP, message)
 
 

@@ -1,15 +1,22 @@
 import base64
 import hashlib
 import time
+from datetime import timedelta
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import httpx
 import pytest
+from django.contrib.auth.models import User
+from django.contrib.sessions.models import Session
+from django.test import Client
 from joserfc import jwt
 from joserfc.jwk import RSAKey
 
-from resilience.operations import users
-from resilience.operations.actors import Actor
+from resilience.operations import signing_in, tokens, users
+from resilience.operations.actors import Actor, Role
+from resilience.policy.errors import Conflict, InvalidValue
+from resilience.store.database import now
+from resilience.store.models.access import SignOut
 from resilience.testing.loopback import Loopback
 from resilience.testing.servers import free_port
 from tests.support import Spawner, cli
@@ -106,6 +113,73 @@ def test_the_providers_groups_give_the_role_at_each_sign_in(served):
     assert (sign_in(served, groups=["sales"]).status_code, role_of("noor")) == (403, None)
     users.disable_user(Actor.local(), "noor")
     assert "disabled" in sign_in(served).text
+
+
+def session_of(served, name, **claims):
+    answer = sign_in(served, sub=name, preferred_username=name, **claims)
+    cookies = answer.request.headers["cookie"]
+    return dict(one.split("=") for one in cookies.split("; "))["resilience_session"]
+
+
+def is_signed_in(served, session):
+    headers = {"Cookie": f"resilience_session={session}"}
+    return httpx.get(f"{served[1]}/workers/", headers=headers).status_code == 200
+
+
+def last_signed_in(name, **ago):
+    User.objects.filter(username=name).update(last_login=now() - timedelta(**ago))
+
+
+def test_a_session_lasts_twelve_hours_however_much_it_is_used(served):
+    session = session_of(served, "omar")
+    ends = Session.objects.get(pk=session).expire_date
+    assert timedelta(hours=11.9) < ends - now() <= timedelta(hours=12)
+    stored = Session.get_session_store_class()(session)
+    stored["changed"] = True
+    stored.save()
+    assert Session.objects.get(pk=session).expire_date == ends
+
+
+def test_a_two_week_session_of_an_earlier_release_ends_too_and_is_not_renewed(served):
+    session_of(served, "pia")
+    # As 0.3.0 stored it: Django's own session, with no other mark.
+    SignOut.objects.filter(username="pia").delete()
+    (browser := Client()).force_login(User.objects.get(username="pia"))
+    old = browser.session.session_key
+    last_signed_in("pia", hours=11)
+    assert is_signed_in(served, old)
+    last_signed_in("pia", hours=13)
+    assert not is_signed_in(served, old)
+    assert is_signed_in(served, session_of(served, "pia"))
+    assert not is_signed_in(served, old)
+
+
+def test_a_token_follows_the_providers_last_word_on_its_owner(served):
+    session_of(served, "quinn", groups=["root"])
+    token = tokens.create_token(Actor("quinn", Role.ADMIN), "admin", "script")
+
+    def role():
+        return getattr(tokens.actor_for_token(token), "role", None)
+
+    assert role() == "admin"
+    last_signed_in("quinn", hours=13)
+    assert role() == "operator"
+    last_signed_in("quinn", days=31)
+    assert role() is None
+    session = session_of(served, "quinn", groups=["sre"])
+    assert role() == "operator"
+    assert sign_in(served, sub="quinn", groups=["sales"]).status_code == 403
+    session_of(served, "quinn", groups=["root"])
+    assert (role(), is_signed_in(served, session)) == (None, False)
+
+
+def test_no_password_or_link_goes_round_the_provider(served):
+    session_of(served, "rui", groups=["root"])
+    rui = Actor("rui", Role.ADMIN)
+    with pytest.raises(InvalidValue, match="uses single sign-on"):
+        users.save_user(rui, "rui", None, "correct horse battery")
+    with pytest.raises(Conflict, match="uses single sign-on"):
+        signing_in.create_sign_in_link(rui, "rui")
 
 
 def test_a_name_at_the_provider_does_not_take_over_a_user_here(served):

@@ -74,7 +74,7 @@ def test_check_notices_weakened_durability(postgres):
 
 @production
 def test_production_is_clean_for_deployment_and_insists_on_tls(spawn):
-    assert "no issues (0 silenced)" in run(*MANAGE, "check", "--deploy", "--fail-level", "WARNING")
+    assert "no issues (2 silenced)" in run(*MANAGE, "check", "--deploy", "--fail-level", "WARNING")
     web = spawn.serve("web", "--port", 0)
     assert "code=" not in web.output
     public = {"Host": "console.example"}
@@ -84,10 +84,18 @@ def test_production_is_clean_for_deployment_and_insists_on_tls(spawn):
     behind_tls = {**public, "X-Forwarded-Proto": "https"}
     secure = httpx.get(f"{web.address}/sign-in/", headers=behind_tls)
     assert "Secure" in secure.headers["set-cookie"]
-    assert "max-age" in secure.headers["strict-transport-security"]
+    assert secure.headers["strict-transport-security"] == "max-age=31536000"
     assert (
         "--accent" in httpx.get(f"{web.address}/static/console/base.css", headers=behind_tls).text
     )
+
+
+@production
+def test_hsts_covers_subdomains_and_is_preloaded_only_when_asked(spawn):
+    web = spawn.serve("web", "--port", 0, env={"RESILIENCE_HSTS": "includeSubDomains, preload"})
+    answer = httpx.get(f"{web.address}/sign-in/", headers={"X-Forwarded-Proto": "https"})
+    assert answer.headers["strict-transport-security"].endswith("; includeSubDomains; preload")
+    assert "may list only" in cli("web", "--port", 0, env={"RESILIENCE_HSTS": "yes"}, ok=False)
 
 
 @sqlite

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from resilience import Conflict, SecondApprover, TaskHeld, agent, tool, workflow
 from resilience.operations import bulk
-from resilience.operations.actors import Actor
+from resilience.operations.actors import Actor, Role
 from resilience.operations.bulk_progress import advance_jobs
 from resilience.operations.control import resume_task
 from resilience.operations.editing import edit_checkpoint, restore_revision
@@ -18,10 +18,11 @@ from resilience.operations.redoing import redo_task
 from resilience.operations.rewinding import rewind_task
 from resilience.operations.steps import show_step
 from resilience.operations.tokens import actor_for_token, create_token
+from resilience.operations.users import disable_user, save_user
 from resilience.policy.errors import Forbidden
 from resilience.store.models import Task
 from resilience.testing.faults import inject
-from tests.support import COLLEAGUE, OPERATOR, Local, task_of
+from tests.support import ADMIN, COLLEAGUE, OPERATOR, Local, task_of
 
 
 class Verdict(BaseModel):
@@ -190,6 +191,28 @@ def test_it_cannot_be_discarded_through_its_tasks_parent():
 
 def token_of(maker, **options):
     return actor_for_token(create_token(maker, "operator", "script", **options))
+
+
+def test_a_token_made_for_someone_else_is_no_second_person_to_its_maker(claim):
+    for name in ("mia", "noah"):
+        save_user(ADMIN, name, "admin")
+    mia = Actor("mia", Role.ADMIN)
+    noahs = token_of(mia, owner="noah")
+    for author, approver in ((mia, noahs), (noahs, mia)):
+        with pytest.raises(Forbidden, match="is mia's"):
+            approve_proposal(approver, edit(claim.id, "assess", {"refund": 30}, by=author).proposal)
+
+
+@pytest.mark.parametrize("change", ["disabled", "demoted"])
+def test_the_proposals_of_someone_who_loses_access_are_withdrawn(claim, change):
+    save_user(ADMIN, change, "operator")
+    authors = (Actor(change, Role.OPERATOR), token_of(Actor.local(), owner=change), OPERATOR)
+    *theirs, others = (edit(claim.id, "assess", {"refund": 30}, by=one).proposal for one in authors)
+    disable_user(ADMIN, change) if change == "disabled" else save_user(ADMIN, change, "viewer")
+    assert [one.id for one in list_proposals(COLLEAGUE).results] == [others]
+    for proposal in theirs:
+        with pytest.raises(Conflict, match="already withdrawn"):
+            approve_proposal(COLLEAGUE, proposal)
 
 
 def test_a_token_with_no_owner_is_no_second_person(claim):

@@ -165,7 +165,7 @@ def test_a_person_and_their_tokens_cannot_approve_each_other(claim):
         return actor_for_token(create_token(maker, "admin", "script", **options))
 
     for name in ("dana", "sam"):
-        save_user(ADMIN, name, "operator")
+        save_user(ADMIN, name, "admin")
     own = token_of(Actor("dana", Role.ADMIN))
     all_dana = (OPERATOR, own, token_of(own), token_of(Actor.local(), owner="dana"))
     for author in all_dana:

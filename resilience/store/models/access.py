@@ -33,6 +33,20 @@ class SignInLink(models.Model):
     expires_at = models.DateTimeField()
 
 
+class SignOut(models.Model):
+    """How often all of a user's sessions have been ended."""
+
+    username = models.TextField(primary_key=True)
+    count = models.IntegerField(db_default=0)
+
+
+class SentForm(models.Model):
+    """A form that has made a secret, and must not make another."""
+
+    digest = models.TextField(primary_key=True)
+    sent_at = models.DateTimeField(db_default=Now())
+
+
 class SignInCount(models.Model):
     """Recent attempts with a password, which all web processes count together."""
 

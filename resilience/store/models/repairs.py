@@ -24,7 +24,7 @@ class Proposal(models.Model):
     owner = models.TextField(db_default="")
     reason = models.TextField()
     created_at = models.DateTimeField()
-    # `open`, `approved`, `rejected` or `outdated`.
+    # `open`, `approved`, `rejected`, `withdrawn` or `outdated`.
     state = models.TextField()
     decided_by = models.TextField()
 
