@@ -41,7 +41,7 @@ class PeerScope:
     idempotency_key: str | None = None
     model_uses: list[Any] = field(default_factory=list)
     task_id = trace_id = traceparent = feedback = ""
-    subject = write_numbers = wanted_fields = None
+    subject = wanted_fields = None
     attempt = 1
 
     def call(self, step: Any, args: Any, kwargs: Any) -> Any:

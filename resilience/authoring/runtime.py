@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -44,8 +44,6 @@ class Scope(Protocol):
     revoked: bool
     # Set in a side effect, its guard and its lookup. Nothing called there is a step.
     idempotency_key: str | None
-    # In a side effect's own body: 1, 2, 3 and so on, for the writes that send its key.
-    write_numbers: Iterator[int] | None
     # Why the last output was refused, when that is the reason for this attempt.
     feedback: str
     # The calls to models that this attempt has made.

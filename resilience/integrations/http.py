@@ -9,6 +9,7 @@ from typing import Any
 import httpx
 
 from resilience.authoring.runtime import active_scope
+from resilience.authoring.writes import write_keys
 from resilience.policy.effects import is_write
 
 _BODY_SHOWN = 500
@@ -44,11 +45,8 @@ def _add_headers(request: httpx.Request) -> None:
     if (scope := active_scope.get()) is None:
         return
     request.headers.setdefault("traceparent", scope.traceparent)
-    if scope.write_numbers and is_write(request.method):
-        # A target refuses one key with two different requests.
-        number = next(scope.write_numbers)
-        suffix = f"-{number}" if number > 1 else ""
-        request.headers.setdefault("Idempotency-Key", f"{scope.idempotency_key}{suffix}")
+    if (keys := write_keys.get()) and is_write(request.method):
+        request.headers.setdefault("Idempotency-Key", keys.next())
 
 
 def _checked(response: httpx.Response) -> httpx.Response:

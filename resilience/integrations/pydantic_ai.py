@@ -8,7 +8,7 @@ from pydantic_ai import Agent, RunContext
 from pydantic_ai import durable_exec as engine
 from pydantic_ai.capabilities import ModelFallback
 from pydantic_ai.exceptions import ModelAPIError
-from pydantic_ai.messages import ModelMessagesTypeAdapter, ModelResponse
+from pydantic_ai.messages import ModelMessagesTypeAdapter, ModelResponse, TextPart
 from pydantic_ai.toolsets import FunctionToolset, WrapperToolset
 from pydantic_core import to_jsonable_python
 
@@ -17,6 +17,7 @@ from resilience.authoring.runtime import step_scope
 from resilience.authoring.steps import Step
 from resilience.authoring.tools import ToolOptions
 from resilience.authoring.workflows import Workflow, WorkflowOptions
+from resilience.integrations.bridging.hosted_tools import acts_at_provider
 from resilience.integrations.bridging.model_calls import ModelCall
 from resilience.integrations.bridging.tool_calls import Outcome, call_tool, in_a_run
 from resilience.integrations.bridging.toolbox import Toolbox
@@ -33,6 +34,15 @@ _OFFERED = ("function_tools", "output_tools")
 # By name, since importing the one for MCP needs an extra.
 _KNOWN_TOOLSETS = {"FunctionToolset", "DynamicToolset", "MCPToolset", "ExternalToolset"}
 _VOLATILE_IN_A_PART = {"timestamp", "tool_call_id", "metadata"}
+# They read, or work in the provider's sandbox. `memory` and `computer` run here, as tools.
+_HARMLESS_NATIVE_TOOLS = {
+    "web_search",
+    "x_search",
+    "web_fetch",
+    "file_search",
+    "tool_search",
+    "advisor",
+} | {"code_execution", "image_generation", "memory", "computer"}
 
 
 class Durability(engine.BaseDurabilityCapability[Any]):
@@ -133,7 +143,7 @@ class _Backend(engine.JournalCallableOperationBackend[dict[str, Any]]):
         if step_scope() is None:
             return await body()
         if isinstance(operation_id, engine.ModelRequestId):
-            return await _request(operation_id.model_name, body, *cache_key)
+            return await _request(operation_id.model_name, self._toolbox, body, *cache_key)
         if isinstance(operation_id, engine.ToolsetCallToolId):
             return await self._call(operation_id.toolset_kind == "mcp", body, *cache_key)
         # A capability's operation may do anything. The others look things up, or report.
@@ -184,7 +194,14 @@ def _hides_an_error(details: Mapping[str, Any], is_mcp: bool) -> bool:
 
 
 async def _request(
-    model: str, body: Body, _: object, messages: list[Any], settings: Any, offer: Any, *rest: Any
+    model: str,
+    toolbox: Toolbox,
+    body: Body,
+    _: object,
+    messages: list[Any],
+    settings: Any,
+    offer: Any,
+    *rest: Any,
 ) -> object:
     ctx: RunContext[Any] = rest[-1]
     capabilities: list[object] = []
@@ -200,6 +217,9 @@ async def _request(
         plain[split:],
         [settings, _offered(offer), rest[:-1]],
         has_breaker=not any(isinstance(one, ModelFallback) for one in capabilities),
+        acts=acts_at_provider([settings, getattr(ctx.model, "settings", None)])
+        or any(_acts(tool, toolbox) for tool in offer.native_tools),
+        answer_saying=_answer_saying,
     )
 
     async def send() -> tuple[Reply, int]:
@@ -219,6 +239,16 @@ async def _request(
         return await call.run(send)
     except StepFailed as failure:
         raise _ModelFailed(failure, model) from None
+
+
+def _answer_saying(text: str) -> object:
+    return ModelMessagesTypeAdapter.dump_python([ModelResponse([TextPart(text)])], mode="json")[0]
+
+
+def _acts(tool: Any, toolbox: Toolbox) -> bool:
+    """Whether a native tool can change something of the user's. One that we do not know can."""
+    name = f"{tool.kind}.{getattr(tool, 'id', '')}"
+    return tool.kind not in _HARMLESS_NATIVE_TOOLS and not toolbox.is_read_only(name)
 
 
 def _plain(value: Any) -> Any:

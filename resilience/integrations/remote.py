@@ -1,8 +1,10 @@
 """Agents that run elsewhere, behind HTTP. A typed function with no body declares each."""
 
+import contextlib
 import functools
 import inspect
 import json
+import logging
 from collections.abc import Callable
 from typing import Any, Unpack
 
@@ -14,8 +16,11 @@ from resilience.authoring.dependencies import dependency_named
 from resilience.authoring.runtime import active_scope
 from resilience.authoring.steps import AgentDecorator, AgentOptions, agent
 from resilience.authoring.tools import ToolDecorator, ToolOptions, tool
+from resilience.authoring.writes import refusal_kind
 from resilience.integrations.http import Http
-from resilience.policy.errors import BadAnswer, MissingCredential, NotDone
+from resilience.policy.errors import BadAnswer, MissingCredential, UsageError
+
+logger = logging.getLogger(__name__)
 
 _BODY_SHOWN = 500
 
@@ -27,6 +32,10 @@ class RemoteError(Exception):
         super().__init__(message)
         self.status_code = status_code
         self.code = code
+
+
+class RunPaused(RemoteError):
+    """The run has begun, and waits at the service for a person."""
 
 
 class Service:
@@ -57,7 +66,7 @@ class Service:
         try:
             key = self.dependency.bearer(self._key_env)
         except MissingCredential as missing:
-            raise NotDone(str(missing)) from missing
+            raise refusal_kind()(str(missing)) from missing
         address = f"{self._url.rstrip('/')}/{path.lstrip('/')}" if path else self._url
         headers = {"Authorization": f"Bearer {key}"} if key else {}
         return _parsed(self._http.post(address, json=body, headers=headers).text)
@@ -77,6 +86,8 @@ class Service:
                 given = signature.bind(*args, **kwargs)
                 given.apply_defaults()
                 answer = self.exchange(target, to_jsonable_python(given.arguments))
+                if signature.return_annotation in (None, "None"):
+                    return None
                 if field is not None and not (isinstance(answer, dict) and field in answer):
                     raise step.misfit(f"The answer has no `{field}`.", json.dumps(answer))
                 return answer if field is None else answer[field]
@@ -94,7 +105,12 @@ class Dify(Service):
         user = f"task-{current().task_id}" if active_scope.get() else "resilience"
         body = {"inputs": arguments, "response_mode": "blocking", "user": user}
         run = _member(self.post("workflows/run", body), "data")
-        if (status := _member(run, "status")) != "succeeded":
+        status, name = _member(run, "status"), f"Dify's run {run.get('id', '')}".rstrip()
+        if status == "paused":
+            raise RunPaused(f"{name} is paused, and waits for a person's input there.")
+        if status == "partial-succeeded":
+            logger.warning("%s ended through the error handling of one of its nodes.", name)
+        elif status != "succeeded":
             raise RemoteError(f"The run is {status}: {run.get('error') or 'no reason was given'}")
         return _member(run, "outputs")
 
@@ -121,17 +137,48 @@ _BEFORE_THE_RUN = (4000, 4100, 4101, 4200)
 
 
 class Coze(Service):
-    """The target of each agent is its workflow's id."""
+    """The target of each agent is its workflow's id. A workflow with a database or a variable
+    needs the `bot_id` or the `app_id` that it belongs to."""
+
+    def __init__(
+        self,
+        name: str,
+        url: str,
+        *,
+        key_env: str | None = None,
+        bot_id: str | None = None,
+        app_id: str | None = None,
+    ) -> None:
+        if bot_id and app_id:
+            raise UsageError("Coze takes a `bot_id` or an `app_id`, and refuses both together.")
+        super().__init__(name, url, key_env=key_env)
+        self._owner = {k: v for k, v in {"bot_id": bot_id, "app_id": app_id}.items() if v}
 
     def exchange(self, target: str, arguments: dict[str, Any]) -> Any:
-        answer = self.post("v1/workflow/run", {"workflow_id": target, "parameters": arguments})
+        refusal, body = refusal_kind(), {"workflow_id": target, "parameters": arguments}
+        answer = self.post("v1/workflow/run", {**body, **self._owner})
         if code := _member(answer, "code"):
             message = f"Coze answered {code}: {answer.get('msg')}"
             error = RemoteError(message, *_COZE.get(code, (None, "")))
             if code in _BEFORE_THE_RUN:
-                raise error from NotDone("The run did not begin.")
+                raise error from refusal("The run did not begin.")
             raise error
-        return _parsed(str(_member(answer, "data")))
+        if pause := answer.get("interrupt_data"):
+            raise RunPaused(f"Coze's run waits for input, as event {_member(pause, 'event_id')}.")
+        return _json_or_text(_member(answer, "data"))
+
+
+def _json_or_text(data: Any) -> Any:
+    """Coze's `data` is text: mostly JSON, but an end node may answer in plain words."""
+    if not isinstance(data, str):
+        return data
+    if data in ("", "null"):
+        return None
+    with contextlib.suppress(ValueError, RecursionError):
+        # A bare number is text too, so that "1.50" keeps its zero.
+        if isinstance(parsed := json.loads(data), dict | list | str):
+            return parsed
+    return data
 
 
 def _parsed(text: str) -> Any:

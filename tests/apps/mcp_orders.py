@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import uvicorn
+from mcp import MCPError
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.types import ToolAnnotations
 from starlette.responses import PlainTextResponse
@@ -26,6 +27,8 @@ def refund(order: str, ctx: Context) -> str:
         os._exit(1)
     if order == "raises":
         raise RuntimeError("The bank hung up.")
+    if order in ("-32602", "-32601"):
+        raise MCPError(int(order), "Invalid tools/call result")
     return "refunded"
 
 

@@ -30,6 +30,7 @@ from urllib3 import Retry
 
 from resilience import File, NotDone, TaskHeld, emit, llm, tool, workflow
 from resilience.engine.eventloop import shared_loop
+from resilience.integrations.http import Http
 from resilience.store.models import Setting, Task
 from resilience.testing.loopback import Loopback
 from resilience.testing.servers import free_port
@@ -442,3 +443,27 @@ def test_no_client_is_imported_and_one_that_a_tool_imports_is_watched(payments, 
     command = (sys.executable, "-c", _IMPORTS_LATE, payments.url)
     assert run(*command, env=embedded_in(tmp_path), cwd=ROOT) == "[]\n"
     assert payments.charges == ["/charge"]
+
+
+def test_writes_on_a_pool_keep_their_keys_when_a_resend_orders_them_otherwise(shop):
+    http, orders = Http(shop.url), [["b", "a"], ["a", "b"]]
+
+    @tool(idempotent=True, backoff=AT_ONCE)
+    def refund_both() -> None:
+        first, has_sent = orders.pop()[0], threading.Event()
+
+        def refund(order):
+            if order != first:
+                has_sent.wait()
+            try:
+                http.post("/refunds", json={"order": order, "cents": 1})
+            finally:
+                has_sent.set()
+
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(refund, "ab"))
+        if orders:
+            raise TimeoutError
+
+    task_of(lambda: refund_both()).run()
+    assert ([one.body["order"] for one in shop.log], len(shop.requests)) == (["a", "b"], 4)

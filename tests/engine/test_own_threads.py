@@ -213,6 +213,12 @@ def test_a_jobs_own_job_may_outlive_it():
     assert [effect.state for effect in shown(task).effects] == ["done"]
 
 
+def test_a_task_does_not_wait_for_jobs_that_their_pool_has_dropped():
+    with ThreadPool(1) as shared:
+        task = task_of(lambda: shared.map(lambda n: 1 / n, [0, 1, 2], chunksize=3))
+        assert "ZeroDivisionError" in stopped(task)
+
+
 def test_a_saga_undoes_what_its_jobs_did():
     undone, book = [], tool(name="book")(lambda n: n)
     book.undo(lambda result: undone.append(result))

@@ -51,7 +51,9 @@ def test_a_local_servers_tools_are_ours(sent, model):
 
     assert task_of(after_a_death).run() == {"result": "refunded"}
 
-    for order in ("raises", "dies"):
+    # Servers send -32602, "invalid params", also for a result that they could not encode.
+    orders_that_ran = ["raises", "-32602", "-32601", "dies"]
+    for order in orders_that_ran:
         task = task_of(lambda order=order: orders.tool("refund")(order))
         assert "outcome is unknown" in stopped(task)
         answer(task, "happened", {"result": "refunded"})
@@ -59,8 +61,7 @@ def test_a_local_servers_tools_are_ours(sent, model):
     assert [line.split()[0] for line in sent.read_text().splitlines()] == [
         "A1",
         "A2",
-        "raises",
-        "dies",
+        *orders_that_ran,
     ]
 
 

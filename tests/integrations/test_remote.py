@@ -4,6 +4,7 @@ import uuid
 import pytest
 from pydantic import BaseModel
 
+from resilience import UsageError, tool
 from resilience.integrations.remote import Coze, Dify, Service
 from resilience.testing.models import Response
 from tests.support import AT_ONCE, breaker_of, fell_back, shown, stopped, task_of
@@ -91,3 +92,79 @@ def test_a_remote_effect_is_sent_again_only_if_it_surely_did_not_run(make, serve
     assert task.resume() == "sent"
     server.script(Response(body={"code": 5000, "msg": "Internal error"}))
     assert "outcome is unknown" in stopped(task_of(lambda: send("Hej")))
+
+
+PAUSED = {
+    Coze: {"code": 0, "data": "", "interrupt_data": {"event_id": "74/25", "type": 2, "data": "{}"}},
+    Dify: {"data": {"id": "74/25", "status": "paused", "outputs": {}, "error": None}},
+}
+
+
+@pytest.mark.parametrize("service", PAUSED)
+def test_a_paused_run_is_neither_done_nor_started_again(make, server, service):
+    remote = make(service)
+
+    @remote.tool("7351")
+    def send(text: str) -> None: ...
+
+    @remote.agent("7351", backoff=AT_ONCE)
+    def draft(text: str) -> dict | None: ...
+
+    server.fault = lambda _: Response(body=PAUSED[service])
+    task = task_of(lambda: send("Hej"))
+    assert "outcome is unknown" in stopped(task)
+    assert "74/25" in shown(task).failures[0].message
+    assert "74/25" in stopped(task_of(lambda: draft("Hej")))
+    assert len(server.requests) == 2
+
+
+@pytest.mark.parametrize("said", ["Hello, Ann.", "1.50", "true", "{not JSON"])
+def test_cozes_plain_text_is_the_output(make, server, said):
+    @make(Coze).agent("7351")
+    def greet(name: str) -> str: ...
+
+    server.script(Response(body={"code": 0, "data": said}))
+    assert (task_of(lambda: greet("Ann")).run(), len(server.requests)) == (said, 1)
+
+
+def test_cozes_text_becomes_the_declared_type(make, server):
+    @make(Coze).agent("7351")
+    def count(name: str) -> int: ...
+
+    @make(Coze).tool("7351")
+    def send(name: str) -> None: ...
+
+    server.script(
+        Response(body={"code": 0, "data": "12"}), Response(body={"code": 0, "data": "Ok"})
+    )
+    assert task_of(lambda: [count("Ann"), send("Ann")]).run() == [12, None]
+
+
+@pytest.mark.parametrize("owner", ["bot_id", "app_id"])
+def test_coze_is_told_whose_workflow_it_is(server, owner):
+    @Coze("coze-owned", server.url, **{owner: "73"}).agent("7351")
+    def recall(name: str) -> str: ...
+
+    server.fault = lambda asked: Response(
+        body={"code": 4000 * (owner not in asked.body), "data": "x"}
+    )
+    assert task_of(lambda: recall("Ann")).run() == "x"
+    with pytest.raises(UsageError, match="refuses both"):
+        Coze("coze-owned", server.url, bot_id="1", app_id="2")
+
+
+def test_a_dify_run_that_handled_a_nodes_error_keeps_its_outputs(make, server):
+    @make(Dify).tool(field="text")
+    def publish(article: str) -> str: ...
+
+    server.script(
+        Response(body={"data": {"status": "partial-succeeded", "outputs": {"text": "Up"}}})
+    )
+    assert task_of(lambda: publish("Long.")).run() == "Up"
+
+
+def test_a_run_that_did_not_begin_says_nothing_of_the_tools_earlier_write(make, server):
+    coze = make(Coze)
+    both = tool(name="both")(lambda: [coze.exchange("1", {}), coze.exchange("2", {})])
+    server.script(Response(body={"code": 0, "data": "sent"}), Response(body={"code": 4200}))
+    assert "outcome is unknown" in stopped(task_of(lambda: both()))

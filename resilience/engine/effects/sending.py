@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import inspect
-import itertools
 import json
 import threading
 import time
@@ -14,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from resilience.authoring.contracts import NO_ARGUMENTS, Arguments
 from resilience.authoring.tools import Tool, Undo
-from resilience.authoring.writes import Writes, watched_writes
+from resilience.authoring.writes import WriteKeys, Writes, watched_writes, write_keys
 from resilience.engine.cleaning import clean
 from resilience.engine.eventloop import on_thread
 from resilience.engine.instrumentation.clients import watch_clients
@@ -67,7 +66,6 @@ class _Call:
 
     def __init__(self, scope: Scope, tool: Tool[..., Any], intent: Entry) -> None:
         watch_clients()
-        scope.write_numbers = itertools.count(1)
         self._writes = Writes()
         self.scope = scope
         self._tool = tool
@@ -130,6 +128,7 @@ class _Call:
         if self.scope.revoked or waited > (self._tool.timeout or 0):
             raise NotDone("it was not sent") from TimeoutError()
         watched_writes.set(self._writes)
+        write_keys.set(WriteKeys(self._intent.key))
         return self._tool.apply(self._tool.function, self._intent.arguments)
 
 

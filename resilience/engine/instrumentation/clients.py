@@ -11,7 +11,7 @@ import re
 import socket
 import ssl
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from types import ModuleType
@@ -68,11 +68,13 @@ def follow(task: "asyncio.Task[Any]") -> None:
 class _Request:
     """One HTTP request on the wire."""
 
-    def __init__(self, method: str) -> None:
+    def __init__(self, method: str, address: object) -> None:
         writes = watched_writes.get()
-        self._rule_out: Callable[[], None] = lambda: None
-        if writes is not None and effects.is_write(method) and not is_called_by_store():
-            self._rule_out = writes.begin()
+        # A read is counted where nobody looks.
+        if writes is None or not effects.is_write(method) or is_called_by_store():
+            writes = Writes()
+        writes.check_may_send(str(address))
+        self._writes, self._rule_out = writes, writes.begin(str(address))
 
     @contextmanager
     def sending(self) -> Iterator[None]:
@@ -82,11 +84,15 @@ class _Request:
         except Exception as error:
             if effects.never_left(symptoms_of(error)):
                 self._rule_out()
+            else:
+                self._writes.has_failed_write = True
             raise
 
     def answered(self, status: int) -> None:
         if effects.is_refusal(status):
             self._rule_out()
+        elif status >= http.client.BAD_REQUEST:
+            self._writes.has_failed_write = True
         elif status == http.client.SWITCHING_PROTOCOLS:
             # From here on the connection carries something else, such as a WebSocket.
             note_write()
@@ -133,9 +139,10 @@ def _run_program(original: Function) -> Function:
 
 
 def _connection_putrequest(original: Function) -> Function:
-    def putrequest(self: Any, method: str, *args: Any, **kwargs: Any) -> None:
-        original(self, method, *args, **kwargs)
-        self._resilience_request = None if watched_writes.get() is None else _Request(method)
+    def putrequest(self: Any, method: str, url: str, *args: Any, **kwargs: Any) -> None:
+        original(self, method, url, *args, **kwargs)
+        is_watched = watched_writes.get() is not None
+        self._resilience_request = _Request(method, f"{self.host}{url}") if is_watched else None
 
     return putrequest
 
@@ -168,7 +175,7 @@ def _watch_httpx(httpx: ModuleType) -> None:
         def handle_request(self: Any, request: Any) -> Any:
             if watched_writes.get() is None:
                 return original(self, request)
-            with (watched := _Request(request.method)).sending():
+            with (watched := _Request(request.method, request.url)).sending():
                 response = original(self, request)
             watched.answered(response.status_code)
             return response
@@ -179,7 +186,7 @@ def _watch_httpx(httpx: ModuleType) -> None:
         async def handle_async_request(self: Any, request: Any) -> Any:
             if watched_writes.get() is None:
                 return await original(self, request)
-            with (watched := _Request(request.method)).sending():
+            with (watched := _Request(request.method, request.url)).sending():
                 response = await original(self, request)
             watched.answered(response.status_code)
             return response
@@ -193,11 +200,13 @@ def _watch_httpx(httpx: ModuleType) -> None:
 
 def _watch_aiohttp(aiohttp: ModuleType) -> None:
     def with_redirects(original: Function) -> Function:
-        async def request(*args: Any, **kwargs: Any) -> Any:
-            if watched_writes.get() is None:
-                return await original(*args, **kwargs)
+        async def request(self: Any, method: str, str_or_url: Any, **options: Any) -> Any:
+            if (writes := watched_writes.get()) is None:
+                return await original(self, method, str_or_url, **options)
+            if effects.is_write(method):
+                writes.check_may_send(str(str_or_url))
             with _http_client():
-                return await original(*args, **kwargs)
+                return await original(self, method, str_or_url, **options)
 
         return request
 
@@ -206,8 +215,8 @@ def _watch_aiohttp(aiohttp: ModuleType) -> None:
         async def start(self: Any, *args: Any, **kwargs: Any) -> Any:
             if watched_writes.get() is None:
                 return await original(self, *args, **kwargs)
-            watched = _Request(self.method)
-            result = await original(self, *args, **kwargs)
+            with (watched := _Request(self.method, self.url)).sending():
+                result = await original(self, *args, **kwargs)
             watched.answered(self.status)
             return result
 

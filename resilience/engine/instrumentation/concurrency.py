@@ -160,7 +160,7 @@ def _submit_to_threads(original: Function) -> Function:
         job = Submitter(function).job(function)
         with job.submitting():
             future: Future[Any] = _outside(original, self, job, *args, **kwargs)
-        job.is_dropped = future.cancelled
+        job.is_dropped = future.done
         return future
 
     return submit

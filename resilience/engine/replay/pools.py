@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from resilience.authoring.durable import Durable
 from resilience.authoring.runtime import active_scope, step_refusal
-from resilience.authoring.writes import watched_writes
+from resilience.authoring.writes import watched_writes, write_keys
 from resilience.engine.effects.ledger import open_sagas
 from resilience.engine.signals import Revoked, Unwind
 from resilience.policy import limits, paths
@@ -78,7 +78,7 @@ class PoolJobs:
         """Let the jobs that nobody has awaited finish, or their steps would be lost."""
 
         def is_awaited(job: PoolJob) -> bool:
-            return not job.is_dropped() and (job.takes_steps or not only_steps)
+            return job.is_pending() and (job.takes_steps or not only_steps)
 
         while not self.owner.revoked and any(map(is_awaited, list(self.unfinished))):
             time.sleep(_POLL_SECONDS)
@@ -94,21 +94,24 @@ class Submitter:
         self.context: dict[Any, Any] = {variable: variable.get() for variable in variables}
         self.jobs: PoolJobs | None = None
         self.key = ""
+        self.has_failed = False
         while isinstance(function, partial):
             function = function.func
         self.is_step = isinstance(getattr(function, "__self__", function), Durable)
+        name = str(getattr(function, "__name__", type(function).__name__))[: limits.NAME_LENGTH]
+        self.write_keys = keys.for_job(name) if (keys := write_keys.get()) else None
         scope = cast("Scope | None", active_scope.get())
         # Several coroutines submit in no fixed order. Their jobs share the scope, which then
         # finds each step by its input.
         if scope and scope.idempotency_key is None and scope.is_in_sequence():
-            name = str(getattr(function, "__name__", type(function).__name__))[: limits.NAME_LENGTH]
             if scope.pool_job:
                 name += f"@{digest(scope.path)[:8]}"
             self.jobs = scope.pool_jobs()
             self.key = self.jobs.next_key(name)
 
     def job(self, function: Callable[..., Any], item: int | None = None) -> PoolJob:
-        return PoolJob(self, function, self.key if item is None else f"{self.key}-{item}")
+        key = self.key if item is None else f"{self.key}-{item}"
+        return PoolJob(self, function, key)
 
 
 class PoolJob:
@@ -119,14 +122,22 @@ class PoolJob:
         self.takes_steps = submitter.is_step
         # Whether the pool will never run it. Whoever knows the pool replaces this.
         self.is_dropped: Callable[[], bool] = lambda: False
-        self._context = submitter.context
+        keys = submitter.write_keys and submitter.write_keys.for_job(key)
+        self._context = {**submitter.context, write_keys: keys}
         self._function = function
         self._key = key
-        self._is_finished = False
+        self._submitter = submitter
+        self._has_started = self._is_finished = False
         if self.jobs:
             self.jobs.unfinished.add(self)
         if (writes := self._context[watched_writes]) is not None:
-            writes.follow(lambda: self._is_finished or self.is_dropped())
+            writes.follow(lambda: not self.is_pending())
+
+    def is_pending(self) -> bool:
+        """Whether it is running, or will. A `ThreadPool` drops the rest of a chunk that failed."""
+        if self._has_started or self._is_finished:
+            return not self._is_finished
+        return not (self.is_dropped() or self._submitter.has_failed)
 
     @contextmanager
     def submitting(self) -> Iterator[None]:
@@ -138,13 +149,18 @@ class PoolJob:
             raise
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        self._has_started = True
         with ExitStack() as stack:
             stack.callback(self._finish)
             for variable, value in self._context.items():
                 stack.callback(variable.reset, variable.set(value))
             if self.jobs:
                 stack.enter_context(self._as_branch(self.jobs))
-            return self._function(*args, **kwargs)
+            try:
+                return self._function(*args, **kwargs)
+            except BaseException:
+                self._submitter.has_failed = True
+                raise
 
     def counting(self, step: Callable[[Scope], T]) -> Callable[[Scope], T]:
         """The same work, which tells the other jobs while it runs."""

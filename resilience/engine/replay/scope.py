@@ -66,7 +66,6 @@ class Scope(Standing):
         # By path: the failed or degraded steps that this scope's code has seen.
         self.setbacks: dict[str, str] = {}
         self.idempotency_key: str | None = None
-        self.write_numbers: Iterator[int] | None = None
         self.has_concurrent_calls: bool = parent.has_concurrent_calls if parent else False
         self.feedback = ""
         self.model_uses: list[ModelUse] = []

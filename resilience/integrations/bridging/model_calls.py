@@ -8,7 +8,9 @@ from typing import Any
 from pydantic_core import to_json
 
 from resilience.authoring.dependencies import dependency_named
-from resilience.authoring.runtime import ModelUse, active_scope
+from resilience.authoring.runtime import ModelUse, active_scope, step_scope
+from resilience.authoring.writes import note_write
+from resilience.integrations.bridging.hosted_tools import HostedRequest
 from resilience.integrations.bridging.toolbox import doing
 from resilience.integrations.llm.settings import all_models
 from resilience.integrations.llm.turns import USUAL_ANSWER_TOKENS, Reply, model_step, tokens_in
@@ -26,6 +28,9 @@ class ModelCall:
     settings: object
     # An open breaker makes the task wait, which would keep the framework's own fallback out.
     has_breaker: bool = True
+    # Whether the provider runs tools that act, and then the framework's answer for plain text.
+    acts: bool = False
+    answer_saying: Callable[[str], Any] = str
 
     async def run(self, send: Callable[[], Awaitable[tuple[Reply, int]]]) -> Any:
         """`send` gives the reply with its counts, and how many of the input's were cached."""
@@ -41,13 +46,24 @@ class ModelCall:
             use = ModelUse(known.name if known else self.model, self.provider, self.model, prompt)
             if scope := active_scope.get():
                 scope.model_uses.append(use)
-            reply, cached = await send()
+            reply, cached = await (send_hosted(hosted) if hosted else send())
             use.model = reply.model = reply.model or self.model
             use.input_tokens = reply.input_tokens = reply.input_tokens or expected()[0]
             use.output_tokens = reply.output_tokens
             use.cost = reply.cost = cost(use.input_tokens, cached, use.output_tokens)
             reply.prompt_hash = prompt
             return reply
+
+        async def send_hosted(hosted: HostedRequest) -> tuple[Reply, int]:
+            async def request() -> dict[str, Any]:
+                reply, cached = await send()
+                return {"reply": reply.model_dump(mode="json"), "cached_tokens": cached}
+
+            shown = {"model": self.model, "messages": self.new, "earlier": earlier}
+            result = await hosted.send(request, **shown, settings=settings)
+            if isinstance(result, str):
+                return Reply(answer=self.answer_saying(result)), 0
+            return Reply(**result["reply"]), result["cached_tokens"]
 
         def expected() -> tuple[int, int]:
             return tokens_in([self.earlier, self.new]), USUAL_ANSWER_TOKENS
@@ -59,6 +75,9 @@ class ModelCall:
         step.dependency = step.dependency or dependency_named(self.model)
         if not self.has_breaker:
             step.dependency = None
+        hosted = HostedRequest(step) if self.acts and step_scope() else None
+        if self.acts and not hosted:
+            note_write()
         return (await step.aio(self.model, self.new, earlier, settings)).answer
 
 

@@ -30,9 +30,12 @@ class Toolbox:
 
     def check_names(self, known: Collection[str]) -> None:
         """A misspelt name would leave a tool without the approval that was meant for it."""
-        # A capability's operations have a dot, and are not known beforehand.
+        # A capability's operations and hosted servers have a dot, and are not known beforehand.
         for name in {name for name in self._options if "." not in name} - set(known):
             raise UsageError(f"There is no tool `{name}`. There are: {', '.join(sorted(known))}.")
+
+    def is_read_only(self, name: str) -> bool:
+        return bool(self._options.get(name, {}).get("read_only"))
 
     def tool(
         self, owner: str, name: str, function: Callable[..., Any], schema: JsonSchema, **usual: Any

@@ -4,8 +4,8 @@ import asyncio
 import copy
 import functools
 import json
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from pydantic import BaseModel
@@ -13,9 +13,11 @@ from pydantic import BaseModel
 from resilience.authoring.context import current
 from resilience.authoring.runtime import ModelUse, Scope, active_scope, step_scope
 from resilience.authoring.steps import Step
+from resilience.authoring.writes import note_write
+from resilience.integrations.bridging.hosted_tools import HostedRequest, acts_at_provider
 from resilience.integrations.llm import answers, with_anthropic, with_openai
 from resilience.integrations.llm.answers import Shape, ToolCall
-from resilience.integrations.llm.exchange import Message, Request
+from resilience.integrations.llm.exchange import Answer, Message, RawCall, Request
 from resilience.integrations.llm.settings import Model, find_model
 from resilience.policy.errors import BadAnswer, ModelNotConfigured
 from resilience.policy.fingerprints import digest
@@ -74,6 +76,7 @@ class Turn:
     tools: Mapping[str, Step[..., Any]]
     timeout: float | None
     attempts: int | None
+    hosted: HostedRequest | None = None
 
     def as_step(self) -> ModelStep:
         step = copy.copy(model_step())
@@ -86,6 +89,11 @@ class Turn:
             return step
         step.keep_to(model, self.timeout, self.attempts)
         step.expected_use = lambda: self._expected_use(model)
+        if acts_at_provider(model.extra_body):
+            if step_scope():
+                step.function = replace(self, hosted=HostedRequest(step)).take
+            else:
+                note_write()
         return step
 
     async def take(
@@ -105,9 +113,14 @@ class Turn:
             within.model_uses.append(use)
         protocol = with_anthropic if model.provider == "anthropic" else with_openai
         headers = {"traceparent": current().traceparent} if within else {}
-        # In a task, the engine keeps the deadline.
-        async with asyncio.timeout(None if scope else self.timeout or model.timeout):
-            answer, raw = await protocol.send(model, request, headers)
+        send = functools.partial(protocol.send, model, request, headers)
+        if self.hosted:
+            shown = {"model": model.name, "messages": messages, "earlier": earlier}
+            answer, raw = await _send_hosted(self.hosted, send, {**shown, "settings": settings})
+        else:
+            # In a task, the engine keeps the deadline.
+            async with asyncio.timeout(None if scope else self.timeout or model.timeout):
+                answer, raw = await send()
         if not answer.input_tokens:
             # A server that counts nothing must not switch the budgets off.
             guesses = tokens_in(request.messages), tokens_in(answer.original)
@@ -159,6 +172,20 @@ class Turn:
             max_tokens=request.max_tokens or model.max_tokens,
             temperature=model.temperature if request.temperature is None else request.temperature,
         )
+
+
+async def _send_hosted(
+    hosted: HostedRequest, send: Callable[[], Awaitable[tuple[Answer, str]]], shown: dict[str, Any]
+) -> tuple[Answer, str]:
+    async def request() -> dict[str, Any]:
+        answer, raw = await send()
+        return {"answer": asdict(answer), "raw": raw}
+
+    result = await hosted.send(request, **shown)
+    if isinstance(result, str):
+        return Answer(shown["model"], result, "stop", True, False, 0, 0, 0, {}), result
+    calls = [RawCall(**call) for call in result["answer"]["calls"]]
+    return Answer(**{**result["answer"], "calls": calls}), result["raw"]
 
 
 def tokens_in(content: object) -> int:

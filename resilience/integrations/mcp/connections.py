@@ -12,9 +12,11 @@ from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 from mcp.types import CONNECTION_CLOSED, INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND
 
+from resilience.policy.errors import OutcomeUnknown
+
 _CONNECT_SECONDS = 30
 _BODY_SHOWN = 500
-# As the statuses that mean the same, which the patterns and the ledger know.
+# As the statuses that mean the same, which the patterns know.
 _STATUSES = {INVALID_PARAMS: 400, METHOD_NOT_FOUND: 404}
 
 
@@ -34,7 +36,7 @@ class Connections:
         self._open: WeakKeyDictionary[asyncio.AbstractEventLoop, _Held] = WeakKeyDictionary()
 
     @asynccontextmanager
-    async def client(self) -> AsyncIterator[Client]:
+    async def client(self, *, acts: bool = False) -> AsyncIterator[Client]:
         loop = asyncio.get_running_loop()
         held = self._open.get(loop)
         if held is None or held.task.done() or held.is_lost:
@@ -47,7 +49,11 @@ class Connections:
                 raise ConnectionResetError(f"The connection was lost: {error}") from error
             about = error.data if isinstance(error.data, dict) else {}
             status = about.get("http_status") or _STATUSES.get(error.code)
-            raise McpError(error.message, status, about.get("http_headers")) from None
+            failure = McpError(error.message, status, about.get("http_headers"))
+            if acts and "http_status" not in about:
+                # A server also sends these codes after its tool has run, as for a bad result.
+                raise OutcomeUnknown(f"The server answered {error.code}: {failure}") from failure
+            raise failure from None
 
     async def _connect(self, stack: AsyncExitStack) -> Client:
         server: Any = self._address

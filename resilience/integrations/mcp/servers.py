@@ -105,7 +105,7 @@ class McpServer:
         if not read_only:
             meta["idempotency-key"] = current().idempotency_key
             await self._check_alive()
-        async with self._connections.client() as client:
+        async with self._connections.client(acts=not read_only) as client:
             return await client.call_tool(name, arguments, meta=meta)
 
     async def _check_alive(self) -> None:

@@ -5,9 +5,11 @@ from typing import Any
 
 from agents import Model, ModelProvider, ModelResponse, ModelSettings
 from agents.models._retry_runtime import provider_managed_retries_disabled
+from agents.models.fake_id import FAKE_RESPONSES_ID
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
+from resilience.integrations.bridging.hosted_tools import acts_at_provider
 from resilience.integrations.bridging.model_calls import ModelCall
 from resilience.integrations.llm.turns import Reply
 
@@ -64,13 +66,28 @@ def recorded_model(model: Any) -> Any:
         ]
         name = str(getattr(model, "model", type(model).__name__))
         settings = [model_settings.to_json_dict(), offered, rest]
-        call = ModelCall(name, "openai", plain[:split], plain[split:], settings)
+        hosted = [getattr(one, "tool_config", None) for one in tools]
+        call = ModelCall(
+            name,
+            "openai",
+            plain[:split],
+            plain[split:],
+            settings,
+            acts=acts_at_provider([model_settings.extra_body, model_settings.extra_args, hosted]),
+            answer_saying=_answer_saying,
+        )
         return _RESPONSE.validate_python({"response_id": None, **await call.run(send)})
 
     get_response.is_recorded = True  # type: ignore[attr-defined]
     twin = copy.copy(model)
     twin.get_response = get_response  # type: ignore[method-assign]
     return twin
+
+
+def _answer_saying(text: str) -> dict[str, Any]:
+    content = [{"type": "output_text", "text": text, "annotations": []}]
+    message = {"id": FAKE_RESPONSES_ID, "type": "message", "role": "assistant"}
+    return {"output": [{**message, "status": "completed", "content": content}], "usage": {}}
 
 
 def _is_the_models(item: dict[str, Any]) -> bool:

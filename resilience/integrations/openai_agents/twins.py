@@ -17,14 +17,15 @@ from agents.tool import (
 from agents.tool_context import ToolContext
 
 from resilience.authoring.steps import Step
+from resilience.authoring.writes import refusal_kind
 from resilience.integrations.bridging.packing import pack, unpack
 from resilience.integrations.bridging.tool_calls import Outcome, call_tool, in_a_run
 from resilience.integrations.bridging.toolbox import Toolbox
 from resilience.integrations.openai_agents.models import recorded_model
 from resilience.policy.diagnosis import Cause
-from resilience.policy.errors import BadInput, InvalidValue, NotDone, StepFailed, UsageError
+from resilience.policy.errors import BadInput, InvalidValue, StepFailed, UsageError
 
-# They change nothing of the user's, and run at the provider, inside the request.
+# They run at the provider, inside the request. If one can act, that request is a side effect.
 _HOSTED = (
     sdk.WebSearchTool,
     sdk.FileSearchTool,
@@ -132,7 +133,7 @@ class Twins:
                 result = await tool.on_invoke_tool(ctx, arguments)
             except ModelBehaviorError as error:
                 if _is_about_arguments(error):
-                    raise BadInput(str(error)) from NotDone("The tool was not called.")
+                    raise BadInput(str(error)) from refusal_kind()("The tool was not called.")
                 raise
             try:
                 return Outcome(result=pack(result))
