@@ -240,3 +240,29 @@ def test_a_hot_copy_of_checkpoints_that_were_lost_is_not_used():
     hot.copier().flush()
     Checkpoint.objects.filter(task_id=task.id, path="word#2").delete()
     assert [one.path for one in hot.history(int(task.id))] == ["word"]
+
+
+@pytest.mark.only_on("sqlite")
+def test_an_upgrade_keeps_the_ids_that_were_used_and_the_silence_of_a_page(tmp_path):
+    program = """
+from django.core.management import call_command
+from django.db import connection
+from resilience.store import setup
+
+setup.configure_django()
+call_command("migrate", "resilience", "0010", verbosity=0)
+connection.cursor().executescript('''
+    INSERT INTO resilience_alert (id, title, link, severity, about, opened_at)
+    VALUES (81, '', '', 'page', '[]', '2026-01-01');
+    DELETE FROM resilience_alert;
+    INSERT INTO resilience_sign (key, kind, message, link, began_at) VALUES
+        ('dependency:bank', 'breaker', '', '', '2026-01-01'),
+        ('held:pay', 'held', '', '', '2026-01-01');
+    INSERT INTO resilience_silence (key, ends_at) SELECT key, '2099-01-01' FROM resilience_sign;
+''')
+setup.migrate()
+from resilience.store.models import Alert, Silence
+print(Alert.objects.create(opened_at="2026-01-01 00:00Z").pk)
+print(*Silence.objects.order_by("key").values_list("severity", flat=True))
+"""
+    assert run(sys.executable, "-c", program, env=embedded_in(tmp_path)) == "82\npage ticket\n"
