@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 from django.db.models import Q, QuerySet
@@ -29,6 +29,8 @@ from resilience.store.models import (
 
 T = TypeVar("T")
 
+_AT_ONCE = 5_000
+
 
 def masked(actor: Actor, result: T, task_ids: Iterable[int]) -> T:
     """`result` is made of dataclasses, and says something of those tasks."""
@@ -39,8 +41,17 @@ def masked_for_all(result: T, task_ids: Iterable[int]) -> T:
     reader = _Reader()
     if not reader.is_needed:
         return result
-    reader.read(_with_ancestors(set(task_ids)))
+    for roots in _batches(_related_roots(set(task_ids))):
+        reader.read(Task.objects.filter(Q(id__in=roots) | Q(root_id__in=roots)).values("id"))
     return reader.veil.cover(result)
+
+
+def unless_masked(actor: Actor, text: str, matches: Q) -> Q:
+    """`matches` finds tasks by `text`. It finds none if that would confirm a sensitive value."""
+    if sees_everything(actor):
+        return matches
+    found = Task.objects.filter(matches).values_list("id", flat=True)
+    return matches if masked_for_all({"": text}, found) == {"": text} else Q(id__in=[])
 
 
 def sees_everything(actor: Actor) -> bool:
@@ -64,14 +75,31 @@ def _names_in(schema_text: str) -> set[str]:
     return marks.marked_names(json.loads(schema_text), marks.SENSITIVE) if schema_text else set()
 
 
-def _with_ancestors(ids: set[int]) -> set[int]:
-    """A child's input may be a value that only its parent knows to be sensitive."""
-    level = ids
-    while level:
-        parents = Task.objects.filter(id__in=level).values_list("parent_id", flat=True)
-        level = {parent for parent in parents if parent} - ids
-        ids = ids | level
-    return ids
+def _related_roots(ids: set[int]) -> set[int]:
+    """A task may hold a value that only the task it came from knows to be sensitive.
+
+    Values pass between parents and children, from an original to its fork, and to a refresh.
+    """
+    roots: set[int] = set()
+    seen = set(ids)
+    while ids:
+        sources: set[int] = set()
+        for some in _batches(ids):
+            tasks = Task.objects.filter(id__in=some)
+            found = {root or own for own, root in tasks.values_list("id", "root_id")}
+            roots |= found
+            forks = Task.objects.filter(id__in=found)
+            sources.update(filter(None, forks.values_list("forked_from", flat=True)))
+            traces = tasks.filter(workflow__endswith=".refresh").values("trace_id")
+            sources.update(Task.objects.filter(trace_id__in=traces).values_list("id", flat=True))
+        ids = sources - seen
+        seen |= ids
+    return roots
+
+
+def _batches(ids: set[int]) -> Iterator[set[int]]:
+    listed = list(ids)
+    return (set(listed[start : start + _AT_ONCE]) for start in range(0, len(listed), _AT_ONCE))
 
 
 class _Reader:
@@ -93,7 +121,7 @@ class _Reader:
     def is_needed(self) -> bool:
         return bool(self._marked)
 
-    def read(self, ids: set[int]) -> None:
+    def read(self, ids: QuerySet[Task, Any]) -> None:
         veil, named = self.veil, Q(name__in=self._marked)
         tasks = Task.objects.filter(id__in=ids, workflow__in=self._marked)
         effects = Effect.objects.filter(named, task_id__in=ids)
@@ -109,7 +137,8 @@ class _Reader:
         records += map(with_values, marked)
         for record, given in zip(records, revisions.inputs_of(records, archived), strict=True):
             self._learn(record.name, given, record.output)
-        for path, output in Proposal.objects.filter(task_id__in=ids).values_list("path", "output"):
+        edits = Proposal.objects.filter(task_id__in=ids, action="edit")
+        for path, output in edits.values_list("path", "output"):
             self._learn(paths.name_of(path), None, output)
         questions = Question.objects.filter(task_id__in=ids)
         for path, facts, kind in questions.values_list("path", "facts", "kind"):
@@ -122,7 +151,7 @@ class _Reader:
         for message, traceback in failures.values_list("message", "traceback"):
             veil.texts |= {message, traceback}
 
-    def _archived(self, ids: set[int]) -> list[Record]:
+    def _archived(self, ids: QuerySet[Task, Any]) -> list[Record]:
         files = BundleFile.objects.filter(agent__in=[*self._marked, paths.INPUT])
         tasks = Task.objects.filter(id__in=ids, bundle_id__in=files.values("bundle_id"))
         try:

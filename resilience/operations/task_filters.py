@@ -7,6 +7,7 @@ from django.db.models import Q, QuerySet
 
 from resilience.operations import revisions
 from resilience.operations.actors import Actor, Role
+from resilience.operations.masking import unless_masked
 from resilience.policy.checks import check_choice, check_label, parse_duration, parse_id
 from resilience.policy.diagnosis import Impact
 from resilience.policy.errors import InvalidValue
@@ -27,8 +28,11 @@ def matching_tasks(actor: Actor, **filters: str) -> QuerySet[Task]:
     wanted = TaskFilter(
         **{name: check_label(name, text) for name, text in filters.items() if text.strip()}
     )
-    exact = wanted.model_dump(include={"workflow", "subject", "key"}, exclude_defaults=True)
-    tasks = Task.objects.filter(actor.in_scope("workflow"), **exact)
+    tasks = Task.objects.filter(actor.in_scope("workflow"))
+    if wanted.workflow:
+        tasks = tasks.filter(workflow=wanted.workflow)
+    for name, text in wanted.model_dump(include={"subject", "key"}, exclude_defaults=True).items():
+        tasks = tasks.filter(unless_masked(actor, text, Q(**{name: text})))
     if wanted.status:
         tasks = tasks.filter(status=check_choice("status", wanted.status, Status))
     if wanted.degraded:
@@ -49,7 +53,7 @@ def matching_tasks(actor: Actor, **filters: str) -> QuerySet[Task]:
         made = made_by(wanted.agent, wanted.version).values("task_id")
         archived = Task.objects.filter(has_output_of(wanted.agent, wanted.version)).values("id")
         tasks = tasks.filter(id__in=made.union(archived, all=True))
-    return tasks.filter(_named(wanted.search.strip())) if wanted.search else tasks
+    return tasks.filter(_named(actor, wanted.search.strip())) if wanted.search else tasks
 
 
 def made_by(agent: str, version: str) -> QuerySet[Checkpoint]:
@@ -97,9 +101,10 @@ def _behind(point: str) -> Q:
     return Q(ended_at__gte=since, ended_at__lt=until) & (Q(workflow__in=workflows) if name else Q())
 
 
-def _named(text: str) -> Q:
+def _named(actor: Actor, text: str) -> Q:
     header = parse_parent(text.lower())
-    found = Q(subject=text) | Q(key=text) | Q(trace_id=header.trace_id if header else text.lower())
+    found = unless_masked(actor, text, Q(subject=text) | Q(key=text))
+    found |= Q(trace_id=header.trace_id if header else text.lower())
     if (number := text.removeprefix("#")).isdecimal() and len(number) <= 18:
         found |= Q(id=int(number))
     return found

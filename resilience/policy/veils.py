@@ -24,6 +24,8 @@ _HASHES = {"input_hash", "output_hash", "signature"}
 _OWN = {"id", "task", "parent", "forked_from", "group", "next", "latest_failure", "trace_id"}
 _OWN |= {"status", "state", "kind", "fate", "role", "choices", "cause", "impact", "value_schema"}
 _OWN |= {"tier"}
+# A bulk job's filter may quote a sensitive value of any of a million tasks.
+_FILTER_TEXTS = {"subject", "key", "search"}
 
 
 @dataclass
@@ -65,6 +67,8 @@ class Veil:
         for name, value in vars(thing).items():
             if name in _HASHES:
                 changes[name] = ""
+            elif name == "filters":
+                changes[name] = _without_texts(value)
             elif name in _DATA and is_withheld:
                 changes[name] = value if value in (None, "") else MASK
             elif name in _DATA:
@@ -82,6 +86,8 @@ class Veil:
 
     def _data(self, value: Any, scrub: Callable[[str], str]) -> Any:
         if isinstance(value, dict):
+            if "filters" in value:
+                value = {**value, "filters": _without_texts(value["filters"])}
             return {
                 scrub(key): MASK
                 if self.names.intersection(_fields_in(key))
@@ -93,6 +99,12 @@ class Veil:
         if type(value) in (str, int, float) and str(value) in self.texts and value != "":
             return MASK
         return scrub(value) if isinstance(value, str) else value
+
+
+def _without_texts(filters: Any) -> Any:
+    if not isinstance(filters, dict):
+        return filters
+    return {name: MASK if name in _FILTER_TEXTS else text for name, text in filters.items()}
 
 
 def _fields_in(key: str) -> Iterator[str]:

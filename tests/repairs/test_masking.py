@@ -9,6 +9,7 @@ from pydantic_core import to_json
 from resilience import Sensitive, agent, ask, emit, llm, tool, workflow
 from resilience.operations import (
     auditing,
+    bulk,
     checkpoints,
     dependencies,
     examples,
@@ -27,9 +28,10 @@ from resilience.operations import (
     trials,
 )
 from resilience.operations.editing import edit_checkpoint
+from resilience.operations.forking import fork_task
 from resilience.operations.patterns import save_pattern
 from resilience.policy.errors import Forbidden
-from resilience.store.models import Definition
+from resilience.store.models import Definition, Task
 from tests.support import (
     OPERATOR,
     VIEWER,
@@ -38,6 +40,7 @@ from tests.support import (
     eventually,
     fresh_dependency,
     items_of,
+    publish,
     reaches,
     stopped,
     task_of,
@@ -147,6 +150,46 @@ def test_a_value_that_was_never_stored_is_not_shown_in_its_error():
     stopped(task_of(lambda: identify()))
     assert SSN in all_that_is_shown(OPERATOR)
     assert SSN not in all_that_is_shown(VIEWER)
+
+
+def test_a_value_stays_masked_in_a_parent_a_sibling_and_a_fork():
+    @agent
+    def identify() -> Person:
+        return Person(name="Ann", ssn=SSN, is_ill=False)
+
+    @workflow
+    def look_up() -> str:
+        return identify().ssn
+
+    @workflow
+    def file_away(number: str) -> str:
+        return f"filed {number}"
+
+    parent = task_of(lambda: file_away(look_up()))
+    parent.run()
+    sibling = Task.objects.get(parent_id=parent.id, workflow="file_away").pk
+    for task in (parent.id, sibling, fork_task(OPERATOR, sibling, "@input", hold=True)):
+        assert SSN in to_json(timeline.show_task(OPERATOR, task)).decode()
+        assert SSN not in to_json(timeline.show_task(VIEWER, task)).decode()
+
+
+def test_a_search_confirms_no_sensitive_subject_or_key():
+    @workflow
+    def onboard(ssn: Annotated[str, Sensitive]) -> None:
+        raise LookupError
+
+    publish(onboard)
+    hidden = onboard.options(subject=SSN, key=f"hire-{SSN}").start(SSN)
+    plain = onboard.options(subject="team-7").start(EDITED)
+    for filters in ({"subject": SSN}, {"search": SSN}, {"key": f"hire-{SSN}"}):
+        assert [one.id for one in tasks.list_tasks(OPERATOR, **filters).results] == [hidden.id]
+        assert tasks.list_tasks(VIEWER, **filters).results == []
+    for filters in ({"subject": "team-7"}, {"search": plain.id}):
+        assert [one.id for one in tasks.list_tasks(VIEWER, **filters).results] == [plain.id]
+
+    job = bulk.start_job(OPERATOR, "cancel", {"subject": SSN}, "a mistake", pace=0.001)
+    seen = [bulk.show_job(VIEWER, job), auditing.list_audit(VIEWER, action="bulk cancel")]
+    assert SSN not in to_json(seen).decode()
 
 
 def test_examples_for_fine_tuning_are_masked_too():
