@@ -5,17 +5,17 @@ Call these inside the transaction that takes the access away.
 
 import json
 from collections.abc import Collection
-from functools import partial
 
 from django.db.models import F, Q
 
 from resilience.operations.actors import Actor, token_name
 from resilience.operations.bulk import stop_job
+from resilience.operations.proposals import withdraw_proposals
 from resilience.operations.recording import audit
 from resilience.store import transaction
-from resilience.store.changes import announce, announce_access
+from resilience.store.changes import announce_access
 from resilience.store.database import now
-from resilience.store.models import ApiToken, BulkJob, Proposal, Recall, SignInLink
+from resilience.store.models import ApiToken, BulkJob, Recall, SignInLink
 from resilience.store.models.access import SignOut
 
 
@@ -78,19 +78,7 @@ def _tokens_of(username: str) -> list[ApiToken]:
 def _stop_work(actor: Actor, names: Collection[str], reason: str) -> None:
     for job in BulkJob.objects.filter(state="running", author__in=names):
         stop_job(actor, job.pk, reason)
-    waiting = Proposal.objects.filter(state="open")
-    for proposal in waiting.filter(Q(author__in=names) | Q(owner__in=names)):
-        if waiting.filter(id=proposal.pk).update(state="withdrawn", decided_by=actor.name):
-            audit(
-                actor,
-                f"decide on {proposal.action}",
-                task_id=proposal.task_id,
-                target=proposal.path,
-                reason=reason,
-                before={"state": "open"},
-                after={"state": "withdrawn"},
-            )
-            transaction.on_commit(partial(announce, proposal.task_id))
+    withdraw_proposals(actor, names, reason)
     for task_id, request in Recall.objects.exclude(resume="").values_list("task_id", "resume"):
         if json.loads(request)[0] in names:
             Recall.objects.filter(task_id=task_id, resume=request).update(resume="")

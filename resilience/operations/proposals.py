@@ -1,10 +1,13 @@
 """Edits, and actions that could discard an approved edit, which wait for a second person."""
 
 import json
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 from typing import Any
+
+from django.db.models import Q
 
 from resilience.operations import approved_edits, editing
 from resilience.operations.actors import Actor, Role
@@ -111,6 +114,13 @@ def reject_proposal(actor: Actor, proposal_id: str | int, reason: str = "") -> N
     reason = check_reason(reason)
     with locked_task(actor, _find(actor, proposal_id).task_id):
         _close(actor, _find(actor, proposal_id), "rejected", reason)
+
+
+def withdraw_proposals(actor: Actor, authors: Collection[str], reason: str) -> None:
+    """For users and tokens that have lost their access."""
+    theirs = Proposal.objects.filter(Q(author__in=authors) | Q(owner__in=authors), state="open")
+    for proposal in theirs.select_for_update().order_by("id"):
+        _close(actor, proposal, "withdrawn", reason)
 
 
 def _check_second_person(actor: Actor, author: Actor, proposal: Proposal) -> None:
