@@ -54,6 +54,18 @@ def test_the_count_is_what_the_next_run_deletes():
     assert tiers.preview_deletion(ADMIN).tasks == 0
 
 
+def test_a_shared_child_stays_for_a_caller_that_could_start_it_again():
+    child = workflow(name="child")(lambda: 1).options(key="shared")
+    parent = workflow(name="parent")(lambda: child())
+    first, second = ran(parent), ran(parent)
+    shared = Task.objects.get(workflow="child").pk
+    make_old(first.id, shared)
+    tiers.set_lifecycle(ADMIN, keep_days=30, confirm_tasks=1)
+    assert (run_lifecycle(ADMIN).tasks_deleted, ids()) == (1, {shared, int(second.id)})
+    make_old(second.id)
+    assert run_lifecycle(ADMIN).tasks_deleted == 2
+
+
 def test_a_limit_is_saved_only_once_its_count_is_confirmed():
     lender = Lender()
     for _ in range(4):

@@ -2,16 +2,18 @@
 
 import html
 import re
+from typing import Annotated
 from urllib.parse import urlsplit
 
 import pytest
 from django.test import Client
 
 from console.api.routes import ROUTES
-from resilience import File, ask, emit, tool, workflow
+from resilience import File, SecondApprover, Tunable, agent, ask, emit, llm, tool, workflow
 from resilience.operations import (
     bulk,
     control,
+    experiments,
     feedback,
     groups,
     patterns,
@@ -119,7 +121,7 @@ def verifies(receipt):
 
 # The test client reads an export, which streams, all at once.
 @pytest.mark.filterwarnings("ignore:StreamingHttpResponse must consume")
-def test_a_subject_and_its_values_leave_every_table_file_and_page(browser, greet, receiver):
+def test_a_subject_and_its_values_leave_every_table_file_and_page(browser, greet, receiver, model):
     shop, lender, about = Shop(), Lender(), f"For {SUBJECT}."
     add_destination(ADMIN, "hook", receiver.url, workflows=["*"])
     # Its own tasks: archived, stored with stray spaces, edited, rated, forked and asking.
@@ -164,7 +166,17 @@ def test_a_subject_and_its_values_leave_every_table_file_and_page(browser, greet
     schedule("passed-on", "bo", "Bo")
     workflows.pause_workflow(OPERATOR, "greet", about)
     groups.set_group_state(OPERATOR, groups.list_groups(OPERATOR).results[0].id, "muted", about)
-    steer(steering.set_level, lender.score, "off", reason=about)
+
+    @agent
+    def salute(title: Annotated[str, Tunable] = "") -> Annotated[str, SecondApprover]:
+        return title
+
+    for title in (about, "Dear"):
+        steer(steering.set_parameters, salute, {"title": title}, reason=about)
+    trial = experiments.start_experiment(OPERATOR, "salute", about, {"parameters": {"title": "Hi"}})
+    saluted = ran(workflow(name="saluting")(lambda: salute() + llm.ask(VALUE)), subject=SUBJECT)
+    edit_checkpoint(OPERATOR, saluted.id, "salute", {".": VALUE}, VALUE)
+    experiments.stop_experiment(OPERATOR, trial, about)
     notes().flush()
     hot.copier().flush(5)
     measure_tasks()
@@ -172,6 +184,7 @@ def test_a_subject_and_its_values_leave_every_table_file_and_page(browser, greet
     before = places_with(MARKER) | places_with(VALUE)
     tables = "task checkpoint effect event failure failuregroup failurepattern auditentry feedback"
     tables += " question dependency schedule bulkjob delivery erasure workflowpause"
+    tables += " experiment proposal"
     assert {f"resilience_{name}" for name in tables.split()} <= before
     assert {"warm", "values"} <= {place.partition("/")[0] for place in before}
     for path in ("/audit/", "/bulk/", "/erasures/", f"/tasks/{neighbour.id}/"):
@@ -183,7 +196,7 @@ def test_a_subject_and_its_values_leave_every_table_file_and_page(browser, greet
     for marker in (MARKER, MARKER.upper(), VALUE):
         assert places_with(marker) == set()
     assert pages_with(browser, MARKER, MARKER.upper(), VALUE) == set()
-    assert (receipt.counts["tasks"], receipt.counts["schedules"]) == (extent.tasks, 1) == (8, 1)
+    assert (receipt.counts["tasks"], receipt.counts["schedules"]) == (extent.tasks, 1) == (9, 1)
     assert receipt.kept_others == ["pattern own.judging"]
     assert [verifies(one) for one in erasing.list_erasures(ADMIN).results] == [True, True]
     assert verify_checkpoints(OPERATOR).faults == []

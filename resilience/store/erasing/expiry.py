@@ -9,23 +9,27 @@ from resilience.policy.storage import Lifecycle
 from resilience.store.archive.warming import day_of, untouched_since
 from resilience.store.models import Proposal, Task
 
+# A task's ledger names each child that it called, by its identity as JSON text. A child that has a
+# key, or whose parent was forked, has other callers than its parent.
+_CALLED_BY = """
+    SELECT t.id FROM {0} JOIN resilience_effect e ON e.task_id = {0}.id AND e.kind = 'child'
+    JOIN resilience_task t ON t.identity = replace(e.output, '"', '')"""
+
 
 def expired(ages: Lifecycle, moment: datetime) -> QuerySet[Task]:
-    """A child stays as long as its parent does, since a resumed parent would start it again."""
-    due = beyond_limit(ages, moment)
-    staying_parent = Task.objects.filter(id=OuterRef("parent_id")).exclude(due)
-    every, every_values = Task.objects.filter(due).values("id").query.sql_with_params()
-    spared = Task.objects.filter(due, Exists(staying_parent)).values("id")
-    first, first_values = spared.query.sql_with_params()
+    """A child stays as long as any task that called it, which could otherwise start it again."""
+    is_due = beyond_limit(ages, moment)
+    due, due_values = Task.objects.filter(is_due).values("id").query.sql_with_params()
+    young, young_values = Task.objects.exclude(is_due).values("id").query.sql_with_params()
     chosen = f"""
-        WITH RECURSIVE spared(id) AS (
-            {first} UNION SELECT t.id FROM resilience_task t JOIN spared ON t.parent_id = spared.id
-        ) {every} EXCEPT SELECT id FROM spared"""
-    return Task.objects.filter(id__in=RawSQL(chosen, (*first_values, *every_values)))
+        WITH RECURSIVE young(id) AS ({young}), spared(id) AS (
+            {_CALLED_BY.format("young")} UNION {_CALLED_BY.format("spared")}
+        ) {due} EXCEPT SELECT id FROM spared"""
+    return Task.objects.filter(id__in=RawSQL(chosen, (*young_values, *due_values)))
 
 
 def beyond_limit(ages: Lifecycle, moment: datetime) -> Q:
-    """The tasks that the limit does not keep at that moment, whatever their parents' ages."""
+    """The tasks that the limit does not keep at that moment, whoever called them."""
     is_old = Q(id=0)
     if ages.keep_days:
         # Whole days, as the cold tier's bundles are.
