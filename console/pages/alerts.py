@@ -50,7 +50,7 @@ def destination_list(request: SignedRequest) -> HttpResponse:
         destinations=destinations.list_destinations(request.actor),
         services=senders.SERVICES,
         secret=secret,
-        name="" if secret else request.POST.get("name", ""),
+        form={} if secret else request.POST,
     )
 
 

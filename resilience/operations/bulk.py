@@ -124,7 +124,7 @@ def list_jobs(actor: Actor, *, state: str = "", before: str = "", limit: int = 5
     if state:
         jobs = jobs.filter(state=check_choice("state", state, ("running", "finished", "stopped")))
     found, following = newest(jobs, before, limit)
-    return JobPage([_view(job) for job in found], following)
+    return masked(actor, JobPage([_view(job) for job in found], following), [])
 
 
 def show_job(actor: Actor, job_id: str | int) -> JobDetail:

@@ -243,3 +243,16 @@ def test_a_refused_token_form_keeps_all_and_a_reload_makes_no_second_secret(acce
     access.reload()
     expect(access.get_by_text("no second link was made")).to_be_visible()
     assert SignInLink.objects.filter(username=owner.name).count() == 1
+
+
+def test_a_refused_destination_form_keeps_its_choices(access):
+    access.goto("/destinations/")
+    form = access.get_by_role("form", name="Add a destination")
+    form.get_by_label("Address").fill("nonsense")
+    form.get_by_label("Name").fill("billing")
+    form.get_by_label("Only what needs").check()
+    form.get_by_label("endings").fill("napper")
+    form.get_by_role("button").click()
+    expect(access.get_by_role("alert")).to_be_visible()
+    expect(form.get_by_label("Only what needs")).to_be_checked()
+    expect(form.get_by_label("endings")).to_have_value("napper")

@@ -189,7 +189,7 @@ def test_a_search_confirms_no_sensitive_subject_or_key():
 
     job = bulk.start_job(OPERATOR, "cancel", {"subject": SSN}, "a mistake", pace=0.001)
     seen = [bulk.show_job(VIEWER, job), auditing.list_audit(VIEWER, action="bulk cancel")]
-    assert SSN not in to_json(seen).decode()
+    assert SSN not in to_json([*seen, bulk.list_jobs(VIEWER)]).decode()
 
 
 def test_examples_for_fine_tuning_are_masked_too():
