@@ -155,7 +155,7 @@ def test_waiting_ends_when_an_outage_outlasts_the_dependency_s_patience():
     service = Service(opens_after=1, patience=0.3, probe_every=30)
     service.error = Refusal(503, "down for good", retry_after="200")
     with pytest.raises(
-        TaskFailed, match=r"breaker is open\. It last failed with Refusal: down for good"
+        TaskFailed, match=r"breaker is open\. The cause of its last failure was overloaded"
     ):
         service.flow.run("a")
     assert service.calls == ["a"]

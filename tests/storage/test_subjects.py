@@ -47,9 +47,11 @@ from tests.support import (
     ADMIN,
     OPERATOR,
     Local,
+    Refusal,
     add_pattern,
     answer,
     eventually,
+    fresh_dependency,
     publish,
     shown,
     steer,
@@ -346,3 +348,16 @@ def test_a_receipt_in_the_first_format_verifies_and_a_forged_one_is_not_signed_a
         (str(forged.pk), "With [erased]", False),
         (str(genuine.pk), "With [erased]", True),
     ]
+
+
+def test_a_call_that_a_breaker_turns_away_keeps_nothing_of_another_tasks_failure():
+    @agent(attempts=1, dependency=fresh_dependency(opens_after=1, probe_every=30))
+    def profile(who: str) -> str:
+        raise Refusal(503, f"no profile of {who}")
+
+    profile.fallback("output", name="blank")(lambda who: "")
+    flow = workflow(name="flow")(lambda who: profile(who))
+    ran(flow, VALUE, subject="ann")
+    assert "was not called" in Task.objects.get(id=ran(flow, "Bo", subject="bo").id).degraded
+    erasing.erase(ADMIN, subject="ann")
+    assert places_with(VALUE) == set()

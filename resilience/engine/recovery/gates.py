@@ -267,7 +267,9 @@ def wait_in_line(scope: Scope, name: str, path: str, why: str) -> NoReturn:
 
 
 def _refusal(gate: Gate, seen: Condition) -> Finding:
-    why = "An operator opened it." if seen.forced else f"It last failed with {seen.last_failure}"
+    # Not the failure's own text, which may hold another task's data.
+    failed = f"The cause of its last failure was {seen.last_cause}."
+    why = "An operator opened it." if seen.forced else failed
     message = f"`{gate.shared.name}` was not called, because {breakers.DOWN}. {why}"
     cause = Cause(seen.last_cause) if seen.last_cause and not seen.forced else Cause.OVERLOADED
     return Finding.known(NOT_CALLED, message, cause, Action.FALLBACK)
