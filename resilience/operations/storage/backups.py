@@ -5,16 +5,19 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
+from django.contrib.auth.models import User
 from django.db.models import F
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from resilience.operations.actors import Actor, Role
+from resilience.operations.ending_access import end_sessions
 from resilience.operations.recording import audit
 from resilience.policy.cron import next_due
 from resilience.policy.errors import InvalidValue, Missing, Restoring, SetupError
 from resilience.policy.statuses import Status
 from resilience.store import blobs, dumps, failovers, setup, transaction
+from resilience.store.config import config
 from resilience.store.database import now
 from resilience.store.disk import write_whole
 from resilience.store.keyring import keyring_path, read_keyring, refresh_keyring
@@ -27,6 +30,7 @@ from resilience.store.models import (
     Recall,
     Schedule,
     Setting,
+    SignInLink,
     Task,
     Worker,
 )
@@ -64,7 +68,8 @@ def back_up(actor: Actor, folder: Path, progress: Progress) -> Backup:
         dumps.dump(folder / dumps.file_name())
         live = BundleFile.objects.filter(bundle__state=Bundle.LIVE)
         files = dict(live.values_list("key", "bundle__storage_class"))
-        files |= {blobs.key_of(one): "" for one in Blob.objects.values_list("digest", flat=True)}
+        values = Blob.objects.filter(is_in_archive=True).values_list("digest", flat=True)
+        files |= {blobs.key_of(digest): "" for digest in values}
         files |= {MARKER: ""} if source.exists(MARKER) else {}
         not_copied = []
         for number, key in enumerate(files, 1):
@@ -89,6 +94,11 @@ def restore(actor: Actor, folder: Path, progress: Progress) -> int:
     backup = _read_manifest(folder)
     if not (keyring_path().exists() and read_keyring().knows(backup.key_id)):
         raise SetupError(f"First put the keyring that has key {backup.key_id} at {keyring_path()}.")
+    if backup.files.keys() - {MARKER} and not config().shares_archive:
+        raise SetupError(
+            "This backup has archived files. Set RESILIENCE_ARCHIVE to a folder or a bucket that "
+            "all hosts reach."
+        )
     dumps.check_empty()
     copy, target = Folder(folder / "archive"), place_of(backup.installation)
     for number, (key, storage_class) in enumerate(backup.files.items(), 1):
@@ -128,6 +138,10 @@ def _stop_everything(actor: Actor, backup: Backup) -> int:
     with transaction.atomic():
         Worker.objects.all().delete()
         Recall.objects.all().delete()
+        # The backup does not know which of these were ended after it.
+        SignInLink.objects.all().delete()
+        for username in User.objects.values_list("username", flat=True):
+            end_sessions(username)
         BulkJob.objects.filter(state="running").update(
             state="stopped", stopped_by=actor.name, ended_at=now()
         )
