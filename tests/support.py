@@ -16,6 +16,7 @@ from django.db import transaction
 
 from resilience import Backoff, TaskError, dependency, tool, workflow
 from resilience.engine import catalog
+from resilience.engine.workers.local import local_runner
 from resilience.operations.actors import Actor, Role
 from resilience.operations.answering import answer_item
 from resilience.operations.dependencies import list_dependencies
@@ -98,6 +99,23 @@ class Local:
     def resume(self):
         self.handle.resume()
         return self.run()
+
+
+@contextlib.contextmanager
+def run_here():
+    """Gives a function that makes this process run a task that nobody waits for, such as a fork."""
+    awaited = []
+
+    def run(flow, number):
+        awaited.append((number, flow))
+        local_runner()._awaited.append(awaited[-1])
+        return flow.task(number)
+
+    try:
+        yield run
+    finally:
+        for entry in awaited:
+            local_runner()._awaited.remove(entry)
 
 
 def task_of(function, **options):

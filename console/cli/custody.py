@@ -28,7 +28,7 @@ folder_argument = click.argument("folder", type=click.Path(file_okay=False, path
 @click.option("--public-key", metavar="HEX", help="The key that signed that export.")
 @json_option
 def verify(task: str | None, file: BinaryIO | None, public_key: str | None, as_json: bool) -> None:
-    """Audit the hash and signature of every checkpoint and effect, or of one task's."""
+    """Check that no task's input, output or records were changed or removed."""
     if bool(file) != bool(public_key) or (file and task):
         raise click.UsageError("Give --export with --public-key, and no task.")
     if file and public_key:

@@ -27,6 +27,7 @@ _KINDS = {
     "unreadable": ("Result needed", "held"),
     "bypassed": ("Bypassed effect", "held"),
     "undo_failed": ("Undo failed", "failed"),
+    "integrity": ("Records changed", "failed"),
 }
 _LABELS = {
     "answer": "Answer",
@@ -37,6 +38,7 @@ _LABELS = {
     "keep": "Keep it",
     "undo": "Undo it",
     "undone-by-hand": "I undid it myself",
+    "accept": "Accept the records as they are",
 }
 _MOST_BUTTONS = 8
 

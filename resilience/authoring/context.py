@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import TypeVar
 
 from resilience.authoring.degradations import Degradation
@@ -63,7 +63,7 @@ class Context:
 
     def now(self) -> datetime:
         """The time, recorded so that a replay sees the same one."""
-        return self._recorded("now", lambda: datetime.now(UTC), _TIME)
+        return self._recorded("now", self._scope.now, _TIME)
 
     def uuid(self) -> uuid.UUID:
         """A random UUID, recorded so that a replay sees the same one."""

@@ -1,10 +1,12 @@
 """`@tool`: a step that touches the world. It is a side effect unless it is read-only."""
 
+import copy
+import itertools
 import json
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, Literal, Protocol, Unpack, overload
 
-from resilience.authoring.contracts import Arguments, by_name
+from resilience.authoring.contracts import NO_ARGUMENTS, Arguments, by_name
 from resilience.authoring.degradable import F
 from resilience.authoring.durable import P, R
 from resilience.authoring.fallbacks import Fallback, Substitute
@@ -15,6 +17,7 @@ from resilience.authoring.schemas import Schema
 from resilience.authoring.steps import Step, StepOptions
 from resilience.authoring.values import Encoded
 from resilience.policy.checks import Duration, check_role, check_seconds
+from resilience.policy.differences import differences
 from resilience.policy.errors import BadInput, ContractBreach, UsageError
 from resilience.policy.fingerprints import input_hash, json_object
 from resilience.policy.liveness import LEASE_SECONDS
@@ -167,6 +170,14 @@ class Tool(Step[P, R]):
         texts = {name: json.dumps(value, ensure_ascii=False) for name, value in values.items()}
         return arguments._replace(hash=input_hash(texts))
 
+    def differing_fields(self, first: str, second: str) -> list[str]:
+        """Where two calls' frozen arguments differ. Defaults count, and volatile fields do not."""
+        defaults = self.contract.as_json(NO_ARGUMENTS)
+        sides = [copy.deepcopy(defaults) | json.loads(frozen) for frozen in (first, second)]
+        for side, place in itertools.product(sides, self.volatile):
+            _drop(side, place)
+        return [one.field for one in differences(*sides)]
+
     def apply(self, function: Callable[..., Any], frozen: str) -> Any:
         """Call the tool's function, or one declared beside it, with frozen arguments."""
         values = self.contract.input.decode(frozen)
@@ -195,8 +206,7 @@ class Tool(Step[P, R]):
         if not self.read_only:
             raise UsageError(
                 f"`{self.name}` is a side effect, and no ledger would record it here. Call it "
-                "from a workflow or an agent, not from another side effect. In a thread of your "
-                "own, pass the context along with `contextvars.copy_context().run`."
+                "from a workflow or an agent, not from another side effect."
             )
 
 

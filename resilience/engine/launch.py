@@ -18,6 +18,7 @@ from resilience.store import blobs, statements
 from resilience.store.changes import announce
 from resilience.store.database import database, now
 from resilience.store.statements import NewTask
+from resilience.store.task_signatures import Signed, SignedTask, digest_of
 
 T = TypeVar("T")
 
@@ -63,6 +64,14 @@ def _ambient_span() -> Parent | None:
     return parse_parent(f"00-{span.trace_id:032x}-{span.span_id:016x}-{span.trace_flags:02x}")
 
 
+def signed(task: NewTask) -> NewTask:
+    """The task with its first signature. Nothing that this covers may change afterwards."""
+    if task.signature:
+        return task
+    unsigned = SignedTask(0, task.identity, task.workflow, task.subject, "")
+    return task._replace(signature=unsigned.sign(Signed(digest_of(task.input))))
+
+
 def create(task: NewTask, ring: Callable[[str], None]) -> tuple[int, bool]:
     """The task's id, and whether this call made it. Repeating the call is always safe."""
 
@@ -84,6 +93,7 @@ def insert(
     task: NewTask, ring: Callable[[str], None], parent_epoch: int | None = None
 ) -> int | None:
     """None if the task exists already, or if the parent's pass has been fenced."""
+    task = signed(task)
     if (stored := blobs.stow_for_engine(task.input, task.identity)) is not task.input:
         task = task._replace(input=stored)
     if parent_epoch is None:

@@ -7,7 +7,6 @@ from resilience.engine.launch import patiently
 from resilience.policy.errors import (
     TASK_ERRORS,
     ArchiveUnavailable,
-    NotFound,
     NoWorker,
     ResultTimeout,
     StoreUnavailable,
@@ -17,8 +16,10 @@ from resilience.store import blobs, statements
 from resilience.store.config import config
 from resilience.store.connections import off_thread
 from resilience.store.database import database
+from resilience.store.failovers import missing_task
 from resilience.store.models import Setting, Worker
 from resilience.store.statements import Outcome
+from resilience.store.task_signatures import SignedTask
 
 logger = logging.getLogger(__name__)
 
@@ -31,15 +32,18 @@ _FIRST_LOOK_FOR_WORKERS = 2.0
 def read_status(task_id: int) -> str:
     for (status,) in patiently(lambda: database().execute(statements.READ_STATUS, (task_id,))):
         return str(status)
-    raise NotFound(f"There is no task {task_id}.")
+    raise off_thread(lambda: missing_task(task_id))
 
 
 def read_outcome(task_id: int, workflow: str) -> Outcome:
     for row in database().execute(statements.READ_OUTCOME, (task_id,)):
         outcome = Outcome(*row)
         if outcome.workflow == workflow:
+            if outcome.output is not None:
+                task = SignedTask(task_id, outcome.identity, workflow, *outcome[-2:])
+                task.check(output=outcome.output)
             return outcome._replace(output=outcome.output and blobs.fetch(outcome.output))
-    raise NotFound(f"There is no task {task_id} of `{workflow}`.")
+    raise off_thread(lambda: missing_task(task_id, workflow))
 
 
 def await_output(task_id: int, workflow: str, timeout: float | None, *, local: bool = False) -> str:

@@ -10,20 +10,20 @@ from resilience.operations.actors import Actor, Role
 from resilience.operations.control import locked_task
 from resilience.operations.editable import checked_output
 from resilience.operations.effects import entries
-from resilience.operations.forking import warn_twin
 from resilience.operations.inbox import ABOUT_AN_EFFECT, choices_for, find_question
 from resilience.operations.recording import audit, check_reason
 from resilience.operations.schemas import check_against, to_text
 from resilience.policy.effects import EffectState, Fate, QuestionKind, QuestionState
 from resilience.policy.errors import Conflict, InvalidValue
 from resilience.policy.statuses import Status
-from resilience.store import transaction
+from resilience.store import forks, transaction
 from resilience.store.changes import announce
 from resilience.store.database import now
 from resilience.store.keyring import keyring
 from resilience.store.ledger import Entry
 from resilience.store.models import Definition, Effect, Question, Task
 from resilience.store.questions import Asked
+from resilience.store.task_records import changing
 
 NO_VALUE: Any = object()
 
@@ -43,9 +43,12 @@ def answer_item(
         if value is not NO_VALUE and choice not in ("answer", "happened"):
             raise InvalidValue(f"`{choice}` takes no value.")
         about_effect = question.kind in ABOUT_AN_EFFECT
-        applies = not about_effect or _change_effect(question, actor, choice, value, reason)
-        if applies:
-            _record(question, actor, choice, value, reason)
+        changed = _change_effect(question, actor, choice, value, reason) if about_effect else None
+        if applies := bool(changed or not about_effect):
+            with changing([task.pk]) as changes:
+                for record in (changed, _record(question, actor, choice, value, reason)):
+                    if record:
+                        changes[task.pk].chain.add(record.link)
             audit(
                 actor,
                 choice,
@@ -56,7 +59,7 @@ def answer_item(
                 after={"item": str(question.pk), "state": QuestionState.ANSWERED, "choice": choice},
             )
             if question.kind == QuestionKind.APPROVAL and choice == "approve" and task.twin_id:
-                warn_twin(task.twin_id, task.pk)
+                forks.require_approvals(task.pk)
         else:
             Question.objects.filter(id=question.pk).update(state=QuestionState.VOID)
         _wake(task, fresh_budget=about_effect)
@@ -79,7 +82,7 @@ def _check_open(question: Question) -> None:
         raise Conflict(f"Item {question.pk} was withdrawn: its task has changed or moved on.")
 
 
-def _record(question: Question, actor: Actor, choice: str, value: Any, reason: str) -> None:
+def _record(question: Question, actor: Actor, choice: str, value: Any, reason: str) -> Asked:
     text = "null"
     if choice == "answer":
         if value is NO_VALUE:
@@ -94,13 +97,17 @@ def _record(question: Question, actor: Actor, choice: str, value: Any, reason: s
     keys = keyring()
     answer |= {"answered_by": actor.name, "reason": reason, "key_id": keys.key_id}
     signed = Asked(**{name: getattr(question, name) for name in Asked._fields} | answer)
+    signed = signed._replace(signature=keys.sign(signed.message))
     Question.objects.filter(id=question.pk).update(
-        **answer, signature=keys.sign(signed.message), answered_at=now()
+        **answer, signature=signed.signature, answered_at=now()
     )
+    return signed
 
 
-def _change_effect(question: Question, actor: Actor, choice: str, value: Any, reason: str) -> bool:
-    """False if the entry is no longer the one that the question was about."""
+def _change_effect(
+    question: Question, actor: Actor, choice: str, value: Any, reason: str
+) -> Entry | None:
+    """The changed entry; or None if it is no longer the one that the question was about."""
     shown = Effect.objects.filter(
         task_id=question.task_id,
         key=question.effect_key,
@@ -109,8 +116,8 @@ def _change_effect(question: Question, actor: Actor, choice: str, value: Any, re
     for entry in entries(shown):
         changes = _changes_for(entry, question, choice, value)
         newer = entry.changed(**changes, author=actor.name, reason=reason)
-        return bool(shown.update(**entry.difference(newer)))
-    return False
+        return newer if shown.update(**entry.difference(newer)) else None
+    return None
 
 
 def _changes_for(entry: Entry, question: Question, choice: str, value: Any) -> dict[str, Any]:

@@ -24,6 +24,7 @@ from resilience.policy.statuses import CheckpointState
 from resilience.store.checkpoints import Record, Verdict, seal, verify
 from resilience.store.keyring import keyring
 from resilience.store.models import Checkpoint, Definition, Effect, Task
+from resilience.store.task_signatures import SignedTask
 
 WHOLE_OUTPUT = "."
 EDITABLE_KINDS = ("agent", "tool", "workflow", "model")
@@ -184,6 +185,7 @@ def checked_output(definition: Definition, output: Any) -> str:
 
 def _first_input(task: Task) -> Record:
     """The revision that keeps the original, which is stored only once there is a second."""
+    SignedTask.of(task).check(task.input)
     blank = dict.fromkeys(("version", "degraded", "effects", "author", "reason", "input_refs"), "")
     return seal(
         keyring(),

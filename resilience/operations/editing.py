@@ -159,7 +159,7 @@ def save(actor: Actor, task: Task, target: Editable, value: Any, reason: str, th
     """Inside `locked_task`. Returns the new revision."""
     _check_applies(task, target, then)
     previous = target.previous
-    edited = revisions.revise(
+    edited = revisions.revised(
         previous,
         actor,
         reason,
@@ -169,13 +169,12 @@ def save(actor: Actor, task: Task, target: Editable, value: Any, reason: str, th
         effects="" if previous.state == CheckpointState.FAILED else previous.effects,
         schema_version=target.definition.schema_version,
     )
-    if target.path not in target.latest:
-        Checkpoint(**previous._asdict()).save()
-    edited.save()
+    first = [] if target.path in target.latest else [previous._asdict()]
+    revisions.append([*first, edited], keeps_output=then is Then.RECORD)
     only = Task.objects.filter(id=task.pk)
     if target.is_input:
         # Its hash stays, so that starting it again with its key and first input still finds it.
-        only.update(input=blobs.stow(edited.output, task.pk))
+        only.update(input=blobs.stow(edited["output"], task.pk))
     if then is Then.RECORD:
         transaction.on_commit(partial(announce, task.pk))
     else:
@@ -184,7 +183,7 @@ def save(actor: Actor, task: Task, target: Editable, value: Any, reason: str, th
         only.update(repairs=F("repairs") + 1)
         restart_or_hold(task, actor, reason, held_as="Edited and held" * (then is Then.HOLD))
     _audit(actor, "correct" if then is Then.RECORD else "edit", task, target, value, reason)
-    return edited.revision
+    return previous.revision + 1
 
 
 def _check_applies(task: Task, target: Editable, then: Then) -> None:

@@ -18,6 +18,7 @@ from resilience.policy.statuses import MOVING, Status
 from resilience.policy.veils import MASK
 from resilience.store import changes
 from resilience.store.models import Event, Task
+from resilience.store.task_signatures import SignedTask
 from resilience.store.transaction import connection
 
 _PAGE = 500
@@ -63,10 +64,13 @@ def await_result(actor: Actor, task_id: str | int, wait: float = 0) -> Result:
         _wait_for(task.pk, wait, lambda: _status_of(task.pk) not in MOVING)
         task = find_row(actor, task_id)
     [summary], row = summarise([task]), Task.objects.filter(id=task.pk, status=Status.SUCCEEDED)
-    text = row.values_list("output", flat=True).first() if task.status == Status.SUCCEEDED else None
-    if task.status == Status.SUCCEEDED and text is None:
-        # An edit has just set it going again.
-        return await_result(actor, task_id, wait)
+    text = None
+    if task.status == Status.SUCCEEDED:
+        if (ended := row.defer("input").first()) is None:
+            # An edit has just set it going again.
+            return await_result(actor, task_id, wait)
+        text = ended.output or ""
+        SignedTask.of(ended).check(output=text)
     found = Result(
         task.status, summary.reason, stored_json(text), summary.degraded, task_url(task.pk)
     )

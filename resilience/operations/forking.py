@@ -3,6 +3,7 @@
 import json
 import os
 from functools import partial
+from typing import Any
 
 from django.db.models import Q, QuerySet
 
@@ -11,20 +12,23 @@ from resilience.engine import bell, launch
 from resilience.engine.settlement import settle
 from resilience.operations import revisions
 from resilience.operations.actors import Actor
+from resilience.operations.approved_edits import Action, check_none_at_risk, or_propose
 from resilience.operations.control import locked_task, said
 from resilience.operations.effects import entries
 from resilience.operations.reach import Order
 from resilience.operations.recording import audit, check_reason
 from resilience.policy.checks import check_label
 from resilience.policy.effects import UNSETTLED, EffectState, Fate
-from resilience.policy.errors import Conflict
+from resilience.policy.errors import Conflict, Untrusted
 from resilience.policy.fingerprints import short_digest
 from resilience.policy.statuses import CheckpointState, Status
-from resilience.store import blobs, transaction
+from resilience.store import blobs, forks, transaction
 from resilience.store.changes import announce
-from resilience.store.checkpoints import Record, Verdict, seal, verify
+from resilience.store.checkpoints import Record, Verdict, verify
+from resilience.store.integrity import inspect_task
 from resilience.store.keyring import keyring
 from resilience.store.models import Checkpoint, Effect, Task
+from resilience.store.task_records import changing, read_tasks
 
 _BATCH = 200
 
@@ -46,7 +50,11 @@ def fork_task(
     """
     reason = check_reason(reason)
     request = os.urandom(16).hex() if key is None else check_label("key", key)
-    with locked_task(actor, task_id, signs=True) as task:
+    options = {"step": step, "repeat_effects": repeat_effects, "hold": hold, "key": key}
+    with (
+        or_propose(actor, task_id, Action.FORK, reason, **options),
+        locked_task(actor, task_id, signs=True) as task,
+    ):
         identity = short_digest("fork", task.pk, step, repeat_effects, hold, request)
         if made := Task.objects.filter(identity=identity).values_list("id", flat=True).first():
             return made
@@ -55,16 +63,21 @@ def fork_task(
             raise Conflict(
                 f"Task {task.pk} has a side effect whose outcome is not known yet. Settle it first."
             )
+        _check_intact(task)
         order = Order(task, revisions.latest_outlines(task.pk))
         path = order.resolve(step)
         held_for = said("Forked and held", actor, reason) * hold
         fork = _create(task, identity, asks=not repeat_effects, held_for=held_for)
         if repeat_effects:
+            forks.require_approvals(fork.pk)
             ledger = ledger.exclude(id__in=order.effects_from(path, with_its_own=True).values("id"))
-        shared = _share_effects(ledger, fork)
+        shared = _share_effects(ledger, task, fork)
         later = {one.path for one in order.from_step(path)}
         kept = [one for one in order.steps.values() if one.path not in later]
-        _copy_checkpoints(task, [one for one in kept if _is_reusable(one, shared)], fork)
+        copied = {one.path: one for one in kept if _is_reusable(one, shared)}
+        left_out = [one.path for one in kept if one.path not in copied and one.kind != "saga"]
+        check_none_at_risk(actor, task, [path, *left_out])
+        _copy_checkpoints(task, list(copied.values()), fork)
         after = {"fork": str(fork.pk), "repeat_effects": repeat_effects}
         for one, action in ((task, "fork"), (fork, "start")):
             audit(actor, action, task_id=one.pk, target=path, reason=reason, after=after)
@@ -74,12 +87,11 @@ def fork_task(
     return fork.pk
 
 
-def warn_twin(original_id: int, fork_id: int) -> None:
-    """The fork is about to act, so from now on the original and its children must ask too."""
-    level = [original_id]
-    while level:
-        Task.objects.filter(id__in=level, twin_id=None).update(twin_id=fork_id)
-        level = list(Task.objects.filter(parent_id__in=level).values_list("id", flat=True))
+def _check_intact(task: Task) -> None:
+    """A fork gets signatures of its own, which would hide whatever was changed in the original."""
+    for stored in read_tasks([task.pk]):
+        for flaw in inspect_task(stored).flaws:
+            raise Untrusted(f"Task {task.pk} cannot be trusted, or forked: {flaw.problem}.")
 
 
 def _create(task: Task, identity: str, *, asks: bool, held_for: str) -> Task:
@@ -92,8 +104,9 @@ def _create(task: Task, identity: str, *, asks: bool, held_for: str) -> Task:
     texts = {
         name: json.dumps(one, ensure_ascii=False) for name, one in json.loads(task.input).items()
     }
-    fields = launch.describe(task.workflow, texts, options)._asdict()
-    fields.update(identity=identity, forked_from=task.pk, twin_id=task.pk if asks else None)
+    new = launch.describe(task.workflow, texts, options)._replace(identity=identity)
+    fields = launch.signed(new)._asdict()
+    fields.update(forked_from=task.pk, twin_id=task.pk if asks else None)
     # A first claim reads no history, and this task has one.
     fields.update(epoch=1)
     if held_for:
@@ -101,31 +114,37 @@ def _create(task: Task, identity: str, *, asks: bool, held_for: str) -> Task:
     return Task.objects.create(**fields)
 
 
-def _share_effects(ledger: QuerySet[Effect], fork: Task) -> set[str]:
+def _share_effects(ledger: QuerySet[Effect], task: Task, fork: Task) -> set[str]:
     """Each task now relies on the other's copy, so neither's rollback undoes it."""
     done = ledger.filter(state=EffectState.DONE).exclude(Q(kind="undo") | Q(fate=Fate.UNDONE))
     copies = []
-    for entry in entries(done):
-        if not entry.is_genuine:
-            raise Conflict(
-                f"The ledger's entry for `{entry.path}` is damaged, so it cannot be shared."
+    with changing([task.pk, fork.pk]) as changes:
+        for entry in entries(done):
+            if not entry.is_genuine:
+                raise Untrusted(
+                    f"The ledger's entry for `{entry.path}` is damaged, so it cannot be shared."
+                )
+            copy = entry.changed(
+                task_id=fork.pk,
+                fate=Fate.KEPT.value,
+                borrowed_by=str(entry.task_id),
+                author="",
+                reason=f"Task {entry.task_id} did it.",
+                sagas="[]",
+                lock=None,
+                business_hash="",
+                move=None,
+                follows=changes[fork.pk].chain.heads,
             )
-        copy = entry.changed(
-            task_id=fork.pk,
-            fate=Fate.KEPT.value,
-            borrowed_by=str(entry.task_id),
-            author="",
-            reason=f"Task {entry.task_id} did it.",
-            sagas="[]",
-            lock=None,
-            move=None,
-        )
-        copies.append(Effect(**copy._asdict()))
-        blobs.hold_files(copy.output, fork.pk)
-        if not entry.borrowed_by:
-            marked = entry.difference(entry.changed(borrowed_by=str(fork.pk)))
-            ledger.filter(key=entry.key, signature=entry.signature).update(**marked)
-    Effect.objects.bulk_create(copies, batch_size=_BATCH)
+            changes[fork.pk].chain.add(copy.link)
+            copies.append(Effect(**copy._asdict()))
+            blobs.hold_files(copy.output, fork.pk)
+            if not entry.borrowed_by:
+                marked = entry.changed(borrowed_by=str(fork.pk))
+                stored = ledger.filter(key=entry.key, signature=entry.signature)
+                if stored.update(**entry.difference(marked)):
+                    changes[task.pk].chain.add(marked.link)
+        Effect.objects.bulk_create(copies, batch_size=_BATCH)
     return {copy.key for copy in copies}
 
 
@@ -141,10 +160,10 @@ def _copy_checkpoints(task: Task, outlines: list[Record], fork: Task) -> None:
         stored = revisions.only_latest(Checkpoint.objects.filter(task_id=task.pk, path__in=some))
         records = list(revisions.records(stored))
         inputs = zip(records, revisions.inputs_of(records), strict=True)
-        Checkpoint.objects.bulk_create([_copy(record, given, fork) for record, given in inputs])
+        revisions.append([_copy(record, given, fork) for record, given in inputs])
 
 
-def _copy(record: Record, arguments: object, fork: Task) -> Checkpoint:
+def _copy(record: Record, arguments: object, fork: Task) -> dict[str, Any]:
     if (verdict := verify(keyring(), record)) is not Verdict.VALID:
         raise Conflict(
             f"The checkpoint of `{record.path}` cannot be trusted: {verdict}. Fork from that step."
@@ -152,4 +171,4 @@ def _copy(record: Record, arguments: object, fork: Task) -> Checkpoint:
     fields = {**record._asdict(), "task_id": fork.pk, "revision": 1, "trace_id": fork.trace_id}
     if record.input_refs:
         fields.update(input=json.dumps(arguments, ensure_ascii=False), input_refs="")
-    return Checkpoint(**seal(keyring(), **fields)._asdict())
+    return fields

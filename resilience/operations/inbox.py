@@ -25,6 +25,7 @@ CHOICES = {
     QuestionKind.UNREADABLE: ("happened",),
     QuestionKind.BYPASSED: ("keep", "undo", "undone-by-hand"),
     QuestionKind.UNDO_FAILED: ("undo", "undone-by-hand", "keep"),
+    QuestionKind.INTEGRITY: ("accept",),
 }
 ABOUT_AN_EFFECT = (
     QuestionKind.UNKNOWN,

@@ -17,9 +17,11 @@ from resilience.store.checkpoints import Record, seal, voided
 from resilience.store.database import now
 from resilience.store.keyring import keyring
 from resilience.store.models import Checkpoint
+from resilience.store.task_records import changing
 
 _SOURCES_AT_ONCE = 100
 _PATHS_AT_ONCE = 1_000
+_ROWS_AT_ONCE = 500
 
 
 def records(
@@ -85,10 +87,10 @@ def resolve_step(task_id: int, step: str, known: Collection[str]) -> str:
     raise NotFound(f"Task {task_id} has {problem} `{storable(step)[:200]}`. Its steps: {choices}.")
 
 
-def revise(previous: Record, actor: Actor, reason: str, **changes: Any) -> Checkpoint:
-    """The next revision, unsaved."""
+def revised(previous: Record, actor: Actor, reason: str, **changes: Any) -> dict[str, Any]:
+    """The fields of an operator's next revision of a step."""
     moment = now()
-    fields = {
+    return {
         **previous._asdict(),
         "revision": previous.revision + 1,
         "author": actor.name,
@@ -100,17 +102,32 @@ def revise(previous: Record, actor: Actor, reason: str, **changes: Any) -> Check
         "created_at": moment,
         **changes,
     }
-    return Checkpoint(**seal(keyring(), **fields)._asdict())
+
+
+def append(drafts: Sequence[dict[str, Any]], *, keeps_output: bool = False) -> None:
+    """Sign and store checkpoints, given as fields, at the end of their locked tasks' chains.
+
+    The tasks' outputs no longer count as signed afterwards, unless it `keeps_output`.
+    """
+    if not drafts:
+        return
+    with changing({draft["task_id"] for draft in drafts}) as changes:
+        rows = []
+        for draft in drafts:
+            change = changes[draft["task_id"]]
+            record = seal(keyring(), **draft | {"follows": change.chain.heads})
+            change.chain.add(record.link)
+            if record.path == paths.INPUT:
+                change.vouch_for(input_digest=record.output_hash)
+            if not keeps_output:
+                change.vouch_for(output_digest="")
+            rows.append(Checkpoint(**record._asdict()))
+        Checkpoint.objects.bulk_create(rows, batch_size=_ROWS_AT_ONCE)
 
 
 def void(steps: Iterable[Record], actor: Actor, reason: str) -> None:
-    moment = now()
-    blanks = (
-        seal(keyring(), **voided(step, moment, actor.name, reason))
-        for step in steps
-        if step.state != CheckpointState.VOID
-    )
-    Checkpoint.objects.bulk_create((Checkpoint(**one._asdict()) for one in blanks), batch_size=500)
+    moment, standing = now(), (one for one in steps if one.state != CheckpointState.VOID)
+    append([voided(step, moment, actor.name, reason) for step in standing])
 
 
 def enclosing(path: str, latest: dict[str, Record]) -> list[Record]:

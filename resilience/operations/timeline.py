@@ -22,6 +22,7 @@ from resilience.store.archive.touching import was_archived
 from resilience.store.checkpoints import Record
 from resilience.store.database import now
 from resilience.store.models import AuditEntry, Checkpoint, Effect, Failure, Task, Worker
+from resilience.store.task_signatures import SignedTask
 
 # Larger outputs are read one step at a time.
 INLINE_OUTPUT_BYTES = 64 * 1024
@@ -79,6 +80,8 @@ class Change:
 class TaskDetail(TaskSummary):
     input: Any
     output: Any
+    # Whether the input and the output match the task's signature.
+    verified: bool
     worker: str | None
     steps: list[Step]
     effects: list[EffectView]
@@ -109,6 +112,7 @@ def show_task(actor: Actor, task_id: str | int, *, step_outputs: bool = True) ->
         **vars(summarise([task])[0]),
         input=stored_json(task.input),
         output=stored_json(task.output),
+        verified=SignedTask.of(task).vouches_for(task.input, task.output),
         worker=f"{worker.host}, process {worker.pid}" if worker else None,
         effects=effects,
         steps=steps,

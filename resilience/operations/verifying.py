@@ -1,4 +1,4 @@
-"""Check the signature of every checkpoint and effect, and that no revision is missing."""
+"""Check the signature of every task and record, and that no record is missing or out of date."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -13,16 +13,20 @@ from resilience.operations.masking import masked
 from resilience.operations.revisions import records
 from resilience.operations.tasks import find_task
 from resilience.policy.errors import Missing, Restoring
+from resilience.store import transaction
 from resilience.store.archive.merging import live
 from resilience.store.archive.outlines import Outline
 from resilience.store.archive.reading import archived_records, with_values
 from resilience.store.archive.touching import was_archived
 from resilience.store.checkpoints import Record, Verdict, verify
+from resilience.store.integrity import Flaw, inspect_task
 from resilience.store.keyring import keyring
 from resilience.store.models import Checkpoint, Effect, Task
+from resilience.store.task_records import read_tasks
 
 _GAP = "an earlier revision is missing"
 _BATCH_ROWS = 900
+_TASKS_AT_ONCE = 200
 _BATCH_BYTES = 16 * 1024 * 1024
 
 
@@ -48,7 +52,8 @@ def verify_checkpoints(
 ) -> Verification:
     if task_id is None:
         actor.require(Role.VIEWER)
-    chosen = {} if task_id is None else {"task_id": find_task(actor, task_id).pk}
+    chosen_task = {} if task_id is None else {"id": find_task(actor, task_id).pk}
+    chosen = {"task_id": chosen_task["id"]} if chosen_task else {}
     checkpoints = Checkpoint.objects.filter(**chosen)
     result, keys = Verification(), keyring()
     archived = () if task_id else _archived_batches(result)
@@ -71,6 +76,8 @@ def verify_checkpoints(
         if not entry.is_genuine:
             problem = "its entry in the ledger does not match its signature"
             result.faults.append(Fault(str(entry.task_id), entry.path, 0, problem))
+    for some in _task_batches(Task.objects.filter(bundle_id=None, **chosen_task)):
+        result.faults += _task_faults(some)
     return masked(actor, result, {int(fault.task) for fault in result.faults})
 
 
@@ -91,7 +98,40 @@ def _archived_batches(result: Verification) -> Iterator[Iterable[Record]]:
                 for (task, path), last in {one[:2]: one.revision for one in found}.items()
                 if last > counts[task, path]
             ]
+            by_task: dict[int, list[Record]] = {number: [] for number in tasks}
+            for record in found:
+                by_task[record.task_id].append(record)
+            for some in _task_batches(Task.objects.filter(bundle_id=bundle.pk)):
+                result.faults += _task_faults(some, by_task)
             yield map(with_values, found)
+
+
+def _task_batches(tasks: QuerySet[Task]) -> Iterator[list[int]]:
+    ids, after = tasks.order_by("id").values_list("id", flat=True), 0
+    while some := list(ids.filter(id__gt=after)[:_TASKS_AT_ONCE]):
+        yield some
+        after = some[-1]
+
+
+def _task_faults(
+    task_ids: list[int], archived: dict[int, list[Record]] | None = None
+) -> Iterator[Fault]:
+    for stored in read_tasks(task_ids, archived):
+        number = stored.task.id
+        for answer in stored.answers:
+            if not answer.is_genuine:
+                yield Fault(str(number), answer.path, 0, "its answer does not match its signature")
+        if inspect_task(stored).flaws:
+            yield from (Fault(str(number), one.path, 0, one.problem) for one in _flaws_of(number))
+
+
+def _flaws_of(task_id: int) -> list[Flaw]:
+    """Under its lock: a task that runs, or moves to the archive, may only seem to have a gap."""
+    with transaction.atomic(uses_archive=True):
+        task = Task.objects.select_for_update().filter(id=task_id)
+        is_archived = any(task.values_list("bundle_id", flat=True))
+        found = read_tasks([task_id], {task_id: archived_records([task_id])} if is_archived else {})
+        return [flaw for stored in found for flaw in inspect_task(stored).flaws]
 
 
 def _batches(checkpoints: QuerySet[Checkpoint]) -> Iterator[list[Record]]:

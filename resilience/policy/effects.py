@@ -37,6 +37,7 @@ class QuestionKind(StrEnum):
     UNREADABLE = "unreadable"
     BYPASSED = "bypassed"
     UNDO_FAILED = "undo_failed"
+    INTEGRITY = "integrity"
 
 
 class QuestionState(StrEnum):

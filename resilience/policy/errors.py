@@ -99,6 +99,10 @@ class StaleRevision(Conflict):
     """Someone else has changed it since it was read."""
 
 
+class Untrusted(Conflict):
+    """A task's stored input or output does not match its signature."""
+
+
 class KeyConflict(Conflict):
     """An idempotency key was used again with another input."""
 

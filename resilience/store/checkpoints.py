@@ -6,11 +6,12 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from resilience.policy.statuses import CheckpointState
+from resilience.store.chain import Link, name_of
 from resilience.store.keyring import Keyring, PublicKeys, message_of
 
 
 class Record(NamedTuple):
-    """The columns of a checkpoint. The signature covers all that come before it, in this order."""
+    """The columns of a checkpoint. The signature covers those before it, and the last two."""
 
     task_id: int
     path: str
@@ -37,6 +38,14 @@ class Record(NamedTuple):
     input: str
     input_refs: str
     details: str = ""
+    # Empty only in a checkpoint that release 0.3.0 signed.
+    follows: str = ""
+
+    @property
+    def link(self) -> Link:
+        # Damage to a column that is not named here only makes the step run again.
+        place = f"{self.signature} {self.revision} {self.kind} {bool(self.author)}"
+        return Link(name_of(f"{place} {self.follows}\n{self.path}"), self.follows, self.path)
 
     @property
     def is_edit(self) -> bool:
@@ -54,7 +63,14 @@ _SIGNED = Record._fields.index("signature")
 
 
 def signed_message(record: Record) -> bytes:
+    if record.follows:
+        return message_of("resilience.checkpoint.2", (*record[:_SIGNED], *record[-2:]))
     return message_of("resilience.checkpoint.1", record[:_SIGNED])
+
+
+def is_signed(keyring: PublicKeys, record: Record) -> bool:
+    """Whether its signature holds. This needs no output, and does not check one."""
+    return keyring.verifies(record.key_id, signed_message(record), record.signature)
 
 
 def seal(keyring: Keyring, *, output: str, **fields: Any) -> Record:
@@ -86,7 +102,7 @@ def voided(
 def verify(keyring: PublicKeys, record: Record) -> Verdict:
     if not keyring.knows(record.key_id):
         return Verdict.UNKNOWN_KEY
-    if not keyring.verifies(record.key_id, signed_message(record), record.signature):
+    if not is_signed(keyring, record):
         return Verdict.FORGED
     if sha256(record.output.encode()).hexdigest() != record.output_hash:
         return Verdict.CHANGED

@@ -14,18 +14,20 @@ from pydantic_core import to_jsonable_python
 from resilience.policy import limits
 from resilience.policy.errors import InvalidValue
 from resilience.store.checkpoints import Record, Verdict, verify
+from resilience.store.integrity import TaskRecords, inspect_task
 from resilience.store.keyring import Keyring, PublicKeys, id_of_key, message_of
 from resilience.store.ledger import Entry
 from resilience.store.questions import Asked
+from resilience.store.task_signatures import SignedTask
 
-FORMAT = "resilience.export.1"
+FORMAT = "resilience.export.2"
 _KEY_BYTES = 32
 _READABLE = json.JSONEncoder(indent=1, ensure_ascii=False)
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
 
 class _Content(BaseModel):
-    format: Literal["resilience.export.1"]
+    format: Literal["resilience.export.1", "resilience.export.2"]
     exported_at: AwareDatetime
     # Every public key so far, by id. The file's signature vouches for the earlier ones.
     keys: dict[str, str]
@@ -33,6 +35,8 @@ class _Content(BaseModel):
     checkpoints: list[Record]
     effects: list[Entry]
     answers: list[Asked]
+    # The identities of its child tasks.
+    children: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,20 @@ def check_export(file: bytes, public_key: str) -> Checked:
         for one in signed
         if not keys.verifies(one.key_id, one.message, one.signature)
     ]
+    # The first format has no signature of the task itself, and no chain.
+    if export.format == FORMAT:
+        task = SignedTask._make(export.task[name] for name in SignedTask._fields)
+        stored = TaskRecords(
+            task=task,
+            input=export.task["input"],
+            output=export.task["output"],
+            checkpoints=export.checkpoints,
+            entries=export.effects,
+            answers=export.answers,
+            children=export.children,
+        )
+        found = inspect_task(stored, keys)
+        faults += [f"The task: {flaw.problem}." for flaw in found.flaws]
     return Checked(str(export.task["id"]), export.exported_at, len(places) + len(signed), faults)
 
 
@@ -87,7 +105,7 @@ def _message(content: dict[str, Any]) -> bytes:
     total = sha256()
     for piece in _CANONICAL.iterencode(content):
         total.update(piece.encode())
-    return message_of(FORMAT, [total.hexdigest()])
+    return message_of(str(content.get("format")), [total.hexdigest()])
 
 
 def _parse(file: bytes) -> tuple[dict[str, Any], str, str]:

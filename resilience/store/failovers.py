@@ -14,9 +14,8 @@ from django.db.models import AutoField, Max
 from resilience.policy.errors import NotFound
 from resilience.store import transaction
 from resilience.store.config import config
-from resilience.store.database import now
-from resilience.store.models import Task
-from resilience.store.models.fleet import Failover
+from resilience.store.database import database, now
+from resilience.store.models import Failover, Task
 from resilience.store.transaction import connection
 
 # As in `resilience_skip_ids`. No table draws ids this fast, and they stay exact in JavaScript.
@@ -27,6 +26,9 @@ _UNGUARDED = """
     SELECT name FROM unnest(%s::text[]) name
     WHERE to_regclass(name) IS NOT NULL AND NOT EXISTS (
         SELECT 1 FROM pg_trigger WHERE tgrelid = to_regclass(name) AND tgname = 'unique_ids')"""
+_LAST_SURVIVED = """
+    SELECT noticed_at FROM resilience_failover WHERE first_id > $1 AND kind <> 'crash'
+    ORDER BY id DESC LIMIT 1"""
 # The flag belongs to the server's session, which no failover outlives, even behind PgBouncer.
 _GUARD = """
     CREATE TRIGGER unique_ids BEFORE INSERT ON {} FOR EACH STATEMENT
@@ -49,6 +51,13 @@ def latest_failover() -> Failover | None:
         with connection.cursor() as cursor:
             cursor.execute("SELECT resilience_check_timeline()")
     return Failover.objects.order_by("id").last()
+
+
+def forgetful_until(task_id: int) -> datetime | None:
+    """When the last failover or restore was noticed that may have lost some of a task's writes."""
+    if not config().embedded:
+        database().execute("SELECT resilience_check_timeline()")
+    return next((moment for (moment,) in database().execute(_LAST_SURVIVED, (task_id,))), None)
 
 
 def note_restore(taken_at: datetime, began_at: datetime) -> None:

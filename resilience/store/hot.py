@@ -85,7 +85,7 @@ def _stamp(task_id: int, last: int) -> str:
 
 def _seal(task_id: int, content: bytes) -> bytes:
     """Signatures would not show a row that was left out, nor a change to what they omit."""
-    return keyring().keyed_hash(f"resilience.hot.1 {task_id}", content)
+    return keyring().keyed_hash(f"resilience.hot.2 {task_id}", content)
 
 
 def _with_times(rows: list[list[Any]]) -> list[list[Any]]:

@@ -151,9 +151,14 @@ def _match_with_database() -> Keyring:
     from resilience.store.models import Setting
 
     expected = Setting.read(Setting.SIGNING_KEY)
+    return keyring_named(expected or Setting.claim(Setting.SIGNING_KEY, read_keyring().key_id))
+
+
+def keyring_named(expected: str | None) -> Keyring:
+    """This host's keyring, if it has the key that the database names. None names any."""
     if expected is None or keyring_path().exists():
-        expected = expected or Setting.claim(Setting.SIGNING_KEY, read_keyring().key_id)
-        if (found := read_keyring(expected)).knows(expected):
+        found = read_keyring(expected)
+        if expected is None or found.knows(expected):
             return found
     state = "is another keyring, or an older one" if keyring_path().exists() else "is missing"
     raise SetupError(

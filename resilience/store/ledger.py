@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from resilience.policy.effects import UNSETTLED, EffectState, Fate
 from resilience.policy.fingerprints import digest
+from resilience.store.chain import Link, name_of
 from resilience.store.database import Duplicate, database
 from resilience.store.keyring import keyring, message_of
 from resilience.store.statements import columns, running_fence
@@ -49,10 +50,30 @@ class Entry(NamedTuple):
     output: str = "null"
     key_id: str = ""
     signature: str = ""
+    # Release 0.3.0 had none of these. An entry that it signed has a revision of 0.
+    revision: int = 0
+    follows: str = ""
+    approval: str = ""
+    business_hash: str = ""
+
+    @property
+    def approval_key(self) -> str:
+        """The `effect_key` of its approval. In 0.3.0, an effect took that as its own key."""
+        return self.approval or self.key
+
+    @property
+    def link(self) -> Link:
+        name = name_of(f"effect {self.key} {self.follows}")
+        return Link(name, self.follows, self.path, self.revision)
 
     @property
     def is_unsettled(self) -> bool:
         return self.state in UNSETTLED
+
+    @property
+    def child_identity(self) -> str:
+        """For an entry that stands for a child task, whose output is that task's identity."""
+        return self.output.strip('"')
 
     @property
     def is_erased(self) -> bool:
@@ -61,9 +82,11 @@ class Entry(NamedTuple):
 
     @property
     def message(self) -> bytes:
-        fields: list[object] = list(self[:-1])
+        fields: list[object] = list(self[:_SIGNATURE])
         # Ed25519 hashes its message twice, and more slowly than SHA-256 does once.
         fields[_ARGUMENTS], fields[_OUTPUT] = digest(self.arguments), digest(self.output)
+        if any(later := self[_SIGNATURE + 1 :]):
+            return message_of("resilience.effect.2", [*fields, *later])
         return message_of("resilience.effect.1", fields)
 
     @property
@@ -77,46 +100,59 @@ class Entry(NamedTuple):
         if changes.get("fate") == Fate.UNDONE:
             changes.update(lock=None)
         keys = keyring()
-        unsigned = self._replace(**changes, key_id=keys.key_id)
+        unsigned = self._replace(**changes, key_id=keys.key_id, revision=self.revision + 1)
         return unsigned._replace(signature=keys.sign(unsigned.message))
 
     def difference(self, newer: "Entry") -> dict[str, Any]:
         return {k: new for k, old, new in zip(self._fields, self, newer, strict=True) if old != new}
 
 
-_ARGUMENTS, _OUTPUT = Entry._fields.index("arguments"), Entry._fields.index("output")
+class Fence(NamedTuple):
+    """What must still be true of a running task for its write to the ledger to be stored."""
+
+    epoch: int
+    # No fork has yet made it ask before its effects.
+    unforked: bool = False
+
+
+_ARGUMENTS, _OUTPUT, _SIGNATURE = map(Entry._fields.index, ("arguments", "output", "signature"))
 # The table has the same defaults, so an insert names only the columns that differ from them.
 _BLANK = Entry._make(Entry._field_defaults.get(name) for name in Entry._fields)
 _SELECT = f"SELECT {columns(Entry)} FROM resilience_effect"
+# As the partial index has it.
+_KEYS_UNDER = """
+    SELECT "key" FROM resilience_effect WHERE business_hash = $1 AND business_hash > ''"""
 
 
 @functools.cache
-def _insert(names: tuple[str, ...]) -> str:
+def _insert(names: tuple[str, ...], unforked: bool) -> str:
     places = ", ".join(f"${n}" for n in range(1, len(names) + 1))
     return f"""
     INSERT INTO resilience_effect ("{'", "'.join(names)}")
-    SELECT {places} WHERE {running_fence(1, len(names) + 1)} RETURNING id"""
+    SELECT {places} WHERE {running_fence(1, len(names) + 1, unforked=unforked)} RETURNING id"""
 
 
 @functools.cache
-def _update(names: tuple[str, ...], fenced: bool) -> str:
+def _update(names: tuple[str, ...], fenced: bool, unforked: bool) -> str:
     changes = ", ".join(f'"{name}" = ${n}' for n, name in enumerate(names, 4))
-    fence = f"AND {running_fence(1, len(names) + 4)}" if fenced else ""
+    fence = f"AND {running_fence(1, len(names) + 4, unforked=unforked)}" if fenced else ""
     return f"""
     UPDATE resilience_effect SET {changes}
     WHERE task_id = $1 AND "key" = $2 AND signature = $3 {fence} RETURNING id"""
 
 
-def write(old: Entry | None, new: Entry, epoch: int | None) -> bool:
-    """False if it was fenced or paused, the entry had changed, or its reservation was taken."""
+def write(old: Entry | None, new: Entry, fence: Fence | None) -> bool:
+    """False if the fence refused it, the entry had changed, or its reservation was taken."""
+    epoch, unforked = ((fence.epoch,), fence.unforked) if fence else ((), False)
     try:
         if old is None:
             given = _BLANK.difference(new)
-            return bool(database().execute(_insert(tuple(given)), (*given.values(), epoch)))
-        changes = old.difference(new)
-        fence = () if epoch is None else (epoch,)
-        values = (old.task_id, old.key, old.signature, *changes.values(), *fence)
-        return not changes or bool(database().execute(_update(tuple(changes), bool(fence)), values))
+            statement, values = _insert(tuple(given), unforked), (*given.values(), *epoch)
+        else:
+            changes = old.difference(new)
+            statement = _update(tuple(changes), bool(epoch), unforked)
+            values = (old.task_id, old.key, old.signature, *changes.values(), *epoch)
+        return bool(database().execute(statement, values))
     except Duplicate:
         return False
 
@@ -131,6 +167,11 @@ def by_key(task_id: int, key: str) -> Entry | None:
 
 def holder_of(lock: str) -> Entry | None:
     return next(iter(_read('"lock" = $1', lock)), None)
+
+
+def keys_under(business_hash: str) -> set[str]:
+    """The idempotency keys of all the effects that have ever had this business key."""
+    return {key for (key,) in database().execute(_KEYS_UNDER, (business_hash,))}
 
 
 def last_move(entity: str) -> Entry | None:

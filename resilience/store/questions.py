@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from resilience.policy.effects import QuestionState
+from resilience.store.chain import Link, name_of
 from resilience.store.database import database
 from resilience.store.keyring import keyring, message_of
 from resilience.store.statements import columns, fence, slots
@@ -30,8 +31,20 @@ class Asked(NamedTuple):
     signature: str = ""
 
     @property
+    def warning_hash(self) -> str:
+        """For an approval: a hash of what its approver was told about the task's forks."""
+        return self.content_hash.partition(" ")[2]
+
+    @property
+    def link(self) -> Link:
+        return Link(name_of(f"answer {self.signature}"), path=self.path)
+
+    @property
     def message(self) -> bytes:
-        return message_of("resilience.answer.1", self[:-1])
+        # An answer that no longer applies is marked void, and keeps the signature that it had.
+        is_void = self.state == QuestionState.VOID
+        signed = self._replace(state=QuestionState.ANSWERED.value) if is_void else self
+        return message_of("resilience.answer.1", signed[:-1])
 
     @property
     def is_genuine(self) -> bool:
@@ -49,6 +62,10 @@ _LATEST = f"""
 _CLOSE = f"""
     UPDATE resilience_question SET state = $3
     WHERE task_id = $1 AND id = ANY($4::bigint[]) AND state = $5 AND {fence(1, 2)} RETURNING id"""
+_OF_TASK = f"SELECT {columns(Asked)} FROM resilience_question WHERE task_id = $1"
+_ANSWERS = f"{_OF_TASK} AND signature <> ''"
+_APPROVAL = f"""{_OF_TASK}
+    AND effect_key = $2 AND kind = 'approval' AND state = 'answered' AND choice = 'approve'"""
 _OPEN = "SELECT id FROM resilience_question WHERE task_id = $1 AND state = 'open'"
 _WITHDRAW = """
     UPDATE resilience_question SET state = 'void'
@@ -62,6 +79,14 @@ def insert(asked: Asked, epoch: int) -> int | None:
 def latest(task_id: int, path: str, kind: str, effect_key: str) -> tuple[int, Asked] | None:
     rows = database().execute(_LATEST, (task_id, path, kind, effect_key))
     return next(((row[0], Asked(*row[1:])) for row in rows), None)
+
+
+def answers_of(task_id: int) -> list[Asked]:
+    return list(map(Asked._make, database().execute(_ANSWERS, (task_id,))))
+
+
+def approval(task_id: int, effect_key: str) -> Asked | None:
+    return next(map(Asked._make, database().execute(_APPROVAL, (task_id, effect_key))), None)
 
 
 def close(task_id: int, epoch: int, ids: list[int], before: str, after: QuestionState) -> bool:

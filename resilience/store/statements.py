@@ -5,6 +5,7 @@ Every one that a worker runs for a task names the epoch of its claim.
 
 import functools
 import itertools
+import secrets
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -40,12 +41,15 @@ class NewTask(NamedTuple):
     worker_id: str | None = None
     epoch: int = 0
     started_at: datetime | None = None
+    signature: str = ""
 
 
 class Claim(NamedTuple):
     id: int
     epoch: int
     workflow: str
+    identity: str
+    signature: str
     input: str
     trace_id: str
     subject: str | None
@@ -66,6 +70,9 @@ class Claim(NamedTuple):
     twin_id: int | None = None
     traceparent: str = ""
     bundle_id: int | None = None
+    key_generation: int = 0
+    # No earlier pass has run, so there is no history to read.
+    is_first: bool = True
 
     @property
     def for_logs(self) -> dict[str, str]:
@@ -80,6 +87,9 @@ class Outcome(NamedTuple):
     output: str | None
     parent_id: int | None
     created_at: datetime
+    identity: str
+    subject: str | None
+    signature: str
 
 
 def columns(shape: Any) -> str:
@@ -90,18 +100,24 @@ def slots(shape: Any, after: int = 0) -> str:
     return ", ".join(f"${after + n}" for n in range(1, len(shape._fields) + 1))
 
 
-def fence(task: int, epoch: int) -> str:
+def fence(task: int, epoch: int, *conditions: str) -> str:
     # The row lock makes a takeover wait for this write, or this write see the takeover.
-    return (
-        f"EXISTS (SELECT 1 FROM resilience_task WHERE id = ${task} AND epoch = ${epoch} FOR SHARE)"
-    )
+    where = " AND ".join((f"id = ${task}", f"epoch = ${epoch}", *conditions))
+    return f"EXISTS (SELECT 1 FROM resilience_task WHERE {where} FOR SHARE)"
 
 
-def running_fence(task: int, epoch: int) -> str:
-    """For an intent, which a pause must stop too."""
-    return fence(task, epoch).replace(" FOR SHARE", " AND status = 'running' FOR SHARE")
+def running_fence(task: int, epoch: int, *, unforked: bool = False) -> str:
+    """For a write to the ledger, which a pause must stop too, and so may news of a fork."""
+    return fence(task, epoch, "status = 'running'", *["twin_id IS NULL"] * unforked)
 
 
+def epoch_step() -> int:
+    """What a claim adds to the epoch. Were it 1, an epoch that a failover lost would come again."""
+    return 1 + secrets.randbelow(_EPOCHS - 1)
+
+
+# Half of what a bigint holds, so that adding a step cannot overflow.
+_EPOCHS = 2**62
 _READY = "status = 'queued' AND (concurrency_key IS NULL OR holds_key)"
 # As the partial index has it.
 _HAS_CRASHED = "crashes > 0 AND ended_at IS NULL"
@@ -112,15 +128,25 @@ INSERT_TASK = f"""
     INSERT INTO resilience_task ({columns(NewTask)}) VALUES ({slots(NewTask)})
     ON CONFLICT (identity) DO NOTHING RETURNING id"""
 
+_KEY_GENERATION = """
+    COALESCE((SELECT CAST(value AS integer) FROM resilience_setting
+              WHERE name = 'key_generation' AND $3::text IS NOT NULL), 0)"""
+
 INSERT_KEYED = f"""
-    INSERT INTO resilience_task ({columns(NewTask)})
-    SELECT {slots(NewTask)}
+    INSERT INTO resilience_task ({columns(NewTask)}, key_generation)
+    SELECT {slots(NewTask)}, {_KEY_GENERATION}
     WHERE NOT EXISTS (SELECT 1 FROM resilience_tombstone WHERE identity = $2)
     ON CONFLICT (identity) DO NOTHING RETURNING id"""
 
+# A fork may have made the parent ask before its effects, and then the child must ask too.
+_KNOWS_OF_FORKS = (
+    f"(twin_id IS NULL OR ${NewTask._fields.index('twin_id') + 1}::bigint IS NOT NULL)"
+)
+
 INSERT_CHILD = f"""
-    INSERT INTO resilience_task ({columns(NewTask)})
-    SELECT {slots(NewTask)} WHERE {fence(_TASK_WIDTH + 1, _TASK_WIDTH + 2)}
+    INSERT INTO resilience_task ({columns(NewTask)}, key_generation)
+    SELECT {slots(NewTask)}, {_KEY_GENERATION}
+    WHERE {fence(_TASK_WIDTH + 1, _TASK_WIDTH + 2, _KNOWS_OF_FORKS)}
     ON CONFLICT (identity) DO NOTHING RETURNING id"""
 
 # The id of one that was erased is 0.
@@ -130,6 +156,12 @@ FIND_TASK = """
 
 CHILDREN_AT = """
     SELECT count(*) FROM resilience_task WHERE parent_id = $1 AND parent_path = $2"""
+
+# Takes a task, and the identities that its ledger names, of which some may have been erased.
+READ_CHILDREN = """
+    SELECT identity FROM resilience_task WHERE parent_id = $1
+    UNION ALL SELECT identity FROM resilience_tombstone WHERE identity = ANY($2::text[])"""
+READ_KEY_GENERATION = "SELECT key_generation FROM resilience_task WHERE id = $1"
 
 KEY_HOLDER = "SELECT id FROM resilience_task WHERE concurrency_key = $1 AND holds_key"
 
@@ -141,7 +173,8 @@ LINEAGE = """
     SELECT id FROM line"""
 
 READ_OUTCOME = f"SELECT {columns(Outcome)} FROM resilience_task WHERE id = $1"
-IS_RUNNING = "SELECT id FROM resilience_task WHERE id = $1 AND epoch = $2 AND status = 'running'"
+IS_RUNNING = """
+    SELECT twin_id FROM resilience_task WHERE id = $1 AND epoch = $2 AND status = 'running'"""
 FIND_WORKER = "SELECT id FROM resilience_worker WHERE id = $1"
 READ_SETTING = "SELECT value FROM resilience_setting WHERE name = $1"
 READ_STATUS = "SELECT status FROM resilience_task WHERE id = $1"
@@ -156,19 +189,21 @@ def _claim(condition: str, crashes: str = "crashes") -> str:
             AND EXISTS (SELECT 1 FROM resilience_worker WHERE id = $1)
         ORDER BY priority DESC, id LIMIT $4 FOR UPDATE SKIP LOCKED)
     UPDATE resilience_task
-    SET status = 'running', worker_id = $1, epoch = epoch + 1, reason = '', step = '',
-        asks = FALSE, crashes = {crashes}, started_at = COALESCE(started_at, $2)
-    WHERE id IN (SELECT id FROM chosen) RETURNING {columns(Claim)}"""
+    SET status = 'running', worker_id = $1, epoch = (epoch + $5) % {_EPOCHS}, reason = '',
+        step = '', asks = FALSE, crashes = {crashes}, started_at = COALESCE(started_at, $2)
+    WHERE id IN (SELECT id FROM chosen)
+    RETURNING {columns(Claim).replace('"is_first"', "epoch = $5")}"""
 
 
-# Each takes the worker, the time, the workflows that it serves and the most tasks to claim.
+# Each takes the worker, the time, the workflows that it serves, the most tasks to claim, and an
+# `epoch_step`.
 CLAIM = _claim(f"crashes < {SUSPECT_AFTER}")
 CLAIM_SUSPECTS = _claim(
     f"{_HAS_CRASHED} AND crashes >= {SUSPECT_AFTER} AND crashes < {ALONE_AFTER}"
 )
 # It waits for the worker's other tasks to leave, and a death in that time is not its doing.
 CLAIM_LONER = _claim(f"{_HAS_CRASHED} AND crashes >= {ALONE_AFTER}", crashes=f"{ALONE_AFTER - 1}")
-CLAIM_FAMILY = _claim("(id = $5 OR root_id = $5)")
+CLAIM_FAMILY = _claim("(id = $6 OR root_id = $6)")
 
 BEGIN_ALONE = f"""
     UPDATE resilience_task SET crashes = {ALONE_AFTER} WHERE id = $1 AND epoch = $2 RETURNING id"""
@@ -182,14 +217,14 @@ END_PASS = f"""
         ended_at = $6::timestamptz, holds_key = holds_key AND $6 IS NULL,
         unsettled = $6 IS NOT NULL AND {_HAS_DEPENDANTS},
         reason = $7, step = $8, output = $9, degraded = $10, escaped = $11, unreached = $12,
-        asks = $13, closing = $14, closing_reason = $15,
+        asks = $13, closing = $14, closing_reason = $15, signature = COALESCE($16, signature),
         worker_id = NULL, epoch = epoch + 1, crashes = 0
     WHERE id = $1 AND epoch = $2 AND status = 'running' RETURNING status, unsettled"""
 
 RELEASE = """
     UPDATE resilience_task
     SET status = CASE WHEN status = 'running' THEN 'queued' ELSE status END,
-        worker_id = NULL, epoch = epoch + 1
+        signature = COALESCE($3, signature), worker_id = NULL, epoch = epoch + 1
     WHERE id = $1 AND epoch = $2 AND worker_id IS NOT NULL RETURNING status, unsettled"""
 
 _PROGRESS = """(

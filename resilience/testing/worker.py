@@ -11,6 +11,7 @@ from resilience.policy.breakers import Condition
 from resilience.policy.limits import DEFAULT_SLOTS
 from resilience.store import models, statements, transaction
 from resilience.store.dependencies import condition_of
+from resilience.store.idempotency import renew_salt
 
 # They describe the code and the process, and no test's tasks.
 _KEPT = (models.Setting, models.Worker, models.Definition, models.Dependency, models.FailurePattern)
@@ -42,5 +43,6 @@ def empty_store() -> None:
         for model in apps.get_app_config("resilience").get_models():
             if model not in _KEPT:
                 model._default_manager.all().delete()
+    renew_salt()
     for name in models.Dependency.objects.values_list("name", flat=True):
         condition_of(name).update(lambda old: Condition(old.declared))

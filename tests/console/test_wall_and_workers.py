@@ -6,8 +6,7 @@ from playwright.sync_api import expect
 
 from resilience.operations.alerts.reviewing import review_alerts
 from resilience.store.database import now
-from resilience.store.models import Worker
-from resilience.store.models.fleet import Failover
+from resilience.store.models import Failover, Worker
 
 
 def test_the_wall_shows_pages_first_and_counts_the_rest(page):

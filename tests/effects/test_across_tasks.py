@@ -19,9 +19,6 @@ def test_of_concurrent_callers_with_one_business_key_one_runs_and_all_get_its_re
         receipts = list(pool.map(flow.run, "ab" * 6))
     assert sorted(happened(shop)) == ["a", "b"]
     assert receipts == receipts[:2] * 6
-    other_amount = task_of(lambda: pay("a", 999))
-    assert other_amount.run() == receipts[0]
-    assert "with other arguments" in shown(other_amount).degraded_reason
 
 
 @pytest.mark.parametrize("choice", [("happened", "message_1"), ("did-not-happen",)])

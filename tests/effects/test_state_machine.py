@@ -1,11 +1,13 @@
 """Whatever happens to a task, the target's log shows no effect twice, none lost, none orphaned."""
 
 import contextlib
+import json
 import os
+from collections import Counter
 from datetime import timedelta
 
 import pytest
-from hypothesis import Phase, settings
+from hypothesis import Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -17,17 +19,27 @@ from hypothesis.stateful import (
 )
 
 from resilience import Conflict, NotFound
-from resilience.engine.effects import accounting, ledger
+from resilience.authoring.lookups import Found
+from resilience.engine.effects import accounting, approvals, doubt, ledger, offspring, reservations
 from resilience.operations.answering import answer_item
 from resilience.operations.editing import edit_checkpoint
+from resilience.operations.effects import effect_views
+from resilience.operations.forking import fork_task
+from resilience.operations.inbox import list_inbox
 from resilience.operations.rewinding import rewind_task
+from resilience.operations.verifying import verify_checkpoints
 from resilience.policy import effects
+from resilience.store import forks
 from resilience.store.config import config
-from tests.effects.world import FAULTS, KINDS, World
-from tests.support import OPERATOR, items_of, shown
+from resilience.store.models import Effect, Task
+from tests.effects.world import FAULTS, KINDS, TOOL_FALLBACKS, World
+from tests.support import OPERATOR, shown
 
 EXAMPLES = int(os.environ.get("LEDGER_EXAMPLES", 300 if config().embedded else 120))
+SEED = os.environ.get("LEDGER_SEED")
+FEATURES = ["approvals", "children", "forks", "keys"]
 
+steps = st.integers(0, 8)
 orders = st.lists(st.sampled_from(list(KINDS)), min_size=1, max_size=4, unique=True)
 faults = st.lists(st.sampled_from(list(FAULTS)), max_size=4)
 
@@ -38,27 +50,44 @@ class Verdict(AssertionError):
 
 def judge(holds, otherwise):
     if not holds:
-        raise Verdict(otherwise)
+        raise Verdict(f"{otherwise}\n{tables()}")
 
 
-def machine_for(shop):
+def tables():
+    tasks = Task.objects.values_list("id", "parent_id", "forked_from", "status", "output", "reason")
+    effects = Effect.objects.values_list(
+        "task_id", "key", "path", "arguments", "state", "fate", "sends", "borrowed_by", "reason"
+    )
+    return "\n".join(map(str, [*tasks.order_by("id"), *effects.order_by("id")]))
+
+
+def call_of(effect):
+    return tuple(effect.arguments.values())
+
+
+STARTS = {
+    "orders": orders,
+    "shape": st.sampled_from(["loop", "map"]),
+    "catches": st.booleans(),
+    "undoes": st.sampled_from(["never", "block", "workflow"]),
+    "fallback": st.sampled_from([None, None, "same", "other", "nothing", *TOOL_FALLBACKS]),
+    "first_faults": faults,
+    "broken": st.sets(st.sampled_from([*KINDS, "end"]), max_size=2),
+    "features": st.sets(st.sampled_from(FEATURES)),
+}
+
+
+def machine_for(shop, **fixed):
+    """`fixed` names the parts of its start that are not to be drawn."""
+
     class Ledger(RuleBasedStateMachine):
         world = None
 
-        @initialize(
-            orders=orders,
-            shape=st.sampled_from(["loop", "map"]),
-            catches=st.booleans(),
-            undoes=st.sampled_from(["never", "block", "workflow"]),
-            fallback=st.sampled_from(
-                [None, None, "same", "other", "nothing", "second tool", "deputy"]
-            ),
-            first_faults=faults,
-            broken=st.sets(st.sampled_from([*KINDS, "end"]), max_size=2),
-        )
-        def start(self, orders, shape, catches, undoes, fallback, first_faults, broken):
-            self.world = World(shop, orders, shape, catches, undoes, fallback)
-            self.world.faults, self.world.broken = first_faults, set(broken)
+        @initialize(**STARTS | {name: st.just(value) for name, value in fixed.items()})
+        def start(self, orders, shape, catches, undoes, fallback, first_faults, broken, features):
+            self.world = World(shop, orders, shape, catches, undoes, fallback, features)
+            self.world.faults, self.world.broken = list(first_faults), set(broken)
+            # The task that an operator is looking at.
             self.task = self.world.task
             self.kept = set()
 
@@ -82,11 +111,10 @@ def machine_for(shop):
             with contextlib.suppress(Conflict, NotFound):
                 edit_checkpoint(OPERATOR, self.task.id, "plan", {".": items}, "a change")
 
-        @rule(step=st.integers(0, 8))
+        @rule(step=steps)
         def rewind(self, step):
-            steps = [one.path for one in shown(self.task).steps]
             with contextlib.suppress(Conflict, NotFound):
-                rewind_task(OPERATOR, self.task.id, [*steps, "@input"][step % (len(steps) + 1)])
+                rewind_task(OPERATOR, self.task.id, self.path_of(step))
 
         @rule(name=st.sampled_from(["clerk", "teller"]), mended=st.booleans())
         def deploy_and_resume(self, name, mended):
@@ -107,68 +135,143 @@ def machine_for(shop):
         def switch(self, level):
             self.world.force(level)
 
+        @precondition(lambda self: "approvals" in self.world.features)
+        @rule()
+        def deploy_another_approval_rule(self):
+            self.world.needs_approval = not self.world.needs_approval
+            self.deploy_and_resume(self.world.clerk_name, mended=False)
+
+        @precondition(lambda self: "keys" in self.world.features and len(self.world.tasks) < 3)
+        @rule()
+        def start_another_task(self):
+            self.task = self.world.flow.start()
+            self.world.tasks.append(self.task)
+
+        @precondition(lambda self: "forks" in self.world.features and len(self.world.tasks) < 3)
+        @rule(step=steps)
+        def fork(self, step):
+            with contextlib.suppress(Conflict, NotFound):
+                number = fork_task(OPERATOR, self.task.id, self.path_of(step))
+                self.world.tasks.append(self.world.flow.task(number))
+
+        @precondition(lambda self: "forks" in self.world.features and len(self.world.tasks) < 3)
+        @rule(step=steps, moment=st.integers(0, 7))
+        def fork_in_the_middle_of_a_pass(self, step, moment):
+            def fork_and_approve():
+                self.fork(step)
+                for _ in range(2 + ("children" in self.world.features)):
+                    self.world.run_pass()
+                    self.approve_unless_told_of_a_repeat()
+
+            self.world.run_pass(crash_at=moment, meanwhile=fork_and_approve)
+
+        @precondition(lambda self: len(self.world.tasks) > 1)
+        @rule(which=st.integers(0, 2))
+        def look_at_another_task(self, which):
+            self.task = self.world.tasks[which % len(self.world.tasks)]
+
         @rule(keeps=st.booleans())
         def answer_truthfully(self, keeps):
-            for item in items_of(self.task):
+            self.approve_unless_told_of_a_repeat()
+            for item in (one for one in list_inbox(OPERATOR).results if one.kind != "approval"):
+                judge(item.kind != "integrity", "records that nobody changed were not trusted")
                 self.world.pass_time(timedelta(seconds=45))
                 if item.kind == "unknown":
                     landed = any(r.body["reference"] == item.effect.key for r in shop.log)
                     choice = "happened" if landed else "did-not-happen"
                 else:
-                    choice = "keep" if keeps else "undo"
+                    choice = "keep" if keeps or "undo" not in item.choices else "undo"
                 with contextlib.suppress(Conflict):
                     answer_item(OPERATOR, item.id, choice)
-                    if choice == "keep":
-                        self.kept.add(tuple(item.effect.arguments.values()))
+                    if choice == "keep" and item.effect.kind == "child":
+                        child = Task.objects.filter(identity=item.effect.output)
+                        self.kept.update(tuple(json.loads(one.input).values()) for one in child)
+                    elif choice == "keep":
+                        self.kept.add(call_of(item.effect))
+
+        def approve_unless_told_of_a_repeat(self):
+            for item in (one for one in list_inbox(OPERATOR).results if one.kind == "approval"):
+                is_repeat = "has already sent it" in item.prompt
+                if not is_repeat:
+                    self.world.approved.add(tuple(item.facts.values()))
+                with contextlib.suppress(Conflict):
+                    answer_item(OPERATOR, item.id, "reject" if is_repeat else "approve")
+
+        def path_of(self, step):
+            found = [*(one.path for one in shown(self.task).steps), "@input"]
+            return found[step % len(found)]
 
         @invariant()
         def the_log_is_in_order(self):
-            standing = self.world.standing()
-            judge(set(standing.values()) <= {0, 1}, "an effect or an undo happened twice")
-            if self.task.status() not in ("succeeded", "failed", "cancelled"):
+            world = self.world
+            judge(set(world.standing().values()) <= {0, 1}, "an effect or an undo happened twice")
+            judge(not world.unapproved, "an effect was sent without its approval")
+            if "keys" in world.features:
+                paid = [order for order, _ in +world.standing()]
+                judge(len(paid) == len(set(paid)), "a business key was used twice")
+            if Task.objects.filter(ended_at=None).exists():
                 return
-            self.world.pass_time(timedelta(seconds=45))
-            task, stands = shown(self.task), set(+self.world.standing())
-            sent = [e for e in task.effects if e.kind == "tool" and e.state != "not_done"]
+            world.pass_time(timedelta(seconds=45))
+            stands = set(+world.standing())
+            sent = effect_views(Effect.objects.filter(kind="tool").exclude(state="not_done"))
             judge(all(e.state == "done" for e in sent), "it ended with an unknown outcome")
-            recorded = {tuple(e.arguments.values()) for e in sent if e.fate != "undone"}
-            judge(stands == recorded, "the ledger and the target disagree")
-            if task.status == "succeeded":
-                wanted = set(map(tuple, task.output))
+            recorded = {call_of(e) for e in sent if e.fate != "undone"}
+            judge(stands == recorded, f"the ledger and the target disagree: {stands}")
+            ended = Task.objects.filter(parent_id=None).values_list("status", "output")
+            for status, output in ended:
+                wanted = set(map(tuple, json.loads(output or "[]")))
                 judge(wanted <= stands, "an effect was lost")
-                judge(stands <= wanted | self.kept, "an effect was orphaned")
-            elif self.world.undoes == "workflow" or (self.world.undoes, task.status) == (
-                "block",
-                "failed",
-            ):
-                judge(stands <= self.kept, "a saga left an effect behind")
+                # An effect stays for as long as another task may rely on it.
+                if len(ended) > 1:
+                    continue
+                if status == "succeeded":
+                    judge(stands <= wanted | self.kept, "an effect was orphaned")
+                elif world.undoes == "workflow" or (world.undoes, status) == ("block", "failed"):
+                    judge(stands <= self.kept, "a saga left an effect behind")
 
         def teardown(self):
             if self.world is None:
                 return
             try:
-                self.world.faults, self.world.broken = [], set()
-                self.world.force("auto")
-                for _ in range(60):
-                    if self.task.status() in ("succeeded", "cancelled"):
-                        return
-                    if self.task.status() in ("failed", "held") and not items_of(self.task):
-                        self.task.resume()
-                    self.answer_truthfully(keeps=False)
-                    self.work(1)
-                pytest.fail(
-                    f"with everything mended, the task never ends: {shown(self.task).reason}"
-                )
+                self.finish()
+                judge(verify_checkpoints(OPERATOR).faults == [], "verify finds a fault")
             finally:
                 self.world.close()
+
+        def finish(self):
+            """With everything mended, every task must come to an end."""
+            world = self.world
+            world.faults, world.broken = [], set()
+            world.force("auto")
+            resumes = Counter()
+            for _ in range(80):
+                stopped = Task.objects.filter(status__in=("failed", "held"), asks=False)
+                for task in (one for one in world.tasks if stopped.filter(id=one.id).exists()):
+                    resumes[task.id] += 1
+                    # Another task's effect can rule it out, and so can another amount under its
+                    # key, or a cancelled child whose effect stands.
+                    is_ruled_out = len(world.tasks) > 1 or "keys" in world.features
+                    is_ruled_out |= Task.objects.filter(status="cancelled", undo_all=False).exists()
+                    is_hopeless = (
+                        is_ruled_out and resumes[task.id] > 2 and task.status() == "failed"
+                    )
+                    task.cancel() if is_hopeless else task.resume()
+                if not Task.objects.filter(ended_at=None).exists():
+                    return
+                world.pass_time(timedelta(seconds=10))
+                self.answer_truthfully(keeps=False)
+                self.work(1)
+            pytest.fail(f"with everything mended, a task never ends\n{tables()}")
 
     return Ledger
 
 
-def explore(shop, examples):
+def explore(shop, examples, **fixed):
     chosen = settings(max_examples=examples, stateful_step_count=12, phases=[Phase.generate])
+    machine = machine_for(shop, **fixed)
     run_state_machine_as_test(
-        machine_for(shop), settings=settings(chosen, report_multiple_bugs=False)
+        seed(SEED)(machine) if SEED else machine,
+        settings=settings(chosen, report_multiple_bugs=False),
     )
 
 
@@ -178,10 +281,10 @@ def test_no_effect_is_repeated_lost_or_orphaned(shop):
 
 
 @pytest.mark.parametrize("is_forced", [False, True])
-@pytest.mark.parametrize("fallback", ["second tool", "deputy"])
+@pytest.mark.parametrize("fallback", TOOL_FALLBACKS)
 def test_a_rename_does_not_send_a_tool_whose_fallback_has_acted(shop, fallback, is_forced):
     state, faults = machine_for(shop)(), ["rejected", "done, answer lost"][is_forced:]
-    state.start(["c"], "loop", True, "workflow", fallback, faults, set())
+    state.start(["c"], "loop", True, "workflow", fallback, faults, set(), ())
     try:
         state.switch("path" if is_forced else "auto")
         state.work(passes=1)
@@ -194,29 +297,79 @@ def test_a_rename_does_not_send_a_tool_whose_fallback_has_acted(shop, fallback, 
         state.teardown()
 
 
+def test_an_agent_that_is_back_from_its_fallback_stays_back_while_it_waits(shop):
+    state = machine_for(shop)()
+    state.start(["b"], "loop", True, "never", "other", [], {"b"}, {"children"})
+    try:
+        state.work(passes=4)
+        state.world.broken.clear()
+        state.answer_truthfully(keeps=False)
+        state.work(passes=5)
+        assert (state.task.status(), +state.world.standing()) == ("succeeded", {("b", 100): 1})
+    finally:
+        state.teardown()
+
+
+PLAIN = {"orders": ["c"], "fallback": None, "catches": False, "broken": set()}
+# The change that removes each rule, and a start that keeps the search for its fault short.
 RULES = {
-    "unknown is sticky": [
-        (
-            effects,
-            "state_after_error",
-            lambda refused, doubted: effects.EffectState("not_done" if refused else "unknown"),
-        )
-    ],
-    "only a refusal means not done": [(effects, "surely_not_done", lambda *_, **__: True)],
-    "not found is trusted late": [(effects, "trusts_not_found", lambda *_: True)],
-    "earlier entries are adopted": [(ledger.Ledger, "adopt", lambda *_: None)],
-    "bypassed effects hold the task": [(ledger, "needs_accounting", lambda _: False)],
-    "an ending settles and undoes first": [(accounting, "wind_up", lambda _: "")],
+    "unknown is sticky": (
+        (effects, "state_after_error", lambda refused, doubted: AFTER_ERROR[refused]),
+        {"orders": ["a"], "first_faults": ["done, answer lost", "rejected"]},
+    ),
+    "only a refusal means not done": ((effects, "surely_not_done", lambda *_: True), {}),
+    "a refusal speaks of one request": (
+        (effects, "surely_not_done", lambda symptoms, _: effects.is_refusal(symptoms.status)),
+        {"first_faults": ["done, then refused"]},
+    ),
+    "not found is trusted late": (
+        (effects, "trusts_not_found", lambda *_: True),
+        {"orders": ["b"], "first_faults": ["late"]},
+    ),
+    "no matches means not found": (
+        (doubt, "was_found", lambda *_: Found.YES),
+        {"orders": ["b"]},
+    ),
+    "earlier entries are adopted": ((ledger.Ledger, "adopt", lambda *_: None), {"broken": {"end"}}),
+    "bypassed effects hold the task": (
+        (ledger, "needs_accounting", lambda _: False),
+        {"orders": ["c"], "broken": {"c"}, "fallback": "other"},
+    ),
+    "an ending settles and undoes first": (
+        (accounting, "wind_up", lambda _: ""),
+        {"undoes": "workflow"},
+    ),
+    "a resend needs today's approval": (
+        (approvals, "is_approved", lambda scope, entry, _: entry.sends),
+        {"features": {"approvals"}, "first_faults": ["rejected"], **PLAIN},
+    ),
+    "an original hears of its fork": (
+        (forks, "require_approvals", lambda _: None),
+        {"features": {"forks"}, "first_faults": ["rejected"], **PLAIN},
+    ),
+    "an approver hears of a repeat": (
+        (forks, "sent_by_counterparts", lambda *_: {}),
+        {"features": {"forks"}},
+    ),
+    "a business key has one amount": (
+        (reservations, "conflict_with", lambda *_: None),
+        {"features": {"keys"}, "orders": ["a"], "broken": {"a"}, "fallback": "other"},
+    ),
+    "a child's effects count": (
+        (offspring, "_has_effects", lambda _: False),
+        {"features": {"children"}},
+    ),
 }
+AFTER_ERROR = {True: effects.EffectState.NOT_DONE, False: effects.EffectState.UNKNOWN}
 
 
 @pytest.mark.timeout(900)
 @pytest.mark.only_on("sqlite")
 @pytest.mark.parametrize("rule_name", RULES)
 def test_the_machine_finds_the_fault_when_a_rule_is_removed(shop, monkeypatch, rule_name):
-    for owner, name, broken in RULES[rule_name]:
-        monkeypatch.setattr(owner, name, broken)
+    removal, start = RULES[rule_name]
+    monkeypatch.setattr(*removal)
     # When threads keep Hypothesis from repeating a failure, it reports it inside a group.
     with pytest.raises((Verdict, ExceptionGroup)) as found:
-        explore(shop, 2_000)
+        explore(shop, 2_000, **{"features": set(), **start})
     assert found.errisinstance(Verdict) or found.group_contains(Verdict)

@@ -1,12 +1,14 @@
-"""One task, a target and a clock, driven a pass at a time, with a crash at any write."""
+"""Some tasks, a target and a clock, driven a pass at a time, with a crash at any write."""
 
 import contextlib
+import itertools
 import secrets
 from collections import Counter
-from datetime import datetime, timedelta
-from types import SimpleNamespace
+from datetime import timedelta
+from urllib.request import urlopen
 
 import pytest
+from django.db.models import Min
 
 from resilience import StepFailed, agent, current, saga, tool, workflow
 from resilience.engine.catalog import Catalog
@@ -17,7 +19,9 @@ from resilience.policy import limits
 from resilience.policy.controls import Switch
 from resilience.store import database as store
 from resilience.store import statements
+from resilience.store.connections import off_thread
 from resilience.store.controls import changing_controls, controls_in_force, switch_row, write
+from resilience.store.idempotency import renew_salt
 from resilience.store.models import AgentSwitch, Task, Worker
 from resilience.testing.shop import Fault, Request
 from tests.effects.target import PATHS
@@ -38,7 +42,11 @@ FAULTS = {
     "done, answer lost": Fault(acts=True, hangs_up=True),
     # The caller times out, and the request lands twenty seconds later.
     "late": None,
+    # The tool makes two requests, of which the target refuses the second.
+    "done, then refused": None,
+    "read, then refused": Fault(429),
 }
+TOOL_FALLBACKS = ("second tool", "deputy")
 
 
 def _deputy(second):
@@ -50,32 +58,38 @@ def _deputy(second):
 
 
 class World:
-    def __init__(self, shop, orders, shape, catches, undoes, fallback):
+    def __init__(self, shop, orders, shape, catches, undoes, fallback, features=()):
+        # "children": a child task makes each call. "keys": each order is a business key.
+        self.features = features
+        self.needs_approval = False
+        # The calls that a person has approved, and those sent without an approval that was due.
+        self.approved, self.unapproved = set(), []
         self.shop, self.orders = shop, list(orders)
         self.shape, self.catches, self.undoes = shape, catches, undoes
         # What stands in: the same effect again, another effect, none, a second tool, or an
         # agent that calls one.
-        self.fallback = fallback
+        self.fallback = None if "keys" in features and fallback in TOOL_FALLBACKS else fallback
         self.faults, self.late = [], []
         # The orders whose agent fails after its effect; and "end" for the last step.
         self.broken = set()
         self.clerk_name = "clerk"
         self._http = Http(shop.url, verify=False)
         self._ahead = timedelta()
-        self._dead = False
+        self._execute = store.database().execute
         self._patch = pytest.MonkeyPatch()
-        clock = SimpleNamespace(
-            now=lambda zone: datetime.now(zone) + self._ahead, fromisoformat=datetime.fromisoformat
-        )
-        self._patch.setattr(store, "datetime", clock)
+        real = store.timestamp
+        self._patch.setattr(store, "timestamp", lambda: real() + self._ahead.total_seconds())
         self._patch.setattr(limits, "INLINE_WAIT_SECONDS", 0)
         shop.log.clear()
         shop.fault = lambda _: FAULTS[self.faults.pop(0)] if self.faults else None
         self.task = self.deploy().start()
+        # It, its forks, and other tasks for the same orders.
+        self.tasks = [self.task]
 
     def close(self):
         self._patch.undo()
         Task.objects.all().delete()
+        renew_salt()
         self.force("auto")
 
     def force(self, level):
@@ -88,13 +102,19 @@ class World:
     def deploy(self):
         tools = {kind: self._tool(kind) for kind in PATHS}
 
+        @workflow
+        def errand(order: str, cents: int) -> None:
+            tools[KINDS[order]](order, cents)
+
+        send = errand if "children" in self.features else errand.function
+
         @agent
         def plan() -> list[tuple[str, int]]:
             return [(order, 100) for order in self.orders]
 
         @agent(name=self.clerk_name)
         def clerk(item: tuple[str, int]) -> tuple[str, int]:
-            tools[KINDS[item[0]]](*item)
+            send(*item)
             if item[0] in self.broken:
                 raise RuntimeError("out of order")
             return item
@@ -102,10 +122,10 @@ class World:
         def stand_in(item: tuple[str, int]) -> tuple[str, int]:
             cents = {"same": item[1], "other": item[1] + 1, "nothing": 0}[self.fallback]
             if cents:
-                tools[KINDS[item[0]]](item[0], cents)
+                send(item[0], cents)
             return item[0], cents
 
-        covers_tools = self.fallback in ("second tool", "deputy")
+        covers_tools = self.fallback in TOOL_FALLBACKS
         if covers_tools:
             for kind, first in tools.items():
                 second = self._tool(kind, f"second_{kind}")
@@ -132,26 +152,35 @@ class World:
                 finish()
             return [item for item in served if not isinstance(item, StepFailed) and item[1]]
 
-        self.flow = flow
+        self.flow, self._workflows = flow, {"flow": flow, "errand": errand}
         # An edit is checked against the published type, and no worker runs here to publish it.
         _CATALOG.publish()
         return flow
 
-    def run_pass(self, crash_at=None):
-        """With `crash_at`, the worker dies just before or just after one of its writes."""
-        if self.task.status() == "waiting":
-            self.pass_time((Task.objects.get().wake_at or store.now()) - store.now())
-            Task.objects.update(status="queued", wake_at=None)
+    def run_pass(self, crash_at=None, *, meanwhile=None):
+        """Run one pass of each task that is ready, or else of each that waits.
+
+        With `crash_at`, the worker dies just before or just after one of its writes. With
+        `meanwhile` too, it does not die there, but is held up while that function runs.
+        """
+        waiting = Task.objects.filter(status="waiting")
+        if waiting.exists() and not Task.objects.filter(status="queued").exists():
+            soonest = waiting.aggregate(at=Min("wake_at"))["at"]
+            self.pass_time((soonest or store.now()) - store.now())
+            waiting.update(status="queued", wake_at=None)
         worker = Worker.objects.create(
             id=secrets.token_hex(7), pid=0, slots=1, workflows=[], has_presence=False,
             lease_ends_at=store.now() + timedelta(days=1),
         )  # fmt: skip
-        claim = (worker.id, store.now(), ["flow"], 1, int(self.task.id))
-        for row in store.database().execute(statements.CLAIM_FAMILY, claim):
-            running = Pass(statements.Claim(*row), self.flow, lambda _: None)
-            with self._dying(running, crash_at), contextlib.suppress(Revoked):
-                running.run()
-            running.release()
+        moments = itertools.count()
+        for _ in range(Task.objects.filter(status="queued").count()):
+            claim = (worker.id, store.now(), list(self._workflows), 1, statements.epoch_step())
+            for claimed in map(statements.Claim._make, self._execute(statements.CLAIM, claim)):
+                running = Pass(claimed, self._workflows[claimed.workflow], lambda _: None)
+                with self._stopping(running, lambda: next(moments) == crash_at, meanwhile):
+                    running.run()
+                # A worker that has died signs nothing more.
+                self._execute(statements.RELEASE, (claimed.id, claimed.epoch, None))
         worker.delete()
 
     def pass_time(self, length):
@@ -171,40 +200,54 @@ class World:
         return net
 
     @contextlib.contextmanager
-    def _dying(self, running, crash_at):
-        execute, moments = store.database().execute, iter(range(10_000))
-
+    def _stopping(self, running, is_the_moment, meanwhile):
         def moment():
-            if self._dead or next(moments) == crash_at:
-                self._dead = running.state.fenced = True
+            if meanwhile and is_the_moment():
+                off_thread(meanwhile)
+            elif not meanwhile and (running.state.fenced or is_the_moment()):
+                running.state.fenced = True
                 raise Revoked
 
         def mortal(statement, *values):
             # The test process's own heartbeat shares this connection.
             is_others = "orphan" in statement or "resilience_tally" in statement
+            # Every task of this process would wait for a checkpoint's write that is held up.
+            is_others |= bool(meanwhile) and "INSERT INTO resilience_checkpoint" in statement
             if is_others or statement.lstrip().startswith("SELECT"):
-                return execute(statement, *values)
+                return self._execute(statement, *values)
             moment()
-            rows = execute(statement, *values)
+            rows = self._execute(statement, *values)
             moment()
             return rows
 
-        with self._patch.context() as patch:
+        with self._patch.context() as patch, contextlib.suppress(Revoked):
             patch.setattr(store.database(), "execute", mortal)
             yield
-        self._dead = False
 
     def _post(self, path, order, cents):
         key = current().idempotency_key
         body = {"order": order, "cents": cents, "reference": key}
-        if self.faults and self.faults[0] == "late":
+        fault = self.faults[0] if self.faults else None
+        if self.needs_approval and path != "/undos" and (order, cents) not in self.approved:
+            self.unapproved.append((order, cents))
+        if fault == "late":
             self.faults.pop(0)
             self.late.append((store.now() + timedelta(seconds=20), Request(path, body, key, None)))
             raise TimeoutError
+        if fault == "read, then refused":
+            self._http.get("/orders/kettle-1")
         self._http.post(path, json=body)
+        if fault == "done, then refused":
+            # With another client, as an SDK's own would be.
+            urlopen(f"{self.shop.url}/receipts/{order}")
 
     def _tool(self, kind, name=None):
-        @tool(name=name or kind, idempotent=kind == "idempotent")
+        @tool(
+            name=name or kind,
+            idempotent=kind == "idempotent",
+            approval=self.needs_approval,
+            key=(lambda order: order) if "keys" in self.features else None,
+        )
         def send(order: str, cents: int) -> None:
             self._post(PATHS[kind], order, cents)
 
@@ -213,7 +256,10 @@ class World:
             self._post("/undos", order, cents)
 
         if kind == "lookup":
-            send.lookup(
-                lambda: self._http.get(f"/labels/{current().idempotency_key}").json()["label"]
-            )
+
+            @send.lookup
+            def matches() -> list[dict]:
+                label = self._http.get(f"/labels/{current().idempotency_key}").json()["label"]
+                return [label] if label else []
+
         return send

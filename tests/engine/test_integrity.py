@@ -14,7 +14,7 @@ from resilience.operations.verifying import verify_checkpoints
 from resilience.policy.errors import Conflict, StoreUnavailable
 from resilience.store.connections import off_thread
 from resilience.store.models import Checkpoint, Task
-from tests.support import OPERATOR, Local, cli, shown
+from tests.support import ADMIN, OPERATOR, Local, answer, cli, shown
 
 
 @pytest.fixture
@@ -50,14 +50,13 @@ def stopped():
         {"output": "{not json"},
         {"output": '"forged"', "output_hash": hashlib.sha256(b'"forged"').hexdigest()},
         {"input_hash": "0" * 64},
-        {"revision": 7},
         {"state": "failed"},
         {"degraded": "yes"},
         {"version": "9"},
         {"schema_version": 9},
         {"trace_id": "0" * 32},
         {"created_at": F("created_at") + timedelta(seconds=1)},
-        {"signature": "zz"},
+        {"details": "{}"},
     ],
     ids=",".join,
 )
@@ -76,7 +75,10 @@ def test_a_checkpoint_moved_from_another_task_or_path_is_refused(stopped):
     Checkpoint.objects.filter(task_id=task.id, path="word").delete()
     checkpoint.update(path="word")
     Checkpoint.objects.filter(task_id=task.other.id, path="word#2").update(task_id=task.id)
-    assert task.resume() == ["word 1", "word 2"]
+    with pytest.raises(TaskHeld, match="cannot be trusted"):
+        task.resume()
+    answer(task, "accept", by=ADMIN)
+    assert task.run() == ["word 1", "word 2"]
     assert calls == [1, 2]
     assert [failure.cause for failure in shown(task).failures[-2:]] == ["corrupt_state"] * 2
 

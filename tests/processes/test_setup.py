@@ -48,6 +48,8 @@ def test_a_worker_with_no_keyring_or_another_one_refuses_to_start(tmp_path):
     env = {"RESILIENCE_HOME": tmp_path}
     assert "keyring.json is missing" in cli("worker", "--app", APP, env=env, ok=False)
     assert "keyring.json is missing" in cli("web", env=env, ok=False)
+    starting = (sys.executable, "-c", "from tests.apps.flows import napper; napper.start(0)")
+    assert "keyring.json is missing" in run(*starting, env=env, cwd=ROOT, ok=False)
     theirs = {**json.loads(keyring_path().read_text()), "signing_keys": ["ab" * 32]}
     (tmp_path / "keyring.json").write_text(json.dumps(theirs))
     assert "is another keyring" in cli("worker", "--app", APP, env=env, ok=False)

@@ -16,13 +16,14 @@ from resilience.operations.previewing import preview_edit
 from resilience.operations.proposals import approve_proposal, list_proposals, reject_proposal
 from resilience.operations.redoing import redo_task
 from resilience.operations.rewinding import rewind_task
+from resilience.operations.steering import set_level
 from resilience.operations.steps import show_step
 from resilience.operations.tokens import actor_for_token, create_token
 from resilience.operations.users import disable_user, save_user
 from resilience.policy.errors import Forbidden
 from resilience.store.models import Task
 from resilience.testing.faults import inject
-from tests.support import ADMIN, COLLEAGUE, OPERATOR, Local, task_of
+from tests.support import ADMIN, COLLEAGUE, OPERATOR, Local, steer, task_of
 
 
 class Verdict(BaseModel):
@@ -229,3 +230,38 @@ def test_a_token_with_no_owner_is_no_second_person(claim):
     assert refund_in(claim.id) == 20
     approve_proposal(COLLEAGUE, proposed)
     assert refund_in(claim.id) == 30
+
+
+@pytest.mark.parametrize("step", ["assess", "read", "@input"])
+def test_a_fork_that_leaves_it_out_waits_for_a_second_person(claim, step):
+    with pytest.raises(Conflict, match="waits in the inbox"):
+        fork_task(OPERATOR, claim.id, step, repeat_effects=True, hold=True, key="once")
+    assert not Task.objects.filter(forked_from=claim.id).exists()
+    approve_proposal(COLLEAGUE, list_proposals(COLLEAGUE).results[0].id)
+    made = fork_task(OPERATOR, claim.id, step, repeat_effects=True, hold=True, key="once")
+    assert Task.objects.get(forked_from=claim.id).pk == made
+
+
+def test_a_fork_from_a_later_step_cannot_drop_it_while_it_is_in_doubt(claim):
+    approve_proposal(COLLEAGUE, edit(claim.id, "read", {".": "other"}).proposal)
+    with pytest.raises(TaskHeld):
+        claim.resume()
+    with pytest.raises(Conflict, match="two people"):
+        fork_task(OPERATOR, claim.id, "word")
+
+
+def test_forcing_a_fallback_on_the_agent_around_an_edit_does_not_drop_the_edit():
+    @agent
+    def assess() -> int:
+        return 900
+
+    @agent
+    def review() -> int:
+        return assess()
+
+    review.fallback("path", name="full-refund")(lambda: 1_000)
+    task = task_of(lambda: review())
+    task.run()
+    edit(task.id, "review/assess", {".": 5})
+    steer(set_level, review, "path")
+    assert (task.resume(), task_of(lambda: review()).run()) == (5, 1_000)

@@ -3,7 +3,6 @@ import itertools
 import pytest
 
 from resilience import Conflict, NotDone, agent, saga, tool, workflow
-from resilience.engine.workers.local import local_runner
 from resilience.operations.control import resume_task, roll_back_task
 from resilience.operations.editing import edit_checkpoint
 from resilience.operations.forking import fork_task
@@ -20,6 +19,7 @@ from tests.support import (
     eventually,
     items_of,
     reaches,
+    run_here,
     shown,
     stopped,
     task_of,
@@ -83,18 +83,13 @@ def shop():
 
 @pytest.fixture
 def fork(shop):
-    """Nobody waits for a fork, so this process is told to run it."""
-    awaited = []
+    with run_here() as run:
 
-    def make(step, task=None, flow=None, **options):
-        number = fork_task(OPERATOR, (task or shop.task).id, step, **options)
-        awaited.append((number, flow or shop.flow))
-        local_runner()._awaited.append(awaited[-1])
-        return (flow or shop.flow).task(number)
+        def make(step, task=None, flow=None, **options):
+            number = fork_task(OPERATOR, (task or shop.task).id, step, **options)
+            return run(flow or shop.flow, number)
 
-    yield make
-    for entry in awaited:
-        local_runner()._awaited.remove(entry)
+        yield make
 
 
 def test_a_rewind_runs_all_from_its_step_and_sends_nothing_twice(shop):

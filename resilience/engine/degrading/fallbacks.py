@@ -53,8 +53,19 @@ def answer_by_force(call: Call, slot: Slot) -> Encoded:
 
 
 def is_forced(call: Call) -> bool:
-    """A call whose own code has begun a side effect sees it through."""
-    return bool(call.plan.forced) and not _own_effects(call)
+    """A call sees its own code through if that has begun a side effect, or has an edited step."""
+    if not call.plan.forced:
+        return False
+    return not (_own_effects(call) or call.scope.state.history.has_edit_inside(call.path))
+
+
+def must_stay_with_fallback(call: Call, gave_up_at: datetime) -> bool:
+    """Whether effects rule out that a fresh budget brings back the code of a step that gave up.
+
+    Those that its own code has begun since then do not count: they show that it is back already.
+    """
+    since = {entry.key for entry in _own_effects(call) if entry.sent_at > gave_up_at}
+    return any(one.key not in since for one in call.scope.state.ledger.begun_inside(call.path))
 
 
 def _own_effects(call: Call) -> list[Entry]:

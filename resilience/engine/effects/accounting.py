@@ -30,7 +30,6 @@ def open_ledger(scope: Scope) -> None:
             holds.append(inbox.hold_for(scope, QuestionKind.UNKNOWN, entry, prompt))
     if holds:
         raise holds[0]
-    undoing.finish_undos(scope)
 
 
 def account(scope: Scope, blocked: Blocked | None = None) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from resilience.authoring.lookups import Found, was_found
 from resilience.authoring.registry import registry
 from resilience.authoring.tools import Tool
 from resilience.engine.effects import sending
@@ -88,10 +89,15 @@ def _look_up(scope: Scope, tool: Tool[..., Any], entry: Entry) -> bool:
             _ask(scope, entry, f"Its lookup fails: {finding.error_type}: {finding.message}")
         return False
     changes: dict[str, Any]
-    if found is not None and found is not False:
+    verdict = was_found(found, tool.contract)
+    if verdict is Found.YES:
         changes = sending.as_done(tool, None if tool.contract.returns_nothing else found, entry)
     elif not effects.trusts_not_found(looked_at, entry.lands_by_at):
         return False
+    elif verdict is Found.UNCLEAR:
+        wanted = "True" if tool.contract.returns_nothing else "the tool's result"
+        why = f"Its lookup returned a {type(found).__name__} that does not say whether it landed."
+        _ask(scope, entry, f"{why} A lookup returns {wanted} if it did, and None if it did not.")
     elif still_sending:
         _ask(scope, entry, "The target has no record of it, but the call is still running.")
     else:

@@ -11,10 +11,11 @@ from resilience.authoring.people import Inquiry
 from resilience.authoring.steps import Agent
 from resilience.authoring.values import Codec, Encoded
 from resilience.engine.effects.ledger import new_key
+from resilience.engine.failures import Finding
 from resilience.engine.replay.slots import Slot
 from resilience.engine.signals import Blocked, Hold, Revoked, Suspend
 from resilience.policy import paths
-from resilience.policy.diagnosis import Cause
+from resilience.policy.diagnosis import Action, Cause
 from resilience.policy.effects import QuestionKind, QuestionState
 from resilience.policy.errors import InvalidValue, StepFailed
 from resilience.policy.fingerprints import digest, json_object
@@ -62,22 +63,51 @@ def review(scope: Scope, agent: Agent[..., Any], agent_path: str, output: Encode
     if slot.replay(_REVIEWER) is None:
         prompt = f"Review the output of `{agent_path}`."
         asked = approval(scope, slot, QuestionKind.REVIEW, prompt, output.text, agent.reviewer)
+        fail_if_rejected(slot, asked)
         slot.save(_REVIEWER.encode(asked.answered_by), started_at=asked.created_at)
 
 
 def approval(
-    scope: Scope, slot: Slot, kind: QuestionKind, prompt: str, facts: str, role: str
+    scope: Scope,
+    slot: Slot,
+    kind: QuestionKind,
+    prompt: str,
+    facts: str,
+    role: str,
+    warning_hash: str = "",
 ) -> Asked:
-    """An approval of just this input that has not been used. A rejection fails the step."""
+    """A rejection of just this input, or an approval of it that no effect has used."""
     draft = _draft(scope, slot, kind, prompt, facts, role)
+    draft = draft._replace(content_hash=f"{draft.content_hash} {warning_hash}".strip())
     while True:
         number, asked = _await_answer(scope, draft)
-        if asked.choice != "approve":
-            message = f"{asked.answered_by} rejected it. {asked.reason}".strip()
-            slot.fail(StepFailed(slot.path, "Rejected", message, Cause.CONFLICT), asked.created_at)
-        if asked.effect_key not in scope.state.ledger.entries:
+        entries = list(scope.state.ledger.entries.values())
+        if all(entry.approval_key != asked.effect_key for entry in entries):
             return asked
         _close(scope, number, asked, QuestionState.VOID)
+
+
+def fail_if_rejected(slot: Slot, asked: Asked) -> None:
+    if asked.choice != "approve":
+        message = f"{asked.answered_by} rejected it. {asked.reason}".strip()
+        slot.fail(StepFailed(slot.path, "Rejected", message, Cause.CONFLICT), asked.created_at)
+
+
+def accept_flaws(scope: Scope, problems: str, content_hash: str) -> None:
+    """Hold the task, unless an admin has accepted just these flaws in its records."""
+    reason = f"The task's records cannot be trusted: {problems}."
+    prompt = (
+        f"{reason} Someone has changed the database, or a failover has lost writes. Put the "
+        "records back and resume the task, or accept them as they are. If you accept, the task "
+        "uses the input that it now has, and may repeat a side effect whose record is gone."
+    )
+    place = (scope.state.claim.id, "", QuestionKind.INTEGRITY.value)
+    try:
+        _await_answer(scope, Asked(*place, content_hash, "", prompt, "null", "", "admin", now()))
+    except Suspend:
+        finding = Finding.known("DamagedTask", reason, Cause.CORRUPT_STATE)
+        scope.state.record_failure(finding, Action.HOLD)
+        raise Hold(f"{reason} An admin can answer in the inbox.", "", asks=True) from None
 
 
 def hold_for(
@@ -120,6 +150,8 @@ def _await_answer(scope: Scope, draft: Asked) -> tuple[int, Asked]:
             # An answer at the last moment may win this race; the next turn reads whichever did.
             _close(scope, number, asked, QuestionState.EXPIRED)
         elif asked.is_genuine if asked.state == QuestionState.ANSWERED else _is_overdue(asked):
+            if asked.signature:
+                scope.state.chain.add(asked.link)
             return number, asked
         else:
             _close(scope, number, asked, QuestionState.VOID)
@@ -136,7 +168,7 @@ def _pose(scope: Scope, draft: Asked, about: str = "") -> tuple[int, Asked]:
     def find_or_insert() -> tuple[int, Asked]:
         scope.check_not_revoked()
         while found := questions.latest(draft.task_id, draft.path, draft.kind, about):
-            if found[1].content_hash == draft.content_hash:
+            if (found[1].content_hash, found[1].role) == (draft.content_hash, draft.role):
                 return found
             _close(scope, *found, QuestionState.VOID)
         number = questions.insert(draft, state.claim.epoch)

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import secrets
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from resilience.engine.signals import HandOver, Hold
 from resilience.policy import paths
 from resilience.policy.effects import EffectState, Fate
+from resilience.store import idempotency
 from resilience.store import ledger as stored
 from resilience.store.changes import announce
 from resilience.store.database import now
-from resilience.store.ledger import Entry
+from resilience.store.ledger import Entry, Fence
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope
@@ -69,6 +72,8 @@ class Ledger:
         # By path: the effects that a step had done when it failed.
         self.left_by: dict[str, list[str]] = {}
         self._sheltered: set[str] = set()
+        # By key: the path that this pass derived it for, whether or not it was then stored.
+        self._derived: dict[str, str] = {}
         self._sequence = 0
         self.tool_count = 0
 
@@ -93,11 +98,23 @@ class Ledger:
     def draft(self, path: str, kind: str, name: str, input_hash: str, arguments: str) -> Entry:
         """An entry that is not stored yet."""
         claim, moment = self._state.claim, now()
+        key = self.derive_key(path, (claim.identity, claim.key_generation, path, name, input_hash))
         with self._lock:
             self._sequence += 1
-            place = (claim.id, new_key(), self._sequence, kind, name, path, input_hash)
+            place = (claim.id, key, self._sequence, kind, name, path, input_hash)
         sagas = json.dumps(saga_paths())
         return Entry(*place, sagas, claim.trace_id, arguments, moment, moment, moment)
+
+    def derive_key(self, path: str, source: tuple[object, ...], used: Container[str] = ()) -> str:
+        """The first idempotency key from `source` that no other effect has had."""
+        self._state.persist(idempotency.salt)
+        with self._lock:
+            for number in itertools.count():
+                key = idempotency.derive(*source, number)
+                is_free = key not in self.entries and key not in used
+                if is_free and self._derived.setdefault(key, path) == path:
+                    break
+        return key
 
     def adopt(self, scope: Scope, path: str, name: str, input_hash: str) -> Entry | None:
         """Claim an earlier entry for the same call: at this path if there is one, or anywhere."""
@@ -223,14 +240,19 @@ class Ledger:
         if ghosts:
             raise HandOver
 
-    def store(self, new: Entry, seen: Entry) -> bool:
-        """Write an intent over the draft or entry `seen`. False if that was refused."""
-        return self._write(seen if seen.key in self.entries else None, new, fenced=True)
+    def begin(self, scope: Scope, seen: Entry, **changes: Any) -> Entry | None:
+        """Claim the draft or entry `seen`, and store it with changes. None if that was refused."""
+        state, is_new = self._state, seen.key not in self.entries
+        new = seen.changed(**changes, follows=state.chain.heads if is_new else seen.follows)
+        self.claim(scope, new.key, new.path)
+        fence = Fence(state.claim.epoch, unforked=state.twin_id is None)
+        return new if self._write(None if is_new else seen, new, fence) else None
 
     def amend(self, key: str, amendment: Amendment, *, fenced: bool = True) -> Entry:
         """Unfenced only for the outcome of a call that was already sent."""
+        fence = Fence(self._state.claim.epoch) if fenced else None
         while changes := amendment(old := self.entries[key]):
-            if self._write(old, old.changed(**changes), fenced=fenced):
+            if self._write(old, old.changed(**changes), fence):
                 return self.entries[key]
             if self.entries[key].signature == old.signature:
                 raise HandOver
@@ -240,16 +262,13 @@ class Ledger:
         found = self._state.persist(lambda: stored.by_key(self._state.claim.id, key))
         return self._accept(found) if found else self.entries[key]
 
-    def _write(self, old: Entry | None, new: Entry, *, fenced: bool) -> bool:
-        state = self._state
-        epoch = state.claim.epoch if fenced else None
-        if not state.persist(lambda: stored.write(old, new, epoch), even_if_fenced=not fenced):
+    def _write(self, old: Entry | None, new: Entry, fence: Fence | None) -> bool:
+        persist = partial(self._state.persist, even_if_fenced=fence is None)
+        if not persist(lambda: stored.write(old, new, fence)):
             # Among other things, a write whose answer was lost may have got there first.
-            read = state.persist(
-                lambda: stored.by_key(new.task_id, new.key), even_if_fenced=not fenced
-            )
+            read = persist(lambda: stored.by_key(new.task_id, new.key))
             return read is not None and self._accept(read).signature == new.signature
-        self._track(new)
+        self._keep(new)
         announce(new.task_id)
         return True
 
@@ -258,8 +277,16 @@ class Ledger:
             raise Hold(
                 f"The ledger's entry for `{read.path}` is damaged. Resume the task.", read.path
             )
-        self._track(read)
-        return read
+        return self._keep(read)
+
+    def _keep(self, entry: Entry) -> Entry:
+        """Take in an entry that is committed, unless this pass has already seen a later state."""
+        with self._lock:
+            if (known := self.entries.get(entry.key)) and known.revision > entry.revision:
+                return known
+            self._state.chain.add(entry.link)
+            self._track(entry)
+        return entry
 
     def _refile(self, key: str, path: str) -> Entry:
         """Record where an adopted entry now belongs."""

@@ -21,10 +21,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def identity_of(entry: Entry) -> str:
-    return str(json.loads(entry.output))
-
-
 def excuse_if_harmless(scope: Scope, entry: Entry) -> None:
     """A child that no step claims needs a person only if it has effects."""
     child = _own_child(scope, entry)
@@ -76,7 +72,7 @@ def _await_end(scope: Scope, entry: Entry, child_id: int) -> None:
 
 
 def _own_child(scope: Scope, entry: Entry) -> Task | None:
-    found = Task.objects.filter(identity=identity_of(entry), parent_id=entry.task_id)
+    found = Task.objects.filter(identity=entry.child_identity, parent_id=entry.task_id)
     return _with_orm(scope, found.only("status", "workflow", "undo_all").first)
 
 

@@ -5,12 +5,16 @@ A reservation is a unique column of the intent itself, so it costs no write of i
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from resilience.authoring.machines import identifier
+from resilience.authoring.tools import Tool
+from resilience.engine.failures import Finding
 from resilience.engine.signals import Hold
+from resilience.policy.diagnosis import Cause
 from resilience.policy.effects import EffectState, Fate
+from resilience.policy.fingerprints import short_digest
 from resilience.store import ledger as stored
 from resilience.store.database import now
 from resilience.store.ledger import Entry
@@ -18,49 +22,89 @@ from resilience.store.ledger import Entry
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope
 
+_FIELDS_NAMED = 5
 
-@dataclass(frozen=True)
-class Move:
-    entity: str
-    initial: str
-    sources: frozenset[str]
-    target: str
+
+class BusinessKey(NamedTuple):
+    label: str
+    # Of the tool's name and the label.
+    hash: str
 
 
 class IllegalTransition(Exception):
     pass
 
 
-def borrow(scope: Scope, path: str, lock: str) -> Entry | None:
+def business_key(tool: Tool[..., Any], entry: Entry) -> BusinessKey:
+    assert tool.business_key is not None
+    label = identifier("business key", tool.apply(tool.business_key, entry.arguments))
+    return BusinessKey(label, short_digest(tool.name, label))
+
+
+def holder_of(scope: Scope, path: str, key: BusinessKey) -> Entry | None:
     """The finished effect that holds this business key, or None if the key is free."""
-    state = scope.state
-    while holder := state.persist(lambda: stored.holder_of(lock)):
+    while holder := scope.state.persist(lambda: stored.holder_of(key.hash)):
         _check_genuine(holder, path)
-        if holder.state != EffectState.DONE or holder.fate == Fate.UNDOING or holder.problem:
-            _wait_for(scope, path, holder)
-            continue
-        if holder.borrowed_by or holder.task_id == state.claim.id:
+        if holder.state == EffectState.DONE and holder.fate != Fate.UNDOING and not holder.problem:
             return holder
-        # Marked, so that its own task's rollback does not take it away from under this one.
-        marked = holder.changed(borrowed_by=scope.task_id)
-        if state.persist(lambda: stored.write(holder, marked, None)):  # noqa: B023
-            return marked
+        _wait_for(scope, path, holder)
     return None
 
 
-def next_move(scope: Scope, path: str, move: Move) -> dict[str, Any]:
-    """The columns that reserve it."""
-    while (
-        last := scope.state.persist(lambda: stored.last_move(move.entity))
-    ) and last.is_unsettled:
-        _wait_for(scope, path, last)
+def conflict_with(holder: Entry, tool: Tool[..., Any], entry: Entry) -> Finding | None:
+    """Why the holder's result is no answer to this call. It quotes no value of the other task."""
+    if holder.is_erased:
+        message = "it was already done under this business key, by a task that has been erased"
+        return Finding.known("AlreadyDone", message, Cause.CONFLICT)
+    if not (fields := tool.differing_fields(holder.arguments, entry.arguments)):
+        return None
+    named = ", ".join(f"`{field}`" for field in fields[:_FIELDS_NAMED])
+    message = (
+        f"task {holder.task_id} already did it under this business key, with another value for "
+        f"{named}. If a field does not matter, list it in the tool's `volatile`"
+    )
+    return Finding.known("KeyConflict", message, Cause.CONFLICT)
+
+
+def borrow(scope: Scope, holder: Entry) -> Entry | None:
+    """Mark the holder, so that its own task's rollback leaves it. None if it has just changed."""
+    if holder.borrowed_by or holder.task_id == scope.state.claim.id:
+        return holder
+    marked = holder.changed(borrowed_by=scope.task_id)
+    return marked if scope.state.persist(lambda: stored.write(holder, marked, None)) else None
+
+
+def take_key(scope: Scope, entry: Entry, key: BusinessKey) -> dict[str, Any]:
+    """The columns that reserve a free business key."""
+    state, columns = scope.state, {"business_key": key.label, "lock": key.hash}
+    if entry.key in state.ledger.entries:
+        return columns
+    # The target may remember the keys of earlier calls that it refused, or that were undone.
+    used = state.persist(lambda: stored.keys_under(key.hash))
+    derived = state.ledger.derive_key(entry.path, ("business key", key.hash), used)
+    return {**columns, "business_hash": key.hash, "key": derived}
+
+
+def next_move(
+    scope: Scope, tool: Tool[..., Any], entry: Entry, undoes: Entry | None
+) -> dict[str, Any]:
+    """The columns that reserve the effect's move in a state machine, if it makes one."""
+    if undoes and undoes.move:
+        entity, initial, sources, target = undoes.entity, "", {undoes.move_to}, undoes.move_from
+    elif moves := tool.moves:
+        entity = moves.machine.entity(tool.apply(moves.entity, entry.arguments))
+        initial, sources, target = moves.machine.initial, set(moves.sources), moves.target
+    else:
+        return {}
+    while (last := scope.state.persist(lambda: stored.last_move(entity))) and last.is_unsettled:
+        _wait_for(scope, entry.path, last)
     if last:
-        _check_genuine(last, path)
-    current = last.move_to if last else move.initial
-    if current not in move.sources:
-        raise IllegalTransition(f"{move.entity} is {current}, and cannot become {move.target}")
+        _check_genuine(last, entry.path)
+    current = last.move_to if last else initial
+    if current not in sources:
+        raise IllegalTransition(f"{entity} is {current}, and cannot become {target}")
     number = (last.move or 0) + 1 if last else 1
-    return {"entity": move.entity, "move": number, "move_from": current, "move_to": move.target}
+    return {"entity": entity, "move": number, "move_from": current, "move_to": target}
 
 
 def _wait_for(scope: Scope, path: str, other: Entry) -> None:

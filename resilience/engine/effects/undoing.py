@@ -6,12 +6,10 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from resilience.authoring.contracts import NO_ARGUMENTS
-from resilience.authoring.tools import Tool
 from resilience.engine.degrading.answers import Call
 from resilience.engine.degrading.plans import NO_PLAN
 from resilience.engine.effects import doubt, inbox, offspring
 from resilience.engine.effects.delivery import Delivery
-from resilience.engine.effects.reservations import Move
 from resilience.engine.replay.history import Spent
 from resilience.policy.effects import EffectState, Fate, QuestionKind
 from resilience.policy.fingerprints import json_object
@@ -85,7 +83,8 @@ def _undo(scope: Scope, entry: Entry) -> None:
         reversal = ledger.adopt(scope, path, undo.name, entry.key) or ledger.draft(
             path, "undo", undo.name, entry.key, frozen
         )._replace(undoes=entry.key)
-        if isinstance(spent := _Reversal(scope, undo, reversal, entry).complete(), Spent):
+        call = Call(scope, undo, path, NO_ARGUMENTS, NO_PLAN)
+        if isinstance(spent := Delivery(call, undo, reversal, undoes=entry).complete(), Spent):
             _stuck(scope, entry, f"{spent.error_type}: {spent.message}")
     ledger.amend(entry.key, lambda _: {"fate": Fate.UNDONE.value})
 
@@ -93,24 +92,3 @@ def _undo(scope: Scope, entry: Entry) -> None:
 def _stuck(scope: Scope, entry: Entry, why: str) -> NoReturn:
     prompt = f"`{entry.path}` could not be undone: {why.rstrip('.')}."
     raise inbox.hold_for(scope, QuestionKind.UNDO_FAILED, entry, prompt)
-
-
-class _Reversal(Delivery):
-    def __init__(self, scope: Scope, undo: Tool[..., Any], entry: Entry, original: Entry) -> None:
-        super().__init__(
-            Call(scope, undo, entry.path, NO_ARGUMENTS, NO_PLAN), undo, entry, revision=0
-        )
-        self._original = original
-
-    @property
-    def _tally(self) -> str:
-        return f"undo {self._original.key}"
-
-    def _prepare(self) -> None:
-        return None
-
-    def _move(self) -> Move | None:
-        done = self._original
-        return (
-            Move(done.entity, "", frozenset({done.move_to}), done.move_from) if done.move else None
-        )

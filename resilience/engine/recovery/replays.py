@@ -28,11 +28,12 @@ def set_aside(scope: Scope, record: Record, *, attempts: int = 0, feedback: str 
         if state.history.latest[record.path].revision != record.revision:
             return
         scope.check_not_revoked()
-        blank = seal(keyring(), **voided(record, moment, "", feedback, attempts))
+        fields = voided(record, moment, "", feedback, attempts)
+        blank = seal(keyring(), **fields | {"follows": state.chain.heads})
         if state.persist(lambda: journal().append(blank, state.claim.epoch)) is None:
             scope.revoke_pass()
             raise Revoked
-        state.history.add(blank)
+        state.committed(blank)
 
 
 def forget_answers(scope: Scope, path: str, given_before: datetime | None = None) -> None:

@@ -11,7 +11,13 @@ from resilience.authoring.steps import Step
 from resilience.authoring.values import Encoded
 from resilience.engine.degrading import drills
 from resilience.engine.degrading.answers import Call
-from resilience.engine.degrading.fallbacks import answer_by_force, degrade, give_up, is_forced
+from resilience.engine.degrading.fallbacks import (
+    answer_by_force,
+    degrade,
+    give_up,
+    is_forced,
+    must_stay_with_fallback,
+)
 from resilience.engine.degrading.plans import plan_for
 from resilience.engine.degrading.results import check_confidence, save_own
 from resilience.engine.failures import Finding, failed_steps, step_failures
@@ -40,8 +46,7 @@ def run_step(scope: Scope, step: Step[..., Any], path: str, arguments: Arguments
     call, spent, values = Call(scope, step, path, arguments, plan), slot.spent, arguments.values
     if earlier := scope.state.history.gave_up.get(path):
         is_this_run = earlier.revision == slot.revision
-        # Once a fallback has begun an effect, no fresh budget brings the step itself back.
-        if is_this_run and scope.state.ledger.begun_inside(path) and plan.fallbacks:
+        if is_this_run and plan.fallbacks and must_stay_with_fallback(call, earlier.created_at):
             spent = spent if spent.is_over else NOTHING_SPENT.after(earlier)
         # An unsure answer is not stored, and may yet be needed: its code runs again to have it.
         is_unsure = spent.error_type == "LowConfidence" and not scope.state.ledger.begun_inside(

@@ -11,8 +11,8 @@ from resilience.authoring.values import Codec, Encoded
 from resilience.authoring.workflows import Workflow
 from resilience.engine import launch
 from resilience.engine.effects import offspring
-from resilience.engine.effects.forward import check_may_begin
 from resilience.engine.effects.ledger import saga_paths
+from resilience.engine.effects.permission import check_may_begin
 from resilience.engine.outcomes import read_outcome
 from resilience.engine.replay.slots import Slot
 from resilience.engine.signals import Abort, HandOver, Hold, Revoked, Suspend
@@ -20,12 +20,20 @@ from resilience.policy import limits
 from resilience.policy.checks import parse_id
 from resilience.policy.diagnosis import Cause
 from resilience.policy.effects import EffectState, Fate
-from resilience.policy.errors import Erased, InvalidValue, NotFound, StepFailed, UsageError
+from resilience.policy.errors import (
+    Erased,
+    InvalidValue,
+    NotFound,
+    StepFailed,
+    Untrusted,
+    UsageError,
+)
 from resilience.policy.fingerprints import short_digest
 from resilience.policy.retries import rules_out_fallback
 from resilience.policy.statuses import ENDED, Status
 from resilience.store import statements
 from resilience.store.archive.reading import bring_back
+from resilience.store.chain import task_link
 from resilience.store.connections import off_thread
 from resilience.store.database import database
 from resilience.store.ledger import Entry
@@ -77,7 +85,6 @@ def _create(scope: Scope, workflow: Workflow[..., Any], slot: Slot) -> tuple[Ent
         root_id=parent.root_id or parent.id,
         depth=parent.depth + 1,
         traceparent=scope.traceparent,
-        twin_id=parent.twin_id,
     )
     ledger, name = state.ledger, f"workflow {workflow.name}"
     call_hash = short_digest(arguments.hash, options.key)
@@ -88,21 +95,21 @@ def _create(scope: Scope, workflow: Workflow[..., Any], slot: Slot) -> tuple[Ent
         check_may_begin(scope, path, task.input, call_hash)
         state.persist(lambda: _check_may_create(task))
         draft = ledger.draft(path, "child", name, call_hash, "{}")
-        identity = task.identity if options.key else short_digest(parent.id, draft.key)
-        entry = draft.changed(state=EffectState.DONE.value, output=json.dumps(identity))
-        ledger.claim(scope, entry.key, path)
-        if not ledger.store(entry, draft):
+        identity = json.dumps(task.identity if options.key else short_digest(draft.key))
+        entry = ledger.begin(scope, draft, state=EffectState.DONE.value, output=identity)
+        if entry is None:
             raise HandOver
-    task = task._replace(identity=offspring.identity_of(entry))
+    task = task._replace(identity=entry.child_identity, twin_id=state.twin_id)
+
+    def insert() -> int | None:
+        if made := launch.insert(task, state.ring, parent.epoch):
+            # Otherwise a child that was deleted would look like one that a crash had not made.
+            state.chain.add(task_link(task.identity))
+        return made
+
     try:
         # After the insert too: a task with the same key may have got there first.
-        child_id = state.persist(
-            lambda: (
-                launch.find(task)
-                or launch.insert(task, state.ring, parent.epoch)
-                or launch.find(task)
-            )
-        )
+        child_id = state.persist(lambda: launch.find(task) or insert() or launch.find(task))
     except Erased:
         _fail_as_erased(slot)
     if child_id is None:
@@ -144,6 +151,8 @@ def _collect(
         child = _outcome_soon(scope, workflow, child_id)
     except NotFound:
         _fail_as_erased(slot)
+    except Untrusted as error:
+        raise Hold(f"`{slot.path}` cannot use its child's result. {error}", slot.path) from None
     if child.status not in ENDED:
         # A task wakes only its own parent. One that was found by key or id has to be watched.
         until = None if child.parent_id == state.claim.id else launch.after(_OTHERS_LOOK_SECONDS)

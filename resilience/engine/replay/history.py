@@ -10,7 +10,7 @@ from resilience.policy import paths
 from resilience.policy.diagnosis import FINAL, Action, Cause
 from resilience.policy.errors import StepFailed
 from resilience.policy.statuses import CheckpointState
-from resilience.store import blobs, hot, statements
+from resilience.store import blobs, statements
 from resilience.store.checkpoints import Record
 from resilience.store.database import database
 from resilience.store.failures import FailureRecord, Setback, setbacks_of
@@ -71,13 +71,14 @@ class History:
         self.seconds_lost = 0.0
         # The paths that have had a degraded result of their own.
         self.degraded: set[str] = set()
+        self._edited: set[str] = set()
         # By path: those of the calls to models inside it.
         self._answers: dict[str, set[str]] = defaultdict(set)
 
     @classmethod
-    def load(cls, claim: Claim) -> "History":
+    def load(cls, claim: Claim, checkpoints: list[Record]) -> "History":
         history = cls(claim)
-        for record in hot.history(claim.id):
+        for record in checkpoints:
             history._keep(record)
         for setback in setbacks_of(claim.id):
             history.note(setback)
@@ -106,6 +107,10 @@ class History:
         failed = (r.path for r in list(self.latest.values()) if r.state == CheckpointState.FAILED)
         return [inner for inner in failed if paths.is_inside(inner, path)]
 
+    def has_edit_inside(self, path: str) -> bool:
+        inside = (one for one in list(self._edited) if paths.is_inside(one, path))
+        return any(self.latest[one].is_edit for one in inside)
+
     def last_failure(self, failure: StepFailed) -> Spent:
         """The attempt that a failed step comes down to, which may be further in."""
         for path in (failure.path, *failure.behind):
@@ -119,6 +124,8 @@ class History:
 
     def _keep(self, record: Record) -> None:
         self.latest[record.path] = record
+        if record.author:
+            self._edited.add(record.path)
         if record.degraded and record.details:
             self.degraded.add(record.path)
         if record.kind == "model":

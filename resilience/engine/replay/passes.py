@@ -7,17 +7,19 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from resilience.authoring.contracts import NO_ARGUMENTS
 from resilience.authoring.workflows import Workflow
-from resilience.engine.effects import accounting
+from resilience.engine.effects import accounting, undoing
 from resilience.engine.effects.ledger import Saga, open_sagas
 from resilience.engine.effects.sagas import WHOLE_TASK
 from resilience.engine.failures import Finding, failed_steps
 from resilience.engine.recovery import replays
 from resilience.engine.recovery.resuming import resume_later
 from resilience.engine.replay.history import History
+from resilience.engine.replay.integrity import check_integrity
 from resilience.engine.replay.scope import Scope
 from resilience.engine.replay.state import PassState
 from resilience.engine.settlement import settle
@@ -87,14 +89,19 @@ class Pass:
                 state.persist(lambda: off_thread(lambda: bring_back([claim.id])))
             except Suspend as signal:
                 return self._obey(signal)
-        if claim.epoch > 1:
-            state.history = state.persist(lambda: History.load(claim))
+        checkpoints = None
+        if not claim.is_first:
+            checkpoints = state.persist(lambda: hot.history(claim.id))
+            state.history = state.persist(partial(History.load, claim, checkpoints))
             state.stale_questions = state.persist(lambda: questions.open_ids(claim.id))
         self._root = root = Scope(state)
         root.revoked = state.fenced
         try:
-            if claim.epoch > 1:
+            if not claim.is_first:
                 accounting.open_ledger(root)
+            check_integrity(root, checkpoints)
+            del checkpoints
+            undoing.finish_undos(root)
             ending = self._wind_up(root) if claim.closing else self._play(root)
         except Unwind as signal:
             ending = self._obey(signal)
@@ -223,11 +230,12 @@ class Pass:
             *(ending.reason, ending.step, ending.output, ending.degraded),
             claim.escaped if claim.closing else json.dumps(ending.escaped),
             json.dumps(self._unreached() if status is Status.SUCCEEDED else []),
-            *(ending.asks, *closing),
+            *(ending.asks, *closing, self.state.signature(ending.output)),
         )
 
     def release(self) -> list[tuple[Any, ...]]:
-        return database().execute(statements.RELEASE, (self.claim.id, self.claim.epoch))
+        place = (self.claim.id, self.claim.epoch)
+        return database().execute(statements.RELEASE, (*place, self.state.signature()))
 
     def _unreached(self) -> list[str]:
         state = self.state

@@ -173,6 +173,9 @@ class Scope(Standing):
         path = self._next("sleep")
         self._perform(wait)
 
+    def now(self) -> datetime:
+        return now()
+
     def record(self, name: str, make: Callable[[], T], codec: Codec) -> T:
         path = self._next(name)
         return self._perform(lambda scope: _recorded(Slot(scope, path, "value", name), make, codec))

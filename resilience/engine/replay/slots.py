@@ -183,6 +183,7 @@ class Slot:
         changes = {"output": output, "schema_version": self._schema_version, "attempt": 0}
         changes |= {"revision": self.revision, "reason": f"{record.reason} {note}".strip()}
         given = {"input": json_object(self.arguments.texts), "input_refs": ""}
+        changes["follows"] = self._state.chain.heads
         migrated = seal(keyring(), **{**record._asdict(), **changes, **given})
         self._commit(migrated)
         return migrated
@@ -257,6 +258,7 @@ class Slot:
             created_at=moment,
             output=output,
             details=details,
+            follows=state.chain.heads,
             input=json_object({name: text for name, text in texts.items() if name not in shared}),
             input_refs=json.dumps(shared) if shared else "",
         )
@@ -273,7 +275,7 @@ class Slot:
             # Fenced; or a write whose answer was lost got here first, and a replay will find it.
             self._scope.revoke_pass()
             raise Revoked
-        state.history.add(record)
+        state.committed(record)
         state.paused = status == Status.HELD
         state.progressed = True
         state.last_step_at = time.monotonic()

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from functools import cached_property
 from typing import Any, TypeVar
 
 from resilience.authoring.degradations import Degradation
@@ -19,13 +20,15 @@ from resilience.engine.threads import Job
 from resilience.policy import limits, paths
 from resilience.policy.diagnosis import Action, Cause
 from resilience.policy.errors import ArchiveUnavailable, LimitReached, Restoring, StoreUnavailable
-from resilience.store import statements
+from resilience.store import failovers, statements
+from resilience.store.chain import Chain
 from resilience.store.changes import announce
 from resilience.store.checkpoints import Record
 from resilience.store.database import database, now
 from resilience.store.events import EventLog, NewEvent
 from resilience.store.failures import insert_failure
 from resilience.store.statements import Claim
+from resilience.store.task_signatures import Signed, SignedTask, digest_of
 
 T = TypeVar("T")
 
@@ -40,6 +43,11 @@ class PassState:
         self, claim: Claim, workflow: Workflow[..., Any], ring: Callable[[str], None]
     ) -> None:
         self.claim = claim
+        self.task = SignedTask.of(claim)
+        # What the task's signature is to vouch for. None until its records have been checked.
+        self.signed: Signed | None = None
+        self.chain = Chain()
+        self.twin_id = claim.twin_id
         self.max_steps = workflow.max_steps
         self.budget = workflow.budget
         self.is_refresh = workflow.is_refresh
@@ -112,11 +120,31 @@ class PassState:
         if self.events and self.events.pending:
             self.persist(self.events.flush)
 
+    @cached_property
+    def forgetful_until(self) -> datetime | None:
+        """The ledger may lack effects that this task sent before this time."""
+        # By its root, since a child that was lost is made again under a new id.
+        root_id = self.claim.root_id or self.claim.id
+        return self.persist(lambda: failovers.forgetful_until(root_id))
+
+    def committed(self, record: Record) -> None:
+        self.chain.add(record.link)
+        self.history.add(record)
+
+    def signature(self, output: str | None = None) -> str | None:
+        """The task's signature as this pass leaves it. None keeps the one that it has."""
+        if self.signed is None:
+            return None
+        changes = {"output_digest": digest_of(output), "follows": self.chain.heads}
+        return self.task.sign(self.signed._replace(**changes))
+
     def check_still_claimed(self) -> None:
-        """After a write was refused: was that a takeover or a pause?"""
+        """After a write was refused: stop for a takeover or a pause, and take note of a fork."""
         place = (self.claim.id, self.claim.epoch)
-        if not self.persist(lambda: database().execute(statements.IS_RUNNING, place)):
+        rows = self.persist(lambda: database().execute(statements.IS_RUNNING, place))
+        if not rows:
             raise HandOver
+        self.twin_id = self.twin_id or rows[0][0]
 
     def run_workflow_code(self, work: Callable[[], T]) -> T:
         job = Job()

@@ -3,6 +3,7 @@
 import atexit
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from resilience.authoring.contracts import Arguments
@@ -17,6 +18,7 @@ from resilience.policy.statuses import Status
 from resilience.store import blobs, statements
 from resilience.store.connections import off_thread
 from resilience.store.controls import controls_in_force
+from resilience.store.database import database
 from resilience.store.process import per_process
 from resilience.store.statements import Claim, NewTask
 
@@ -37,8 +39,11 @@ class LocalRunner(Runner):
             workflow.name not in launch.patiently(controls_in_force().get).paused_workflows
         )
         if claims_at_once:
-            task = task._replace(
-                status=Status.RUNNING.value, worker_id=self.id, epoch=1, started_at=task.created_at
+            task = launch.signed(task)._replace(
+                status=Status.RUNNING.value,
+                worker_id=self.id,
+                epoch=statements.epoch_step(),
+                started_at=task.created_at,
             )
         task_id, created = launch.create(task, self._ring)
         self._awaited.append((task_id, workflow))
@@ -81,6 +86,9 @@ class LocalRunner(Runner):
 
 def _claim_of(task_id: int, task: NewTask) -> Claim:
     shared = {name: getattr(task, name) for name in Claim._fields if name in task._fields}
+    if task.key:
+        read = partial(database().execute, statements.READ_KEY_GENERATION, (task_id,))
+        shared["key_generation"] = next((number for (number,) in launch.patiently(read)), 0)
     return Claim(id=task_id, **shared)
 
 

@@ -27,7 +27,7 @@ from resilience.store.database import database, now
 from resilience.store.failure_counts import count_all_failures
 from resilience.store.groups import file_failures
 from resilience.store.keyring import keyring
-from resilience.store.statements import Claim
+from resilience.store.statements import Claim, epoch_step
 
 logger = logging.getLogger(__name__)
 
@@ -99,7 +99,8 @@ class Runner(ABC):
         return cast(Workflow[..., Any], registry.find("workflow", claim.workflow))
 
     def _claim(self, statement: str, workflows: list[str], most: int, *more: int) -> list[Pass]:
-        rows = database().execute(statement, (self.id, now(), workflows, most, *more))
+        values = (self.id, now(), workflows, most, epoch_step(), *more)
+        rows = database().execute(statement, values)
         claims = sorted((Claim(*row) for row in rows), key=lambda c: (-c.priority, c.id))
         return [self._adopt(claim) for claim in claims]
 

@@ -27,12 +27,12 @@ from resilience.store.models import (
     Concern,
     Definition,
     Dependency,
+    Failover,
     Failure,
     FailureGroup,
     Sign,
     Task,
 )
-from resilience.store.models.fleet import Failover
 from resilience.store.transaction import connection
 
 logger = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ NO_WORKER_SECONDS = 30.0
 _QUIET = timedelta(minutes=2)
 # A bug or a forgery does not mend itself, and may take a while to be met again.
 _QUIET_WHEN_GRAVE = timedelta(hours=1)
-_DAMAGE = ("DamagedCheckpoint", "DamagedEffect", "UnknownKey")
+_DAMAGE = ("DamagedCheckpoint", "DamagedEffect", "DamagedTask", "UnknownKey")
 _FAILURES_READ = 2_000
 _MOST_GROUPS = 100
 _FAILOVER_SHOWN = timedelta(hours=24)

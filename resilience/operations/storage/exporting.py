@@ -5,19 +5,25 @@ from django.db.models import Sum
 from resilience.operations import revisions
 from resilience.operations.actors import Actor
 from resilience.operations.control import locked_task
-from resilience.operations.effects import entries
 from resilience.operations.recording import audit
 from resilience.policy import limits
-from resilience.policy.effects import QuestionState
 from resilience.policy.errors import Conflict
 from resilience.store import exports
 from resilience.store.database import now
 from resilience.store.keyring import refresh_keyring
-from resilience.store.models import AuditEntry, Checkpoint, Effect, Question, Task
-from resilience.store.questions import Asked
+from resilience.store.models import AuditEntry, Checkpoint, Task
+from resilience.store.task_records import read_tasks
 
 _TASK = ("id", "workflow", "key", "subject", "trace_id", "status", "reason", "degraded", "input")
-_TASK_TOO = ("output", "parent_id", "forked_from", "created_at", "ended_at")
+_TASK_TOO = (
+    "output",
+    "parent_id",
+    "forked_from",
+    "created_at",
+    "ended_at",
+    "identity",
+    "signature",
+)
 _CHANGE = ("actor", "action", "target", "reason", "before", "after", "created_at")
 
 
@@ -30,16 +36,14 @@ def export_task(actor: Actor, task_id: str | int) -> bytes:
             raise Conflict(
                 f"Task {task.pk} is over the {limits.EXPORT_BYTES // 2**20} MiB of an export."
             )
+        [stored] = read_tasks([task.pk])
         parts = {
             "exported_at": now(),
             "task": Task.objects.filter(id=task.pk).values(*_TASK, *_TASK_TOO).get(),
             "checkpoints": [one._asdict() for one in revisions.records(checkpoints)],
-            "effects": [one._asdict() for one in entries(Effect.objects.filter(**own))],
-            "answers": list(
-                Question.objects.filter(**own, state=QuestionState.ANSWERED)
-                .order_by("id")
-                .values(*Asked._fields)
-            ),
+            "effects": [one._asdict() for one in stored.entries],
+            "answers": [one._asdict() for one in stored.answers],
+            "children": stored.children,
             "changes": list(AuditEntry.objects.filter(**own).order_by("id").values(*_CHANGE)),
         }
         audit(actor, "export", task_id=task.pk)

@@ -18,11 +18,11 @@ from resilience.store.database import Row
 _TYPES = {int: pa.int64(), str: pa.string(), datetime: pa.timestamp("us", "UTC")}
 SCHEMA = pa.schema(
     [("id", pa.int64()), *((name, _TYPES[kind]) for name, kind in Record.__annotations__.items())],
-    metadata={"format": "resilience.archive.1"},
+    metadata={"format": "resilience.archive.2"},
 )
 _OUTPUT, _HASH = SCHEMA.names.index("output"), SCHEMA.names.index("output_hash")
 _RISING = ["id", "task_id", "started_at", "created_at", "size"]
-_RANDOM = ["signature", "input_hash", "trace_id"]
+_RANDOM = ["signature", "input_hash", "trace_id", "follows"]
 _TEXTS = ["output", "input"]
 # Opening one task decodes one group of each file, and compression gains little past this.
 _GROUP_BYTES = 8 * 1024 * 1024
@@ -117,6 +117,9 @@ def decode(
             if any(map(range(one.min, one.max + 1).__contains__, task_ids))
         ]
         table = file.read_row_groups(groups, columns, use_threads=False)
+        if columns is None and "follows" not in table.column_names:
+            # A file of the format `resilience.archive.1`, whose checkpoints follow nothing.
+            table = pa.table([*table.columns, pa.repeat("", table.num_rows)], schema=SCHEMA)
         return table.filter(pc.is_in(table["task_id"], pa.array(task_ids, pa.int64())))
 
 

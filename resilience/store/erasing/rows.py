@@ -26,8 +26,10 @@ from resilience.store.models import (
     Proposal,
     Question,
     Remnant,
+    Setting,
     Task,
 )
+from resilience.store.task_records import removing_from
 
 _NAMES = {
     "Task": "tasks",
@@ -64,6 +66,8 @@ def delete_tasks(task_ids: Collection[int], *, keeps_audit: bool) -> Counter[str
     BulkItem.objects.filter(task_id__in=task_ids).exclude(skipped_for="").update(skipped_for=ERASED)
     failures = list(Failure.objects.filter(task_id__in=task_ids).values_list("id", flat=True))
     keys = list(tasks.filter(holds_key=True).values_list("concurrency_key", flat=True))
+    if not keeps_audit and tasks.exclude(key=None).exists():
+        _note_freed_keys()
     for label, count in tasks.only("id").delete()[1].items():
         counts[_NAMES.get(label.partition(".")[2], "other_rows")] += count
     _resample_groups(failures)
@@ -79,12 +83,10 @@ def forget_child(parent_id: int, child_id: int, path: str) -> Counter[str]:
     paths = {path, *own.filter(awaited).values_list("path", flat=True)}
     at_those = {"task_id": parent_id, "path__in": paths}
     failures = list(Failure.objects.filter(**at_those).values_list("id", flat=True))
-    counts = Counter(
-        {
-            _NAMES[model.__name__]: model._default_manager.filter(**at_those).delete()[0]
-            for model in (Checkpoint, Failure, Proposal, Question)
-        }
-    )
+    counts = Counter[str]()
+    with removing_from(parent_id):
+        for model in (Checkpoint, Failure, Proposal, Question):
+            counts[_NAMES[model.__name__]] = model._default_manager.filter(**at_those).delete()[0]
     # Any of them may quote the child.
     counts["events"] = Event.objects.filter(task_id=parent_id).delete()[0]
     _resample_groups(failures)
@@ -132,23 +134,27 @@ def blank_jobs(job_ids: Collection[int], going: Collection[int]) -> int:
 
 
 def _keep_reservations(task_ids: Collection[int]) -> int:
-    """An entry that holds a business key or an entity's state outlives its task, emptied."""
+    """An entry that has held a business key, or holds an entity's state, outlives its task.
+
+    It is emptied. It keeps an idempotency key that came from the business key, so that no later
+    call takes that one and looks to the target like a repeat.
+    """
     holding = Effect.objects.filter(
-        Q(lock__isnull=False) | Q(move__isnull=False), task_id__in=task_ids
+        Q(lock__isnull=False) | Q(move__isnull=False) | ~Q(business_hash=""), task_id__in=task_ids
     )
     rows = list(holding.select_for_update().values_list("id", *Entry._fields))
     for row_id, *fields in rows:
         entry = Entry(*fields)
         times = (entry.first_sent_at, entry.sent_at, entry.lands_by_at)
-        kept = Entry(
-            0, secrets.token_hex(16), 0, entry.kind, entry.name, "", "", "[]", "", "{}", *times
-        )
+        key = entry.key if entry.business_hash else secrets.token_hex(16)
+        kept = Entry(0, key, 0, entry.kind, entry.name, "", "", "[]", "", "{}", *times)
         kept = kept.changed(
             # One whose outcome is unknown may have happened, and nobody can now find out.
             state=EffectState.DONE.value,
             fate=Fate.KEPT.value,
             borrowed_by=ERASED,
             lock=entry.lock,
+            business_hash=entry.business_hash,
             entity=entry.entity and ledger.erased_name(entry.entity),
             **{name: getattr(entry, name) for name in ("move", "move_from", "move_to")},
         )
@@ -156,6 +162,14 @@ def _keep_reservations(task_ids: Collection[int]) -> int:
         kept = kept if entry.is_genuine else kept._replace(signature="")
         Effect.objects.filter(id=row_id).update(**kept._asdict())
     return len(rows)
+
+
+def _note_freed_keys() -> None:
+    """A task that takes such a key again is new work, and must get new idempotency keys."""
+    generation = Setting.objects.select_for_update().get_or_create(
+        name=Setting.KEY_GENERATION, defaults={"value": "0"}
+    )[0]
+    Setting.write(Setting.KEY_GENERATION, str(int(generation.value) + 1))
 
 
 def _resample_groups(deleted_failures: list[int]) -> None:

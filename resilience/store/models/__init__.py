@@ -13,7 +13,7 @@ from resilience.store.models.controls import (
 )
 from resilience.store.models.dependencies import Dependency, Waiter
 from resilience.store.models.failures import Failure, FailureCount, FailureGroup, FailurePattern
-from resilience.store.models.fleet import Definition, Setting, Worker
+from resilience.store.models.fleet import Definition, Failover, Setting, Worker
 from resilience.store.models.ledger import Effect, Question
 from resilience.store.models.repairs import BulkItem, BulkJob, Proposal
 from resilience.store.models.slos import Measurement, ObjectiveEvent, Restart, Rollup, Target, Turn
@@ -58,6 +58,7 @@ __all__ = [
     "ErasureItem",
     "Event",
     "Experiment",
+    "Failover",
     "Failure",
     "FailureCount",
     "FailureGroup",

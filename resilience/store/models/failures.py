@@ -54,7 +54,7 @@ class Failure(models.Model):
     # As it stands in the counts. Empty until it has been counted.
     impact = models.TextField(db_default="")
     # The task's epoch when the impact was judged. Null once the task has ended, and it is final.
-    judged_at_epoch = models.IntegerField(null=True, db_default=-1)
+    judged_at_epoch = models.BigIntegerField(null=True, db_default=-1)
 
     class Meta:
         indexes = (

@@ -51,6 +51,14 @@ class Effect(models.Model):
     arguments = models.TextField()
     output = models.TextField(db_default="null")
     signature = models.TextField()
+    # Raised by each change, so that a later record can say which state it saw.
+    revision = models.IntegerField(db_default=0)
+    # The records that it commits to. See `chain`.
+    follows = models.TextField(db_default="")
+    # The `effect_key` of the question that approved it.
+    approval = models.TextField(db_default="")
+    # What `lock` is or was, if the idempotency key was derived from the business key.
+    business_hash = models.TextField(db_default="")
 
     class Meta:
         constraints = (
@@ -60,6 +68,11 @@ class Effect(models.Model):
             ),
             models.UniqueConstraint(
                 fields=["entity", "move"], condition=Q(move__isnull=False), name="effect_move"
+            ),
+            models.UniqueConstraint(
+                fields=["business_hash", "key"],
+                condition=Q(business_hash__gt=""),
+                name="effect_derived_key",
             ),
         )
 
@@ -72,7 +85,7 @@ class Question(models.Model):
     kind = models.TextField()
     # What the answer is bound to: a hash of what is shown, or first a ledger entry's signature.
     content_hash = models.TextField()
-    # The effect that it is about; or for an approval, the one effect that it allows.
+    # The effect that it is about; or for an approval, a random value that one effect may take.
     effect_key = models.TextField()
     prompt = models.TextField()
     facts = models.TextField()

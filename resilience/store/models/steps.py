@@ -42,6 +42,8 @@ class Checkpoint(models.Model):
     input_refs = models.TextField()
     # JSON: the parameters, model and arm that it ran with, and what `degraded` says, in fields.
     details = models.TextField(db_default="")
+    # The records that it commits to. See `chain`.
+    follows = models.TextField(db_default="")
 
     class Meta:
         constraints = (

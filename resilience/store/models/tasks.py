@@ -18,6 +18,11 @@ class Task(models.Model):
     input = ValueField()
     input_hash = models.TextField()
     output = ValueField(null=True)
+    # Over the input, the output and the latest records. See `task_signatures`.
+    signature = models.TextField(db_default="")
+    # For a task with a key: how often a deletion had freed keys when it started. It goes into
+    # idempotency keys, so that a key's next task does not look like a repeat of its last.
+    key_generation = models.IntegerField(db_default=0)
 
     status = models.TextField()
     # Why it waits, is held, failed or was cancelled; and the step concerned.
@@ -55,10 +60,10 @@ class Task(models.Model):
     twin_id = models.BigIntegerField(null=True)
 
     worker_id = models.TextField(null=True)
-    # Raised by each claim, cancel and edit. A write that names an older one is refused.
-    epoch = models.IntegerField(db_default=0)
+    # Changed by each claim, cancel and edit. A write that names another is refused.
+    epoch = models.BigIntegerField(db_default=0)
     # While this differs from the epoch, the rollups may be behind.
-    measured_epoch = models.IntegerField(db_default=0)
+    measured_epoch = models.BigIntegerField(db_default=0)
     # Raised by each wake-up, so that one that races a suspension is noticed.
     wakeups = models.IntegerField(db_default=0)
     # Raised by each edit or answer, which gives the steps still to run a fresh budget of attempts.

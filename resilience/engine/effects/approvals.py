@@ -1,0 +1,89 @@
+"""Approvals of side effects: when one is needed, and whether the one that was given still holds."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from resilience.authoring.contracts import Arguments
+from resilience.authoring.tools import Tool
+from resilience.engine.effects import inbox
+from resilience.engine.replay.slots import Slot
+from resilience.engine.signals import Hold
+from resilience.policy.effects import QuestionKind
+from resilience.policy.fingerprints import short_digest
+from resilience.store import forks, questions
+from resilience.store.connections import off_thread
+from resilience.store.ledger import Entry
+from resilience.store.questions import Asked
+
+if TYPE_CHECKING:
+    from resilience.engine.replay.scope import Scope
+
+
+class Terms(NamedTuple):
+    """Who must approve a call, and what they must have been told."""
+
+    role: str
+    # A task that may send the same effects, because of a fork.
+    fork: int | None
+    # By key: the task on the other side of a fork that has sent this very call.
+    sent: dict[str, int]
+
+    @property
+    def warning_hash(self) -> str:
+        return short_digest(sorted(self.sent)) if self.fork else ""
+
+
+def terms_for(scope: Scope, tool: Tool[..., Any], entry: Entry) -> Terms | None:
+    """None if the call needs no approval, by today's code and today's forks."""
+    state, rule = scope.state, tool.approval
+    if state.twin_id:
+        call = (entry.task_id, entry.name, entry.input_hash)
+        sent = state.persist(lambda: off_thread(lambda: forks.sent_by_counterparts(*call)))
+        # A fork has its own copies of the entries from before it was made.
+        unshared = {key: task for key, task in sent.items() if key not in state.ledger.entries}
+        return Terms(tool.approver, state.twin_id, unshared)
+    needed = tool.apply(rule, entry.arguments) if callable(rule) else rule
+    return Terms(tool.approver, None, {}) if needed else None
+
+
+def is_approved(scope: Scope, entry: Entry, terms: Terms) -> bool:
+    if entry.key not in scope.state.ledger.entries:
+        return False
+    given = scope.state.persist(lambda: questions.approval(entry.task_id, entry.approval_key))
+    return (
+        given is not None
+        and given.is_genuine
+        and given.role in (terms.role, "admin")
+        and given.warning_hash == terms.warning_hash
+    )
+
+
+def await_approval(
+    scope: Scope, slot: Slot, tool: Tool[..., Any], entry: Entry, terms: Terms
+) -> Asked:
+    prompt = f"Approve `{tool.name}`?"
+    if entry.is_unsettled:
+        prompt += " It may have been sent already. It would be sent again under the same key."
+    if terms.sent:
+        senders = " and ".join(f"task {task}" for task in sorted(set(terms.sent.values())))
+        prompt += (
+            f" After a fork, {senders} has already sent it with the same arguments."
+            " If you approve, it is sent once more."
+        )
+    elif terms.fork:
+        prompt += f" After a fork, task {terms.fork} may do the same, or may have done it."
+    shown = (prompt, entry.arguments, terms.role, terms.warning_hash)
+    return inbox.approval(scope, slot, QuestionKind.APPROVAL, *shown)
+
+
+def use(slot: Slot, tool: Tool[..., Any], entry: Entry, answer: Asked) -> dict[str, Any]:
+    """The changes that tie an approval to its one effect. A rejection fails the step."""
+    inbox.fail_if_rejected(slot, answer)
+    shown = {k: json.dumps(v, ensure_ascii=False) for k, v in json.loads(answer.facts).items()}
+    if tool.comparable(Arguments.of(shown)).hash != entry.input_hash:
+        raise Hold(f"The approval of `{entry.path}` showed other arguments.", entry.path)
+    changes = {"approval": answer.effect_key, "reason": f"Approved by {answer.answered_by}."}
+    # It sends the volatile values that were shown, unless it has already sent others.
+    return changes if entry.sends else {**changes, "arguments": answer.facts}

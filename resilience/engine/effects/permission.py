@@ -1,0 +1,230 @@
+"""May this side effect be sent now? `may_send` decides it, before every send and every resend."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from inspect import isawaitable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from resilience.authoring.tools import Tool
+from resilience.engine.degrading import drills
+from resilience.engine.effects import approvals, doubt, reservations, sending
+from resilience.engine.effects.ledger import saga_paths
+from resilience.engine.failures import Finding
+from resilience.engine.recovery.gates import Ticket
+from resilience.engine.recovery.responses import Attempt, check_entry
+from resilience.engine.replay.slots import Slot
+from resilience.engine.signals import Abort, Blocked, Hold
+from resilience.policy.diagnosis import Cause
+from resilience.policy.effects import EffectState
+from resilience.policy.errors import UsageError
+from resilience.store.database import now
+from resilience.store.ledger import Entry
+
+if TYPE_CHECKING:
+    from resilience.engine.replay.scope import Scope
+
+# An agent's coroutines and threads cannot be set aside like branches, so they wait in place.
+_SIBLINGS_SECONDS = 5.0
+
+
+class Request(NamedTuple):
+    """A side effect that wants to be sent. `entry` is in the ledger, or is a draft."""
+
+    tool: Tool[..., Any]
+    entry: Entry
+    attempt: Attempt
+    # A tool's call has the step that asks for it. An undo has the effect that it reverses.
+    slot: Slot | None = None
+    undoes: Entry | None = None
+
+
+class Send(NamedTuple):
+    """Yes. The intent is committed, and the caller must now make the call."""
+
+    intent: Entry
+    ticket: Ticket
+
+
+class Reuse(NamedTuple):
+    """No: it has been done, by this entry or by the one that holds its business key."""
+
+    done: Entry
+
+
+class Refuse(NamedTuple):
+    """No, for the reason in the ticket, which counts as a failed attempt."""
+
+    ticket: Ticket
+
+
+class Again(NamedTuple):
+    """Something has changed meanwhile, so the caller must ask again, about this entry."""
+
+    entry: Entry
+
+
+Decision = Send | Reuse | Refuse | Again
+
+
+def may_send(request: Request, admit: Callable[[], Ticket] | None) -> Decision:
+    """Decide on one attempt. It unwinds the pass if the answer needs a long wait or a person.
+
+    `admit` waits for the dependency's limiter. Without it, the question is whether a fallback may
+    act in the tool's place. That needs the same checks, approval and guard, but sends nothing.
+    """
+    tool, entry, attempt, slot, _ = request
+    scope, path = attempt.call.scope, entry.path
+
+    # 1. An earlier send whose outcome is unknown. Only an idempotent tool is sent again then.
+    if entry.is_unsettled:
+        entry = doubt.settle(scope, tool, entry.key, wanted=True)
+    if entry.state == EffectState.DONE:
+        return Reuse(entry)
+    if admit:
+        if retry_at := attempt.spent.retry_at:
+            scope.wait_until(
+                retry_at, f"`{path}` failed, and attempt {attempt.number} is next.", path
+            )
+        scope.check_may_start()
+
+    # 2. The input, ahead of an approval, so that nobody is asked about a call that cannot be made.
+    attempt.started_at = now()
+    if refused := check_entry(attempt):
+        return Refuse(refused)
+
+    # 3. The task's earlier effects, each of which must be accounted for.
+    if admit and slot and not entry.is_unsettled:
+        check_may_begin(scope, path, entry.arguments, entry.input_hash)
+
+    # 4. The business key.
+    changes: dict[str, Any] = {}
+    if tool.business_key and entry.lock is None:
+        key = reservations.business_key(tool, entry)
+        while holder := reservations.holder_of(scope, path, key):
+            if entry.is_unsettled:
+                return Again(doubt.settle(scope, tool, entry.key))
+            if conflict := reservations.conflict_with(holder, tool, entry):
+                return Refuse(Ticket.refused(conflict))
+            if borrowed := reservations.borrow(scope, holder):
+                return Reuse(borrowed)
+        changes |= reservations.take_key(scope, entry, key)
+
+    # 5. An approval, which the tool's rule or a fork may call for.
+    terms = approvals.terms_for(scope, tool, entry) if slot else None
+    if slot and terms and not approvals.is_approved(scope, entry, terms):
+        answer = approvals.await_approval(scope, slot, tool, entry, terms)
+        if answer.choice != "approve" and entry.is_unsettled:
+            # It must not be sent again, and it must not fail while it may have happened.
+            return Again(doubt.settle(scope, tool, entry.key))
+        changes |= approvals.use(slot, tool, entry, answer)
+
+    # 6. The limiter. What follows it can change at any moment, so it is read as late as possible.
+    ticket = admit() if admit else Ticket()
+    attempt.started_at = now()
+    if ticket.refusal is None and entry.move is None:
+        try:
+            changes |= reservations.next_move(scope, tool, entry, request.undoes)
+        except reservations.IllegalTransition as illegal:
+            ticket.refusal = Finding.known("IllegalTransition", str(illegal), Cause.CONFLICT)
+
+    # 7. The guard.
+    ticket.refusal = ticket.refusal or _ask_guard(tool, entry._replace(**changes), attempt)
+    if ticket.refusal:
+        return Refuse(ticket)
+    if admit is None:
+        # Stored unsent, so that the call finds what its fallback did after a deploy has moved it.
+        if entry.key in scope.state.ledger.entries and not changes:
+            return Send(entry, ticket)
+        unsent = _commit(scope, entry, changes)
+        return Send(unsent, ticket) if unsent else Again(entry)
+    if injected := scope.state.persist(lambda: drills.injected(tool)):
+        ticket.finding = injected
+        return Refuse(ticket)
+
+    # 8. A send that a failover may have made the ledger forget. Its lookup is asked first.
+    if lands_by := _forgotten_send_lands_by(scope, tool, entry):
+        unknown = {"state": EffectState.UNKNOWN.value, "sent_at": now(), "lands_by_at": lands_by}
+        return Again(_commit(scope, entry, changes | unknown) or entry)
+
+    # 9. The intent. The database refuses it after a takeover, a pause, a fork that this pass had
+    # not heard of, or another task's reservation.
+    intent = _commit(scope, entry, changes | _intent(scope, tool, entry))
+    if intent is None:
+        return Again(entry)
+    attempt.started_at = intent.sent_at
+    if terms and terms.fork and terms != approvals.terms_for(scope, tool, entry):
+        # Of two forks that send at once, at least one sees the other's intent here.
+        return Again(_withdraw(scope, entry, intent))
+    return Send(intent, ticket)
+
+
+def check_may_begin(scope: Scope, path: str, arguments: str, input_hash: str) -> None:
+    """No new effect or child task starts while an earlier one is unaccounted for."""
+    if scope.state.is_refresh:
+        raise Abort(Cause.BUG, f"A refresh does no side effect, and `{path}` is one.", path)
+    if refused := scope.around.refused_at:
+        raise Hold(
+            f"`{path}` would act for `{refused}`, whose guard or checks now refuse it.", path
+        )
+    ledger = scope.state.ledger
+    ledger.retire_ghosts(saga_paths())
+    give_up_at = time.monotonic() + _SIBLINGS_SECONDS
+    while not ledger.is_clear:
+        if not scope.has_concurrent_calls or scope.revoked or time.monotonic() > give_up_at:
+            raise Blocked(path, arguments, input_hash)
+        time.sleep(0.01)
+
+
+def _ask_guard(tool: Tool[..., Any], entry: Entry, attempt: Attempt) -> Finding | None:
+    if (guard := tool.hooks.get("guard")) is None:
+        return None
+    allowed, error = sending.call_hook(attempt.call.scope, tool, guard, entry)
+    if isawaitable(allowed):
+        error = UsageError(f"The guard of `{tool.name}` returned an awaitable. Use `async def`.")
+    if error is not None:
+        return attempt.examine(error)
+    return None if allowed else Finding.known("Refused", "its guard refused it", Cause.CONFLICT)
+
+
+def _forgotten_send_lands_by(scope: Scope, tool: Tool[..., Any], entry: Entry) -> datetime | None:
+    """An idempotent tool needs no such care, since its target knows the derived key again."""
+    if tool.idempotent or "lookup" not in tool.hooks:
+        return None
+    until, is_stored = scope.state.forgetful_until, entry.key in scope.state.ledger.entries
+    if until is None or (is_stored and entry.sent_at > until):
+        return None
+    return max(until + timedelta(seconds=tool.lands_within), now())
+
+
+def _intent(scope: Scope, tool: Tool[..., Any], before: Entry) -> dict[str, Any]:
+    moment = now()
+    return {
+        "state": EffectState.SENT.value,
+        "sends": before.sends + 1,
+        "doubted": before.doubted + before.is_unsettled,
+        "worker_id": scope.state.claim.worker_id,
+        "first_sent_at": before.first_sent_at if before.sends else moment,
+        "sent_at": moment,
+        "lands_by_at": moment + timedelta(seconds=tool.lands_within),
+        "ended_at": None,
+    }
+
+
+def _commit(scope: Scope, before: Entry, changes: dict[str, Any]) -> Entry | None:
+    scope.check_may_start()
+    stored = scope.state.ledger.begin(scope, before, **changes)
+    if stored is None:
+        scope.state.check_still_claimed()
+    return stored
+
+
+def _withdraw(scope: Scope, before: Entry, intent: Entry) -> Entry:
+    """Take back an intent that was never sent."""
+    restored = ("state", "sends", "doubted", "worker_id", "sent_at", "lands_by_at", "ended_at")
+    changes = {name: getattr(before, name) for name in restored}
+    return scope.state.ledger.amend(
+        intent.key, lambda entry: changes if entry.state == EffectState.SENT else None, fenced=False
+    )

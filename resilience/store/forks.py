@@ -1,0 +1,52 @@
+"""Find the tasks that, because of a fork, may send the same side effects as a given task."""
+
+from collections.abc import Iterator
+
+from django.db.models import Q
+
+from resilience.policy.effects import EffectState, Fate
+from resilience.store.models import Effect, Task
+
+_IDS_AT_ONCE = 5_000
+
+
+def counterparts(task_id: int) -> Iterator[list[int]]:
+    """Those on the other side of any fork of the task or its ancestors, with their descendants.
+
+    They come a generation at a time. A caller that locks each therefore misses no new child.
+    """
+    line: set[int] = set()
+    level: list[int] = []
+    number: int | None = task_id
+    is_original = False
+    while number:
+        line.add(number)
+        forks = Task.objects.filter(forked_from=number).values_list("id", flat=True)
+        level += [number] if is_original else forks
+        above = Task.objects.filter(id=number).values_list("parent_id", "forked_from")
+        parent, original = above.first() or (None, None)
+        number, is_original = parent or original, original is not None
+    while level:
+        some, level = level[:_IDS_AT_ONCE], level[_IDS_AT_ONCE:]
+        yield some
+        below = Task.objects.filter(Q(parent_id__in=some) | Q(forked_from__in=some))
+        level += [one for one in below.values_list("id", flat=True) if one not in line]
+
+
+def require_approvals(task_id: int) -> None:
+    """The task is about to act, so from now on its counterparts must ask before they do."""
+    for some in counterparts(task_id):
+        Task.objects.filter(id__in=some, twin_id=None).update(twin_id=task_id)
+
+
+def sent_by_counterparts(task_id: int, name: str, input_hash: str) -> dict[str, int]:
+    """Their calls of this tool with these arguments that may have happened: the task, by key."""
+    same = Effect.objects.filter(kind="tool", name=name, input_hash=input_hash)
+    live = same.exclude(Q(state=EffectState.NOT_DONE) | Q(fate=Fate.UNDONE))
+    found = [
+        row
+        for some in counterparts(task_id)
+        for row in live.filter(task_id__in=some).values_list("task_id", "key")
+    ]
+    # A fork's copy has the key of the entry that it was made from, which is the older one.
+    return {key: sender for sender, key in sorted(found, reverse=True)}
