@@ -29,6 +29,8 @@ class Batcher(Generic[T]):
         atexit.register(self.flush)
 
     def add(self, hint: T) -> None:
+        if hint in self._pending:
+            return
         with self._changed:
             if not self._pending:
                 self._changed.notify_all()

@@ -73,13 +73,15 @@ def is_signed(keyring: PublicKeys, record: Record) -> bool:
     return keyring.verifies(record.key_id, signed_message(record), record.signature)
 
 
-def seal(keyring: Keyring, *, output: str, **fields: Any) -> Record:
-    """Hash and sign. `fields` are a record's other columns; the derived ones are overwritten."""
-    content = output.encode()
+def seal(keyring: Keyring, **fields: Any) -> Record:
+    """Hash and sign. `fields` are a record's columns; the derived ones are overwritten."""
+    content = fields["output"].encode()
     fields.update(output_hash=sha256(content).hexdigest(), size=len(content))
-    fields.update(output=output, key_id=keyring.key_id, signature="")
+    fields.update(key_id=keyring.key_id, signature="")
     unsigned = Record(**fields)
-    return unsigned._replace(signature=keyring.sign(signed_message(unsigned)))
+    signature = keyring.sign(signed_message(unsigned))
+    # Faster than `_replace`, which shows in the time of a step.
+    return Record._make((*unsigned[:_SIGNED], signature, *unsigned[_SIGNED + 1 :]))
 
 
 def voided(

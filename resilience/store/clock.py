@@ -36,15 +36,16 @@ class Clock:
 
     def read(self) -> float:
         """It costs a query only if nothing has set it lately, or the host's clock has stepped."""
-        if self._is_stale():
-            with self._lock:
-                if self._is_stale():
-                    try:
-                        # In an outage the last offset is the best that is known.
-                        with contextlib.suppress(StoreUnavailable):
-                            self.set(self._ask)
-                    finally:
-                        self._mark_fresh()
+        if not self._is_stale(steady := self._host.monotonic()):
+            return steady + self._offset
+        with self._lock:
+            if self._is_stale(self._host.monotonic()):
+                try:
+                    # In an outage the last offset is the best that is known.
+                    with contextlib.suppress(StoreUnavailable):
+                        self.set(self._ask)
+                finally:
+                    self._mark_fresh()
         return self._host.monotonic() + self._offset
 
     def skew(self) -> float:
@@ -62,8 +63,7 @@ class Clock:
                 break
         self._mark_fresh()
 
-    def _is_stale(self) -> bool:
-        steady = self._host.monotonic()
+    def _is_stale(self, steady: float) -> bool:
         has_stepped = abs(self._host.time() - steady - self._hosts_offset) > _STEP_SECONDS
         return has_stepped or steady > self._fresh_until
 

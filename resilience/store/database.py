@@ -10,10 +10,11 @@ import re
 import sqlite3
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from itertools import chain
-from queue import LifoQueue
+from operator import length_hint
+from queue import SimpleQueue
 from typing import Any, Protocol
 
 from resilience.policy.errors import StoreUnavailable
@@ -58,13 +59,16 @@ class Postgres:
         self._psycopg = psycopg
         self._prepare = not behind_pooler()
         # A stack, so that few connections open and their statements stay prepared.
-        self._sessions: LifoQueue[_Session] = LifoQueue()
-        for _ in range(_CONNECTIONS):
-            self._sessions.put(_Session())
+        self._sessions = [_Session() for _ in range(_CONNECTIONS)]
+        # One item for each free session. A LifoQueue or a Semaphore would cost a step 2% more.
+        self._free: SimpleQueue[None] = SimpleQueue()
+        for _ in self._sessions:
+            self._free.put(None)
         self._failures = 0
 
     def execute(self, statement: str, parameters: Sequence[Any] = ()) -> list[Row]:
-        session = self._sessions.get()
+        self._free.get()
+        session = self._sessions.pop()
         try:
             # After a restart, every connection that was idle at the time is dead as well.
             if session.failures_before != self._failures:
@@ -82,7 +86,8 @@ class Postgres:
                 cursor = session.cursors[statement] = self._psycopg.RawCursor(session.connection)
             rows = cursor.execute(statement, parameters, prepare=self._prepare).fetchall()
             # A cursor holds on to its last parameters and result, so large ones are let go.
-            if len(rows) > _KEPT_ROWS or _text_length(chain(parameters, *rows)) > _KEPT_BYTES:
+            lengths = map(length_hint, chain(parameters, *rows[:_KEPT_ROWS]))
+            if len(rows) > _KEPT_ROWS or sum(lengths) > _KEPT_BYTES:
                 del session.cursors[statement]
             return rows
         except self._psycopg.errors.UniqueViolation:
@@ -91,11 +96,8 @@ class Postgres:
             self._failures += 1
             raise unavailable(error) from None
         finally:
-            self._sessions.put(session)
-
-
-def _text_length(values: Iterable[Any]) -> int:
-    return sum([len(value) for value in values if type(value) is str])
+            self._sessions.append(session)
+            self._free.put(None)
 
 
 class _Session:

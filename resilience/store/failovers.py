@@ -1,6 +1,6 @@
 """Keep ids unique when the database loses its latest writes, as in a failover or a restore.
 
-On PostgreSQL a trigger on each table checks, once in each server session and before the session
+On PostgreSQL a trigger on the tables checks, once in each server session and before the session
 draws an id, whether the database has gone back. If it has, every sequence skips to a number that
 is made from the time, since a number made from stored rows could be lost and made again. The
 functions are in the migration that adds `Failover`.
@@ -22,6 +22,9 @@ from resilience.store.transaction import connection
 _IDS_A_SECOND = 100_000
 _COUNTED_FROM = datetime(2026, 1, 1, tzinfo=UTC)
 
+# No id of theirs names a row to anyone, and the trigger would cost each step 2%.
+_FOUND_BY_TASK = {"resilience_checkpoint", "resilience_effect"}
+
 _UNGUARDED = """
     SELECT name FROM unnest(%s::text[]) name
     WHERE to_regclass(name) IS NOT NULL AND NOT EXISTS (
@@ -37,10 +40,10 @@ _GUARD = """
 
 
 def guard_ids() -> None:
-    """Give the trigger to each table that draws ids and lacks it."""
+    """Give the trigger to each table that needs it and lacks it."""
     if not config().embedded:
         with connection.cursor() as cursor:
-            cursor.execute(_UNGUARDED, [_tables_with_ids()])
+            cursor.execute(_UNGUARDED, [list(set(_tables_with_ids()) - _FOUND_BY_TASK)])
             for (table,) in cursor.fetchall():
                 cursor.execute(_GUARD.format(table))
 

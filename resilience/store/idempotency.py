@@ -7,6 +7,7 @@ The keyring hides what a key came from, and the store's salt keeps apart the key
 import functools
 import json
 import secrets
+from hashlib import blake2b
 
 from resilience.store import statements
 from resilience.store.database import database
@@ -15,16 +16,16 @@ from resilience.store.models import Setting
 
 
 def derive(*source: object) -> str:
-    content = json.dumps([salt(), *source]).encode()
-    return keyring().keyed_hash("resilience.idempotency.1", content)[:16].hex()
+    return blake2b(json.dumps(source).encode(), key=secret(), digest_size=16).hexdigest()
 
 
 @functools.cache
-def salt() -> str:
-    return "".join(row[0] for row in database().execute(statements.READ_SETTING, (Setting.SALT,)))
+def secret() -> bytes:
+    salt = database().execute(statements.READ_SETTING, (Setting.SALT,))
+    return keyring().keyed_hash("resilience.idempotency.1", json.dumps(salt).encode())
 
 
 def renew_salt() -> None:
     """For a test's store that has been emptied: its next effects are new to every target."""
     Setting.write(Setting.SALT, secrets.token_hex(16))
-    salt.cache_clear()
+    secret.cache_clear()

@@ -7,15 +7,19 @@ journal idle writes at once; those that arrive during a write go together in the
 import threading
 from collections import deque
 from itertools import islice
+from operator import attrgetter
 
 from resilience.store.checkpoints import Record
-from resilience.store.database import database
+from resilience.store.database import Duplicate, database
 from resilience.store.process import per_process
-from resilience.store.statements import insert_checkpoints
+from resilience.store.statements import RARELY_SET, insert_checkpoints
 
 _LARGEST_BATCH = 32
 # A large row goes alone, so that small ones never wait behind it.
 _SHARED_BYTES = 64 * 1024
+_rarely_set = attrgetter(*(f"record.{name}" for name in RARELY_SET))
+_NONE_SET = {("",) * len(RARELY_SET)}
+_always_set = attrgetter(*(name for name in Record._fields if name not in RARELY_SET))
 
 
 class _Entry:
@@ -25,7 +29,7 @@ class _Entry:
         self.record = record
         self.epoch = epoch
         self.status: str | None = None
-        # None until a batch has carried it; False if that batch failed.
+        # None until a batch has carried it; False if that batch did not settle it.
         self.written: bool | None = None
         self.turn = threading.Lock()
         self.turn.acquire()
@@ -48,7 +52,7 @@ class Journal:
             if entry.written is None:
                 self._lead()
         if not entry.written:
-            _write([entry])
+            _write([entry], is_usual=False)
         return entry.status
 
     def _lead(self) -> None:
@@ -57,7 +61,9 @@ class Journal:
             count = 1 << min(len(self._line), _LARGEST_BATCH).bit_length() - 1
             batch = list(islice(self._line, count))
         try:
-            _write(batch)
+            _write(batch, is_usual=set(map(_rarely_set, batch)) == _NONE_SET)
+        except Duplicate:
+            pass
         finally:
             with self._lock:
                 for entry in batch:
@@ -69,13 +75,14 @@ class Journal:
                 entry.turn.release()
 
 
-def _write(batch: list[_Entry]) -> None:
-    values = [value for entry in batch for value in (*entry.record, entry.epoch)]
-    rows = database().execute(insert_checkpoints(len(batch)), values)
-    stored = {row[0]: row[1] for row in rows}
+def _write(batch: list[_Entry], *, is_usual: bool) -> None:
+    given = _always_set if is_usual else tuple
+    values = [value for entry in batch for value in (*given(entry.record), entry.epoch)]
+    stored = dict(database().execute(insert_checkpoints(len(batch), is_usual=is_usual), values))
     for entry in batch:
         entry.status = stored.get(entry.record.signature)
-        entry.written = True
+        # The usual form does not say why it left a record out, so that one is tried alone.
+        entry.written = entry.status is not None or not is_usual
 
 
 @per_process

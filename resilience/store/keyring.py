@@ -23,7 +23,9 @@ from resilience.store.process import per_process
 _SIGNATURE_BYTES = 64
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
-_COMPACT = json.JSONEncoder(separators=(",", ":"), default=lambda at: (at - _EPOCH) // _MICROSECOND)
+_COMPACT = json.JSONEncoder(
+    separators=(",", ":"), check_circular=False, default=lambda at: (at - _EPOCH) // _MICROSECOND
+)
 
 
 def message_of(label: str, fields: Sequence[object]) -> bytes:

@@ -107,7 +107,7 @@ class Ledger:
 
     def derive_key(self, path: str, source: tuple[object, ...], used: Container[str] = ()) -> str:
         """The first idempotency key from `source` that no other effect has had."""
-        self._state.persist(idempotency.salt)
+        self._state.persist(idempotency.secret)
         with self._lock:
             for number in itertools.count():
                 key = idempotency.derive(*source, number)

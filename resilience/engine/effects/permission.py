@@ -131,7 +131,8 @@ def may_send(request: Request, admit: Callable[[], Ticket] | None) -> Decision:
             ticket.refusal = Finding.known("IllegalTransition", str(illegal), Cause.CONFLICT)
 
     # 7. The guard.
-    ticket.refusal = ticket.refusal or _ask_guard(tool, entry._replace(**changes), attempt)
+    if ticket.refusal is None and "guard" in tool.hooks:
+        ticket.refusal = _ask_guard(tool, entry._replace(**changes), attempt)
     if ticket.refusal:
         return Refuse(ticket)
     if admit is None:
@@ -179,9 +180,7 @@ def check_may_begin(scope: Scope, path: str, arguments: str, input_hash: str) ->
 
 
 def _ask_guard(tool: Tool[..., Any], entry: Entry, attempt: Attempt) -> Finding | None:
-    if (guard := tool.hooks.get("guard")) is None:
-        return None
-    allowed, error = sending.call_hook(attempt.call.scope, tool, guard, entry)
+    allowed, error = sending.call_hook(attempt.call.scope, tool, tool.hooks["guard"], entry)
     if isawaitable(allowed):
         error = UsageError(f"The guard of `{tool.name}` returned an awaitable. Use `async def`.")
     if error is not None:

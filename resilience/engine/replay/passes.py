@@ -99,7 +99,8 @@ class Pass:
         try:
             if not claim.is_first:
                 accounting.open_ledger(root)
-            check_integrity(root, checkpoints)
+            if state.signed is None:
+                check_integrity(root, checkpoints)
             del checkpoints
             undoing.finish_undos(root)
             ending = self._wind_up(root) if claim.closing else self._play(root)

@@ -266,7 +266,8 @@ class Scope(Standing):
                 self.state.run_workflow_code(wait)
 
     def close(self) -> None:
-        self.await_pool_jobs()
+        if self._pool_jobs:
+            self.await_pool_jobs()
         super().close()
 
     def enter(self, path: str, attempt: int) -> Scope:

@@ -21,7 +21,7 @@ from resilience.policy import limits, paths
 from resilience.policy.diagnosis import Action, Cause
 from resilience.policy.errors import ArchiveUnavailable, LimitReached, Restoring, StoreUnavailable
 from resilience.store import failovers, statements
-from resilience.store.chain import Chain
+from resilience.store.chain import Chain, task_link
 from resilience.store.changes import announce
 from resilience.store.checkpoints import Record
 from resilience.store.database import database, now
@@ -46,7 +46,7 @@ class PassState:
         self.task = SignedTask.of(claim)
         # What the task's signature is to vouch for. None until its records have been checked.
         self.signed: Signed | None = None
-        self.chain = Chain()
+        self.chain = Chain([task_link(claim.identity).reference])
         self.twin_id = claim.twin_id
         self.max_steps = workflow.max_steps
         self.budget = workflow.budget

@@ -21,6 +21,7 @@ from resilience.store.controls import controls_in_force
 from resilience.store.database import database
 from resilience.store.process import per_process
 from resilience.store.statements import Claim, NewTask
+from resilience.store.task_signatures import Signed, digest_of
 
 
 class LocalRunner(Runner):
@@ -50,6 +51,8 @@ class LocalRunner(Runner):
         try:
             if created and claims_at_once:
                 running = self._adopt(_claim_of(task_id, task))
+                # It was signed here a moment ago, and has not been read back.
+                running.state.signed = Signed(digest_of(task.input))
                 self._begin(running)
                 running.over.wait()
                 if running.output is not None:

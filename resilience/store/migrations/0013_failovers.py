@@ -48,8 +48,8 @@ LANGUAGE plpgsql AS $$
 DECLARE
     first_id bigint := 100000 * extract(epoch FROM clock_timestamp() - '2026-01-01 00:00Z');
     sequences regclass[] := ARRAY(
-        SELECT pg_get_serial_sequence(tgrelid::regclass::text, 'id') FROM pg_trigger
-        WHERE tgfoid = 'resilience_before_insert'::regproc);
+        SELECT oid FROM pg_class
+        WHERE relkind = 'S' AND starts_with(relname, 'resilience_') AND pg_table_is_visible(oid));
     highest bigint := (SELECT max(pg_sequence_last_value(one)) FROM unnest(sequences) one);
 BEGIN
     -- This server's clock is behind an earlier one's, so chance has to keep the ids apart.
