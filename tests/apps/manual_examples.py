@@ -83,6 +83,7 @@ def stand_ins():
                 "Order",
                 "Price",
                 "Receipt",
+                "Label",
                 "Sight",
                 "Day",
                 "Wish",

@@ -320,7 +320,7 @@ RULES = {
     "only a refusal means not done": ((effects, "surely_not_done", lambda *_: True), {}),
     "a refusal speaks of one request": (
         (effects, "surely_not_done", lambda symptoms, _: effects.is_refusal(symptoms.status)),
-        {"first_faults": ["done, then refused"]},
+        {"first_faults": ["done, then refused"], **PLAIN},
     ),
     "not found is trusted late": (
         (effects, "trusts_not_found", lambda *_: True),
@@ -328,9 +328,12 @@ RULES = {
     ),
     "no matches means not found": (
         (doubt, "was_found", lambda *_: Found.YES),
-        {"orders": ["b"]},
+        {"orders": ["b"], "first_faults": ["5xx, not done"]},
     ),
-    "earlier entries are adopted": ((ledger.Ledger, "adopt", lambda *_: None), {"broken": {"end"}}),
+    "earlier entries are adopted": (
+        (ledger.Ledger, "adopt", lambda *_: None),
+        {**PLAIN, "broken": {"c"}, "first_faults": [], "undoes": "never"},
+    ),
     "bypassed effects hold the task": (
         (ledger, "needs_accounting", lambda _: False),
         {"orders": ["c"], "broken": {"c"}, "fallback": "other"},
@@ -345,7 +348,7 @@ RULES = {
     ),
     "an original hears of its fork": (
         (forks, "require_approvals", lambda _: None),
-        {"features": {"forks"}, "first_faults": ["rejected"], **PLAIN},
+        {"features": {"forks"}, "first_faults": [], "undoes": "never", **PLAIN},
     ),
     "an approver hears of a repeat": (
         (forks, "sent_by_counterparts", lambda *_: {}),

@@ -35,6 +35,7 @@ class Engine:
 
     def __init__(self):
         self._tasks = {}
+        self._first_signatures = {}
 
     def durability(self):
         return Durability()
@@ -54,11 +55,17 @@ class Engine:
         Checkpoint.objects.filter(task_id=task.id, path="whole").delete()
         for _, row in self._units(task)[after:] if after else ():
             row.delete()
-        Task.objects.filter(id=task.id).update(status="queued", ended_at=None, output=None)
+        unfinished = {
+            "ended_at": None,
+            "output": None,
+            "signature": self._first_signatures[task.id],
+        }
+        Task.objects.filter(id=task.id).update(status="queued", **unfinished)
         return self._finish(task)
 
     def _finish(self, task):
         self._tasks[task.id] = task
+        self._first_signatures.setdefault(task.id, Task.objects.get(id=task.id).signature)
         try:
             output = task.run()
         except TaskError as error:

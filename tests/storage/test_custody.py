@@ -132,6 +132,9 @@ def test_a_backup_restores_every_tier_and_holds_what_may_have_gone_on(tmp_path, 
     assert "put the keyring" in cli("restore", folder, env=env, ok=False)
     (tmp_path / "home").mkdir()
     shutil.copy(keyring_path(), tmp_path / "home")
+    if not config().embedded:
+        assert "Set RESILIENCE_ARCHIVE" in cli("restore", folder, env=env, ok=False)
+        env["RESILIENCE_ARCHIVE"] = tmp_path / "archive"
     assert "1 unfinished tasks are held" in cli("restore", folder, env=env)
     assert "4 checkpoints and 0 effects checked, 0 faults" in cli("verify", env=env)
     listed = json.loads(cli("list", "--json", env=env))["results"]
