@@ -64,8 +64,7 @@ class Harness:
         return self.settle(workflow.start(*args, **kwargs))
 
     def settle(self, task: HasId) -> TaskDetail:
-        off_thread(self._await_rest)
-        return off_thread(lambda: timeline.show_task(Actor.local(), task.id))
+        return off_thread(lambda: self._show_at_rest(task.id))
 
     def advance(self, task: HasId, duration: Duration) -> TaskDetail:
         """Move the clock at a stroke, for the engine and for your own code."""
@@ -130,6 +129,16 @@ class Harness:
     def _after(self, task: HasId, act: Callable[[Actor], object]) -> TaskDetail:
         off_thread(lambda: act(Actor.local()))
         return self.settle(task)
+
+    def _show_at_rest(self, task_id: str) -> TaskDetail:
+        """A breaker can release a waiting task at any moment, also while it is being read."""
+        at_rest = Task.objects.filter(id=task_id).exclude(_busy()).values_list("epoch", "status")
+        while True:
+            self._await_rest()
+            before = at_rest.first()
+            found = timeline.show_task(Actor.local(), task_id)
+            if before and before == at_rest.first():
+                return found
 
     def _await_rest(self) -> None:
         give_up_at = time.monotonic() + self.patience
