@@ -118,6 +118,7 @@ async def relay_to_pages() -> None:
             await asyncio.sleep(_CATCH_UP_SECONDS)
 
     async def hear() -> None:
+        marker = _Marker()
         while True:
             try:
                 hint = await layer.receive(channel)
@@ -127,8 +128,10 @@ async def relay_to_pages() -> None:
                 continue
             changes.wake_listeners(hint["tasks"])
             message = json.dumps({"tasks": hint["tasks"]})
+            # A command that ended someone's access may have finished since the marker was polled.
+            access_changed = marker.was_touched() or hint.get("access", False)
             for listener in _listeners:
-                listener.tell(message, access_changed=hint.get("access", False))
+                listener.tell(message, access_changed=access_changed)
 
     await asyncio.gather(stay_in_the_group(), hear())
 
@@ -136,10 +139,22 @@ async def relay_to_pages() -> None:
 async def relay_local_changes() -> None:
     """With no Redis, carry hints from this process and its neighbours to the in-memory layer."""
     changes.deliver_on(asyncio.get_running_loop())
-    seen = 0
+    marker = _Marker()
     while True:
         await asyncio.sleep(_MARKER_SECONDS)
+        if marker.was_touched():
+            await changes.broadcast(None)
+
+
+class _Marker:
+    """The file by which other processes announce changes when there is no Redis."""
+
+    def __init__(self) -> None:
+        self._seen = 0
+
+    def was_touched(self) -> bool:
+        """Since the last call."""
+        before = self._seen
         with contextlib.suppress(FileNotFoundError):
-            if (touched := changes.marker_path().stat().st_mtime_ns) != seen:
-                seen = touched
-                await changes.broadcast(None)
+            self._seen = changes.marker_path().stat().st_mtime_ns
+        return self._seen != before
