@@ -12,13 +12,14 @@ demo: $(VENV)/has-product
 	@$(BIN)/resilience demo --port $(PORT)
 
 # Three runs at a time, because much of each is waiting. Each is a store and some folders of tests.
-ON_BOTH := processes console effects+objectives recovery+degrading engine+repairs+storage
-RUNS := $(foreach folders,$(ON_BOTH),sqlite-$(folders) postgres-$(folders)) sqlite-integrations+manual+unit
+# The longest come first, so that no core is idle at the end.
+ON_BOTH := processes console effects+objectives engine+repairs+storage recovery+degrading
+RUNS := $(foreach folders,$(ON_BOTH),postgres-$(folders) sqlite-$(folders)) sqlite-integrations+manual+unit
 
 test: system-packages $(VENV)/has-dev
 	@$(BIN)/python -m compileall -q resilience console
 	@echo "Running the tests. Their progress is in $(VENV)/test-*.log."
-	@$(MAKE) --no-print-directory --jobs 3 --keep-going $(RUNS:%=test-%) lint
+	@$(MAKE) --no-print-directory --jobs 3 --keep-going lint $(RUNS:%=test-%)
 
 test-%: $(VENV)/has-dev
 	@set -- $(subst -, ,$(subst +, ,$*)); store=$$1; shift; \

@@ -1,6 +1,7 @@
 """Each run of pytest uses one store, chosen with --store, and starts the servers that it needs."""
 
 import contextlib
+import gc
 import os
 import shutil
 import tempfile
@@ -63,6 +64,8 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=[item for item in items if not belongs(item)])
     items[:] = filter(belongs, items)
+    # What has been imported by now never becomes garbage, and each full collection would visit it.
+    gc.freeze()
 
 
 def pytest_sessionfinish(session):

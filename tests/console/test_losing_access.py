@@ -192,6 +192,7 @@ def access(stranger, link):
     return stranger
 
 
+@pytest.mark.only_on("postgres")
 def test_setting_a_password_changes_nothing_else(access):
     viewer = new_user("viewer")
     users.disable_user(SHELL, viewer.name)
@@ -204,6 +205,7 @@ def test_setting_a_password_changes_nothing_else(access):
     assert (saved.role, saved.active, saved.signs_in_by) == ("viewer", False, "password")
 
 
+@pytest.mark.only_on("postgres")
 def test_an_old_page_undoes_no_other_admins_change(access):
     user = new_user()
     access.reload()
@@ -218,6 +220,7 @@ def test_an_old_page_undoes_no_other_admins_change(access):
     assert (view_of(user).role, view_of(user).active) == ("viewer", True)
 
 
+@pytest.mark.only_on("postgres")
 def test_a_refused_token_form_keeps_all_and_a_reload_makes_no_second_secret(access):
     owner = new_user()
     access.reload()
@@ -245,6 +248,7 @@ def test_a_refused_token_form_keeps_all_and_a_reload_makes_no_second_secret(acce
     assert SignInLink.objects.filter(username=owner.name).count() == 1
 
 
+@pytest.mark.only_on("postgres")
 def test_a_refused_destination_form_keeps_its_choices(access):
     access.goto("/destinations/")
     form = access.get_by_role("form", name="Add a destination")

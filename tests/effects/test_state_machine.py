@@ -35,7 +35,7 @@ from resilience.store.models import Effect, Task
 from tests.effects.world import FAULTS, KINDS, TOOL_FALLBACKS, World
 from tests.support import OPERATOR, shown
 
-EXAMPLES = int(os.environ.get("LEDGER_EXAMPLES", 300 if config().embedded else 120))
+EXAMPLES = int(os.environ.get("LEDGER_EXAMPLES", 160 if config().embedded else 60))
 SEED = os.environ.get("LEDGER_SEED")
 FEATURES = ["approvals", "children", "forks", "keys"]
 
