@@ -13,6 +13,7 @@ from typing import Any
 from django.db import connection
 
 from resilience.policy.fingerprints import input_hash, json_object
+from resilience.store.chain import Link, task_link
 from resilience.store.checkpoints import Record, seal
 from resilience.store.database import now
 from resilience.store.keyring import keyring
@@ -80,9 +81,12 @@ def fill(tasks: int) -> float:
             for number in range(1, tasks + 1):
                 trace, who = chance.randbytes(16).hex(), f"customer-{chance.randrange(tasks)}"
                 start = moment = began + timedelta(days=number / tasks)
+                link = task_link(trace)
                 for path, arguments, output in steps(chance, prose, who):
                     times = moment, (moment := moment + timedelta(seconds=chance.expovariate(1)))
-                    copy.write_row(_record(number, trace, path, arguments, output, *times))
+                    record = _record(number, trace, link, path, arguments, output, *times)
+                    copy.write_row(record)
+                    link = record.link
                 given = json.dumps({"form": who})
                 rows.append(
                     (
@@ -112,7 +116,14 @@ def fill(tasks: int) -> float:
 
 
 def _record(
-    task: int, trace: str, path: str, arguments: Any, output: Any, start: datetime, end: datetime
+    task: int,
+    trace: str,
+    after: Link,
+    path: str,
+    arguments: Any,
+    output: Any,
+    start: datetime,
+    end: datetime,
 ) -> Record:
     texts = {name: json.dumps(one, separators=(",", ":")) for name, one in arguments.items()}
     name = path.rpartition("/")[2]
@@ -132,4 +143,5 @@ def _record(
         output=json.dumps(output, separators=(",", ":")),
         started_at=start,
         created_at=end,
+        follows=after.reference,
     )

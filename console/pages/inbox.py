@@ -113,7 +113,7 @@ def _card(item: Item, may_answer: bool) -> Card:
     elif schema is not None and schema.get("type") != "null":
         field = "text" if schema.get("type") == "string" else "json"
     label = {"ask": "Answer", "unknown": "Its result, if it happened"}.get(item.kind, "Its result")
-    has_lead = "approve" in item.choices or len(buttons) == 1
+    has_lead = "approve" in item.choices or (len(buttons) == 1 and item.kind != "integrity")
     return Card(
         item, *_KINDS[item.kind], may_answer, buttons, has_lead, field, label, _example(schema)
     )

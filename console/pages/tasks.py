@@ -130,7 +130,8 @@ def _restoring(request: SignedRequest, task_id: str) -> HttpResponse:
 def verify(request: SignedRequest, task_id: str) -> HttpResponse:
     result = verifying.verify_checkpoints(request.actor, task_id)
     for fault in result.faults[:10]:
-        messages.error(request, f"`{fault.path}` cannot be trusted: {fault.problem}.")
+        what = f"`{fault.path}`" if fault.path else "The task"
+        messages.error(request, f"{what} cannot be trusted: {fault.problem}.")
     if not result.faults:
         messages.success(
             request, f"All {result.checked + result.effects_checked:,} signatures hold."

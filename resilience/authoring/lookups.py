@@ -1,7 +1,7 @@
 """Read a lookup's answer. Only a clear answer settles an unknown outcome."""
 
 import dataclasses
-from collections.abc import Mapping, Sized
+from collections.abc import Iterator, Mapping, Sized
 from contextlib import suppress
 from enum import Enum, auto
 from typing import Any
@@ -22,6 +22,9 @@ def was_found(answer: Any, tool: Contract) -> Found:
     """Whether the answer says that the tool's call has landed."""
     if answer is None:
         return Found.NO
+    if isinstance(answer, Iterator):
+        # It is true even when it is empty, and looking into it would use it up.
+        return Found.UNCLEAR
     could_be_result = False
     with suppress(InvalidValue):
         could_be_result = not tool.returns_nothing and bool(tool.output.encode(answer))
@@ -38,7 +41,7 @@ def _is_empty(value: Any) -> bool:
 
 
 def _is_a_match(answer: Any) -> bool:
-    """A generator, an HTTP response and `{"data": []}` are all true, even with nothing in them."""
+    """An HTTP response and `{"data": []}` are true, even with nothing in them."""
     if isinstance(answer, BaseModel):
         answer = dict(answer)
     elif dataclasses.is_dataclass(answer) and not isinstance(answer, type):

@@ -78,7 +78,8 @@ class Journal:
 def _write(batch: list[_Entry], *, is_usual: bool) -> None:
     given = _always_set if is_usual else tuple
     values = [value for entry in batch for value in (*given(entry.record), entry.epoch)]
-    stored = dict(database().execute(insert_checkpoints(len(batch), is_usual=is_usual), values))
+    rows = database().execute(insert_checkpoints(len(batch), is_usual=is_usual), values)
+    stored: dict[str, str] = dict(rows)
     for entry in batch:
         entry.status = stored.get(entry.record.signature)
         # The usual form does not say why it left a record out, so that one is tried alone.

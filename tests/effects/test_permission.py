@@ -197,6 +197,7 @@ def test_a_lookup_that_finds_a_match_settles_it(returns, found):
         (None, httpx.Response(404)),
         (str, {"data": []}),
         (list[str], []),
+        (list[str], (match for match in ())),
         (bool, False),
         (int, 0),
     ],
