@@ -1,10 +1,10 @@
 """Read a lookup's answer. Only a clear answer settles an unknown outcome."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Callable, Iterator, Mapping, Sized
 from contextlib import suppress
 from enum import Enum, auto
-from typing import Any
+from typing import Any, get_args, get_type_hints
 
 from pydantic import BaseModel
 
@@ -18,8 +18,8 @@ class Found(Enum):
     UNCLEAR = auto()
 
 
-def was_found(answer: Any, tool: Contract) -> Found:
-    """Whether the answer says that the tool's call has landed."""
+def was_found(answer: Any, tool: Contract, lookup: Callable[..., Any]) -> Found:
+    """Whether the lookup's answer says that the tool's call has landed."""
     if answer is None:
         return Found.NO
     if isinstance(answer, Iterator):
@@ -28,10 +28,19 @@ def was_found(answer: Any, tool: Contract) -> Found:
     could_be_result = False
     with suppress(InvalidValue):
         could_be_result = not tool.returns_nothing and bool(tool.output.encode(answer))
+    if could_be_result and isinstance(answer, int | float | str) and _declares_none(lookup):
+        return Found.YES
     if _is_empty(answer):
         # `[]` may be a list of no matches, or the very result of a tool that returns a list.
         return Found.UNCLEAR if could_be_result else Found.NO
     return Found.YES if could_be_result or _is_a_match(answer) else Found.UNCLEAR
+
+
+def _declares_none(lookup: Callable[..., Any]) -> bool:
+    """A lookup that is declared `-> int | None` has None for "not found". Its 0 is a result."""
+    with suppress(NameError, TypeError):
+        return type(None) in get_args(get_type_hints(lookup).get("return"))
+    return False
 
 
 def _is_empty(value: Any) -> bool:

@@ -1,6 +1,7 @@
 """What is decided before every send and resend: approvals, business keys and lookups."""
 
 from types import SimpleNamespace
+from typing import Any
 
 import httpx
 import pytest
@@ -151,7 +152,7 @@ def test_a_business_key_that_was_freed_is_new_to_the_target(shop, freed_by, is_e
     assert shop.requests[0].key != shop.requests[-1].key
 
 
-def after_a_lost_answer(returns, found, *, has_landed):
+def after_a_lost_answer(returns, found, *, has_landed, lookup_returns=Any):
     """The task, once a tool's first answer was lost and its lookup returned `found`."""
     tries, sent = iter([True]), []
 
@@ -164,7 +165,11 @@ def after_a_lost_answer(returns, found, *, has_landed):
 
     mail.__annotations__ = {"return": returns}
     mail = tool(timeout=0.1, lands_within=0.1)(mail)
-    mail.lookup(lambda: found)
+
+    @mail.lookup
+    def find() -> lookup_returns:
+        return found
+
     return task_of(lambda: mail()), sent
 
 
@@ -208,6 +213,13 @@ def test_a_lookup_whose_answer_could_mean_either_asks_a_person(returns, found):
     with pytest.raises(TaskHeld, match="does not say whether it landed"):
         task.run()
     assert (items_of(task)[0].choices, sent) == (["happened", "did-not-happen"], [])
+
+
+@pytest.mark.parametrize("result", [0, False, ""])
+def test_an_empty_result_counts_from_a_lookup_that_declares_none_for_not_found(result):
+    kind = type(result)
+    task, sent = after_a_lost_answer(kind, result, has_landed=True, lookup_returns=kind | None)
+    assert (task.run(), sent) == (result, ["sent"])
 
 
 def test_a_business_key_that_a_deploy_adds_stops_a_resend_of_what_another_task_did(shop):

@@ -89,7 +89,7 @@ def _look_up(scope: Scope, tool: Tool[..., Any], entry: Entry) -> bool:
             _ask(scope, entry, f"Its lookup fails: {finding.error_type}: {finding.message}")
         return False
     changes: dict[str, Any]
-    verdict = was_found(found, tool.contract)
+    verdict = was_found(found, tool.contract, tool.hooks["lookup"])
     if verdict is Found.YES:
         changes = sending.as_done(tool, None if tool.contract.returns_nothing else found, entry)
     elif not effects.trusts_not_found(looked_at, entry.lands_by_at):
