@@ -1,10 +1,11 @@
 """Find the tasks that, because of a fork, may send the same side effects as a given task."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from django.db.models import Q
 
 from resilience.policy.effects import EffectState, Fate
+from resilience.store import lookups
 from resilience.store.models import Effect, Task
 
 _IDS_AT_ONCE = 5_000
@@ -39,14 +40,24 @@ def require_approvals(task_id: int) -> None:
         Task.objects.filter(id__in=some, twin_id=None).update(twin_id=task_id)
 
 
-def sent_by_counterparts(task_id: int, name: str, input_hash: str) -> dict[str, int]:
-    """Their calls of this tool with these arguments that may have happened: the task, by key."""
-    same = Effect.objects.filter(kind="tool", name=name, input_hash=input_hash)
-    live = same.exclude(Q(state=EffectState.NOT_DONE) | Q(fate=Fate.UNDONE))
-    found = [
-        row
-        for some in counterparts(task_id)
-        for row in live.filter(task_id__in=some).values_list("task_id", "key")
-    ]
+def sent_by_counterparts(task_id: int, calls: Collection[tuple[str, str]]) -> dict[str, int]:
+    """Their effects that may have made one of these calls, each a tool's name and input hash.
+
+    The effects of a fallback count as its tool's call. Returns each effect's task, by its key.
+    """
+    is_same = Q(*(Q(name=name, input_hash=one) for name, one in calls), _connector=Q.OR)
+    live = Effect.objects.exclude(
+        Q(state=EffectState.NOT_DONE) | Q(fate=Fate.UNDONE) | Q(kind="undo")
+    )
+    found: list[tuple[int, str]] = []
+    for some in counterparts(task_id):
+        same = Effect.objects.filter(is_same, kind="tool", task_id__in=some)
+        for sender, key, path, state in same.values_list("task_id", "key", "path", "state"):
+            made = (
+                lookups.within(path) & ~Q(path=path)
+                if state == EffectState.NOT_DONE
+                else Q(key=key)
+            )
+            found += live.filter(made, task_id=sender).values_list("task_id", "key")
     # A fork's copy has the key of the entry that it was made from, which is the older one.
     return {key: sender for sender, key in sorted(found, reverse=True)}

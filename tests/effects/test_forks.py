@@ -12,7 +12,8 @@ from resilience.operations.answering import answer_item
 from resilience.operations.forking import fork_task
 from resilience.operations.inbox import list_inbox
 from resilience.store.models import Task
-from tests.effects.target import happened, make_tool
+from resilience.testing.shop import Fault
+from tests.effects.target import happened, make_tool, script
 from tests.support import OPERATOR, Local, eventually, run_here, stopped
 
 BUSY = ("queued", "running")
@@ -107,3 +108,22 @@ def test_of_two_approved_forks_that_send_at_once_only_one_gets_through(shop, sal
     eventually(lambda: any("has already sent it" in one.prompt for one in inbox()))
     eventually(lambda: not Task.objects.filter(id__gt=sale.task.id, status__in=BUSY).exists())
     assert happened(shop) in ([], ["a"])
+
+
+@pytest.mark.parametrize("falls_back", ["the original", "the fork"])
+def test_a_call_and_its_fallback_count_as_the_same_call(shop, falls_back):
+    pay, second = make_tool(shop, attempts=1), make_tool(shop, name="second")
+    pay.fallback("path")(second)
+    task = Local(flow := workflow(name="flow")(lambda: pay("a")))
+    with run_here() as run:
+        fork = run(flow, fork_task(OPERATOR, task.id, "@input"))
+        script(shop, Fault(402))
+        if falls_back == "the fork":
+            decide(fork)
+            eventually(lambda: asked(fork).path == "pay/second")
+            decide(task.run_in_background())
+        task.run()
+        # Its question is from before the original paid, so the answer does not count.
+        decide(fork)
+        assert "has already sent it" in asked(fork).prompt
+    assert happened(shop) == ["a"]

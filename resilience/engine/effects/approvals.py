@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from resilience.authoring.contracts import Arguments
@@ -39,8 +40,10 @@ def terms_for(scope: Scope, tool: Tool[..., Any], entry: Entry) -> Terms | None:
     """None if the call needs no approval, by today's code and today's forks."""
     state, rule = scope.state, tool.approval
     if state.twin_id:
-        call = (entry.task_id, entry.name, entry.input_hash)
-        sent = state.persist(lambda: off_thread(lambda: forks.sent_by_counterparts(*call)))
+        # As a fallback, it also makes the calls of the tools that it stands in for.
+        calls = [(one.name, one.input_hash) for one in (entry, *state.ledger.around(entry.path))]
+        find = partial(forks.sent_by_counterparts, entry.task_id, calls)
+        sent = state.persist(lambda: off_thread(find))
         # A fork has its own copies of the entries from before it was made.
         unshared = {key: task for key, task in sent.items() if key not in state.ledger.entries}
         return Terms(tool.approver, state.twin_id, unshared)
@@ -69,8 +72,8 @@ def await_approval(
     if terms.sent:
         senders = " and ".join(f"task {task}" for task in sorted(set(terms.sent.values())))
         prompt += (
-            f" After a fork, {senders} has already sent it with the same arguments."
-            " If you approve, it is sent once more."
+            f" After a fork, {senders} has already sent it with the same arguments, or a fallback"
+            " has acted in its place. If you approve, it happens once more."
         )
     elif terms.fork:
         prompt += f" After a fork, task {terms.fork} may do the same, or may have done it."

@@ -88,6 +88,12 @@ class Ledger:
     def has_at(self, path: str) -> bool:
         return path in self._at_path
 
+    def around(self, path: str) -> list[Entry]:
+        """The entries of the tools whose fallbacks `path` lies inside."""
+        with self._lock:
+            keys = (self._at_path.get(place) for place in paths.ancestors(path))
+            return [self.entries[key] for key in keys if key]
+
     def loose(self) -> list[Entry]:
         return self.in_order(self._loose)
 
