@@ -54,7 +54,7 @@ def run_effect(scope: Scope, tool: Tool[..., Any], path: str, arguments: Argumen
         if call.plan.fallbacks and done.wanted not in FINAL and not delivery.may_be_replaced():
             done = done._replace(wanted=Action.FAIL)
         return give_up(call, slot, done).value
-    if done[:2] != delivery.entry[:2]:
+    if done.key != delivery.entry.key:
         return _use_borrowed(slot, tool, done)
     problem = done.problem
     if not problem:
