@@ -37,6 +37,7 @@ from tests.support import OPERATOR, shown
 
 EXAMPLES = int(os.environ.get("LEDGER_EXAMPLES", 160 if config().embedded else 60))
 SEED = os.environ.get("LEDGER_SEED")
+MOST_TASKS = 3
 FEATURES = ["approvals", "children", "forks", "keys"]
 
 steps = st.integers(0, 8)
@@ -141,20 +142,22 @@ def machine_for(shop, **fixed):
             self.world.needs_approval = not self.world.needs_approval
             self.deploy_and_resume(self.world.clerk_name, mended=False)
 
-        @precondition(lambda self: "keys" in self.world.features and len(self.world.tasks) < 3)
+        @precondition(lambda self: "keys" in self.world.features)
         @rule()
         def start_another_task(self):
-            self.task = self.world.flow.start()
-            self.world.tasks.append(self.task)
+            if len(self.world.tasks) < MOST_TASKS:
+                self.task = self.world.flow.start()
+                self.world.tasks.append(self.task)
 
-        @precondition(lambda self: "forks" in self.world.features and len(self.world.tasks) < 3)
+        @precondition(lambda self: "forks" in self.world.features)
         @rule(step=steps)
         def fork(self, step):
             with contextlib.suppress(Conflict, NotFound):
-                number = fork_task(OPERATOR, self.task.id, self.path_of(step))
-                self.world.tasks.append(self.world.flow.task(number))
+                if len(self.world.tasks) < MOST_TASKS:
+                    number = fork_task(OPERATOR, self.task.id, self.path_of(step))
+                    self.world.tasks.append(self.world.flow.task(number))
 
-        @precondition(lambda self: "forks" in self.world.features and len(self.world.tasks) < 3)
+        @precondition(lambda self: "forks" in self.world.features)
         @rule(step=steps, moment=st.integers(0, 7))
         def fork_in_the_middle_of_a_pass(self, step, moment):
             def fork_and_approve():
@@ -165,7 +168,8 @@ def machine_for(shop, **fixed):
 
             self.world.run_pass(crash_at=moment, meanwhile=fork_and_approve)
 
-        @precondition(lambda self: len(self.world.tasks) > 1)
+        # Not by the number of tasks: whether a fork is refused can depend on the order of threads.
+        @precondition(lambda self: {"forks", "keys"} & set(self.world.features))
         @rule(which=st.integers(0, 2))
         def look_at_another_task(self, which):
             self.task = self.world.tasks[which % len(self.world.tasks)]
