@@ -9,7 +9,6 @@ from typing import Any
 
 from channels.routing import ProtocolTypeRouter
 from channels.sessions import SessionMiddlewareStack
-from django.conf import settings
 from django.core.asgi import get_asgi_application
 
 from resilience.policy import limits
@@ -20,7 +19,7 @@ from resilience.store.setup import configure_django
 configure_django("console.settings")
 _django = get_asgi_application()
 # Before the server says that it is ready, or its first request would wait for every page to load.
-import_module(settings.ROOT_URLCONF)
+import_module("console.urls")
 
 from console.errors import problem  # noqa: E402 - needs the settings
 from console.live import LiveTasks  # noqa: E402 - needs the models
