@@ -314,14 +314,30 @@ def test_an_agent_that_is_back_from_its_fallback_stays_back_while_it_waits(shop)
         state.teardown()
 
 
-PLAIN = {"orders": ["c"], "fallback": None, "catches": False, "broken": set()}
+def test_a_failed_child_that_an_edit_resumes_and_then_leaves_out_is_accounted_for(shop):
+    state = machine_for(shop)()
+    state.start(["c"], "loop", False, "never", None, ["rejected"], set(), {"children"})
+    try:
+        state.work(passes=4)
+        assert state.task.status() == "failed"
+        state.edit_the_list(["e"], cents=100)
+        state.finish()
+        assert (state.task.status(), +state.world.standing()) == ("succeeded", {("e", 100): 1})
+    finally:
+        state.teardown()
+
+
+PLAIN = {"orders": ["c"], "fallback": None, "catches": False, "broken": set(), "undoes": "never"}
 # The change that removes each rule, and a start that keeps the search for its fault short.
 RULES = {
     "unknown is sticky": (
         (effects, "state_after_error", lambda refused, doubted: AFTER_ERROR[refused]),
         {"orders": ["a"], "first_faults": ["done, answer lost", "rejected"]},
     ),
-    "only a refusal means not done": ((effects, "surely_not_done", lambda *_: True), {}),
+    "only a refusal means not done": (
+        (effects, "surely_not_done", lambda *_: True),
+        {"first_faults": ["done, answer lost"], **PLAIN},
+    ),
     "a refusal speaks of one request": (
         (effects, "surely_not_done", lambda symptoms, _: effects.is_refusal(symptoms.status)),
         {"first_faults": ["done, then refused"], **PLAIN},
@@ -336,7 +352,7 @@ RULES = {
     ),
     "earlier entries are adopted": (
         (ledger.Ledger, "adopt", lambda *_: None),
-        {**PLAIN, "broken": {"c"}, "first_faults": [], "undoes": "never"},
+        {**PLAIN, "broken": {"c"}, "first_faults": []},
     ),
     "bypassed effects hold the task": (
         (ledger, "needs_accounting", lambda _: False),
@@ -344,7 +360,7 @@ RULES = {
     ),
     "an ending settles and undoes first": (
         (accounting, "wind_up", lambda _: ""),
-        {"undoes": "workflow"},
+        {**PLAIN, "undoes": "workflow", "broken": {"end"}},
     ),
     "a resend needs today's approval": (
         (approvals, "is_approved", lambda scope, entry, _: entry.sends),
@@ -352,7 +368,7 @@ RULES = {
     ),
     "an original hears of its fork": (
         (forks, "require_approvals", lambda _: None),
-        {"features": {"forks"}, "first_faults": [], "undoes": "never", **PLAIN},
+        {"features": {"forks"}},
     ),
     "an approver hears of a repeat": (
         (forks, "sent_by_counterparts", lambda *_: {}),
@@ -360,7 +376,7 @@ RULES = {
     ),
     "a business key has one amount": (
         (reservations, "conflict_with", lambda *_: None),
-        {"features": {"keys"}, "orders": ["a"], "broken": {"a"}, "fallback": "other"},
+        {**PLAIN, "features": {"keys"}, "broken": {"c"}, "fallback": "other", "first_faults": []},
     ),
     "a child's effects count": (
         (offspring, "_has_effects", lambda _: False),

@@ -6,6 +6,8 @@ import json
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, TypeVar
 
+from django.db.models import Exists, OuterRef, Q
+
 from resilience.engine.endings import cancel_family, close_tasks
 from resilience.engine.settlement import settle
 from resilience.engine.signals import Suspend
@@ -37,6 +39,29 @@ def excuse_if_harmless(scope: Scope, entry: Entry) -> None:
         # Nothing is left to adopt: a later call with this input starts a new child.
         changes["fate"] = Fate.UNDONE.value
     scope.state.ledger.amend(entry.key, lambda _: changes)
+
+
+def recount_resumed(scope: Scope) -> None:
+    """A child that was excused as harmless counts again if it has been resumed since."""
+    ledger, claim = scope.state.ledger, scope.state.claim
+    excused = {
+        entry.child_identity: entry.key
+        for entry in ledger.entries.values()
+        if entry.kind == "child" and entry.fate == Fate.KEPT
+        if not (entry.author or entry.borrowed_by)
+    }
+
+    def resumed() -> list[str]:
+        acted = Effect.objects.filter(task_id=OuterRef("id")).exclude(state=EffectState.NOT_DONE)
+        children = Task.objects.filter(Q(ended_at=None) | Exists(acted), parent_id=claim.id)
+        return [
+            excused[identity]
+            for number, identity, ended_at in children.values_list("id", "identity", "ended_at")
+            if identity in excused and (ended_at is None or _has_effects(number))
+        ]
+
+    for key in _with_orm(scope, resumed) if excused else ():
+        ledger.amend(key, lambda _: {"fate": Fate.STANDING.value, "reason": ""})
 
 
 def why_nothing_to_undo(scope: Scope, entry: Entry) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 
 from resilience.authoring.contracts import NO_ARGUMENTS
 from resilience.authoring.workflows import Workflow
-from resilience.engine.effects import accounting, undoing
+from resilience.engine.effects import accounting, offspring, undoing
 from resilience.engine.effects.ledger import Saga, open_sagas
 from resilience.engine.effects.sagas import WHOLE_TASK
 from resilience.engine.failures import Finding, failed_steps
@@ -102,6 +102,7 @@ class Pass:
             if state.signed is None:
                 check_integrity(root, checkpoints)
             del checkpoints
+            offspring.recount_resumed(root)
             undoing.finish_undos(root)
             ending = self._wind_up(root) if claim.closing else self._play(root)
         except Unwind as signal:
