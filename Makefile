@@ -38,6 +38,7 @@ $(VENV)/model/bin/transformers: tests/real_model/requirements.txt | $(BIN)/pip
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/djlint templates --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
