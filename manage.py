@@ -20,7 +20,7 @@ def main() -> None:
     else:
         from django.core.management import execute_from_command_line
 
-        from resilience.store.config import config
+        from resilience.db.config import config
 
         config().make_home()
         os.environ["DJANGO_SETTINGS_MODULE"] = "console.settings"

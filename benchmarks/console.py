@@ -16,7 +16,7 @@ from benchmarks.interfaces import command
 from benchmarks.processes import running, worker
 from benchmarks.shapes import seconds
 from benchmarks.workflows import chain, chain_of_effects, nap, stumble, survey
-from resilience.store.setup import open_store
+from resilience.db.setup import open_store
 from resilience.testing.servers import free_port
 
 REQUESTS = 40
@@ -59,9 +59,8 @@ def seed() -> str:
     from django.db import connection
 
     from benchmarks import history
-    from resilience.store.failure_counts import count_all_failures
-    from resilience.store.groups import file_failures
-    from resilience.store.measurements import measure_tasks
+    from resilience.diagnosis.counting import count_all_failures, file_failures
+    from resilience.slos.measuring import measure_tasks
 
     chain.run(2)
     chain_of_effects.run(1)

@@ -15,9 +15,9 @@ from benchmarks.processes import running
 from benchmarks.shapes import seconds
 from benchmarks.workflows import chain, guarded_chain, report_level
 from console import folders
-from resilience.policy import tables
-from resilience.policy.controls import Row
-from resilience.store.setup import open_store
+from resilience.db.setup import open_store
+from resilience.fallback_rules import decision_tables
+from resilience.fallback_rules.rules import Row
 from resilience.testing.models import ModelServer
 from resilience.testing.shop import Shop
 
@@ -35,7 +35,9 @@ def costs() -> None:
         for n in range(100)
     ]
     loan = {"loan": {"score": 600, "kind": "car", "amount": 100, "note": "x" * 1_000}}
-    took = statistics.median(seconds(lambda: tables.first_match(rows, loan)) for _ in range(200))
+    took = statistics.median(
+        seconds(lambda: decision_tables.first_match(rows, loan)) for _ in range(200)
+    )
     print(f"  A table of 100 rules, of which none matches: {took * 1_000:.2f} ms")
     rounds = [
         (seconds(lambda: chain.run(500)), seconds(lambda: guarded_chain.run(500))) for _ in range(9)
@@ -45,8 +47,8 @@ def costs() -> None:
 
 
 def propagation() -> None:
-    from resilience.operations.actors import Actor
-    from resilience.operations.steering import set_level
+    from resilience.access.actors import Actor
+    from resilience.fallback_rules.rule_editing import set_level
 
     delays = []
     for level in itertools.islice(itertools.cycle(["path", "auto"]), CHANGES):
@@ -68,7 +70,7 @@ def briefs(shop: Shop) -> None:
     sys.path.append(str(folders.AGENTS))
     from market_brief import market_brief
 
-    from resilience.store.models import Task
+    from resilience.db.models import Task
 
     symbols = ["".join(letters) for letters in itertools.product("ABCDE", repeat=3)][:100]
     for task in [market_brief.start(symbol, ["News."]) for symbol in symbols[:50]]:

@@ -11,10 +11,10 @@ from typing import Any
 
 import click
 
-from resilience.policy.diagnosis import Action, Symptoms
-from resilience.policy.matching import Library
-from resilience.policy.patterns import Example
-from resilience.store.library import shipped_patterns
+from resilience.diagnosis.causes import Action, Symptoms
+from resilience.diagnosis.library import shipped_patterns
+from resilience.diagnosis.matching import Library
+from resilience.diagnosis.patterns import Example
 
 FOLDER = Path(__file__).parent / "failures"
 _RETRIED_STATUSES = (408, 409, 429, *range(500, 600))

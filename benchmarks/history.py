@@ -5,7 +5,7 @@ from typing import Any
 from django.db import connection
 from django.db.models import Model
 
-from resilience.store.models import AuditEntry, Checkpoint, Effect, Failure, Task
+from resilience.db.models import AuditEntry, Checkpoint, Effect, Failure, Task
 
 TASKS, STEPS, FAILURES = 100_000, 10, 200_000
 # Ids above any that the real tasks have.

@@ -24,8 +24,8 @@ from benchmarks.workflows import (
     survey,
 )
 from resilience import llm
-from resilience.store.config import config
-from resilience.store.setup import open_store
+from resilience.db.config import config
+from resilience.db.setup import open_store
 from resilience.testing.models import ModelServer
 from resilience.testing.servers import free_port
 
@@ -104,8 +104,8 @@ def through_the_console(client: httpx.Client) -> None:
 
 
 def through_diagnosis(client: httpx.Client) -> None:
-    from resilience.store.groups import file_failures
-    from resilience.store.models import Failure
+    from resilience.db.models import Failure
+    from resilience.diagnosis.counting import file_failures
 
     def get(path: str) -> Callable[[], object]:
         return lambda: client.get(path).raise_for_status()

@@ -15,7 +15,7 @@ import click
 from benchmarks.kill_workflows import PATHS, drilled
 from benchmarks.processes import private_store, running
 from resilience import TaskHandle
-from resilience.store.setup import open_store
+from resilience.db.setup import open_store
 from resilience.testing.shop import Fault, Shop
 
 _WORKER = ("-m", "console", "worker", "--app", "benchmarks.kill_workflows")
@@ -33,7 +33,7 @@ class Drill:
 
     def storm(self, tasks: int, kills: int) -> None:
         """Two workers share the tasks. After each batch, at a random moment, the busier dies."""
-        from resilience.store.models import Task, Worker
+        from resilience.db.models import Task, Worker
 
         with contextlib.ExitStack() as stack:
             workers = [stack.enter_context(running(*_WORKER, stderr=subprocess.DEVNULL))]
@@ -53,10 +53,9 @@ class Drill:
 
     def recover(self) -> None:
         """A truthful person answers the inbox from the target's log."""
-        from resilience.operations.actors import Actor
-        from resilience.operations.answering import answer_item
-        from resilience.operations.inbox import list_inbox
-        from resilience.operations.tasks import count_by_status
+        from resilience.access.actors import Actor
+        from resilience.monitoring.task_list import count_by_status
+        from resilience.repair.inbox import answer_item, list_inbox
 
         person, give_up_at = Actor.local(), time.monotonic() + _PATIENCE_SECONDS
         with running(*_WORKER, stderr=subprocess.DEVNULL):
@@ -74,7 +73,7 @@ class Drill:
                         answer_item(person, item.id, "did-not-happen")
 
     def report(self) -> bool:
-        from resilience.store.models import Failure, Task
+        from resilience.db.models import Failure, Task
 
         applied = Counter(request.body["order"] for request in self._shop.log)
         lost_worker = set(

@@ -18,12 +18,11 @@ import httpx
 import psutil
 
 from benchmarks.shapes import seconds
-from resilience import File, InvalidValue, ResilienceError, agent, emit, parallel, workflow
+from resilience import File, InvalidValue, ResilienceError, agent, emit, limits, parallel, workflow
+from resilience.archive.search_syntax import parse_tests
+from resilience.db.setup import configure_django, open_store
 from resilience.integrations.llm.settings import all_models
-from resilience.policy import limits
-from resilience.policy.field_tests import parse_tests
-from resilience.policy.liveness import STALL_SECONDS
-from resilience.store.setup import configure_django, open_store
+from resilience.liveness import STALL_SECONDS
 
 _MOST_BYTES = 1024**3
 _MOST_SECONDS = 150
@@ -91,11 +90,9 @@ def settings_of(size: int) -> None:
 
 
 def operate(name: str, *arguments: Any, **options: Any) -> Any:
-    from resilience.operations.actors import Actor
+    from resilience.access.actors import Actor
 
-    return pkgutil.resolve_name(f"resilience.operations.{name}")(
-        Actor.local(), *arguments, **options
-    )
+    return pkgutil.resolve_name(f"resilience.{name}")(Actor.local(), *arguments, **options)
 
 
 def patterns(count: int, size: int = 0, **fields: Any) -> None:
@@ -103,11 +100,13 @@ def patterns(count: int, size: int = 0, **fields: Any) -> None:
         {"name": f"own.p{n}", "keywords": f"word{n}", "cause": "bug", **fields}
         for n in range(count)
     ]
-    operate("patterns:import_patterns", json.dumps(listed).ljust(size), dry_run=True)
+    operate(
+        "diagnosis.pattern_editing:import_patterns", json.dumps(listed).ljust(size), dry_run=True
+    )
 
 
 def all_patterns(count: int) -> None:
-    from resilience.store.models import FailurePattern
+    from resilience.db.models import FailurePattern
 
     patterns(count - FailurePattern.objects.count())
 
@@ -115,11 +114,11 @@ def all_patterns(count: int) -> None:
 def table(rows: int, length: int = 0) -> None:
     when = "number == 1 &&" + "true".rjust(length - len("number == 1 &&"))
     listed = [{"name": f"rule {n}", "when": when, "then": n} for n in range(rows)]
-    operate("steering:change_rule", "judge", "rules", {"rows": listed})
+    operate("fallback_rules.rule_editing:change_rule", "judge", "rules", {"rows": listed})
 
 
 def schedules(count: int) -> None:
-    from resilience.store.models import Schedule
+    from resilience.db.models import Schedule
 
     save = partial(
         operate, "schedules:save_schedule", workflow="descend", cron="0 0 1 1 *", input={"depth": 0}
@@ -140,12 +139,12 @@ def destinations(count: int) -> None:
 
 
 def export(megabytes: int) -> None:
-    from resilience.store.exports import check_export
-    from resilience.store.models import Task
+    from resilience.archive.export_format import check_export
+    from resilience.db.models import Task
 
     attempt.run("megabytes", megabytes)
-    file = operate("storage.exporting:export_task", Task.objects.latest("id").pk)
-    if faults := check_export(file, operate("storage.keys:list_keys")[0].public_key).faults:
+    file = operate("archive.task_export:export_task", Task.objects.latest("id").pk)
+    if faults := check_export(file, operate("archive.signing_keys:list_keys")[0].public_key).faults:
         sys.exit(faults[0])
 
 
@@ -157,7 +156,9 @@ def post(path: str, size: int) -> None:
         f"{server.address}/api/v1/{path}",
         content=b'{"status": 429}'.ljust(size),
         timeout=None,
-        headers={"Authorization": f"Bearer {operate('tokens:create_token', 'operator', 'limit')}"},
+        headers={
+            "Authorization": f"Bearer {operate('access.tokens:create_token', 'operator', 'limit')}"
+        },
     )
     server.stop()
     server.thread.join()

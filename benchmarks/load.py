@@ -10,7 +10,7 @@ import psycopg
 
 from benchmarks.processes import worker
 from benchmarks.workflows import chain, chain_of_effects
-from resilience.store.setup import open_store
+from resilience.db.setup import open_store
 
 _observer = psycopg.connect(os.environ["RESILIENCE_DATABASE_URL"], autocommit=True)
 _server = psutil.Process(_observer.info.backend_pid).parent()

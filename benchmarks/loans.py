@@ -12,12 +12,12 @@ from typing import Any
 
 from django.db import connection
 
-from resilience.policy.fingerprints import input_hash, json_object
-from resilience.store.chain import Link, task_link
-from resilience.store.checkpoints import Record, seal
-from resilience.store.database import now
-from resilience.store.keyring import keyring
-from resilience.store.statements import columns
+from resilience.db.database import now
+from resilience.db.keyring import keyring
+from resilience.db.records.checkpoints import Record, seal
+from resilience.db.records.hash_chain import Link, task_link
+from resilience.db.statements import columns
+from resilience.hashing import input_hash, json_object
 
 STEPS = 10
 _SENTENCE = re.compile(r"(?<=[.\"] )[A-Z][a-z]* [A-Za-z ,'()-]{30,240}\.")

@@ -12,10 +12,10 @@ from benchmarks.interfaces import command
 from benchmarks.processes import running, worker
 from benchmarks.shapes import seconds
 from benchmarks.workflows import nap
-from resilience.policy.histograms import bucket_of
-from resilience.policy.measuring import Counts
-from resilience.policy.windows import DAY, HOUR, MINUTE
-from resilience.store.setup import open_store
+from resilience.db.setup import open_store
+from resilience.slos.objectives import bucket_of
+from resilience.slos.task_counts import Counts
+from resilience.time_windows import DAY, HOUR, MINUTE
 
 STEPS, DAYS, WORKFLOWS, STEPS_A_TASK = 10_000_000, 90, 4, 10
 PATHS = """
@@ -48,7 +48,7 @@ def draw(start: int, length: int, chance: random.Random) -> Counts:
 
 
 def seed() -> None:
-    from resilience.store import rollups
+    from resilience.slos import rollups
 
     chance, end = random.Random(1), int(time.time()) // HOUR * HOUR
     for day in range(end - DAYS * DAY, end, DAY):

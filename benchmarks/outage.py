@@ -10,7 +10,7 @@ from collections import Counter
 
 from benchmarks.outage_workflows import diagnose, price
 from benchmarks.processes import running
-from resilience.store.setup import open_store
+from resilience.db.setup import open_store
 from resilience.testing.loopback import Call, Loopback
 
 WORKERS, TASKS, OUTAGE_SECONDS = 4, 1_000, 20
@@ -31,8 +31,8 @@ class Service(Loopback):
 
 
 def outage(service: Service) -> None:
-    from resilience.store.dependencies import condition_of
-    from resilience.store.models import Failure, Question, Task
+    from resilience.db.models import Failure, Question, Task
+    from resilience.dependencies.shared_state import condition_of
 
     for item in range(TASKS):
         price.start(item)
@@ -61,8 +61,8 @@ def outage(service: Service) -> None:
 
 
 def propagation() -> None:
-    from resilience.operations.actors import Actor
-    from resilience.operations.patterns import save_pattern
+    from resilience.access.actors import Actor
+    from resilience.diagnosis.pattern_editing import save_pattern
 
     delays = []
     for cause in itertools.islice(itertools.cycle(["quota", "content_filter"]), 10):

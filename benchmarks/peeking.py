@@ -3,7 +3,7 @@
 import random
 import statistics
 
-from resilience.policy.experiments import Metric, Outcome, Sample, read
+from resilience.fallback_rules.experiment_statistics import Metric, Outcome, Sample, read
 
 _VERDICTS = (Outcome.CANDIDATE_WINS, Outcome.CONTROL_WINS, Outcome.HARMFUL)
 BATCH = 100

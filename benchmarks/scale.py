@@ -12,7 +12,7 @@ import psycopg
 from benchmarks.processes import worker
 from benchmarks.shapes import chain_ms_per_step, seconds
 from benchmarks.workflows import chain, chain_of_effects, nap, slow_chain
-from resilience.store.setup import open_store
+from resilience.db.setup import open_store
 
 _OWN_NAME = "resilience-bench"
 _URL = os.environ["RESILIENCE_DATABASE_URL"]

@@ -15,7 +15,7 @@ from benchmarks.storm import tasks
 from benchmarks.storm.ours import Ours
 from benchmarks.storm.weather import LENGTH, Weather
 from resilience import Client
-from resilience.store.connections import off_thread
+from resilience.db.connections import off_thread
 from resilience.testing.servers import free_port
 
 _RATE = 12
@@ -41,8 +41,8 @@ def main(minutes: float) -> None:
         weather, port = Weather(1), free_port()
         os.environ.update(weather.settings)
         ours = Ours(stack)
-        from resilience.operations.actors import Actor
-        from resilience.operations.tokens import create_token
+        from resilience.access.actors import Actor
+        from resilience.access.tokens import create_token
 
         command = ("-m", "console", "web", "--port", str(port))
         web = stack.enter_context(running(*command, stderr=subprocess.DEVNULL))

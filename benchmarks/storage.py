@@ -17,7 +17,7 @@ from benchmarks.console import console_client
 from benchmarks.interfaces import command
 from benchmarks.shapes import seconds
 from resilience import TaskError, agent, workflow
-from resilience.store.setup import open_store
+from resilience.db.setup import open_store
 
 TASKS = int(os.environ.get("BENCH_TASKS", 100_000))
 READS = 9
@@ -60,9 +60,9 @@ def time_archiving(rows: int, *options: str) -> None:
 
 
 def time_hot_reads() -> None:
-    from resilience.store import hot
-    from resilience.store.caches import cache
-    from resilience.store.models import Task
+    from resilience.db.models import Task
+    from resilience.db.records import hot_tier
+    from resilience.db.records.hot_tier import cache
 
     @agent
     def work(number: int) -> str:
@@ -77,22 +77,22 @@ def time_hot_reads() -> None:
         with contextlib.suppress(TaskError):
             stops.run(count)
         task_id = Task.objects.latest("id").pk
-        hot.copier().flush(5)
+        hot_tier.copier().flush(5)
         if not cache().get(task_id):
             raise RuntimeError("The task was not cached.")
         report(
             f"A task's {count:,} checkpoints of 1 kB, from Redis",
-            partial(hot.history, task_id),
+            partial(hot_tier.history, task_id),
             101,
         )
         cache().forget([task_id])
-        report("  and with no copy there", partial(hot.history, task_id), 101)
+        report("  and with no copy there", partial(hot_tier.history, task_id), 101)
 
 
 def main() -> None:
     open_store()
     from benchmarks import loans
-    from resilience.store.models import Checkpoint
+    from resilience.db.models import Checkpoint
 
     chance, rows = random.Random(2), TASKS * loans.STEPS
     megabytes = loans.fill(TASKS)

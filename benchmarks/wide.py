@@ -20,9 +20,9 @@ from benchmarks import workflows
 from benchmarks.interfaces import command
 from benchmarks.processes import running, worker
 from benchmarks.shapes import seconds
-from resilience.store.config import config
-from resilience.store.connections import off_thread
-from resilience.store.setup import open_store
+from resilience.db.config import config
+from resilience.db.connections import off_thread
+from resilience.db.setup import open_store
 from resilience.testing.servers import free_port
 
 Way = Callable[..., object]
@@ -90,7 +90,7 @@ def running_tasks(console: Console) -> None:
 
 def failed(folder: Path, count: int, steps: int) -> tuple[str, list[Any]]:
     """Tasks of one subject, whose cause has been put right."""
-    from resilience.store.models import Task
+    from resilience.db.models import Task
 
     subject = uuid.uuid4().hex
     flow = workflows.stopped_by.options(subject=subject)
@@ -158,7 +158,7 @@ def in_bulk(console: Console, folder: Path) -> None:
 
 
 def storing(console: Console) -> None:
-    from resilience.store.models import Checkpoint
+    from resilience.db.models import Checkpoint
 
     searches: list[Way | None] = [
         None,

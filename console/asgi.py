@@ -11,10 +11,10 @@ from channels.routing import ProtocolTypeRouter
 from channels.sessions import SessionMiddlewareStack
 from django.core.asgi import get_asgi_application
 
-from resilience.policy import limits
-from resilience.policy.errors import StoreUnavailable
-from resilience.store.connections import off_thread
-from resilience.store.setup import configure_django
+from resilience import limits
+from resilience.db.connections import off_thread
+from resilience.db.setup import configure_django
+from resilience.errors import StoreUnavailable
 
 configure_django("console.settings")
 _django = get_asgi_application()
@@ -24,8 +24,8 @@ import_module("console.urls")
 from console.errors import problem  # noqa: E402 - needs the settings
 from console.live import LiveTasks  # noqa: E402 - needs the models
 from console.middleware import bearer_actor  # noqa: E402 - needs the models
-from console.rereads import in_turn  # noqa: E402 - needs the models
-from resilience.operations.actors import Role  # noqa: E402 - needs the models
+from console.page_refresh import in_turn  # noqa: E402 - needs the models
+from resilience.access.actors import Role  # noqa: E402 - needs the models
 
 _UPLOADS = "/api/v1/files/"
 

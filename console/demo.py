@@ -10,12 +10,12 @@ from typing import Any
 
 from console import folders
 from resilience import llm
-from resilience.operations.actors import Actor, Role
-from resilience.operations.starting import start_task
-from resilience.policy.errors import ResilienceError
-from resilience.store.connections import orm
+from resilience.access.actors import Actor, Role
+from resilience.db.connections import orm
+from resilience.errors import ResilienceError
 from resilience.testing import models
 from resilience.testing.shop import Shop
+from resilience.workflows.published import start_task
 
 logger = logging.getLogger(__name__)
 

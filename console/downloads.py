@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Iterator
 from django.http import HttpResponse, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
-from resilience.operations.actors import Actor
-from resilience.operations.exports import export_csv
-from resilience.store.connections import off_thread
+from resilience.access.actors import Actor
+from resilience.db.connections import off_thread
+from resilience.monitoring.csv_export import export_csv
 
 
 def csv_response(actor: Actor, what: str, filters: dict[str, str]) -> StreamingHttpResponse:

@@ -3,7 +3,7 @@
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
 
-from resilience.policy import errors
+from resilience import errors
 
 _KINDS: tuple[tuple[type[errors.ResilienceError], int, str], ...] = (
     (errors.InvalidValue, 400, "invalid"),

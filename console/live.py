@@ -14,11 +14,11 @@ from redis import RedisError
 
 from console import sessions
 from console.middleware import bearer_actor
-from resilience.operations.actors import may_watch
-from resilience.policy.errors import StoreUnavailable
-from resilience.store import changes
-from resilience.store.config import config
-from resilience.store.connections import off_thread
+from resilience.access.actors import may_watch
+from resilience.db import live_updates
+from resilience.db.config import config
+from resilience.db.connections import off_thread
+from resilience.errors import StoreUnavailable
 
 _CATCH_UP_SECONDS = 5.0
 _MARKER_SECONDS = 0.2
@@ -114,7 +114,7 @@ async def relay_to_pages() -> None:
         while True:
             # Again and again, since a flushed Redis forgets its groups.
             with contextlib.suppress(RedisError, OSError):
-                await layer.group_add(changes.GROUP, channel)
+                await layer.group_add(live_updates.GROUP, channel)
             await asyncio.sleep(_CATCH_UP_SECONDS)
 
     async def hear() -> None:
@@ -126,7 +126,7 @@ async def relay_to_pages() -> None:
                 # Meanwhile each page is read at its own catch-up.
                 await asyncio.sleep(1)
                 continue
-            changes.wake_listeners(hint["tasks"])
+            live_updates.wake_listeners(hint["tasks"])
             message = json.dumps({"tasks": hint["tasks"]})
             # A command that ended someone's access may have finished since the marker was polled.
             access_changed = marker.was_touched() or hint.get("access", False)
@@ -138,12 +138,12 @@ async def relay_to_pages() -> None:
 
 async def relay_local_changes() -> None:
     """With no Redis, carry hints from this process and its neighbours to the in-memory layer."""
-    changes.deliver_on(asyncio.get_running_loop())
+    live_updates.deliver_on(asyncio.get_running_loop())
     marker = _Marker()
     while True:
         await asyncio.sleep(_MARKER_SECONDS)
         if marker.was_touched():
-            await changes.broadcast(None)
+            await live_updates.broadcast(None)
 
 
 class _Marker:
@@ -156,5 +156,5 @@ class _Marker:
         """Since the last call."""
         before = self._seen
         with contextlib.suppress(FileNotFoundError):
-            self._seen = changes.marker_path().stat().st_mtime_ns
+            self._seen = live_updates.marker_path().stat().st_mtime_ns
         return self._seen != before

@@ -5,10 +5,9 @@ import logging
 import os
 from datetime import UTC, datetime
 
-from resilience.authoring.logs import TaskLogFilter
-from resilience.engine.cleaning import clean
-from resilience.policy.errors import SetupError
-from resilience.policy.redaction import mask_fields
+from resilience.authoring.context import TaskLogFilter
+from resilience.errors import SetupError
+from resilience.redaction import clean, mask_fields
 
 _LONGEST_ENTRY = 32_000
 _USUAL_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}

@@ -11,12 +11,11 @@ from django.utils.cache import add_never_cache_headers
 
 from console import sessions
 from console.errors import error_response, problem_response
-from resilience.operations import tokens
-from resilience.operations.actors import Actor
-from resilience.policy.errors import ResilienceError
-from resilience.store.connections import drop_dead_connections
-from resilience.store.database import unavailable
-from resilience.store.transaction import connection
+from resilience.access import tokens
+from resilience.access.actors import Actor
+from resilience.db.connections import connection, drop_dead_connections
+from resilience.db.database import unavailable
+from resilience.errors import ResilienceError
 
 _OPEN_PATHS = ("/healthz", "/sign-in/", "/sign-in/link/", "/sign-in/sso/", "/sign-in/sso/back/")
 _FOR_PROGRAMS = ("/api/", "/metrics")

@@ -7,12 +7,12 @@ import threading
 import uvicorn
 
 from console import sso
-from resilience.policy.errors import SetupError
-from resilience.store import changes
-from resilience.store.config import config
-from resilience.store.connections import off_thread
-from resilience.store.keyring import keyring
-from resilience.store.models import Setting
+from resilience.db import live_updates
+from resilience.db.config import config
+from resilience.db.connections import off_thread
+from resilience.db.keyring import keyring
+from resilience.db.models import Setting
+from resilience.errors import SetupError
 
 
 class WebServer:
@@ -59,8 +59,8 @@ class WebServer:
 
     def stop(self) -> None:
         self._server.should_exit = True
-        changes.stopping.set()
-        changes.wake_listeners(None)
+        live_updates.stopping.set()
+        live_updates.wake_listeners(None)
 
     async def _serve(self) -> None:
         from console.live import relay_local_changes, relay_to_pages

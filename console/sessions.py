@@ -4,15 +4,15 @@ from django.contrib import auth
 from django.contrib.auth.models import User
 from django.http import HttpRequest
 
-from resilience.operations import roles, signing_in
-from resilience.operations.actors import Actor
-from resilience.store.database import now
+from resilience.access import roles, sign_in
+from resilience.access.actors import Actor
+from resilience.db.database import now
 
 _SIGN_OUTS = "sign_outs"
 
 
 def begin(request: HttpRequest, user: User) -> None:
-    sign_outs = signing_in.begin_session(user)
+    sign_outs = sign_in.begin_session(user)
     if request.session.get(_SIGN_OUTS, 0) != sign_outs:
         # Signing in again would keep the key, and so revive any copy of the old cookie.
         request.session.flush()
@@ -27,4 +27,4 @@ def actor_of(request: HttpRequest) -> Actor | None:
     user = auth.get_user(request)
     if not isinstance(user, User):
         return None
-    return signing_in.actor_for_session(user, request.session.get(_SIGN_OUTS, 0))
+    return sign_in.actor_for_session(user, request.session.get(_SIGN_OUTS, 0))

@@ -6,20 +6,20 @@ from functools import cache
 from django.utils.functional import lazy
 
 from console import folders
-from resilience.policy import limits
-from resilience.policy.errors import SetupError
-from resilience.store import settings as base
-from resilience.store.config import config
-from resilience.store.keyring import read_keyring
+from resilience import limits
+from resilience.db import settings
+from resilience.db.config import config
+from resilience.db.keyring import read_keyring
+from resilience.errors import SetupError
 
-DATABASES = base.DATABASES
-CHANNEL_LAYERS = base.CHANNEL_LAYERS
-USE_TZ = base.USE_TZ
-USE_I18N = base.USE_I18N
-TIME_ZONE = base.TIME_ZONE
-LOGGING_CONFIG = base.LOGGING_CONFIG
+DATABASES = settings.DATABASES
+CHANNEL_LAYERS = settings.CHANNEL_LAYERS
+USE_TZ = settings.USE_TZ
+USE_I18N = settings.USE_I18N
+TIME_ZONE = settings.TIME_ZONE
+LOGGING_CONFIG = settings.LOGGING_CONFIG
 INSTALLED_APPS = [
-    *base.INSTALLED_APPS,
+    *settings.INSTALLED_APPS,
     "django.contrib.humanize",
     "servestatic",
     "django.contrib.staticfiles",
@@ -75,14 +75,14 @@ SERVESTATIC_USE_FINDERS = True
 
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [],
-    "DEFAULT_PARSER_CLASSES": ["console.api.wire.JsonParser"],
-    "DEFAULT_RENDERER_CLASSES": ["console.api.wire.JsonRenderer"],
-    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "console.api.wire.AlwaysJson",
-    "EXCEPTION_HANDLER": "console.api.wire.handle_exception",
+    "DEFAULT_PARSER_CLASSES": ["console.api.json_format.JsonParser"],
+    "DEFAULT_RENDERER_CLASSES": ["console.api.json_format.JsonRenderer"],
+    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "console.api.json_format.AlwaysJson",
+    "EXCEPTION_HANDLER": "console.api.json_format.handle_exception",
     "UNAUTHENTICATED_USER": None,
 }
 
-AUTH_PASSWORD_VALIDATORS = base.AUTH_PASSWORD_VALIDATORS
+AUTH_PASSWORD_VALIDATORS = settings.AUTH_PASSWORD_VALIDATORS
 LOGIN_URL = "sign-in"
 LOGIN_REDIRECT_URL = "overview"
 LOGOUT_REDIRECT_URL = "sign-in"

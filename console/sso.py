@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from resilience.operations.actors import Role
-from resilience.policy.errors import SetupError
-from resilience.store.config import config
+from resilience.access.actors import Role
+from resilience.db.config import config
+from resilience.errors import SetupError
 
 _TIMEOUT_SECONDS = 10
 

@@ -2,24 +2,19 @@
 
 import functools
 
-from resilience.authoring.context import Context, current
+from resilience.authoring.context import Context, TaskLogFilter, current
 from resilience.authoring.degradations import Degradation, Tunable
 from resilience.authoring.dependencies import Dependency, dependency
-from resilience.authoring.events import emit
 from resilience.authoring.files import File
-from resilience.authoring.flow import parallel, saga, sleep
-from resilience.authoring.handles import TaskHandle
-from resilience.authoring.logs import TaskLogFilter
-from resilience.authoring.machines import StateMachine
+from resilience.authoring.flow import ask, emit, parallel, saga, sleep
 from resilience.authoring.marks import Holds, Locked, SecondApprover, Sensitive
-from resilience.authoring.people import ask
+from resilience.authoring.retries import Backoff, Budget
 from resilience.authoring.runtime import Runtime, provide_runtime
+from resilience.authoring.state_machines import StateMachine
 from resilience.authoring.steps import Agent, agent
 from resilience.authoring.tools import Tool, tool
-from resilience.authoring.workflows import Workflow, workflow
-from resilience.integrations import llm
-from resilience.integrations.client import AsyncClient, Client, read_webhook
-from resilience.policy.errors import (
+from resilience.authoring.workflows import TaskHandle, Workflow, workflow
+from resilience.errors import (
     BadAnswer,
     BadInput,
     Conflict,
@@ -43,7 +38,8 @@ from resilience.policy.errors import (
     TaskHeld,
     UsageError,
 )
-from resilience.policy.retries import Backoff, Budget
+from resilience.integrations import llm
+from resilience.integrations.client import AsyncClient, Client, read_webhook
 
 __all__ = [
     "Agent",
@@ -105,10 +101,10 @@ __all__ = [
 @functools.cache
 def _open_runtime() -> Runtime:
     # Imported on first use, so that defining agents needs no Django and no database.
-    from resilience.store.setup import open_store
+    from resilience.db.setup import open_store
 
     open_store()
-    from resilience.operations.python_api import PythonRuntime
+    from resilience.python_api import PythonRuntime
 
     return PythonRuntime()
 

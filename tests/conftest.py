@@ -46,11 +46,11 @@ def pytest_configure(config):
         os.environ["RESILIENCE_REDIS_URL"] = redis.url
         os.environ["RESILIENCE_ARCHIVE"] = stack.enter_context(tempfile.TemporaryDirectory())
 
-    from resilience.store.setup import configure_django, open_store
+    from resilience.db.setup import configure_django, open_store
 
     configure_django("console.settings")
     open_store()
-    from resilience.engine.workers.local import local_runner
+    from resilience.worker.in_process import local_runner
 
     stack.callback(local_runner().leave)
 
@@ -80,15 +80,15 @@ def _no_leftover_tasks():
     from django.db import connection, transaction
     from django.db.models import F
 
-    from resilience.engine.outcomes import served_workflows
-    from resilience.policy.breakers import Condition
-    from resilience.store import models
-    from resilience.store.controls import controls_in_force
-    from resilience.store.dependencies import condition_of
-    from resilience.store.models import Dependency, FailureGroup, FailurePattern, Task
-    from resilience.store.patterns import patterns_in_force
-    from resilience.store.snapshots import FRESH_SECONDS, note_change
-    from resilience.store.tallies import tallies
+    from resilience.db import models
+    from resilience.db.cached_settings import FRESH_SECONDS, note_change
+    from resilience.db.models import Dependency, FailureGroup, FailurePattern, Task
+    from resilience.dependencies.breakers import Condition
+    from resilience.dependencies.shared_state import condition_of
+    from resilience.diagnosis.pattern_store import patterns_in_force
+    from resilience.fallback_rules.rule_counters import counters
+    from resilience.fallback_rules.rule_store import controls_in_force
+    from resilience.tasks.results import served_workflows
 
     connection.close()
     models.Schedule.objects.all().delete()
@@ -98,10 +98,22 @@ def _no_leftover_tasks():
     Task.objects.all().delete()
     FailureGroup.objects.all().delete()
     _empty_the_archive()
-    tallies().send()
-    counted = (models.Tally, models.Concern, models.BulkJob, models.SignInCount, models.Rollup)
-    alerting = (models.Destination, models.Sign, models.Alert, models.Silence, models.Target)
-    alerting += (models.fleet.Failover,)
+    counters().send()
+    counted = (
+        models.RuleCounter,
+        models.RuleWarning,
+        models.BulkJob,
+        models.SignInCount,
+        models.Rollup,
+    )
+    alerting = (
+        models.Destination,
+        models.AlertCondition,
+        models.Alert,
+        models.Silence,
+        models.Target,
+    )
+    alerting += (models.workers.Failover,)
     with transaction.atomic():
         # This waits for a review of the alerts that is in progress, and voids one that has begun.
         models.Setting.write("alerts reviewed", str(time.time()))
@@ -126,14 +138,14 @@ def _no_leftover_tasks():
 
 
 def _empty_the_archive():
-    from resilience.store import blobs, models
-    from resilience.store.archive.bundles import sweep
+    from resilience.archive.bundles import sweep
+    from resilience.db import blobs, models
 
     for model in (models.BlobUse, models.Erasure, models.Tombstone, models.Effect):
         model.objects.all().delete()
     models.Setting.objects.filter(name="lifecycle").delete()
     # Or tasks would stay in the database for an earlier test's exporter of spans.
-    models.Turn.objects.filter(name="export spans").delete()
+    models.JobLease.objects.filter(name="export spans").delete()
     if models.Bundle.objects.update(state="retired"):
         sweep()
     blobs.remove_unheld()
@@ -211,11 +223,11 @@ def s3(s3_address, monkeypatch):
     """The archive is in a new bucket that keeps versions, here and in new processes."""
     import boto3
 
-    from resilience.store import objects
-    from resilience.store.archive.bundles import sweep
-    from resilience.store.blobs import remove_unheld
-    from resilience.store.models import BlobUse, Bundle, Setting
-    from resilience.store.objects.bucket import Bucket
+    from resilience.archive.bundles import sweep
+    from resilience.db import object_store
+    from resilience.db.blobs import remove_unheld
+    from resilience.db.models import BlobUse, Bundle, Setting
+    from resilience.db.s3 import Bucket
 
     name = uuid.uuid4().hex
     settings = {"AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "secret"}
@@ -228,7 +240,7 @@ def s3(s3_address, monkeypatch):
     client.put_bucket_versioning(Bucket=name, VersioningConfiguration={"Status": "Enabled"})
     client.bucket = name
     bucket = Bucket(f"s3://{name}/ours/{Setting.read('installation')}")
-    monkeypatch.setattr(objects, "place", lambda: bucket)
+    monkeypatch.setattr(object_store, "place", lambda: bucket)
     yield client
     Bundle.objects.update(state="retired")
     sweep()

@@ -15,18 +15,17 @@ import pytest
 from django.db import transaction
 
 from resilience import Backoff, TaskError, dependency, tool, workflow
-from resilience.engine import catalog
-from resilience.engine.workers.local import local_runner
-from resilience.operations.actors import Actor, Role
-from resilience.operations.answering import answer_item
-from resilience.operations.dependencies import list_dependencies
-from resilience.operations.inbox import list_inbox
-from resilience.operations.patterns import save_pattern
-from resilience.operations.timeline import show_task
-from resilience.store.controls import controls_in_force
-from resilience.store.database import now
-from resilience.store.models import Definition, Task
-from resilience.store.patterns import patterns_in_force
+from resilience.access.actors import Actor, Role
+from resilience.db.database import now
+from resilience.db.models import Definition, Task
+from resilience.dependencies.operator_controls import list_dependencies
+from resilience.diagnosis.pattern_editing import save_pattern
+from resilience.diagnosis.pattern_store import patterns_in_force
+from resilience.fallback_rules.rule_store import controls_in_force
+from resilience.monitoring.task_detail import show_task
+from resilience.repair.inbox import answer_item, list_inbox
+from resilience.worker import catalog
+from resilience.worker.in_process import local_runner
 
 ROOT = Path(__file__).parent.parent
 APP = str(ROOT / "tests" / "apps" / "flows.py")

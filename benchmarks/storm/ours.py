@@ -9,10 +9,11 @@ from benchmarks.processes import running
 from benchmarks.storm import tasks
 from benchmarks.storm.running import Ending, Recovery, System
 from benchmarks.storm.tasks import Cover
-from resilience.authoring.registry import registry
-from resilience.policy.recoveries import WORKER_LOST, episodes
-from resilience.store.connections import off_thread
-from resilience.store.setup import open_store
+from resilience.authoring.durable import registry
+from resilience.db.connections import off_thread
+from resilience.db.setup import open_store
+from resilience.diagnosis.causes import WORKER_LOST
+from resilience.slos.task_history import episodes
 
 WORKER = ("-m", "console", "worker", "--app", "benchmarks.storm.app")
 _AT_REST = ("succeeded", "failed", "held", "cancelled")
@@ -22,8 +23,8 @@ class Ours(System):
     def __init__(self, stack: ExitStack, *, has_fallbacks: bool = True) -> None:
         open_store()
         from benchmarks.storm.app import shipped
-        from resilience.operations.actors import Actor
-        from resilience.operations.steering import set_level
+        from resilience.access.actors import Actor
+        from resilience.fallback_rules.rule_editing import set_level
 
         self._stack, self._shipped = stack, shipped
         self._covers = {
@@ -62,10 +63,10 @@ class Ours(System):
         return [f"{status}: {reason}" for status, reason in off_thread(lambda: list(rows))]
 
     def recoveries(self) -> list[Recovery]:
-        from resilience.store.chronicles import read_chronicles
+        from resilience.slos.measuring import read_task_histories
 
         ids, found = self._tasks().values_list("id", flat=True), []
-        for chronicle in off_thread(lambda: list(read_chronicles(list(ids)))):
+        for chronicle in off_thread(lambda: list(read_task_histories(list(ids)))):
             losses = {one.started_at for one in chronicle.mishaps if one.error_type == WORKER_LOST}
             for one in episodes(chronicle):
                 took = (
@@ -77,7 +78,7 @@ class Ours(System):
         return found
 
     def _tasks(self) -> Any:
-        from resilience.store.models import Task
+        from resilience.db.models import Task
 
         return Task.objects.filter(workflow__in=tasks.WORKFLOWS)
 

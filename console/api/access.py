@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pydantic import Field
 
 from console.api.routes import Listing, Made, ReasonBody, route
-from resilience.operations import signing_in, tokens, users
-from resilience.operations.actors import Actor, Role
+from resilience.access import sign_in, tokens, users
+from resilience.access.actors import Actor, Role
 
 
 class UserBody(ReasonBody):
@@ -53,7 +53,7 @@ def disable_user(actor: Actor, name: str, body: ReasonBody) -> None:
 @route("POST users/<name>/link/", role=Role.ADMIN)
 def create_link(actor: Actor, name: str) -> Made[Secret]:
     """Make a link that signs a user in once, within an hour."""
-    return Made(Secret(signing_in.create_sign_in_link(actor, name)))
+    return Made(Secret(sign_in.create_sign_in_link(actor, name)))
 
 
 @route("GET tokens/", role=Role.ADMIN)

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from console.api.routes import Listing, Made, ReasonBody, Shape, route
-from resilience.operations import agents, drills, examples, experiments, steering
-from resilience.operations.actors import Actor, Role
-from resilience.operations.agents import AgentDetail
-from resilience.operations.experiments import ExperimentDetail
+from resilience.access.actors import Actor, Role
+from resilience.archive import fine_tuning_export
+from resilience.fallback_rules import agent_list, drills, experiments, rule_editing
+from resilience.fallback_rules.agent_list import AgentDetail
+from resilience.fallback_rules.experiments import ExperimentDetail
 
 
 class LevelBody(ReasonBody):
@@ -31,7 +32,7 @@ class TryBody(Shape):
 
 class ExamplesQuery(Shape):
     after: str = ""
-    limit: int = examples.LARGEST_EXPORT
+    limit: int = fine_tuning_export.LARGEST_EXPORT
     unrated: bool = False
 
 
@@ -61,55 +62,57 @@ class Started:
 
 
 @route("GET agents/")
-def list_agents(actor: Actor) -> Listing[agents.AgentView]:
+def list_agents(actor: Actor) -> Listing[agent_list.AgentView]:
     """List the agents and tools."""
-    return Listing(agents.list_agents(actor))
+    return Listing(agent_list.list_agents(actor))
 
 
 @route("GET agents/<name>/")
 def show_agent(actor: Actor, name: str) -> AgentDetail:
     """Read an agent's rules, parameters and history."""
-    return agents.show_agent(actor, name)
+    return agent_list.show_agent(actor, name)
 
 
 @route("POST agents/<name>/level/")
 def set_level(actor: Actor, name: str, body: LevelBody) -> AgentDetail:
     """Set whether an agent falls back: auto, off, or always to one layer."""
-    steering.set_level(actor, name, **dict(body))
-    return agents.show_agent(actor, name)
+    rule_editing.set_level(actor, name, **dict(body))
+    return agent_list.show_agent(actor, name)
 
 
 @route("POST agents/<name>/parameters/")
 def set_parameters(actor: Actor, name: str, body: ParametersBody) -> AgentDetail:
     """Set an agent's tunable parameters."""
-    steering.set_parameters(actor, name, body.set, body.reason)
-    return agents.show_agent(actor, name)
+    rule_editing.set_parameters(actor, name, body.set, body.reason)
+    return agent_list.show_agent(actor, name)
 
 
 @route("POST agents/<name>/rules/<rule>/")
 def change_rule(actor: Actor, name: str, rule: str, body: RuleBody) -> AgentDetail:
     """Change when a fallback is used."""
-    steering.change_rule(actor, name, rule, body.set, body.reason, revision=body.revision)
-    return agents.show_agent(actor, name)
+    rule_editing.change_rule(actor, name, rule, body.set, body.reason, revision=body.revision)
+    return agent_list.show_agent(actor, name)
 
 
 @route("POST agents/<name>/rules/<rule>/try/", role=Role.VIEWER)
-def try_table(actor: Actor, name: str, rule: str, body: TryBody) -> steering.TableResult:
+def try_table(actor: Actor, name: str, rule: str, body: TryBody) -> rule_editing.TableResult:
     """Try a decision table on an input. Other rows in place of its own need an operator."""
-    return steering.try_table(actor, name, rule, body.input, body.rows)
+    return rule_editing.try_table(actor, name, rule, body.input, body.rows)
 
 
 @route("POST agents/<name>/changes/<change_id>/revert/")
 def revert_change(actor: Actor, name: str, change_id: str, body: ReasonBody) -> AgentDetail:
     """Undo one change to an agent's settings."""
-    steering.revert_change(actor, name, change_id, body.reason)
-    return agents.show_agent(actor, name)
+    rule_editing.revert_change(actor, name, change_id, body.reason)
+    return agent_list.show_agent(actor, name)
 
 
 @route("GET agents/<name>/examples/")
-def export_examples(actor: Actor, name: str, query: ExamplesQuery) -> examples.ExamplePage:
+def export_examples(
+    actor: Actor, name: str, query: ExamplesQuery
+) -> fine_tuning_export.ExamplePage:
     """List an agent's accepted inputs and outputs, for fine-tuning."""
-    return examples.export_examples(actor, name, **dict(query))
+    return fine_tuning_export.export_examples(actor, name, **dict(query))
 
 
 @route("GET experiments/")

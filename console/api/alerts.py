@@ -3,8 +3,8 @@
 from pydantic import Field
 
 from console.api.routes import Listing, Made, Paged, ReasonBody, route
-from resilience.operations.actors import Actor, Role
-from resilience.operations.alerts import destinations, handling
+from resilience.access.actors import Actor, Role
+from resilience.alerts import acknowledging, destinations
 
 
 class AlertQuery(Paged):
@@ -25,23 +25,23 @@ class DestinationBody(ReasonBody):
 
 
 @route("GET alerts/")
-def list_alerts(actor: Actor, query: AlertQuery) -> handling.AlertPage:
+def list_alerts(actor: Actor, query: AlertQuery) -> acknowledging.AlertPage:
     """List alerts with their signs, newest first."""
-    return handling.list_alerts(actor, **dict(query))
+    return acknowledging.list_alerts(actor, **dict(query))
 
 
 @route("POST alerts/<alert_id>/acknowledge/")
-def acknowledge_alert(actor: Actor, alert_id: str, body: ReasonBody) -> handling.AlertView:
+def acknowledge_alert(actor: Actor, alert_id: str, body: ReasonBody) -> acknowledging.AlertView:
     """Say that you are on it."""
-    handling.acknowledge_alert(actor, alert_id, body.reason)
-    return handling.show_alert(actor, alert_id)
+    acknowledging.acknowledge_alert(actor, alert_id, body.reason)
+    return acknowledging.show_alert(actor, alert_id)
 
 
 @route("POST alerts/<alert_id>/silence/")
-def silence_alert(actor: Actor, alert_id: str, body: SilenceBody) -> handling.AlertView:
+def silence_alert(actor: Actor, alert_id: str, body: SilenceBody) -> acknowledging.AlertView:
     """Tell nobody of its signs for a while, even if they come back."""
-    handling.silence_alert(actor, alert_id, body.seconds, body.reason)
-    return handling.show_alert(actor, alert_id)
+    acknowledging.silence_alert(actor, alert_id, body.seconds, body.reason)
+    return acknowledging.show_alert(actor, alert_id)
 
 
 @route("GET destinations/", role=Role.ADMIN)

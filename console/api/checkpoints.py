@@ -7,19 +7,13 @@ from pydantic import Field
 
 from console.api.routes import Made, Paged, ReasonBody, Shape, route
 from console.api.tasks import made_task
-from resilience.operations import (
-    checkpoints,
-    editing,
-    forking,
-    previewing,
-    proposals,
-    rewinding,
-    tasks,
-)
-from resilience.operations.actors import Actor
-from resilience.operations.editing import Then
-from resilience.operations.reach import Reach
-from resilience.policy.filters import CheckpointFilter
+from resilience.access.actors import Actor
+from resilience.archive import checkpoint_search
+from resilience.monitoring import task_list
+from resilience.monitoring.filters import CheckpointFilter
+from resilience.repair import editing, fork, proposals, rewind
+from resilience.repair.downstream_steps import Downstream
+from resilience.repair.editing import Then
 
 
 class CheckpointQuery(CheckpointFilter, Paged):
@@ -81,15 +75,15 @@ class ProposalQuery(Paged):
 
 
 @route("GET checkpoints/")
-def list_checkpoints(actor: Actor, query: CheckpointQuery) -> checkpoints.CheckpointPage:
+def list_checkpoints(actor: Actor, query: CheckpointQuery) -> checkpoint_search.CheckpointPage:
     """Find revisions of checkpoints in every tier, newest first."""
-    return checkpoints.list_checkpoints(actor, **dict(query))
+    return checkpoint_search.list_checkpoints(actor, **dict(query))
 
 
 @route("POST checkpoints/restore/")
 def restore_for_search(actor: Actor, body: RestoreFilesBody) -> Coming:
     """Ask deep storage for the files that a search needs."""
-    return Coming(checkpoints.restore_for_search(actor, **dict(body)))
+    return Coming(checkpoint_search.restore_for_search(actor, **dict(body)))
 
 
 @route("POST tasks/<task_id>/edit/")
@@ -101,9 +95,9 @@ def edit_checkpoint(actor: Actor, task_id: str, body: EditBody) -> editing.Edite
 
 
 @route("POST tasks/<task_id>/edit/preview/")
-def preview_edit(actor: Actor, task_id: str, body: PreviewBody) -> previewing.EditPreview:
+def preview_edit(actor: Actor, task_id: str, body: PreviewBody) -> editing.EditPreview:
     """Say what an edit would change and run again. Nothing is saved."""
-    return previewing.preview_edit(actor, task_id, body.step, body.set)
+    return editing.preview_edit(actor, task_id, body.step, body.set)
 
 
 @route("POST tasks/<task_id>/restore/")
@@ -115,22 +109,22 @@ def restore_revision(actor: Actor, task_id: str, body: RestoreBody) -> editing.E
 
 
 @route("GET tasks/<task_id>/rewind/")
-def preview_rewind(actor: Actor, task_id: str, query: StepBody) -> Reach:
+def preview_rewind(actor: Actor, task_id: str, query: StepBody) -> Downstream:
     """Say what a rewind or a fork would run again."""
-    return rewinding.preview_rewind(actor, task_id, query.step)
+    return rewind.preview_rewind(actor, task_id, query.step)
 
 
 @route("POST tasks/<task_id>/rewind/")
-def rewind_task(actor: Actor, task_id: str, body: RewindBody) -> tasks.TaskSummary:
+def rewind_task(actor: Actor, task_id: str, body: RewindBody) -> task_list.TaskSummary:
     """Run a task again from a step. No side effect is sent twice."""
-    rewinding.rewind_task(actor, task_id, **dict(body))
-    return tasks.summarise_task(actor, task_id)
+    rewind.rewind_task(actor, task_id, **dict(body))
+    return task_list.summarise_task(actor, task_id)
 
 
 @route("POST tasks/<task_id>/fork/")
-def fork_task(actor: Actor, task_id: str, body: ForkBody) -> Made[tasks.TaskSummary]:
+def fork_task(actor: Actor, task_id: str, body: ForkBody) -> Made[task_list.TaskSummary]:
     """Start a new task that has this one's checkpoints up to a step."""
-    return made_task(actor, forking.fork_task(actor, task_id, **dict(body)))
+    return made_task(actor, fork.fork_task(actor, task_id, **dict(body)))
 
 
 @route("GET proposals/")

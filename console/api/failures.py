@@ -5,10 +5,11 @@ from typing import Any
 from pydantic import Field
 
 from console.api.routes import Listing, Paged, ReasonBody, route
-from resilience.operations import dependencies, facets, failures, groups, trials
-from resilience.operations.actors import Actor
-from resilience.operations.dependencies import DependencyView
-from resilience.policy.filters import FailureFilter
+from resilience.access.actors import Actor
+from resilience.dependencies import operator_controls
+from resilience.dependencies.operator_controls import DependencyView
+from resilience.diagnosis import failure_groups, failure_list, pattern_dry_runs
+from resilience.monitoring.filters import FailureFilter
 
 
 class FailureQuery(Paged, FailureFilter):
@@ -36,61 +37,61 @@ class LimitsBody(ReasonBody):
 
 
 @route("GET failures/")
-def list_failures(actor: Actor, query: FailureQuery) -> failures.FailurePage:
+def list_failures(actor: Actor, query: FailureQuery) -> failure_list.FailurePage:
     """List failures, newest first."""
-    return failures.list_failures(actor, **dict(query))
+    return failure_list.list_failures(actor, **dict(query))
 
 
 @route("GET failures/<failure_id>/")
-def show_failure(actor: Actor, failure_id: str) -> failures.FailureView:
+def show_failure(actor: Actor, failure_id: str) -> failure_list.FailureView:
     """Read a failure and its diagnosis."""
-    return failures.show_failure(actor, failure_id)
+    return failure_list.show_failure(actor, failure_id)
 
 
 @route("GET failures/<failure_id>/pattern/")
 def draft_pattern(actor: Actor, failure_id: str) -> dict[str, Any]:
     """Draft a pattern that fits a failure."""
-    return trials.draft_pattern(actor, failure_id)
+    return pattern_dry_runs.draft_pattern(actor, failure_id)
 
 
 @route("GET failure-facets/")
-def list_facets(actor: Actor, query: FailureFilter) -> dict[str, list[facets.FacetValue]]:
+def list_facets(actor: Actor, query: FailureFilter) -> dict[str, list[failure_list.FacetValue]]:
     """Count failures by cause, category, impact, agent, tool and model."""
-    return facets.list_facets(actor, **dict(query))
+    return failure_list.list_facets(actor, **dict(query))
 
 
 @route("GET failure-groups/")
-def list_groups(actor: Actor, query: GroupQuery) -> groups.GroupPage:
+def list_groups(actor: Actor, query: GroupQuery) -> failure_groups.GroupPage:
     """List groups of failures, the most recently seen first."""
-    return groups.list_groups(actor, **dict(query))
+    return failure_groups.list_groups(actor, **dict(query))
 
 
 @route("GET failure-groups/<group_id>/")
-def show_group(actor: Actor, group_id: str) -> groups.GroupDetail:
+def show_group(actor: Actor, group_id: str) -> failure_groups.GroupDetail:
     """Read a group, with samples and why its pattern matched."""
-    return groups.show_group(actor, group_id)
+    return failure_groups.show_group(actor, group_id)
 
 
 @route("PATCH failure-groups/<group_id>/")
-def set_group_state(actor: Actor, group_id: str, body: StateBody) -> groups.GroupDetail:
+def set_group_state(actor: Actor, group_id: str, body: StateBody) -> failure_groups.GroupDetail:
     """Mute, resolve or reopen a group."""
-    groups.set_group_state(actor, group_id, body.state, body.reason)
-    return groups.show_group(actor, group_id)
+    failure_groups.set_group_state(actor, group_id, body.state, body.reason)
+    return failure_groups.show_group(actor, group_id)
 
 
 @route("GET dependencies/")
 def list_dependencies(actor: Actor) -> Listing[DependencyView]:
     """List the dependencies, with their breakers and limits."""
-    return Listing(dependencies.list_dependencies(actor))
+    return Listing(operator_controls.list_dependencies(actor))
 
 
 @route("POST dependencies/<path:name>/breaker/")
 def force_breaker(actor: Actor, name: str, body: BreakerBody) -> DependencyView:
     """Pause a dependency by forcing its breaker open; force it closed; or release it."""
-    return dependencies.force_breaker(actor, name, body.mode, body.reason)
+    return operator_controls.force_breaker(actor, name, body.mode, body.reason)
 
 
 @route("POST dependencies/<path:name>/limits/")
 def set_limits(actor: Actor, name: str, body: LimitsBody) -> DependencyView:
     """Set a dependency's limits. One that is left out goes back to the code's."""
-    return dependencies.set_limits(actor, name, **dict(body))
+    return operator_controls.set_limits(actor, name, **dict(body))

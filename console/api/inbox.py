@@ -5,8 +5,8 @@ from typing import Any
 from pydantic import Field
 
 from console.api.routes import ReasonBody, Shape, route
-from resilience.operations import answering, inbox
-from resilience.operations.actors import Actor
+from resilience.access.actors import Actor
+from resilience.repair import inbox
 
 
 class InboxQuery(Shape):
@@ -17,7 +17,7 @@ class InboxQuery(Shape):
 
 class AnswerBody(ReasonBody):
     choice: str
-    value: Any = Field(default_factory=lambda: answering.NO_VALUE)
+    value: Any = Field(default_factory=lambda: inbox.NO_VALUE)
 
 
 @route("GET inbox/")
@@ -35,5 +35,5 @@ def show_item(actor: Actor, item_id: str) -> inbox.Item:
 @route("POST inbox/<item_id>/answer/")
 def answer_item(actor: Actor, item_id: str, body: AnswerBody) -> inbox.Item:
     """Answer an item with one of its choices."""
-    answering.answer_item(actor, item_id, body.choice, body.value, body.reason)
+    inbox.answer_item(actor, item_id, body.choice, body.value, body.reason)
     return inbox.show_item(actor, item_id)

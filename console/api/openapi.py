@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 from pydantic.json_schema import JsonSchemaMode
 
 from console.api.routes import ROUTES, Made, Route, route
-from resilience.operations.actors import Actor, Role
+from resilience.access.actors import Actor, Role
 
 _PARAMETER = re.compile(r"<(?:\w+:)?(\w+)>")
 _ABOUT = (

@@ -7,9 +7,9 @@ from django.http.response import HttpResponseBase
 from rest_framework.request import Request
 
 from console.api.routes import Listing, Made, ReasonBody, Shape, route
-from resilience.operations import patterns, trials
-from resilience.operations.actors import Actor, Role
-from resilience.operations.classifying import Verdict
+from resilience.access.actors import Actor, Role
+from resilience.diagnosis import pattern_dry_runs, pattern_editing
+from resilience.diagnosis.classify_log import Verdict
 
 _YAML = "application/yaml"
 
@@ -38,56 +38,56 @@ class MoveBody(ReasonBody):
 
 
 @route("GET patterns/")
-def list_patterns(actor: Actor, query: PatternQuery) -> Listing[patterns.PatternView]:
+def list_patterns(actor: Actor, query: PatternQuery) -> Listing[pattern_editing.PatternView]:
     """List the patterns, in the order in which they are tried."""
-    return Listing(patterns.list_patterns(actor, **dict(query)))
+    return Listing(pattern_editing.list_patterns(actor, **dict(query)))
 
 
 @route("POST patterns/")
-def save_pattern(actor: Actor, body: SaveBody) -> Made[patterns.Saved]:
+def save_pattern(actor: Actor, body: SaveBody) -> Made[pattern_editing.Saved]:
     """Add or change a pattern. With `revision` (0 for a new one), a stale edit is refused."""
-    saved = patterns.save_pattern(
+    saved = pattern_editing.save_pattern(
         actor, body.pattern, body.reason, revision=body.revision, dry_run=body.dry_run
     )
     return Made(saved, bool(saved.added) and not body.dry_run)
 
 
 @route("GET patterns/<name>/")
-def show_pattern(actor: Actor, name: str) -> patterns.PatternDetail:
+def show_pattern(actor: Actor, name: str) -> pattern_editing.PatternDetail:
     """Read a pattern and its history."""
-    return patterns.show_pattern(actor, name)
+    return pattern_editing.show_pattern(actor, name)
 
 
 @route("DELETE patterns/<name>/")
 def remove_pattern(actor: Actor, name: str, body: ReasonBody) -> None:
     """Remove a pattern of your own, or put a shipped one back as it was."""
-    patterns.remove_pattern(actor, name, body.reason)
+    pattern_editing.remove_pattern(actor, name, body.reason)
 
 
 @route("POST patterns/<name>/move/")
-def move_pattern(actor: Actor, name: str, body: MoveBody) -> patterns.PatternDetail:
+def move_pattern(actor: Actor, name: str, body: MoveBody) -> pattern_editing.PatternDetail:
     """Move a pattern before another, or with null to the end."""
-    patterns.move_pattern(actor, name, body.before, body.reason)
-    return patterns.show_pattern(actor, name)
+    pattern_editing.move_pattern(actor, name, body.before, body.reason)
+    return pattern_editing.show_pattern(actor, name)
 
 
 @route("GET patterns.yaml", name="api-pattern-file", file=_YAML)
 def export_patterns(actor: Actor, query: ExportQuery) -> HttpResponseBase:
     """Download the patterns."""
     return HttpResponse(
-        patterns.export_patterns(actor, changes_only=query.changes_only),
+        pattern_editing.export_patterns(actor, changes_only=query.changes_only),
         content_type=f"{_YAML}; charset=utf-8",
         headers={"Content-Disposition": 'attachment; filename="patterns.yaml"'},
     )
 
 
 @route("POST patterns.yaml", file=_YAML)
-def import_patterns(actor: Actor, query: ImportQuery, request: Request) -> patterns.Saved:
+def import_patterns(actor: Actor, query: ImportQuery, request: Request) -> pattern_editing.Saved:
     """Import a file of patterns, which is the request's body."""
-    return patterns.import_patterns(actor, request.body, **dict(query))
+    return pattern_editing.import_patterns(actor, request.body, **dict(query))
 
 
 @route("POST classify/", role=Role.VIEWER, file="application/json")
 def classify(actor: Actor, request: Request) -> Verdict:
     """Diagnose an object with any of `exception`, `status`, `message` and `provider`."""
-    return trials.classify_failure(actor, request.data)
+    return pattern_dry_runs.classify_failure(actor, request.data)

@@ -12,10 +12,10 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from console.middleware import SignedRequest
+from resilience.access.actors import Role
 from resilience.authoring.values import describe_problems
-from resilience.operations.actors import Role
-from resilience.operations.paging import LARGEST_PAGE
-from resilience.policy.errors import InvalidValue
+from resilience.db.queries import LARGEST_PAGE
+from resilience.errors import InvalidValue
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])

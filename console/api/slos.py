@@ -6,9 +6,9 @@ from pydantic import Field
 
 from console.api.routes import Listing, ReasonBody, Shape, route
 from console.downloads import csv_headers
-from resilience.operations import dashboards, reports, slos, targets
-from resilience.operations.actors import Actor
-from resilience.operations.exports import BYTE_ORDER_MARK
+from resilience.access.actors import Actor
+from resilience.monitoring.csv_export import BYTE_ORDER_MARK
+from resilience.slos import dashboards, quarterly_report, targets
 
 
 class DashboardQuery(Shape):
@@ -38,9 +38,9 @@ def show_dashboard(actor: Actor, query: DashboardQuery) -> dashboards.Dashboard:
 
 
 @route("GET slo-scopes/")
-def list_standings(actor: Actor) -> Listing[slos.ScopeStanding]:
+def list_standings(actor: Actor) -> Listing[dashboards.ScopeStatus]:
     """List where every team, workflow and agent stands."""
-    return Listing(slos.list_standings(actor))
+    return Listing(dashboards.list_statuses(actor))
 
 
 @route("PUT slos/<objective>/")
@@ -57,13 +57,13 @@ def reset_target(actor: Actor, objective: str, body: ResetBody) -> None:
 
 
 @route("GET slo-report/")
-def show_report(actor: Actor, query: ReportQuery) -> reports.Report:
+def show_report(actor: Actor, query: ReportQuery) -> quarterly_report.Report:
     """Read how each team did in four quarters."""
-    return reports.quarterly_report(actor, **dict(query))
+    return quarterly_report.quarterly_report(actor, **dict(query))
 
 
 @route("GET slo-report.csv", name="api-report-csv", file="text/csv")
 def export_report(actor: Actor, query: ReportQuery) -> HttpResponseBase:
     """Download that report."""
-    text = reports.report_as_csv(reports.quarterly_report(actor, **dict(query)))
+    text = quarterly_report.report_as_csv(quarterly_report.quarterly_report(actor, **dict(query)))
     return HttpResponse(BYTE_ORDER_MARK + text, headers=csv_headers("objectives"))

@@ -6,10 +6,12 @@ from rest_framework.request import Request
 
 from console.api.routes import Listing, Made, Paged, ReasonBody, Shape, route
 from console.downloads import attachment
+from resilience import limits
+from resilience.access.actors import Actor, Role
+from resilience.archive import signing_keys, storage_settings, task_export
+from resilience.archive.erasure import final_deletion, requests
 from resilience.authoring.files import File
-from resilience.operations.actors import Actor, Role
-from resilience.operations.storage import deleting, erasing, exporting, files, keys, tiers
-from resilience.policy import limits
+from resilience.monitoring import task_files
 
 _BYTES = "application/octet-stream"
 
@@ -51,58 +53,58 @@ class UploadQuery(Shape):
 
 
 @route("GET storage/")
-def show_storage(actor: Actor) -> tiers.Storage:
+def show_storage(actor: Actor) -> storage_settings.Storage:
     """Read what each tier holds, the ages, and the last run of the lifecycle."""
-    return tiers.show_storage(actor)
+    return storage_settings.show_storage(actor)
 
 
 @route("POST storage/", role=Role.ADMIN)
-def set_lifecycle(actor: Actor, body: LifecycleBody) -> tiers.Storage:
+def set_lifecycle(actor: Actor, body: LifecycleBody) -> storage_settings.Storage:
     """Set the ages, or final deletion. A limit that deletes tasks needs `confirm_tasks`."""
-    tiers.set_lifecycle(actor, **body.model_dump(exclude_unset=True))
-    return tiers.show_storage(actor)
+    storage_settings.set_lifecycle(actor, **body.model_dump(exclude_unset=True))
+    return storage_settings.show_storage(actor)
 
 
 @route("POST storage/preview/", role=Role.ADMIN)
-def preview_deletion(actor: Actor, body: Limit) -> deleting.Deletion:
+def preview_deletion(actor: Actor, body: Limit) -> final_deletion.Deletion:
     """Count the tasks that final deletion would take with this limit."""
-    return tiers.preview_deletion(actor, **body.model_dump(exclude_unset=True))
+    return storage_settings.preview_deletion(actor, **body.model_dump(exclude_unset=True))
 
 
 @route("POST storage/run/", role=Role.ADMIN)
 def ask_for_run(actor: Actor, body: ReasonBody) -> None:
     """Have the lifecycle run now, in the background."""
-    tiers.ask_for_run(actor, body.reason)
+    storage_settings.ask_for_run(actor, body.reason)
 
 
 @route("GET erasures/", role=Role.ADMIN)
-def list_erasures(actor: Actor, query: ErasureQuery) -> erasing.ReceiptPage:
+def list_erasures(actor: Actor, query: ErasureQuery) -> requests.ReceiptPage:
     """List the erasures, newest first."""
-    return erasing.list_erasures(actor, **dict(query))
+    return requests.list_erasures(actor, **dict(query))
 
 
 @route("POST erasures/", role=Role.ADMIN)
-def erase(actor: Actor, body: EraseBody) -> Made[erasing.Receipt]:
+def erase(actor: Actor, body: EraseBody) -> Made[requests.Receipt]:
     """Erase a subject or a task for good. It is done once the receipt has `ended_at`."""
-    return Made(erasing.erase(actor, **dict(body), seconds=erasing.REQUEST_SECONDS))
+    return Made(requests.erase(actor, **dict(body), seconds=requests.REQUEST_SECONDS))
 
 
 @route("POST erasures/preview/", role=Role.ADMIN)
-def preview_erasure(actor: Actor, body: Target) -> erasing.Extent:
+def preview_erasure(actor: Actor, body: Target) -> requests.Extent:
     """Say how much an erasure would take."""
-    return erasing.preview_erasure(actor, **dict(body))
+    return requests.preview_erasure(actor, **dict(body))
 
 
 @route("GET erasures/<erasure_id>/", name="api-erasure", role=Role.ADMIN)
-def show_erasure(actor: Actor, erasure_id: str) -> erasing.Receipt:
+def show_erasure(actor: Actor, erasure_id: str) -> requests.Receipt:
     """Read an erasure's receipt."""
-    return erasing.show_erasure(actor, erasure_id)
+    return requests.show_erasure(actor, erasure_id)
 
 
 @route("GET keys/")
-def list_keys(actor: Actor) -> Listing[keys.PublicKey]:
+def list_keys(actor: Actor) -> Listing[signing_keys.PublicKey]:
     """List the public keys."""
-    return Listing(keys.list_keys(actor))
+    return Listing(signing_keys.list_keys(actor))
 
 
 @route(
@@ -111,7 +113,7 @@ def list_keys(actor: Actor) -> Listing[keys.PublicKey]:
 def export_task(actor: Actor, task_id: str) -> HttpResponseBase:
     """Download a task as one signed file, for `resilience verify --export`."""
     return attachment(
-        exporting.export_task(actor, task_id), f"task-{task_id.strip()}.json", "application/json"
+        task_export.export_task(actor, task_id), f"task-{task_id.strip()}.json", "application/json"
     )
 
 
@@ -119,7 +121,7 @@ def export_task(actor: Actor, task_id: str) -> HttpResponseBase:
 def store_file(actor: Actor, query: UploadQuery, request: Request) -> Made[File]:
     """Store the request's body. Put the answer in a task's input within a day."""
     actor.require_role(Role.OPERATOR)
-    return Made(files.store_file(actor, request.read(limits.FILE_BYTES + 1), **dict(query)))
+    return Made(task_files.store_file(actor, request.read(limits.FILE_BYTES + 1), **dict(query)))
 
 
 class DownloadQuery(Shape):
@@ -129,4 +131,4 @@ class DownloadQuery(Shape):
 @route("GET tasks/<task_id>/files/<sha256>/", name="api-file", role=Role.OPERATOR, file=_BYTES)
 def read_file(actor: Actor, task_id: str, sha256: str, query: DownloadQuery) -> HttpResponseBase:
     """Download a file that a task holds."""
-    return attachment(files.read_file(actor, task_id, sha256), query.name, _BYTES)
+    return attachment(task_files.read_file(actor, task_id, sha256), query.name, _BYTES)

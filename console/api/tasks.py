@@ -6,23 +6,22 @@ from pydantic import Field, StrictBool
 from rest_framework.request import Request
 
 from console.api.routes import Made, Paged, ReasonBody, Shape, route
-from resilience.operations import (
-    control,
+from resilience import limits
+from resilience.access.actors import Actor
+from resilience.archive import verification
+from resilience.errors import InvalidValue
+from resilience.monitoring import (
     feedback,
-    following,
-    graphs,
-    redoing,
-    starting,
-    steps,
-    tasks,
-    timeline,
-    verifying,
+    step_detail,
+    task_detail,
+    task_events,
+    task_graph,
+    task_list,
 )
-from resilience.operations.actors import Actor
-from resilience.operations.tasks import TaskSummary
-from resilience.policy import limits
-from resilience.policy.errors import InvalidValue
-from resilience.policy.filters import TaskFilter
+from resilience.monitoring.filters import TaskFilter
+from resilience.monitoring.task_list import TaskSummary
+from resilience.repair import redo_degraded, task_actions
+from resilience.workflows import published
 
 
 class StartBody(Shape):
@@ -65,9 +64,9 @@ class FeedbackBody(Shape):
 
 
 @route("GET tasks/")
-def list_tasks(actor: Actor, query: TaskQuery) -> tasks.TaskPage:
+def list_tasks(actor: Actor, query: TaskQuery) -> task_list.TaskPage:
     """List tasks, newest first."""
-    return tasks.list_tasks(actor, **dict(query))
+    return task_list.list_tasks(actor, **dict(query))
 
 
 @route("POST tasks/")
@@ -80,84 +79,84 @@ def start_task(actor: Actor, body: StartBody, request: Request) -> Made[TaskSumm
     options["key"] = header or body.key
     options["traceparent"] = body.traceparent or request.headers.get("traceparent")
     workflow, arguments = options.pop("workflow"), options.pop("input")
-    return made_task(actor, *starting.start_task(actor, workflow, arguments, **options))
+    return made_task(actor, *published.start_task(actor, workflow, arguments, **options))
 
 
 def made_task(actor: Actor, task_id: int, is_new: bool = True) -> Made[TaskSummary]:
     return Made(
-        tasks.summarise_task(actor, task_id), is_new, {"Location": f"/api/v1/tasks/{task_id}/"}
+        task_list.summarise_task(actor, task_id), is_new, {"Location": f"/api/v1/tasks/{task_id}/"}
     )
 
 
 @route("GET tasks/<task_id>/", name="api-task")
-def show_task(actor: Actor, task_id: str) -> timeline.TaskDetail:
+def show_task(actor: Actor, task_id: str) -> task_detail.TaskDetail:
     """Read a task, with its steps and its last 200 failures. An output over 64 KiB is left out."""
-    return timeline.show_task(actor, task_id)
+    return task_detail.show_task(actor, task_id)
 
 
 @route("GET tasks/<task_id>/result/")
-def await_result(actor: Actor, task_id: str, query: WaitQuery) -> following.Result:
+def await_result(actor: Actor, task_id: str, query: WaitQuery) -> task_events.Result:
     """Read a task's status and output, once it has ended or is held, or the wait is over."""
-    return following.await_result(actor, task_id, query.wait)
+    return task_events.await_result(actor, task_id, query.wait)
 
 
 @route("GET tasks/<task_id>/events/", name="api-events")
-def list_events(actor: Actor, task_id: str, query: EventQuery) -> following.EventPage:
+def list_events(actor: Actor, task_id: str, query: EventQuery) -> task_events.EventPage:
     """List what a task has emitted, oldest first."""
-    return following.list_events(actor, task_id, **dict(query))
+    return task_events.list_events(actor, task_id, **dict(query))
 
 
 @route("GET tasks/<task_id>/step/", name="api-step")
-def show_step(actor: Actor, task_id: str, query: StepQuery) -> steps.StepDetail:
+def show_step(actor: Actor, task_id: str, query: StepQuery) -> step_detail.StepDetail:
     """Read a step's last 20 revisions, whole."""
-    return steps.show_step(actor, task_id, query.path)
+    return step_detail.show_step(actor, task_id, query.path)
 
 
 @route("GET tasks/<task_id>/graph/")
-def show_graph(actor: Actor, task_id: str) -> graphs.Graph:
+def show_graph(actor: Actor, task_id: str) -> task_graph.Graph:
     """Read which steps fed which."""
-    return graphs.show_graph(actor, task_id)
+    return task_graph.show_graph(actor, task_id)
 
 
 @route("GET tasks/<task_id>/signatures/")
-def verify_task(actor: Actor, task_id: str) -> verifying.Verification:
+def verify_task(actor: Actor, task_id: str) -> verification.Verification:
     """Check the signature of each of a task's checkpoints and effects."""
-    return verifying.verify_checkpoints(actor, task_id)
+    return verification.verify_checkpoints(actor, task_id)
 
 
 @route("POST tasks/<task_id>/resume/")
 def resume_task(actor: Actor, task_id: str, body: ResumeBody) -> TaskSummary:
     """Resume a failed or held task from its checkpoints."""
-    control.resume_task(actor, task_id, body.reason, body.rerun)
-    return tasks.summarise_task(actor, task_id)
+    task_actions.resume_task(actor, task_id, body.reason, body.rerun)
+    return task_list.summarise_task(actor, task_id)
 
 
 @route("POST tasks/<task_id>/pause/")
 def pause_task(actor: Actor, task_id: str, body: ReasonBody) -> TaskSummary:
     """Hold a task once its steps in flight have finished."""
-    control.pause_task(actor, task_id, body.reason)
-    return tasks.summarise_task(actor, task_id)
+    task_actions.pause_task(actor, task_id, body.reason)
+    return task_list.summarise_task(actor, task_id)
 
 
 @route("POST tasks/<task_id>/cancel/")
 def cancel_task(actor: Actor, task_id: str, body: ReasonBody) -> TaskSummary:
     """End a task and its children for good."""
-    control.cancel_task(actor, task_id, body.reason)
-    return tasks.summarise_task(actor, task_id)
+    task_actions.cancel_task(actor, task_id, body.reason)
+    return task_list.summarise_task(actor, task_id)
 
 
 @route("POST tasks/<task_id>/rollback/")
 def roll_back_task(actor: Actor, task_id: str, body: ReasonBody) -> TaskSummary:
     """Undo the effects of a failed or cancelled task."""
-    control.roll_back_task(actor, task_id, body.reason)
-    return tasks.summarise_task(actor, task_id)
+    task_actions.roll_back_task(actor, task_id, body.reason)
+    return task_list.summarise_task(actor, task_id)
 
 
 @route("POST tasks/<task_id>/redo/")
 def redo_task(actor: Actor, task_id: str, body: ReasonBody) -> TaskSummary:
     """Run a degraded task's fallen-back steps again."""
-    redoing.redo_task(actor, task_id, body.reason)
-    return tasks.summarise_task(actor, task_id)
+    redo_degraded.redo_task(actor, task_id, body.reason)
+    return task_list.summarise_task(actor, task_id)
 
 
 @route("POST tasks/<task_id>/feedback/")

@@ -5,9 +5,10 @@ from pydantic import Field
 
 from console.api.routes import Listing, Paged, Shape, route
 from console.downloads import csv_response
-from resilience.operations import auditing, finding, overview, workers
-from resilience.operations.actors import Actor
-from resilience.policy.filters import FailureFilter, TaskFilter
+from resilience.access import audit
+from resilience.access.actors import Actor
+from resilience.monitoring import overview, worker_list
+from resilience.monitoring.filters import FailureFilter, TaskFilter
 
 
 class OverviewQuery(Shape):
@@ -36,21 +37,21 @@ def show_overview(actor: Actor, query: OverviewQuery) -> overview.Overview:
 
 
 @route("GET workers/")
-def list_workers(actor: Actor) -> Listing[workers.WorkerView]:
+def list_workers(actor: Actor) -> Listing[worker_list.WorkerView]:
     """List the workers that are alive."""
-    return Listing(workers.list_workers(actor))
+    return Listing(worker_list.list_workers(actor))
 
 
 @route("GET search/")
-def search(actor: Actor, query: SearchQuery) -> finding.Found:
+def search(actor: Actor, query: SearchQuery) -> overview.Found:
     """Find tasks by id, trace id, subject or key, and other things by name."""
-    return finding.find(actor, query.q)
+    return overview.find(actor, query.q)
 
 
 @route("GET audit/")
-def list_audit(actor: Actor, query: AuditQuery) -> auditing.AuditPage:
+def list_audit(actor: Actor, query: AuditQuery) -> audit.AuditPage:
     """List who changed what, when and why, newest first."""
-    return auditing.list_audit(actor, **dict(query))
+    return audit.list_audit(actor, **dict(query))
 
 
 @route("GET tasks.csv", name="api-tasks-csv", file="text/csv")

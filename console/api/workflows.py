@@ -5,10 +5,10 @@ from typing import Any
 from pydantic import Field
 
 from console.api.routes import Listing, ReasonBody, Shape, route
-from resilience.operations import schedules, workflows
-from resilience.operations.actors import Actor
-from resilience.operations.schedules import ScheduleView
-from resilience.operations.workflows import WorkflowSummary
+from resilience.access.actors import Actor
+from resilience.workflows import published, schedules
+from resilience.workflows.published import WorkflowSummary
+from resilience.workflows.schedules import ScheduleView
 
 
 class ScheduleQuery(Shape):
@@ -32,27 +32,27 @@ class SwitchBody(ReasonBody):
 @route("GET workflows/")
 def list_workflows(actor: Actor) -> Listing[WorkflowSummary]:
     """List the workflows, with their JSON Schemas."""
-    return Listing(workflows.list_workflows(actor))
+    return Listing(published.list_workflows(actor))
 
 
 @route("GET workflows/<name>/")
 def show_workflow(actor: Actor, name: str) -> WorkflowSummary:
     """Read a workflow."""
-    return workflows.show_workflow(actor, name)
+    return published.show_workflow(actor, name)
 
 
 @route("POST workflows/<name>/pause/")
 def pause_workflow(actor: Actor, name: str, body: ReasonBody) -> WorkflowSummary:
     """Stop all of a workflow's tasks between steps, until it is released."""
-    workflows.pause_workflow(actor, name, body.reason)
-    return workflows.show_workflow(actor, name)
+    published.pause_workflow(actor, name, body.reason)
+    return published.show_workflow(actor, name)
 
 
 @route("POST workflows/<name>/release/")
 def release_workflow(actor: Actor, name: str, body: ReasonBody) -> WorkflowSummary:
     """Let a paused workflow go on."""
-    workflows.release_workflow(actor, name, body.reason)
-    return workflows.show_workflow(actor, name)
+    published.release_workflow(actor, name, body.reason)
+    return published.show_workflow(actor, name)
 
 
 @route("GET schedules/")

@@ -6,25 +6,20 @@ import click
 
 from console.cli import (
     access,
-    admin,
-    agents,
     alerts,
-    bulk,
-    checkpoints,
-    custody,
+    archive,
     dependencies,
-    failures,
-    inbox,
-    patterns,
+    diagnosis,
+    fallback_rules,
+    monitoring,
+    repair,
     serving,
+    setup,
     slos,
-    starter,
-    storage,
     tasks,
-    watching,
     workflows,
 )
-from resilience.policy.errors import ResilienceError
+from resilience.errors import ResilienceError
 
 
 class Commands(click.Group):
@@ -42,24 +37,19 @@ def main() -> None:
 
 
 for module in (
-    starter,
-    serving,
-    watching,
-    slos,
-    alerts,
-    tasks,
-    checkpoints,
-    bulk,
-    inbox,
-    workflows,
-    agents,
-    failures,
-    dependencies,
-    patterns,
-    storage,
-    custody,
-    admin,
     access,
+    alerts,
+    archive,
+    dependencies,
+    diagnosis,
+    fallback_rules,
+    monitoring,
+    repair,
+    serving,
+    setup,
+    slos,
+    tasks,
+    workflows,
 ):
     for command in module.COMMANDS:
         main.add_command(command)

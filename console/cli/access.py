@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import click
 
 from console.cli.shared import connect, json_option, say, say_json, say_table
-from resilience.policy.checks import parse_duration
+from resilience.validation import parse_duration
 
 _ROLES = click.Choice(["viewer", "operator", "admin"])
 
@@ -34,7 +34,7 @@ def token(
     if sum(map(bool, (role, listing, revoke))) != 1:
         raise click.UsageError("Give one of --role, --list and --revoke.")
     actor = connect()
-    from resilience.operations import tokens
+    from resilience.access import tokens
 
     if role:
         seconds = None if expires is None else parse_duration(expires)
@@ -74,7 +74,7 @@ def user(name: str, role: str | None, with_password: bool, disable: bool, enable
     if disable and (enable or role or with_password):
         raise click.UsageError("Give --disable alone.")
     actor = connect()
-    from resilience.operations import users
+    from resilience.access import users
 
     if disable:
         users.disable_user(actor, name)
@@ -96,7 +96,7 @@ def user(name: str, role: str | None, with_password: bool, disable: bool, enable
 def link(name: str) -> None:
     """Print a link that signs a user in. It works once, within an hour."""
     actor = connect()
-    from resilience.operations.signing_in import create_sign_in_link
+    from resilience.access.sign_in import create_sign_in_link
 
     say(create_sign_in_link(actor, name))
 

@@ -11,7 +11,7 @@ from console.cli.shared import (
     report,
     report_rows,
 )
-from resilience.policy.checks import parse_duration
+from resilience.validation import parse_duration
 
 
 @click.command()
@@ -33,17 +33,17 @@ def alerts(
     if (acknowledge or silence) and not alert:
         raise click.UsageError("Name the alert.")
     actor = connect()
-    from resilience.operations.alerts import handling
+    from resilience.alerts import acknowledging
 
     if alert is None:
-        page = handling.list_alerts(actor, state=state)
+        page = acknowledging.list_alerts(actor, state=state)
         rows = [(one.id, one.severity, one.acknowledged_by, one.message) for one in page.results]
         return report_rows(as_json, page, ("ALERT", "SEVERITY", "TAKEN BY", "WHAT"), rows)
     if acknowledge:
-        handling.acknowledge_alert(actor, alert, reason)
+        acknowledging.acknowledge_alert(actor, alert, reason)
     if silence:
-        handling.silence_alert(actor, alert, parse_duration(silence), reason)
-    one = handling.show_alert(actor, alert)
+        acknowledging.silence_alert(actor, alert, parse_duration(silence), reason)
+    one = acknowledging.show_alert(actor, alert)
     return report(
         as_json,
         one,
@@ -72,10 +72,15 @@ def destinations(
     if bool(name) != bool(action):
         raise click.UsageError("Give a name with one of --add, --test and --remove.")
     actor = connect()
-    from resilience.operations.alerts import destinations as stored
+    from resilience.alerts.destinations import (
+        add_destination,
+        list_destinations,
+        remove_destination,
+        try_destination,
+    )
 
     if name is None:
-        listed = stored.list_destinations(actor)
+        listed = list_destinations(actor)
         rows = [(one.name, one.shown, one.pending, one.problem) for one in listed]
         return report_rows(as_json, {"results": listed}, ("NAME", "TO", "PENDING", "PROBLEM"), rows)
     if action == "add":
@@ -83,14 +88,12 @@ def destinations(
         address = (
             click.prompt("Address", hide_input=True) if sys.stdin.isatty() else sys.stdin.readline()
         )
-        added = stored.add_destination(
-            actor, name, address, pages_only=pages_only, workflows=workflows
-        )
+        added = add_destination(actor, name, address, pages_only=pages_only, workflows=workflows)
         return report(as_json, added, added.secret or f"`{name}` is added.")
     if action == "remove":
-        stored.remove_destination(actor, name)
+        remove_destination(actor, name)
         return report(as_json, {"removed": name}, f"`{name}` is removed.")
-    tried = stored.try_destination(actor, name)
+    tried = try_destination(actor, name)
     report(as_json, tried, tried.problem or "It was delivered.")
     raise SystemExit(not tried.was_delivered)
 

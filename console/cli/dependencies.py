@@ -18,7 +18,7 @@ from console.cli.shared import (
 def dependencies(as_json: bool) -> None:
     """List the dependencies, with their breakers and limits."""
     actor = connect()
-    from resilience.operations.dependencies import list_dependencies
+    from resilience.dependencies.operator_controls import list_dependencies
 
     listed = list_dependencies(actor)
     if as_json:
@@ -39,7 +39,7 @@ def dependencies(as_json: bool) -> None:
 def breaker(dependency: str, mode: str, reason: str, as_json: bool) -> None:
     """Pause a dependency by forcing its breaker open; force it closed; or release it."""
     actor = connect()
-    from resilience.operations.dependencies import force_breaker
+    from resilience.dependencies.operator_controls import force_breaker
 
     view = force_breaker(actor, dependency, mode, reason)
     report(
@@ -60,7 +60,7 @@ def limit(
 ) -> None:
     """Set a dependency's limits. One that is left out goes back to the code's."""
     actor = connect()
-    from resilience.operations.dependencies import set_limits
+    from resilience.dependencies.operator_controls import set_limits
 
     view = set_limits(actor, dependency, rate, concurrency, reason)
     pace, at_once = view.rate or "unlimited", view.concurrency or "unlimited"

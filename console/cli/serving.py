@@ -11,7 +11,7 @@ import click
 
 from console import folders
 from console.cli.shared import DEFAULT_APP, READY, app_option, django_option, say
-from resilience.policy.limits import DEFAULT_SLOTS
+from resilience.limits import DEFAULT_SLOTS
 
 _GRACE_SECONDS = 25.0
 
@@ -103,18 +103,18 @@ def _serve(
     *,
     is_demo: bool = False,
 ) -> NoReturn:
-    from console.lifetime import Lifetime
     from console.logs import configure_logging
-    from resilience.store.config import config
-    from resilience.store.connections import off_thread
-    from resilience.store.setup import configure_as_guest, configure_django, open_store
+    from console.shutdown import Lifetime
+    from resilience.db.config import config
+    from resilience.db.connections import off_thread
+    from resilience.db.setup import configure_as_guest, configure_django, open_store
 
     configure_logging()
     if own.django_settings:
         configure_as_guest(own.django_settings)
     configure_django("console.settings" if address else None)
     open_store()
-    from resilience.engine.loading import in_queues, load_apps
+    from resilience.worker.loading import in_queues, load_apps
 
     workflows = in_queues(load_apps(apps), own.queues) if apps else []
     if is_demo:
@@ -126,12 +126,12 @@ def _serve(
         from console.server import WebServer
 
         server = WebServer(*address)
-    from console.steward import start_steward
+    from console.maintenance import start_maintenance
 
-    start_steward(has_worker=bool(workflows))
+    start_maintenance(has_worker=bool(workflows))
     if workflows:
-        from resilience.engine.workers.queued import QueueWorker
-        from resilience.integrations.llm.clients import import_sdks
+        from resilience.integrations.llm.providers import import_sdks
+        from resilience.worker.queue_worker import QueueWorker
 
         import_sdks()
         # Named for its host, so that a restart leaves no new queue in Redis.
@@ -146,7 +146,7 @@ def _serve(
     if queue_worker:
         lines.append(f"Worker     {slots} slots for {', '.join(workflows)}")
     if queue_worker and own.ready_port is not None:
-        from console.probes import serve_readiness
+        from console.readiness import serve_readiness
 
         ready = serve_readiness(own.ready_host, own.ready_port, queue_worker.why_not_ready)
         lines.append(f"Readiness  {ready}")
@@ -158,24 +158,24 @@ def _serve(
     say("\n".join((READY, *(f"  {line}" for line in lines))))
     if not workflows:
         # So that the first archived task to be opened does not wait for it.
-        threading.Thread(target=import_module, args=["resilience.store.archive.parquet"]).start()
+        threading.Thread(target=import_module, args=["resilience.archive.parquet"]).start()
     if is_demo:
         threading.Thread(target=feed_examples, daemon=True).start()
     lifetime.serve(queue_worker, server)
 
 
 def _way_to_sign_in() -> str:
-    from resilience.operations import signing_in
-    from resilience.operations.actors import Actor
-    from resilience.policy.errors import NotFound
-    from resilience.store.config import config
+    from resilience.access import sign_in
+    from resilience.access.actors import Actor
+    from resilience.db.config import config
+    from resilience.errors import NotFound
 
     hint = "run `resilience link` for a one-time link"
     # A production process's output goes to logs, where no credential belongs.
     if not config().embedded:
         return hint
     try:
-        link = signing_in.create_sign_in_link(Actor.local())
+        link = sign_in.create_sign_in_link(Actor.local())
     except NotFound:
         return hint
     return f"{link}\n             It works once, within an hour. `resilience link` makes another."

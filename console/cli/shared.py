@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 from pydantic_core import to_json
 
-from resilience.policy.errors import InvalidValue
+from resilience.errors import InvalidValue
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from resilience.operations.actors import Actor
+    from resilience.access.actors import Actor
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -52,22 +52,22 @@ def connect() -> Actor:
     # Most of what a command allocates is its imports, and collecting among those is wasted.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    from resilience.store.connections import orm
-    from resilience.store.setup import open_store
+    from resilience.db.connections import orm
+    from resilience.db.setup import open_store
 
     say_store()
     open_store()
     click.get_current_context().with_resource(orm())
-    from resilience.engine import bell
-    from resilience.operations.actors import Actor
+    from resilience.access.actors import Actor
+    from resilience.worker import celery_adapter
 
-    bell.mute()
+    celery_adapter.mute()
     return Actor.local()
 
 
 def parse_settings(settings: Sequence[str]) -> dict[str, Any]:
     """Each is FIELD=JSON. With no field, it is the whole value, `.`."""
-    from resilience.operations.schemas import parse_json
+    from resilience.authoring.json_schemas import parse_json
 
     values = {}
     for setting in settings:
@@ -83,7 +83,7 @@ def parse_settings(settings: Sequence[str]) -> dict[str, Any]:
 
 def say_store() -> None:
     """On standard error. A command in the wrong folder would otherwise look like lost data."""
-    from resilience.store.config import config
+    from resilience.db.config import config
 
     click.echo(f"Store: {config().describe()}", err=True)
 
@@ -130,7 +130,7 @@ def report_rows(
 
 
 def report_task(actor: Actor, task_id: str | int, as_json: bool, text: str) -> None:
-    from resilience.operations.tasks import summarise_task
+    from resilience.monitoring.task_list import summarise_task
 
     report(as_json, summarise_task(actor, task_id) if as_json else None, text)
 
@@ -149,7 +149,7 @@ def filter_options(shape: type[BaseModel]) -> Callable[[F], F]:
 
 
 def say_csv(actor: Actor, what: str, filters: dict[str, str]) -> None:
-    from resilience.operations.exports import export_csv
+    from resilience.monitoring.csv_export import export_csv
 
     for piece in export_csv(actor, what, **filters):
         click.echo(_CONTROL.sub(_spelled_out, piece.replace("\r\n", "\n")), nl=False)

@@ -26,10 +26,12 @@ scope_option = click.option(
 def slo(scope: str, window: str, every: bool, as_json: bool) -> None:
     """Say where the objectives stand."""
     actor = connect()
-    from resilience.operations import dashboards, slos
+    from resilience.slos import dashboards
 
     shown = (
-        slos.list_standings(actor) if every else [dashboards.show_dashboard(actor, scope, window)]
+        dashboards.list_statuses(actor)
+        if every
+        else [dashboards.show_dashboard(actor, scope, window)]
     )
     rows = [
         (
@@ -59,7 +61,7 @@ def target(
 ) -> None:
     """Set an objective's target, such as 99.5; or turn it `off`; or let it `inherit` again."""
     actor = connect()
-    from resilience.operations import targets
+    from resilience.slos import targets
 
     if (given := percent.strip().lower()) == "inherit":
         targets.reset_target(actor, objective, scope=scope, reason=reason)
@@ -79,7 +81,7 @@ def target(
 def report_(quarter: str, team: str, as_json: bool, as_csv: bool) -> None:
     """Say how each team did in the last four quarters."""
     actor = connect()
-    from resilience.operations.reports import quarterly_report, report_as_csv
+    from resilience.slos.quarterly_report import quarterly_report, report_as_csv
 
     found = quarterly_report(actor, quarter=quarter, team=team)
     if as_csv:

@@ -1,6 +1,5 @@
 """The commands that start, read and repair tasks."""
 
-import pkgutil
 from collections.abc import Sequence
 from typing import Any, BinaryIO
 
@@ -20,9 +19,9 @@ from console.cli.shared import (
     say_table,
     task_argument,
 )
-from resilience.policy import limits
-from resilience.policy.filters import TaskFilter
-from resilience.policy.statuses import MOVING, Status
+from resilience import limits
+from resilience.monitoring.filters import TaskFilter
+from resilience.statuses import MOVING, Status
 
 
 @click.command()
@@ -43,8 +42,8 @@ def start(
     if text is not None and file is not None:
         raise click.UsageError("Give --input or --input-file, not both.")
     actor = connect()
-    from resilience.operations.schemas import parse_json
-    from resilience.operations.starting import start_task
+    from resilience.authoring.json_schemas import parse_json
+    from resilience.workflows.published import start_task
 
     given = file.read(limits.VALUE_BYTES + 1) if file else text or "{}"
     task_id, _ = start_task(actor, workflow, parse_json(given, "The input"), **options)
@@ -60,7 +59,7 @@ def start(
 def list_(before: str, limit: int, as_json: bool, as_csv: bool, **filters: str) -> None:
     """List tasks, newest first."""
     actor = connect()
-    from resilience.operations.tasks import list_tasks
+    from resilience.monitoring.task_list import list_tasks
 
     if as_csv:
         return say_csv(actor, "tasks", filters)
@@ -79,9 +78,9 @@ def list_(before: str, limit: int, as_json: bool, as_csv: bool, **filters: str) 
 def show(task: str, step: str | None, as_json: bool) -> None:
     """Show a task and its steps; or one step, as JSON, with all its revisions."""
     actor = connect()
-    from resilience.engine.outcomes import task_url
-    from resilience.operations.steps import show_step
-    from resilience.operations.timeline import show_task
+    from resilience.monitoring.step_detail import show_step
+    from resilience.monitoring.task_detail import show_task
+    from resilience.tasks.results import task_url
 
     if step is not None:
         return say_json(show_step(actor, task, step))
@@ -117,7 +116,7 @@ def show(task: str, step: str | None, as_json: bool) -> None:
 def resume(task: str, reason: str, as_json: bool, rerun: Sequence[str]) -> None:
     """Resume a failed or held task from its checkpoints."""
     actor = connect()
-    from resilience.operations.control import resume_task
+    from resilience.repair.task_actions import resume_task
 
     resume_task(actor, task, reason, rerun)
     report_task(actor, task, as_json, f"Task {task} is resumed.")
@@ -130,7 +129,7 @@ def resume(task: str, reason: str, as_json: bool, rerun: Sequence[str]) -> None:
 def events(task: str, follow: bool, as_json: bool) -> None:
     """Print what a task has emitted, a line each."""
     actor, after = connect(), ""
-    from resilience.operations.following import list_events
+    from resilience.monitoring.task_events import list_events
 
     while True:
         page = list_events(actor, task, after=after, wait=1 if follow else 0)
@@ -141,33 +140,56 @@ def events(task: str, follow: bool, as_json: bool) -> None:
         after = page.next
 
 
-def _repair(name: str, operation: str, outcome: str, summary: str) -> click.Command:
-    @click.command(name, help=summary)
-    @task_argument
-    @reason_option
-    @json_option
-    def repair(task: str, reason: str, as_json: bool) -> None:
-        actor = connect()
-        pkgutil.resolve_name(f"resilience.operations.{operation}")(actor, task, reason)
-        report_task(actor, task, as_json, f"Task {task} is {outcome}.")
+@click.command()
+@task_argument
+@reason_option
+@json_option
+def pause(task: str, reason: str, as_json: bool) -> None:
+    """Hold a task once its steps in flight have finished."""
+    actor = connect()
+    from resilience.repair.task_actions import pause_task
 
-    return repair
+    pause_task(actor, task, reason)
+    report_task(actor, task, as_json, f"Task {task} is held.")
 
 
-_REPAIRS = (
-    ("pause", "control:pause_task", "held", "Hold a task once its steps in flight have finished."),
-    ("cancel", "control:cancel_task", "cancelled", "End a task and its children for good."),
-    (
-        "rollback",
-        "control:roll_back_task",
-        "being rolled back",
-        "Undo the effects of a failed or cancelled task, the latest first.",
-    ),
-    (
-        "redo",
-        "redoing:redo_task",
-        "being redone",
-        "Run a degraded task's fallen-back steps again, at full quality.",
-    ),
-)
-COMMANDS = (start, list_, show, events, resume, *(_repair(*one) for one in _REPAIRS))
+@click.command()
+@task_argument
+@reason_option
+@json_option
+def cancel(task: str, reason: str, as_json: bool) -> None:
+    """End a task and its children for good."""
+    actor = connect()
+    from resilience.repair.task_actions import cancel_task
+
+    cancel_task(actor, task, reason)
+    report_task(actor, task, as_json, f"Task {task} is cancelled.")
+
+
+@click.command()
+@task_argument
+@reason_option
+@json_option
+def rollback(task: str, reason: str, as_json: bool) -> None:
+    """Undo the effects of a failed or cancelled task, the latest first."""
+    actor = connect()
+    from resilience.repair.task_actions import roll_back_task
+
+    roll_back_task(actor, task, reason)
+    report_task(actor, task, as_json, f"Task {task} is being rolled back.")
+
+
+@click.command()
+@task_argument
+@reason_option
+@json_option
+def redo(task: str, reason: str, as_json: bool) -> None:
+    """Run a degraded task's fallen-back steps again, at full quality."""
+    actor = connect()
+    from resilience.repair.redo_degraded import redo_task
+
+    redo_task(actor, task, reason)
+    report_task(actor, task, as_json, f"Task {task} is being redone.")
+
+
+COMMANDS = (start, list_, show, events, resume, pause, cancel, rollback, redo)

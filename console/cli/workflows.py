@@ -16,7 +16,7 @@ def workflows(name: str | None, pause: bool, release: bool, reason: str, as_json
     if pause + release > bool(name):
         raise click.UsageError("Name a workflow, and give one of --pause and --release.")
     actor = connect()
-    from resilience.operations import workflows as published
+    from resilience.workflows import published
 
     if name is None:
         listed = published.list_workflows(actor)
@@ -67,20 +67,26 @@ def schedules(
     if bool(workflow) != bool(cron) or (not name and (cron or remove or enabled is not None)):
         raise click.UsageError("Name the schedule. To save it, give both --workflow and --cron.")
     actor = connect()
-    from resilience.operations import schedules as stored
-    from resilience.operations.schemas import parse_json
+    from resilience.authoring.json_schemas import parse_json
+    from resilience.workflows.schedules import (
+        list_schedules,
+        remove_schedule,
+        save_schedule,
+        show_schedule,
+        switch_schedule,
+    )
 
     if name is None:
-        listed = stored.list_schedules(actor)
+        listed = list_schedules(actor)
         rows = [(s.name, s.workflow, s.cron, s.zone, s.next_at or "off") for s in listed]
         return report_rows(
             as_json, {"results": listed}, ("NAME", "WORKFLOW", "CRON", "ZONE", "NEXT"), rows
         )
     if remove:
-        stored.remove_schedule(actor, name, reason)
+        remove_schedule(actor, name, reason)
         return report(as_json, {"removed": name}, f"`{name}` is removed.")
     if workflow and cron:
-        stored.save_schedule(
+        save_schedule(
             actor,
             name,
             workflow=workflow,
@@ -93,8 +99,8 @@ def schedules(
             reason=reason,
         )
     elif enabled is not None:
-        stored.switch_schedule(actor, name, enabled, reason)
-    one = stored.show_schedule(actor, name)
+        switch_schedule(actor, name, enabled, reason)
+    one = show_schedule(actor, name)
     return report(
         as_json,
         one,

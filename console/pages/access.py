@@ -1,17 +1,28 @@
 """Users and tokens, for admins."""
 
-from django.contrib import messages
-from django.http import HttpResponse, QueryDict
-from django.shortcuts import redirect
+import logging
+from typing import Any
 
+from django.contrib import messages
+from django.contrib.auth.forms import AuthenticationForm
+from django.contrib.auth.views import LoginView
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect, QueryDict
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.views.decorators.http import require_GET
+
+from console import sessions, sso
 from console.middleware import SignedRequest
 from console.pages import forms
+from console.pages.forms import AlreadySent, only_once
 from console.pages.shell import page
-from resilience.operations import signing_in, tokens, users, workflows
-from resilience.operations.actors import Role
-from resilience.operations.forms import AlreadySent, only_once
-from resilience.policy.errors import NotFound
-from resilience.policy.windows import DAY
+from resilience.access import sign_in, tokens, users
+from resilience.access.actors import Role
+from resilience.db.config import config
+from resilience.errors import Forbidden, NotFound
+from resilience.time_windows import DAY
+from resilience.validation import storable
+from resilience.workflows import published
 
 
 @forms.reads_or_posts
@@ -37,7 +48,7 @@ def access_page(request: SignedRequest) -> HttpResponse:
         "access.html",
         users=users.list_users(request.actor),
         tokens=tokens.list_tokens(request.actor),
-        workflows=sorted({*workflows.workflow_names(request.actor), *scope}),
+        workflows=sorted({*published.workflow_names(request.actor), *scope}),
         roles=list(Role),
         secret=secret,
         user_form=typed if "add" in typed else {},
@@ -65,12 +76,12 @@ def _act(request: SignedRequest) -> tuple[str, str] | None:
         users.disable_user(actor, name)
     elif "link" in form:
         with only_once(key, "link"):
-            return f"sign-in link for {name}", signing_in.create_sign_in_link(actor, name)
+            return f"sign-in link for {name}", sign_in.create_sign_in_link(actor, name)
     elif "add" in form and not form.get("password"):
         with only_once(key, "link"):
             saved = users.save_user(actor, name, role, enable=False)
             if saved.active and not saved.uses_sso:
-                return f"sign-in link for {name}", signing_in.create_sign_in_link(actor, name)
+                return f"sign-in link for {name}", sign_in.create_sign_in_link(actor, name)
     else:
         # The page may be older than another admin's change, so a role left alone is not sent on.
         changed = None if role == form.get("shown_role") else role
@@ -78,3 +89,88 @@ def _act(request: SignedRequest) -> tuple[str, str] | None:
         if not users.save_user(actor, name, changed, password, enable=enable).active:
             messages.info(request, f"{name} is still disabled.")
     return None
+
+
+logger = logging.getLogger(__name__)
+
+
+class SignIn(LoginView):
+    template_name = "sign_in.html"
+
+    def get_context_data(self, **given: Any) -> dict[str, Any]:
+        return {**super().get_context_data(**given), "has_sso": sso.provider() is not None}
+
+    def form_valid(self, form: AuthenticationForm) -> HttpResponse:
+        sessions.begin(self.request, form.get_user())
+        return HttpResponseRedirect(self.get_success_url())
+
+    def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        # As the form will read it, or each spelling of one name would get its own attempts.
+        name = self.get_form().fields["username"].to_python(request.POST.get("username", ""))
+        who = (name or "", request.META.get("REMOTE_ADDR", ""))
+        if not sign_in.may_try_password(*who):
+            return _refuse(request, "Too many attempts. Try again in five minutes.", 429)
+        response = super().post(request, *args, **kwargs)
+        if response.status_code == 302:
+            sign_in.note_good_password(*who)
+        return response
+
+
+@require_GET
+def by_link(request: HttpRequest) -> HttpResponse:
+    if user := sign_in.redeem_sign_in_link(request.GET.get("code", "")):
+        sessions.begin(request, user)
+    elif sessions.actor_of(request) is None:
+        return _refuse(request, "That link has been used, or has expired.", 403)
+    return redirect("overview")
+
+
+@require_GET
+def to_provider(request: HttpRequest) -> HttpResponse:
+    provider, wanted = _provider(), request.GET.get("next", "")
+    request.session["after_sso"] = wanted if forms.is_ours(wanted) else reverse("overview")
+    try:
+        back = f"{config().console_url}{reverse('sso-back')}"
+        response: HttpResponse = provider.client.authorize_redirect(request, back)
+    except OSError as error:
+        logger.warning("The single sign-on provider is not answering: %s", error)
+        return _refuse(request, "The sign-on provider is not answering.", 503)
+    return response
+
+
+@require_GET
+def from_provider(request: HttpRequest) -> HttpResponse:
+    provider = _provider()
+    checks = {
+        "iss": {
+            "essential": True,
+            "values": [provider.issuer.rstrip("/") + end for end in ("", "/")],
+        }
+    }
+    try:
+        claims = provider.client.authorize_access_token(request, claims_options=checks)["userinfo"]
+    except Exception as error:
+        # The library and those beneath it have no common base for a token that they refuse.
+        logger.warning("A single sign-on was refused: %s: %s", type(error).__name__, error)
+        return _refuse(request, "The provider's answer was refused. Try again.", 403)
+    name = storable(str(claims.get("preferred_username") or claims.get("email") or claims["sub"]))
+    try:
+        user = sign_in.user_for_identity(
+            claims["iss"], claims["sub"], name, provider.role_in(claims)
+        )
+    except Forbidden as refusal:
+        return _refuse(request, str(refusal), 403)
+    wanted = request.session.pop("after_sso", "overview")
+    sessions.begin(request, user)
+    return redirect(wanted)
+
+
+def _provider() -> sso.Provider:
+    if (found := sso.provider()) is None:
+        raise Http404
+    return found
+
+
+def _refuse(request: HttpRequest, problem: str, status: int) -> HttpResponse:
+    context = {"problem": problem, "has_sso": sso.provider() is not None}
+    return render(request, SignIn.template_name, context, status=status)

@@ -8,13 +8,13 @@ from django.views.decorators.http import require_POST, require_safe
 from console.middleware import SignedRequest
 from console.pages import forms
 from console.pages.shell import page
-from resilience.operations.alerts import destinations, handling, senders
+from resilience.alerts import acknowledging, delivery, destinations
 
 
 @require_safe
 def alert_list(request: SignedRequest) -> HttpResponse:
     state = request.GET.get("state", "open")
-    listed = handling.list_alerts(
+    listed = acknowledging.list_alerts(
         request.actor, state=state, before=request.GET.get("before", ""), limit=25
     )
     return page(
@@ -30,9 +30,9 @@ def alert_list(request: SignedRequest) -> HttpResponse:
 def act(request: SignedRequest, alert_id: str) -> HttpResponse:
     with forms.refusals_as_messages(request):
         if (hours := forms.number(request, "hours")) is None:
-            handling.acknowledge_alert(request.actor, alert_id)
+            acknowledging.acknowledge_alert(request.actor, alert_id)
         else:
-            handling.silence_alert(request.actor, alert_id, hours * 3_600)
+            acknowledging.silence_alert(request.actor, alert_id, hours * 3_600)
     return redirect("alerts")
 
 
@@ -48,7 +48,7 @@ def destination_list(request: SignedRequest) -> HttpResponse:
         "alerts",
         "alerts/destinations.html",
         destinations=destinations.list_destinations(request.actor),
-        services=senders.SERVICES,
+        services=delivery.SERVICES,
         secret=secret,
         form={} if secret else request.POST,
     )

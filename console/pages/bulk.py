@@ -7,9 +7,10 @@ from django.views.decorators.http import require_POST, require_safe
 from console.middleware import SignedRequest
 from console.pages import forms
 from console.pages.shell import page
-from resilience.operations import bulk, bulk_actions, tasks
-from resilience.operations.bulk_actions import ACTIONS
-from resilience.policy.filters import TaskFilter
+from resilience.monitoring import task_list
+from resilience.monitoring.filters import TaskFilter
+from resilience.repair import bulk_actions, bulk_jobs
+from resilience.repair.bulk_actions import ACTIONS
 
 
 @require_safe
@@ -18,7 +19,7 @@ def job_list(request: SignedRequest) -> HttpResponse:
         request,
         "jobs",
         "bulk/list.html",
-        page=bulk.list_jobs(request.actor, before=request.GET.get("before", "")),
+        page=bulk_jobs.list_jobs(request.actor, before=request.GET.get("before", "")),
     )
 
 
@@ -32,12 +33,12 @@ def new_job(request: SignedRequest) -> HttpResponse:
     if request.method == "POST":
         with forms.refusals_as_messages(request):
             pace = forms.number(request, "pace")
-            job = bulk.start_job(
+            job = bulk_jobs.start_job(
                 actor,
                 action,
                 filters,
                 form.get("reason", ""),
-                pace=bulk.USUAL_PACE if pace is None else pace,
+                pace=bulk_jobs.USUAL_PACE if pace is None else pace,
                 up_to=form.get("up_to", ""),
             )
             return redirect("job", job)
@@ -52,15 +53,15 @@ def new_job(request: SignedRequest) -> HttpResponse:
             name: one for name, one in ACTIONS.items() if name != "rerun" or "agent" in filters
         },
         filters=filters,
-        pace=form.get("pace", f"{bulk.USUAL_PACE:g}"),
+        pace=form.get("pace", f"{bulk_jobs.USUAL_PACE:g}"),
         reason=form.get("reason", ""),
     )
 
 
 @require_safe
 def job_page(request: SignedRequest, job_id: str) -> HttpResponse:
-    job = bulk.show_job(request.actor, job_id)
-    counts = tasks.count_by_status(request.actor, job=job.id)
+    job = bulk_jobs.show_job(request.actor, job_id)
+    counts = task_list.count_by_status(request.actor, job=job.id)
     left = job.total - job.done - job.skipped
     return page(
         request,
@@ -76,5 +77,5 @@ def job_page(request: SignedRequest, job_id: str) -> HttpResponse:
 
 @require_POST
 def stop(request: SignedRequest, job_id: str) -> HttpResponse:
-    bulk.stop_job(request.actor, job_id)
+    bulk_jobs.stop_job(request.actor, job_id)
     return redirect("job", job_id)

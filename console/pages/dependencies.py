@@ -6,16 +6,16 @@ from django.views.decorators.http import require_POST, require_safe
 from console.middleware import SignedRequest
 from console.pages import forms
 from console.pages.shell import page
+from resilience.access.actors import Role
+from resilience.db.config import config
+from resilience.dependencies import operator_controls
 from resilience.engine.degrading.drills import FAULTS
-from resilience.operations import dependencies
-from resilience.operations.actors import Role
-from resilience.store.config import config
 
 
 @require_safe
 def dependency_list(request: SignedRequest) -> HttpResponse:
     context = {
-        "dependencies": dependencies.list_dependencies(request.actor),
+        "dependencies": operator_controls.list_dependencies(request.actor),
         "faults": FAULTS,
         "may_drill": request.actor.may(Role.ADMIN),
         "allows_drills": config().allows_drills,
@@ -28,11 +28,11 @@ def act(request: SignedRequest) -> HttpResponse:
     name, mode = request.POST.get("name", ""), request.POST.get("mode")
     with forms.refusals_as_messages(request):
         if mode:
-            dependencies.force_breaker(request.actor, name, mode)
+            operator_controls.force_breaker(request.actor, name, mode)
         else:
             rate, concurrency = (
                 forms.number(request, "rate"),
                 forms.whole_number(request, "concurrency"),
             )
-            dependencies.set_limits(request.actor, name, rate, concurrency)
+            operator_controls.set_limits(request.actor, name, rate, concurrency)
     return forms.back(request, "dependencies")

@@ -5,31 +5,33 @@ import json
 
 from django.contrib import messages
 from django.http import HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 
 from console.middleware import SignedRequest
 from console.pages import forms
-from console.pages.drafts import LARGEST_BYTES, Draft
+from console.pages.schema_forms import LARGEST_BYTES, Draft
 from console.pages.shell import page
 from console.pages.tasks import to_step
-from resilience.operations import editing, previewing, tasks
-from resilience.operations.editable import WHOLE_OUTPUT
-from resilience.operations.previewing import Opened
-from resilience.policy.checks import parse_id
-from resilience.policy.differences import ABSENT, differences, merge
-from resilience.policy.errors import Conflict, InvalidValue, NotFound, StaleRevision
-from resilience.policy.statuses import ENDED, MOVING
+from resilience.errors import Conflict, InvalidValue, NotFound, StaleRevision
+from resilience.json_diff import ABSENT, differences, merge
+from resilience.monitoring import task_list
+from resilience.repair import editing, fork
+from resilience.repair.editable import WHOLE_OUTPUT
+from resilience.repair.editing import Opened
+from resilience.repair.rewind import preview_rewind, rewind_task
+from resilience.statuses import ENDED, MOVING
+from resilience.validation import parse_id
 
 
 @forms.reads_or_posts
 def edit(request: SignedRequest, task_id: str) -> HttpResponse:
     actor, form = request.actor, request.POST
-    opened = previewing.open_checkpoint(actor, task_id, request.GET.get("step", ""))
+    opened = editing.open_checkpoint(actor, task_id, request.GET.get("step", ""))
     restores = parse_id("revision", request.GET["restore"]) if "restore" in request.GET else None
     start = (
         opened.value
         if restores is None
-        else previewing.earlier_output(actor, task_id, opened.path, restores)
+        else editing.earlier_output(actor, task_id, opened.path, restores)
     )
     if start is not ABSENT and len(json.dumps(start, ensure_ascii=False)) > LARGEST_BYTES:
         raise InvalidValue(
@@ -43,18 +45,18 @@ def edit(request: SignedRequest, task_id: str) -> HttpResponse:
         try:
             return _save(request, task_id, opened, draft, restores if is_restore else None)
         except StaleRevision:
-            opened = previewing.open_checkpoint(actor, task_id, opened.path)
+            opened = editing.open_checkpoint(actor, task_id, opened.path)
         except (Conflict, InvalidValue) as error:
             refusal = str(error)
     theirs = (
         _take_in_theirs(request, task_id, opened, draft, seen) if seen != opened.revision else None
     )
-    preview = previewing.preview_edit(actor, task_id, opened.path, {WHOLE_OUTPUT: draft.value})
+    preview = editing.preview_edit(actor, task_id, opened.path, {WHOLE_OUTPUT: draft.value})
     if request.method == "POST":
         draft.note_problems((one.field, one.message) for one in preview.problems)
     if "then" in form and (preview.problems or not draft.is_readable):
         refusal = "It is not saved. Correct the marked fields."
-    task = tasks.summarise_task(actor, task_id)
+    task = task_list.summarise_task(actor, task_id)
     context = {
         "task": task,
         "opened": opened,
@@ -98,11 +100,41 @@ def _save(
 
 def _take_in_theirs(
     request: SignedRequest, task_id: str, opened: Opened, draft: Draft, seen: int
-) -> list[previewing.FieldChange]:
+) -> list[editing.FieldChange]:
     """Put the draft on top of the revision that came in meanwhile. Returns what that changed."""
     base = ABSENT
     with contextlib.suppress(Conflict, NotFound):
-        base = previewing.earlier_output(request.actor, task_id, opened.path, seen)
+        base = editing.earlier_output(request.actor, task_id, opened.path, seen)
     if opened.value is not ABSENT:
         draft.value = merge(base, draft.value, opened.value)
-    return previewing.field_changes(base, opened.value)
+    return editing.field_changes(base, opened.value)
+
+
+@forms.reads_or_posts
+def rewind(request: SignedRequest, task_id: str) -> HttpResponse:
+    actor, form, step = request.actor, request.POST, request.GET.get("step", "")
+    reason, hold = form.get("reason", ""), "hold" in form
+    if request.method == "POST":
+        with forms.refusals_as_messages(request):
+            if "fork" in form:
+                repeats, key = form.get("effects") == "repeat", form.get("fork") or None
+                made = fork.fork_task(
+                    actor, task_id, step, reason, repeat_effects=repeats, hold=hold, key=key
+                )
+                return redirect("task", made)
+            rewind_task(actor, task_id, step, reason, hold=hold)
+            return redirect("task", task_id)
+    reach, task = (
+        preview_rewind(actor, task_id, step),
+        task_list.summarise_task(actor, task_id),
+    )
+    return page(
+        request,
+        "tasks",
+        "editor/rewind.html",
+        task=task,
+        step=step,
+        reach=reach,
+        reason=reason,
+        form_key=forms.new_key(),
+    )

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 from django.contrib import messages
 from django.http import HttpResponse, HttpResponseRedirect
@@ -11,7 +12,12 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_http_methods
 
 from console.middleware import SignedRequest
-from resilience.policy.errors import Conflict, InvalidValue
+from resilience.db import connections
+from resilience.db.database import now
+from resilience.db.models.access import SentForm
+from resilience.errors import Conflict, InvalidValue
+from resilience.hashing import digest
+from resilience.validation import storable
 
 reads_or_posts = require_http_methods(["GET", "HEAD", "POST"])
 
@@ -63,3 +69,24 @@ def back(request: SignedRequest, otherwise: str) -> HttpResponse:
 
 def is_ours(address: str) -> bool:
     return address.startswith("/") and url_has_allowed_host_and_scheme(address, None)
+
+
+# Longer than the session in which a page could be reloaded.
+_KEPT_FOR = timedelta(days=30)
+
+
+class AlreadySent(Conflict):
+    """The form has been acted on before."""
+
+
+@contextmanager
+def only_once(key: str, what: str) -> Iterator[None]:
+    """`key` is the form's own, and `what` names its secret. A refused form can be sent again."""
+    with connections.atomic():
+        SentForm.objects.filter(sent_at__lt=now() - _KEPT_FOR).delete()
+        if key and not SentForm.objects.get_or_create(digest=digest(storable(key)))[1]:
+            raise AlreadySent(
+                f"That form was already sent, so no second {what} was made. "
+                "The first is not shown again."
+            )
+        yield

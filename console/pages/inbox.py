@@ -11,12 +11,11 @@ from django.views.decorators.http import require_POST, require_safe
 from console.middleware import SignedRequest
 from console.pages import forms
 from console.pages.shell import page
-from resilience.operations import proposals
-from resilience.operations.actors import Role
-from resilience.operations.answering import NO_VALUE, answer_item
-from resilience.operations.inbox import Item, list_inbox
-from resilience.operations.schemas import parse_json
-from resilience.policy.errors import Conflict, InvalidValue
+from resilience.access.actors import Role
+from resilience.authoring.json_schemas import parse_json
+from resilience.errors import Conflict, InvalidValue
+from resilience.repair import proposals
+from resilience.repair.inbox import NO_VALUE, Item, answer_item, list_inbox
 
 # Each kind's title, and the status whose colour it borrows.
 _KINDS = {

@@ -6,15 +6,15 @@ from django.http import HttpResponse
 from django.shortcuts import render
 
 from console.middleware import SignedRequest
-from resilience.operations.actors import Role
-from resilience.operations.agents import list_concerns
-from resilience.operations.alerts.handling import count_unacknowledged
-from resilience.operations.dependencies import count_open_breakers
-from resilience.operations.drills import list_drills
-from resilience.operations.inbox import count_open
-from resilience.operations.proposals import count_proposals
-from resilience.operations.workers import describe_fleet
-from resilience.operations.workflows import paused_workflows
+from resilience.access.actors import Role
+from resilience.alerts.acknowledging import count_unacknowledged
+from resilience.dependencies.operator_controls import count_open_breakers
+from resilience.fallback_rules.agent_list import list_concerns
+from resilience.fallback_rules.drills import list_drills
+from resilience.monitoring.worker_list import describe_fleet
+from resilience.repair.inbox import count_open
+from resilience.repair.proposals import count_proposals
+from resilience.workflows.published import paused_workflows
 
 
 class Section(NamedTuple):

@@ -4,14 +4,14 @@ from django.http import HttpResponse
 from django.views.decorators.http import require_POST, require_safe
 
 from console.middleware import SignedRequest
+from console.page_refresh import shared
 from console.pages import forms
-from console.pages.plots import Plot
+from console.pages.charts import Plot
 from console.pages.shell import page
-from console.rereads import shared
-from resilience.operations import dashboards, reports, slos, targets
-from resilience.operations.alerts import handling
-from resilience.policy.objectives import FEWEST_EVENTS, OBJECTIVES
-from resilience.policy.windows import WINDOWS, window_named
+from resilience.alerts import acknowledging
+from resilience.slos import dashboards, quarterly_report, targets
+from resilience.slos.objectives import FEWEST_EVENTS, OBJECTIVES
+from resilience.time_windows import WINDOWS, window_named
 
 
 @require_safe
@@ -25,13 +25,13 @@ def wall(request: SignedRequest) -> HttpResponse:
         request,
         "slos/wall.html",
         "24h",
-        alerts=handling.most_urgent(request.actor, 3),
+        alerts=acknowledging.most_urgent(request.actor, 3),
     )
 
 
 @require_safe
 def scope_list(request: SignedRequest) -> HttpResponse:
-    listed = shared(request, lambda: slos.list_standings(request.actor))
+    listed = shared(request, lambda: dashboards.list_statuses(request.actor))
     names = [
         name
         for name in OBJECTIVES
@@ -57,7 +57,7 @@ def report(request: SignedRequest) -> HttpResponse:
         request,
         "slos",
         "slos/report.html",
-        report=reports.quarterly_report(request.actor, **filters),
+        report=quarterly_report.quarterly_report(request.actor, **filters),
         filters=filters,
     )
 
@@ -105,7 +105,7 @@ def _dashboard(
         template,
         board=board,
         cards=cards,
-        scopes=slos.known_scopes(),
+        scopes=dashboards.known_scopes(),
         window=window,
         windows=WINDOWS,
         window_words=window_named(window).words,

@@ -9,34 +9,31 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST, require_safe
 
 from console.middleware import SignedRequest
+from console.page_refresh import shared
 from console.pages import forms
-from console.pages.graph import Drawing
 from console.pages.inbox import cards
 from console.pages.shell import page
-from console.pages.waterfall import Waterfall
-from console.rereads import shared
-from resilience.operations import (
-    control,
+from console.pages.task_diagrams import Drawing, Waterfall
+from resilience import step_paths
+from resilience.archive import lifecycle, verification
+from resilience.errors import Conflict, InvalidValue, NotFound, Restoring
+from resilience.monitoring import (
     feedback,
-    following,
-    graphs,
-    redoing,
-    steps,
-    tasks,
-    timeline,
-    verifying,
-    workflows,
+    step_detail,
+    task_detail,
+    task_events,
+    task_files,
+    task_graph,
 )
-from resilience.operations.editable import EDITABLE_KINDS
-from resilience.operations.inbox import list_inbox
-from resilience.operations.proposals import list_proposals
-from resilience.operations.storage import files, recalling
-from resilience.policy import paths
-from resilience.policy.effects import EffectState, Fate
-from resilience.policy.errors import Conflict, InvalidValue, NotFound, Restoring
-from resilience.policy.filters import TaskFilter
-from resilience.policy.statuses import MOVING, Status
-from resilience.policy.windows import WINDOWS
+from resilience.monitoring.filters import TaskFilter
+from resilience.monitoring.task_list import count_by_status, list_tasks, summarise_task
+from resilience.repair import redo_degraded, task_actions
+from resilience.repair.editable import EDITABLE_KINDS
+from resilience.repair.inbox import list_inbox
+from resilience.repair.proposals import list_proposals
+from resilience.statuses import MOVING, EffectState, Status, UndoState
+from resilience.time_windows import WINDOWS
+from resilience.workflows import published
 
 _RESTORING_LOOK_SECONDS = 10
 # A larger task's signatures are checked when someone asks.
@@ -51,8 +48,8 @@ def task_list(request: SignedRequest) -> HttpResponse:
     counts, listed = shared(
         request,
         lambda: (
-            tasks.count_by_status(actor, **filters),
-            tasks.list_tasks(actor, before=before, limit=50, **filters),
+            count_by_status(actor, **filters),
+            list_tasks(actor, before=before, limit=50, **filters),
         ),
     )
     return page(
@@ -62,7 +59,7 @@ def task_list(request: SignedRequest) -> HttpResponse:
         page=listed,
         counts=counts,
         matching=counts.get(filters.get("status", ""), sum(counts.values())),
-        workflows=workflows.workflow_names(actor),
+        workflows=published.workflow_names(actor),
         filters=filters,
         unlisted={
             k: v for k, v in filters.items() if k not in ("workflow", "search", "since", "degraded")
@@ -74,7 +71,7 @@ def task_list(request: SignedRequest) -> HttpResponse:
 @require_safe
 def task_page(request: SignedRequest, task_id: str) -> HttpResponse:
     try:
-        task = timeline.show_task(request.actor, task_id, step_outputs=False)
+        task = task_detail.show_task(request.actor, task_id, step_outputs=False)
     except Restoring:
         return _restoring(request, task_id)
     chosen = request.GET.get("step", task.step)
@@ -82,13 +79,15 @@ def task_page(request: SignedRequest, task_id: str) -> HttpResponse:
         task, chosen, request.GET.get("page"), request.GET.get("find", ""), "trouble" in request.GET
     )
     detail = None
-    if waterfall.chosen or chosen == paths.INPUT:
+    if waterfall.chosen or chosen == step_paths.INPUT:
         # A step on its first attempt has stored nothing yet.
         with contextlib.suppress(NotFound):
-            detail = steps.show_step(request.actor, task.id, chosen)
-    children = tasks.list_tasks(request.actor, parent=task.id, limit=20)
+            detail = step_detail.show_step(request.actor, task.id, chosen)
+    children = list_tasks(request.actor, parent=task.id, limit=20)
     can_undo = children.results or any(
-        effect.state == EffectState.DONE and effect.fate == Fate.STANDING and effect.kind == "tool"
+        effect.state == EffectState.DONE
+        and effect.fate == UndoState.STANDING
+        and effect.kind == "tool"
         for effect in task.effects
     )
     is_small = (
@@ -101,16 +100,16 @@ def task_page(request: SignedRequest, task_id: str) -> HttpResponse:
         "tasks/task.html",
         task=task,
         waterfall=waterfall,
-        drawing=Drawing(graphs.graph_of(task)),
+        drawing=Drawing(task_graph.graph_of(task)),
         detail=detail,
-        files=files.files_in(
+        files=task_files.files_in(
             task.input,
             task.output,
             detail and [[one.input, one.output] for one in detail.revisions],
         ),
         children=children,
-        events=following.latest_events(request.actor, task.id, _EVENTS_SHOWN),
-        signatures=verifying.verify_checkpoints(request.actor, task.id) if is_small else None,
+        events=task_events.latest_events(request.actor, task.id, _EVENTS_SHOWN),
+        signatures=verification.verify_checkpoints(request.actor, task.id) if is_small else None,
         is_moving=task.status in MOVING,
         cards=cards(request, list_inbox(request.actor, task=task.id, limit=5).results),
         proposals=list_proposals(request.actor, task=task.id, limit=5).results,
@@ -120,7 +119,7 @@ def task_page(request: SignedRequest, task_id: str) -> HttpResponse:
 
 
 def _restoring(request: SignedRequest, task_id: str) -> HttpResponse:
-    task, is_resumed = tasks.summarise_task(request.actor, task_id), recalling.will_resume(task_id)
+    task, is_resumed = summarise_task(request.actor, task_id), lifecycle.will_resume(task_id)
     response = page(request, "tasks", "tasks/restoring.html", task=task, is_resumed=is_resumed)
     response["Refresh"] = str(_RESTORING_LOOK_SECONDS)
     return response
@@ -128,7 +127,7 @@ def _restoring(request: SignedRequest, task_id: str) -> HttpResponse:
 
 @require_safe
 def verify(request: SignedRequest, task_id: str) -> HttpResponse:
-    result = verifying.verify_checkpoints(request.actor, task_id)
+    result = verification.verify_checkpoints(request.actor, task_id)
     for fault in result.faults[:10]:
         what = f"`{fault.path}`" if fault.path else "The task"
         messages.error(request, f"{what} cannot be trusted: {fault.problem}.")
@@ -148,15 +147,15 @@ def act(request: SignedRequest, task_id: str) -> HttpResponse:
     action, reason = request.POST.get("action"), request.POST.get("reason", "")
     try:
         if action == "resume":
-            control.resume_task(request.actor, task_id, reason, request.POST.getlist("rerun"))
+            task_actions.resume_task(request.actor, task_id, reason, request.POST.getlist("rerun"))
         elif action == "pause":
-            control.pause_task(request.actor, task_id, reason)
+            task_actions.pause_task(request.actor, task_id, reason)
         elif action == "cancel":
-            control.cancel_task(request.actor, task_id, reason)
+            task_actions.cancel_task(request.actor, task_id, reason)
         elif action == "rollback":
-            control.roll_back_task(request.actor, task_id, reason)
+            task_actions.roll_back_task(request.actor, task_id, reason)
         elif action == "redo":
-            redoing.redo_task(request.actor, task_id, reason)
+            redo_degraded.redo_task(request.actor, task_id, reason)
         else:
             raise InvalidValue("The action must be resume, pause, cancel, rollback or redo.")
     except Conflict as error:

@@ -8,30 +8,30 @@ from django.views.decorators.http import require_POST, require_safe
 
 from console.middleware import SignedRequest
 from console.pages import forms
-from console.pages.drafts import Draft
+from console.pages.schema_forms import Draft
 from console.pages.shell import page
-from resilience.operations import schedules, starting, workflows
-from resilience.operations.schemas import problems_in
-from resilience.operations.workflows import WorkflowSummary
-from resilience.policy.cron import zone_names
-from resilience.policy.differences import ABSENT, field_of
-from resilience.policy.errors import NotFound
+from resilience.authoring.json_schemas import problems_in
+from resilience.errors import NotFound
+from resilience.json_diff import ABSENT, field_of
+from resilience.tasks.cron import zone_names
+from resilience.workflows import published, schedules
+from resilience.workflows.published import WorkflowSummary
 
 
 @require_safe
 def workflow_list(request: SignedRequest) -> HttpResponse:
-    listed, timed = workflows.list_workflows(request.actor), schedules.list_schedules(request.actor)
+    listed, timed = published.list_workflows(request.actor), schedules.list_schedules(request.actor)
     return page(request, "workflows", "workflows/list.html", workflows=listed, schedules=timed)
 
 
 @forms.reads_or_posts
 def workflow_page(request: SignedRequest, name: str) -> HttpResponse:
     actor, form = request.actor, request.POST
-    workflow = workflows.show_workflow(actor, name)
+    workflow = published.show_workflow(actor, name)
     draft = Draft(workflow.input_schema).posted(form)
     if "start" in form and _is_valid(draft, workflow):
         with forms.refusals_as_messages(request):
-            task_id, _ = starting.start_task(
+            task_id, _ = published.start_task(
                 actor,
                 name,
                 draft.value,
@@ -65,7 +65,7 @@ def act(request: SignedRequest, name: str) -> HttpResponse:
         elif "remove" in form:
             schedules.remove_schedule(actor, form.get("remove", ""))
         else:
-            change = workflows.pause_workflow if "pause" in form else workflows.release_workflow
+            change = published.pause_workflow if "pause" in form else published.release_workflow
             change(actor, name, form.get("reason", ""))
     return forms.back(request, "workflows")
 
@@ -73,7 +73,7 @@ def act(request: SignedRequest, name: str) -> HttpResponse:
 @forms.reads_or_posts
 def schedule_page(request: SignedRequest, name: str, schedule_name: str = "") -> HttpResponse:
     actor, form = request.actor, request.POST
-    workflow = workflows.show_workflow(actor, name)
+    workflow = published.show_workflow(actor, name)
     stored = schedules.show_schedule(actor, schedule_name) if schedule_name else None
     if stored and stored.workflow != name:
         raise NotFound(f"`{stored.name}` is a schedule of `{stored.workflow}`.")

@@ -12,9 +12,9 @@ from django.utils.http import urlencode
 from django.utils.safestring import SafeString, mark_safe
 from pydantic_core import to_json
 
-from resilience.operations.previewing import field_changes
-from resilience.policy.liveness import describe_skew
-from resilience.store.database import now
+from resilience.db.database import now
+from resilience.liveness import describe_skew
+from resilience.repair.editing import field_changes
 
 register = template.Library()
 

@@ -1,5 +1,6 @@
 """`current()`: what running code may know about its own task."""
 
+import logging
 import uuid
 from collections.abc import Callable
 from datetime import datetime
@@ -8,7 +9,7 @@ from typing import TypeVar
 from resilience.authoring.degradations import Degradation
 from resilience.authoring.runtime import Scope, active_scope
 from resilience.authoring.values import Codec
-from resilience.policy.errors import UsageError
+from resilience.errors import UsageError
 
 T = TypeVar("T")
 
@@ -82,3 +83,14 @@ def current() -> Context:
             "thread of your own, use a `ThreadPoolExecutor`, whose jobs are part of the task."
         )
     return Context(scope)
+
+
+class TaskLogFilter(logging.Filter):
+    """On a handler, it gives each record `trace_id`, `task_id` and `step`: empty outside a task."""
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        scope = active_scope.get()
+        ids = (scope.trace_id, scope.task_id, scope.path) if scope else ("", "", "")
+        for name, value in zip(("trace_id", "task_id", "step"), ids, strict=True):
+            vars(record).setdefault(name, value)
+        return True

@@ -4,38 +4,20 @@ import inspect
 import os
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypedDict, TypeVar, Unpack
 
-from pydantic import SecretBytes, SecretStr
+from pydantic import SecretStr
 
-from resilience.policy.breakers import Limits
-from resilience.policy.checks import Duration, check_amount, check_count, check_label, check_seconds
-from resilience.policy.errors import MissingCredential, UsageError
+from resilience.dependencies.breakers import Limits
+from resilience.errors import MissingCredential, UsageError
+from resilience.redaction import remember_secret
+from resilience.validation import Duration, check_amount, check_count, check_label, check_seconds
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[[], Any])
 
 _KEPT_SECONDS = 300.0
-_SHORTEST_SECRET = 8
-_DEEPEST_SECRET = 3
-
-# Read from somewhere other than the environment, and so to be redacted by value.
-known_secrets: deque[str] = deque(maxlen=1_000)
-
-
-def remember_secret(value: object, depth: int = 0) -> None:
-    if isinstance(value, SecretStr | SecretBytes):
-        value = value.get_secret_value()
-    if isinstance(value, bytes):
-        value = value.decode(errors="replace")
-    if isinstance(value, str):
-        if len(value) >= _SHORTEST_SECRET and value not in known_secrets:
-            known_secrets.append(value)
-    elif depth < _DEEPEST_SECRET:
-        for part in _parts_of(value):
-            remember_secret(part, depth + 1)
 
 
 def usable_key(text: str, owner: str, source: str) -> str:
@@ -43,15 +25,6 @@ def usable_key(text: str, owner: str, source: str) -> str:
     if not (key.isascii() and key.isprintable() and key):
         raise MissingCredential(f"{owner} finds no usable key in {source}.")
     return key
-
-
-def _parts_of(value: Any) -> Iterable[object]:
-    if isinstance(value, Mapping):
-        return value.values()
-    if isinstance(value, list | tuple | set):
-        return value
-    slots = (getattr(value, name, None) for name in getattr(value, "__slots__", ()))
-    return [*getattr(value, "__dict__", {}).values(), *slots]
 
 
 class Credentials(Generic[T]):

@@ -1,17 +1,107 @@
-"""The kinds of fallback that code can declare."""
+"""Levels of fidelity: cut an output down to a declared set of fields, or rescue one to it."""
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from resilience.authoring.fidelity import Levels
-from resilience.policy.controls import Row
-from resilience.policy.diagnosis import Layer
+from pydantic import BaseModel, ValidationError
+
+from resilience.diagnosis.causes import Layer
+from resilience.errors import UsageError
+from resilience.fallback_rules.rules import FIDELITY_LEVELS, Row
 
 if TYPE_CHECKING:
     from resilience.authoring.steps import Step
+
+
+_DECODER = json.JSONDecoder()
+_BEFORE_NAME, _BEFORE_VALUE = re.compile(r'\s*[{,]\s*(?=")'), re.compile(r"\s*:\s*")
+_AFTER_VALUE = re.compile(r"\s*[,}]")
+
+
+@dataclass(frozen=True)
+class Levels:
+    """Each holds the fields of the one before. The first are essential, and the last is all."""
+
+    fields: tuple[frozenset[str], ...]
+    confidence: str | None
+
+    @classmethod
+    def of(cls, added: Sequence[Sequence[str]], confidence: str | None) -> Levels:
+        if not 2 <= len(added) <= FIDELITY_LEVELS or any(
+            isinstance(one, str) or not one for one in added
+        ):
+            raise UsageError(
+                f"Give 2 to {FIDELITY_LEVELS} levels, each a list of the fields that it adds."
+            )
+        so_far = (frozenset().union(*added[: n + 1]) for n in range(len(added)))
+        return cls(tuple(so_far), confidence)
+
+    def check(self, output: Any, owner: str) -> None:
+        if not (isinstance(output, type) and issubclass(output, BaseModel)):
+            raise UsageError(
+                f"`{owner}` has levels of fidelity, so it must return a Pydantic model."
+            )
+        declared = output.model_fields
+        listed = self.fields[-1] | ({self.confidence} if self.confidence else set())
+        for name in sorted(listed ^ declared.keys()):
+            problem = "is in no level" if name in declared else f"is no field of {output.__name__}"
+            raise UsageError(f"In the fidelity of `{owner}`, `{name}` {problem}.")
+        for name in sorted(self.fields[-1] - self.fields[0]):
+            if declared[name].is_required():
+                raise UsageError(f"`{owner}` may drop `{name}`, so that field needs a default.")
+
+    def cut(self, output: type[BaseModel], values: Mapping[str, Any], level: int) -> dict[str, Any]:
+        """Its confidence falls by the share of fields that are dropped."""
+        kept = self.fields[level - 1]
+        result = {name: value for name, value in values.items() if name in kept}
+        if name := self.confidence:
+            stated = values.get(name, output.model_fields[name].default)
+            if isinstance(stated, int | float):
+                digits = None if output.model_fields[name].annotation is int else 6
+                result[name] = round(stated * len(kept) / len(self.fields[-1]), digits)
+        return result
+
+    def rescue(
+        self, output: type[BaseModel], text: str, highest: int
+    ) -> tuple[int, dict[str, Any]] | None:
+        """The highest level whose fields all came whole and valid. None if the first did not."""
+        values, is_closed = _whole_members(text)
+        invalid: set[object] = set()
+        try:
+            output.model_validate_json(json.dumps(values), by_alias=False, by_name=True)
+        except ValidationError as error:
+            invalid = {place for item in error.errors() for place in item["loc"][:1]}
+        values = {name: value for name, value in values.items() if name not in invalid}
+        # In an answer that was finished, a field with a default may have been left out on purpose.
+        sound = self.fields[-1] - invalid if is_closed else values.keys()
+        level = min(sum(fields <= sound for fields in self.fields), highest)
+        return (level, self.cut(output, values, level)) if level else None
+
+
+def _whole_members(text: str) -> tuple[dict[str, Any], bool]:
+    """The members of a JSON object up to where it breaks off, and whether it does not."""
+    members: dict[str, Any] = {}
+    at = max(text.find("{"), 0)
+    try:
+        while opening := _BEFORE_NAME.match(text, at):
+            name, at = _DECODER.raw_decode(text, opening.end())
+            if not (colon := _BEFORE_VALUE.match(text, at)):
+                break
+            value, at = _DECODER.raw_decode(text, colon.end())
+            # `12` may be the start of `1250`.
+            if not isinstance(value, int | float) or _AFTER_VALUE.match(text, at):
+                members[name] = value
+            if text[at : at + 100].lstrip().startswith("}"):
+                return members, True
+    except (ValueError, RecursionError):
+        pass
+    return members, False
+
 
 # Words to look for in the input, or a function of any of the arguments.
 Route = Sequence[str] | Callable[..., object]

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from resilience import limits
 from resilience.authoring.runtime import active_scope, runtime
-from resilience.policy import limits
-from resilience.policy.checks import check_label
-from resilience.policy.errors import InvalidValue
-from resilience.policy.references import FILE_PATTERN, FILE_PREFIX
+from resilience.errors import InvalidValue
+from resilience.hashing import FILE_PATTERN, FILE_PREFIX
+from resilience.validation import check_label
 
 
 class File(BaseModel):

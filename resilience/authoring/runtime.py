@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
-from resilience.policy.errors import UsageError
+from resilience.errors import UsageError
 
 if TYPE_CHECKING:
     from resilience.authoring.degradations import Degradation
     from resilience.authoring.durable import Durable
-    from resilience.authoring.people import Inquiry
+    from resilience.authoring.flow import Inquiry
     from resilience.authoring.values import Codec
     from resilience.authoring.workflows import Workflow
 

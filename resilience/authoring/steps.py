@@ -16,21 +16,19 @@ from typing import (
     overload,
 )
 
-from resilience.authoring.assertions import InputCheck, OutputCheck
-from resilience.authoring.contracts import Arguments
-from resilience.authoring.degradable import Degradable, F
+from resilience.authoring.contracts import Arguments, InputCheck, OutputCheck
 from resilience.authoring.dependencies import Dependency, dependency_named
-from resilience.authoring.durable import P, R
+from resilience.authoring.durable import P, R, define
+from resilience.authoring.fallback_options import Degradable, F
 from resilience.authoring.fallbacks import Fallback, Rung, Skip
-from resilience.authoring.migrations import Migrations
-from resilience.authoring.registry import define
+from resilience.authoring.retries import Backoff, Budget
 from resilience.authoring.runtime import Args, Kwargs
+from resilience.authoring.schema_migrations import Migrations
+from resilience.authoring.sent_requests import only_reading
 from resilience.authoring.values import Encoded
-from resilience.authoring.writes import only_reading
-from resilience.policy.checks import Duration, check_count, check_role, check_seconds
-from resilience.policy.diagnosis import Layer
-from resilience.policy.errors import BadAnswer, InvalidValue, Misfit, UsageError
-from resilience.policy.retries import Backoff, Budget
+from resilience.diagnosis.causes import Layer
+from resilience.errors import BadAnswer, InvalidValue, UsageError, ValidationFailure
+from resilience.validation import Duration, check_count, check_role, check_seconds
 
 DEFAULT_TIMEOUT = 600.0
 DEFAULT_ATTEMPTS = 3
@@ -53,7 +51,7 @@ class Step(Degradable[P, R]):
     """A function that the engine attempts, with a timeout and a budget of retries."""
 
     # What it raises when its output does not meet its contract.
-    misfit: ClassVar[type[Misfit]] = BadAnswer
+    misfit: ClassVar[type[ValidationFailure]] = BadAnswer
 
     def __init__(
         self,
@@ -125,7 +123,7 @@ class Step(Degradable[P, R]):
         try:
             output = self.contract.output.encode(value, self.misfit)
             self._check_output(output, arguments)
-        except Misfit as misfit:
+        except ValidationFailure as misfit:
             with contextlib.suppress(InvalidValue):
                 misfit.response = misfit.response or self.contract.output.for_display(value)
                 misfit.partial = misfit.response

@@ -1,26 +1,30 @@
 """`@tool`: a step that touches the world. It is a side effect unless it is read-only."""
 
 import copy
+import dataclasses
 import itertools
 import json
-from collections.abc import Callable, Coroutine, Mapping, Sequence
-from typing import Any, Literal, Protocol, Unpack, overload
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence, Sized
+from contextlib import suppress
+from enum import Enum, auto
+from typing import Any, Literal, Protocol, Unpack, get_args, get_type_hints, overload
 
-from resilience.authoring.contracts import NO_ARGUMENTS, Arguments, by_name
-from resilience.authoring.degradable import F
-from resilience.authoring.durable import P, R
+from pydantic import BaseModel
+
+from resilience.authoring.contracts import NO_ARGUMENTS, Arguments, Contract, by_name
+from resilience.authoring.durable import P, R, define
+from resilience.authoring.fallback_options import F
 from resilience.authoring.fallbacks import Fallback, Substitute
-from resilience.authoring.machines import Transition
-from resilience.authoring.registry import define
+from resilience.authoring.json_schemas import Schema
 from resilience.authoring.runtime import Args, Kwargs
-from resilience.authoring.schemas import Schema
+from resilience.authoring.state_machines import Transition
 from resilience.authoring.steps import Step, StepOptions
 from resilience.authoring.values import Encoded
-from resilience.policy.checks import Duration, check_role, check_seconds
-from resilience.policy.differences import differences
-from resilience.policy.errors import BadInput, ContractBreach, UsageError
-from resilience.policy.fingerprints import input_hash, json_object
-from resilience.policy.liveness import LEASE_SECONDS
+from resilience.errors import BadInput, ContractBreach, InvalidValue, UsageError
+from resilience.hashing import input_hash, json_object
+from resilience.json_diff import differences
+from resilience.liveness import LEASE_SECONDS
+from resilience.validation import Duration, check_role, check_seconds
 
 # Short, because an unknown outcome cannot be ruled out until it has passed.
 EFFECT_TIMEOUT = 30.0
@@ -255,3 +259,53 @@ def tool(**options: Unpack[ToolOptions]) -> ToolDecorator: ...
 def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Make a function a tool. Unless it is read-only, every call goes through the ledger."""
     return define(Tool, function, options)
+
+
+class Found(Enum):
+    YES = auto()
+    NO = auto()
+    UNCLEAR = auto()
+
+
+def was_found(answer: Any, tool: Contract, lookup: Callable[..., Any]) -> Found:
+    """Whether the lookup's answer says that the tool's call has landed."""
+    if answer is None:
+        return Found.NO
+    if isinstance(answer, Iterator):
+        # It is true even when it is empty, and looking into it would use it up.
+        return Found.UNCLEAR
+    could_be_result = False
+    with suppress(InvalidValue):
+        could_be_result = not tool.returns_nothing and bool(tool.output.encode(answer))
+    if could_be_result and isinstance(answer, int | float | str) and _declares_none(lookup):
+        return Found.YES
+    if _is_empty(answer):
+        # `[]` may be a list of no matches, or the very result of a tool that returns a list.
+        return Found.UNCLEAR if could_be_result else Found.NO
+    return Found.YES if could_be_result or _is_a_match(answer) else Found.UNCLEAR
+
+
+def _declares_none(lookup: Callable[..., Any]) -> bool:
+    """A lookup that is declared `-> int | None` has None for "not found". Its 0 is a result."""
+    with suppress(NameError, TypeError):
+        return type(None) in get_args(get_type_hints(lookup).get("return"))
+    return False
+
+
+def _is_empty(value: Any) -> bool:
+    if isinstance(value, Sized):
+        return len(value) == 0
+    return value is None or (isinstance(value, int | float) and not value)
+
+
+def _is_a_match(answer: Any) -> bool:
+    """An HTTP response and `{"data": []}` are true, even with nothing in them."""
+    if isinstance(answer, BaseModel):
+        answer = dict(answer)
+    elif dataclasses.is_dataclass(answer) and not isinstance(answer, type):
+        answer = dataclasses.asdict(answer)
+    if isinstance(answer, Mapping):
+        return not any(map(_is_empty, answer.values()))
+    if isinstance(answer, list | tuple | set):
+        return not all(map(_is_empty, answer))
+    return isinstance(answer, int | str)

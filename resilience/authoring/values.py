@@ -1,18 +1,139 @@
-"""Turn typed values into stored JSON text and back, without loss."""
+"""Name the part of a value that would not survive being stored as JSON."""
 
+import dataclasses
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import math
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic import (
+    BaseModel,
+    PydanticUserError,
+    Secret,
+    SecretBytes,
+    SecretStr,
+    TypeAdapter,
+    ValidationError,
+)
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import ErrorDetails, PydanticSerializationError, to_json
 
-from resilience.authoring.losses import field_name, find_change, find_obstacle
+from resilience import limits
 from resilience.authoring.marks import WithMarks
-from resilience.policy import limits
-from resilience.policy.breaches import renamed_to
-from resilience.policy.errors import InvalidValue, UsageError
+from resilience.errors import InvalidValue, UsageError
+from resilience.json_diff import field_of
+
+Place = tuple[Any, ...]
+_SEQUENCES = (list, tuple, deque)
+
+
+def field_name(place: Iterable[Any]) -> str:
+    name = field_of(place)
+    return "the value" if name == "." else f"`{name}`"
+
+
+def find_obstacle(value: Any, place: Place = ()) -> str | None:
+    """The first part of `value` that JSON cannot hold at all."""
+    if len(place) >= limits.VALUE_NESTING:
+        return f"it contains itself, or is nested more than {limits.VALUE_NESTING} levels deep"
+    parts = _members(value)
+    if parts is None:
+        problem = _leaf_obstacle(value)
+        return problem and f"{field_name(place)} {problem}"
+    for name, part in parts.items():
+        if isinstance(name, str) and (problem := _leaf_obstacle(name)):
+            return f"a key in {field_name(place)} {problem}"
+        if found := find_obstacle(part, (*place, name)):
+            return found
+    return None
+
+
+def find_change(before: Any, after: Any, place: Place = ()) -> str | None:
+    """The first part of `before` that came back different. A tuple may become a list."""
+    where = field_name(place)
+    old, new = _members(before), _members(after)
+    if old is None or new is None:
+        comparable = any("__eq__" in vars(kind) for kind in type(before).__mro__[:-1])
+        if type(before) is type(after) and not comparable:
+            return None
+        if old is None and (problem := _leaf_obstacle(before)):
+            return f"{where} {problem}"
+        if old is None and (before == after) is True:
+            return None
+        return _retyped(where, before, after)
+    if not (isinstance(before, type(after)) or _same_family(before, after)):
+        return _retyped(where, before, after)
+    for name, part in old.items():
+        if name not in new and isinstance(before, Mapping) and not isinstance(name, str):
+            return f"{where} has a key of type {type(name).__name__}, which would become text"
+        if name not in new:
+            return (
+                f"{field_name((*place, name))} of {type(before).__name__} would be lost, "
+                f"because the declared type is {type(after).__name__}"
+            )
+        if found := find_change(part, new[name], (*place, name)):
+            return found
+    return None
+
+
+def _same_family(before: Any, after: Any) -> bool:
+    families: tuple[Any, ...] = (_SEQUENCES, Mapping)
+    return any(isinstance(before, kind) and isinstance(after, kind) for kind in families)
+
+
+def _retyped(where: str, before: Any, after: Any) -> str:
+    if type(before) is type(after):
+        return f"{where} would come back changed"
+    return (
+        f"{where} is {type(before).__name__} and would come back as {type(after).__name__}; "
+        "declare its type in the annotation"
+    )
+
+
+def _members(value: Any) -> Mapping[Any, Any] | None:
+    if isinstance(value, BaseModel):
+        return {**dict(value), **(value.__pydantic_private__ or {})}
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, _SEQUENCES):
+        return dict(enumerate(value))
+    return None
+
+
+def _leaf_obstacle(value: Any) -> str | None:
+    if isinstance(value, SecretStr | SecretBytes | Secret):
+        return f"is a {type(value).__name__}, and secrets are never stored"
+    if isinstance(value, float) and not math.isfinite(value):
+        return f"is {value}, which is not a JSON number"
+    try:
+        to_json(value)
+    except PydanticSerializationError:
+        if isinstance(value, str):
+            return "contains a lone surrogate, which is not valid Unicode"
+        return f"is of type {type(value).__name__}, which is not JSON"
+    return None
+
+
+_ALIKE = 0.6
+_MOST_COMPARED = 200
+
+
+def renamed_to(missing: str, present: Collection[object], declared: Collection[str]) -> str | None:
+    """The undeclared field that most looks like the missing one, if any does."""
+
+    def likeness(other: str) -> float:
+        old, new = missing.lower(), other.lower()
+        contains = min(len(old), len(new)) >= 3 and (old in new or new in old)
+        return SequenceMatcher(None, old, new).ratio() + contains
+
+    strangers = [name[:80] for name in present if isinstance(name, str) and name not in declared]
+    best = max(strangers[:_MOST_COMPARED], key=likeness, default=None)
+    return best if best and likeness(best) >= _ALIKE else None
+
 
 _PROBLEMS_SHOWN = 5
 

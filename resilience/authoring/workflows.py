@@ -1,20 +1,81 @@
-"""`@workflow`: a function that orchestrates steps. Each run of one is a task."""
+"""The handle that `start` returns."""
+
+from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, Self, TypedDict, Unpack, overload
+from typing import Any, Generic, Protocol, Self, TypedDict, Unpack, overload
 
-from resilience.authoring.durable import Durable, P, R
-from resilience.authoring.handles import TaskHandle
-from resilience.authoring.registry import define
-from resilience.authoring.runtime import Args, Kwargs, runtime, step_scope
-from resilience.authoring.writes import note_write
-from resilience.policy import limits
-from resilience.policy.checks import Duration, check_count, check_label, check_name, check_seconds
-from resilience.policy.errors import UsageError
-from resilience.policy.retries import Budget
-from resilience.policy.traces import Parent, parse_parent
+from resilience import limits
+from resilience.authoring.degradations import Degradation
+from resilience.authoring.durable import Durable, P, R, define
+from resilience.authoring.retries import Budget
+from resilience.authoring.runtime import Args, Kwargs, Runtime, runtime, step_scope
+from resilience.authoring.sent_requests import note_write
+from resilience.authoring.values import Codec
+from resilience.errors import UsageError
+from resilience.trace_context import Parent, parse_parent
+from resilience.validation import Duration, check_count, check_label, check_name, check_seconds
+
+_STATUS = Codec(str, "A task's status")
+
+
+class TaskHandle(Generic[R]):
+    def __init__(self, workflow: Workflow[..., R], task_id: str) -> None:
+        self._workflow = workflow
+        self.id = task_id
+
+    def __repr__(self) -> str:
+        return f"<task {self.id} of {self._workflow.name}>"
+
+    def status(self) -> str:
+        if scope := step_scope():
+            return scope.record("status", lambda: runtime().status(self.id), _STATUS)
+        return runtime().status(self.id)
+
+    def result(self, timeout: Duration | None = None) -> R:
+        """Wait for the output. Raises a `TaskError` that says why there is none."""
+        if scope := step_scope():
+            if timeout is not None:
+                raise UsageError(
+                    "Inside a task, `result` waits durably and takes no timeout. "
+                    "Start the child with .options(deadline=...) instead."
+                )
+            return scope.await_child(self._workflow, self.id)
+        seconds = None if timeout is None else check_seconds("timeout", timeout, allow_zero=True)
+        return runtime().result(self._workflow, self.id, seconds)
+
+    def degradations(self) -> list[Degradation]:
+        """Which of its results came from a fallback, by which rule, and why."""
+        return self._outside("degradations").degradations(self.id)
+
+    def redo(self, reason: str = "") -> None:
+        """Run its degraded steps again, and whatever then gets a new input."""
+        self._outside("redo").redo(self.id, reason)
+
+    def pause(self, reason: str = "") -> None:
+        """Hold the task once the steps in flight have finished."""
+        self._outside("pause").pause(self.id, reason)
+
+    def resume(self, reason: str = "") -> None:
+        self._outside("resume").resume(self.id, reason)
+
+    def cancel(self, reason: str = "") -> None:
+        """End the task and its children for good."""
+        self._outside("cancel").cancel(self.id, reason)
+
+    def roll_back(self, reason: str = "") -> None:
+        """Undo the effects of a failed or cancelled task, the latest first."""
+        self._outside("roll_back").roll_back(self.id, reason)
+
+    def _outside(self, action: str) -> Runtime:
+        if step_scope():
+            raise UsageError(
+                f"`{action}` cannot be called inside a task: a replay would repeat it."
+            )
+        return runtime()
+
 
 DEFAULT_QUEUE = "default"
 
@@ -29,7 +90,7 @@ class StartOptions:
     deadline: float | None = None
     traceparent: Parent | None = None
 
-    def with_changes(self, **given: Any) -> "StartOptions":
+    def with_changes(self, **given: Any) -> StartOptions:
         """A checked copy. `None` leaves an option as it is."""
         checks: dict[str, Callable[[Any], Any]] = {
             "key": lambda value: check_label("key", value),

@@ -12,11 +12,11 @@ from weakref import WeakKeyDictionary
 
 import greenback
 
+from resilience import limits
 from resilience.authoring.runtime import Scope, active_scope
+from resilience.db.per_process import per_process
 from resilience.engine.instrumentation.clients import follow
 from resilience.engine.threads import INTERRUPT_AFTER_SECONDS, interrupt, threads
-from resilience.policy import limits
-from resilience.store.process import per_process
 
 T = TypeVar("T")
 

@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
-from resilience.policy.diagnosis import Cause
-from resilience.policy.errors import Signal
+from resilience.diagnosis.causes import Cause
+from resilience.errors import Signal
 
 
 class Unwind(Signal):

@@ -10,8 +10,9 @@ from queue import Empty, SimpleQueue
 from types import FrameType
 from typing import TypeVar
 
+from resilience.db import is_database_module
+from resilience.db.per_process import per_process
 from resilience.engine.signals import Revoked
-from resilience.store.process import per_process
 
 T = TypeVar("T")
 
@@ -116,7 +117,7 @@ def interrupt(thread: int) -> None:
 def _is_in_store(thread: int) -> bool:
     # A thread in the store may be writing for other tasks too.
     modules = (str(frame.f_globals.get("__name__")) for frame in _stack(thread))
-    return any(module.startswith("resilience.store.") for module in modules)
+    return any(map(is_database_module, modules))
 
 
 def _stack(thread: int) -> Iterator[FrameType]:

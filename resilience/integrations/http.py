@@ -9,8 +9,7 @@ from typing import Any
 import httpx
 
 from resilience.authoring.runtime import active_scope
-from resilience.authoring.writes import write_keys
-from resilience.policy.effects import is_write
+from resilience.authoring.sent_requests import is_write, write_keys
 
 _BODY_SHOWN = 500
 # The tool's own timeout bounds the whole call.

@@ -17,14 +17,13 @@ from resilience.authoring.runtime import step_scope
 from resilience.authoring.steps import Step
 from resilience.authoring.tools import ToolOptions
 from resilience.authoring.workflows import Workflow, WorkflowOptions
-from resilience.integrations.bridging.hosted_tools import acts_at_provider
-from resilience.integrations.bridging.model_calls import ModelCall
-from resilience.integrations.bridging.tool_calls import Outcome, call_tool, in_a_run
-from resilience.integrations.bridging.toolbox import Toolbox
-from resilience.integrations.bridging.wrapping import around, as_type, typed
+from resilience.errors import OutcomeUnknown, Signal, StepFailed, UsageError
+from resilience.hashing import digest
+from resilience.integrations.frameworks.hosted_tools import acts_at_provider
+from resilience.integrations.frameworks.model_calls import ModelCall
+from resilience.integrations.frameworks.runs import around, as_type, typed
+from resilience.integrations.frameworks.tools import Outcome, Toolbox, call_tool, in_a_run
 from resilience.integrations.llm.turns import Reply
-from resilience.policy.errors import OutcomeUnknown, Signal, StepFailed, UsageError
-from resilience.policy.fingerprints import digest
 
 Body = Callable[[], Awaitable[Any]]
 

@@ -14,11 +14,11 @@ from pydantic_core import to_jsonable_python
 from resilience.authoring.context import current
 from resilience.authoring.dependencies import dependency_named
 from resilience.authoring.runtime import active_scope
+from resilience.authoring.sent_requests import refusal_kind
 from resilience.authoring.steps import AgentDecorator, AgentOptions, agent
 from resilience.authoring.tools import ToolDecorator, ToolOptions, tool
-from resilience.authoring.writes import refusal_kind
+from resilience.errors import BadAnswer, MissingCredential, UsageError
 from resilience.integrations.http import Http
-from resilience.policy.errors import BadAnswer, MissingCredential, UsageError
 
 logger = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from resilience.authoring.dependencies import Dependency
 from resilience.authoring.steps import Step
-from resilience.policy.checks import check_choice
-from resilience.store.setup import open_store
+from resilience.db.setup import open_store
+from resilience.validation import check_choice
 
 
 @contextmanager
@@ -20,7 +20,7 @@ def inject(fault: str, *, into: Step[..., Any] | Dependency, share: float = 1.0)
     """It reaches the tasks that this process runs, as `workflow.run` does."""
     open_store()
     from resilience.engine.degrading import drills
-    from resilience.store.controls import RunningDrill
+    from resilience.fallback_rules.rule_store import RunningDrill
 
     kind, fault = (
         "agent" if isinstance(into, Step) else "dependency",

@@ -9,27 +9,27 @@ from typing import Any, ParamSpec, Protocol
 import time_machine
 from django.db.models import F, Min, Q
 
+from resilience.access.actors import Actor
 from resilience.authoring.context import current
 from resilience.authoring.dependencies import Dependency
 from resilience.authoring.steps import Step
 from resilience.authoring.workflows import Workflow
+from resilience.db.connections import off_thread
+from resilience.db.database import now
+from resilience.db.models import Task, Waiter
+from resilience.errors import NotFound, OutcomeUnknown
 from resilience.integrations.llm.settings import all_served_by
-from resilience.operations import control, timeline
-from resilience.operations.actors import Actor
-from resilience.operations.answering import NO_VALUE, answer_item
-from resilience.operations.editing import edit_checkpoint
-from resilience.operations.inbox import list_inbox
-from resilience.operations.timeline import TaskDetail
-from resilience.policy.checks import Duration, check_seconds
-from resilience.policy.errors import NotFound, OutcomeUnknown
-from resilience.policy.liveness import HEARTBEAT_SECONDS
-from resilience.policy.statuses import Status
-from resilience.store.connections import off_thread
-from resilience.store.database import now
-from resilience.store.models import Task, Waiter
+from resilience.liveness import HEARTBEAT_SECONDS
+from resilience.monitoring import task_detail
+from resilience.monitoring.task_detail import TaskDetail
+from resilience.repair import task_actions
+from resilience.repair.editing import edit_checkpoint
+from resilience.repair.inbox import NO_VALUE, answer_item, list_inbox
+from resilience.statuses import Status
 from resilience.testing.faults import inject
 from resilience.testing.models import ModelServer
 from resilience.testing.worker import InProcessWorker, empty_store
+from resilience.validation import Duration, check_seconds
 
 P = ParamSpec("P")
 
@@ -94,7 +94,7 @@ class Harness:
         return self._after(task, act)
 
     def resume(self, task: HasId) -> TaskDetail:
-        return self._after(task, lambda actor: control.resume_task(actor, task.id))
+        return self._after(task, lambda actor: task_actions.resume_task(actor, task.id))
 
     def edit(self, task: HasId, step: str, changes: dict[str, Any]) -> TaskDetail:
         """`changes` maps fields, or `.` for the whole output, to their new values."""
@@ -136,7 +136,7 @@ class Harness:
         while True:
             self._await_rest()
             before = at_rest.first()
-            found = timeline.show_task(Actor.local(), task_id)
+            found = task_detail.show_task(Actor.local(), task_id)
             if before and before == at_rest.first():
                 return found
 

@@ -18,7 +18,7 @@ _PLACES = ("HOME", "DATABASE_URL", "REDIS_URL", "ARCHIVE", "CONSOLE_URL")
 @pytest.fixture(scope="session")
 def resilience_store() -> Iterator[None]:
     """A throwaway embedded store. A process has one store, so it lasts for the whole run."""
-    from resilience.store.config import config
+    from resilience.db.config import config
 
     if config.cache_info().currsize:
         pytest.fail(
@@ -32,10 +32,10 @@ def resilience_store() -> Iterator[None]:
             if f"RESILIENCE_{name}" in os.environ:
                 patch.delenv(f"RESILIENCE_{name}")
         patch.setenv("RESILIENCE_HOME", home)
-        from resilience.store.setup import open_store
+        from resilience.db.setup import open_store
 
         open_store()
-        from resilience.engine.workers.local import local_runner
+        from resilience.worker.in_process import local_runner
 
         runner = local_runner()
         yield

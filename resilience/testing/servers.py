@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import psycopg
 
-from resilience.policy.errors import SetupError
+from resilience.errors import SetupError
 
 _START_SECONDS = 60
 

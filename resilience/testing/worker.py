@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 from django.apps import apps
 
-from resilience.authoring.registry import registry
+from resilience.authoring.durable import registry
+from resilience.db import connections, models, statements
+from resilience.db.records.ledger import renew_salt
+from resilience.dependencies.breakers import Condition
+from resilience.dependencies.shared_state import condition_of
 from resilience.engine.threads import threads
-from resilience.engine.workers.runner import Runner
-from resilience.policy.breakers import Condition
-from resilience.policy.limits import DEFAULT_SLOTS
-from resilience.store import models, statements, transaction
-from resilience.store.dependencies import condition_of
-from resilience.store.idempotency import renew_salt
+from resilience.limits import DEFAULT_SLOTS
+from resilience.worker.runner import Runner
 
 # They describe the code and the process, and no test's tasks.
 _KEPT = (models.Setting, models.Worker, models.Definition, models.Dependency, models.FailurePattern)
@@ -39,7 +39,7 @@ class InProcessWorker(Runner):
 
 
 def empty_store() -> None:
-    with transaction.atomic():
+    with connections.atomic():
         for model in apps.get_app_config("resilience").get_models():
             if model not in _KEPT:
                 model._default_manager.all().delete()

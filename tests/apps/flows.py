@@ -28,19 +28,19 @@ from resilience import (
 from tests.apps.diary import Diary
 
 if "TEST_DISPATCH_SECONDS" in os.environ:
-    from resilience.engine.workers import runner
+    from resilience.worker import runner
 
     runner._DISPATCH_SECONDS = float(os.environ["TEST_DISPATCH_SECONDS"])
 if "TEST_STALL_SECONDS" in os.environ:
-    from resilience.engine.workers import heartbeat
+    from resilience.worker import heartbeat
 
     heartbeat.STALL_SECONDS = float(os.environ["TEST_STALL_SECONDS"])
 if "TEST_REVIEW_SECONDS" in os.environ:
-    from console import steward
-    from resilience.operations.alerts import signs
+    from console import maintenance
+    from resilience.alerts import conditions
 
-    steward._REVIEW_SECONDS = float(os.environ["TEST_REVIEW_SECONDS"])
-    signs._QUIET = timedelta(seconds=float(os.environ["TEST_QUIET_SECONDS"]))
+    maintenance._REVIEW_SECONDS = float(os.environ["TEST_REVIEW_SECONDS"])
+    conditions._QUIET = timedelta(seconds=float(os.environ["TEST_QUIET_SECONDS"]))
 
 
 @agent

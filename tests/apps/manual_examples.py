@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 
 import resilience
 from resilience import File, agent, tool, workflow
-from resilience.authoring.registry import registry
+from resilience.authoring.durable import registry
 
 
 class Thing(BaseModel):
@@ -102,7 +102,7 @@ def stand_ins():
 
 @pytest.mark.parametrize("example", json.loads(Path("examples.json").read_text()))
 def test_example(example, harness, monkeypatch):
-    from resilience.engine.catalog import describe
+    from resilience.worker.catalog import describe
 
     Path("claim.pdf").write_bytes(b"%PDF")
     module = types.ModuleType("example")

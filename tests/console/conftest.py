@@ -20,21 +20,21 @@ def address(request, tmp_path_factory):
 
 @pytest.fixture
 def token():
-    from resilience.operations import tokens
-    from resilience.operations.actors import Actor
+    from resilience.access import tokens
+    from resilience.access.actors import Actor
 
     return lambda role, **options: tokens.create_token(Actor.local(), role, "tests", **options)
 
 
 @pytest.fixture
 def link(address):
-    from resilience.operations import signing_in, users
-    from resilience.operations.actors import Actor, Role
+    from resilience.access import sign_in, users
+    from resilience.access.actors import Actor, Role
 
     def make(role="operator", name=None):
         name = name or f"{role}-user"
         users.save_user(Actor.local(), name, Role(role))
-        made = signing_in.create_sign_in_link(Actor.local(), name)
+        made = sign_in.create_sign_in_link(Actor.local(), name)
         # Another test's server may have been the last to note its address.
         return f"{address}/sign-in/{made.partition('/sign-in/')[2]}"
 

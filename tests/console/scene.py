@@ -4,20 +4,17 @@ import re
 from dataclasses import dataclass
 from datetime import timedelta
 
-from resilience.operations import (
-    experiments,
-    groups,
-    inbox,
-    schedules,
-    steering,
-    tokens,
-)
-from resilience.operations.actors import Actor
-from resilience.operations.alerts.destinations import add_destination
-from resilience.operations.editing import edit_checkpoint
-from resilience.store import blobs
-from resilience.store.database import now
-from resilience.store.models import Alert, ApiToken, AuditEntry, BulkJob, Drill, Erasure
+from resilience.access import tokens
+from resilience.access.actors import Actor
+from resilience.alerts.destinations import add_destination
+from resilience.db import blobs
+from resilience.db.database import now
+from resilience.db.models import Alert, ApiToken, AuditEntry, BulkJob, Drill, Erasure
+from resilience.diagnosis import failure_groups
+from resilience.fallback_rules import experiments, rule_editing
+from resilience.repair import inbox
+from resilience.repair.editing import edit_checkpoint
+from resilience.workflows import schedules
 from tests.apps.flows import billing, exam, payout, welcome
 from tests.support import OPERATOR, add_pattern, eventually, reaches
 
@@ -62,7 +59,7 @@ def set_the_scene(diary, receiver):
     for task, status in ((failed, "failed"), (asking, "waiting"), (held, "held")):
         reaches(task, status)
     add_pattern(keywords="nothing says this", cause="quota")
-    steering.set_parameters(OPERATOR, "greet", {"marks": 2})
+    rule_editing.set_parameters(OPERATOR, "greet", {"marks": 2})
     change = AuditEntry.objects.latest("id").pk
     schedules.save_schedule(
         OPERATOR, "yearly", workflow="welcome", cron="0 0 1 1 *", input={"name": HOSTILE}
@@ -79,7 +76,7 @@ def set_the_scene(diary, receiver):
         title=HOSTILE, link="/", severity="page", about="[]", opened_at=now()
     )
     add_destination(Actor.local(), "hook", receiver.url)
-    group = eventually(lambda: groups.list_groups(OPERATOR).results)[0]
+    group = eventually(lambda: failure_groups.list_groups(OPERATOR).results)[0]
     ids = {
         "task_id": failed.id,
         "item_id": inbox.list_inbox(OPERATOR).results[0].id,

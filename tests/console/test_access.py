@@ -5,8 +5,8 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
-from resilience.store.database import now
-from resilience.store.models import ApiToken, SignInLink
+from resilience.db.database import now
+from resilience.db.models import ApiToken, SignInLink
 from tests.apps.flows import napper
 from tests.support import cli, reaches
 

@@ -1,6 +1,6 @@
 import pytest
 
-from resilience.store.models import Task
+from resilience.db.models import Task
 from tests.apps.flows import exam, napper, payout
 from tests.support import eventually, reaches
 

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from resilience.store.models import Task
+from resilience.db.models import Task
 from tests.apps.flows import welcome
 from tests.support import reaches
 

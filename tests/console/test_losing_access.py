@@ -9,11 +9,13 @@ import pytest
 from playwright.sync_api import expect
 from websockets.exceptions import ConnectionClosed
 
-from resilience.operations import bulk, signing_in, tokens, users
-from resilience.operations.actors import Actor, Role
-from resilience.operations.control import cancel_task
-from resilience.policy.errors import Conflict, Forbidden
-from resilience.store.models import ApiToken, Recall, SignInLink
+from resilience.access import tokens, users
+from resilience.access.actors import Actor, Role
+from resilience.access.sign_in import create_sign_in_link, redeem_sign_in_link
+from resilience.db.models import ApiToken, RestoreRequest, SignInLink
+from resilience.errors import Conflict, Forbidden
+from resilience.repair import bulk_jobs
+from resilience.repair.task_actions import cancel_task
 from tests.apps.flows import napper
 from tests.console.test_access import live, sign_in
 from tests.support import cli, eventually, reaches
@@ -79,12 +81,12 @@ def test_what_a_token_made_ends_with_it():
     user, first = new_user(), token_by(SHELL, seconds=3_600)
     maker = tokens.actor_for_token(first)
     second = token_by(first)
-    third, link = token_by(second), signing_in.create_sign_in_link(maker, user.name)
+    third, link = token_by(second), create_sign_in_link(maker, user.name)
     assert len({one.expires_at for one in tokens.list_tokens(SHELL)[-3:]}) == 1
     assert tokens.actor_for_token(second).person == ""
     tokens.revoke_token(SHELL, maker.token_id)
     assert [tokens.actor_for_token(one) for one in (second, third)] == [None, None]
-    assert signing_in.redeem_sign_in_link(code_of(link)) is None
+    assert redeem_sign_in_link(code_of(link)) is None
     with pytest.raises(Forbidden, match="no longer works"):
         token_by(maker)
 
@@ -98,9 +100,7 @@ def test_a_token_can_replace_the_one_that_made_it():
 
 def test_enabling_a_user_revives_no_session_and_no_link(address):
     admin, other = new_user(password=PASSWORD), new_user()
-    links = [
-        signing_in.create_sign_in_link(*who) for who in ((SHELL, admin.name), (admin, other.name))
-    ]
+    links = [create_sign_in_link(*who) for who in ((SHELL, admin.name), (admin, other.name))]
     with httpx.Client(base_url=address) as browser:
         sign_in(browser, admin.name, PASSWORD)
         copied = {"Cookie": f"resilience_session={browser.cookies['resilience_session']}"}
@@ -108,7 +108,7 @@ def test_enabling_a_user_revives_no_session_and_no_link(address):
         users.disable_user(SHELL, admin.name)
         users.save_user(SHELL, admin.name, None, enable=True)
         assert browser.get("/tasks/").status_code == 302
-        assert [signing_in.redeem_sign_in_link(code_of(one)) for one in links] == [None, None]
+        assert [redeem_sign_in_link(code_of(one)) for one in links] == [None, None]
         sign_in(browser, admin.name, PASSWORD)
         assert browser.get("/tasks/").status_code == 200
     assert httpx.get(f"{address}/tasks/", headers=copied).status_code == 302
@@ -116,10 +116,10 @@ def test_enabling_a_user_revives_no_session_and_no_link(address):
 
 def test_a_demoted_admins_link_for_another_admin_ends():
     admin, other = new_user(), new_user()
-    link = signing_in.create_sign_in_link(admin, other.name)
+    link = create_sign_in_link(admin, other.name)
     for role in ("operator", "admin"):
         users.save_user(SHELL, admin.name, role)
-    assert signing_in.redeem_sign_in_link(code_of(link)) is None
+    assert redeem_sign_in_link(code_of(link)) is None
 
 
 def test_an_open_websocket_hears_of_no_task_after_its_user_is_disabled(address, link):
@@ -165,12 +165,12 @@ def test_work_that_was_left_for_later_stops(address, change):
     for task in tasks:
         reaches(task, "waiting")
     jobs = [
-        bulk.start_job(by, "cancel", {"workflow": "napper"}, "tidy", pace=0.001)
+        bulk_jobs.start_job(by, "cancel", {"workflow": "napper"}, "tidy", pace=0.001)
         for by in (user, script, SHELL)
     ]
     # As a resume leaves it for a task in deep storage. No bundle is named, so nothing acts on it.
     request = json.dumps([script.name, "", []])
-    Recall.objects.create(task_id=0, resume=request)
+    RestoreRequest.objects.create(task_id=0, resume=request)
     try:
         if change == "disable":
             users.disable_user(SHELL, user.name)
@@ -178,10 +178,10 @@ def test_work_that_was_left_for_later_stops(address, change):
             users.save_user(SHELL, user.name, "viewer")
         else:
             tokens.revoke_token(SHELL, script.token_id)
-        assert Recall.objects.get(task_id=0).resume == ""
+        assert RestoreRequest.objects.get(task_id=0).resume == ""
     finally:
-        Recall.objects.filter(task_id=0).delete()
-    states = [bulk.show_job(SHELL, job).state for job in jobs]
+        RestoreRequest.objects.filter(task_id=0).delete()
+    states = [bulk_jobs.show_job(SHELL, job).state for job in jobs]
     assert states == ["running" if change == "revoke" else "stopped", "stopped", "running"]
 
 

@@ -8,9 +8,9 @@ import pytest
 from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 
-from resilience.operations import metrics
-from resilience.store.measurements import unmeasured
-from resilience.store.models import Rollup
+from resilience.db.models import Rollup
+from resilience.slos import prometheus
+from resilience.slos.measuring import unmeasured
 from tests.apps.flows import exam, welcome
 from tests.support import VIEWER, cli, eventually, reaches
 
@@ -52,11 +52,11 @@ def test_rest_the_command_and_prometheus_give_the_same_numbers(api, address, tok
 def test_labels_are_bounded_and_stay_text():
     Rollup.objects.bulk_create(
         Rollup(scope=f'agent:"{n}\\', seconds=0, start=0, counts='{"failed": 1}', latency="{}")
-        for n in range(metrics.MOST_NAMES + 50)
+        for n in range(prometheus.MOST_NAMES + 50)
     )
-    samples = samples_in(metrics.show_metrics(VIEWER).decode())
+    samples = samples_in(prometheus.show_metrics(VIEWER).decode())
     failed = {k[1]: n for k, n in samples.items() if k[::2] == ("resilience_steps_total", "failed")}
-    assert (len(failed), failed['"0\\'], failed["(others)"]) == (metrics.MOST_NAMES + 1, 1, 50)
+    assert (len(failed), failed['"0\\'], failed["(others)"]) == (prometheus.MOST_NAMES + 1, 1, 50)
 
 
 def test_an_operator_sets_a_target_and_follows_a_point_to_its_task(page, failed):

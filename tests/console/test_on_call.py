@@ -4,8 +4,8 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from resilience.operations.editing import edit_checkpoint
-from resilience.store.models import BulkJob, Schedule, Task
+from resilience.db.models import BulkJob, Schedule, Task
+from resilience.repair.editing import edit_checkpoint
 from tests.apps.flows import billing, enrol, exam, napper, payout
 from tests.support import OPERATOR, cli, reaches
 

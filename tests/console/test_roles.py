@@ -12,11 +12,11 @@ from websockets.exceptions import InvalidStatus
 from console.api.routes import ROUTES
 from console.folders import TEMPLATES
 from console.urls import urlpatterns
-from resilience.operations import users
-from resilience.operations.actors import Actor, Role
-from resilience.policy.filters import FailureFilter, TaskFilter
-from resilience.store.database import now
-from resilience.store.models import ApiToken, AuditEntry, BulkJob
+from resilience.access import users
+from resilience.access.actors import Actor, Role
+from resilience.db.database import now
+from resilience.db.models import ApiToken, AuditEntry, BulkJob
+from resilience.monitoring.filters import FailureFilter, TaskFilter
 from tests.console.scene import set_the_scene
 from tests.console.test_access import live
 from tests.support import eventually

@@ -12,11 +12,12 @@ from django.test import Client
 from joserfc import jwt
 from joserfc.jwk import RSAKey
 
-from resilience.operations import signing_in, tokens, users
-from resilience.operations.actors import Actor, Role
-from resilience.policy.errors import Conflict, InvalidValue
-from resilience.store.database import now
-from resilience.store.models.access import SignOut
+from resilience.access import tokens, users
+from resilience.access.actors import Actor, Role
+from resilience.access.sign_in import create_sign_in_link
+from resilience.db.database import now
+from resilience.db.models.access import SignOut
+from resilience.errors import Conflict, InvalidValue
 from resilience.testing.loopback import Loopback
 from resilience.testing.servers import free_port
 from tests.support import Spawner, cli
@@ -179,7 +180,7 @@ def test_no_password_or_link_goes_round_the_provider(served):
     with pytest.raises(InvalidValue, match="uses single sign-on"):
         users.save_user(rui, "rui", None, "correct horse battery")
     with pytest.raises(Conflict, match="uses single sign-on"):
-        signing_in.create_sign_in_link(rui, "rui")
+        create_sign_in_link(rui, "rui")
 
 
 def test_a_name_at_the_provider_does_not_take_over_a_user_here(served):

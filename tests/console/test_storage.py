@@ -3,10 +3,10 @@
 import pytest
 from playwright.sync_api import expect
 
-from resilience.operations.storage.tiers import set_lifecycle
-from resilience.policy import limits
-from resilience.store.exports import check_export
-from resilience.store.lifecycle import lifecycle
+from resilience import limits
+from resilience.archive.export_format import check_export
+from resilience.archive.retention import lifecycle
+from resilience.archive.storage_settings import set_lifecycle
 from tests.storage.lending import Lender, archive, places_with
 from tests.support import ADMIN, eventually
 

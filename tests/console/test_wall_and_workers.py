@@ -4,9 +4,9 @@ from datetime import timedelta
 
 from playwright.sync_api import expect
 
-from resilience.operations.alerts.reviewing import review_alerts
-from resilience.store.database import now
-from resilience.store.models import Failover, Worker
+from resilience.alerts.review import review_alerts
+from resilience.db.database import now
+from resilience.db.models import Failover, Worker
 
 
 def test_the_wall_shows_pages_first_and_counts_the_rest(page):

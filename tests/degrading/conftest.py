@@ -15,7 +15,7 @@ def models(model):
 @pytest.fixture(autouse=True)
 def _no_watch_in_the_background(monkeypatch):
     """These tests choose its moment. tests/console leaves it to a worker."""
-    from resilience.engine.degrading import watching
+    from resilience.fallback_rules import guards
 
     for duty in ("guard_rules", "stop_harmful_experiments"):
-        monkeypatch.setattr(watching, duty, lambda: None)
+        monkeypatch.setattr(guards, duty, lambda: None)

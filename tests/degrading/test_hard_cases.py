@@ -8,11 +8,10 @@ from pydantic import BaseModel
 
 import resilience
 from resilience import Backoff, InvalidValue, Tunable, agent, current, tool
-from resilience.operations import experiments, steering
-from resilience.operations.editing import edit_checkpoint
-from resilience.policy import tables
-from resilience.store.controls import controls_in_force, stored_controls
-from resilience.store.models import AuditEntry, Task
+from resilience.db.models import AuditEntry, Task
+from resilience.fallback_rules import decision_tables, experiments, rule_editing
+from resilience.fallback_rules.rule_store import controls_in_force, stored_controls
+from resilience.repair.editing import edit_checkpoint
 from tests.effects.target import happened, make_tool
 from tests.support import OPERATOR, Refusal, eventually, fell_back, reaches, shown, steer, task_of
 
@@ -68,7 +67,7 @@ def test_an_operators_cut_applies_to_the_heavier_model_too():
 
     steps_up(write)
     write.fallback_fidelity(["text"], ["detail"], confidence="confidence")
-    steer(steering.set_level, write, "auto", fidelity=1)
+    steer(rule_editing.set_level, write, "auto", fidelity=1)
     assert task_of(lambda: write().detail).run() == ""
 
 
@@ -79,7 +78,7 @@ def test_a_cut_never_passes_on_what_the_agents_own_check_refuses():
 
     write.ensures(lambda answer: bool(answer.detail))
     write.fallback_fidelity(["text"], ["detail"], confidence="confidence")
-    steer(steering.set_level, write, "output")
+    steer(rule_editing.set_level, write, "output")
     assert task_of(lambda: write().detail).run() == "more"
 
 
@@ -97,7 +96,7 @@ def test_a_forced_agent_stays_with_a_fallback_that_has_acted(shop):
         resilience.sleep(2.5)
         return "fallback"
 
-    steer(steering.set_level, settle, "path")
+    steer(rule_editing.set_level, settle, "path")
     assert task_of(lambda: settle("A")).run() == "fallback"
     assert (own_runs, len(happened(shop))) == ([], 1)
 
@@ -113,7 +112,7 @@ def test_a_forced_agent_is_not_replayed_without_end_for_a_contract():
 
     count.fallback_table("zero", ALWAYS)
     divide.requires(replay=count)(lambda by: by > 0)
-    steer(steering.set_level, count, "input")
+    steer(rule_editing.set_level, count, "input")
     reaches(task_of(lambda: divide(count())).run_in_background(), "failed")
 
 
@@ -233,16 +232,16 @@ def tuned():
 
 
 def test_reverting_one_parameter_keeps_a_later_change_to_another(tuned):
-    steer(steering.set_parameters, tuned, {"width": 2})
+    steer(rule_editing.set_parameters, tuned, {"width": 2})
     first_change = AuditEntry.objects.latest("id").id
-    steer(steering.set_parameters, tuned, {"depth": 3})
-    steer(steering.revert_change, tuned, first_change)
+    steer(rule_editing.set_parameters, tuned, {"depth": 3})
+    steer(rule_editing.revert_change, tuned, first_change)
     assert stored_controls("tuned").switch.parameters == {"depth": 3}
 
 
 def test_a_rule_switched_off_during_an_experiment_is_off_in_both_arms_and_stays_off(tuned):
     trial = steer(experiments.start_experiment, tuned, "order", {"rules": {"zero": {"order": 1}}})
-    steer(steering.change_rule, tuned, "zero", {"enabled": False})
+    steer(rule_editing.change_rule, tuned, "zero", {"enabled": False})
     assert not controls_in_force().get().experiments["tuned"].candidate.rule("zero").enabled
     experiments.promote_experiment(OPERATOR, trial)
     assert not stored_controls("tuned").rule("zero").enabled
@@ -251,4 +250,4 @@ def test_a_rule_switched_off_during_an_experiment_is_off_in_both_arms_and_stays_
 @pytest.mark.parametrize("text", ["size(x.//\nmap(x, x)) > 0", f"size({'+'.join('x' * 99)}) > 0"])
 def test_a_condition_whose_cost_has_no_bound_is_refused(text):
     with pytest.raises(InvalidValue):
-        tables.Condition(text)
+        decision_tables.Condition(text)

@@ -12,13 +12,12 @@ from pydantic import BaseModel
 from support_desk import support_desk
 
 from resilience import NoAnswer, TaskFailed, TaskHeld, UsageError, agent, current, tool, workflow
-from resilience.authoring.registry import registry
-from resilience.engine import catalog
-from resilience.operations import steering
-from resilience.store import last_good
-from resilience.store.models import Checkpoint, Task
+from resilience.authoring.durable import registry
+from resilience.db.models import Checkpoint, Task
+from resilience.fallback_rules import last_good, rule_editing
 from resilience.testing.faults import inject
 from resilience.testing.models import completion, fault
+from resilience.worker import catalog
 from tests.effects.target import happened, make_tool
 from tests.support import (
     AT_ONCE,
@@ -65,7 +64,7 @@ def test_a_condition_that_cannot_be_judged_lets_no_later_rule_answer(models):
         },
         {"name": "anyone", "when": "true", "then": {"outcome": "approve", "reason": "x"}},
     ]
-    steer(steering.change_rule, judge_application, "lending_rules", {"rows": rows})
+    steer(rule_editing.change_rule, judge_application, "lending_rules", {"rows": rows})
     models.script(fault("quota"))
     task = applying(800)
     assert task.run().outcome == "refer"

@@ -10,16 +10,18 @@ from market_brief import market_brief, write_brief
 from support_desk import answer_ticket, support_desk
 
 from resilience import Conflict, InvalidValue, TaskFailed, agent, workflow
+from resilience.access.actors import Actor
+from resilience.archive import fine_tuning_export
+from resilience.db.config import config
 from resilience.engine.degrading import drills as injecting
-from resilience.engine.degrading.watching import guard_rules, stop_harmful_experiments
-from resilience.operations import agents, drills, examples, experiments, feedback, steering
-from resilience.operations.actors import Actor
-from resilience.operations.editing import edit_checkpoint
-from resilience.operations.steps import show_step
-from resilience.policy.errors import Forbidden
-from resilience.store.config import config
-from resilience.store.controls import controls_in_force
-from resilience.store.tallies import tallies
+from resilience.errors import Forbidden
+from resilience.fallback_rules import agent_list, drills, experiments, rule_editing
+from resilience.fallback_rules.guards import guard_rules, stop_harmful_experiments
+from resilience.fallback_rules.rule_counters import counters
+from resilience.fallback_rules.rule_store import controls_in_force
+from resilience.monitoring import feedback
+from resilience.monitoring.step_detail import show_step
+from resilience.repair.editing import edit_checkpoint
 from resilience.testing.faults import inject
 from tests.effects.target import happened, make_tool
 from tests.support import OPERATOR, Local, Refusal, fell_back, shown, steer, task_of
@@ -52,19 +54,19 @@ class Desk:
             return None
 
     def set(self, rule, **changes):
-        steer(steering.change_rule, self.agent, rule, changes)
+        steer(rule_editing.change_rule, self.agent, rule, changes)
 
     def watch(self):
-        tallies().send()
+        counters().send()
         guard_rules()
         controls_in_force().get(within=0)
-        return [alert.rule for alert in agents.list_concerns(OPERATOR)]
+        return [alert.rule for alert in agent_list.list_concerns(OPERATOR)]
 
 
 def test_an_agent_follows_its_level():
     desk, seen = Desk(), {}
     for level in ("auto", "off", "path", "input"):
-        steer(steering.set_level, desk.agent, level)
+        steer(rule_editing.set_level, desk.agent, level)
         desk.error = None
         healthy, desk.error = desk.ask(), Refusal(503)
         seen[level] = healthy, desk.ask()
@@ -76,22 +78,22 @@ def test_an_agent_follows_its_level():
     }
     assert fell_back(desk.task) == [("input", "canned", "", "forced")]
     with pytest.raises(InvalidValue, match="has no output fallback"):
-        steer(steering.set_level, desk.agent, "output")
+        steer(rule_editing.set_level, desk.agent, "output")
 
 
 def test_an_override_ends_by_itself():
     desk = Desk()
-    steer(steering.set_level, desk.agent, "input")
-    steer(steering.set_level, desk.agent, "path", seconds=3_600)
+    steer(rule_editing.set_level, desk.agent, "input")
+    steer(rule_editing.set_level, desk.agent, "path", seconds=3_600)
     assert desk.ask() == "spare"
-    steer(steering.set_level, desk.agent, "path", seconds=0.05)
+    steer(rule_editing.set_level, desk.agent, "path", seconds=0.05)
     time.sleep(0.06)
-    assert (desk.ask(), agents.show_agent(OPERATOR, "serve").level) == ("canned", "input")
+    assert (desk.ask(), agent_list.show_agent(OPERATOR, "serve").level) == ("canned", "input")
 
 
 def test_forcing_the_output_or_the_capability_layer_is_said(models):
-    steer(steering.set_level, give_opinion, "output", fidelity=2)
-    steer(steering.set_level, answer_ticket, "capability")
+    steer(rule_editing.set_level, give_opinion, "output", fidelity=2)
+    steer(rule_editing.set_level, answer_ticket, "capability")
     models.script(
         Opinion(answer="Yes", confidence=1, statutes=["s"], cases=["c"]),
         {"text": "Hi", "confidence": 0},
@@ -110,8 +112,8 @@ def test_forcing_the_output_or_the_capability_layer_is_said(models):
 def test_a_parameter_reaches_the_agent_and_is_recorded(models, shop):
     models.when("", "Calm.")
     with pytest.raises(InvalidValue, match="`words`"):
-        steer(steering.set_parameters, write_brief, {"words": 5})
-    steer(steering.set_parameters, write_brief, {"words": 25})
+        steer(rule_editing.set_parameters, write_brief, {"words": 5})
+    steer(rule_editing.set_parameters, write_brief, {"words": 25})
     task = Local(market_brief, "ACME", [])
     task.run()
     assert "up to 25 words" in models.requests[0].text
@@ -145,11 +147,17 @@ def test_a_revert_takes_back_one_change_and_a_stale_edit_is_refused():
     desk = Desk()
     desk.set("spare", order=3)
     desk.set("spare", trial=True)
-    steer(steering.revert_change, desk.agent, agents.show_agent(OPERATOR, "serve").history[1].id)
-    [spare] = (rule for rule in agents.show_agent(OPERATOR, "serve").rules if rule.name == "spare")
+    steer(
+        rule_editing.revert_change,
+        desk.agent,
+        agent_list.show_agent(OPERATOR, "serve").history[1].id,
+    )
+    [spare] = (
+        rule for rule in agent_list.show_agent(OPERATOR, "serve").rules if rule.name == "spare"
+    )
     assert (spare.settings.order, spare.settings.trial, spare.revision) == (None, True, 3)
     with pytest.raises(Conflict):
-        steer(steering.change_rule, desk.agent, "spare", {"order": 1}, revision=2)
+        steer(rule_editing.change_rule, desk.agent, "spare", {"order": 1}, revision=2)
 
 
 @pytest.mark.parametrize(
@@ -166,7 +174,7 @@ def test_a_revert_takes_back_one_change_and_a_stale_edit_is_refused():
 def test_a_bad_table_is_refused(when, then, problem):
     rows = [{"name": "r", "when": when, "then": then}]
     with pytest.raises(InvalidValue, match=problem):
-        steer(steering.change_rule, judge_application, "lending_rules", {"rows": rows})
+        steer(rule_editing.change_rule, judge_application, "lending_rules", {"rows": rows})
 
 
 def test_a_table_is_tried_as_the_agent_would_see_it_and_then_serves():
@@ -179,17 +187,19 @@ def test_a_table_is_tried_as_the_agent_would_see_it_and_then_serves():
     ]
     given = {"credit_score": 1, "amount": 1, "yearly_income": 1}
     assert (
-        steer(steering.try_table, judge_application, "lending_rules", {"application": given}).rule
+        steer(
+            rule_editing.try_table, judge_application, "lending_rules", {"application": given}
+        ).rule
         == "poor history"
     )
     assert (
         steer(
-            steering.try_table, judge_application, "lending_rules", {"application": given}, rows
+            rule_editing.try_table, judge_application, "lending_rules", {"application": given}, rows
         ).rule
         == "clean"
     )
-    steer(steering.change_rule, judge_application, "lending_rules", {"rows": rows})
-    steer(steering.set_level, judge_application, "input")
+    steer(rule_editing.change_rule, judge_application, "lending_rules", {"rows": rows})
+    steer(rule_editing.set_level, judge_application, "input")
     assert approve_credit.run(Application(**given)).reason == "Clean."
 
 
@@ -219,7 +229,9 @@ def test_an_established_rule_is_paused_when_its_own_results_fail():
     desk.set("spare", guard_minimum=3)
     desk.error, desk.is_spare_broken = Refusal(503), True
     assert (desk.ask(3), desk.watch()) == ("canned", ["spare"])
-    assert "its own result failed 3 of 3" in agents.show_agent(OPERATOR, "serve").history[0].reason
+    assert (
+        "its own result failed 3 of 3" in agent_list.show_agent(OPERATOR, "serve").history[0].reason
+    )
 
 
 def experiment_on(desk, changes, **options):
@@ -271,25 +283,25 @@ def test_feedback_finds_the_winner_and_a_promotion_makes_it_the_rule():
 
 def test_only_accepted_outputs_at_full_quality_are_exported_as_operators_left_them():
     desk = Desk()
-    steer(steering.set_level, desk.agent, "auto")
+    steer(rule_editing.set_level, desk.agent, "auto")
     for desk.error, accepted in ((None, False), (None, None), (Refusal(503), True), (None, True)):
         desk.ask()
         if accepted is not None:
             feedback.give_feedback(OPERATOR, desk.task.id, accepted)
     edit_checkpoint(OPERATOR, desk.task.id, "serve[0]", {".": "better"}, "It reads better")
     desk.task.run()
-    assert list(map(vars, examples.export_examples(OPERATOR, "serve").results)) == [
+    assert list(map(vars, fine_tuning_export.export_examples(OPERATOR, "serve").results)) == [
         {"input": {"item": 0}, "output": "better"}
     ]
-    first = examples.export_examples(OPERATOR, "serve", unrated=True, limit=1)
-    rest = examples.export_examples(OPERATOR, "serve", unrated=True, after=first.next)
+    first = fine_tuning_export.export_examples(OPERATOR, "serve", unrated=True, limit=1)
+    rest = fine_tuning_export.export_examples(OPERATOR, "serve", unrated=True, after=first.next)
     assert [one.output for one in first.results + rest.results] == ["own", "better"]
 
 
 @pytest.mark.parametrize("allowed", [True, False])
 def test_a_drill_is_for_admins_and_only_where_it_is_allowed(monkeypatch, allowed):
     desk, admin = Desk(), Actor.local()
-    steer(steering.set_level, desk.agent, "auto")
+    steer(rule_editing.set_level, desk.agent, "auto")
     monkeypatch.setattr(
         drills, "config", lambda: dataclasses.replace(config(), allows_drills=False)
     )

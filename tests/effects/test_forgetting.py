@@ -6,11 +6,11 @@ from datetime import timedelta
 import pytest
 
 from resilience import workflow
-from resilience.engine.workers.local import local_runner
-from resilience.operations.storage.tiers import set_lifecycle
-from resilience.store import statements
-from resilience.store.database import now
-from resilience.store.models import Failover, Task
+from resilience.archive.storage_settings import set_lifecycle
+from resilience.db import statements
+from resilience.db.database import now
+from resilience.db.models import Failover, Task
+from resilience.worker.in_process import local_runner
 from tests.effects.target import happened, make_tool
 from tests.storage.lending import archive
 from tests.support import ADMIN, Local, task_of

@@ -7,11 +7,10 @@ import pytest
 from django.db.models import Q
 
 from resilience import agent, current, workflow
+from resilience.db.models import Task
 from resilience.engine.effects import ledger
-from resilience.operations.answering import answer_item
-from resilience.operations.forking import fork_task
-from resilience.operations.inbox import list_inbox
-from resilience.store.models import Task
+from resilience.repair.fork import fork_task
+from resilience.repair.inbox import answer_item, list_inbox
 from resilience.testing.shop import Fault
 from tests.effects.target import happened, make_tool, script
 from tests.support import OPERATOR, Local, eventually, run_here, stopped

@@ -22,13 +22,13 @@ from resilience import (
     tool,
     workflow,
 )
+from resilience.archive.verification import verify_checkpoints
+from resilience.db.database import database
+from resilience.db.models import Effect
 from resilience.engine.effects.ledger import Ledger
 from resilience.integrations.http import AsyncHttp, Http
-from resilience.operations.editing import edit_checkpoint
-from resilience.operations.steps import show_step
-from resilience.operations.verifying import verify_checkpoints
-from resilience.store.database import database
-from resilience.store.models import Effect
+from resilience.monitoring.step_detail import show_step
+from resilience.repair.editing import edit_checkpoint
 from resilience.testing.servers import free_port
 from resilience.testing.shop import Fault
 from tests.effects.target import LANDS_THEN_HANGS_UP, NEVER_LANDS, happened, make_tool, script

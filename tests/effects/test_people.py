@@ -6,12 +6,12 @@ import pytest
 from pydantic import BaseModel, field_validator
 
 from resilience import Conflict, InvalidValue, TaskFailed, agent, ask, parallel
-from resilience.operations.actors import Actor, Role
-from resilience.operations.answering import answer_item
-from resilience.operations.editing import edit_checkpoint
-from resilience.policy.errors import Forbidden
-from resilience.store.connections import off_thread
-from resilience.store.models import Question, Task
+from resilience.access.actors import Actor, Role
+from resilience.db.connections import off_thread
+from resilience.db.models import Question, Task
+from resilience.errors import Forbidden
+from resilience.repair.editing import edit_checkpoint
+from resilience.repair.inbox import answer_item
 from tests.effects.target import happened, make_tool
 from tests.support import OPERATOR, answer, eventually, items_of, reaches, shown, task_of
 

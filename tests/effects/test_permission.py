@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 from resilience import TaskFailed, TaskHeld, agent, parallel, tool, workflow
-from resilience.operations.storage import erasing
+from resilience.archive.erasure import requests
 from resilience.testing.shop import Fault
 from tests.effects.target import LANDS_THEN_HANGS_UP, NEVER_LANDS, happened, make_tool, script
 from tests.support import (
@@ -146,7 +146,7 @@ def test_a_business_key_that_was_freed_is_new_to_the_target(shop, freed_by, is_e
     first = Local(workflow(name="first", saga=True)(lambda: [pay("a"), 1 / 0]), subject="ann")
     stopped(first)
     if is_erased:
-        erasing.erase(ADMIN, subject="ann")
+        requests.erase(ADMIN, subject="ann")
     task_of(lambda: pay("a", 200)).run()
     assert shop.log[-1].body["cents"] == 200
     assert shop.requests[0].key != shop.requests[-1].key

@@ -29,9 +29,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from urllib3 import Retry
 
 from resilience import File, NotDone, TaskHeld, emit, llm, tool, workflow
+from resilience.db.models import Setting, Task
 from resilience.engine.eventloop import shared_loop
 from resilience.integrations.http import Http
-from resilience.store.models import Setting, Task
 from resilience.testing.loopback import Loopback
 from resilience.testing.servers import free_port
 from tests.support import AT_ONCE, ROOT, embedded_in, run, shown, task_of

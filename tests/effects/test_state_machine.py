@@ -18,20 +18,26 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from resilience import Conflict, NotFound
-from resilience.authoring.lookups import Found
-from resilience.engine.effects import accounting, approvals, doubt, ledger, offspring, reservations
-from resilience.operations.answering import answer_item
-from resilience.operations.editing import edit_checkpoint
-from resilience.operations.effects import effect_views
-from resilience.operations.forking import fork_task
-from resilience.operations.inbox import list_inbox
-from resilience.operations.rewinding import rewind_task
-from resilience.operations.verifying import verify_checkpoints
-from resilience.policy import effects
-from resilience.store import forks
-from resilience.store.config import config
-from resilience.store.models import Effect, Task
+from resilience import Conflict, NotFound, statuses
+from resilience.archive.verification import verify_checkpoints
+from resilience.authoring.tools import Found
+from resilience.db.config import config
+from resilience.db.models import Effect, Task
+from resilience.engine.effects import (
+    accounting,
+    approvals,
+    doubt,
+    ledger,
+    offspring,
+    reservations,
+    rules,
+)
+from resilience.monitoring.effect_list import effect_views
+from resilience.repair.editing import edit_checkpoint
+from resilience.repair.fork import fork_task
+from resilience.repair.inbox import answer_item, list_inbox
+from resilience.repair.rewind import rewind_task
+from resilience.tasks import forks
 from tests.effects.world import FAULTS, KINDS, TOOL_FALLBACKS, World
 from tests.support import OPERATOR, shown
 
@@ -331,19 +337,19 @@ PLAIN = {"orders": ["c"], "fallback": None, "catches": False, "broken": set(), "
 # The change that removes each rule, and a start that keeps the search for its fault short.
 RULES = {
     "unknown is sticky": (
-        (effects, "state_after_error", lambda refused, doubted: AFTER_ERROR[refused]),
+        (rules, "state_after_error", lambda refused, doubted: AFTER_ERROR[refused]),
         {"orders": ["a"], "first_faults": ["done, answer lost", "rejected"]},
     ),
     "only a refusal means not done": (
-        (effects, "surely_not_done", lambda *_: True),
+        (rules, "surely_not_done", lambda *_: True),
         {"first_faults": ["done, answer lost"], **PLAIN},
     ),
     "a refusal speaks of one request": (
-        (effects, "surely_not_done", lambda symptoms, _: effects.is_refusal(symptoms.status)),
+        (rules, "surely_not_done", lambda symptoms, _: rules.is_refusal(symptoms.status)),
         {"first_faults": ["done, then refused"], **PLAIN},
     ),
     "not found is trusted late": (
-        (effects, "trusts_not_found", lambda *_: True),
+        (rules, "trusts_not_found", lambda *_: True),
         {"orders": ["b"], "first_faults": ["late"]},
     ),
     "no matches means not found": (
@@ -383,7 +389,7 @@ RULES = {
         {"features": {"children"}},
     ),
 }
-AFTER_ERROR = {True: effects.EffectState.NOT_DONE, False: effects.EffectState.UNKNOWN}
+AFTER_ERROR = {True: statuses.EffectState.NOT_DONE, False: statuses.EffectState.UNKNOWN}
 
 
 @pytest.mark.timeout(900)

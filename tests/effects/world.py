@@ -10,20 +10,23 @@ from urllib.request import urlopen
 import pytest
 from django.db.models import Min
 
-from resilience import StepFailed, agent, current, saga, tool, workflow
-from resilience.engine.catalog import Catalog
+from resilience import StepFailed, agent, current, limits, saga, tool, workflow
+from resilience.db import database, statements
+from resilience.db.connections import off_thread
+from resilience.db.models import AgentSwitch, Task, Worker
+from resilience.db.records.ledger import renew_salt
 from resilience.engine.replay.passes import Pass
 from resilience.engine.signals import Revoked
+from resilience.fallback_rules.rule_store import (
+    changing_controls,
+    controls_in_force,
+    switch_row,
+    write,
+)
+from resilience.fallback_rules.rules import Switch
 from resilience.integrations.http import Http
-from resilience.policy import limits
-from resilience.policy.controls import Switch
-from resilience.store import database as store
-from resilience.store import statements
-from resilience.store.connections import off_thread
-from resilience.store.controls import changing_controls, controls_in_force, switch_row, write
-from resilience.store.idempotency import renew_salt
-from resilience.store.models import AgentSwitch, Task, Worker
 from resilience.testing.shop import Fault, Request
+from resilience.worker.catalog import Catalog
 from tests.effects.target import PATHS
 
 _CATALOG = Catalog()
@@ -75,10 +78,10 @@ class World:
         self.clerk_name = "clerk"
         self._http = Http(shop.url, verify=False)
         self._ahead = timedelta()
-        self._execute = store.database().execute
+        self._execute = database.database().execute
         self._patch = pytest.MonkeyPatch()
-        real = store.timestamp
-        self._patch.setattr(store, "timestamp", lambda: real() + self._ahead.total_seconds())
+        real = database.timestamp
+        self._patch.setattr(database, "timestamp", lambda: real() + self._ahead.total_seconds())
         self._patch.setattr(limits, "INLINE_WAIT_SECONDS", 0)
         shop.log.clear()
         shop.fault = lambda _: FAULTS[self.faults.pop(0)] if self.faults else None
@@ -166,15 +169,15 @@ class World:
         waiting = Task.objects.filter(status="waiting")
         if waiting.exists() and not Task.objects.filter(status="queued").exists():
             soonest = waiting.aggregate(at=Min("wake_at"))["at"]
-            self.pass_time((soonest or store.now()) - store.now())
+            self.pass_time((soonest or database.now()) - database.now())
             waiting.update(status="queued", wake_at=None)
         worker = Worker.objects.create(
             id=secrets.token_hex(7), pid=0, slots=1, workflows=[], has_presence=False,
-            lease_ends_at=store.now() + timedelta(days=1),
+            lease_ends_at=database.now() + timedelta(days=1),
         )  # fmt: skip
         moments = itertools.count()
         for _ in range(Task.objects.filter(status="queued").count()):
-            claim = (worker.id, store.now(), list(self._workflows), 1, statements.epoch_step())
+            claim = (worker.id, database.now(), list(self._workflows), 1, statements.epoch_step())
             for claimed in map(statements.Claim._make, self._execute(statements.CLAIM, claim)):
                 running = Pass(claimed, self._workflows[claimed.workflow], lambda _: None)
                 with self._stopping(running, lambda: next(moments) == crash_at, meanwhile):
@@ -185,7 +188,7 @@ class World:
 
     def pass_time(self, length):
         self._ahead += max(length, timedelta())
-        while self.late and self.late[0][0] <= store.now():
+        while self.late and self.late[0][0] <= database.now():
             with self._patch.context() as healthy:
                 healthy.setattr(self.shop, "fault", lambda _: None)
                 self.shop.write(self.late.pop(0)[1])
@@ -221,7 +224,7 @@ class World:
             return rows
 
         with self._patch.context() as patch, contextlib.suppress(Revoked):
-            patch.setattr(store.database(), "execute", mortal)
+            patch.setattr(database.database(), "execute", mortal)
             yield
 
     def _post(self, path, order, cents):
@@ -232,7 +235,9 @@ class World:
             self.unapproved.append((order, cents))
         if fault == "late":
             self.faults.pop(0)
-            self.late.append((store.now() + timedelta(seconds=20), Request(path, body, key, None)))
+            self.late.append(
+                (database.now() + timedelta(seconds=20), Request(path, body, key, None))
+            )
             raise TimeoutError
         if fault == "read, then refused":
             self._http.get("/orders/kettle-1")

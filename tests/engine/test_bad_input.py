@@ -5,7 +5,7 @@ import uuid
 import pytest
 
 from resilience import StepFailed, TaskFailed, agent, sleep, workflow
-from resilience.store.models import Checkpoint, Failure, Task
+from resilience.db.models import Checkpoint, Failure, Task
 from tests.support import Local, shown
 
 

@@ -4,9 +4,9 @@ from collections import Counter
 import pytest
 
 from resilience import StepFailed, TaskFailed, agent, current, sleep, workflow
+from resilience.db.models import Task
 from resilience.engine.replay import children, passes
-from resilience.operations.tasks import list_tasks
-from resilience.store.models import Task
+from resilience.monitoring.task_list import list_tasks
 from tests.support import OPERATOR, Local, eventually, reaches, shown
 
 

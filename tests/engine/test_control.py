@@ -18,10 +18,10 @@ from resilience import (
     sleep,
     workflow,
 )
-from resilience.engine import outcomes
-from resilience.engine.workers.local import local_runner
-from resilience.operations.editing import edit_checkpoint
-from resilience.store.models import Checkpoint, Task
+from resilience.db.models import Checkpoint, Task
+from resilience.repair.editing import edit_checkpoint
+from resilience.tasks import results
+from resilience.worker.in_process import local_runner
 from tests.support import OPERATOR, Local, eventually, reaches, shown, step_paths, task_of
 
 
@@ -76,7 +76,7 @@ def test_a_task_that_no_worker_serves_says_so(monkeypatch):
     assert shown(task).reason.startswith("No worker serves `lonely`")
     with pytest.raises(NoWorker, match="No worker serves `lonely`"):
         task.result(timeout=0.1)
-    monkeypatch.setattr(outcomes, "UNSERVED_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(results, "UNSERVED_PATIENCE_SECONDS", 0)
     with pytest.raises(TimeoutError, match="No worker serves `lonely`"):
         task.result()
 

@@ -5,13 +5,13 @@ import pytest
 from pydantic import BaseModel, Field, field_validator
 
 from resilience import Conflict, InvalidValue, NotFound, TaskFailed, TaskHeld, agent, workflow
-from resilience.operations.actors import Actor, Role
-from resilience.operations.control import resume_task
-from resilience.operations.editing import Edited, edit_checkpoint
-from resilience.operations.steps import show_step
-from resilience.operations.verifying import verify_checkpoints
-from resilience.policy.errors import Forbidden
-from resilience.store.models import Checkpoint
+from resilience.access.actors import Actor, Role
+from resilience.archive.verification import verify_checkpoints
+from resilience.db.models import Checkpoint
+from resilience.errors import Forbidden
+from resilience.monitoring.step_detail import show_step
+from resilience.repair.editing import Edited, edit_checkpoint
+from resilience.repair.task_actions import resume_task
 from tests.support import OPERATOR, Local, shown
 
 

@@ -1,10 +1,10 @@
 from datetime import timedelta
 
 from resilience import agent, current, emit
-from resilience.operations.following import list_events
-from resilience.store.database import now
-from resilience.store.events import prune_events
-from resilience.store.models import Task
+from resilience.db.database import now
+from resilience.db.models import Task
+from resilience.db.records.events import prune_events
+from resilience.monitoring.task_events import list_events
 from tests.support import AT_ONCE, OPERATOR, stopped, task_of
 
 

@@ -7,13 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from resilience import TaskFailed, TaskHeld, agent, parallel, workflow
+from resilience.archive.verification import verify_checkpoints
+from resilience.db.connections import off_thread
+from resilience.db.models import Checkpoint, Task
 from resilience.engine.replay import slots
-from resilience.operations.control import resume_task
-from resilience.operations.editing import edit_checkpoint
-from resilience.operations.verifying import verify_checkpoints
-from resilience.policy.errors import Conflict, StoreUnavailable
-from resilience.store.connections import off_thread
-from resilience.store.models import Checkpoint, Task
+from resilience.errors import Conflict, StoreUnavailable
+from resilience.repair.editing import edit_checkpoint
+from resilience.repair.task_actions import resume_task
 from tests.support import ADMIN, OPERATOR, Local, answer, cli, shown
 
 

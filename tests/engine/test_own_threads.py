@@ -13,7 +13,7 @@ from multiprocessing.pool import ThreadPool
 import pytest
 
 from resilience import TaskHeld, agent, ask, current, saga, tool, workflow
-from resilience.store.models import Task
+from resilience.db.models import Task
 from tests.support import (
     AT_ONCE,
     Local,

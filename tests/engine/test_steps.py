@@ -17,8 +17,8 @@ from resilience import (
     tool,
     workflow,
 )
-from resilience.operations.steps import show_step
-from resilience.store.models import Checkpoint, Failure
+from resilience.db.models import Checkpoint, Failure
+from resilience.monitoring.step_detail import show_step
 from tests.support import AT_ONCE, OPERATOR, Local, eventually, make_due, reaches, shown, step_paths
 
 

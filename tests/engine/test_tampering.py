@@ -8,16 +8,16 @@ from django.db.models import Value
 from django.db.models.functions import Replace
 
 from resilience import Conflict, TaskHeld, agent, ask, parallel, tool, workflow
-from resilience.operations.editing import edit_checkpoint
-from resilience.operations.effects import entries
-from resilience.operations.following import await_result
-from resilience.operations.forking import fork_task
-from resilience.operations.storage.exporting import export_task
-from resilience.operations.verifying import verify_checkpoints
-from resilience.policy.errors import Forbidden
-from resilience.store.exports import check_export
-from resilience.store.keyring import keyring
-from resilience.store.models import Checkpoint, Effect, Question, Task
+from resilience.archive.export_format import check_export
+from resilience.archive.task_export import export_task
+from resilience.archive.verification import verify_checkpoints
+from resilience.db.keyring import keyring
+from resilience.db.models import Checkpoint, Effect, Question, Task
+from resilience.errors import Forbidden
+from resilience.monitoring.effect_list import entries
+from resilience.monitoring.task_events import await_result
+from resilience.repair.editing import edit_checkpoint
+from resilience.repair.fork import fork_task
 from tests.storage.lending import archive, is_archived
 from tests.support import (
     ADMIN,

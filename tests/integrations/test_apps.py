@@ -19,9 +19,9 @@ from resilience import (
     TaskFailed,
     read_webhook,
 )
-from resilience.operations import tokens
-from resilience.operations.alerts.destinations import add_destination
-from resilience.store.models import Delivery, Event
+from resilience.access import tokens
+from resilience.alerts.destinations import add_destination
+from resilience.db.models import Delivery, Event
 from resilience.testing.loopback import Loopback
 from resilience.testing.servers import free_port
 from tests.manual.pages import blocks

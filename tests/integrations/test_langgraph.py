@@ -15,8 +15,8 @@ from pydantic import BaseModel
 
 from resilience import UsageError, tool
 from resilience.integrations.langgraph import as_workflow
-from resilience.operations.editing import edit_checkpoint
-from resilience.operations.following import list_events
+from resilience.monitoring.task_events import list_events
+from resilience.repair.editing import edit_checkpoint
 from tests.support import (
     AT_ONCE,
     OPERATOR,

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from resilience.store.models import Task
+from resilience.db.models import Task
 from resilience.testing.models import Response, calls, fault
 from tests.manual.pages import blocks, side_of
 from tests.support import eventually, run, shown

@@ -12,10 +12,10 @@ from pydantic_ai.providers.openai import OpenAIProvider
 
 from resilience import Budget, TaskError, ask, current, tool
 from resilience import agent as our_agent
+from resilience.db.connections import off_thread
+from resilience.db.models import Checkpoint, Effect, Task
 from resilience.integrations.pydantic_ai import Durability, as_workflow
-from resilience.operations.editing import edit_checkpoint
-from resilience.store.connections import off_thread
-from resilience.store.models import Checkpoint, Effect, Task
+from resilience.repair.editing import edit_checkpoint
 from resilience.testing.models import calls, fault
 from tests.support import (
     OPERATOR,

@@ -10,8 +10,8 @@ import click
 import pytest
 
 from console.cli import main
+from resilience.diagnosis.patterns import parse_patterns
 from resilience.integrations.llm.settings import all_models
-from resilience.policy.pattern_files import parse_patterns
 from tests.manual.pages import PAGES, blocks
 from tests.support import ROOT, run
 

@@ -6,16 +6,9 @@ from collections import Counter
 from datetime import timedelta
 
 from resilience import NoAnswer, TaskFailed, agent, current, llm, workflow
-from resilience.operations.feedback import give_feedback
-from resilience.store.database import now
-from resilience.store.models import (
-    Checkpoint,
-    Failure,
-    Feedback,
-    ModelCall,
-    Restart,
-    Task,
-)
+from resilience.db.database import now
+from resilience.db.models import Checkpoint, Failure, Feedback, ModelCall, Restart, Task
+from resilience.monitoring.feedback import give_feedback
 from tests.support import AT_ONCE, OPERATOR, Local, Refusal, publish
 
 # With how often each comes. `late` and `early` fail the task in its second or its first step.

@@ -9,24 +9,24 @@ from aiosmtpd.controller import Controller
 from django.db.models import F
 
 from resilience import InvalidValue, TaskError, agent
-from resilience.operations import targets
-from resilience.operations.actors import Actor
-from resilience.operations.alerts import destinations, handling, signs
-from resilience.operations.alerts.outbox import deliver_due
-from resilience.operations.alerts.reviewing import review_alerts
-from resilience.operations.groups import set_group_state
-from resilience.store.database import now
-from resilience.store.measurements import measure_tasks
-from resilience.store.models import (
+from resilience.access.actors import Actor
+from resilience.alerts import acknowledging, conditions, destinations
+from resilience.alerts.delivery import deliver_due
+from resilience.alerts.review import review_alerts
+from resilience.db.database import now
+from resilience.db.models import (
     Alert,
     AuditEntry,
     Checkpoint,
-    Concern,
     Delivery,
     Destination,
     FailureGroup,
+    RuleWarning,
     Task,
 )
+from resilience.diagnosis.failure_groups import set_group_state
+from resilience.slos import targets
+from resilience.slos.measuring import measure_tasks
 from resilience.testing.servers import free_port
 from tests.support import OPERATOR, VIEWER, Refusal, stopped, task_of
 
@@ -35,7 +35,7 @@ ADMIN = Actor.local()
 
 @pytest.fixture(autouse=True)
 def _patience_with_no_worker(monkeypatch):
-    monkeypatch.setattr(signs, "NO_WORKER_SECONDS", 3_600)
+    monkeypatch.setattr(conditions, "NO_WORKER_SECONDS", 3_600)
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def look():
     measure_tasks()
     review_alerts()
     deliver_due()
-    return handling.list_alerts(VIEWER).results
+    return acknowledging.list_alerts(VIEWER).results
 
 
 def kinds():
@@ -69,7 +69,7 @@ def hours_pass():
 
 
 def raise_concern():
-    return Concern.objects.create(
+    return RuleWarning.objects.create(
         agent="judge", rule="guess", message="It is rejected.", opened_at=now()
     )
 
@@ -122,7 +122,7 @@ def test_a_task_that_a_person_paused_is_no_alert():
 
 def test_no_worker_alerts_only_once_a_restart_would_have_been_over(history, monkeypatch):
     assert kinds() == []
-    monkeypatch.setattr(signs, "NO_WORKER_SECONDS", 0)
+    monkeypatch.setattr(conditions, "NO_WORKER_SECONDS", 0)
     assert kinds() == [["no_worker"]]
 
 
@@ -147,16 +147,16 @@ def test_a_70_percent_objective_burns_in_every_scope_as_one_alert(history, hook)
 def test_an_acknowledged_alert_goes_no_further_and_a_silence_outlasts_it(hook):
     raise_concern()
     [alert] = look()
-    handling.acknowledge_alert(OPERATOR, alert.id)
+    acknowledging.acknowledge_alert(OPERATOR, alert.id)
     destinations.add_destination(ADMIN, "second", hook.url)
-    assert (look()[0].acknowledged_by, handling.count_unacknowledged(VIEWER)) == ("dana", 0)
-    handling.silence_alert(OPERATOR, alert.id, 3_600)
-    Concern.objects.all().delete()
+    assert (look()[0].acknowledged_by, acknowledging.count_unacknowledged(VIEWER)) == ("dana", 0)
+    acknowledging.silence_alert(OPERATOR, alert.id, 3_600)
+    RuleWarning.objects.all().delete()
     assert look() == []
     raise_concern()
     [again] = look()
     assert (hook.events, bool(again.silenced_until)) == (["alert.opened", "alert.resolved"], True)
-    handling.silence_alert(OPERATOR, again.id, 0)
+    acknowledging.silence_alert(OPERATOR, again.id, 0)
     look()
     assert hook.events[2:] == ["alert.opened"] * 2
 
@@ -169,7 +169,7 @@ def test_the_outbox_retries_in_order_under_one_id_and_gives_up_after_a_day(hook)
     hook.status = 503
     raise_concern()
     look()
-    Concern.objects.all().delete()
+    RuleWarning.objects.all().delete()
     look()
     assert len(hook.refused) == 1
     [listed] = destinations.list_destinations(ADMIN)

@@ -8,15 +8,14 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from resilience import Backoff, InvalidValue, agent, sleep, tool, workflow
-from resilience.operations import reports, targets
-from resilience.operations.dashboards import show_dashboard
-from resilience.operations.feedback import give_feedback
-from resilience.operations.task_filters import matching_tasks
-from resilience.store import measurements, rollups
-from resilience.store.connections import orm
-from resilience.store.database import now
-from resilience.store.measurements import measure_again, measure_tasks, unmeasured
-from resilience.store.models import Checkpoint, Failure, Feedback, ModelCall, Restart, Rollup, Task
+from resilience.db.connections import orm
+from resilience.db.database import now
+from resilience.db.models import Checkpoint, Failure, Feedback, ModelCall, Restart, Rollup, Task
+from resilience.monitoring.feedback import give_feedback
+from resilience.monitoring.task_list import matching_tasks
+from resilience.slos import measuring, quarterly_report, rollups, targets
+from resilience.slos.dashboards import show_dashboard
+from resilience.slos.measuring import measure_again, measure_tasks, unmeasured
 from tests.objectives.history import move
 from tests.support import OPERATOR, VIEWER, Local, Refusal, fresh_dependency, task_of
 
@@ -127,7 +126,7 @@ def test_a_failure_that_never_recovers_counts_against_it_until_it_does(history):
 
 
 @pytest.mark.parametrize(
-    "where", [(rollups, "_apply"), (measurements, "_events"), (measurements, "_mark")]
+    "where", [(rollups, "_apply"), (measuring, "_events"), (measuring, "_mark")]
 )
 def test_a_crash_while_measuring_loses_and_doubles_nothing(history, monkeypatch, where):
     history.play("flaky")
@@ -234,11 +233,13 @@ def test_the_report_flags_two_missed_quarters_in_a_row(hits, flagged):
             scope="team:=odd", seconds=86_400, start=start, counts=counts, latency="{}"
         )
     Rollup.objects.create(scope="team:=odd", seconds=0, start=0, counts="{}", latency="{}")
-    report = reports.quarterly_report(VIEWER, team="=odd")
+    report = quarterly_report.quarterly_report(VIEWER, team="=odd")
     [line] = (one for one in report.lines if one.objective == "checkpoint_hits")
     assert [one.good for one in line.quarters] == [0, *hits]
     assert line.missed_twice is flagged
-    assert f'"checkpoint_hits","0.7","","{flagged}"'.lower() in reports.report_as_csv(report)
+    assert f'"checkpoint_hits","0.7","","{flagged}"'.lower() in quarterly_report.report_as_csv(
+        report
+    )
 
 
 def test_a_retry_is_a_call_that_was_made_again():

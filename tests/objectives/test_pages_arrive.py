@@ -8,16 +8,16 @@ from apprise.plugins import opsgenie, pagerduty
 from django.db.models import F
 
 from resilience import Backoff, TaskError, tool
-from resilience.operations.actors import Actor
-from resilience.operations.alerts import destinations, handling, signs
-from resilience.operations.alerts.outbox import deliver_due
-from resilience.operations.alerts.reviewing import review_alerts
-from resilience.policy.alerting import ANYTHING, BURN, PAGE, TICKET, Seen
-from resilience.policy.breakers import Condition
-from resilience.store.database import now, timestamp
-from resilience.store.dependencies import condition_of
-from resilience.store.groups import file_failures
-from resilience.store.models import Delivery, Failure, FailureGroup
+from resilience.access.actors import Actor
+from resilience.alerts import acknowledging, conditions, destinations
+from resilience.alerts.delivery import deliver_due
+from resilience.alerts.incidents import ANYTHING, BURN, PAGE, TICKET, Seen
+from resilience.alerts.review import review_alerts
+from resilience.db.database import now, timestamp
+from resilience.db.models import Delivery, Failure, FailureGroup
+from resilience.dependencies.breakers import Condition
+from resilience.dependencies.shared_state import condition_of
+from resilience.diagnosis.counting import file_failures
 from resilience.testing.loopback import Loopback
 from tests.objectives.test_alerts import fail
 from tests.support import OPERATOR, VIEWER, Refusal, eventually, fresh_dependency, task_of
@@ -27,7 +27,7 @@ ADMIN = Actor.local()
 
 @pytest.fixture(autouse=True)
 def _patience_with_no_worker(monkeypatch):
-    monkeypatch.setattr(signs, "NO_WORKER_SECONDS", 3_600)
+    monkeypatch.setattr(conditions, "NO_WORKER_SECONDS", 3_600)
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def service():
 @pytest.fixture
 def burns(monkeypatch):
     holding = []
-    monkeypatch.setattr(signs.Lookout, "_burns", lambda _: iter(holding))
+    monkeypatch.setattr(conditions.ConditionFinder, "_burns", lambda _: iter(holding))
     return holding
 
 
@@ -70,7 +70,7 @@ def look():
     eventually(lambda: not (file_failures() or Failure.objects.filter(group=None).exists()))
     review_alerts()
     deliver_due()
-    return handling.list_alerts(VIEWER).results
+    return acknowledging.list_alerts(VIEWER).results
 
 
 def heard(hook):
@@ -78,11 +78,11 @@ def heard(hook):
 
 
 def acknowledge(alert):
-    handling.acknowledge_alert(OPERATOR, alert.id)
+    acknowledging.acknowledge_alert(OPERATOR, alert.id)
 
 
 def silence(alert):
-    handling.silence_alert(OPERATOR, alert.id, 3_600)
+    acknowledging.silence_alert(OPERATOR, alert.id, 3_600)
 
 
 @pytest.mark.parametrize("respond", [acknowledge, silence, lambda _: None])
@@ -157,18 +157,18 @@ def test_a_page_neither_waits_behind_its_ticket_nor_is_given_up_while_open(hook,
 def test_a_check_that_fails_stops_no_other_page_and_resolves_nothing(hook, monkeypatch):
     fail(KeyError("total"))
     look()
-    monkeypatch.setattr(signs, "file_failures", lambda: 1 / 0)
+    monkeypatch.setattr(conditions, "file_failures", lambda: 1 / 0)
     set_breaker(fresh_dependency(), is_open=True)
     assert (len(look()), heard(hook)) == (2, ["opened page"] * 2)
 
 
 def test_a_storm_of_tickets_crowds_out_no_page(monkeypatch):
-    monkeypatch.setattr(signs, "_MOST_GROUPS", 2)
+    monkeypatch.setattr(conditions, "_MOST_GROUPS", 2)
     fail(KeyError("total"), "add_up")
     for number in range(3):
         fail(Refusal(402, "no quota"), f"fetch{number}")
     assert sorted(one.severity for one in look()) == [PAGE, TICKET, TICKET]
-    urgent = handling.most_urgent(VIEWER, 1)
+    urgent = acknowledging.most_urgent(VIEWER, 1)
     assert ([one.severity for one in urgent.shown], urgent.more_tickets) == ([PAGE], 2)
 
 

@@ -1,10 +1,10 @@
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
 
-from resilience.operations import tracing
-from resilience.store.measurements import EXPORTING_SPANS, measure_tasks
-from resilience.store.models import Turn
-from resilience.store.turns import take_turn
+from resilience.db.models import JobLease
+from resilience.slos import span_export
+from resilience.slos.measuring import EXPORTING_SPANS, measure_tasks
+from resilience.worker.maintenance import take_lease
 from tests.apps.flows import billing
 from tests.receiver import attributes_of, spans_in
 from tests.support import Local, shown, stopped
@@ -15,17 +15,17 @@ TRACE, CALLER = "4b" * 16, "0f" * 8
 @pytest.fixture
 def exported(receiver, monkeypatch):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", receiver.url)
-    tracing.exporter.cache_clear()
-    take_turn(EXPORTING_SPANS, 0)
+    span_export.exporter.cache_clear()
+    take_lease(EXPORTING_SPANS, 0)
 
     def export():
         receiver.calls.clear()
         measure_tasks()
-        tracing.export_spans()
+        span_export.export_spans()
         return spans_in(receiver)
 
     yield export
-    Turn.objects.all().delete()
+    JobLease.objects.all().delete()
 
 
 def test_spans_have_the_genai_names_continue_the_caller_and_hold_no_content(

@@ -6,8 +6,8 @@ import sys
 from tests.support import cli, embedded_in, run
 
 STORE = """
-from resilience.store.config import config
-from resilience.store.setup import configure_django
+from resilience.db.config import config
+from resilience.db.setup import configure_django
 configure_django()
 from django.core.management import call_command
 from django.db import connection
@@ -38,7 +38,7 @@ for author in ("gone", "own (token 1)", "sam"):
 
 call_command("migrate", verbosity=0)
 from django.contrib.auth.models import User
-from resilience.store.models import BulkJob
+from resilience.db.models import BulkJob
 print([one.username for one in User.objects.order_by("id") if one.has_usable_password()])
 print([one.author for one in BulkJob.objects.filter(state="running")])
 """

@@ -11,11 +11,11 @@ from channels.layers import channel_layers
 from django.db.models.functions import Now
 
 from resilience import tool
-from resilience.operations.workers import list_workers
-from resilience.policy.errors import StoreUnavailable
-from resilience.store.clock import Clock
-from resilience.store.dependencies import condition_of
-from resilience.store.models import Effect, Task
+from resilience.db.database import Clock
+from resilience.db.models import Effect, Task
+from resilience.dependencies.shared_state import condition_of
+from resilience.errors import StoreUnavailable
+from resilience.monitoring.worker_list import list_workers
 from tests.apps.flows import welcome
 from tests.support import ROOT, VIEWER, cli, eventually, fresh_dependency, task_of
 
@@ -131,12 +131,12 @@ def test_a_host_that_is_ahead_cuts_off_no_live_updates():
 
 
 def test_only_the_clock_reads_the_hosts_time():
-    folders = ("resilience/engine", "resilience/store", "resilience/operations", "console")
+    folders = ("resilience", "console")
     readers = {
         path.name
         for folder in folders
         for path in (ROOT / folder).rglob("*.py")
-        if path.parent.name != "migrations"
+        if not {"migrations", "integrations", "testing"} & set(path.relative_to(ROOT).parts)
         and re.search(r"\btime\.time\(|\b(datetime|timezone)\.now\(", path.read_text())
     }
     assert readers == {"database.py"}

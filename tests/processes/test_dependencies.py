@@ -5,8 +5,8 @@ import time
 import pytest
 
 from resilience import TaskFailed
-from resilience.operations.dependencies import set_limits
-from resilience.store.models import Failure, Task
+from resilience.db.models import Failure, Task
+from resilience.dependencies.operator_controls import set_limits
 from tests.apps.flows import convert, exchange
 from tests.support import OPERATOR, add_pattern, breaker_of, eventually, shown
 

@@ -14,12 +14,12 @@ from django.apps import apps
 from django.db.models import AutoField
 
 from resilience import agent
-from resilience.policy.breakers import Condition
-from resilience.store import hot
-from resilience.store.config import config
-from resilience.store.dependencies import SharedCondition
-from resilience.store.keyring import keyring_path
-from resilience.store.models import Checkpoint, Dependency
+from resilience.db.config import config
+from resilience.db.keyring import keyring_path
+from resilience.db.models import Checkpoint, Dependency
+from resilience.db.records import hot_tier
+from resilience.dependencies.breakers import Condition
+from resilience.dependencies.shared_state import SharedCondition
 from resilience.testing.servers import PostgresServer, find_program
 from tests.apps.flows import welcome
 from tests.processes.servers import Copy, PgBouncer, Replica
@@ -200,20 +200,20 @@ def test_a_restore_skips_the_ids_that_were_drawn_after_the_backup(tmp_path, requ
     program = f"""
 import json
 from resilience import NotFound
-from resilience.operations.actors import Actor
+from resilience.access.actors import Actor
 from tests.apps.flows import welcome
 new = welcome.start("Bob").id
-from resilience.operations import tasks
-from resilience.operations.alerts import handling, reviewing
+from resilience.monitoring import task_list
+from resilience.alerts import acknowledging, review
 try:
-    said = tasks.find_row(Actor.local(), {lost.id}).input
+    said = task_list.find_row(Actor.local(), {lost.id}).input
 except NotFound as error:
     said = str(error)
-reviewing.review_alerts()
-[alert] = handling.list_alerts(Actor.local()).results
-handling.acknowledge_alert(Actor.local(), alert.id)
-reviewing.review_alerts()
-left = handling.list_alerts(Actor.local()).results
+review.review_alerts()
+[alert] = acknowledging.list_alerts(Actor.local()).results
+acknowledging.acknowledge_alert(Actor.local(), alert.id)
+review.review_alerts()
+left = acknowledging.list_alerts(Actor.local()).results
 print(json.dumps([int(new), said, alert.severity, alert.message, len(left)]))
 """
     new, said, severity, message, left = json.loads(run(sys.executable, "-c", program, env=env))
@@ -236,10 +236,10 @@ def test_a_hot_copy_of_checkpoints_that_were_lost_is_not_used():
     step = agent(name="word")(lambda: "word")
     task = task_of(lambda: [step(), step(), 1 / 0])
     stopped(task)
-    hot.keep(int(task.id))
-    hot.copier().flush()
+    hot_tier.keep(int(task.id))
+    hot_tier.copier().flush()
     Checkpoint.objects.filter(task_id=task.id, path="word#2").delete()
-    assert [one.path for one in hot.history(int(task.id))] == ["word"]
+    assert [one.path for one in hot_tier.history(int(task.id))] == ["word"]
 
 
 @pytest.mark.only_on("sqlite")
@@ -247,7 +247,7 @@ def test_an_upgrade_keeps_the_ids_that_were_used_and_the_silence_of_a_page(tmp_p
     program = """
 from django.core.management import call_command
 from django.db import connection
-from resilience.store import setup
+from resilience.db import setup
 
 setup.configure_django()
 call_command("migrate", "resilience", "0010", verbosity=0)
@@ -261,7 +261,7 @@ connection.cursor().executescript('''
     INSERT INTO resilience_silence (key, ends_at) SELECT key, '2099-01-01' FROM resilience_sign;
 ''')
 setup.migrate()
-from resilience.store.models import Alert, Silence
+from resilience.db.models import Alert, Silence
 print(Alert.objects.create(opened_at="2026-01-01 00:00Z").pk)
 print(*Silence.objects.order_by("key").values_list("severity", flat=True))
 """

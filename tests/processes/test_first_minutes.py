@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from resilience.store.models import Task
+from resilience.db.models import Task
 from tests.support import ROOT, cli, embedded_in, eventually, run
 
 pytestmark = pytest.mark.only_on("postgres")

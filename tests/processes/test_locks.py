@@ -8,8 +8,8 @@ from contextlib import ExitStack
 import psycopg
 import pytest
 
-from resilience.store import locks
-from resilience.store.config import config
+from resilience.db import locks
+from resilience.db.config import config
 from tests.processes.test_outages import PgBouncer
 from tests.support import eventually
 

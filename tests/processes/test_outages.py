@@ -10,10 +10,10 @@ import redis as redis_client
 from django.db import connection
 from django.db.transaction import atomic
 
-from resilience.policy.errors import StoreUnavailable
-from resilience.store import transaction
-from resilience.store.connections import drop_dead_connections, orm
-from resilience.store.models import FailureGroup, Setting, Worker
+from resilience.db import connections
+from resilience.db.connections import drop_dead_connections, orm
+from resilience.db.models import FailureGroup, Setting, Worker
+from resilience.errors import StoreUnavailable
 from tests.apps.flows import exam, napper, relay
 from tests.processes.servers import PgBouncer
 from tests.support import APP, cli, eventually, reaches, shown
@@ -114,7 +114,7 @@ def test_a_process_that_freezes_in_a_transaction_loses_its_locks(monkeypatch):
     is_frozen, thaws = threading.Event(), threading.Event()
 
     def freeze():
-        with orm(), transaction.atomic():
+        with orm(), connections.atomic():
             Setting.write("contended", "frozen")
             is_frozen.set()
             thaws.wait(40)
@@ -122,7 +122,7 @@ def test_a_process_that_freezes_in_a_transaction_loses_its_locks(monkeypatch):
 
     with ThreadPoolExecutor(1) as pool:
         with monkeypatch.context() as patch:
-            patch.setattr(transaction, "LEASE_SECONDS", 1)
+            patch.setattr(connections, "LEASE_SECONDS", 1)
             frozen = pool.submit(freeze)
             assert is_frozen.wait(30)
         Setting.write("contended", "another's")

@@ -49,7 +49,7 @@ def test_the_wheel_has_two_packages_and_all_their_data(wheel, repository):
         assert {f"console/{path.relative_to(repository)}" for path in files} - names <= {
             "console/agents/ruff.toml"
         }
-    assert {"resilience/py.typed", "resilience/store/library/01-engine.yaml"} <= names
+    assert {"resilience/py.typed", "resilience/diagnosis/library/01-engine.yaml"} <= names
 
 
 @pytest.fixture(scope="module")

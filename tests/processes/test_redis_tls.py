@@ -9,8 +9,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from resilience.policy.errors import SetupError
-from resilience.store.redis_url import parse_redis_url
+from resilience.db.config import parse_redis_url
+from resilience.errors import SetupError
 from resilience.testing.servers import RedisServer, find_program
 from tests.support import run
 
@@ -19,16 +19,17 @@ pytestmark = pytest.mark.only_on("postgres")
 # For each address, what became of each client.
 CLIENTS = """
 import asyncio, json, os, sys
-from resilience.engine import bell, celery_app
-from resilience.store import caches, settings
-from resilience.store.config import config
-from resilience.store.setup import configure_django
+from resilience.worker import celery_adapter
+from resilience.db import settings
+from resilience.db.records import hot_tier
+from resilience.db.config import config
+from resilience.db.setup import configure_django
 configure_django()
 from channels_redis.core import RedisChannelLayer
-from resilience.operations import health
+from resilience.monitoring import preflight
 
 def consume():
-    with celery_app.celery_app().connection_for_read() as connection:
+    with celery_adapter.celery_app().connection_for_read() as connection:
         connection.ensure_connection(max_retries=0)
         assert connection.default_channel.client.ping()
         assert connection.default_channel.socket_timeout == 3
@@ -40,12 +41,12 @@ def live():
 
 clients = {
     "worker": consume,
-    "publisher": lambda: bell._Publisher()({"flow"}),
-    "cache": lambda: caches.cache.__wrapped__().get(1),
+    "publisher": lambda: celery_adapter._Publisher()({"flow"}),
+    "cache": lambda: hot_tier.cache.__wrapped__().get(1),
     "live": live,
-    "check": health._broker,
+    "check": preflight._broker,
 }
-celery_app.celery_app = celery_app.celery_app.__wrapped__
+celery_adapter.celery_app = celery_adapter.celery_app.__wrapped__
 found = []
 for url in sys.argv[1:]:
     os.environ["RESILIENCE_REDIS_URL"] = url

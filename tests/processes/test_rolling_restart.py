@@ -13,8 +13,8 @@ from websockets.sync.client import connect
 
 from console.cli import main
 from resilience import Client
-from resilience.operations import tokens
-from resilience.store.models import Failure, Task
+from resilience.access import tokens
+from resilience.db.models import Failure, Task
 from resilience.testing.servers import find_program, free_port
 from tests.support import ADMIN, ROOT, eventually
 

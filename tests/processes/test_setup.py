@@ -7,7 +7,7 @@ import httpx
 import psycopg
 import pytest
 
-from resilience.store.keyring import keyring_path
+from resilience.db.keyring import keyring_path
 from resilience.testing.servers import free_port
 from tests.support import APP, ROOT, cli, embedded_in, run
 

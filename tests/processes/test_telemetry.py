@@ -5,11 +5,11 @@ import json
 import pytest
 from standardwebhooks import Webhook
 
-from resilience.operations.actors import Actor
-from resilience.operations.alerts import destinations, handling
-from resilience.operations.dashboards import show_dashboard
-from resilience.store.measurements import unmeasured
-from resilience.store.models import Turn
+from resilience.access.actors import Actor
+from resilience.alerts import acknowledging, destinations
+from resilience.db.models import JobLease
+from resilience.slos.dashboards import show_dashboard
+from resilience.slos.measuring import unmeasured
 from tests.apps.flows import convert, relay
 from tests.receiver import spans_in
 from tests.support import VIEWER, eventually, reaches
@@ -21,14 +21,14 @@ TRACE, CALLER = "4b" * 16, "0f" * 8
 def test_one_outage_makes_one_alert_and_one_resolution(spawn, diary, receiver):
     secret = destinations.add_destination(Actor.local(), "hook", receiver.url).secret
     # An earlier test's worker may have put the next review off for longer than a group is new.
-    Turn.objects.filter(name="review alerts").delete()
+    JobLease.objects.filter(name="review alerts").delete()
     for _ in range(2):
         spawn.worker(env={"TEST_REVIEW_SECONDS": 0.2, "TEST_QUIET_SECONDS": 4})
     diary.open("down")
     tasks = [convert.start(diary.folder) for _ in range(30)]
 
     def kinds():
-        alerts = handling.list_alerts(VIEWER, state="all").results
+        alerts = acknowledging.list_alerts(VIEWER, state="all").results
         return {sign.kind for alert in alerts for sign in alert.signs}
 
     eventually(lambda: kinds() >= {"breaker", "new_group"})
@@ -36,7 +36,7 @@ def test_one_outage_makes_one_alert_and_one_resolution(spawn, diary, receiver):
     for task in tasks:
         reaches(task, "succeeded")
     eventually(lambda: "alert.resolved" in receiver.events and not unmeasured().exists())
-    reviewed = Turn.objects.filter(name="review alerts").values_list("next_at", flat=True)
+    reviewed = JobLease.objects.filter(name="review alerts").values_list("next_at", flat=True)
     for _ in range(2):
         eventually(lambda last=reviewed.get(): reviewed.get() != last)  # noqa: B008
     news = [Webhook(secret).verify(call.content, dict(call.headers)) for call in receiver.calls]
@@ -44,7 +44,7 @@ def test_one_outage_makes_one_alert_and_one_resolution(spawn, diary, receiver):
     # A review may have met the first failures before the breaker opened.
     pages = told[1:] if told[0] == ("alert.opened", "ticket") else told
     assert pages == [("alert.opened", "page"), ("alert.resolved", "page")]
-    assert len(handling.list_alerts(VIEWER, state="all").results) == 1
+    assert len(acknowledging.list_alerts(VIEWER, state="all").results) == 1
 
 
 @pytest.mark.only_on("sqlite")

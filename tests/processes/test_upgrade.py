@@ -11,8 +11,8 @@ from tests.support import ROOT, cli, embedded_in, run
 # The keyring in the stored file signed those rows and nothing else.
 LOAD = """
 import json, sys
-from resilience.store.config import config
-from resilience.store.setup import configure_django
+from resilience.db.config import config
+from resilience.db.setup import configure_django
 configure_django()
 from django.core.management.color import no_style
 from django.db import connection
@@ -31,11 +31,11 @@ GO_ON = """
 import json
 from tests.apps.released import bill, bill_by_child
 from resilience import TaskFailed
-from resilience.store.setup import open_store
+from resilience.db.setup import open_store
 open_store()
-from resilience.operations.storage.exporting import export_task
-from resilience.store.exports import check_export
-from resilience.store.keyring import keyring
+from resilience.archive.task_export import export_task
+from resilience.archive.export_format import check_export
+from resilience.db.keyring import keyring
 from tests.support import OPERATOR, answer
 
 tasks = {n: (bill_by_child if n == 6 else bill).task(n) for n in range(1, 11)}

@@ -7,9 +7,9 @@ import pytest
 from django.db import transaction
 
 from resilience import ResultTimeout, TaskFailed, TaskHeld
-from resilience.policy.liveness import ALONE_AFTER
-from resilience.store.database import now
-from resilience.store.models import Checkpoint, Task, Worker
+from resilience.db.database import now
+from resilience.db.models import Checkpoint, Task, Worker
+from resilience.liveness import ALONE_AFTER
 from tests.apps.flows import forker, napper, poison, relay, relay_team, unruly
 from tests.support import ROOT, eventually, reaches, run, shown
 

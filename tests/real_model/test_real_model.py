@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 from resilience import TaskFailed, agent, llm
-from resilience.store.models import ModelCall
+from resilience.db.models import ModelCall
 from resilience.testing.servers import free_port
 from tests.support import Spawner, eventually, shown, task_of
 

@@ -6,8 +6,8 @@ import time
 import pytest
 
 from resilience import Budget, StepFailed, TaskFailed, UsageError, agent, tool
-from resilience.store.database import now
-from resilience.store.models import Failure
+from resilience.db.database import now
+from resilience.db.models import Failure
 from tests.effects.target import LANDS_THEN_HANGS_UP, happened, make_tool, script
 from tests.support import (
     AT_ONCE,

@@ -6,9 +6,9 @@ import pytest
 from pydantic import BaseModel
 
 from resilience import BadInput, StepFailed, TaskFailed, TaskHeld, UsageError, agent, current, tool
-from resilience.engine import catalog
-from resilience.operations.editing import edit_checkpoint
+from resilience.repair.editing import edit_checkpoint
 from resilience.testing.shop import Fault
+from resilience.worker import catalog
 from tests.effects.target import happened, make_tool, script
 from tests.support import AT_ONCE, OPERATOR, Refusal, actions, items_of, shown, task_of
 

@@ -6,8 +6,8 @@ import time
 import pytest
 
 from resilience import TaskFailed, agent, current, tool, workflow
-from resilience.operations.dependencies import force_breaker, set_limits
-from resilience.store.models import Failure, Waiter
+from resilience.db.models import Failure, Waiter
+from resilience.dependencies.operator_controls import force_breaker, set_limits
 from resilience.testing.shop import Fault
 from tests.effects.target import happened, make_tool
 from tests.support import (

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from resilience import Budget, StepFailed, TaskFailed, agent, current, llm, sleep, tool, workflow
-from resilience.store.models import Task
+from resilience.db.models import Task
 from resilience.testing.models import completion, fault
 from tests.support import (
     AT_ONCE,

@@ -10,8 +10,8 @@ from pydantic_core import to_jsonable_python
 from trip_planning import plan_trip
 
 from resilience import Budget, TaskFailed, UsageError, agent, llm, tool
-from resilience.operations.editing import edit_checkpoint
-from resilience.store.models import Checkpoint, Failure, ModelCall
+from resilience.db.models import Checkpoint, Failure, ModelCall
+from resilience.repair.editing import edit_checkpoint
 from resilience.testing.models import Response, calls, completion, fault
 from tests.effects.target import happened, make_tool
 from tests.support import OPERATOR, actions, shown, step_paths, task_of

@@ -3,15 +3,15 @@
 import pytest
 
 from resilience import Conflict, InvalidValue
-from resilience.operations import patterns
-from resilience.operations.actors import Actor, Role
-from resilience.operations.trials import classify_failure
-from resilience.policy.diagnosis import Symptoms
-from resilience.policy.errors import Forbidden
-from resilience.policy.matching import Library
-from resilience.policy.pattern_files import parse_patterns, read_pattern
-from resilience.store.library import shipped_patterns
-from resilience.store.patterns import upgrade_to
+from resilience.access.actors import Actor, Role
+from resilience.diagnosis import pattern_editing
+from resilience.diagnosis.causes import Symptoms
+from resilience.diagnosis.library import shipped_patterns
+from resilience.diagnosis.matching import Library
+from resilience.diagnosis.pattern_dry_runs import classify_failure
+from resilience.diagnosis.pattern_store import upgrade_to
+from resilience.diagnosis.patterns import parse_patterns, read_pattern
+from resilience.errors import Forbidden
 from tests.support import OPERATOR, add_pattern
 
 FILE = """\
@@ -32,7 +32,7 @@ def winner(**failure):
 
 
 def names(**filters):
-    return [one.name for one in patterns.list_patterns(OPERATOR, **filters)]
+    return [one.name for one in pattern_editing.list_patterns(OPERATOR, **filters)]
 
 
 @pytest.mark.parametrize(
@@ -108,41 +108,41 @@ def test_a_file_means_the_same_however_it_was_saved(saved):
 )
 def test_a_bad_file_is_refused_by_cause_and_changes_nothing(content, problem):
     with pytest.raises(InvalidValue, match=problem):
-        patterns.import_patterns(OPERATOR, content)
+        pattern_editing.import_patterns(OPERATOR, content)
     assert names(origin="own") == []
 
 
 def test_imported_patterns_come_first_and_an_export_imports_as_no_change():
-    patterns.import_patterns(OPERATOR, FILE)
+    pattern_editing.import_patterns(OPERATOR, FILE)
     assert names()[:2] == ["own.ledger", "own.second"]
     assert winner(message="429 job 7 is parked") == "own.second"
-    again = patterns.import_patterns(OPERATOR, patterns.export_patterns(OPERATOR))
+    again = pattern_editing.import_patterns(OPERATOR, pattern_editing.export_patterns(OPERATOR))
     assert (again.added, again.changed, again.unchanged) == ([], [], len(shipped_patterns()) + 2)
-    assert len(parse_patterns(patterns.export_patterns(OPERATOR, changes_only=True))) == 2
+    assert len(parse_patterns(pattern_editing.export_patterns(OPERATOR, changes_only=True))) == 2
 
 
 def test_the_order_decides_and_can_be_changed():
     usual = winner(status=429)
     add_pattern(statuses=429, cause="quota")
     assert winner(status=429) == "own.test"
-    patterns.move_pattern(OPERATOR, "own.test", None)
+    pattern_editing.move_pattern(OPERATOR, "own.test", None)
     assert winner(status=429) == usual
-    patterns.move_pattern(OPERATOR, "own.test", usual)
+    pattern_editing.move_pattern(OPERATOR, "own.test", usual)
     assert names().index(usual) == names().index("own.test") + 1
 
 
 def test_a_stale_edit_is_refused_and_every_change_is_on_record():
     own = {"name": "own.x", "keywords": "x", "cause": "bug"}
-    patterns.save_pattern(OPERATOR, own, revision=0)
-    patterns.save_pattern(
+    pattern_editing.save_pattern(OPERATOR, own, revision=0)
+    pattern_editing.save_pattern(
         OPERATOR, own | {"examples": "x sk-abcdefghijklmnopqrstuv"}, "Seen today", revision=1
     )
     for revision in (0, 1):
         with pytest.raises(Conflict):
-            patterns.save_pattern(OPERATOR, own | {"cause": "auth"}, revision=revision)
+            pattern_editing.save_pattern(OPERATOR, own | {"cause": "auth"}, revision=revision)
     with pytest.raises(Forbidden):
-        patterns.save_pattern(Actor("vic", Role.VIEWER), own)
-    detail = patterns.show_pattern(OPERATOR, "own.x")
+        pattern_editing.save_pattern(Actor("vic", Role.VIEWER), own)
+    detail = pattern_editing.show_pattern(OPERATOR, "own.x")
     assert detail.definition["examples"] == [{"message": "x [redacted]"}]
     assert (detail.history[0].fields, detail.history[0].reason) == (["examples"], "Seen today")
 
@@ -151,7 +151,7 @@ def test_an_upgrade_keeps_what_operators_changed_and_brings_the_rest():
     today = shipped_patterns()
     edited, untouched, dropped, dropped_but_edited = today[20:24]
     for one in (edited, dropped_but_edited):
-        patterns.save_pattern(OPERATOR, one.as_data() | {"advice": "Ours."})
+        pattern_editing.save_pattern(OPERATOR, one.as_data() | {"advice": "Ours."})
     add_pattern(keywords="x", cause="bug")
     newer = [
         one.model_copy(update={"advice": "New.", "rank": one.rank + 1})
@@ -159,14 +159,16 @@ def test_an_upgrade_keeps_what_operators_changed_and_brings_the_rest():
     ]
     try:
         upgrade_to(newer)
-        found = [(one.name, one.origin, one.advice) for one in patterns.list_patterns(OPERATOR)]
+        found = [
+            (one.name, one.origin, one.advice) for one in pattern_editing.list_patterns(OPERATOR)
+        ]
         assert found[1:] == [
             (edited.name, "changed", "Ours."),
             (untouched.name, "shipped", "New."),
             (dropped_but_edited.name, "own", "Ours."),
         ]
         assert (found[0][0], dropped.name in names()) == ("own.test", False)
-        patterns.remove_pattern(OPERATOR, edited.name)
-        assert patterns.show_pattern(OPERATOR, edited.name).advice == "New."
+        pattern_editing.remove_pattern(OPERATOR, edited.name)
+        assert pattern_editing.show_pattern(OPERATOR, edited.name).advice == "New."
     finally:
         upgrade_to(today)

@@ -4,9 +4,9 @@ import httpx
 import pytest
 
 from resilience import StepFailed, TaskFailed, TaskHeld, agent, current, tool
-from resilience.operations import groups, trials
-from resilience.operations.failures import list_failures
-from resilience.operations.patterns import save_pattern
+from resilience.diagnosis import failure_groups, pattern_dry_runs
+from resilience.diagnosis.failure_list import list_failures
+from resilience.diagnosis.pattern_editing import save_pattern
 from tests.support import AT_ONCE, OPERATOR, Refusal, actions, add_pattern, shown, task_of
 
 
@@ -75,42 +75,42 @@ def test_failures_that_differ_in_ids_and_numbers_are_one_group():
     )
     fails_with(Refusal(503, "Order 17 is lost"))
     fails_with(Refusal(503, "Order 17 is lost"), name="other")
-    listed = groups.list_groups(OPERATOR).results
+    listed = failure_groups.list_groups(OPERATOR).results
     assert [(group.name, group.count) for group in listed] == [
         ("other", 1),
         ("work", 1),
         ("work", 2),
     ]
     assert listed[-1].hourly == [0] * 23 + [2]
-    assert groups.show_group(OPERATOR, listed[-1].id).tasks_by_status == {"failed": 2}
+    assert failure_groups.show_group(OPERATOR, listed[-1].id).tasks_by_status == {"failed": 2}
     assert len(list_failures(OPERATOR, group=listed[-1].id).results) == 2
 
 
 @pytest.mark.parametrize(("marked", "after"), [("resolved", "open"), ("muted", "muted")])
 def test_a_group_that_returns_reopens_unless_it_is_muted(marked, after):
     fails_with(Refusal(503))
-    [group] = groups.list_groups(OPERATOR).results
-    groups.set_group_state(OPERATOR, group.id, marked)
-    assert groups.list_groups(OPERATOR).results == []
+    [group] = failure_groups.list_groups(OPERATOR).results
+    failure_groups.set_group_state(OPERATOR, group.id, marked)
+    assert failure_groups.list_groups(OPERATOR).results == []
     fails_with(Refusal(503))
-    [again] = groups.list_groups(OPERATOR, state=after).results
+    [again] = failure_groups.list_groups(OPERATOR, state=after).results
     assert (again.id, again.count, bool(again.reopened_at)) == (group.id, 2, marked == "resolved")
 
 
 def test_a_pattern_made_from_an_unmatched_failure_empties_the_queue_and_takes_effect():
     fails_with(Refusal(503))
     fails_with(RuntimeError("Shard 12 is being polished, job 7781"))
-    [group] = groups.list_groups(OPERATOR, state="unmatched").results
-    draft = trials.draft_pattern(OPERATOR, group.latest_failure) | {"cause": "overloaded"}
+    [group] = failure_groups.list_groups(OPERATOR, state="unmatched").results
+    draft = pattern_dry_runs.draft_pattern(OPERATOR, group.latest_failure) | {"cause": "overloaded"}
     assert draft["keywords"] == ["is being polished, job"]
 
     trial = save_pattern(OPERATOR, draft, dry_run=True).trial
     assert (trial.tried, trial.changed, trial.warnings) == (2, 1, [])
     assert (trial.shifts[0].before.cause, trial.shifts[0].after.action) == ("unknown", "retry")
-    assert groups.count_groups(OPERATOR)["unmatched"] == 1
+    assert failure_groups.count_groups(OPERATOR)["unmatched"] == 1
 
     save_pattern(OPERATOR, draft)
-    assert groups.count_groups(OPERATOR)["unmatched"] == 0
+    assert failure_groups.count_groups(OPERATOR)["unmatched"] == 0
     [failure] = shown(fails_with(RuntimeError("Shard 3 is being polished, job 1"))).failures
     assert (failure.pattern, failure.wanted) == (draft["name"], "retry")
 

@@ -3,8 +3,8 @@
 import pytest
 
 from resilience import StepFailed, TaskFailed, agent, parallel, sleep, tool, workflow
+from resilience.dependencies.operator_controls import force_breaker
 from resilience.engine.recovery.gates import gate_of
-from resilience.operations.dependencies import force_breaker
 from tests.support import (
     AT_ONCE,
     OPERATOR,

@@ -6,22 +6,21 @@ import pytest
 from pydantic import BaseModel
 
 from resilience import Conflict, SecondApprover, TaskHeld, agent, tool, workflow
-from resilience.operations import bulk
-from resilience.operations.actors import Actor, Role
-from resilience.operations.bulk_progress import advance_jobs
-from resilience.operations.control import resume_task
-from resilience.operations.editing import edit_checkpoint, restore_revision
-from resilience.operations.forking import fork_task
-from resilience.operations.previewing import preview_edit
-from resilience.operations.proposals import approve_proposal, list_proposals, reject_proposal
-from resilience.operations.redoing import redo_task
-from resilience.operations.rewinding import rewind_task
-from resilience.operations.steering import set_level
-from resilience.operations.steps import show_step
-from resilience.operations.tokens import actor_for_token, create_token
-from resilience.operations.users import disable_user, save_user
-from resilience.policy.errors import Forbidden
-from resilience.store.models import Task
+from resilience.access.actors import Actor, Role
+from resilience.access.tokens import actor_for_token, create_token
+from resilience.access.users import disable_user, save_user
+from resilience.db.models import Task
+from resilience.errors import Forbidden
+from resilience.fallback_rules.rule_editing import set_level
+from resilience.monitoring.step_detail import show_step
+from resilience.repair import bulk_jobs
+from resilience.repair.bulk_jobs import advance_jobs
+from resilience.repair.editing import edit_checkpoint, preview_edit, restore_revision
+from resilience.repair.fork import fork_task
+from resilience.repair.proposals import approve_proposal, list_proposals, reject_proposal
+from resilience.repair.redo_degraded import redo_task
+from resilience.repair.rewind import rewind_task
+from resilience.repair.task_actions import resume_task
 from resilience.testing.faults import inject
 from tests.support import ADMIN, COLLEAGUE, OPERATOR, Local, steer, task_of
 
@@ -149,10 +148,10 @@ def test_later_steps_and_other_fields_need_one_person_and_leave_it_protected(cla
 
 @pytest.mark.parametrize(("action", "filters"), [("rerun", {"agent": "review"}), ("redo", {})])
 def test_a_bulk_job_skips_its_task(claim, action, filters):
-    job = bulk.start_job(OPERATOR, action, filters, "a new prompt", pace=1_000)
+    job = bulk_jobs.start_job(OPERATOR, action, filters, "a new prompt", pace=1_000)
     while advance_jobs():
         pass
-    [skip] = bulk.show_job(OPERATOR, job).skips
+    [skip] = bulk_jobs.show_job(OPERATOR, job).skips
     assert skip.reason.endswith("needs a second person too.")
     assert (claim.status(), list_proposals(OPERATOR).results) == ("succeeded", [])
 

@@ -5,25 +5,27 @@ from datetime import timedelta
 import pytest
 
 from resilience import Conflict, InvalidValue, NotDone, agent, tool, workflow
-from resilience.operations import bulk
-from resilience.operations.bulk_actions import dry_run
-from resilience.operations.bulk_progress import advance_jobs
-from resilience.operations.editing import edit_checkpoint
-from resilience.store.connections import orm
-from resilience.store.database import now
-from resilience.store.models import AuditEntry, BulkJob, Task
+from resilience.db.connections import orm
+from resilience.db.database import now
+from resilience.db.models import AuditEntry, BulkJob, Task
+from resilience.repair import bulk_jobs
+from resilience.repair.bulk_actions import dry_run
+from resilience.repair.bulk_jobs import advance_jobs
+from resilience.repair.editing import edit_checkpoint
 from tests.apps.flows import enrol
 from tests.support import OPERATOR, Local, cli, eventually, shown, stopped
 
 
 def start(action, pace=1_000, up_to="", **filters):
-    return bulk.start_job(OPERATOR, action, filters, "the outage is over", pace=pace, up_to=up_to)
+    return bulk_jobs.start_job(
+        OPERATOR, action, filters, "the outage is over", pace=pace, up_to=up_to
+    )
 
 
 def finish(job):
     while advance_jobs():
         pass
-    return bulk.show_job(OPERATOR, job)
+    return bulk_jobs.show_job(OPERATOR, job)
 
 
 class Fleet:
@@ -107,11 +109,11 @@ def test_a_job_keeps_its_pace_and_stops_when_told(fleet):
     job = start("cancel", pace=0.01)
     for _ in range(5):
         advance_jobs()
-    assert bulk.show_job(OPERATOR, job).done == 1
+    assert bulk_jobs.show_job(OPERATOR, job).done == 1
     assert timedelta(seconds=60) < advance_jobs() - now() <= timedelta(seconds=100)
     BulkJob.objects.update(next_at=now())
     advance_jobs()
-    bulk.stop_job(OPERATOR, job)
+    bulk_jobs.stop_job(OPERATOR, job)
     BulkJob.objects.update(next_at=now())
     assert (finish(job).state, finish(job).stopped_by) == ("stopped", "dana")
     assert Counter(task.status() for task in tasks) == {"cancelled": 2, "failed": 2}

@@ -10,17 +10,16 @@ from types import SimpleNamespace
 import pytest
 
 from resilience import Conflict, TaskError, agent, tool, workflow
-from resilience.engine.workers import runner
-from resilience.operations.facets import FACETS, list_facets
-from resilience.operations.failures import list_failures
-from resilience.operations.groups import list_groups, show_group
-from resilience.operations.overview import show_overview
-from resilience.operations.tasks import list_tasks
-from resilience.store import failure_counts, transaction
-from resilience.store.connections import orm
-from resilience.store.failure_counts import count_all_failures
-from resilience.store.groups import file_failures
-from resilience.store.models import Failure
+from resilience.db import connections
+from resilience.db.connections import orm
+from resilience.db.models import Failure
+from resilience.diagnosis import counting
+from resilience.diagnosis.counting import count_all_failures, file_failures
+from resilience.diagnosis.failure_groups import list_groups, show_group
+from resilience.diagnosis.failure_list import FACETS, list_facets, list_failures
+from resilience.monitoring.overview import show_overview
+from resilience.monitoring.task_list import list_tasks
+from resilience.worker import runner
 from tests.support import AT_ONCE, OPERATOR, Local, Refusal, fresh_dependency, stopped, task_of
 
 
@@ -113,16 +112,16 @@ def test_a_read_waits_for_the_sweep_that_holds_its_failure(monkeypatch):
     is_held, is_awaited = threading.Event(), threading.Event()
 
     def sweep():
-        with orm(), transaction.atomic():
+        with orm(), connections.atomic():
             list(Failure.objects.select_for_update())
             is_held.set()
             is_awaited.wait(30)
 
     # The workers' own sweeps must leave it alone.
     monkeypatch.setattr(runner, "file_failures", lambda: 0)
-    monkeypatch.setattr(failure_counts, "_PATIENCE_SECONDS", 30)
+    monkeypatch.setattr(counting, "_PATIENCE_SECONDS", 30)
     clock = SimpleNamespace(**{**vars(time), "sleep": lambda _: is_awaited.set()})
-    monkeypatch.setattr(failure_counts, "time", clock)
+    monkeypatch.setattr(counting, "time", clock)
     buggy = agent(name="buggy")(lambda: {}["x"])
     stopped(task_of(lambda: buggy()))
     threading.Thread(target=sweep).start()

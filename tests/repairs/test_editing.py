@@ -15,17 +15,16 @@ from resilience import (
     tool,
     workflow,
 )
-from resilience.operations.actors import Actor, Role
-from resilience.operations.auditing import list_audit
-from resilience.operations.control import cancel_task
-from resilience.operations.editing import edit_checkpoint, restore_revision
-from resilience.operations.previewing import preview_edit
-from resilience.operations.proposals import approve_proposal, list_proposals, reject_proposal
-from resilience.operations.steps import show_step
-from resilience.operations.tokens import actor_for_token, create_token
-from resilience.operations.users import save_user
-from resilience.operations.verifying import verify_checkpoints
-from resilience.policy.errors import Forbidden, NotFound
+from resilience.access.actors import Actor, Role
+from resilience.access.audit import list_audit
+from resilience.access.tokens import actor_for_token, create_token
+from resilience.access.users import save_user
+from resilience.archive.verification import verify_checkpoints
+from resilience.errors import Forbidden, NotFound
+from resilience.monitoring.step_detail import show_step
+from resilience.repair.editing import edit_checkpoint, preview_edit, restore_revision
+from resilience.repair.proposals import approve_proposal, list_proposals, reject_proposal
+from resilience.repair.task_actions import cancel_task
 from tests.support import (
     ADMIN,
     COLLEAGUE,

@@ -7,31 +7,25 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from resilience import Sensitive, agent, ask, emit, llm, tool, workflow
-from resilience.operations import (
-    auditing,
-    bulk,
-    checkpoints,
-    dependencies,
-    examples,
-    exports,
-    failures,
-    finding,
-    following,
-    graphs,
-    groups,
-    inbox,
+from resilience.access import audit
+from resilience.archive import checkpoint_search, fine_tuning_export
+from resilience.db.models import Definition, Task
+from resilience.dependencies import operator_controls
+from resilience.diagnosis import failure_groups, failure_list, pattern_dry_runs
+from resilience.diagnosis.pattern_editing import save_pattern
+from resilience.errors import Forbidden
+from resilience.monitoring import (
+    csv_export,
     overview,
-    rewinding,
-    steps,
-    tasks,
-    timeline,
-    trials,
+    step_detail,
+    task_detail,
+    task_events,
+    task_graph,
+    task_list,
 )
-from resilience.operations.editing import edit_checkpoint
-from resilience.operations.forking import fork_task
-from resilience.operations.patterns import save_pattern
-from resilience.policy.errors import Forbidden
-from resilience.store.models import Definition, Task
+from resilience.repair import bulk_jobs, inbox, rewind
+from resilience.repair.editing import edit_checkpoint
+from resilience.repair.fork import fork_task
 from tests.support import (
     OPERATOR,
     VIEWER,
@@ -62,23 +56,28 @@ def _forget_the_marks():
 
 
 def all_that_is_shown(actor):
-    listed = tasks.list_tasks(actor)
+    listed = task_list.list_tasks(actor)
     found = [
         listed,
         overview.show_overview(actor),
-        auditing.list_audit(actor),
+        audit.list_audit(actor),
         inbox.list_inbox(actor),
     ]
-    found += [dependencies.list_dependencies(actor), checkpoints.list_checkpoints(actor)]
-    found += [failures.list_failures(actor), groups.list_groups(actor)]
-    found += [groups.show_group(actor, one.id) for one in found[-1].results]
-    found += [trials.draft_pattern(actor, one.id) for one in failures.list_failures(actor).results]
-    found += ["".join(exports.export_csv(actor, what)) for what in exports.SOURCES]
+    found += [operator_controls.list_dependencies(actor), checkpoint_search.list_checkpoints(actor)]
+    found += [failure_list.list_failures(actor), failure_groups.list_groups(actor)]
+    found += [failure_groups.show_group(actor, one.id) for one in found[-1].results]
+    found += [
+        pattern_dry_runs.draft_pattern(actor, one.id)
+        for one in failure_list.list_failures(actor).results
+    ]
+    found += ["".join(csv_export.export_csv(actor, what)) for what in csv_export.SOURCES]
     for task in listed.results:
-        whole = timeline.show_task(OPERATOR, task.id)
-        found += [timeline.show_task(actor, task.id), graphs.show_graph(actor, task.id)]
-        found += [finding.find(actor, task.id), rewinding.preview_rewind(actor, task.id, "@input")]
-        found += [steps.show_step(actor, task.id, one.path) for one in whole.steps if one.attempts]
+        whole = task_detail.show_task(OPERATOR, task.id)
+        found += [task_detail.show_task(actor, task.id), task_graph.show_graph(actor, task.id)]
+        found += [overview.find(actor, task.id), rewind.preview_rewind(actor, task.id, "@input")]
+        found += [
+            step_detail.show_step(actor, task.id, one.path) for one in whole.steps if one.attempts
+        ]
     return to_json(found).decode()
 
 
@@ -132,14 +131,14 @@ def test_a_sensitive_value_is_masked_wherever_it_has_reached(model):
         assert secret in seen[OPERATOR]
         assert secret not in seen[VIEWER]
     assert '"name":"Ann"' in seen[VIEWER]
-    assert groups.list_groups(OPERATOR, search="078-05").results
-    assert not groups.list_groups(VIEWER, search="078-05").results
+    assert failure_groups.list_groups(OPERATOR, search="078-05").results
+    assert not failure_groups.list_groups(VIEWER, search="078-05").results
     with pytest.raises(Forbidden):
         save_pattern(
             VIEWER, {"name": "own.probe", "regex": "078-0[0-5]", "cause": "bug"}, dry_run=True
         )
-    assert not auditing.list_audit(VIEWER, search="219-09").results
-    assert steps.show_step(VIEWER, task.id, "identify").revisions[0].output_hash == ""
+    assert not audit.list_audit(VIEWER, search="219-09").results
+    assert step_detail.show_step(VIEWER, task.id, "identify").revisions[0].output_hash == ""
 
 
 def test_a_value_that_was_never_stored_is_not_shown_in_its_error():
@@ -169,8 +168,8 @@ def test_a_value_stays_masked_in_a_parent_a_sibling_and_a_fork():
     parent.run()
     sibling = Task.objects.get(parent_id=parent.id, workflow="file_away").pk
     for task in (parent.id, sibling, fork_task(OPERATOR, sibling, "@input", hold=True)):
-        assert SSN in to_json(timeline.show_task(OPERATOR, task)).decode()
-        assert SSN not in to_json(timeline.show_task(VIEWER, task)).decode()
+        assert SSN in to_json(task_detail.show_task(OPERATOR, task)).decode()
+        assert SSN not in to_json(task_detail.show_task(VIEWER, task)).decode()
 
 
 def test_a_search_confirms_no_sensitive_subject_or_key():
@@ -182,14 +181,14 @@ def test_a_search_confirms_no_sensitive_subject_or_key():
     hidden = onboard.options(subject=SSN, key=f"hire-{SSN}").start(SSN)
     plain = onboard.options(subject="team-7").start(EDITED)
     for filters in ({"subject": SSN}, {"search": SSN}, {"key": f"hire-{SSN}"}):
-        assert [one.id for one in tasks.list_tasks(OPERATOR, **filters).results] == [hidden.id]
-        assert tasks.list_tasks(VIEWER, **filters).results == []
+        assert [one.id for one in task_list.list_tasks(OPERATOR, **filters).results] == [hidden.id]
+        assert task_list.list_tasks(VIEWER, **filters).results == []
     for filters in ({"subject": "team-7"}, {"search": plain.id}):
-        assert [one.id for one in tasks.list_tasks(VIEWER, **filters).results] == [plain.id]
+        assert [one.id for one in task_list.list_tasks(VIEWER, **filters).results] == [plain.id]
 
-    job = bulk.start_job(OPERATOR, "cancel", {"subject": SSN}, "a mistake", pace=0.001)
-    seen = [bulk.show_job(VIEWER, job), auditing.list_audit(VIEWER, action="bulk cancel")]
-    assert SSN not in to_json([*seen, bulk.list_jobs(VIEWER)]).decode()
+    job = bulk_jobs.start_job(OPERATOR, "cancel", {"subject": SSN}, "a mistake", pace=0.001)
+    seen = [bulk_jobs.show_job(VIEWER, job), audit.list_audit(VIEWER, action="bulk cancel")]
+    assert SSN not in to_json([*seen, bulk_jobs.list_jobs(VIEWER)]).decode()
 
 
 def test_examples_for_fine_tuning_are_masked_too():
@@ -198,7 +197,7 @@ def test_examples_for_fine_tuning_are_masked_too():
         return Person(name="Ann", ssn=SSN, is_ill=False)
 
     task_of(lambda: identify().name).run()
-    [example] = examples.export_examples(VIEWER, "identify", unrated=True).results
+    [example] = fine_tuning_export.export_examples(VIEWER, "identify", unrated=True).results
     assert example.output == {"name": "Ann", "ssn": "[masked]", "is_ill": "[masked]"}
 
 
@@ -215,5 +214,5 @@ def test_a_viewer_reads_no_event_and_no_sensitive_result():
         (OPERATOR, SSN.split("-"), SSN),
         (VIEWER, ["[masked]"] * 3, "[masked]"),
     ):
-        assert [one.data for one in following.list_events(actor, task.id).results] == pieces
-        assert following.await_result(actor, task.id).output == output
+        assert [one.data for one in task_events.list_events(actor, task.id).results] == pieces
+        assert task_events.await_result(actor, task.id).output == output

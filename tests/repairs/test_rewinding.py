@@ -3,15 +3,15 @@ import itertools
 import pytest
 
 from resilience import Conflict, NotDone, agent, saga, tool, workflow
-from resilience.operations.control import resume_task, roll_back_task
-from resilience.operations.editing import edit_checkpoint
-from resilience.operations.forking import fork_task
-from resilience.operations.graphs import show_graph
-from resilience.operations.inbox import list_inbox
-from resilience.operations.rewinding import preview_rewind, rewind_task
-from resilience.operations.steps import show_step
-from resilience.operations.verifying import verify_checkpoints
-from resilience.store.models import Checkpoint
+from resilience.archive.verification import verify_checkpoints
+from resilience.db.models import Checkpoint
+from resilience.monitoring.step_detail import show_step
+from resilience.monitoring.task_graph import show_graph
+from resilience.repair.editing import edit_checkpoint
+from resilience.repair.fork import fork_task
+from resilience.repair.inbox import list_inbox
+from resilience.repair.rewind import preview_rewind, rewind_task
+from resilience.repair.task_actions import resume_task, roll_back_task
 from tests.support import (
     OPERATOR,
     Local,

@@ -5,14 +5,14 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from resilience import InvalidValue, agent, workflow
-from resilience.engine.workers.local import local_runner
-from resilience.engine.workers.schedules import start_due
-from resilience.operations import schedules
-from resilience.operations.workflows import pause_workflow, release_workflow
-from resilience.policy.cron import next_due
-from resilience.store.connections import orm
-from resilience.store.database import now
-from resilience.store.models import Schedule, Task
+from resilience.db.connections import orm
+from resilience.db.database import now
+from resilience.db.models import Schedule, Task
+from resilience.tasks.cron import next_due
+from resilience.worker.in_process import local_runner
+from resilience.worker.scheduled_starts import start_due
+from resilience.workflows import schedules
+from resilience.workflows.published import pause_workflow, release_workflow
 from tests.apps.flows import napper, welcome
 from tests.support import OPERATOR, Local, cli, eventually, publish, reaches, shown
 

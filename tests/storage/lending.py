@@ -13,13 +13,13 @@ from django.db import connection
 from pydantic import BaseModel
 
 from resilience import TaskError, agent, workflow
-from resilience.operations import revisions
-from resilience.operations.checkpoints import list_checkpoints
-from resilience.operations.storage.moving import run_lifecycle
-from resilience.store import objects
-from resilience.store.config import config
-from resilience.store.models import Checkpoint, Task
-from resilience.store.objects.folder import Folder
+from resilience.archive.checkpoint_search import list_checkpoints
+from resilience.archive.lifecycle import run_lifecycle
+from resilience.db import object_store
+from resilience.db.config import config
+from resilience.db.models import Checkpoint, Task
+from resilience.db.object_store import Folder
+from resilience.tasks import checkpoints
 from tests.support import ADMIN, OPERATOR, Local
 
 
@@ -71,7 +71,7 @@ def archive(cold=None):
 
 
 def rows_of(task):
-    return list(revisions.records(Checkpoint.objects.filter(task_id=task.id).order_by("id")))
+    return list(checkpoints.records(Checkpoint.objects.filter(task_id=task.id).order_by("id")))
 
 
 def is_archived(task):
@@ -85,7 +85,7 @@ def found(actor=OPERATOR, **filters):
 def stored_files(s3=None):
     """By key, every version that exists, whether or not the database knows of it."""
     if s3 is None:
-        root = Path(objects.place().address)
+        root = Path(object_store.place().address)
         files = (one for one in root.rglob("*") if one.is_file())
         return {
             str(one.relative_to(root)): one.read_bytes() for one in files if one.name != "README"

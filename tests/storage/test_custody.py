@@ -7,23 +7,23 @@ import shutil
 import pytest
 
 from resilience import agent, ask, tool, workflow
-from resilience.operations.actors import Actor
-from resilience.operations.editing import edit_checkpoint
-from resilience.operations.storage import keys
-from resilience.operations.storage.exporting import export_task
-from resilience.operations.verifying import verify_checkpoints
-from resilience.policy.errors import Conflict, Forbidden, InvalidValue
-from resilience.store.config import config
-from resilience.store.exports import check_export
-from resilience.store.keyring import keyring, keyring_path
-from resilience.store.models import Checkpoint
+from resilience.access.actors import Actor
+from resilience.archive import signing_keys
+from resilience.archive.export_format import check_export
+from resilience.archive.task_export import export_task
+from resilience.archive.verification import verify_checkpoints
+from resilience.db.config import config
+from resilience.db.keyring import keyring, keyring_path
+from resilience.db.models import Checkpoint
+from resilience.errors import Conflict, Forbidden, InvalidValue
+from resilience.repair.editing import edit_checkpoint
 from tests.apps.flows import welcome
 from tests.storage.lending import Lender, archive, rows_of
 from tests.support import ADMIN, OPERATOR, VIEWER, Local, answer, cli, embedded_in, eventually
 
 
 def public_key():
-    return next(one.public_key for one in keys.list_keys(VIEWER) if one.state == "signing")
+    return next(one.public_key for one in signing_keys.list_keys(VIEWER) if one.state == "signing")
 
 
 def test_after_a_rotation_new_records_have_the_new_key_and_old_ones_still_verify():
@@ -31,8 +31,8 @@ def test_after_a_rotation_new_records_have_the_new_key_and_old_ones_still_verify
     task, old = lender.task(fails=True), keyring().key_id
     archive()
     with pytest.raises(Forbidden, match="on a host"):
-        keys.rotate_key(ADMIN)
-    new = keys.rotate_key(Actor.local()).id
+        signing_keys.rotate_key(ADMIN)
+    new = signing_keys.rotate_key(Actor.local()).id
     lender.calls.clear()
     assert (task.resume(), lender.calls) == ("yes", ["decide"])
     assert [one.key_id for one in rows_of(task)] == [old, old, new, new] != [old] * 4
@@ -41,17 +41,17 @@ def test_after_a_rotation_new_records_have_the_new_key_and_old_ones_still_verify
 
 @pytest.mark.only_on("postgres")
 def test_a_new_key_signs_only_once_every_workers_host_has_it(spawn, tmp_path, monkeypatch):
-    monkeypatch.setattr(keys, "_PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(signing_keys, "_PATIENCE_SECONDS", 1)
     shutil.copy(keyring_path(), tmp_path)
     spawn.worker(env={"RESILIENCE_HOME": tmp_path})
     old = keyring().key_id
     with pytest.raises(Conflict, match="Copy that file"):
-        keys.rotate_key(Actor.local())
-    assert [one.state for one in keys.list_keys(VIEWER)][-2:] == ["signing", "next"]
+        signing_keys.rotate_key(Actor.local())
+    assert [one.state for one in signing_keys.list_keys(VIEWER)][-2:] == ["signing", "next"]
     assert keyring().key_id == old
     shutil.copy(keyring_path(), tmp_path)
-    monkeypatch.setattr(keys, "_PATIENCE_SECONDS", 30)
-    new = keys.rotate_key(Actor.local()).id
+    monkeypatch.setattr(signing_keys, "_PATIENCE_SECONDS", 30)
+    new = signing_keys.rotate_key(Actor.local()).id
     eventually(
         lambda: welcome.start("Bo").result(45) and Checkpoint.objects.latest("id").key_id == new
     )
@@ -83,7 +83,7 @@ def audited():
 
 @pytest.mark.only_on("sqlite")
 def test_an_auditor_checks_an_export_with_one_public_key_and_nothing_else(audited, tmp_path):
-    keys.rotate_key(Actor.local())
+    signing_keys.rotate_key(Actor.local())
     archive()
     cli("export-task", audited.id, "-o", tmp_path / "task.json")
     command = ("verify", "--export", tmp_path / "task.json", "--public-key", public_key())

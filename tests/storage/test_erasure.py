@@ -20,22 +20,25 @@ from resilience import (
     tool,
     workflow,
 )
-from resilience.operations import bulk, feedback, schedules
-from resilience.operations.control import resume_task
-from resilience.operations.dashboards import show_dashboard
-from resilience.operations.editing import edit_checkpoint
-from resilience.operations.forking import fork_task
-from resilience.operations.groups import list_groups, show_group
-from resilience.operations.storage import erasing, tiers
-from resilience.operations.storage.moving import run_lifecycle
-from resilience.operations.verifying import verify_checkpoints
-from resilience.policy.errors import Forbidden, InvalidValue
-from resilience.store import hot
-from resilience.store.database import now
-from resilience.store.keyring import keyring
-from resilience.store.last_good import notes
-from resilience.store.measurements import measure_tasks
-from resilience.store.models import AuditEntry, Erasure, Task
+from resilience.archive import storage_settings
+from resilience.archive.erasure import requests
+from resilience.archive.lifecycle import run_lifecycle
+from resilience.archive.verification import verify_checkpoints
+from resilience.db.database import now
+from resilience.db.keyring import keyring
+from resilience.db.models import AuditEntry, Erasure, Task
+from resilience.db.records import hot_tier
+from resilience.diagnosis.failure_groups import list_groups, show_group
+from resilience.errors import Forbidden, InvalidValue
+from resilience.fallback_rules.last_good import notes
+from resilience.monitoring import feedback
+from resilience.repair import bulk_jobs
+from resilience.repair.editing import edit_checkpoint
+from resilience.repair.fork import fork_task
+from resilience.repair.task_actions import resume_task
+from resilience.slos.dashboards import show_dashboard
+from resilience.slos.measuring import measure_tasks
+from resilience.workflows import schedules
 from tests.storage.lending import (
     Crash,
     Lender,
@@ -141,11 +144,11 @@ def test_a_subject_is_gone_from_every_place_and_its_neighbours_are_whole(anywher
         input={"who": MARKER},
         subject=MARKER,
     )
-    bulk.stop_job(
-        OPERATOR, bulk.start_job(OPERATOR, "resume", {"subject": MARKER}, f"For {MARKER}")
+    bulk_jobs.stop_job(
+        OPERATOR, bulk_jobs.start_job(OPERATOR, "resume", {"subject": MARKER}, f"For {MARKER}")
     )
     list_groups(OPERATOR)
-    hot.copier().flush(5)
+    hot_tier.copier().flush(5)
     measure_tasks()
     before, counted = places_with(MARKER, anywhere), show_dashboard(OPERATOR).objectives
     tables = "task checkpoint effect failure failuregroup auditentry feedback question"
@@ -154,13 +157,13 @@ def test_a_subject_is_gone_from_every_place_and_its_neighbours_are_whole(anywher
     assert {"warm", "cold", "values"} <= {place.partition("/")[0] for place in before}
     assert any(place.startswith(("redis", "resilience.sqlite3")) for place in before)
 
-    receipt = erasing.erase(ADMIN, subject=MARKER, reason=f"{MARKER} asked")
+    receipt = requests.erase(ADMIN, subject=MARKER, reason=f"{MARKER} asked")
 
     assert places_with(MARKER, anywhere) == set()
     assert (receipt.counts["tasks"], receipt.counts["business_keys_kept"]) == (11, 4)
     assert (str(fork) in receipt.tasks, receipt.kept_parents) == (True, [])
     assert keyring().verifies(receipt.key_id, receipt.message, receipt.signature)
-    assert erasing.list_erasures(ADMIN, subject=MARKER).results == [receipt]
+    assert requests.list_erasures(ADMIN, subject=MARKER).results == [receipt]
     audit = verify_checkpoints(OPERATOR)
     assert (audit.checked, audit.faults) == (9, [])
     for number, neighbour in enumerate(neighbours):
@@ -179,7 +182,7 @@ def test_a_subject_is_gone_from_every_place_and_its_neighbours_are_whole(anywher
 def test_a_business_key_a_state_and_a_tasks_key_still_prevent_a_second_effect():
     shop = Shop()
     first = shop.task("Ann", "A1")
-    erasing.erase(ADMIN, task=first.id)
+    requests.erase(ADMIN, task=first.id)
     with pytest.raises(NotFound):
         shown(first)
     with pytest.raises(KeyConflict, match="was erased"):
@@ -194,7 +197,7 @@ def test_another_subjects_refresh_in_the_same_trace_stays():
         for who in ("Ann", "Bo"):
             ran(shop.serve, who, f"{who} {shop.is_down}", False, subject=who, traceparent=trace)
         notes().flush()
-    erasing.erase(ADMIN, subject="Ann")
+    requests.erase(ADMIN, subject="Ann")
     refreshes = Task.objects.filter(workflow="profile.refresh")
     assert list(refreshes.values_list("subject", flat=True)) == ["Bo"]
 
@@ -216,11 +219,11 @@ def test_a_running_task_stores_nothing_after_it_is_erased():
     flow = workflow(name="flow")(lambda who: charge(who))
     Local(flow, MARKER, subject="s").run_in_background()
     began.wait(30)
-    erasing.erase(ADMIN, subject="s")
+    requests.erase(ADMIN, subject="s")
     may_end.set()
     ended.wait(30)
     assert "already done" in stopped(Local(flow, MARKER))
-    erasing.erase(ADMIN, task=str(Task.objects.get().id))
+    requests.erase(ADMIN, task=str(Task.objects.get().id))
     assert places_with(MARKER) == set()
 
 
@@ -243,7 +246,7 @@ def test_a_parent_that_stays_loses_its_copy_and_never_starts_the_child_again():
 
     parent = ran(batch)
     archive()
-    receipt = erasing.erase(ADMIN, subject="a")
+    receipt = requests.erase(ADMIN, subject="a")
     assert (receipt.kept_parents, places_with(MARKER)) == ([parent.id], set())
     assert verify_checkpoints(OPERATOR).faults == []
     resume_task(OPERATOR, parent.id, rerun=["child#2"])
@@ -257,7 +260,7 @@ def test_a_parent_asks_before_it_starts_another_child_in_place_of_an_erased_one(
     child = workflow(name="child")(lambda order: shop.refund(order))
     choose = agent(name="choose")(lambda: "A1")
     parent = ran(workflow(name="parent")(lambda: child.options(subject="s")(choose())))
-    erasing.erase(ADMIN, subject="s")
+    requests.erase(ADMIN, subject="s")
     edit_checkpoint(OPERATOR, parent.id, "choose", {".": "A2"}, "The wrong order")
     assert "happened earlier" in stopped(parent)
     assert shop.refunds == ["A1"]
@@ -272,14 +275,14 @@ def test_an_erasure_that_crashes_at_any_write_is_finished_later():
         lender.task(MARKER, subject="s")
         Task.objects.update(ended_at=now())
         archive()
-        order = Erasure.objects.get(id=erasing.erase(ADMIN, subject="s", seconds=0).id)
+        order = Erasure.objects.get(id=requests.erase(ADMIN, subject="s", seconds=0).id)
         try:
             with crashing_after(point, 'bundle|task"|eras|tomb'):
-                erasing.carry_out(order)
+                requests.carry_out(order)
             break
         except Crash:
-            erasing.finish_erasures()
-        assert erasing.show_erasure(ADMIN, order.pk).counts["tasks"] == 1
+            requests.finish_erasures()
+        assert requests.show_erasure(ADMIN, order.pk).counts["tasks"] == 1
         assert places_with(MARKER) == set()
         assert shown(neighbour)
         assert rows_of(neighbour) == kept
@@ -287,18 +290,18 @@ def test_an_erasure_that_crashes_at_any_write_is_finished_later():
 
 
 def test_an_erasure_waits_for_deep_storage_and_has_no_receipt_until_then(s3):
-    tiers.set_lifecycle(ADMIN, cold_class="GLACIER")
+    storage_settings.set_lifecycle(ADMIN, cold_class="GLACIER")
     lender = Lender()
     lender.task(MARKER, subject="s")
     neighbour = lender.task("Bo")
     Task.objects.update(ended_at=now())
     archive(cold=0)
-    receipt = erasing.erase(ADMIN, subject="s")
+    receipt = requests.erase(ADMIN, subject="s")
     assert (receipt.ended_at, receipt.signature) == (None, "")
     assert "deep storage" in receipt.waiting_for
     assert {task for task, _ in found()} == {neighbour.id}
-    erasing.finish_erasures()
-    assert erasing.show_erasure(ADMIN, receipt.id).signature
+    requests.finish_erasures()
+    assert requests.show_erasure(ADMIN, receipt.id).signature
     assert places_with(MARKER, s3) == set()
     assert shown(neighbour).output == "yes"
 
@@ -309,9 +312,9 @@ def test_final_deletion_is_off_until_it_is_set_and_spares_what_can_still_run():
     waiting = Local(lender.flow, "Cy", 1, delay=3_600)
     Task.objects.filter(subject=MARKER).update(ended_at=now() - timedelta(days=4_000))
     assert (run_lifecycle(ADMIN).tasks_deleted, bool(places_with(MARKER))) == (0, True)
-    tiers.set_lifecycle(ADMIN, keep_days=30, confirm_tasks=2)
+    storage_settings.set_lifecycle(ADMIN, keep_days=30, confirm_tasks=2)
     assert (run_lifecycle(ADMIN).tasks_deleted, places_with(MARKER)) == (2, set())
-    tiers.set_lifecycle(ADMIN, keep_days=None, keep_tasks=1, confirm_tasks=1)
+    storage_settings.set_lifecycle(ADMIN, keep_days=None, keep_tasks=1, confirm_tasks=1)
     assert run_lifecycle(ADMIN).tasks_deleted == 1
     assert sorted(Task.objects.values_list("id", flat=True)) == [int(new.id), int(waiting.id)]
     assert (Erasure.objects.count(), stored_files()) == (0, {})
@@ -320,10 +323,10 @@ def test_final_deletion_is_off_until_it_is_set_and_spares_what_can_still_run():
 
 def test_only_an_admin_erases_and_only_one_named_thing():
     with pytest.raises(Forbidden):
-        erasing.erase(OPERATOR, subject="s")
+        requests.erase(OPERATOR, subject="s")
     for target in ({}, {"subject": " "}, {"subject": "s", "task": "1"}):
         with pytest.raises(InvalidValue):
-            erasing.erase(ADMIN, **target)
+            requests.erase(ADMIN, **target)
 
 
 @pytest.mark.only_on("sqlite")
@@ -342,6 +345,6 @@ def test_a_subject_in_another_letter_case_keeps_its_audit_entries():
     publish(workflow(name="greet")(lambda: None))
     for subject in ("ann", "Ann"):
         schedules.save_schedule(ADMIN, subject, workflow="greet", cron="0 0 1 1 *", subject=subject)
-    erasing.erase(ADMIN, subject="ann")
+    requests.erase(ADMIN, subject="ann")
     kept = AuditEntry.objects.filter(target__iexact="schedule ann").exclude(after="")
     assert list(kept.values_list("target", flat=True)) == ["schedule Ann"]

@@ -6,16 +6,16 @@ from datetime import timedelta
 import pytest
 
 from resilience import workflow
-from resilience.operations import bulk
-from resilience.operations.storage import deleting, tiers
-from resilience.operations.storage.deleting import Unconfirmed
-from resilience.operations.storage.moving import run_lifecycle
-from resilience.policy.errors import Forbidden
-from resilience.store.database import now
-from resilience.store.erasing import progress
-from resilience.store.lifecycle import lifecycle
-from resilience.store.measurements import measure_tasks
-from resilience.store.models import AuditEntry, Proposal, Task
+from resilience.archive import storage_settings
+from resilience.archive.erasure import final_deletion, progress
+from resilience.archive.erasure.final_deletion import Unconfirmed
+from resilience.archive.lifecycle import run_lifecycle
+from resilience.archive.retention import lifecycle
+from resilience.db.database import now
+from resilience.db.models import AuditEntry, Proposal, Task
+from resilience.errors import Forbidden
+from resilience.repair import bulk_jobs
+from resilience.slos.measuring import measure_tasks
 from tests.storage.lending import Lender, places_with, ran
 from tests.support import ADMIN, OPERATOR, Local, cli
 
@@ -45,13 +45,13 @@ def test_the_count_is_what_the_next_run_deletes():
     Task.objects.filter(id__in=[opened[0], middle[1]]).update(touched_at=now())
     Proposal.objects.create(task_id=edited.id, revision=1, created_at=now(), state="open")
 
-    counted = tiers.preview_deletion(ADMIN, keep_days=30)
+    counted = storage_settings.preview_deletion(ADMIN, keep_days=30)
 
     assert (counted.tasks, counted.by_status, counted.kept) == (5, {"failed": 1, "succeeded": 4}, 8)
-    tiers.set_lifecycle(ADMIN, keep_days=30, confirm_tasks=5)
+    storage_settings.set_lifecycle(ADMIN, keep_days=30, confirm_tasks=5)
     assert run_lifecycle(ADMIN).tasks_deleted == 5
     assert ids() == {*opened, *middle[1:], *(int(one.id) for one in (edited, recent, waiting))}
-    assert tiers.preview_deletion(ADMIN).tasks == 0
+    assert storage_settings.preview_deletion(ADMIN).tasks == 0
 
 
 def test_a_shared_child_stays_for_a_caller_that_could_start_it_again():
@@ -60,7 +60,7 @@ def test_a_shared_child_stays_for_a_caller_that_could_start_it_again():
     first, second = ran(parent), ran(parent)
     shared = Task.objects.get(workflow="child").pk
     make_old(first.id, shared)
-    tiers.set_lifecycle(ADMIN, keep_days=30, confirm_tasks=1)
+    storage_settings.set_lifecycle(ADMIN, keep_days=30, confirm_tasks=1)
     assert (run_lifecycle(ADMIN).tasks_deleted, ids()) == (1, {shared, int(second.id)})
     make_old(second.id)
     assert run_lifecycle(ADMIN).tasks_deleted == 2
@@ -71,29 +71,33 @@ def test_a_limit_is_saved_only_once_its_count_is_confirmed():
     for _ in range(4):
         lender.task()
     with pytest.raises(Forbidden):
-        tiers.preview_deletion(OPERATOR, keep_tasks=1)
+        storage_settings.preview_deletion(OPERATOR, keep_tasks=1)
     for confirmed in (0, 2):
         with pytest.raises(Unconfirmed, match=r"deletes 3 tasks for good \(3 succeeded\)"):
-            tiers.set_lifecycle(ADMIN, keep_tasks=1, hot_seconds=5, confirm_tasks=confirmed)
+            storage_settings.set_lifecycle(
+                ADMIN, keep_tasks=1, hot_seconds=5, confirm_tasks=confirmed
+            )
     assert (lifecycle().keep_tasks, lifecycle().hot_seconds) == (None, 3_600)
-    tiers.set_lifecycle(ADMIN, keep_tasks=2, confirm_tasks=2)
+    storage_settings.set_lifecycle(ADMIN, keep_tasks=2, confirm_tasks=2)
     assert json.loads(AuditEntry.objects.latest("id").after)["tasks_to_delete"] == 2
-    tiers.set_lifecycle(ADMIN, keep_tasks=2, hot_seconds=5)
+    storage_settings.set_lifecycle(ADMIN, keep_tasks=2, hot_seconds=5)
     with pytest.raises(Unconfirmed):
-        tiers.set_lifecycle(ADMIN, keep_tasks=1)
-    tiers.set_lifecycle(ADMIN, keep_tasks=None)
+        storage_settings.set_lifecycle(ADMIN, keep_tasks=1)
+    storage_settings.set_lifecycle(ADMIN, keep_tasks=None)
     assert run_lifecycle(ADMIN).tasks_deleted == 0
 
 
 def test_tasks_that_end_while_the_admin_reads_do_not_void_the_answer_unless_it_is_old():
     lender = Lender()
     lender.task(), lender.task()
-    counted = tiers.preview_deletion(ADMIN, keep_tasks=1)
+    counted = storage_settings.preview_deletion(ADMIN, keep_tasks=1)
     lender.task()
     long_ago = now() - timedelta(hours=1)
     with pytest.raises(Unconfirmed, match="deletes 2 tasks"):
-        tiers.set_lifecycle(ADMIN, keep_tasks=1, confirm_tasks=1, counted_at=long_ago)
-    tiers.set_lifecycle(ADMIN, keep_tasks=1, confirm_tasks=1, counted_at=counted.counted_at)
+        storage_settings.set_lifecycle(ADMIN, keep_tasks=1, confirm_tasks=1, counted_at=long_ago)
+    storage_settings.set_lifecycle(
+        ADMIN, keep_tasks=1, confirm_tasks=1, counted_at=counted.counted_at
+    )
     assert lifecycle().keep_tasks == 1
 
 
@@ -102,18 +106,18 @@ def test_turning_it_off_stops_a_run_that_is_under_way(monkeypatch):
     lender = Lender()
     make_old(*(lender.task().id for _ in range(3)))
     measure_tasks()
-    tiers.set_lifecycle(ADMIN, keep_days=30, confirm_tasks=3)
-    for _ in deleting.delete_expired():
-        tiers.set_lifecycle(ADMIN, keep_days=None)
+    storage_settings.set_lifecycle(ADMIN, keep_days=30, confirm_tasks=3)
+    for _ in final_deletion.delete_expired():
+        storage_settings.set_lifecycle(ADMIN, keep_days=None)
     assert len(ids()) == 2
 
 
 def test_a_bulk_job_keeps_no_subject_or_reason_once_its_tasks_are_deleted():
     task = Lender().task(fails=True, subject="zq-subject")
-    job = bulk.start_job(OPERATOR, "cancel", {"subject": "zq-subject"}, "zq-reason", pace=0.01)
-    bulk.stop_job(OPERATOR, job)
+    job = bulk_jobs.start_job(OPERATOR, "cancel", {"subject": "zq-subject"}, "zq-reason", pace=0.01)
+    bulk_jobs.stop_job(OPERATOR, job)
     make_old(task.id)
-    tiers.set_lifecycle(ADMIN, keep_days=30, confirm_tasks=1)
+    storage_settings.set_lifecycle(ADMIN, keep_days=30, confirm_tasks=1)
     assert run_lifecycle(ADMIN).tasks_deleted == 1
     assert places_with("zq-subject") | places_with("zq-reason") == set()
 

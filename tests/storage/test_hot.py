@@ -4,12 +4,13 @@ import signal
 
 import pytest
 
-from resilience.operations.editing import edit_checkpoint
-from resilience.operations.storage.tiers import set_lifecycle
-from resilience.store import hot, statements
-from resilience.store.caches import cache
-from resilience.store.database import database
-from resilience.store.models import Checkpoint
+from resilience.archive.storage_settings import set_lifecycle
+from resilience.db import statements
+from resilience.db.database import database
+from resilience.db.models import Checkpoint
+from resilience.db.records import hot_tier
+from resilience.db.records.hot_tier import cache
+from resilience.repair.editing import edit_checkpoint
 from tests.storage.lending import Lender
 from tests.support import ADMIN, OPERATOR, eventually, shown
 
@@ -48,21 +49,21 @@ def test_a_copy_that_is_changed_or_is_another_tasks_is_ignored(cached, rows_read
     lender, task = cached
     other = lender.task(points=1, fails=True)
     copy = eventually(lambda: cache().get(int(other.id)))
-    truth = hot.history(int(task.id))
+    truth = hot_tier.history(int(task.id))
     own = cache().get(int(task.id))
     rows_read.clear()
     for forged in (copy, own.replace(b"700", b"100"), b"", b"x"):
         cache().put(int(task.id), forged, 60)
-        assert hot.history(int(task.id)) == truth
+        assert hot_tier.history(int(task.id)) == truth
     assert rows_read == [2] * 4
 
 
 def test_a_history_is_in_the_order_of_writing_with_or_without_a_copy(cached):
     _, task = cached
-    copied = [one.path for one in hot.history(int(task.id))]
+    copied = [one.path for one in hot_tier.history(int(task.id))]
     cache().forget([int(task.id)])
     # The index has them by path, which is the other way round.
-    assert copied == [one.path for one in hot.history(int(task.id))] == ["score", "decide"]
+    assert copied == [one.path for one in hot_tier.history(int(task.id))] == ["score", "decide"]
 
 
 def test_the_cache_hides_no_damage_in_the_database(cached):

@@ -6,10 +6,10 @@ import pytest
 from pydantic import BaseModel
 
 from resilience import Conflict, UsageError, agent, tool, workflow
-from resilience.operations.editing import edit_checkpoint, restore_revision
-from resilience.operations.health import _open_tasks
-from resilience.operations.verifying import verify_checkpoints
-from resilience.store.chronicles import read_chronicles
+from resilience.archive.verification import verify_checkpoints
+from resilience.monitoring.preflight import _open_tasks
+from resilience.repair.editing import edit_checkpoint, restore_revision
+from resilience.slos.measuring import read_task_histories
 from tests.storage.lending import ran, rows_of
 from tests.support import OPERATOR, shown, stopped
 
@@ -86,7 +86,7 @@ def test_an_older_output_is_migrated_once_through_each_version_and_signed():
         "edited",
         "edited",
     ]
-    [chronicle] = read_chronicles([int(app.task.id)])
+    [chronicle] = read_task_histories([int(app.task.id)])
     assert sum(one.name == "quote" and not one.is_by_a_person for one in chronicle.outputs) == 1
 
 

@@ -8,14 +8,13 @@ import pytest
 from pydantic import BaseModel
 
 from resilience import Sensitive, agent, workflow
-from resilience.operations.actors import Actor, Role
-from resilience.operations.checkpoints import list_checkpoints
-from resilience.operations.failures import list_failures
-from resilience.operations.storage.tiers import set_lifecycle
-from resilience.operations.tasks import list_tasks
-from resilience.policy.errors import Forbidden, InvalidValue
-from resilience.store.models import Definition
-from resilience.store.searching import Search
+from resilience.access.actors import Actor, Role
+from resilience.archive.checkpoint_search import Search, list_checkpoints
+from resilience.archive.storage_settings import set_lifecycle
+from resilience.db.models import Definition
+from resilience.diagnosis.failure_list import list_failures
+from resilience.errors import Forbidden, InvalidValue
+from resilience.monitoring.task_list import list_tasks
 from tests.storage.lending import Lender, archive, found, is_archived, ran, rows_of
 from tests.support import ADMIN, OPERATOR, VIEWER, shown
 

@@ -10,37 +10,29 @@ from django.test import Client
 
 from console.api.routes import ROUTES
 from resilience import File, SecondApprover, Tunable, agent, ask, emit, llm, tool, workflow
-from resilience.operations import (
-    bulk,
-    control,
-    experiments,
-    feedback,
-    groups,
-    patterns,
-    schedules,
-    signing_in,
-    steering,
-    trials,
-    users,
-    workflows,
-)
-from resilience.operations.actors import Actor, Role
-from resilience.operations.alerts.destinations import add_destination
-from resilience.operations.alerts.reviewing import review_alerts
-from resilience.operations.bulk_progress import advance_jobs
-from resilience.operations.editing import edit_checkpoint
-from resilience.operations.forking import fork_task
-from resilience.operations.storage import erasing, files
-from resilience.operations.verifying import verify_checkpoints
-from resilience.policy.errors import InvalidValue, StoreUnavailable
-from resilience.policy.subjects import Mentions
-from resilience.store import hot
-from resilience.store.caches import cache
-from resilience.store.database import now
-from resilience.store.keyring import keyring, message_of
-from resilience.store.last_good import notes
-from resilience.store.measurements import measure_tasks
-from resilience.store.models import AuditEntry, Erasure, Failure, Schedule, Task
+from resilience.access import sign_in, users
+from resilience.access.actors import Actor, Role
+from resilience.alerts.destinations import add_destination
+from resilience.alerts.review import review_alerts
+from resilience.archive.erasure import requests
+from resilience.archive.erasure.spellings import Mentions
+from resilience.archive.verification import verify_checkpoints
+from resilience.db.database import now
+from resilience.db.keyring import keyring, message_of
+from resilience.db.models import AuditEntry, Erasure, Failure, Schedule, Task
+from resilience.db.records import hot_tier
+from resilience.db.records.hot_tier import cache
+from resilience.diagnosis import failure_groups, pattern_dry_runs, pattern_editing
+from resilience.errors import InvalidValue, StoreUnavailable
+from resilience.fallback_rules import experiments, rule_editing
+from resilience.fallback_rules.last_good import notes
+from resilience.monitoring import feedback, task_files
+from resilience.repair import bulk_jobs, task_actions
+from resilience.repair.bulk_jobs import advance_jobs
+from resilience.repair.editing import edit_checkpoint
+from resilience.repair.fork import fork_task
+from resilience.slos.measuring import measure_tasks
+from resilience.workflows import published, schedules
 from tests.storage.lending import Lender, archive, places_with, ran
 from tests.storage.test_erasure import Shop
 from tests.support import (
@@ -71,7 +63,7 @@ def _empty_audit_log():
 @pytest.fixture
 def browser():
     users.save_user(Actor.local(), "reader", Role.ADMIN)
-    link, client = urlsplit(signing_in.create_sign_in_link(Actor.local(), "reader")), Client()
+    link, client = urlsplit(sign_in.create_sign_in_link(Actor.local(), "reader")), Client()
     client.get(f"{link.path}?{link.query}", secure=True)
     return client
 
@@ -98,7 +90,7 @@ def pages_with(browser, *markers):
 
 
 def run_job(action, filters, reason):
-    job = bulk.start_job(OPERATOR, action, filters, reason, pace=1_000)
+    job = bulk_jobs.start_job(OPERATOR, action, filters, reason, pace=1_000)
     eventually(lambda: advance_jobs() is None)
     return job
 
@@ -140,47 +132,49 @@ def test_a_subject_and_its_values_leave_every_table_file_and_page(browser, greet
         return ask(f"Is {who} right?", File).size
 
     asking = Local(interview, VALUE, subject=SUBJECT).run_in_background()
-    answer(asking, "answer", files.store_file(OPERATOR, VALUE.encode(), "a.pdf").model_dump())
+    answer(asking, "answer", task_files.store_file(OPERATOR, VALUE.encode(), "a.pdf").model_dump())
     asking.handle.result(45)
     keyed = lender.flow.options(key=f"loan {VALUE}", subject=SUBJECT, delay=3_600).start(VALUE, 1)
     run_job("pause", {"key": f"loan {VALUE}"}, f"{VALUE} has called")
     failed = lender.task(VALUE, fails=True, subject=SUBJECT)
     add_pattern(
-        **trials.draft_pattern(OPERATOR, Failure.objects.get(task_id=failed.id).pk)
+        **pattern_dry_runs.draft_pattern(OPERATOR, Failure.objects.get(task_id=failed.id).pk)
         | {"name": "own.judging", "keywords": ["cannot judge"]}
     )
     # What others' tasks and the settings say about it.
     neighbour = Local(lender.flow, "Bo", 1, subject="bo", delay=3_600)
-    control.resume_task(OPERATOR, keyed.id, about)
+    task_actions.resume_task(OPERATOR, keyed.id, about)
     run_job("pause", {"workflow": "lend"}, about)
     for name in ("subject", "search"):
-        job = bulk.start_job(OPERATOR, "cancel", {name: SUBJECT}, about.upper(), pace=0.01)
-        bulk.stop_job(OPERATOR, job, about)
+        job = bulk_jobs.start_job(OPERATOR, "cancel", {name: SUBJECT}, about.upper(), pace=0.01)
+        bulk_jobs.stop_job(OPERATOR, job, about)
     done = lender.task("Cy", subject="cy")
     feedback.give_feedback(OPERATOR, done.id, True, comment=about)
-    erasing.erase(ADMIN, task=lender.task("Di").id, reason=about)
-    scan = files.store_file(OPERATOR, f"{VALUE} weekly".encode(), "b.pdf").model_dump()
+    requests.erase(ADMIN, task=lender.task("Di").id, reason=about)
+    scan = task_files.store_file(OPERATOR, f"{VALUE} weekly".encode(), "b.pdf").model_dump()
     schedule(f"weekly-{MARKER}", None, VALUE, about)
     schedule(f"weekly-{MARKER}", f"{SUBJECT} ", [VALUE, scan])
     schedule("removed", SUBJECT, VALUE)
     schedules.remove_schedule(OPERATOR, "removed", VALUE)
     schedule("passed-on", SUBJECT, VALUE)
     schedule("passed-on", "bo", "Bo")
-    workflows.pause_workflow(OPERATOR, "greet", about)
-    groups.set_group_state(OPERATOR, groups.list_groups(OPERATOR).results[0].id, "muted", about)
+    published.pause_workflow(OPERATOR, "greet", about)
+    failure_groups.set_group_state(
+        OPERATOR, failure_groups.list_groups(OPERATOR).results[0].id, "muted", about
+    )
 
     @agent
     def salute(title: Annotated[str, Tunable] = "") -> Annotated[str, SecondApprover]:
         return title
 
     for title in (about, "Dear"):
-        steer(steering.set_parameters, salute, {"title": title}, reason=about)
+        steer(rule_editing.set_parameters, salute, {"title": title}, reason=about)
     trial = experiments.start_experiment(OPERATOR, "salute", about, {"parameters": {"title": "Hi"}})
     saluted = ran(workflow(name="saluting")(lambda: salute() + llm.ask(VALUE)), subject=SUBJECT)
     edit_checkpoint(OPERATOR, saluted.id, "salute", {".": VALUE}, VALUE)
     experiments.stop_experiment(OPERATOR, trial, about)
     notes().flush()
-    hot.copier().flush(5)
+    hot_tier.copier().flush(5)
     measure_tasks()
     review_alerts()
     before = places_with(MARKER) | places_with(VALUE)
@@ -191,16 +185,16 @@ def test_a_subject_and_its_values_leave_every_table_file_and_page(browser, greet
     assert {"warm", "values"} <= {place.partition("/")[0] for place in before}
     for path in ("/audit/", "/bulk/", "/erasures/", f"/tasks/{neighbour.id}/"):
         assert MARKER in browser.get(path, secure=True).content.decode(), path
-    extent = erasing.preview_erasure(ADMIN, subject=f"{SUBJECT}\u00a0")
+    extent = requests.preview_erasure(ADMIN, subject=f"{SUBJECT}\u00a0")
 
-    receipt = erasing.erase(ADMIN, subject=f"{SUBJECT}\u00a0", reason=about)
+    receipt = requests.erase(ADMIN, subject=f"{SUBJECT}\u00a0", reason=about)
 
     for marker in (MARKER, MARKER.upper(), VALUE):
         assert places_with(marker) == set()
     assert pages_with(browser, MARKER, MARKER.upper(), VALUE) == set()
     assert (receipt.counts["tasks"], receipt.counts["schedules"]) == (extent.tasks, 1) == (9, 1)
     assert receipt.kept_others == ["pattern own.judging"]
-    assert [verifies(one) for one in erasing.list_erasures(ADMIN).results] == [True, True]
+    assert [verifies(one) for one in requests.list_erasures(ADMIN).results] == [True, True]
     assert verify_checkpoints(OPERATOR).faults == []
     assert shown(neighbour).reason.startswith("Paused by dana: For [erased]. (Bulk job ")
     assert [one.subject for one in schedules.list_schedules(OPERATOR)] == ["bo"]
@@ -230,11 +224,13 @@ def test_erasing_a_short_subject_leaves_other_words_numbers_and_subjects():
     lender = Lender()
     for subject in ("17", "4417", "17-b"):
         lender.task(fails=True, subject=subject)
-        job = bulk.start_job(OPERATOR, "cancel", {"subject": subject}, "Ticket 4417", pace=0.01)
-        bulk.stop_job(OPERATOR, job)
-    receipt = erasing.erase(ADMIN, subject="17", reason="Ticket 4417, for 17")
+        job = bulk_jobs.start_job(
+            OPERATOR, "cancel", {"subject": subject}, "Ticket 4417", pace=0.01
+        )
+        bulk_jobs.stop_job(OPERATOR, job)
+    receipt = requests.erase(ADMIN, subject="17", reason="Ticket 4417, for 17")
     assert (receipt.reason, receipt.kept_others) == ("Ticket 4417, for [erased]", [])
-    assert [(one.filters, one.reason) for one in bulk.list_jobs(OPERATOR).results] == [
+    assert [(one.filters, one.reason) for one in bulk_jobs.list_jobs(OPERATOR).results] == [
         ({"subject": "17-b"}, "Ticket 4417"),
         ({"subject": "4417"}, "Ticket 4417"),
         ({"subject": "[erased]"}, "[erased]"),
@@ -244,10 +240,10 @@ def test_erasing_a_short_subject_leaves_other_words_numbers_and_subjects():
 def test_a_subject_that_is_one_of_our_words_takes_nothing_from_the_audit_log():
     users.save_user(Actor.local(), "boss", Role.ADMIN)
     task = Lender().task(fails=True)
-    control.resume_task(OPERATOR, task.id)
+    task_actions.resume_task(OPERATOR, task.id)
     before = list(AuditEntry.objects.order_by("id").values())
     for word in ("admin", "failed", "status", "dana"):
-        assert erasing.erase(ADMIN, subject=word).counts == {}
+        assert requests.erase(ADMIN, subject=word).counts == {}
     assert list(AuditEntry.objects.exclude(action="erase").order_by("id").values()) == before
 
 
@@ -255,13 +251,13 @@ def test_spaces_around_a_subject_do_not_matter_and_letter_case_does():
     lender = Lender()
     own = [lender.task(subject=one).id for one in ("c-17", "c-17 ", "\tc-17")]
     lender.task(subject="C-17")
-    extent = erasing.preview_erasure(ADMIN, subject="c-17 ")
+    extent = requests.preview_erasure(ADMIN, subject="c-17 ")
     assert (extent.tasks, extent.similar_subjects) == (3, ["C-17"])
-    receipt = erasing.erase(ADMIN, subject="\u200bc-17 \r\n")
+    receipt = requests.erase(ADMIN, subject="\u200bc-17 \r\n")
     assert (receipt.tasks, Task.objects.get().subject) == (own, "C-17")
-    assert erasing.list_erasures(ADMIN, subject="c-17").results == [receipt]
+    assert requests.list_erasures(ADMIN, subject="c-17").results == [receipt]
     with pytest.raises(InvalidValue, match="must not be empty"):
-        erasing.erase(ADMIN, subject="\u200b ")
+        requests.erase(ADMIN, subject="\u200b ")
 
 
 def test_a_receipt_says_nothing_was_found_only_if_nothing_was(browser, greet):
@@ -270,15 +266,15 @@ def test_a_receipt_says_nothing_was_found_only_if_nothing_was(browser, greet):
         return "Nothing was found" in page
 
     schedule("weekly", "ann", "A")
-    only_schedule = erasing.erase(ADMIN, subject="ann")
+    only_schedule = requests.erase(ADMIN, subject="ann")
     assert (only_schedule.counts["schedules"], Schedule.objects.count()) == (1, 0)
     ran(greet, "B", subject="bo")
-    not_begun = erasing.erase(ADMIN, subject="bo", seconds=0)
+    not_begun = requests.erase(ADMIN, subject="bo", seconds=0)
     unlabelled = ran(greet, "cy")
-    only_mentioned = erasing.erase(ADMIN, subject="cy")
+    only_mentioned = requests.erase(ADMIN, subject="cy")
     assert only_mentioned.kept_others == [f"task {unlabelled.id}"]
     assert not any(map(says_nothing, (only_schedule, not_begun, only_mentioned)))
-    assert says_nothing(erasing.erase(ADMIN, subject="nobody"))
+    assert says_nothing(requests.erase(ADMIN, subject="nobody"))
 
 
 def test_a_second_erasure_is_not_signed_before_the_first_has_ended(monkeypatch):
@@ -290,13 +286,13 @@ def test_a_second_erasure_is_not_signed_before_the_first_has_ended(monkeypatch):
         return 0
 
     monkeypatch.setattr(cache(), "forget", forget)
-    receipts = [erasing.erase(ADMIN, subject="ann") for _ in range(2)]
+    receipts = [requests.erase(ADMIN, subject="ann") for _ in range(2)]
     assert [(one.signature, one.waiting_for) for one in receipts] == [
         ("", "Redis is not answering.")
     ] * 2
     monkeypatch.undo()
-    erasing.finish_erasures()
-    assert [verifies(one) for one in erasing.list_erasures(ADMIN).results] == [True, True]
+    requests.finish_erasures()
+    assert [verifies(one) for one in requests.list_erasures(ADMIN).results] == [True, True]
 
 
 def test_what_cannot_be_rewritten_stays_whole_and_the_receipt_names_it(greet):
@@ -309,7 +305,7 @@ def test_what_cannot_be_rewritten_stays_whole_and_the_receipt_names_it(greet):
     edit_checkpoint(OPERATOR, renamed.id, "score", {"name": "ann"}, "A typo", then="record")
     schedule("for-ann", None, "ann")
     add_pattern(keywords="ann", cause="quota", examples=["no quota for ann"])
-    receipt = erasing.erase(ADMIN, subject="ann")
+    receipt = requests.erase(ADMIN, subject="ann")
     assert receipt.kept_others == [
         f"task {edited.id}",
         f"task {renamed.id}",
@@ -317,33 +313,33 @@ def test_what_cannot_be_rewritten_stays_whole_and_the_receipt_names_it(greet):
         "pattern own.test",
         f"task {borrower.id}",
     ]
-    assert "examples" not in patterns.show_pattern(OPERATOR, "own.test").definition
+    assert "examples" not in pattern_editing.show_pattern(OPERATOR, "own.test").definition
     assert (verifies(receipt), verify_checkpoints(OPERATOR).faults) == (True, [])
     Erasure.objects.update(kept_others="[]")
-    assert not verifies(erasing.show_erasure(ADMIN, receipt.id))
+    assert not verifies(requests.show_erasure(ADMIN, receipt.id))
 
 
 def test_each_caller_of_a_shared_child_loses_its_copy():
     child = workflow(name="child")(lambda: VALUE).options(key="shared", subject="ann")
     parent = workflow(name="parent")(lambda: len(child()))
     parents = [ran(parent).id for _ in range(2)]
-    assert erasing.erase(ADMIN, subject="ann").kept_parents == parents
+    assert requests.erase(ADMIN, subject="ann").kept_parents == parents
     assert places_with(VALUE) == set()
 
 
 def test_a_receipt_in_the_first_format_verifies_and_a_forged_one_is_not_signed_again():
     moment, keys = now(), keyring()
-    fields = {"kind": "subject", "target": erasing.hash_of("ann "), "author": "ada"}
+    fields = {"kind": "subject", "target": requests.hash_of("ann "), "author": "ada"}
     fields |= {"reason": "With bo", "counts": '{"tasks": 1}', "tasks": "[7]"}
     fields |= {"created_at": moment, "ended_at": moment, "key_id": keys.key_id}
     genuine, forged = (Erasure.objects.create(**fields) for _ in range(2))
     signed = [str(genuine.pk), "subject", fields["target"], "ada", "With bo", {"tasks": 1}, ["7"]]
     signed += [[], "", moment, moment, keys.key_id]
     Erasure.objects.update(signature=keys.sign(message_of("resilience.erasure.1", signed)))
-    found = erasing.list_erasures(ADMIN, subject="ann ").results
+    found = requests.list_erasures(ADMIN, subject="ann ").results
     assert [verifies(one) for one in found] == [False, True]
-    erasing.erase(ADMIN, subject="bo")
-    found = erasing.list_erasures(ADMIN, subject="ann ").results
+    requests.erase(ADMIN, subject="bo")
+    found = requests.list_erasures(ADMIN, subject="ann ").results
     assert [(one.id, one.reason, verifies(one)) for one in found] == [
         (str(forged.pk), "With [erased]", False),
         (str(genuine.pk), "With [erased]", True),
@@ -359,5 +355,5 @@ def test_a_call_that_a_breaker_turns_away_keeps_nothing_of_another_tasks_failure
     flow = workflow(name="flow")(lambda who: profile(who))
     ran(flow, VALUE, subject="ann")
     assert "was not called" in Task.objects.get(id=ran(flow, "Bo", subject="bo").id).degraded
-    erasing.erase(ADMIN, subject="ann")
+    requests.erase(ADMIN, subject="ann")
     assert places_with(VALUE) == set()

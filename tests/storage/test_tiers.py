@@ -9,25 +9,24 @@ from datetime import timedelta
 import pytest
 
 from resilience import agent, sleep, workflow
-from resilience.operations import bulk, examples, tasks
-from resilience.operations.bulk_progress import advance_jobs
-from resilience.operations.checkpoints import list_checkpoints, restore_for_search
-from resilience.operations.control import cancel_task, resume_task
-from resilience.operations.dashboards import show_dashboard
-from resilience.operations.editing import edit_checkpoint
-from resilience.operations.failures import list_failures
-from resilience.operations.forking import fork_task
-from resilience.operations.storage import tiers
-from resilience.operations.storage.moving import run_lifecycle
-from resilience.operations.storage.recalling import finish_recalls
-from resilience.operations.verifying import verify_checkpoints
-from resilience.policy.errors import ArchiveUnavailable, InvalidValue, Missing, Restoring
-from resilience.store import objects
-from resilience.store.archive import bundles, merging, warming
-from resilience.store.database import now
-from resilience.store.measurements import measure_tasks
-from resilience.store.models import BulkJob, Bundle, BundleFile, Checkpoint, Recall, Task
-from resilience.store.objects.folder import Folder
+from resilience.archive import bundles, compaction, fine_tuning_export, offloading, storage_settings
+from resilience.archive.checkpoint_search import list_checkpoints, restore_for_search
+from resilience.archive.lifecycle import finish_recalls, run_lifecycle
+from resilience.archive.verification import verify_checkpoints
+from resilience.db import object_store
+from resilience.db.database import now
+from resilience.db.models import BulkJob, Bundle, BundleFile, Checkpoint, RestoreRequest, Task
+from resilience.db.object_store import Folder
+from resilience.diagnosis.failure_list import list_failures
+from resilience.errors import ArchiveUnavailable, InvalidValue, Missing, Restoring
+from resilience.monitoring import task_list
+from resilience.repair import bulk_jobs
+from resilience.repair.bulk_jobs import advance_jobs
+from resilience.repair.editing import edit_checkpoint
+from resilience.repair.fork import fork_task
+from resilience.repair.task_actions import cancel_task, resume_task
+from resilience.slos.dashboards import show_dashboard
+from resilience.slos.measuring import measure_tasks
 from tests.storage.lending import (
     Crash,
     Lender,
@@ -59,11 +58,11 @@ def test_an_archived_task_is_listed_and_opens_verifies_resumes_and_forks(anywher
     assert {bool(re.fullmatch(when + r"/\w+\.parquet", key)) for key in stored_files(anywhere)} == {
         True
     }
-    listed = tasks.list_tasks(OPERATOR, agent="score", version="7").results
+    listed = task_list.list_tasks(OPERATOR, agent="score", version="7").results
     assert [(one.step_count, one.tier) for one in listed] == [
         (2, "warm" if cold is None else "cold")
     ] * 2
-    assert tasks.list_tasks(OPERATOR, agent="Score").results == []
+    assert task_list.list_tasks(OPERATOR, agent="Score").results == []
     assert [one.impact for one in list_failures(OPERATOR).results] == ["blocking"]
     audit = verify_checkpoints(OPERATOR)
     assert (audit.checked, audit.faults, done.handle.result()) == (4, [], "yes")
@@ -100,9 +99,9 @@ def test_only_ended_tasks_that_are_old_and_untouched_move():
     assert run_lifecycle(ADMIN).tasks_archived == 1
     assert [is_archived(one) for one in (old, opened, new, waiting)] == [True, False, False, False]
     assert run_lifecycle(ADMIN).bundles_cooled == 0
-    tiers.set_lifecycle(ADMIN, cold_after_seconds=24 * 3_600)
+    storage_settings.set_lifecycle(ADMIN, cold_after_seconds=24 * 3_600)
     assert run_lifecycle(ADMIN).bundles_cooled == 1
-    holdings = {one.name: one for one in tiers.show_storage(OPERATOR).holdings}
+    holdings = {one.name: one for one in storage_settings.show_storage(OPERATOR).holdings}
     assert (holdings["cold"].tasks, holdings["cold"].checkpoints, holdings["warm"].tasks) == (
         1,
         2,
@@ -113,7 +112,7 @@ def test_only_ended_tasks_that_are_old_and_untouched_move():
 
 
 def test_small_bundles_are_merged_and_one_that_nobody_points_to_goes():
-    lender, hour = Lender(), warming.hour_of(now() - timedelta(hours=2))
+    lender, hour = Lender(), offloading.hour_of(now() - timedelta(hours=2))
     made = []
     for _ in range(3):
         made.append(lender.task())
@@ -128,9 +127,9 @@ def test_small_bundles_are_merged_and_one_that_nobody_points_to_goes():
 
 
 def test_a_task_larger_than_a_bundle_is_written_in_parts(monkeypatch):
-    for module in (bundles, merging, warming):
+    for module in (bundles, compaction, offloading):
         monkeypatch.setattr(module, "BUNDLE_BYTES", 10_000)
-    monkeypatch.setattr(warming, "_READ_BYTES", 3_000)
+    monkeypatch.setattr(offloading, "_READ_BYTES", 3_000)
 
     @agent
     def page(n: int) -> str:
@@ -194,14 +193,14 @@ def test_a_damaged_or_absent_archive_is_named_and_no_task_passes_for_empty(monke
     archive()
     key, content = min(stored_files().items())
     with monkeypatch.context() as elsewhere:
-        elsewhere.setattr(objects, "place", lambda: Folder(tmp_path))
+        elsewhere.setattr(object_store, "place", lambda: Folder(tmp_path))
         with pytest.raises(ArchiveUnavailable, match="Set RESILIENCE_ARCHIVE"):
             shown(task)
-    objects.place().put(key, content[:60] + bytes(20) + content[80:])
+    object_store.place().put(key, content[:60] + bytes(20) + content[80:])
     with pytest.raises(Missing, match="damaged"):
         resume_task(OPERATOR, task.id)
     assert [one.task for one in verify_checkpoints(OPERATOR).faults] == [task.id]
-    objects.place().put(key, content)
+    object_store.place().put(key, content)
     assert task.resume() == "yes"
 
 
@@ -239,7 +238,7 @@ def test_a_worker_that_claims_an_archived_task_fetches_its_checkpoints_first():
 
 
 def test_a_last_good_value_and_an_example_are_read_where_they_are():
-    from resilience.store.last_good import notes
+    from resilience.fallback_rules.last_good import notes
     from tests.support import Refusal
 
     errors = []
@@ -259,13 +258,13 @@ def test_a_last_good_value_and_an_example_are_read_where_they_are():
     shown(second)
     errors.append(Refusal(503))
     assert ran(flow, "ACME" * 100).handle.result() == 5
-    page = examples.export_examples(OPERATOR, "quote", unrated=True)
+    page = fine_tuning_export.export_examples(OPERATOR, "quote", unrated=True)
     assert [(one.input["share"][:4], one.output) for one in page.results] == [("B", 1), ("ACME", 5)]
     assert is_archived(first)
 
 
 def test_deep_storage_is_restored_and_then_whatever_was_asked_for_happens(s3):
-    tiers.set_lifecycle(ADMIN, cold_class="deep_archive")
+    storage_settings.set_lifecycle(ADMIN, cold_class="deep_archive")
     lender = Lender()
     one, other = lender.task(points=1, fails=True), lender.task(fails=True)
     archive(cold=0)
@@ -280,17 +279,17 @@ def test_deep_storage_is_restored_and_then_whatever_was_asked_for_happens(s3):
     assert one.status() == "failed"
     finish_recalls()
     assert (one.run(), shown(one).changes[-1].reason) == ("no", "It is fixed")
-    assert (other.status(), Recall.objects.count()) == ("failed", 0)
+    assert (other.status(), RestoreRequest.objects.count()) == ("failed", 0)
 
 
 def test_a_bulk_job_waits_for_deep_storage_and_skips_nothing(s3):
-    tiers.set_lifecycle(ADMIN, cold_class="GLACIER")
+    storage_settings.set_lifecycle(ADMIN, cold_class="GLACIER")
     lender = Lender()
     made = [lender.task(fails=True) for _ in range(2)]
     archive(cold=0)
-    job = bulk.start_job(OPERATOR, "resume", {}, "It is fixed", pace=1_000)
+    job = bulk_jobs.start_job(OPERATOR, "resume", {}, "It is fixed", pace=1_000)
     advance_jobs()
-    assert (Recall.objects.count(), BulkJob.objects.get(id=job).reached) == (2, 0)
+    assert (RestoreRequest.objects.count(), BulkJob.objects.get(id=job).reached) == (2, 0)
     BulkJob.objects.update(next_at=now())
     eventually(lambda: advance_jobs() is None)
     assert [task.status() for task in made] == ["queued"] * 2
@@ -307,7 +306,7 @@ def test_a_bulk_job_waits_for_deep_storage_and_skips_nothing(s3):
 )
 def test_a_bad_age_is_refused(changes):
     with pytest.raises(InvalidValue):
-        tiers.set_lifecycle(ADMIN, **changes)
+        storage_settings.set_lifecycle(ADMIN, **changes)
 
 
 @pytest.mark.only_on("postgres")
@@ -315,7 +314,7 @@ def test_a_worker_archives_by_itself_in_another_process_and_commands_read_s3(s3,
     task = Lender().task(points=550)
     age(task, days=2)
     worker = spawn.worker()
-    tiers.ask_for_run(ADMIN)
+    storage_settings.ask_for_run(ADMIN)
     eventually(lambda: is_archived(task))
     with open(f"/proc/{worker.pid}/maps") as loaded:  # noqa: PTH123
         assert not re.search("arrow|duckdb", loaded.read())
@@ -328,8 +327,8 @@ def test_with_no_shared_archive_nothing_leaves_the_database_unasked(tmp_path):
     script = """
 from resilience import agent, workflow
 workflow(name="flow")(lambda: agent(name="big")(lambda: "x" * 300_000)()).run()
-from resilience.operations.actors import Actor
-from resilience.operations.storage.tiers import show_storage
+from resilience.access.actors import Actor
+from resilience.archive.storage_settings import show_storage
 found = show_storage(Actor.local())
 print(found.holdings[-1].files, found.next_run_at, found.problems)
 """

@@ -6,18 +6,19 @@ import pytest
 from django.db import connection
 
 from resilience import File, InvalidValue, NotFound, agent, workflow
-from resilience.operations.checkpoints import list_checkpoints
-from resilience.operations.editing import edit_checkpoint
-from resilience.operations.forking import fork_task
-from resilience.operations.storage import erasing, files
-from resilience.operations.storage.moving import run_lifecycle
-from resilience.operations.tasks import list_tasks
-from resilience.operations.verifying import verify_checkpoints
-from resilience.policy.errors import ArchiveUnavailable
-from resilience.store import objects
-from resilience.store.database import now
-from resilience.store.models import BlobUse
-from resilience.store.objects.folder import Folder
+from resilience.archive.checkpoint_search import list_checkpoints
+from resilience.archive.erasure import requests
+from resilience.archive.lifecycle import run_lifecycle
+from resilience.archive.verification import verify_checkpoints
+from resilience.db import object_store
+from resilience.db.database import now
+from resilience.db.models import BlobUse
+from resilience.db.object_store import Folder
+from resilience.errors import ArchiveUnavailable
+from resilience.monitoring import task_files
+from resilience.monitoring.task_list import list_tasks
+from resilience.repair.editing import edit_checkpoint
+from resilience.repair.fork import fork_task
 from tests.storage.lending import archive, ran, stored_files
 from tests.support import ADMIN, OPERATOR, Local, eventually, make_due, shown
 
@@ -63,16 +64,16 @@ def test_a_large_value_is_stored_once_outside_the_database_and_no_list_loads_it(
     assert first.handle.result() == shown(second).output == LARGE.upper()
     assert (longest_stored(), len(stored_files(anywhere))) == (65, 2)
     with monkeypatch.context() as down:
-        down.setattr(type(objects.place()), "get", refuse)
+        down.setattr(type(object_store.place()), "get", refuse)
         assert len(list_tasks(OPERATOR).results) == len(list_checkpoints(OPERATOR).results) == 2
     archive()
     fork = fork_task(OPERATOR, first.id, "extract", hold=True)
     assert longest_stored() == 65
     edit_checkpoint(OPERATOR, second.id, "@input", {"text": f"{LARGE}a"}, "One more")
     assert (second.run(), verify_checkpoints(OPERATOR).faults) == (f"{LARGE}a".upper(), [])
-    erasing.erase(ADMIN, task=second.id)
+    requests.erase(ADMIN, task=second.id)
     assert (shown(fork).input, shown(first).steps[0].size) == ({"text": LARGE}, 600_002)
-    erasing.erase(ADMIN, task=first.id)
+    requests.erase(ADMIN, task=first.id)
     assert stored_files(anywhere) == {}
 
 
@@ -81,7 +82,7 @@ def test_a_value_that_is_changed_in_the_archive_is_refused_like_any_damage():
     reader.ends = False
     task = ran(reader.flow, LARGE)
     [key] = (key for key, content in stored_files().items() if "É".encode() in content)
-    objects.place().put(key, b'"forged"')
+    object_store.place().put(key, b'"forged"')
     assert [one.path for one in verify_checkpoints(OPERATOR).faults] == ["extract"]
     reader.ends = True
     assert (task.resume(), reader.calls) == (LARGE.upper(), ["extract"] * 2)
@@ -119,12 +120,12 @@ def test_a_file_goes_in_and_out_by_its_hash_and_stays_while_a_task_holds_it(tmp_
     task = ran(settle, given)
     stamped = task.handle.result()
     assert (stamped.media_type, stamped.size) == ("application/pdf", 16)
-    assert files.files_in(shown(task).input, [shown(task).output]) == [stamped, given]
+    assert task_files.files_in(shown(task).input, [shown(task).output]) == [stamped, given]
     with pytest.raises(NotFound):
-        files.read_file(OPERATOR, task.id, unused.sha256)
+        task_files.read_file(OPERATOR, task.id, unused.sha256)
     BlobUse.objects.update(created_at=now() - timedelta(days=2))
     run_lifecycle(ADMIN)
-    assert files.read_file(OPERATOR, task.id, given.sha256) == b"%PDF-1.7 \x00\xff"
+    assert task_files.read_file(OPERATOR, task.id, given.sha256) == b"%PDF-1.7 \x00\xff"
     assert len(stored_files()) == 2
     with pytest.raises(InvalidValue, match="not stored"):
         settle.start(unused)

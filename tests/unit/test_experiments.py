@@ -3,7 +3,7 @@ import random
 import pytest
 
 from benchmarks.peeking import simulate
-from resilience.policy.experiments import (
+from resilience.fallback_rules.experiment_statistics import (
     Metric,
     Outcome,
     Sample,

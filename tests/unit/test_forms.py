@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel, TypeAdapter
 
-from console.pages.drafts import Draft
-from resilience.operations.exports import as_csv
-from resilience.policy.differences import differences, merge
+from console.pages.schema_forms import Draft
+from resilience.json_diff import differences, merge
+from resilience.monitoring.csv_export import as_csv
 
 
 class Colour(Enum):

@@ -4,21 +4,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from resilience.policy import histograms
-from resilience.policy.objectives import BURN_RULES, Goal, Share
-from resilience.policy.traces import parse_parent
+from resilience.slos import objectives
+from resilience.slos.objectives import BURN_RULES, Goal, Share
+from resilience.trace_context import parse_parent
 
 TRACE, SPAN = "ab" * 16, "cd" * 8
 
 
 @given(st.lists(st.floats(1e-4, 1e6), min_size=1), st.sampled_from([0.5, 0.95]))
 def test_a_percentile_is_within_two_percent_and_a_count_under_a_limit_is_exact(values, share):
-    found = [histograms.bucket_of(one) for one in values]
+    found = [objectives.bucket_of(one) for one in values]
     buckets = {one: found.count(one) for one in found}
     exact = sorted(values)[math.ceil(round(share * len(values), 9)) - 1]
-    assert histograms.percentile(buckets, share) == pytest.approx(exact, 0.02)
+    assert objectives.percentile(buckets, share) == pytest.approx(exact, 0.02)
     for limit in (0.25, 7.5, 8, 120):
-        assert histograms.count_within(buckets, limit) == sum(one <= limit for one in values)
+        assert objectives.count_within(buckets, limit) == sum(one <= limit for one in values)
 
 
 @given(st.floats(0.01, 0.99999), st.integers(1, 90), st.sampled_from(BURN_RULES))

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from resilience import InvalidValue
 from resilience.authoring.values import Codec
-from resilience.integrations.bridging.packing import Packed, unpack
+from resilience.integrations.frameworks.packing import Packed, unpack
 
 CODEC = Codec(Packed, "It")
 

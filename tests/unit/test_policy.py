@@ -5,11 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from resilience import Backoff
-from resilience.engine.failures import examine
-from resilience.policy import paths
-from resilience.policy.liveness import GRACE_SECONDS, Witness
-from resilience.policy.redaction import excerpt
+from resilience import Backoff, step_paths
+from resilience.diagnosis.diagnose import examine
+from resilience.liveness import GRACE_SECONDS, FailureDetector
+from resilience.redaction import excerpt
 
 pytestmark = pytest.mark.only_on("sqlite")
 
@@ -79,23 +78,25 @@ def test_credentials_are_redacted_wherever_the_text_is_cut(template):
 
 @given(st.text(min_size=1).filter(lambda key: key.strip() and "\x00" not in key))
 def test_a_key_never_changes_where_a_step_sits(key):
-    assert paths.ancestors(paths.join("outer", paths.keyed("inner", key[:200]))) == ["outer"]
+    assert step_paths.ancestors(step_paths.join("outer", step_paths.keyed("inner", key[:200]))) == [
+        "outer"
+    ]
 
 
 def test_a_worker_is_gone_after_two_absences_in_a_row():
-    witness = Witness()
+    witness = FailureDetector()
     assert witness.gone({"a", "b"}, (), 0) == set()
     assert witness.gone({"a"}, {"c"}, 0.5) == {"a", "c"}
 
 
 def test_nobody_is_declared_gone_just_after_an_outage():
-    witness = Witness()
+    witness = FailureDetector()
     witness.doubt(0)
     assert [witness.gone({"a"}, {"b"}, moment) for moment in (1, 2)] == [set(), set()]
     assert witness.gone({"a"}, {"b"}, GRACE_SECONDS) == {"b"}
 
 
 def test_a_witness_that_was_frozen_itself_does_not_trust_ended_leases():
-    witness = Witness()
+    witness = FailureDetector()
     witness.gone((), (), 0)
     assert witness.gone((), {"a"}, 60) == set()

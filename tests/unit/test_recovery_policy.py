@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from resilience.policy import breakers
-from resilience.policy.breakers import BreakerState, Condition, Limits
-from resilience.policy.clues import seconds_to_wait, status_in
-from resilience.policy.diagnosis import Action
-from resilience.policy.retries import Means, decide
+from resilience.dependencies import breakers
+from resilience.dependencies.breakers import BreakerState, Condition, Limits
+from resilience.diagnosis.causes import Action
+from resilience.diagnosis.error_text import seconds_to_wait, status_in
+from resilience.engine.recovery.decision import Means, decide
 
 pytestmark = pytest.mark.only_on("sqlite")
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 import httpx
 import pytest
 
-from resilience.integrations.bridging.shared import Snapshot
+from resilience.integrations.frameworks.shared_context import Snapshot
 
 
 class Cart:

@@ -4,11 +4,11 @@ from statistics import mean
 
 import pytest
 
-from console.pages.pattern_form import as_definition, as_form
-from resilience.operations.classifying import classify
-from resilience.policy.matching import Library
-from resilience.policy.pattern_files import read_pattern
-from resilience.store.library import shipped_patterns
+from console.pages.diagnosis import as_definition, as_form
+from resilience.diagnosis.classify_log import classify
+from resilience.diagnosis.library import shipped_patterns
+from resilience.diagnosis.matching import Library
+from resilience.diagnosis.patterns import read_pattern
 from tests.support import ROOT
 
 pytestmark = pytest.mark.only_on("sqlite")

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, SecretStr, computed_field
 
 from resilience import InvalidValue, UsageError
 from resilience.authoring.values import Codec
-from resilience.policy.fingerprints import input_hash
+from resilience.hashing import input_hash
 from tests.support import run
 
 pytestmark = pytest.mark.only_on("sqlite")

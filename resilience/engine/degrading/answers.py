@@ -22,16 +22,15 @@ from resilience.authoring.fallbacks import (
 )
 from resilience.authoring.steps import Step
 from resilience.authoring.values import Encoded
+from resilience.db.database import now
+from resilience.db.keyring import keyring
+from resilience.db.records.checkpoints import Verdict, verify
+from resilience.diagnosis.causes import Cause
 from resilience.engine.degrading.plans import Plan
-from resilience.policy import tables
-from resilience.policy.diagnosis import Cause
-from resilience.policy.errors import InvalidValue, NoAnswer, StepFailed
-from resilience.policy.fingerprints import short_digest
-from resilience.policy.statuses import CheckpointState
-from resilience.store import last_good
-from resilience.store.checkpoints import Verdict, verify
-from resilience.store.database import now
-from resilience.store.keyring import keyring
+from resilience.errors import InvalidValue, NoAnswer, StepFailed
+from resilience.fallback_rules import decision_tables, last_good
+from resilience.hashing import short_digest
+from resilience.statuses import CheckpointState
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope
@@ -102,7 +101,7 @@ def _through(call: Call, other: Step[..., Any], *, is_last: bool) -> tuple[Encod
 
 def _from_table(call: Call, table: Table) -> Answer:
     edited = call.plan.controls.rule(table.name).rows
-    row = tables.first_match(
+    row = decision_tables.first_match(
         table.rows if edited is None else edited, call.step.contract.as_json(call.arguments)
     )
     if row is None:

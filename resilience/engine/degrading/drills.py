@@ -4,11 +4,11 @@ import random
 from typing import Any
 
 from resilience.authoring.steps import Step
-from resilience.engine.failures import Finding
-from resilience.policy.diagnosis import NATURES, Cause
-from resilience.store.config import config
-from resilience.store.controls import RunningDrill, controls_in_force
-from resilience.store.database import now
+from resilience.db.config import config
+from resilience.db.database import now
+from resilience.diagnosis.causes import NATURES, Cause
+from resilience.diagnosis.diagnose import DiagnosedFailure
+from resilience.fallback_rules.rule_store import RunningDrill, controls_in_force
 
 FAULTS = (
     *(Cause.RATE_LIMIT, Cause.OVERLOADED, Cause.TIMEOUT, Cause.CONNECTION, Cause.QUOTA, Cause.AUTH),
@@ -20,7 +20,7 @@ FAULTS = (
 in_this_process: list[RunningDrill] = []
 
 
-def injected(step: Step[..., Any]) -> Finding | None:
+def injected(step: Step[..., Any]) -> DiagnosedFailure | None:
     stored = controls_in_force().get().drills
     if not (stored or in_this_process):
         return None
@@ -33,5 +33,5 @@ def injected(step: Step[..., Any]) -> Finding | None:
                 Cause(drill.fault),
                 f"A drill on `{drill.target}` injected {drill.fault}.",
             )
-            return Finding.known("InjectedFault", message, cause, NATURES[cause].action)
+            return DiagnosedFailure.known("InjectedFault", message, cause, NATURES[cause].action)
     return None

@@ -7,27 +7,27 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NoReturn
 
+from resilience import step_paths
 from resilience.authoring.degradations import FORCED
 from resilience.authoring.fallbacks import Fallback, Fidelity, Skip
 from resilience.authoring.values import Encoded
+from resilience.db.database import now
+from resilience.db.records.ledger import Entry
+from resilience.diagnosis.causes import OUTAGES, Action, Cause
+from resilience.diagnosis.diagnose import DiagnosedFailure
 from resilience.engine.degrading import answers
 from resilience.engine.degrading.answers import Answer, Call
 from resilience.engine.degrading.results import save_answer
 from resilience.engine.effects import undoing
-from resilience.engine.failures import Finding
 from resilience.engine.recovery import gates
+from resilience.engine.recovery.decision import rules_out_fallback
 from resilience.engine.recovery.replays import set_aside
 from resilience.engine.replay.history import Spent
 from resilience.engine.replay.slots import Slot
-from resilience.policy import paths
-from resilience.policy.controls import in_order
-from resilience.policy.diagnosis import OUTAGES, Action, Cause
-from resilience.policy.errors import InvalidValue, NoAnswer, StepFailed
-from resilience.policy.retries import rules_out_fallback
-from resilience.policy.statuses import CheckpointState
-from resilience.store.database import now
-from resilience.store.ledger import Entry
-from resilience.store.tallies import tallies
+from resilience.errors import InvalidValue, NoAnswer, StepFailed
+from resilience.fallback_rules.rule_counters import counters
+from resilience.fallback_rules.rules import in_order
+from resilience.statuses import CheckpointState
 
 
 def give_up(
@@ -79,7 +79,7 @@ def _own_effects(call: Call) -> list[Entry]:
 
 def _branch_of(call: Call, entry: Entry) -> str:
     """The name of the step directly inside the call that the effect lies in."""
-    return paths.name_of(entry.path.removeprefix(f"{call.path}/").partition("/")[0])
+    return step_paths.name_of(entry.path.removeprefix(f"{call.path}/").partition("/")[0])
 
 
 def degrade(
@@ -144,12 +144,12 @@ def _try(
     except Exception as error:
         finding = state.examine(error)
         if isinstance(error, InvalidValue):
-            finding = Finding.known(finding.error_type, finding.message, Cause.CONTRACT)
+            finding = DiagnosedFailure.known(finding.error_type, finding.message, Cause.CONTRACT)
         place = {"path": call.path, "name": f"{owner}.{fallback.name}", "agent": owner}
         state.record_failure(finding, Action.FALLBACK, **place)
         is_at_fault = True
     if is_at_fault:
-        tallies().add(owner, "failed", fallback.name)
+        counters().add(owner, "failed", fallback.name)
     return None
 
 

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from resilience.authoring.contracts import Arguments, by_name
 from resilience.authoring.fallbacks import Fallback, Fidelity, Ladder, LastGood, Route, Skip
 from resilience.authoring.steps import Step
-from resilience.policy.controls import Controls, is_in_share
-from resilience.policy.diagnosis import OUTAGES, Action, Diagnosis, Layer
-from resilience.policy.errors import InvalidValue
-from resilience.store import experiments
-from resilience.store.controls import USUAL, controls_in_force
-from resilience.store.database import now
-from resilience.store.tallies import tallies
+from resilience.db.database import now
+from resilience.diagnosis.causes import OUTAGES, Action, Diagnosis, Layer
+from resilience.errors import InvalidValue
+from resilience.fallback_rules import experiment_arms
+from resilience.fallback_rules.rule_counters import counters
+from resilience.fallback_rules.rule_store import USUAL, controls_in_force
+from resilience.fallback_rules.rules import Controls, is_in_share
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope
@@ -106,7 +106,7 @@ def _choose_arm(scope: Scope, step: Step[..., Any], plan: Plan) -> None:
     if (experiment := in_force.experiments.get(step.name)) and not state.is_refresh:
         if experiment.id not in state.arms:
             state.arms[experiment.id] = state.persist(
-                lambda: experiments.is_candidate(experiment, state.unit, state.claim.id)
+                lambda: experiment_arms.is_candidate(experiment, state.unit, state.claim.id)
             )
         if state.arms[experiment.id]:
             plan.controls = experiment.candidate
@@ -142,7 +142,7 @@ def _choose_fallbacks(scope: Scope, step: Step[..., Any], plan: Plan, arguments:
             if one.layer == setting.level
             or is_in_share(rule.share, step.name, one.name, state.unit)
         ]
-    tallies().add(step.name, "calls")
+    counters().add(step.name, "calls")
     is_forced = any(one.layer == setting.level for one in plan.fallbacks)
     for one in step.fallbacks:
         if isinstance(one, Ladder):

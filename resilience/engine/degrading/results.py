@@ -13,16 +13,16 @@ from resilience.authoring.degradations import FORCED, Degradation
 from resilience.authoring.fallbacks import Fallback, Fidelity, Ladder, Skip
 from resilience.authoring.values import Encoded
 from resilience.authoring.workflows import StartOptions
-from resilience.engine import launch
+from resilience.db.database import timestamp
+from resilience.diagnosis.causes import Cause
 from resilience.engine.degrading import answers
 from resilience.engine.degrading.answers import Answer, Call
 from resilience.engine.degrading.plans import NO_PLAN
 from resilience.engine.replay.slots import Slot
-from resilience.policy.diagnosis import Cause
-from resilience.policy.errors import Erased, InvalidValue, LowConfidence, StepFailed
-from resilience.policy.fingerprints import json_object, short_digest
-from resilience.store.database import timestamp
-from resilience.store.tallies import tallies
+from resilience.errors import Erased, InvalidValue, LowConfidence, StepFailed
+from resilience.fallback_rules.rule_counters import counters
+from resilience.hashing import json_object, short_digest
+from resilience.tasks import starting
 
 _SUMMARY_LENGTH = 300
 
@@ -89,7 +89,7 @@ def save_answer(
     said = _sentence(noted, None if is_by_force else failure, is_skip=isinstance(fallback, Skip))
     slot.save(found.output, failure.attempts, started_at, said, _details(call, [noted]))
     if not is_by_force:
-        tallies().add((call.plan.owner or call.step).name, "fired", fallback.name)
+        counters().add((call.plan.owner or call.step).name, "fired", fallback.name)
     return found.output
 
 
@@ -134,12 +134,12 @@ def _start_refresh(call: Call, slot: Slot, fallback: Fallback) -> str | None:
         return None
     key = short_digest(state.claim.subject, call.arguments.hash, timestamp() // delay)
     options = StartOptions(key=key, subject=state.claim.subject, delay=delay)
-    task = launch.describe(
+    task = starting.describe(
         f"{step.name}.refresh",
         {"arguments": json_object(slot.arguments.texts)},
         options,
         state.claim.trace_id,
     )
     with suppress(Erased):
-        return str(state.persist(lambda: launch.create(task, state.ring))[0])
+        return str(state.persist(lambda: starting.create(task, state.ring))[0])
     return None

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
+from resilience.db.records.ledger import Entry
+from resilience.diagnosis.causes import Action, Cause
+from resilience.diagnosis.diagnose import DiagnosedFailure
 from resilience.engine.effects import inbox, offspring, undoing
-from resilience.engine.endings import TALLY
-from resilience.engine.failures import Finding
 from resilience.engine.signals import Blocked
-from resilience.policy.diagnosis import Action, Cause
-from resilience.policy.effects import EffectState, Fate, QuestionKind
-from resilience.store.ledger import Entry
+from resilience.statuses import EffectState, QuestionKind, UndoState
+from resilience.tasks.transitions import TALLY
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope
@@ -25,7 +25,7 @@ def open_ledger(scope: Scope) -> None:
     for entry in state.ledger.entries.values():
         if not entry.is_genuine:
             prompt = f"The ledger's entry for `{entry.path}` is damaged, so its outcome is unknown."
-            finding = Finding.known("DamagedEffect", prompt, Cause.CORRUPT_STATE)
+            finding = DiagnosedFailure.known("DamagedEffect", prompt, Cause.CORRUPT_STATE)
             state.record_failure(finding, Action.HOLD, path=entry.path, name=entry.name)
             holds.append(inbox.hold_for(scope, QuestionKind.UNKNOWN, entry, prompt))
     if holds:
@@ -70,8 +70,8 @@ def wind_up(scope: Scope) -> str:
         scope, list(ledger.entries) if scope.state.claim.undo_all else _in_open_sagas(scope)
     )
     done = [e for e in ledger.entries.values() if e.kind != "undo" and e.state == EffectState.DONE]
-    undone = sum(entry.fate == Fate.UNDONE for entry in done)
-    remain = sum(entry.fate != Fate.UNDONE and entry.kind == "tool" for entry in done)
+    undone = sum(entry.fate == UndoState.UNDONE for entry in done)
+    remain = sum(entry.fate != UndoState.UNDONE and entry.kind == "tool" for entry in done)
     return f"{TALLY} {undone}; still standing: {remain}." if undone or remain else ""
 
 
@@ -81,7 +81,7 @@ def _in_open_sagas(scope: Scope) -> list[str]:
 
     state = scope.state
     exposed = [
-        e.key for e in state.ledger.entries.values() if is_exposed(e) and e.fate != Fate.UNDONE
+        e.key for e in state.ledger.entries.values() if is_exposed(e) and e.fate != UndoState.UNDONE
     ]
     if not exposed:
         return []

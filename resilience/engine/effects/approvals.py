@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from resilience.authoring.contracts import Arguments
 from resilience.authoring.tools import Tool
+from resilience.db.connections import off_thread
+from resilience.db.records import questions
+from resilience.db.records.ledger import Entry
+from resilience.db.records.questions import Asked
 from resilience.engine.effects import inbox
 from resilience.engine.replay.slots import Slot
 from resilience.engine.signals import Hold
-from resilience.policy.effects import QuestionKind
-from resilience.policy.fingerprints import short_digest
-from resilience.store import forks, questions
-from resilience.store.connections import off_thread
-from resilience.store.ledger import Entry
-from resilience.store.questions import Asked
+from resilience.hashing import short_digest
+from resilience.statuses import QuestionKind
+from resilience.tasks import forks
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope

@@ -6,6 +6,9 @@ from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 from resilience.authoring.tools import Tool
+from resilience.db.database import now
+from resilience.db.records.ledger import Entry
+from resilience.diagnosis.causes import Action
 from resilience.engine.degrading.answers import Call
 from resilience.engine.effects import doubt, sending
 from resilience.engine.effects.permission import Again, Request, Reuse, Send, may_send
@@ -13,10 +16,7 @@ from resilience.engine.recovery.gates import Ticket, admitted
 from resilience.engine.recovery.responses import Attempt, respond
 from resilience.engine.replay.history import NOTHING_SPENT, Spent
 from resilience.engine.replay.slots import Slot
-from resilience.policy.diagnosis import Action
-from resilience.policy.effects import EffectState
-from resilience.store.database import now
-from resilience.store.ledger import Entry
+from resilience.statuses import EffectState
 
 
 class Delivery:

@@ -5,19 +5,18 @@ from __future__ import annotations
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from resilience.authoring.lookups import Found, was_found
-from resilience.authoring.registry import registry
-from resilience.authoring.tools import Tool
-from resilience.engine.effects import sending
+from resilience.authoring.durable import registry
+from resilience.authoring.tools import Found, Tool, was_found
+from resilience.db import statements
+from resilience.db.database import database, now
+from resilience.db.records.ledger import Entry
+from resilience.diagnosis.causes import Action
+from resilience.engine.effects import rules, sending
 from resilience.engine.effects.inbox import hold_for
+from resilience.engine.effects.rules import Doubt, Remedy
 from resilience.engine.recovery.gates import admitted
 from resilience.engine.recovery.repairs import repair
-from resilience.policy import effects
-from resilience.policy.diagnosis import Action
-from resilience.policy.effects import Doubt, EffectState, QuestionKind, Remedy
-from resilience.store import statements
-from resilience.store.database import database, now
-from resilience.store.ledger import Entry
+from resilience.statuses import EffectState, QuestionKind
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope
@@ -51,7 +50,7 @@ def settle(scope: Scope, tool: Tool[..., Any] | None, key: str, *, wanted: bool 
             in_flight=_is_awaited(scope, tool, entry),
             key_expires_at=entry.first_sent_at + timedelta(seconds=tool.key_window),
         )
-        remedy = effects.remedy(doubt, now() + timedelta(seconds=tool.lands_within))
+        remedy = rules.remedy(doubt, now() + timedelta(seconds=tool.lands_within))
         if remedy is Remedy.RESEND:
             break
         if remedy is Remedy.ASK:
@@ -92,7 +91,7 @@ def _look_up(scope: Scope, tool: Tool[..., Any], entry: Entry) -> bool:
     verdict = was_found(found, tool.contract, tool.hooks["lookup"])
     if verdict is Found.YES:
         changes = sending.as_done(tool, None if tool.contract.returns_nothing else found, entry)
-    elif not effects.trusts_not_found(looked_at, entry.lands_by_at):
+    elif not rules.trusts_not_found(looked_at, entry.lands_by_at):
         return False
     elif verdict is Found.UNCLEAR:
         wanted = "True" if tool.contract.returns_nothing else "the tool's result"

@@ -5,11 +5,13 @@ from __future__ import annotations
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
+from resilience import step_paths
 from resilience.authoring.contracts import Arguments
-from resilience.authoring.registry import registry
+from resilience.authoring.durable import registry
 from resilience.authoring.tools import Tool
 from resilience.authoring.values import Encoded
-from resilience.engine.cleaning import clean
+from resilience.db.records.ledger import Entry
+from resilience.diagnosis.causes import FINAL, Action
 from resilience.engine.degrading.answers import Call
 from resilience.engine.degrading.fallbacks import answer_by_force, give_up, is_forced
 from resilience.engine.degrading.plans import plan_for
@@ -18,13 +20,10 @@ from resilience.engine.effects.delivery import Delivery
 from resilience.engine.replay.history import NOTHING_SPENT, Spent
 from resilience.engine.replay.slots import Slot
 from resilience.engine.signals import Hold
-from resilience.policy import paths
-from resilience.policy.diagnosis import FINAL, Action
-from resilience.policy.effects import EffectState, QuestionKind
-from resilience.policy.errors import InvalidValue
-from resilience.policy.fingerprints import json_object
-from resilience.policy.statuses import CheckpointState
-from resilience.store.ledger import Entry
+from resilience.errors import InvalidValue
+from resilience.hashing import json_object
+from resilience.redaction import clean
+from resilience.statuses import CheckpointState, EffectState, QuestionKind
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope
@@ -81,7 +80,9 @@ def _stay_with_fallback(call: Call, slot: Slot, delivery: Delivery) -> Any:
 
 def _has_borrowed_inside(scope: Scope, path: str) -> bool:
     """An effect that another task did under the same business key is in no ledger of this one."""
-    inside = (r for r in list(scope.state.history.latest.values()) if paths.is_inside(r.path, path))
+    inside = (
+        r for r in list(scope.state.history.latest.values()) if step_paths.is_inside(r.path, path)
+    )
     tools = (
         registry.find("tool", record.name)
         for record in inside

@@ -6,23 +6,23 @@ import json
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
+from resilience import step_paths
 from resilience.authoring.contracts import Arguments
-from resilience.authoring.people import Inquiry
+from resilience.authoring.flow import Inquiry
 from resilience.authoring.steps import Agent
 from resilience.authoring.values import Codec, Encoded
+from resilience.db.database import now
+from resilience.db.records import questions
+from resilience.db.records.ledger import Entry
+from resilience.db.records.questions import Asked
+from resilience.diagnosis.causes import Action, Cause
+from resilience.diagnosis.diagnose import DiagnosedFailure
 from resilience.engine.effects.ledger import new_key
-from resilience.engine.failures import Finding
 from resilience.engine.replay.slots import Slot
 from resilience.engine.signals import Blocked, Hold, Revoked, Suspend
-from resilience.policy import paths
-from resilience.policy.diagnosis import Action, Cause
-from resilience.policy.effects import QuestionKind, QuestionState
-from resilience.policy.errors import InvalidValue, StepFailed
-from resilience.policy.fingerprints import digest, json_object
-from resilience.store import questions
-from resilience.store.database import now
-from resilience.store.ledger import Entry
-from resilience.store.questions import Asked
+from resilience.errors import InvalidValue, StepFailed
+from resilience.hashing import digest, json_object
+from resilience.statuses import QuestionKind, QuestionState
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope
@@ -58,7 +58,7 @@ def ask(scope: Scope, path: str, inquiry: Inquiry) -> Any:
 
 def review(scope: Scope, agent: Agent[..., Any], agent_path: str, output: Encoded) -> None:
     texts = {"output": output.text}
-    path = paths.join(agent_path, "@review")
+    path = step_paths.join(agent_path, "@review")
     slot = Slot(scope, path, "review", "review", Arguments.of(texts))
     if slot.replay(_REVIEWER) is None:
         prompt = f"Review the output of `{agent_path}`."
@@ -105,7 +105,7 @@ def accept_flaws(scope: Scope, problems: str, content_hash: str) -> None:
     try:
         _await_answer(scope, Asked(*place, content_hash, "", prompt, "null", "", "admin", now()))
     except Suspend:
-        finding = Finding.known("DamagedTask", reason, Cause.CORRUPT_STATE)
+        finding = DiagnosedFailure.known("DamagedTask", reason, Cause.CORRUPT_STATE)
         scope.state.record_failure(finding, Action.HOLD)
         raise Hold(f"{reason} An admin can answer in the inbox.", "", asks=True) from None
 

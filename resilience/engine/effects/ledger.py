@@ -13,14 +13,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from resilience import step_paths
+from resilience.db.database import now
+from resilience.db.live_updates import announce
+from resilience.db.records import ledger
+from resilience.db.records.ledger import Entry, Fence
 from resilience.engine.signals import HandOver, Hold
-from resilience.policy import paths
-from resilience.policy.effects import EffectState, Fate
-from resilience.store import idempotency
-from resilience.store import ledger as stored
-from resilience.store.changes import announce
-from resilience.store.database import now
-from resilience.store.ledger import Entry, Fence
+from resilience.statuses import EffectState, UndoState
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope
@@ -78,7 +77,7 @@ class Ledger:
         self.tool_count = 0
 
     def load(self) -> None:
-        for entry in self._state.persist(lambda: stored.of_task(self._state.claim.id)):
+        for entry in self._state.persist(lambda: ledger.of_task(self._state.claim.id)):
             self._track(entry)
 
     @property
@@ -91,7 +90,7 @@ class Ledger:
     def around(self, path: str) -> list[Entry]:
         """The entries of the tools whose fallbacks `path` lies inside."""
         with self._lock:
-            keys = (self._at_path.get(place) for place in paths.ancestors(path))
+            keys = (self._at_path.get(place) for place in step_paths.ancestors(path))
             return [self.entries[key] for key in keys if key]
 
     def loose(self) -> list[Entry]:
@@ -113,10 +112,10 @@ class Ledger:
 
     def derive_key(self, path: str, source: tuple[object, ...], used: Container[str] = ()) -> str:
         """The first idempotency key from `source` that no other effect has had."""
-        self._state.persist(idempotency.secret)
+        self._state.persist(ledger.secret)
         with self._lock:
             for number in itertools.count():
-                key = idempotency.derive(*source, number)
+                key = ledger.derive(*source, number)
                 is_free = key not in self.entries and key not in used
                 if is_free and self._derived.setdefault(key, path) == path:
                     break
@@ -160,11 +159,11 @@ class Ledger:
     def _has_stand_in(self, entry: Entry) -> bool:
         inside = (self.entries[key] for key in self._filed.get(entry.path, ()))
         return entry.state == EffectState.NOT_DONE and any(
-            paths.is_inside(one.path, entry.path)
+            step_paths.is_inside(one.path, entry.path)
             and one.key not in self._claims
             and one.kind != "undo"
             and one.state != EffectState.NOT_DONE
-            and one.fate != Fate.UNDONE
+            and one.fate != UndoState.UNDONE
             for one in inside
         )
 
@@ -184,7 +183,7 @@ class Ledger:
         with self._lock:
             scope.check_not_revoked()
             self._claims[key] = path
-            for place in (path, *paths.ancestors(path)):
+            for place in (path, *step_paths.ancestors(path)):
                 self._beneath[place].add(key)
             for saga in open_sagas.get():
                 saga.keys.add(key)
@@ -230,7 +229,7 @@ class Ledger:
             return []
         with self._lock:
             found = self.in_order(self._filed[path])
-        return [e for e in found if paths.is_inside(e.path, path) and needs_accounting(e)]
+        return [e for e in found if step_paths.is_inside(e.path, path) and needs_accounting(e)]
 
     def retire_ghosts(self, sagas: Iterable[str]) -> None:
         """A saga that was rolled back is going further this time. The results that it has just
@@ -265,14 +264,14 @@ class Ledger:
         return old
 
     def refresh(self, key: str) -> Entry:
-        found = self._state.persist(lambda: stored.by_key(self._state.claim.id, key))
+        found = self._state.persist(lambda: ledger.by_key(self._state.claim.id, key))
         return self._accept(found) if found else self.entries[key]
 
     def _write(self, old: Entry | None, new: Entry, fence: Fence | None) -> bool:
         persist = partial(self._state.persist, even_if_fenced=fence is None)
-        if not persist(lambda: stored.write(old, new, fence)):
+        if not persist(lambda: ledger.write(old, new, fence)):
             # Among other things, a write whose answer was lost may have got there first.
-            read = persist(lambda: stored.by_key(new.task_id, new.key))
+            read = persist(lambda: ledger.by_key(new.task_id, new.key))
             return read is not None and self._accept(read).signature == new.signature
         self._keep(new)
         announce(new.task_id)
@@ -299,9 +298,9 @@ class Ledger:
 
         def refiled(entry: Entry) -> dict[str, Any] | None:
             # What a saga undid, or a person let stand when it could not, stays so on its replay.
-            if entry.fate == Fate.UNDONE or entry.undone_by:
+            if entry.fate == UndoState.UNDONE or entry.undone_by:
                 return None
-            wanted = {"path": path, "fate": Fate.STANDING.value}
+            wanted = {"path": path, "fate": UndoState.STANDING.value}
             if entry.path != path or not set(saga_paths()) <= set(json.loads(entry.sagas)):
                 wanted["sagas"] = json.dumps(saga_paths())
             return {name: value for name, value in wanted.items() if getattr(entry, name) != value}
@@ -310,11 +309,11 @@ class Ledger:
 
     def _is_live(self, key: str) -> bool:
         entry = self.entries[key]
-        return entry.fate != Fate.UNDONE or entry.undone_by in saga_paths()
+        return entry.fate != UndoState.UNDONE or entry.undone_by in saga_paths()
 
     def _keys_beneath(self, path: str) -> list[str]:
         claimed = ((key, self._claims.get(key, "")) for key in self._beneath.get(path, ()))
-        return [key for key, place in claimed if paths.is_within(place, path)]
+        return [key for key, place in claimed if step_paths.is_within(place, path)]
 
     def _track(self, entry: Entry) -> None:
         key = entry.key
@@ -325,7 +324,7 @@ class Ledger:
             self.entries[key] = entry
             self._at_path[entry.path] = key
             if old is None or old.path != entry.path:
-                for place in paths.ancestors(entry.path):
+                for place in step_paths.ancestors(entry.path):
                     self._filed[place].add(key)
             self._sequence = max(self._sequence, entry.sequence)
             if entry.undone_by:
@@ -338,7 +337,7 @@ class Ledger:
 
 def needs_accounting(entry: Entry) -> bool:
     is_forward = entry.kind != "undo"
-    return is_forward and entry.fate == Fate.STANDING and entry.state != EffectState.NOT_DONE
+    return is_forward and entry.fate == UndoState.STANDING and entry.state != EffectState.NOT_DONE
 
 
 def _include(keys: set[str], key: str, included: bool) -> None:

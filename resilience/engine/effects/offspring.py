@@ -8,14 +8,12 @@ from typing import TYPE_CHECKING, TypeVar
 
 from django.db.models import Exists, OuterRef, Q
 
-from resilience.engine.endings import cancel_family, close_tasks
-from resilience.engine.settlement import settle
+from resilience.db.connections import off_thread
+from resilience.db.models import Effect, Task, Tombstone
+from resilience.db.records.ledger import Entry
 from resilience.engine.signals import Suspend
-from resilience.policy.effects import EffectState, Fate
-from resilience.policy.statuses import ENDED, Status
-from resilience.store.connections import off_thread
-from resilience.store.ledger import Entry
-from resilience.store.models import Effect, Task, Tombstone
+from resilience.statuses import ENDED, EffectState, Status, UndoState
+from resilience.tasks.transitions import cancel_family, close_tasks, notify_dependents
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope
@@ -26,7 +24,7 @@ T = TypeVar("T")
 def excuse_if_harmless(scope: Scope, entry: Entry) -> None:
     """A child that no step claims needs a person only if it has effects."""
     child = _own_child(scope, entry)
-    changes = {"fate": Fate.KEPT.value, "author": "", "reason": "It has no effects."}
+    changes = {"fate": UndoState.KEPT.value, "author": "", "reason": "It has no effects."}
     if child is None and _with_orm(scope, lambda: _was_erased([entry.output])):
         return
     if child and child.status not in ENDED:
@@ -37,7 +35,7 @@ def excuse_if_harmless(scope: Scope, entry: Entry) -> None:
         return
     if child and child.status not in (Status.SUCCEEDED, Status.FAILED):
         # Nothing is left to adopt: a later call with this input starts a new child.
-        changes["fate"] = Fate.UNDONE.value
+        changes["fate"] = UndoState.UNDONE.value
     scope.state.ledger.amend(entry.key, lambda _: changes)
 
 
@@ -47,7 +45,7 @@ def recount_resumed(scope: Scope) -> None:
     excused = {
         entry.child_identity: entry.key
         for entry in ledger.entries.values()
-        if entry.kind == "child" and entry.fate == Fate.KEPT
+        if entry.kind == "child" and entry.fate == UndoState.KEPT
         if not (entry.author or entry.borrowed_by)
     }
 
@@ -61,7 +59,7 @@ def recount_resumed(scope: Scope) -> None:
         ]
 
     for key in _with_orm(scope, resumed) if excused else ():
-        ledger.amend(key, lambda _: {"fate": Fate.STANDING.value, "reason": ""})
+        ledger.amend(key, lambda _: {"fate": UndoState.STANDING.value, "reason": ""})
 
 
 def why_nothing_to_undo(scope: Scope, entry: Entry) -> str:
@@ -91,7 +89,7 @@ def roll_back_child(scope: Scope, entry: Entry) -> None:
 def _await_end(scope: Scope, entry: Entry, child_id: int) -> None:
     child = _own_child(scope, entry)
     if child and child.status not in ENDED:
-        scope.state.persist(lambda: settle(child_id, scope.state.ring))
+        scope.state.persist(lambda: notify_dependents(child_id, scope.state.ring))
         scope.state.ring(child.workflow)
         raise Suspend(None, f"`{entry.path}` waits for task {child_id} to wind up.", entry.path)
 
@@ -104,7 +102,9 @@ def _own_child(scope: Scope, entry: Entry) -> Task | None:
 def _has_effects(task_id: int) -> bool:
     level = [task_id]
     while level:
-        standing = Effect.objects.filter(task_id__in=level, kind="tool").exclude(fate=Fate.UNDONE)
+        standing = Effect.objects.filter(task_id__in=level, kind="tool").exclude(
+            fate=UndoState.UNDONE
+        )
         if standing.exclude(state=EffectState.NOT_DONE).exists():
             return True
         started = Effect.objects.filter(task_id__in=level, kind="child")

@@ -9,19 +9,19 @@ from inspect import isawaitable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from resilience.authoring.tools import Tool
+from resilience.db.database import now
+from resilience.db.records.ledger import Entry
+from resilience.diagnosis.causes import Cause
+from resilience.diagnosis.diagnose import DiagnosedFailure
 from resilience.engine.degrading import drills
 from resilience.engine.effects import approvals, doubt, reservations, sending
 from resilience.engine.effects.ledger import saga_paths
-from resilience.engine.failures import Finding
 from resilience.engine.recovery.gates import Ticket
 from resilience.engine.recovery.responses import Attempt, check_entry
 from resilience.engine.replay.slots import Slot
 from resilience.engine.signals import Abort, Blocked, Hold
-from resilience.policy.diagnosis import Cause
-from resilience.policy.effects import EffectState
-from resilience.policy.errors import UsageError
-from resilience.store.database import now
-from resilience.store.ledger import Entry
+from resilience.errors import UsageError
+from resilience.statuses import EffectState
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope
@@ -128,7 +128,9 @@ def may_send(request: Request, admit: Callable[[], Ticket] | None) -> Decision:
         try:
             changes |= reservations.next_move(scope, tool, entry, request.undoes)
         except reservations.IllegalTransition as illegal:
-            ticket.refusal = Finding.known("IllegalTransition", str(illegal), Cause.CONFLICT)
+            ticket.refusal = DiagnosedFailure.known(
+                "IllegalTransition", str(illegal), Cause.CONFLICT
+            )
 
     # 7. The guard.
     if ticket.refusal is None and "guard" in tool.hooks:
@@ -179,13 +181,17 @@ def check_may_begin(scope: Scope, path: str, arguments: str, input_hash: str) ->
         time.sleep(0.01)
 
 
-def _ask_guard(tool: Tool[..., Any], entry: Entry, attempt: Attempt) -> Finding | None:
+def _ask_guard(tool: Tool[..., Any], entry: Entry, attempt: Attempt) -> DiagnosedFailure | None:
     allowed, error = sending.call_hook(attempt.call.scope, tool, tool.hooks["guard"], entry)
     if isawaitable(allowed):
         error = UsageError(f"The guard of `{tool.name}` returned an awaitable. Use `async def`.")
     if error is not None:
         return attempt.examine(error)
-    return None if allowed else Finding.known("Refused", "its guard refused it", Cause.CONFLICT)
+    return (
+        None
+        if allowed
+        else DiagnosedFailure.known("Refused", "its guard refused it", Cause.CONFLICT)
+    )
 
 
 def _forgotten_send_lands_by(scope: Scope, tool: Tool[..., Any], entry: Entry) -> datetime | None:

@@ -8,16 +8,16 @@ from __future__ import annotations
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from resilience.authoring.machines import identifier
+from resilience.authoring.state_machines import identifier
 from resilience.authoring.tools import Tool
-from resilience.engine.failures import Finding
+from resilience.db.database import now
+from resilience.db.records import ledger
+from resilience.db.records.ledger import Entry
+from resilience.diagnosis.causes import Cause
+from resilience.diagnosis.diagnose import DiagnosedFailure
 from resilience.engine.signals import Hold
-from resilience.policy.diagnosis import Cause
-from resilience.policy.effects import EffectState, Fate
-from resilience.policy.fingerprints import short_digest
-from resilience.store import ledger as stored
-from resilience.store.database import now
-from resilience.store.ledger import Entry
+from resilience.hashing import short_digest
+from resilience.statuses import EffectState, UndoState
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope
@@ -43,19 +43,23 @@ def business_key(tool: Tool[..., Any], entry: Entry) -> BusinessKey:
 
 def holder_of(scope: Scope, path: str, key: BusinessKey) -> Entry | None:
     """The finished effect that holds this business key, or None if the key is free."""
-    while holder := scope.state.persist(lambda: stored.holder_of(key.hash)):
+    while holder := scope.state.persist(lambda: ledger.holder_of(key.hash)):
         _check_genuine(holder, path)
-        if holder.state == EffectState.DONE and holder.fate != Fate.UNDOING and not holder.problem:
+        if (
+            holder.state == EffectState.DONE
+            and holder.fate != UndoState.UNDOING
+            and not holder.problem
+        ):
             return holder
         _wait_for(scope, path, holder)
     return None
 
 
-def conflict_with(holder: Entry, tool: Tool[..., Any], entry: Entry) -> Finding | None:
+def conflict_with(holder: Entry, tool: Tool[..., Any], entry: Entry) -> DiagnosedFailure | None:
     """Why the holder's result is no answer to this call. It quotes no value of the other task."""
     if holder.is_erased:
         message = "it was already done under this business key, by a task that has been erased"
-        return Finding.known("AlreadyDone", message, Cause.CONFLICT)
+        return DiagnosedFailure.known("AlreadyDone", message, Cause.CONFLICT)
     if not (fields := tool.differing_fields(holder.arguments, entry.arguments)):
         return None
     named = ", ".join(f"`{field}`" for field in fields[:_FIELDS_NAMED])
@@ -63,7 +67,7 @@ def conflict_with(holder: Entry, tool: Tool[..., Any], entry: Entry) -> Finding 
         f"task {holder.task_id} already did it under this business key, with another value for "
         f"{named}. If a field does not matter, list it in the tool's `volatile`"
     )
-    return Finding.known("KeyConflict", message, Cause.CONFLICT)
+    return DiagnosedFailure.known("KeyConflict", message, Cause.CONFLICT)
 
 
 def borrow(scope: Scope, holder: Entry) -> Entry | None:
@@ -71,7 +75,7 @@ def borrow(scope: Scope, holder: Entry) -> Entry | None:
     if holder.borrowed_by or holder.task_id == scope.state.claim.id:
         return holder
     marked = holder.changed(borrowed_by=scope.task_id)
-    return marked if scope.state.persist(lambda: stored.write(holder, marked, None)) else None
+    return marked if scope.state.persist(lambda: ledger.write(holder, marked, None)) else None
 
 
 def take_key(scope: Scope, entry: Entry, key: BusinessKey) -> dict[str, Any]:
@@ -80,7 +84,7 @@ def take_key(scope: Scope, entry: Entry, key: BusinessKey) -> dict[str, Any]:
     if entry.key in state.ledger.entries:
         return columns
     # The target may remember the keys of earlier calls that it refused, or that were undone.
-    used = state.persist(lambda: stored.keys_under(key.hash))
+    used = state.persist(lambda: ledger.keys_under(key.hash))
     derived = state.ledger.derive_key(entry.path, ("business key", key.hash), used)
     return {**columns, "business_hash": key.hash, "key": derived}
 
@@ -96,7 +100,7 @@ def next_move(
         initial, sources, target = moves.machine.initial, set(moves.sources), moves.target
     else:
         return {}
-    while (last := scope.state.persist(lambda: stored.last_move(entity))) and last.is_unsettled:
+    while (last := scope.state.persist(lambda: ledger.last_move(entity))) and last.is_unsettled:
         _wait_for(scope, entry.path, last)
     if last:
         _check_genuine(last, entry.path)

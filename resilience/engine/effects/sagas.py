@@ -10,8 +10,8 @@ from resilience.authoring.values import Codec
 from resilience.engine.effects import undoing
 from resilience.engine.effects.ledger import Saga
 from resilience.engine.replay.slots import Slot
-from resilience.policy.effects import Fate
-from resilience.policy.fingerprints import digest
+from resilience.hashing import digest
+from resilience.statuses import UndoState
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope
@@ -39,5 +39,5 @@ def abort(scope: Scope, saga: Saga) -> None:
     # The effects of a step whose failure was replayed are claimed by no step.
     unclaimed = (entry.key for entry in ledger.loose() if saga.path in json.loads(entry.sagas))
     members = {*(key for key in saga.keys if key in ledger.entries), *unclaimed}
-    standing = (key for key in members if ledger.entries[key].fate != Fate.UNDONE)
+    standing = (key for key in members if ledger.entries[key].fate != UndoState.UNDONE)
     undoing.roll_back(scope, standing, saga.path)

@@ -11,21 +11,23 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from resilience import limits
 from resilience.authoring.contracts import NO_ARGUMENTS, Arguments
+from resilience.authoring.sent_requests import WriteKeys, Writes, watched_writes, write_keys
 from resilience.authoring.tools import Tool, Undo
-from resilience.authoring.writes import WriteKeys, Writes, watched_writes, write_keys
-from resilience.engine.cleaning import clean
+from resilience.db import statements
+from resilience.db.database import database, now
+from resilience.db.records import questions
+from resilience.db.records.ledger import Entry
+from resilience.diagnosis.exceptions import symptoms_of
+from resilience.engine.effects import rules
 from resilience.engine.eventloop import on_thread
 from resilience.engine.instrumentation.clients import watch_clients
 from resilience.engine.recovery import spending
 from resilience.engine.replay.calls import Result, call_until, timed_out
-from resilience.engine.symptoms import symptoms_of
-from resilience.policy import effects, limits
-from resilience.policy.effects import EffectState
-from resilience.policy.errors import InvalidValue, NotDone
-from resilience.store import questions, statements
-from resilience.store.database import database, now
-from resilience.store.ledger import Entry
+from resilience.errors import InvalidValue, NotDone
+from resilience.redaction import clean
+from resilience.statuses import EffectState
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope
@@ -101,7 +103,7 @@ class _Call:
     def record(self, *, late: bool) -> None:
         state, intent, error = self.scope.state, self._intent, self.error
         done = as_done(self._tool, self._value, intent) if error is None else None
-        refused = error is not None and effects.surely_not_done(
+        refused = error is not None and rules.surely_not_done(
             symptoms_of(error), self._writes.may_have_landed
         )
         self._writes.close()
@@ -111,7 +113,7 @@ class _Call:
                 return None
             if done or entry.sends != intent.sends or not entry.is_unsettled:
                 return done
-            after = effects.state_after_error(refused=refused, doubted=bool(entry.doubted))
+            after = rules.state_after_error(refused=refused, doubted=bool(entry.doubted))
             return {"state": after.value, "ended_at": now()}
 
         try:

@@ -6,14 +6,14 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from resilience.authoring.contracts import NO_ARGUMENTS
+from resilience.db.records.ledger import Entry
 from resilience.engine.degrading.answers import Call
 from resilience.engine.degrading.plans import NO_PLAN
 from resilience.engine.effects import doubt, inbox, offspring
 from resilience.engine.effects.delivery import Delivery
 from resilience.engine.replay.history import Spent
-from resilience.policy.effects import EffectState, Fate, QuestionKind
-from resilience.policy.fingerprints import json_object
-from resilience.store.ledger import Entry
+from resilience.hashing import json_object
+from resilience.statuses import EffectState, QuestionKind, UndoState
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope
@@ -27,14 +27,14 @@ def roll_back(scope: Scope, keys: Iterable[str], saga: str = "") -> None:
     for entry in reversed(chosen):
         if entry.kind != "undo":
             marked = ledger.amend(entry.key, lambda current: _mark(scope, current, saga))
-            if marked.fate == Fate.UNDOING:
+            if marked.fate == UndoState.UNDOING:
                 _undo(scope, marked)
 
 
 def finish_undos(scope: Scope) -> None:
     """Those that a crash or a wait interrupted, and those that a person asked for."""
     ledger = scope.state.ledger
-    pending = [key for key, entry in ledger.entries.items() if entry.fate == Fate.UNDOING]
+    pending = [key for key, entry in ledger.entries.items() if entry.fate == UndoState.UNDOING]
     for entry in reversed(ledger.in_order(pending)):
         _undo(scope, entry)
 
@@ -55,16 +55,16 @@ def why_irreversible(scope: Scope, entry: Entry) -> str:
 
 
 def _mark(scope: Scope, entry: Entry, saga: str) -> dict[str, Any] | None:
-    kept_by_a_person = entry.fate == Fate.KEPT and entry.author
+    kept_by_a_person = entry.fate == UndoState.KEPT and entry.author
     if (
         entry.state != EffectState.DONE
-        or entry.fate in (Fate.UNDOING, Fate.UNDONE)
+        or entry.fate in (UndoState.UNDOING, UndoState.UNDONE)
         or kept_by_a_person
     ):
         return None
     if reason := why_irreversible(scope, entry):
-        return {"fate": Fate.KEPT.value, "author": "", "reason": reason}
-    return {"fate": Fate.UNDOING.value, "undone_by": saga}
+        return {"fate": UndoState.KEPT.value, "author": "", "reason": reason}
+    return {"fate": UndoState.UNDOING.value, "undone_by": saga}
 
 
 def _undo(scope: Scope, entry: Entry) -> None:
@@ -86,7 +86,7 @@ def _undo(scope: Scope, entry: Entry) -> None:
         call = Call(scope, undo, path, NO_ARGUMENTS, NO_PLAN)
         if isinstance(spent := Delivery(call, undo, reversal, undoes=entry).complete(), Spent):
             _stuck(scope, entry, f"{spent.error_type}: {spent.message}")
-    ledger.amend(entry.key, lambda _: {"fate": Fate.UNDONE.value})
+    ledger.amend(entry.key, lambda _: {"fate": UndoState.UNDONE.value})
 
 
 def _stuck(scope: Scope, entry: Entry, why: str) -> NoReturn:

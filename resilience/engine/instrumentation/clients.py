@@ -18,7 +18,10 @@ from types import ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from resilience.authoring.writes import Writes, note_write, watched_writes
+from resilience.authoring import sent_requests
+from resilience.authoring.sent_requests import Writes, note_write, watched_writes
+from resilience.diagnosis.exceptions import symptoms_of
+from resilience.engine.effects import rules
 from resilience.engine.instrumentation.patching import (
     Function,
     callers,
@@ -27,8 +30,6 @@ from resilience.engine.instrumentation.patching import (
     patch,
     when_imported,
 )
-from resilience.engine.symptoms import symptoms_of
-from resilience.policy import effects
 
 # They run programs such as `uname` to describe the host, which SDKs put in their User-Agent.
 _DESCRIBE_THE_HOST = ("platform", "ctypes.util", "uuid")
@@ -71,7 +72,7 @@ class _Request:
     def __init__(self, method: str, address: object) -> None:
         writes = watched_writes.get()
         # A read is counted where nobody looks.
-        if writes is None or not effects.is_write(method) or is_called_by_store():
+        if writes is None or not sent_requests.is_write(method) or is_called_by_store():
             writes = Writes()
         writes.check_may_send(str(address))
         self._writes, self._rule_out = writes, writes.begin(str(address))
@@ -82,14 +83,14 @@ class _Request:
             with _http_client():
                 yield
         except Exception as error:
-            if effects.never_left(symptoms_of(error)):
+            if rules.never_left(symptoms_of(error)):
                 self._rule_out()
             else:
                 self._writes.has_failed_write = True
             raise
 
     def answered(self, status: int) -> None:
-        if effects.is_refusal(status):
+        if rules.is_refusal(status):
             self._rule_out()
         elif status >= http.client.BAD_REQUEST:
             self._writes.has_failed_write = True
@@ -203,7 +204,7 @@ def _watch_aiohttp(aiohttp: ModuleType) -> None:
         async def request(self: Any, method: str, str_or_url: Any, **options: Any) -> Any:
             if (writes := watched_writes.get()) is None:
                 return await original(self, method, str_or_url, **options)
-            if effects.is_write(method):
+            if sent_requests.is_write(method):
                 writes.check_may_send(str(str_or_url))
             with _http_client():
                 return await original(self, method, str_or_url, **options)

@@ -17,7 +17,8 @@ from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from resilience.authoring.durable import Durable
 from resilience.authoring.runtime import active_scope, run_refusing_steps, step_refusal
-from resilience.authoring.writes import note_write, watched_writes
+from resilience.authoring.sent_requests import note_write, watched_writes
+from resilience.diagnosis.causes import Cause
 from resilience.engine.instrumentation.patching import (
     Function,
     callers,
@@ -28,8 +29,7 @@ from resilience.engine.instrumentation.patching import (
 )
 from resilience.engine.replay.pools import Submitter
 from resilience.engine.signals import Abort, Unwind
-from resilience.policy.diagnosis import Cause
-from resilience.policy.errors import UsageError
+from resilience.errors import UsageError
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope

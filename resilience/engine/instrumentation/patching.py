@@ -9,6 +9,8 @@ from importlib.machinery import ModuleSpec
 from types import FrameType, ModuleType
 from typing import Any
 
+from resilience.db import is_database_module
+
 Function = Callable[..., Any]
 
 
@@ -54,7 +56,7 @@ def callers() -> Iterator[str]:
 
 
 def is_called_by_store() -> bool:
-    return any(module.startswith("resilience.store.") for module in callers())
+    return any(map(is_database_module, callers()))
 
 
 class _Finder:

@@ -7,20 +7,20 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from resilience import limits
 from resilience.authoring.dependencies import Dependency
 from resilience.authoring.steps import Step
-from resilience.engine.failures import Finding
-from resilience.engine.launch import after
+from resilience.db import statements
+from resilience.db.database import database, timestamp
+from resilience.db.live_updates import announce
+from resilience.db.per_process import per_process
+from resilience.dependencies import breakers, shared_state
+from resilience.dependencies.breakers import Admission, Caller, Condition, Limits
+from resilience.diagnosis.causes import NOT_CALLED, Action, Cause
+from resilience.diagnosis.diagnose import DiagnosedFailure
 from resilience.engine.signals import Revoked, Suspend
-from resilience.policy import breakers, limits
-from resilience.policy.breakers import Admission, Caller, Condition, Limits
-from resilience.policy.diagnosis import Action, Cause
-from resilience.policy.recoveries import NOT_CALLED
-from resilience.policy.statuses import MOVING
-from resilience.store import dependencies, statements
-from resilience.store.changes import announce
-from resilience.store.database import database, timestamp
-from resilience.store.process import per_process
+from resilience.statuses import MOVING
+from resilience.tasks.starting import after
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope
@@ -32,7 +32,7 @@ _LONGEST_PROBE_SECONDS = 60.0
 _LONGEST_PAUSE_ASKED = 300.0
 _SEAT_LOOK_SECONDS = 0.02
 _SUMMARY_LENGTH = 300
-_OUTLIVED = Finding.known(
+_OUTLIVED = DiagnosedFailure.known(
     "StepTimeout",
     "no answer within the timeout of the agent that called it",
     Cause.TIMEOUT,
@@ -45,7 +45,7 @@ class Gate:
 
     def __init__(self, dependency: Dependency) -> None:
         self.dependency = dependency
-        self.shared = dependencies.condition_of(dependency.name)
+        self.shared = shared_state.condition_of(dependency.name)
         self._declared: Limits | None = None
         self._repairs: int | None = None
         # By worker, since a process can be both a worker and a caller of `run`.
@@ -119,14 +119,14 @@ class Ticket:
         self.began = time.monotonic()
         self.repairs = 0
         # Set in place of a wait: the call must not be made.
-        self.refusal: Finding | None = None
+        self.refusal: DiagnosedFailure | None = None
         self.succeeded = False
-        self.finding: Finding | None = None
+        self.finding: DiagnosedFailure | None = None
         # Set afterwards: it failed in an outage that the breaker has taken over.
         self.is_down = False
 
     @classmethod
-    def refused(cls, finding: Finding) -> Ticket:
+    def refused(cls, finding: DiagnosedFailure) -> Ticket:
         ticket = cls()
         ticket.refusal = finding
         return ticket
@@ -134,7 +134,12 @@ class Ticket:
 
 @contextmanager
 def admitted(
-    scope: Scope, step: Step[..., Any], path: str, *, may_wait: bool, refusal: Finding | None = None
+    scope: Scope,
+    step: Step[..., Any],
+    path: str,
+    *,
+    may_wait: bool,
+    refusal: DiagnosedFailure | None = None,
 ) -> Iterator[Ticket]:
     """Without `may_wait`, an open breaker refuses the call, so that a fallback can answer."""
     if refusal or step.dependency is None:
@@ -226,7 +231,7 @@ def _leave(scope: Scope, ticket: Ticket, gate: Gate, admission: Admission, began
 
 def wake_next(name: str, count: int, ring: Callable[[str], None], *, in_turn: bool = False) -> None:
     """Those that were cancelled or paused while they waited use up nobody's turn."""
-    while count > 0 and (waiting := dependencies.leave_line(name, count, in_turn=in_turn)):
+    while count > 0 and (waiting := shared_state.leave_line(name, count, in_turn=in_turn)):
         for task_id in waiting:
             for _, workflow, status in database().execute(statements.WAKE, (task_id,)):
                 count -= status in MOVING
@@ -256,20 +261,20 @@ def _verdict(
 
 
 def is_worth_waiting(scope: Scope, name: str) -> bool:
-    seen = scope.state.persist(dependencies.condition_of(name).view)
+    seen = scope.state.persist(shared_state.condition_of(name).view)
     return seen.is_open and not seen.is_given_up(timestamp())
 
 
 def wait_in_line(scope: Scope, name: str, path: str, why: str) -> NoReturn:
     claim = scope.state.claim
-    scope.state.persist(lambda: dependencies.join_line(claim.id, claim.epoch, name, claim.priority))
+    scope.state.persist(lambda: shared_state.join_line(claim.id, claim.epoch, name, claim.priority))
     raise Suspend(after(_LOOK_AGAIN_SECONDS), f"`{path}` waits for `{name}`: {why}.", path)
 
 
-def _refusal(gate: Gate, seen: Condition) -> Finding:
+def _refusal(gate: Gate, seen: Condition) -> DiagnosedFailure:
     # Not the failure's own text, which may hold another task's data.
     failed = f"The cause of its last failure was {seen.last_cause}."
     why = "An operator opened it." if seen.forced else failed
     message = f"`{gate.shared.name}` was not called, because {breakers.DOWN}. {why}"
     cause = Cause(seen.last_cause) if seen.last_cause and not seen.forced else Cause.OVERLOADED
-    return Finding.known(NOT_CALLED, message, cause, Action.FALLBACK)
+    return DiagnosedFailure.known(NOT_CALLED, message, cause, Action.FALLBACK)

@@ -7,12 +7,12 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from resilience.db.database import now, timestamp
+from resilience.dependencies import breakers
+from resilience.dependencies.breakers import RepairTurn
+from resilience.diagnosis.causes import Action
 from resilience.engine.recovery.gates import Gate, Ticket
 from resilience.engine.replay.calls import call_until, timed_out
-from resilience.policy import breakers
-from resilience.policy.breakers import RepairTurn
-from resilience.policy.diagnosis import Action
-from resilience.store.database import now, timestamp
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope

@@ -5,16 +5,16 @@ from __future__ import annotations
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from resilience.authoring.registry import registry
+from resilience import step_paths
+from resilience.authoring.durable import registry
 from resilience.authoring.steps import Step
+from resilience.db.database import now
+from resilience.db.keyring import keyring
+from resilience.db.records.checkpoint_writer import journal
+from resilience.db.records.checkpoints import Record, seal, voided
 from resilience.engine.signals import Revoked, StartOver
-from resilience.policy import paths
-from resilience.policy.fingerprints import digest
-from resilience.policy.statuses import CheckpointState
-from resilience.store.checkpoints import Record, seal, voided
-from resilience.store.database import now
-from resilience.store.journal import journal
-from resilience.store.keyring import keyring
+from resilience.hashing import digest
+from resilience.statuses import CheckpointState
 
 if TYPE_CHECKING:
     from resilience.authoring.contracts import Arguments
@@ -44,8 +44,8 @@ def forget_answers(scope: Scope, path: str, given_before: datetime | None = None
         # The checkpoint of an agent further in is reused, and its answers with it.
         is_own = not any(
             between in state.history.latest
-            for between in paths.ancestors(record.path)
-            if paths.is_inside(between, path)
+            for between in step_paths.ancestors(record.path)
+            if step_paths.is_inside(between, path)
         )
         is_free = last_effect_at is None or record.created_at > last_effect_at
         is_free &= given_before is None or record.created_at <= given_before
@@ -61,7 +61,7 @@ def find_upstream(scope: Scope, name: str | None, path: str, arguments: Argument
     given = {digest(text) for text in arguments.texts.values()}
 
     def nearness(record: Record) -> tuple[Any, ...]:
-        shared = set(paths.ancestors(record.path)).intersection(paths.ancestors(path))
+        shared = set(step_paths.ancestors(record.path)).intersection(step_paths.ancestors(path))
         has_same_key = path.endswith("]") and record.path.endswith(path[path.rindex("[") :])
         return record.output_hash in given, len(shared), has_same_key
 
@@ -92,12 +92,12 @@ def replay_upstream(scope: Scope, upstream: list[Record], path: str, complaint: 
             continue
         state.replaying.add(record.path)
         # The outermost first: after a crash half way, the complaint is simply made again.
-        for parent in reversed(paths.ancestors(record.path)):
+        for parent in reversed(step_paths.ancestors(record.path)):
             around = state.history.latest.get(parent)
             if (
                 around
                 and around.state == CheckpointState.DONE
-                and not paths.is_within(path, parent)
+                and not step_paths.is_within(path, parent)
             ):
                 set_aside(scope, around)
         forget_answers(scope, record.path)
@@ -110,13 +110,17 @@ def _was_used(scope: Scope, record: Record, by: str) -> bool:
     if record.path in state.replaying:
         return True
     is_met = record.path in state.visited or not state.reused.isdisjoint(
-        paths.ancestors(record.path)
+        step_paths.ancestors(record.path)
     )
-    return is_met and record.state == CheckpointState.DONE and not paths.is_within(by, record.path)
+    return (
+        is_met
+        and record.state == CheckpointState.DONE
+        and not step_paths.is_within(by, record.path)
+    )
 
 
 def _is_under_an_edit(scope: Scope, record: Record) -> bool:
-    around = map(scope.state.history.latest.get, paths.ancestors(record.path))
+    around = map(scope.state.history.latest.get, step_paths.ancestors(record.path))
     return any(one and one.is_edit for one in (record, *around))
 
 

@@ -9,17 +9,17 @@ from datetime import UTC, datetime
 from resilience.authoring.fallbacks import Skip
 from resilience.authoring.runtime import ModelUse
 from resilience.authoring.tools import Tool
-from resilience.engine.cleaning import clean_input
+from resilience.db.database import now
+from resilience.db.records.checkpoints import Record
+from resilience.diagnosis.causes import NATURES, Action, Cause
+from resilience.diagnosis.diagnose import DiagnosedFailure
 from resilience.engine.degrading.answers import Call
-from resilience.engine.failures import Finding
 from resilience.engine.recovery import repairs, replays
+from resilience.engine.recovery.decision import Means, decide
 from resilience.engine.recovery.gates import Ticket
 from resilience.engine.replay.history import Spent
 from resilience.engine.signals import Hold
-from resilience.policy.diagnosis import NATURES, Action, Cause
-from resilience.policy.retries import Means, decide
-from resilience.store.checkpoints import Record
-from resilience.store.database import now
+from resilience.redaction import clean_input
 
 
 @dataclass(slots=True)
@@ -39,14 +39,14 @@ class Attempt:
     def number(self) -> int:
         return self.spent.attempts + 1
 
-    def examine(self, error: BaseException) -> Finding:
+    def examine(self, error: BaseException) -> DiagnosedFailure:
         use = self.model_uses[-1] if self.model_uses and self.call.step.kind == "model" else None
         called = {"model": use.model, "provider": use.provider} if use else {}
         return self.call.scope.state.examine(error, tool=self._tool, **called)
 
     def record(
         self,
-        finding: Finding,
+        finding: DiagnosedFailure,
         action: Action,
         retry_at: datetime | None = None,
         *,
@@ -100,7 +100,7 @@ def check_entry(attempt: Attempt) -> Ticket | None:
 
 
 def respond(
-    attempt: Attempt, finding: Finding, ticket: Ticket, *, may_degrade: bool = True
+    attempt: Attempt, finding: DiagnosedFailure, ticket: Ticket, *, may_degrade: bool = True
 ) -> Spent:
     """Returns with the action on record, or unwinds the pass for a hold or an upstream replay.
 
@@ -144,7 +144,7 @@ def respond(
     return attempt.record(finding, action)
 
 
-def _retry_time(attempt: Attempt, finding: Finding) -> datetime:
+def _retry_time(attempt: Attempt, finding: DiagnosedFailure) -> datetime:
     # Nothing outside has to recover from a bad answer or a stale key.
     if finding.cause is Cause.BAD_OUTPUT or finding.diagnosis.action is Action.REPAIR:
         return now()
@@ -160,14 +160,16 @@ def _is_affordable(attempt: Attempt, retry_at: datetime) -> bool:
     ) and state.budget.allows_retry(state.history.retries + 1, state.history.seconds_lost + seconds)
 
 
-def _paced(attempt: Attempt, finding: Finding, ticket: Ticket, retry_at: datetime) -> datetime:
+def _paced(
+    attempt: Attempt, finding: DiagnosedFailure, ticket: Ticket, retry_at: datetime
+) -> datetime:
     if ticket.gate is None or not finding.diagnosis.is_outage:
         return retry_at
     turn = attempt.call.scope.state.persist(ticket.gate.next_retry_at)
     return max(retry_at, datetime.fromtimestamp(turn, UTC))
 
 
-def _upstream(attempt: Attempt, finding: Finding) -> list[Record]:
+def _upstream(attempt: Attempt, finding: DiagnosedFailure) -> list[Record]:
     declared = (check.replay for check in attempt.call.step.input_checks if check.replay)
     # A pattern may blame the input for any failure; then the step's own checks name the source.
     is_ours = finding.diagnosis.pattern.startswith("engine.")

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from resilience.engine.failures import Finding, failed_steps, step_failures
+from resilience.db.database import now
+from resilience.diagnosis.causes import Action, Cause
+from resilience.diagnosis.diagnose import DiagnosedFailure, failed_steps, step_failures
+from resilience.engine.recovery.decision import MAY_PASS
 from resilience.engine.recovery.replays import set_aside
 from resilience.engine.signals import Suspend
-from resilience.policy.diagnosis import Action, Cause
-from resilience.policy.retries import MAY_PASS
-from resilience.policy.statuses import CheckpointState
-from resilience.store.database import now
+from resilience.statuses import CheckpointState
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope
@@ -29,7 +29,9 @@ def resume_later(root: Scope, error: BaseException, delays: Sequence[float]) -> 
         return
     wake_at, first = now() + timedelta(seconds=delays[history.resumes]), failures[0]
     turn = f"It resumes by itself ({history.resumes + 1} of {len(delays)})."
-    finding = Finding.known("TaskFailed", f"{str(first).rstrip('.')}. {turn}", Cause(first.cause))
+    finding = DiagnosedFailure.known(
+        "TaskFailed", f"{str(first).rstrip('.')}. {turn}", Cause(first.cause)
+    )
     state.record_failure(finding, Action.RETRY, retry_at=wake_at)
     for path in failed_steps(error):
         if (record := history.latest.get(path)) and record.state == CheckpointState.FAILED:

@@ -10,15 +10,15 @@ from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, Protocol, cast
 
+from resilience import limits, step_paths
+from resilience.authoring.retries import Budget
 from resilience.authoring.runtime import ModelUse
-from resilience.engine.cleaning import clean
-from resilience.engine.failures import Finding
-from resilience.policy import limits, paths
-from resilience.policy.diagnosis import Action, Cause
-from resilience.policy.retries import Budget
-from resilience.store import model_calls
-from resilience.store.database import now
-from resilience.store.model_calls import CallRecord
+from resilience.db.database import now
+from resilience.db.records import attempts
+from resilience.db.records.attempts import CallRecord
+from resilience.diagnosis.causes import Action, Cause
+from resilience.diagnosis.diagnose import DiagnosedFailure
+from resilience.redaction import clean
 
 if TYPE_CHECKING:
     from resilience.engine.degrading.answers import Call
@@ -33,7 +33,7 @@ class Priced(Protocol):
 
 
 @contextmanager
-def reserved(call: Call) -> Iterator[Finding | None]:
+def reserved(call: Call) -> Iterator[DiagnosedFailure | None]:
     """Gives a refusal if a budget is spent. A call that might be refused once those in flight have
     ended waits for them; but what one will use is a guess, so the last can overshoot."""
     scope, step, path = call.scope, call.step, call.path
@@ -62,7 +62,7 @@ def reserved(call: Call) -> Iterator[Finding | None]:
 
 def _judge(
     scope: Scope, budgets: list[tuple[str, Budget]], *, is_priced: bool
-) -> tuple[Finding | None, bool]:
+) -> tuple[DiagnosedFailure | None, bool]:
     state, claim, must_wait = scope.state, scope.state.claim, False
     # Before the sums, so that a call that ends in between is counted twice and not missed.
     in_flight = list(state.reserved.items())
@@ -70,14 +70,14 @@ def _judge(
         owner = f"`{place}`" if place else "The task"
         if budget.cost is not None and not is_priced:
             problem = f"{owner} has a budget of cost, but the model has no price in its settings."
-            return Finding.known("UsageError", problem, Cause.BUG), False
-        tokens, cost = state.persist(
-            partial(model_calls.spending, claim.id, place, claim.refilled_at)
-        )
+            return DiagnosedFailure.known("UsageError", problem, Cause.BUG), False
+        tokens, cost = state.persist(partial(attempts.spending, claim.id, place, claim.refilled_at))
         if over := budget.overspent(tokens, cost):
             message = f"{owner} has used {over}."
-            return Finding.known("OverBudget", message, Cause.LOOP_LIMIT, Action.FALLBACK), False
-        more = [use for path, use in in_flight if not place or paths.is_inside(path, place)]
+            return DiagnosedFailure.known(
+                "OverBudget", message, Cause.LOOP_LIMIT, Action.FALLBACK
+            ), False
+        more = [use for path, use in in_flight if not place or step_paths.is_inside(path, place)]
         must_wait |= bool(
             budget.overspent(tokens + sum(n for n, _ in more), cost + sum(c for _, c in more))
         )
@@ -91,5 +91,5 @@ def charge(scope: Scope, path: str, uses: list[ModelUse], started_at: datetime) 
         call = CallRecord(
             state.claim.id, path, **asdict(use), started_at=started_at, created_at=now()
         )
-        state.persist(partial(model_calls.insert_call, call), even_if_fenced=True)
+        state.persist(partial(attempts.insert_call, call), even_if_fenced=True)
     scope.model_uses += uses

@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Any
 from resilience.authoring.contracts import Arguments
 from resilience.authoring.steps import Step
 from resilience.authoring.values import Encoded
+from resilience.db.database import now
+from resilience.diagnosis.causes import Action, Cause
+from resilience.diagnosis.diagnose import DiagnosedFailure, failed_steps, step_failures
 from resilience.engine.degrading import drills
 from resilience.engine.degrading.answers import Call
 from resilience.engine.degrading.fallbacks import (
@@ -20,8 +23,8 @@ from resilience.engine.degrading.fallbacks import (
 )
 from resilience.engine.degrading.plans import plan_for
 from resilience.engine.degrading.results import check_confidence, save_own
-from resilience.engine.failures import Finding, failed_steps, step_failures
 from resilience.engine.recovery import spending
+from resilience.engine.recovery.decision import rules_out_fallback
 from resilience.engine.recovery.gates import Ticket, admitted
 from resilience.engine.recovery.replays import forget_answers
 from resilience.engine.recovery.responses import Attempt, check_entry, respond
@@ -29,10 +32,7 @@ from resilience.engine.replay.calls import Result, call_until, timed_out
 from resilience.engine.replay.history import NOTHING_SPENT
 from resilience.engine.replay.slots import Slot
 from resilience.engine.signals import Unwind
-from resilience.policy.diagnosis import Action, Cause
-from resilience.policy.errors import StepFailed
-from resilience.policy.retries import rules_out_fallback
-from resilience.store.database import now
+from resilience.errors import StepFailed
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope
@@ -150,7 +150,7 @@ def _follow_inner_failure(
     return degrade(attempt.call, slot, failure, last, attempt.started_at)
 
 
-def _unless_already_retried(finding: Finding, error: BaseException) -> Finding:
+def _unless_already_retried(finding: DiagnosedFailure, error: BaseException) -> DiagnosedFailure:
     """An error raised over a failed inner step would only meet that step's stored failure again."""
     inner = step_failures(error)
     if not inner or finding.diagnosis.action in (Action.HOLD, Action.REPLAY_UPSTREAM):

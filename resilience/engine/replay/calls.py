@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 from asgiref.sync import sync_to_async
 
+from resilience.db import host_project
 from resilience.engine.eventloop import on_thread, shared_loop
 from resilience.engine.signals import Revoked
 from resilience.engine.threads import Job, threads
-from resilience.policy.errors import StepTimeout
-from resilience.store import hosting
+from resilience.errors import StepTimeout
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope
@@ -25,7 +25,7 @@ Result = tuple[Any, BaseException | None]
 
 # A side effect that is no longer awaited gets this long to report its outcome anyway.
 _EFFECT_GRACE_SECONDS = 600.0
-_has_a_host = functools.cache(hosting.is_guest)
+_has_a_host = functools.cache(host_project.is_guest)
 
 
 def call_until(
@@ -73,7 +73,7 @@ def _run_in(scope: Scope, job: Job, function: Callable[[], Any]) -> Result:
     finally:
         scope.await_pool_jobs()
         if _has_a_host():
-            hosting.close_the_hosts_connections()
+            host_project.close_the_hosts_connections()
 
 
 async def _await_in(scope: Scope, function: Callable[[], Any], inbox: SimpleQueue[Result]) -> None:
@@ -91,4 +91,4 @@ async def _await_in(scope: Scope, function: Callable[[], Any], inbox: SimpleQueu
         inbox.put((value, None))
     if _has_a_host():
         # The async ORM has one connection, on which other agents may have cursors open.
-        await sync_to_async(hosting.close_the_hosts_connections)(only_broken=True)
+        await sync_to_async(host_project.close_the_hosts_connections)(only_broken=True)

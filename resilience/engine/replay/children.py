@@ -6,37 +6,29 @@ import json
 import time
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from resilience import limits
+from resilience.archive.restoring import restore_tasks
 from resilience.authoring.contracts import Arguments
 from resilience.authoring.values import Codec, Encoded
 from resilience.authoring.workflows import Workflow
-from resilience.engine import launch
+from resilience.db import statements
+from resilience.db.connections import off_thread
+from resilience.db.database import database
+from resilience.db.records.hash_chain import task_link
+from resilience.db.records.ledger import Entry
+from resilience.diagnosis.causes import Cause
 from resilience.engine.effects import offspring
 from resilience.engine.effects.ledger import saga_paths
 from resilience.engine.effects.permission import check_may_begin
-from resilience.engine.outcomes import read_outcome
+from resilience.engine.recovery.decision import rules_out_fallback
 from resilience.engine.replay.slots import Slot
 from resilience.engine.signals import Abort, HandOver, Hold, Revoked, Suspend
-from resilience.policy import limits
-from resilience.policy.checks import parse_id
-from resilience.policy.diagnosis import Cause
-from resilience.policy.effects import EffectState, Fate
-from resilience.policy.errors import (
-    Erased,
-    InvalidValue,
-    NotFound,
-    StepFailed,
-    Untrusted,
-    UsageError,
-)
-from resilience.policy.fingerprints import short_digest
-from resilience.policy.retries import rules_out_fallback
-from resilience.policy.statuses import ENDED, Status
-from resilience.store import statements
-from resilience.store.archive.reading import bring_back
-from resilience.store.chain import task_link
-from resilience.store.connections import off_thread
-from resilience.store.database import database
-from resilience.store.ledger import Entry
+from resilience.errors import Erased, InvalidValue, NotFound, StepFailed, Untrusted, UsageError
+from resilience.hashing import short_digest
+from resilience.statuses import ENDED, EffectState, Status, UndoState
+from resilience.tasks import starting
+from resilience.tasks.results import read_outcome
+from resilience.validation import parse_id
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope
@@ -77,7 +69,7 @@ def _create(scope: Scope, workflow: Workflow[..., Any], slot: Slot) -> tuple[Ent
     state, parent, path, arguments = scope.state, scope.state.claim, slot.path, slot.arguments
     scope.check_may_start()
     options = workflow.start_options
-    task = launch.describe(workflow.name, arguments.texts, options, parent.trace_id)._replace(
+    task = starting.describe(workflow.name, arguments.texts, options, parent.trace_id)._replace(
         subject=options.subject or parent.subject,
         priority=parent.priority if options.priority is None else options.priority,
         parent_id=parent.id,
@@ -89,7 +81,7 @@ def _create(scope: Scope, workflow: Workflow[..., Any], slot: Slot) -> tuple[Ent
     ledger, name = state.ledger, f"workflow {workflow.name}"
     call_hash = short_digest(arguments.hash, options.key)
     entry = ledger.adopt(scope, path, name, call_hash)
-    if entry and entry.fate == Fate.UNDONE:
+    if entry and entry.fate == UndoState.UNDONE:
         ledger.retire_ghosts(saga_paths())
     if entry is None:
         check_may_begin(scope, path, task.input, call_hash)
@@ -102,14 +94,14 @@ def _create(scope: Scope, workflow: Workflow[..., Any], slot: Slot) -> tuple[Ent
     task = task._replace(identity=entry.child_identity, twin_id=state.twin_id)
 
     def insert() -> int | None:
-        if made := launch.insert(task, state.ring, parent.epoch):
+        if made := starting.insert(task, state.ring, parent.epoch):
             # Otherwise a child that was deleted would look like one that a crash had not made.
             state.chain.add(task_link(task.identity))
         return made
 
     try:
         # After the insert too: a task with the same key may have got there first.
-        child_id = state.persist(lambda: launch.find(task) or insert() or launch.find(task))
+        child_id = state.persist(lambda: starting.find(task) or insert() or starting.find(task))
     except Erased:
         _fail_as_erased(slot)
     if child_id is None:
@@ -155,7 +147,7 @@ def _collect(
         raise Hold(f"`{slot.path}` cannot use its child's result. {error}", slot.path) from None
     if child.status not in ENDED:
         # A task wakes only its own parent. One that was found by key or id has to be watched.
-        until = None if child.parent_id == state.claim.id else launch.after(_OTHERS_LOOK_SECONDS)
+        until = None if child.parent_id == state.claim.id else starting.after(_OTHERS_LOOK_SECONDS)
         raise Suspend(until, f"`{slot.path}` waits for task {child_id}.", slot.path)
     if child.status != Status.SUCCEEDED or child.output is None:
         if entry:
@@ -181,7 +173,7 @@ def _fail_as_erased(slot: Slot) -> NoReturn:
 
 def _was_refused(child_id: int) -> bool:
     """Whether what it failed of rules out a fallback. Anything but a failed step does."""
-    off_thread(lambda: bring_back([child_id]))
+    off_thread(lambda: restore_tasks([child_id]))
     failures = [text for (text,) in database().execute(statements.READ_ESCAPED, (child_id,))]
     return not failures or any(
         rules_out_fallback(StepFailed(**json.loads(one))) for one in failures

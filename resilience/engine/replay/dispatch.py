@@ -5,19 +5,19 @@ from __future__ import annotations
 import json
 from typing import TYPE_CHECKING, Any, cast
 
+from resilience.authoring import marks
 from resilience.authoring.contracts import Arguments
 from resilience.authoring.durable import Durable
-from resilience.authoring.losses import field_name
 from resilience.authoring.runtime import Args, Kwargs
 from resilience.authoring.steps import Agent, Step
 from resilience.authoring.tools import Tool
+from resilience.authoring.values import field_name
 from resilience.authoring.workflows import Workflow
 from resilience.engine.effects import inbox
 from resilience.engine.effects.forward import run_effect
 from resilience.engine.replay import children
 from resilience.engine.replay.attempts import run_step
 from resilience.engine.signals import Hold
-from resilience.policy import marks
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope

@@ -9,13 +9,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from resilience.engine.failures import failed_steps
+from resilience.db.database import now
+from resilience.diagnosis.diagnose import failed_steps
+from resilience.engine.recovery.decision import rules_out_fallback
 from resilience.engine.signals import Blocked, StartOver, Suspend, Unwind, strongest
 from resilience.engine.threads import threads
-from resilience.policy.errors import StepFailed
-from resilience.policy.liveness import HEARTBEAT_SECONDS
-from resilience.policy.retries import rules_out_fallback
-from resilience.store.database import now
+from resilience.errors import StepFailed
+from resilience.liveness import HEARTBEAT_SECONDS
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope

@@ -6,15 +6,15 @@ from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
-from resilience.policy import paths
-from resilience.policy.diagnosis import FINAL, Action, Cause
-from resilience.policy.errors import StepFailed
-from resilience.policy.statuses import CheckpointState
-from resilience.store import blobs, statements
-from resilience.store.checkpoints import Record
-from resilience.store.database import database
-from resilience.store.failures import FailureRecord, Setback, setbacks_of
-from resilience.store.statements import Claim
+from resilience import step_paths
+from resilience.db import blobs, statements
+from resilience.db.database import database
+from resilience.db.records.attempts import EarlierFailure, FailureRecord, earlier_failures
+from resilience.db.records.checkpoints import Record
+from resilience.db.statements import Claim
+from resilience.diagnosis.causes import FINAL, Action, Cause
+from resilience.errors import StepFailed
+from resilience.statuses import CheckpointState
 
 
 class Spent(NamedTuple):
@@ -37,7 +37,7 @@ class Spent(NamedTuple):
     def is_over(self) -> bool:
         return bool(self.error_type) and self.retry_at is None
 
-    def after(self, failure: Setback | FailureRecord, seconds: float = 0.0) -> "Spent":
+    def after(self, failure: EarlierFailure | FailureRecord, seconds: float = 0.0) -> "Spent":
         return Spent(
             failure.attempt - failure.waived,
             self.seconds + seconds,
@@ -64,7 +64,7 @@ class History:
         # By a step's path or an effect's key, and the revision being attempted.
         self.attempts: dict[tuple[str, int], Spent] = {}
         # By path: the last failure that was not retried, even if budgets were renewed since.
-        self.gave_up: dict[str, Setback | FailureRecord] = {}
+        self.gave_up: dict[str, EarlierFailure | FailureRecord] = {}
         self.resume_at: datetime | None = None
         # Over the whole task, for its budget.
         self.retries = self.resumes = 0
@@ -80,11 +80,11 @@ class History:
         history = cls(claim)
         for record in checkpoints:
             history._keep(record)
-        for setback in setbacks_of(claim.id):
+        for setback in earlier_failures(claim.id):
             history.note(setback)
         return history
 
-    def note(self, failure: Setback | FailureRecord) -> None:
+    def note(self, failure: EarlierFailure | FailureRecord) -> None:
         is_charged = bool(failure.attempt) and not failure.waived
         ended_at = failure.retry_at or failure.created_at
         seconds = (ended_at - failure.started_at).total_seconds() * is_charged
@@ -105,10 +105,10 @@ class History:
 
     def failed_inside(self, path: str) -> list[str]:
         failed = (r.path for r in list(self.latest.values()) if r.state == CheckpointState.FAILED)
-        return [inner for inner in failed if paths.is_inside(inner, path)]
+        return [inner for inner in failed if step_paths.is_inside(inner, path)]
 
     def has_edit_inside(self, path: str) -> bool:
-        inside = (one for one in list(self._edited) if paths.is_inside(one, path))
+        inside = (one for one in list(self._edited) if step_paths.is_inside(one, path))
         return any(self.latest[one].is_edit for one in inside)
 
     def last_failure(self, failure: StepFailed) -> Spent:
@@ -129,7 +129,7 @@ class History:
         if record.degraded and record.details:
             self.degraded.add(record.path)
         if record.kind == "model":
-            for parent in paths.ancestors(record.path):
+            for parent in step_paths.ancestors(record.path):
                 self._answers[parent].add(record.path)
 
     def add(self, record: Record) -> None:
@@ -165,7 +165,7 @@ class History:
     def _index(index: dict[tuple[str, str, str], list[str]], record: Record) -> None:
         if record.path.endswith("]"):
             return
-        parent = paths.parent_of(record.path)
+        parent = step_paths.parent_of(record.path)
         index[parent, record.name, record.input_hash].append(record.path)
         if record.is_edit:
             index[parent, record.name, "edited"].append(record.path)

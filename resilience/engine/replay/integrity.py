@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from resilience.db import statements
+from resilience.db.database import database
+from resilience.db.records import questions
+from resilience.db.records.hash_chain import Chain
+from resilience.db.records.integrity import TaskRecords, inspect_task
 from resilience.engine.effects import inbox
-from resilience.policy.fingerprints import short_digest
-from resilience.store import questions, statements
-from resilience.store.chain import Chain
-from resilience.store.database import database
-from resilience.store.integrity import TaskRecords, inspect_task
+from resilience.hashing import short_digest
 
 if TYPE_CHECKING:
+    from resilience.db.records.checkpoints import Record
     from resilience.engine.replay.scope import Scope
-    from resilience.store.checkpoints import Record
 
 _FLAWS_NAMED = 3
 

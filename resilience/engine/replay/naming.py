@@ -4,11 +4,11 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
+from resilience import step_paths
 from resilience.authoring.contracts import Arguments
 from resilience.authoring.durable import Durable
 from resilience.engine.replay.history import History
-from resilience.policy import paths
-from resilience.policy.errors import UsageError
+from resilience.errors import UsageError
 
 
 class Names:
@@ -30,13 +30,13 @@ class Names:
 
     def for_group(self, name: str, keys: Iterable[str | int]) -> list[str]:
         with self._lock:
-            group = paths.counted(name, self._count(f"{name}[]"))
+            group = step_paths.counted(name, self._count(f"{name}[]"))
         return [self._keyed(group, key) for key in keys]
 
     def counted(self, name: str, *, unused: bool = False) -> str:
         with self._lock:
             while True:
-                path = paths.join(self._parent, paths.counted(name, self._count(name)))
+                path = step_paths.join(self._parent, step_paths.counted(name, self._count(name)))
                 if path not in self._taken and not (unused and path in self._history.latest):
                     self._taken.add(path)
                     return path
@@ -53,7 +53,7 @@ class Names:
         return self.counted(name, unused=True)
 
     def _keyed(self, name: str, key: str | int) -> str:
-        path = paths.join(self._parent, paths.keyed(name, key))
+        path = step_paths.join(self._parent, step_paths.keyed(name, key))
         with self._lock:
             if path in self._taken:
                 raise UsageError(f"Two steps are named `{path}`. Each needs a key of its own.")

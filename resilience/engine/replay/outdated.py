@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from resilience.policy import paths
-from resilience.policy.effects import EffectState, Fate
-from resilience.store.checkpoints import Record
-from resilience.store.ledger import Entry
+from resilience import step_paths
+from resilience.db.records.checkpoints import Record
+from resilience.db.records.ledger import Entry
+from resilience.statuses import EffectState, UndoState
 
 
 def what_depends_on(
@@ -17,11 +17,15 @@ def what_depends_on(
     if record.schema_version > schema_version:
         return "Newer code wrote it."
     for entry in entries:
-        stands = entry.state != EffectState.NOT_DONE and entry.fate != Fate.UNDONE
-        is_own = record.path in paths.ancestors(entry.path)
+        stands = entry.state != EffectState.NOT_DONE and entry.fate != UndoState.UNDONE
+        is_own = record.path in step_paths.ancestors(entry.path)
         if stands and entry.kind != "undo" and (is_own or entry.sent_at >= record.started_at):
             return f"`{entry.path}` may have acted on it."
     for other in latest:
-        if other.is_edit and other.path != paths.INPUT and other.created_at >= record.started_at:
+        if (
+            other.is_edit
+            and other.path != step_paths.INPUT
+            and other.created_at >= record.started_at
+        ):
             return f"{other.author}'s edit of `{other.path}` may rest on it."
     return ""

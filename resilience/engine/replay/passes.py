@@ -10,31 +10,31 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
+from resilience import step_paths
+from resilience.archive.restoring import restore_tasks
 from resilience.authoring.contracts import NO_ARGUMENTS
 from resilience.authoring.workflows import Workflow
+from resilience.db import blobs, statements
+from resilience.db.connections import off_thread
+from resilience.db.database import database, now
+from resilience.db.live_updates import announce
+from resilience.db.records import hot_tier, questions
+from resilience.db.statements import Claim
+from resilience.diagnosis.causes import Action
+from resilience.diagnosis.diagnose import DiagnosedFailure, failed_steps
 from resilience.engine.effects import accounting, offspring, undoing
 from resilience.engine.effects.ledger import Saga, open_sagas
 from resilience.engine.effects.sagas import WHOLE_TASK
-from resilience.engine.failures import Finding, failed_steps
 from resilience.engine.recovery import replays
 from resilience.engine.recovery.resuming import resume_later
 from resilience.engine.replay.history import History
 from resilience.engine.replay.integrity import check_integrity
 from resilience.engine.replay.scope import Scope
 from resilience.engine.replay.state import PassState
-from resilience.engine.settlement import settle
 from resilience.engine.signals import Abort, Blocked, Hold, Revoked, Suspend, Unwind, strongest
-from resilience.policy import paths
-from resilience.policy.diagnosis import Action
-from resilience.policy.effects import QuestionState
-from resilience.policy.errors import BadInput, StepFailed
-from resilience.policy.statuses import ENDED, Status
-from resilience.store import blobs, hot, questions, statements
-from resilience.store.archive.reading import bring_back
-from resilience.store.changes import announce
-from resilience.store.connections import off_thread
-from resilience.store.database import database, now
-from resilience.store.statements import Claim
+from resilience.errors import BadInput, StepFailed
+from resilience.statuses import ENDED, QuestionState, Status
+from resilience.tasks.transitions import notify_dependents
 
 logger = logging.getLogger(__name__)
 
@@ -86,12 +86,12 @@ class Pass:
         state, claim = self.state, self.claim
         if claim.bundle_id:
             try:
-                state.persist(lambda: off_thread(lambda: bring_back([claim.id])))
+                state.persist(lambda: off_thread(lambda: restore_tasks([claim.id])))
             except Suspend as signal:
                 return self._obey(signal)
         checkpoints = None
         if not claim.is_first:
-            checkpoints = state.persist(lambda: hot.history(claim.id))
+            checkpoints = state.persist(lambda: hot_tier.history(claim.id))
             state.history = state.persist(partial(History.load, claim, checkpoints))
             state.stale_questions = state.persist(lambda: questions.open_ids(claim.id))
         self._root = root = Scope(state)
@@ -165,7 +165,7 @@ class Pass:
         if isinstance(signal, Hold):
             return Ending(Status.HELD, signal.reason, signal.path, asks=signal.asks)
         if isinstance(signal, Abort):
-            self._record(Finding.known("LimitReached", signal.reason, signal.cause))
+            self._record(DiagnosedFailure.known("LimitReached", signal.reason, signal.cause))
             return Ending(Status.FAILED, signal.reason, signal.path)
         return None
 
@@ -176,7 +176,7 @@ class Pass:
             return self._fail(error, in_output=True)
         if self.state.ledger.entries:
             accounting.account(root)
-        stored = self.state.persist(lambda: blobs.stow_for_engine(output.text, self.claim.id))
+        stored = self.state.persist(lambda: blobs.offload_for_engine(output.text, self.claim.id))
         return Ending(Status.SUCCEEDED, output=stored, degraded=root.degradation())
 
     def _fail(self, error: BaseException, *, in_output: bool = False) -> Ending:
@@ -189,7 +189,7 @@ class Pass:
         self._record(finding)
         return Ending(Status.FAILED, f"{finding.error_type}: {finding.message}", escaped=escaped)
 
-    def _record(self, finding: Finding) -> None:
+    def _record(self, finding: DiagnosedFailure) -> None:
         self.state.record_failure(finding, Action.FAIL, version=self._workflow.version)
 
     def _end(self, ending: Ending | None) -> None:
@@ -216,9 +216,9 @@ class Pass:
             if status == Status.QUEUED:
                 state.ring(claim.workflow)
             elif status in (Status.FAILED, Status.WAITING, Status.HELD):
-                hot.keep(claim.id)
+                hot_tier.keep(claim.id)
             if unsettled:
-                state.persist(lambda: settle(claim.id, state.ring))
+                state.persist(lambda: notify_dependents(claim.id, state.ring))
 
     def _columns(self, ending: Ending) -> tuple[Any, ...]:
         claim, status = self.claim, ending.status
@@ -243,6 +243,6 @@ class Pass:
         state = self.state
         return sorted(
             path
-            for path in state.history.latest.keys() - state.visited - {paths.INPUT}
-            if state.reused.isdisjoint(paths.ancestors(path))
+            for path in state.history.latest.keys() - state.visited - {step_paths.INPUT}
+            if state.reused.isdisjoint(step_paths.ancestors(path))
         )

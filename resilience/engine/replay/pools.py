@@ -15,13 +15,13 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+from resilience import limits, step_paths
 from resilience.authoring.durable import Durable
 from resilience.authoring.runtime import active_scope, step_refusal
-from resilience.authoring.writes import watched_writes, write_keys
+from resilience.authoring.sent_requests import watched_writes, write_keys
 from resilience.engine.effects.ledger import open_sagas
 from resilience.engine.signals import Revoked, Unwind
-from resilience.policy import limits, paths
-from resilience.policy.fingerprints import digest
+from resilience.hashing import digest
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope
@@ -52,7 +52,7 @@ class PoolJobs:
     def next_key(self, name: str) -> str:
         with self._lock:
             self._counts[name] += 1
-            return paths.counted(name, self._counts[name])
+            return step_paths.counted(name, self._counts[name])
 
     @contextmanager
     def in_step(self) -> Iterator[None]:
@@ -175,7 +175,7 @@ class PoolJob:
     @contextmanager
     def _as_branch(self, jobs: PoolJobs) -> Iterator[None]:
         owner = jobs.owner
-        branch = owner.branch(paths.join(owner.path, paths.keyed("thread", self._key)))
+        branch = owner.branch(step_paths.join(owner.path, step_paths.keyed("thread", self._key)))
         branch.pool_job, branch.has_concurrent_calls, branch.signal = self, True, owner.signal
         branch.activate()
         try:

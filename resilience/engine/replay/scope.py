@@ -13,12 +13,16 @@ from typing import Any, TypeVar, cast
 
 import greenback
 
+from resilience import limits, trace_context
 from resilience.authoring.degradations import Degradation
 from resilience.authoring.durable import Durable
-from resilience.authoring.people import Inquiry
+from resilience.authoring.flow import Inquiry
 from resilience.authoring.runtime import Args, Kwargs, ModelUse, active_scope
 from resilience.authoring.values import Codec
 from resilience.authoring.workflows import Workflow
+from resilience.db.database import now
+from resilience.db.records.events import NewEvent
+from resilience.diagnosis.causes import Cause
 from resilience.engine.degrading.plans import NO_PLAN, Plan
 from resilience.engine.effects import inbox, sagas
 from resilience.engine.effects.ledger import Saga, new_key, open_sagas
@@ -33,11 +37,7 @@ from resilience.engine.replay.standing import Standing
 from resilience.engine.replay.state import PassState
 from resilience.engine.replay.surroundings import TOP, Surroundings
 from resilience.engine.signals import Abort, Unwind
-from resilience.policy import limits, traces
-from resilience.policy.diagnosis import Cause
-from resilience.policy.fingerprints import digest
-from resilience.store.database import now
-from resilience.store.events import NewEvent
+from resilience.hashing import digest
 
 T = TypeVar("T")
 
@@ -89,10 +89,10 @@ class Scope(Standing):
             scope = scope._parent
         place = (scope.path, scope._began_at) if scope._began_at else ()
         return str(
-            traces.Parent(
+            trace_context.Parent(
                 claim.trace_id,
-                traces.span_id(claim.id, *place),
-                traces.is_sampled(claim.traceparent),
+                trace_context.span_id(claim.id, *place),
+                trace_context.is_sampled(claim.traceparent),
             )
         )
 

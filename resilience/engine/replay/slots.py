@@ -8,23 +8,23 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from resilience.authoring.contracts import NO_ARGUMENTS, Arguments
-from resilience.authoring.migrations import Migrations
+from resilience.authoring.schema_migrations import Migrations
 from resilience.authoring.values import Codec, Encoded
-from resilience.engine.cleaning import clean
-from resilience.engine.failures import Finding
+from resilience.db.blobs import offload_for_engine
+from resilience.db.database import now
+from resilience.db.keyring import keyring
+from resilience.db.live_updates import announce
+from resilience.db.records.checkpoint_writer import journal
+from resilience.db.records.checkpoints import Record, Verdict, seal, verify
+from resilience.diagnosis.causes import Action, Cause
+from resilience.diagnosis.diagnose import DiagnosedFailure
 from resilience.engine.replay.history import NOTHING_SPENT, Spent
 from resilience.engine.replay.outdated import what_depends_on
 from resilience.engine.signals import Abort, Hold, Revoked
-from resilience.policy.diagnosis import Action, Cause
-from resilience.policy.errors import InvalidValue, StepFailed
-from resilience.policy.fingerprints import digest, json_object
-from resilience.policy.statuses import CheckpointState, Status
-from resilience.store.blobs import stow_for_engine
-from resilience.store.changes import announce
-from resilience.store.checkpoints import Record, Verdict, seal, verify
-from resilience.store.database import now
-from resilience.store.journal import journal
-from resilience.store.keyring import keyring
+from resilience.errors import InvalidValue, StepFailed
+from resilience.hashing import digest, json_object
+from resilience.redaction import clean
+from resilience.statuses import CheckpointState, Status
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope
@@ -148,7 +148,7 @@ class Slot:
     def _record(self, error_type: str, problem: str, action: Action) -> None:
         self._scope.check_not_revoked()
         self._state.record_failure(
-            Finding.known(error_type, problem, Cause.CORRUPT_STATE),
+            DiagnosedFailure.known(error_type, problem, Cause.CORRUPT_STATE),
             action,
             path=self.path,
             name=self._name,
@@ -283,8 +283,8 @@ class Slot:
 
     def _append(self, record: Record) -> str | None:
         self._scope.check_not_revoked()
-        output = stow_for_engine(record.output, record.task_id)
-        given = stow_for_engine(record.input, record.task_id)
+        output = offload_for_engine(record.output, record.task_id)
+        given = offload_for_engine(record.input, record.task_id)
         if output is not record.output or given is not record.input:
             record = record._replace(output=output, input=given)
         return journal().append(record, self._state.claim.epoch)

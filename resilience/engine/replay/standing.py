@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable
 from datetime import datetime
 
+from resilience import limits
+from resilience.db.database import now
 from resilience.engine.replay.state import PassState
 from resilience.engine.signals import HandOver, Revoked, Suspend, Unwind, strongest
-from resilience.policy import limits
-from resilience.store.database import now
 
 _SIGNALS = threading.Lock()
 

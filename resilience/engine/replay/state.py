@@ -10,25 +10,25 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any, TypeVar
 
+from resilience import limits, step_paths
 from resilience.authoring.degradations import Degradation
 from resilience.authoring.workflows import Workflow
+from resilience.db import failovers, statements
+from resilience.db.database import database, now
+from resilience.db.live_updates import announce
+from resilience.db.records.attempts import insert_failure
+from resilience.db.records.checkpoints import Record
+from resilience.db.records.events import EventLog, NewEvent
+from resilience.db.records.hash_chain import Chain, task_link
+from resilience.db.records.task_signatures import Signed, SignedTask, digest_of
+from resilience.db.statements import Claim
+from resilience.diagnosis.causes import Action, Cause
+from resilience.diagnosis.diagnose import DiagnosedFailure, examine
 from resilience.engine.effects.ledger import Ledger
-from resilience.engine.failures import Finding, examine
 from resilience.engine.replay.history import History
 from resilience.engine.signals import Abort, HandOver, Revoked, Suspend
 from resilience.engine.threads import Job
-from resilience.policy import limits, paths
-from resilience.policy.diagnosis import Action, Cause
-from resilience.policy.errors import ArchiveUnavailable, LimitReached, Restoring, StoreUnavailable
-from resilience.store import failovers, statements
-from resilience.store.chain import Chain, task_link
-from resilience.store.changes import announce
-from resilience.store.checkpoints import Record
-from resilience.store.database import database, now
-from resilience.store.events import EventLog, NewEvent
-from resilience.store.failures import insert_failure
-from resilience.store.statements import Claim
-from resilience.store.task_signatures import Signed, SignedTask, digest_of
+from resilience.errors import ArchiveUnavailable, LimitReached, Restoring, StoreUnavailable
 
 T = TypeVar("T")
 
@@ -172,15 +172,15 @@ class PassState:
         used = (
             self.history.latest[path]
             for path in sorted(self.history.degraded)
-            if not self.degraded.isdisjoint((path, *paths.ancestors(path)))
+            if not self.degraded.isdisjoint((path, *step_paths.ancestors(path)))
         )
         listed = (json.loads(record.details or "{}").get("degradations", ()) for record in used)
         return [Degradation(**fields) for some in listed for fields in some]
 
-    def examine(self, error: BaseException, **called: str) -> Finding:
+    def examine(self, error: BaseException, **called: str) -> DiagnosedFailure:
         return self.persist(lambda: examine(error, **called))
 
-    def record_failure(self, finding: Finding, action: Action, **details: Any) -> None:
+    def record_failure(self, finding: DiagnosedFailure, action: Action, **details: Any) -> None:
         claim = self.claim
         task = {"task_id": claim.id, "trace_id": claim.trace_id, "repairs": claim.repairs}
         failure = finding.as_record(action, **{"name": claim.workflow, **task, **details})

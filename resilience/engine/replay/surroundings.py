@@ -5,9 +5,9 @@ import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from resilience.authoring.retries import Budget
 from resilience.authoring.steps import Step
 from resilience.engine.degrading.plans import NO_PLAN, Plan
-from resilience.policy.retries import Budget
 
 
 class Surroundings(NamedTuple):

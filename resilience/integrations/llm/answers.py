@@ -10,9 +10,9 @@ from pydantic import BaseModel
 
 from resilience.authoring.steps import Step
 from resilience.authoring.values import Codec
-from resilience.integrations.llm.exchange import Answer, RawCall, Request
+from resilience.errors import BadAnswer, InvalidValue
+from resilience.integrations.llm.providers import Answer, RawCall, Request
 from resilience.integrations.llm.settings import Model
-from resilience.policy.errors import BadAnswer, InvalidValue
 
 # Some chat templates put the opening tag in the prompt.
 _THINKING = re.compile(r"\A(?:.*?</think>|\s*<think>.*)", re.DOTALL)

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple, TypedDict, TypeVar, Unpack, overload
 from resilience.authoring.runtime import Args, Kwargs, step_scope
 from resilience.authoring.steps import Step
 from resilience.authoring.tools import Tool
+from resilience.diagnosis.causes import Cause
+from resilience.errors import InvalidValue, LimitReached, StepFailed, UsageError
+from resilience.hashing import digest
 from resilience.integrations.llm.answers import ToolCall, shape_of
-from resilience.integrations.llm.exchange import ORIGINALS, Message, Request, ToolOffer
+from resilience.integrations.llm.providers import ORIGINALS, Message, Request, ToolOffer
 from resilience.integrations.llm.turns import Reply, Turn
-from resilience.policy.checks import Duration, check_count, check_seconds
-from resilience.policy.diagnosis import Cause
-from resilience.policy.errors import InvalidValue, LimitReached, StepFailed, UsageError
-from resilience.policy.fingerprints import digest
+from resilience.validation import Duration, check_count, check_seconds
 
 T = TypeVar("T")
 Prompt = str | Sequence[Message]

@@ -17,10 +17,10 @@ from pydantic import (
     model_validator,
 )
 
+from resilience import limits
 from resilience.authoring.dependencies import Dependency, dependency, usable_key
 from resilience.authoring.values import describe_problems
-from resilience.policy import limits
-from resilience.policy.errors import MissingCredential, ModelNotConfigured
+from resilience.errors import MissingCredential, ModelNotConfigured
 
 _HOSTED = {
     "openai": ("https://api.openai.com/v1", "OPENAI_API_KEY"),

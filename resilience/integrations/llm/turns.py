@@ -11,17 +11,17 @@ from typing import Any
 from pydantic import BaseModel
 
 from resilience.authoring.context import current
+from resilience.authoring.retries import Budget
 from resilience.authoring.runtime import ModelUse, Scope, active_scope, step_scope
+from resilience.authoring.sent_requests import note_write
 from resilience.authoring.steps import Step
-from resilience.authoring.writes import note_write
-from resilience.integrations.bridging.hosted_tools import HostedRequest, acts_at_provider
+from resilience.errors import BadAnswer, ModelNotConfigured
+from resilience.hashing import digest
+from resilience.integrations.frameworks.hosted_tools import HostedRequest, acts_at_provider
 from resilience.integrations.llm import answers, with_anthropic, with_openai
 from resilience.integrations.llm.answers import Shape, ToolCall
-from resilience.integrations.llm.exchange import Answer, Message, RawCall, Request
+from resilience.integrations.llm.providers import Answer, Message, RawCall, Request
 from resilience.integrations.llm.settings import Model, find_model
-from resilience.policy.errors import BadAnswer, ModelNotConfigured
-from resilience.policy.fingerprints import digest
-from resilience.policy.retries import Budget
 
 USUAL_ANSWER_TOKENS = 1_000
 _AGAIN = "Answer again, and put that right."

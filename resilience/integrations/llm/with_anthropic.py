@@ -3,14 +3,14 @@
 import json
 from typing import Any
 
-from resilience.integrations.llm.clients import post
-from resilience.integrations.llm.exchange import (
+from resilience.integrations.llm.providers import (
     ORIGINALS,
     Answer,
     Message,
     RawCall,
     Request,
     count,
+    post,
 )
 from resilience.integrations.llm.settings import Model
 

@@ -3,8 +3,7 @@
 import json
 from typing import Any
 
-from resilience.integrations.llm.clients import post
-from resilience.integrations.llm.exchange import (
+from resilience.integrations.llm.providers import (
     ORIGINALS,
     Answer,
     Message,
@@ -12,6 +11,7 @@ from resilience.integrations.llm.exchange import (
     RawCall,
     Request,
     count,
+    post,
 )
 from resilience.integrations.llm.settings import Model
 

@@ -1,4 +1,4 @@
-"""Run the SDK's agents in a task. Outside one, they run as they always did."""
+"""A session that a replay reads as it was, and does not add to twice."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -6,19 +6,54 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, Unpack
 
-from agents import Agent, RunConfig, Runner, RunResult, RunResultStreaming, UserError
+from agents import Agent, RunConfig, Runner, RunResult, RunResultStreaming, Session, UserError
 from agents.run import AgentRunner, set_default_agent_runner
+from pydantic_core import to_jsonable_python
 
 from resilience.authoring.runtime import step_scope
 from resilience.authoring.tools import ToolOptions
 from resilience.authoring.workflows import Workflow, WorkflowOptions
-from resilience.integrations.bridging.packing import Packed
-from resilience.integrations.bridging.toolbox import Toolbox
-from resilience.integrations.bridging.wrapping import around, as_type, typed
-from resilience.integrations.openai_agents.models import RecordedProvider, recorded_model
-from resilience.integrations.openai_agents.sessions import RecordedSession
-from resilience.integrations.openai_agents.twins import Twins, tool_names
-from resilience.policy.errors import StepFailed, UsageError
+from resilience.errors import StepFailed, UsageError
+from resilience.integrations.frameworks.packing import Packed
+from resilience.integrations.frameworks.runs import around, as_type, typed
+from resilience.integrations.frameworks.tools import Outcome, Toolbox, call_tool, in_a_run
+from resilience.integrations.openai_agents.wrappers import (
+    AgentWrappers,
+    RecordedProvider,
+    recorded_model,
+    tool_names,
+)
+
+
+class RecordedSession:
+    def __init__(self, session: Session, toolbox: Toolbox) -> None:
+        self._session = session
+        self._toolbox = toolbox
+        self.session_id = session.session_id
+        self.session_settings = getattr(session, "session_settings", None)
+
+    async def get_items(self, limit: int | None = None) -> Any:
+        return await self._as_step("get_items", limit=limit)
+
+    async def add_items(self, items: list[Any]) -> None:
+        if items:
+            await self._as_step("add_items", items=items)
+
+    async def pop_item(self) -> Any:
+        return await self._as_step("pop_item")
+
+    async def clear_session(self) -> None:
+        await self._as_step("clear_session")
+
+    async def _as_step(self, method: str, **arguments: Any) -> Any:
+        async def run() -> Outcome:
+            result = await getattr(self._session, method)(**arguments)
+            return Outcome(result=to_jsonable_python(result))
+
+        tool = self._toolbox.tool("session", method, in_a_run, {}, read_only=method == "get_items")
+        given = to_jsonable_python({"session": self.session_id, **arguments})
+        return (await call_tool(tool, given, None, run)).result
+
 
 _ALL_EFFECTS = Toolbox()
 _toolbox: ContextVar[Toolbox] = ContextVar("resilience_toolbox", default=_ALL_EFFECTS)
@@ -90,7 +125,7 @@ class _Interceptor(AgentRunner):
         if (session := options.get("session")) is not None:
             options["session"] = RecordedSession(session, toolbox)
         try:
-            return await super().run(Twins(toolbox).of(starting_agent), input, **options)
+            return await super().run(AgentWrappers(toolbox).of(starting_agent), input, **options)
         except UserError as wrapped:
             if isinstance(wrapped.__cause__, StepFailed | UsageError):
                 raise wrapped.__cause__ from None

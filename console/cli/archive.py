@@ -1,0 +1,389 @@
+"""The commands that search, archive and erase what is stored."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import click
+
+from console.cli.shared import (
+    connect,
+    filter_options,
+    json_option,
+    reason_option,
+    report,
+    report_rows,
+    say,
+    say_json,
+    say_progress,
+    say_store,
+    say_table,
+    task_argument,
+)
+from resilience import limits
+from resilience.archive.tiers import COLD_CLASSES
+from resilience.errors import ResilienceError
+from resilience.monitoring.filters import CheckpointFilter
+from resilience.validation import parse_duration, write_duration
+
+if TYPE_CHECKING:
+    from resilience.access.actors import Actor
+    from resilience.archive.erasure.requests import Extent, Receipt
+    from resilience.archive.lifecycle import Run
+
+
+_MOST_NAMED = 50
+
+
+@click.command()
+@click.argument("tests", required=False)
+@filter_options(CheckpointFilter)
+@click.option("--before", default="", metavar="ID", help="Only checkpoints older than this one.")
+@click.option("--limit", type=int, default=50, show_default=True)
+@click.option("--restore", is_flag=True, help="Ask deep storage for the files that it needs.")
+@json_option
+def search(
+    tests: str | None, before: str, limit: int, restore: bool, as_json: bool, **filters: str
+) -> None:
+    """Find checkpoints in every tier, newest first. TESTS are such as 'credit_score < 600'."""
+    actor = connect()
+    from resilience.archive.checkpoint_search import list_checkpoints, restore_for_search
+
+    filters["where"] = " and ".join(filter(None, (tests, filters["where"])))
+    if restore:
+        say_progress(
+            f"{restore_for_search(actor, **filters):,} files are being restored.", is_last=True
+        )
+    page = list_checkpoints(actor, before=before, limit=limit, **filters)
+    rows = [
+        (
+            one.id,
+            one.task,
+            one.path,
+            one.revision,
+            one.version,
+            one.tier,
+            json.dumps(one.output) if one.output else "",
+        )
+        for one in page.results
+    ]
+    report_rows(
+        as_json, page, ("ID", "TASK", "STEP", "REVISION", "VERSION", "TIER", "FIELDS"), rows
+    )
+    if page.unsearched:
+        skipped = f"{page.unsearched:,} checkpoints are in deep storage, and were not searched."
+        say_progress(f"{skipped} Add --restore, and search again in some hours.", is_last=True)
+
+
+@click.command()
+@click.option(
+    "--older-than", metavar="DURATION", help="Such as 24h or 0s. The default is the setting."
+)
+@click.option("--cold-older-than", metavar="DURATION", help="The same, for the cold tier.")
+@json_option
+def archive(older_than: str | None, cold_older_than: str | None, as_json: bool) -> None:
+    """Run the lifecycle now: archive ended tasks, compact, cool, and delete what has expired."""
+    warm, cold = (
+        None if text is None else parse_duration(text) for text in (older_than, cold_older_than)
+    )
+    # Arrow's own allocator keeps what it has freed, which adds a fifth to the peak.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    actor = connect()
+    from resilience.archive.lifecycle import run_lifecycle
+
+    run = run_lifecycle(
+        actor, warm_after=warm, cold_after=cold, progress=lambda run: say_progress(_in_words(run))
+    )
+    say_progress("", is_last=True)
+    report(as_json, run, _in_words(run))
+    if run.problem:
+        raise ResilienceError(run.problem)
+
+
+@click.command()
+@click.option(
+    "--hot", "hot_seconds", metavar="DURATION", help="How long a copy stays cached. 0s is off."
+)
+@click.option("--warm-after", "warm_after_seconds", metavar="DURATION")
+@click.option("--cold-after", "cold_after_seconds", metavar="DURATION")
+@click.option("--cold-class", type=click.Choice(COLD_CLASSES, case_sensitive=False))
+@click.option("--keep-days", type=int, help="Delete ended tasks for good after this many days.")
+@click.option(
+    "--keep-tasks", type=int, help="Delete all but this many of the ended tasks, for good."
+)
+@click.option("--keep-all", is_flag=True, help="Turn final deletion off.")
+@click.option("--yes", is_flag=True, help="Do not ask before a limit that deletes tasks.")
+@reason_option
+@json_option
+def storage(keep_all: bool, yes: bool, reason: str, as_json: bool, **given: Any) -> None:
+    """Show what each tier holds, or set the ages."""
+    changes = {
+        name: parse_duration(value) if name.endswith("_seconds") else value
+        for name, value in given.items()
+        if value is not None
+    }
+    if keep_all or changes.keys() & {"keep_days", "keep_tasks"}:
+        changes = {"keep_days": None, "keep_tasks": None} | changes
+    actor = connect()
+    from django.template.defaultfilters import filesizeformat
+
+    from resilience.archive import storage_settings
+
+    _set_lifecycle(actor, reason, changes, yes)
+    found = storage_settings.show_storage(actor)
+    if as_json:
+        return say_json(found)
+    rows = [
+        (
+            one.name,
+            filesizeformat(one.bytes),
+            *("" if n is None else f"{n:,}" for n in (one.tasks, one.checkpoints, one.files)),
+        )
+        for one in found.holdings
+    ]
+    say_table([("TIER", "SIZE", "TASKS", "CHECKPOINTS", "FILES"), *rows])
+    ages = found.lifecycle
+    hot, warm, cold = map(
+        write_duration, (ages.hot_seconds, ages.warm_after_seconds, ages.cold_after_seconds)
+    )
+    kept = f"{ages.keep_days} days" if ages.keep_days else f"{ages.keep_tasks or 'all'} tasks"
+    say(f"\nArchive   {found.archive or 'none'}")
+    say(f"Ages      hot for {hot}, warm after {warm}, cold after {cold}; keeps {kept}")
+    if run := found.last_run:
+        say(f"Last run  {run.started_at:%Y-%m-%d %H:%M} UTC. {run.problem or _in_words(run)}")
+    return say("\n".join(found.problems)) if found.problems else None
+
+
+@click.command()
+@click.argument("task", default="")
+@click.option("--subject", default="", help="Erase every task of this subject.")
+@click.option("--yes", is_flag=True, help="Do not ask first.")
+@reason_option
+@json_option
+def erase(task: str, subject: str, yes: bool, reason: str, as_json: bool) -> None:
+    """Erase a task or a subject from every tier, for good, and print the receipt."""
+    actor = connect()
+    from resilience.archive.erasure import requests
+
+    if not yes:
+        _confirm_erasure(requests.preview_erasure(actor, subject=subject, task=task))
+    receipt = requests.erase(
+        actor, subject=subject, task=task, reason=reason, watch=lambda one: say_progress(_gone(one))
+    )
+    say_progress("", is_last=True)
+    _report_receipt(receipt, as_json)
+
+
+@click.command()
+@click.argument("erasure", required=False)
+@click.option("--subject", default="", help="Only this subject's.")
+@click.option("--finish", is_flag=True, help="First go on with any that have not ended.")
+@json_option
+def erasures(erasure: str | None, subject: str, finish: bool, as_json: bool) -> None:
+    """List the erasures, or print one's receipt."""
+    actor = connect()
+    from resilience.archive.erasure import requests
+
+    if finish:
+        requests.finish_erasures()
+    if erasure:
+        return _report_receipt(requests.show_erasure(actor, erasure), as_json)
+    page = requests.list_erasures(actor, subject=subject)
+    rows = [
+        (
+            one.id,
+            one.kind,
+            one.author,
+            f"{one.created_at:%Y-%m-%d %H:%M}",
+            "done" if one.ended_at else "under way",
+            one.reason,
+        )
+        for one in page.results
+    ]
+    return report_rows(as_json, page, ("ERASURE", "OF", "BY", "ASKED", "STATE", "REASON"), rows)
+
+
+def _set_lifecycle(actor: Actor, reason: str, changes: dict[str, Any], yes: bool) -> None:
+    from resilience.archive import storage_settings
+    from resilience.archive.erasure import final_deletion
+
+    confirmed: dict[str, Any] = {}
+    while True:
+        try:
+            return storage_settings.set_lifecycle(actor, reason, **changes, **confirmed)
+        except final_deletion.Unconfirmed as question:
+            deletion = question.deletion
+        click.echo(deletion.in_words, err=True)
+        if not yes:
+            click.confirm("Save it?", abort=True, err=True)
+        confirmed = {"confirm_tasks": deletion.tasks, "counted_at": deletion.counted_at}
+
+
+def _confirm_erasure(extent: Extent) -> None:
+    for title, names in (
+        ("These mention it, and stay", extent.kept_others),
+        ("These subjects differ only in letter case, and stay", extent.similar_subjects),
+    ):
+        if names:
+            click.echo(f"{title}: {_some_of(names)}", err=True)
+    what = (
+        f"{extent.tasks:,} task(s) ({extent.unfinished:,} unfinished), "
+        f"{extent.schedules:,} schedule(s) and {extent.mentions:,} mention(s)"
+    )
+    click.confirm(f"Erase {what} for good?", abort=True, err=True)
+
+
+def _some_of(names: list[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _report_receipt(receipt: Receipt, as_json: bool) -> None:
+    lines = [
+        f"Erasure {receipt.id} is {'done' if receipt.ended_at else 'not done yet'}.",
+        _gone(receipt),
+    ]
+    if receipt.kept_parents:
+        lines.append(f"Parents that stay, and may hold its data: {', '.join(receipt.kept_parents)}")
+    if receipt.kept_others:
+        lines.append(f"These also stay, and may hold its data: {_some_of(receipt.kept_others)}")
+    if receipt.ended_at:
+        lines.append(f"Signed with key {receipt.key_id}: {receipt.signature}")
+    else:
+        lines.append(f"{receipt.waiting_for} A running console or worker finishes it.".strip())
+    report(as_json, receipt, "\n".join(lines))
+    sys.exit(0 if receipt.ended_at else 3)
+
+
+def _gone(receipt: Receipt) -> str:
+    counts = (f"{name.replace('_', ' ')}: {count:,}" for name, count in receipt.counts.items())
+    nothing = "Nothing was found." if receipt.found_nothing else "Nothing has been erased."
+    return ", ".join(counts).capitalize() or nothing
+
+
+def _in_words(run: Run) -> str:
+    return (
+        f"Archived {run.tasks_archived:,} of {run.tasks_due:,} tasks "
+        f"({run.checkpoints_archived:,} checkpoints), compacted {run.bundles_compacted:,} bundles, "
+        f"cooled {run.bundles_cooled:,}, and deleted {run.tasks_deleted:,} tasks."
+    )
+
+
+folder_argument = click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+
+
+@click.command()
+@click.argument("task", required=False)
+@click.option("--export", "file", type=click.File("rb"), help="Check an exported task, offline.")
+@click.option("--public-key", metavar="HEX", help="The key that signed that export.")
+@json_option
+def verify(task: str | None, file: BinaryIO | None, public_key: str | None, as_json: bool) -> None:
+    """Check that no task's input, output or records were changed or removed."""
+    if bool(file) != bool(public_key) or (file and task):
+        raise click.UsageError("Give --export with --public-key, and no task.")
+    if file and public_key:
+        _verify_export(file.read(limits.EXPORT_BYTES + 1), public_key, as_json)
+    actor = connect()
+    from resilience.archive.verification import verify_checkpoints
+
+    result = verify_checkpoints(actor, task, lambda checked: say_progress(f"{checked:,} checked"))
+    say_progress("", is_last=True)
+    lines = []
+    for fault in result.faults:
+        place = f", `{fault.path}`" * bool(fault.path) + f", revision {fault.revision}" * bool(
+            fault.revision
+        )
+        lines.append(f"Task {fault.task}{place}: {fault.problem}.")
+    checked = f"{result.checked:,} checkpoints and {result.effects_checked:,} effects checked"
+    lines.append(f"{checked}, {len(result.faults):,} faults.")
+    lines += [f"{result.unread:,} are in deep storage, and were not read."] * bool(result.unread)
+    report(as_json, result, "\n".join(lines))
+    sys.exit(1 if result.faults else 0)
+
+
+def _verify_export(content: bytes, public_key: str, as_json: bool) -> None:
+    from resilience.archive.export_format import check_export
+
+    found = check_export(content, public_key)
+    summary = f"Task {found.task}: {found.checked:,} records checked, {len(found.faults):,} faults."
+    report(as_json, found, "\n".join([*found.faults, *[summary] * bool(found.task)]))
+    sys.exit(1 if found.faults else 0)
+
+
+@click.command("export-task")
+@task_argument
+@click.option(
+    "--output", "-o", type=click.File("wb"), default="-", help="The default is standard output."
+)
+def export(task: str, output: BinaryIO) -> None:
+    """Write a task as one signed file, for `verify --export` to check with a public key."""
+    actor = connect()
+    from resilience.archive.task_export import export_task
+
+    content = export_task(actor, task)
+    output.write(content)
+
+
+@click.command()
+@click.option(
+    "--rotate", is_flag=True, help="Sign with a new key from now on. The old ones still verify."
+)
+@reason_option
+@json_option
+def keys(rotate: bool, reason: str, as_json: bool) -> None:
+    """List the public keys, or rotate the signing key."""
+    actor = connect()
+    from resilience.archive.signing_keys import list_keys, rotate_key
+    from resilience.db.keyring import keyring_path
+
+    if rotate:
+        rotate_key(actor, reason)
+        say_progress(f"Back up {keyring_path()} again, and copy it to every host.", is_last=True)
+    found = list_keys(actor)
+    rows = [(one.id, one.state, one.public_key) for one in found]
+    report_rows(as_json, {"results": found}, ("KEY", "STATE", "PUBLIC KEY"), rows)
+
+
+@click.command()
+@folder_argument
+def backup(folder: Path) -> None:
+    """Copy the database and the archive into a new folder, while tasks run on."""
+    actor = connect()
+    from resilience.archive.backups import back_up
+    from resilience.db.keyring import keyring_path
+
+    made = back_up(actor, folder, _files_so_far)
+    say_progress("", is_last=True)
+    say(f"The database and {len(made.files):,} files are in {folder}.")
+    if made.not_copied:
+        say(f"{len(made.not_copied):,} files are in deep storage or missing: see backup.json.")
+    say(f"Keep a copy of {keyring_path()} somewhere else. A restore needs it.")
+
+
+@click.command()
+@folder_argument
+def restore(folder: Path) -> None:
+    """Restore a backup into an empty database. Stop every other process first."""
+    from resilience.db.connections import orm
+    from resilience.db.setup import configure_django
+
+    say_store()
+    configure_django()
+    from resilience.access.actors import Actor
+    from resilience.archive import backups
+
+    with orm():
+        held = backups.restore(Actor.local(), folder, _files_so_far)
+    say_progress("", is_last=True)
+    say(f"It is restored. {held:,} unfinished tasks are held: they may have gone on since.")
+
+
+def _files_so_far(done: int, total: int) -> None:
+    say_progress(f"{done:,} of {total:,} files")
+
+
+COMMANDS = (search, archive, storage, erase, erasures, verify, export, keys, backup, restore)

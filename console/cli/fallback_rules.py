@@ -1,0 +1,249 @@
+"""The commands that steer agents: levels, rules, experiments and drills."""
+
+import json
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from console.cli.shared import (
+    connect,
+    json_option,
+    parse_settings,
+    reason_option,
+    report,
+    report_rows,
+    say,
+    say_json,
+    say_table,
+)
+from resilience.validation import parse_duration
+
+if TYPE_CHECKING:
+    from resilience.access.actors import Actor
+
+
+set_option = click.option(
+    "--set", "settings", multiple=True, required=True, metavar="FIELD=JSON", help="May be repeated."
+)
+
+
+@click.command()
+@click.argument("agent", required=False)
+@json_option
+def agents(agent: str | None, as_json: bool) -> None:
+    """List the agents and their levels; or show one's fallbacks, parameters and changes."""
+    actor = connect()
+    from resilience.fallback_rules.agent_list import list_agents, show_agent
+
+    if agent is None:
+        listed = list_agents(actor)
+        rows = [
+            (a.name, a.level, " ".join(a.layers), a.calls, a.fired, "alert" * bool(a.alerts))
+            for a in listed
+        ]
+        return report_rows(
+            as_json, {"results": listed}, ("AGENT", "LEVEL", "LAYERS", "CALLS", "FIRED", ""), rows
+        )
+    detail = show_agent(actor, agent)
+    if as_json:
+        return say_json(detail)
+    say(f"{detail.name} is at {detail.level}.")
+    for alert in detail.alerts:
+        say(alert.message)
+    for one in detail.rules:
+        state = "paused" if one.settings.paused else "on" if one.settings.enabled else "off"
+        say(f"  {one.layer} fallback {one.name}: {state}, fired {one.fired:,} times")
+    for parameter in detail.parameters:
+        say(f"  parameter {parameter.name}: {json.dumps(parameter.value)}")
+    for change in detail.history[:5]:
+        say(f"  change {change.id}: {change.actor}, {change.action} {change.rule}")
+    return None
+
+
+@click.command()
+@click.argument("agent")
+@click.argument("chosen", metavar="auto|off|input|path|output|capability")
+@click.option("--fidelity", type=int, help="Cut its outputs down to this level. [default: full]")
+@click.option("--for", "length", metavar="DURATION", help="End by itself after, say, 30m or 2h.")
+@reason_option
+@json_option
+def level(
+    as_json: bool, agent: str, chosen: str, fidelity: int | None, length: str | None, reason: str
+) -> None:
+    """Let an agent fall back by itself, never, or always to one layer."""
+    actor = connect()
+    from resilience.fallback_rules.rule_editing import set_level
+
+    set_level(
+        actor,
+        agent,
+        chosen,
+        reason,
+        fidelity=fidelity,
+        seconds=parse_duration(length) if length else None,
+    )
+    _report(
+        actor,
+        agent,
+        as_json,
+        f"{agent} is at {chosen.lower()}{f' for {length}' if length else ''}.",
+    )
+
+
+@click.command()
+@click.argument("agent")
+@click.argument("name", metavar="RULE")
+@set_option
+@reason_option
+@json_option
+def rule(as_json: bool, agent: str, name: str, settings: Sequence[str], reason: str) -> None:
+    """Change when one of an agent's fallbacks is used."""
+    actor = connect()
+    from resilience.fallback_rules.rule_editing import change_rule
+
+    change_rule(actor, agent, name, parse_settings(settings), reason)
+    _report(actor, agent, as_json, f"The rule {name} is changed.")
+
+
+@click.command()
+@click.argument("agent")
+@set_option
+@reason_option
+@json_option
+def tune(as_json: bool, agent: str, settings: Sequence[str], reason: str) -> None:
+    """Set an agent's parameters."""
+    actor = connect()
+    from resilience.fallback_rules.rule_editing import set_parameters
+
+    set_parameters(actor, agent, parse_settings(settings), reason)
+    _report(actor, agent, as_json, f"{agent} is tuned.")
+
+
+@click.command()
+@click.argument("agent")
+@click.argument("change")
+@reason_option
+@json_option
+def revert(as_json: bool, agent: str, change: str, reason: str) -> None:
+    """Take back one of the changes that `resilience agents AGENT` lists."""
+    actor = connect()
+    from resilience.fallback_rules.rule_editing import revert_change
+
+    revert_change(actor, agent, change, reason)
+    _report(actor, agent, as_json, f"Change {change} is reverted.")
+
+
+@click.command()
+@click.argument("experiment", required=False)
+@click.option("--stop", "ending", flag_value="stop")
+@click.option("--promote", "ending", flag_value="promote")
+@reason_option
+@json_option
+def experiments(experiment: str | None, ending: str | None, reason: str, as_json: bool) -> None:
+    """List the experiments; or read, stop or promote one."""
+    if ending and not experiment:
+        raise click.UsageError("Name the experiment.")
+    actor = connect()
+    from resilience.fallback_rules.experiments import (
+        list_experiments,
+        promote_experiment,
+        show_experiment,
+        stop_experiment,
+    )
+
+    if experiment is None:
+        listed = list_experiments(actor)
+        rows = [(one.id, one.agent, one.state, f"{one.share:.0%}", one.name) for one in listed]
+        return report_rows(
+            as_json, {"results": listed}, ("ID", "AGENT", "STATE", "SHARE", "NAME"), rows
+        )
+    if ending:
+        end = stop_experiment if ending == "stop" else promote_experiment
+        end(actor, experiment, reason)
+    detail = show_experiment(actor, experiment)
+    return report(
+        as_json, detail, f"Experiment {detail.id} is {detail.state}. {detail.reading.verdict}"
+    )
+
+
+@click.command()
+@click.argument("target", required=False)
+@click.argument("fault", required=False)
+@click.option(
+    "--dependency", "kind", flag_value="dependency", default="agent", help="The target is one."
+)
+@click.option("--share", type=float, default=1.0, show_default=True, help="Of its calls.")
+@click.option("--for", "length", default="5m", show_default=True, metavar="DURATION")
+@click.option("--stop", metavar="DRILL")
+@reason_option
+def drill(
+    target: str | None,
+    fault: str | None,
+    kind: str,
+    share: float,
+    length: str,
+    stop: str | None,
+    reason: str,
+) -> None:
+    """Inject a fault into an agent or a dependency; then list the drills that are running."""
+    actor = connect()
+    from resilience.fallback_rules import drills
+
+    if target:
+        drills.start_drill(
+            actor,
+            kind,
+            target,
+            fault or "",
+            share=share,
+            seconds=parse_duration(length),
+            reason=reason,
+        )
+    if stop:
+        drills.stop_drill(actor, stop)
+    rows = [
+        (d.id, d.target, d.fault, f"{d.share:.0%}", f"{d.ends_at:%H:%M:%S} UTC")
+        for d in drills.list_drills(actor)
+    ]
+    return (
+        say_table([("DRILL", "TARGET", "FAULT", "SHARE", "ENDS"), *rows])
+        if rows
+        else say("No drill is running.")
+    )
+
+
+@click.command()
+@click.argument("agent")
+@click.option(
+    "--unrated", is_flag=True, help="Also from tasks that nobody has accepted or rejected."
+)
+@click.option("--chat", is_flag=True, help="As `messages`, which most fine-tuning services take.")
+def export(agent: str, unrated: bool, chat: bool) -> None:
+    """Print an agent's accepted inputs and outputs as JSON lines."""
+    actor = connect()
+    from resilience.archive.fine_tuning_export import export_examples
+
+    after: str | None = ""
+    while after is not None:
+        page = export_examples(actor, agent, after=after, unrated=unrated)
+        for example in page.results:
+            click.echo(json.dumps(_as_chat(vars(example)) if chat else vars(example)))
+        after = page.next
+
+
+def _report(actor: "Actor", agent: str, as_json: bool, text: str) -> None:
+    from resilience.fallback_rules.agent_list import show_agent
+
+    report(as_json, show_agent(actor, agent), text)
+
+
+def _as_chat(example: dict[str, Any]) -> dict[str, Any]:
+    def text(value: Any) -> str:
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+    turns = (("user", example["input"]), ("assistant", example["output"]))
+    return {"messages": [{"role": role, "content": text(value)} for role, value in turns]}
+
+
+COMMANDS = (agents, level, rule, tune, revert, experiments, drill, export)

@@ -1,0 +1,89 @@
+"""The commands that show the state of everything: the overview, workers and audit log."""
+
+import shlex
+
+import click
+
+from console.cli.shared import connect, csv_option, json_option, report, report_rows, say_csv
+
+
+@click.command()
+@click.option("--window", default="1h", show_default=True, help="Or 24h, 7d, 30d or 90d.")
+@json_option
+def status(window: str, as_json: bool) -> None:
+    """Say what needs a person, and how tasks have fared."""
+    actor = connect()
+    from resilience.monitoring.overview import show_overview
+
+    state = show_overview(actor, window)
+    ended = ", ".join(f"{sum(counts):,} {name}" for name, counts in state.history.tasks.items())
+    queued = sum(line.queued for line in state.queue)
+    lines = [
+        f"Workers: {state.fleet.workers}. Tasks: {state.running:,} running, {queued:,} queued.",
+        f"Ended in the last {window}: {ended}.",
+        f"For a person: {state.inbox:,} in the inbox, {state.proposed_edits:,} edits to approve, "
+        f"{state.held:,} held and {state.failed:,} failed.",
+        *(f"The breaker of {one.name} is open." for one in state.open_breakers),
+        *(f"{name} is paused." for name in state.paused_workflows),
+        *(alert.message for alert in state.alerts),
+    ]
+    for outage in state.outages:
+        options = shlex.join(
+            part for name, text in outage.filters.items() for part in (f"--{name}", text)
+        )
+        lines += [
+            f"\n{outage.tasks:,} stopped. {outage.group.sentence}",
+            f"  resilience bulk resume {options}",
+        ]
+    report(as_json, state, "\n".join(lines))
+
+
+@click.command()
+@json_option
+def workers(as_json: bool) -> None:
+    """List the workers that are alive."""
+    actor = connect()
+    from resilience.monitoring.worker_list import list_workers
+
+    listed = list_workers(actor)
+    rows = [
+        (w.host, w.pid, w.running, w.slots, f"{w.clock_skew:+z.1f} s", ", ".join(w.workflows))
+        for w in listed
+    ]
+    heads = ("HOST", "PROCESS", "RUNNING", "SLOTS", "CLOCK SKEW", "WORKFLOWS")
+    report_rows(as_json, {"results": listed}, heads, rows)
+
+
+@click.command()
+@click.option("--who", default="")
+@click.option("--action", default="")
+@click.option("--task", default="")
+@click.option("--search", default="")
+@click.option("--before", default="", metavar="ENTRY")
+@click.option("--limit", type=int, default=50, show_default=True)
+@json_option
+@csv_option
+def audit(before: str, limit: int, as_json: bool, as_csv: bool, **filters: str) -> None:
+    """List who changed what, when and why."""
+    actor = connect()
+    from resilience.access.audit import list_audit
+
+    if as_csv:
+        return say_csv(actor, "audit", filters)
+    page = list_audit(actor, before=before, limit=limit, **filters)
+    rows = [
+        (
+            e.id,
+            f"{e.created_at:%Y-%m-%d %H:%M:%S}",
+            e.actor,
+            e.action,
+            e.task or "",
+            e.target,
+            e.reason,
+        )
+        for e in page.results
+    ]
+    return report_rows(as_json, page, ("ENTRY", "UTC", "WHO", "DID", "TASK", "TO", "WHY"), rows)
+
+
+COMMANDS = (status, workers, audit)

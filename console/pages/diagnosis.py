@@ -1,0 +1,238 @@
+"""The groups of failures, and the page of one."""
+
+import contextlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import redirect
+from django.urls import reverse
+from django.views.decorators.http import require_POST, require_safe
+
+from console.middleware import SignedRequest
+from console.page_refresh import shared
+from console.pages import forms
+from console.pages.shell import page
+from resilience import limits
+from resilience.authoring.json_schemas import parse_json
+from resilience.diagnosis import failure_groups, failure_list, pattern_dry_runs, pattern_editing
+from resilience.diagnosis.causes import Action, Cause, Layer, Reach
+from resilience.diagnosis.patterns import text_of_file
+from resilience.errors import Conflict, InvalidValue, NotFound
+from resilience.fallback_rules import agent_list
+from resilience.fallback_rules.rules import LEVELS
+from resilience.monitoring import task_list
+from resilience.monitoring.filters import FailureFilter
+from resilience.time_windows import WINDOWS
+
+
+@require_safe
+def group_list(request: SignedRequest) -> HttpResponse:
+    actor, filters = request.actor, forms.filters_in(request, FailureFilter.model_fields)
+    state, before = request.GET.get("state", "open"), request.GET.get("before", "")
+    found = shared(
+        request,
+        lambda: {
+            "page": failure_groups.list_groups(
+                actor, state=state, before=before, limit=50, **filters
+            ),
+            "counts": failure_groups.count_groups(actor, **filters),
+            "facets": failure_list.list_facets(actor, **filters),
+        },
+    )
+    return page(
+        request,
+        "failures",
+        "failures/list.html",
+        **found,
+        filters=filters,
+        state=state,
+        windows=WINDOWS,
+        window_words=WINDOWS.get(filters.get("window", ""), WINDOWS["24h"]).words,
+    )
+
+
+@require_safe
+def group_page(request: SignedRequest, group_id: str) -> HttpResponse:
+    actor = request.actor
+    group, steerable = failure_groups.show_group(actor, group_id), []
+    for name in dict.fromkeys(n for one in group.samples[:1] for n in (one.tool, one.agent) if n):
+        # A model's call, or a step of code that no worker has published, has no switch.
+        with contextlib.suppress(NotFound):
+            steerable.append(agent_list.show_agent(actor, name))
+    return page(
+        request,
+        "failures",
+        "failures/group.html",
+        group=group,
+        steerable=steerable,
+        levels=LEVELS,
+        affected=task_list.list_tasks(actor, group=group.id, limit=8),
+    )
+
+
+@require_POST
+def mark(request: SignedRequest, group_id: str) -> HttpResponse:
+    failure_groups.set_group_state(request.actor, group_id, request.POST.get("state", ""))
+    return redirect("group", group_id)
+
+
+_LISTS = ("keywords", "exceptions", "statuses", "codes", "providers", "tools", "models")
+_TEXTS = ("name", "rank", "regex", "unless", "cause", "action", "scope", "layer", "advice")
+FIELDS = (*_LISTS, *_TEXTS, "examples", "enabled")
+
+
+def as_form(definition: Mapping[str, Any]) -> dict[str, str]:
+    examples = (json.dumps(one, ensure_ascii=False) for one in definition.get("examples", ()))
+    return {
+        **{name: "\n".join(definition.get(name, ())) for name in _LISTS},
+        **{name: str(definition.get(name, "")) for name in _TEXTS},
+        "examples": "\n".join(examples),
+        "enabled": "on" * definition.get("enabled", True),
+    }
+
+
+def as_definition(form: Mapping[str, str], before: Mapping[str, Any]) -> dict[str, Any]:
+    """Spaces around a value are dropped, unless the value already had them."""
+
+    def tidy(value: str, known: Any) -> str:
+        return value if value in known else value.strip()
+
+    texts = {name: tidy(form[name].replace("\r\n", "\n"), [before.get(name)]) for name in _TEXTS}
+    lists = {
+        name: [tidy(line, before.get(name, ())) for line in _lines(form[name])] for name in _LISTS
+    }
+    return {
+        **{name: value for name, value in (texts | lists).items() if value},
+        "enabled": bool(form["enabled"]),
+        "examples": [_example(line.strip()) for line in _lines(form["examples"])],
+    }
+
+
+def _lines(text: str) -> list[str]:
+    return [line for line in text.replace("\r\n", "\n").split("\n") if line.strip()]
+
+
+def _example(line: str) -> Any:
+    """A provider's own JSON is a message like any other."""
+    is_ours = line.startswith(
+        tuple(
+            f'{{"{name}"'
+            for name in ("exception", "status", "message", "provider", "tool", "model")
+        )
+    )
+    return parse_json(line, "An example") if is_ours else line
+
+
+_CHOICES = {
+    "causes": list(Cause),
+    "actions": list(Action),
+    "scopes": list(Reach),
+    "layers": list(Layer),
+}
+
+
+@forms.reads_or_posts
+def pattern_list(request: SignedRequest) -> HttpResponse:
+    """A message to try is posted, since it may hold what does not belong in an address."""
+    filters = {name: request.GET.get(name, "") for name in ("search", "cause", "origin")}
+    message = request.POST.get("message", "")
+    context = {
+        "patterns": pattern_editing.list_patterns(request.actor, **filters),
+        "filters": filters,
+        "is_filtered": any(filters.values()),
+        "origins": pattern_editing.ORIGINS,
+        "message": message,
+        "verdict": message
+        and pattern_dry_runs.classify_failure(request.actor, {"message": message}),
+        **_CHOICES,
+    }
+    return page(request, "patterns", "patterns/list.html", **context)
+
+
+@forms.reads_or_posts
+def edit(request: SignedRequest, name: str = "") -> HttpResponse:
+    stored = pattern_editing.show_pattern(request.actor, name) if name else None
+    definition = stored.definition if stored else {}
+    if failure := request.GET.get("failure"):
+        definition = pattern_dry_runs.draft_pattern(request.actor, failure)
+    context: dict[str, Any] = {
+        "stored": stored,
+        "form": as_form(definition),
+        "revision": stored.revision if stored else 0,
+        "others": [
+            one.name for one in pattern_editing.list_patterns(request.actor) if one.name != name
+        ]
+        if stored
+        else (),
+    }
+    if request.method == "POST":
+        form = {field: request.POST.get(field, "") for field in FIELDS}
+        form["name"] = name or form["name"]
+        given = request.POST.get("revision", "")
+        revision, reason = (
+            int(given) if given.isdecimal() and len(given) < 10 else 0,
+            request.POST.get("reason", ""),
+        )
+        context |= {"form": form, "revision": revision, "reason": reason}
+        try:
+            pattern = as_definition(form, definition)
+            dry_run = "save" not in request.POST
+            saved = pattern_editing.save_pattern(
+                request.actor, pattern, reason, revision=revision, dry_run=dry_run
+            )
+        except (InvalidValue, Conflict) as error:
+            context["problem"] = str(error)
+            if isinstance(error, Conflict) and stored:
+                context["problem"] += (
+                    " Its history is beside the form. Save again to replace that change."
+                )
+                context["revision"] = stored.revision
+        else:
+            if not dry_run:
+                messages.success(
+                    request, f"`{pattern['name']}` is saved, and in force on every worker."
+                )
+                return redirect("pattern", pattern["name"])
+            context["trial"] = saved.trial
+    return page(request, "patterns", "patterns/edit.html", **context, **_CHOICES)
+
+
+@require_POST
+def act(request: SignedRequest, name: str) -> HttpResponse:
+    try:
+        if "remove" in request.POST:
+            pattern_editing.remove_pattern(request.actor, name)
+        else:
+            pattern_editing.move_pattern(request.actor, name, request.POST.get("before") or None)
+    except Conflict as error:
+        messages.error(request, str(error))
+    return redirect(f"{reverse('patterns')}#pattern-{name}")
+
+
+@forms.reads_or_posts
+def import_file(request: SignedRequest) -> HttpResponse:
+    text = request.POST.get("text", "")
+    context: dict[str, Any] = {"text": text}
+    if request.method == "POST":
+        file = request.FILES.get("file")
+        dry_run = "save" not in request.POST
+        try:
+            if file:
+                # Into the form, so that what is imported next is what was tried.
+                context["text"] = text = text_of_file(file.read(limits.PATTERN_FILE_BYTES + 1))
+            saved = pattern_editing.import_patterns(
+                request.actor, text, request.POST.get("reason", ""), dry_run=dry_run
+            )
+        except InvalidValue as error:
+            context["problem"] = str(error)
+        else:
+            if not dry_run:
+                messages.success(
+                    request, f"{len(saved.added):,} added, and {len(saved.changed):,} changed."
+                )
+                return redirect("patterns")
+            context |= {"saved": saved, "trial": saved.trial}
+    return page(request, "patterns", "patterns/import.html", **context)

@@ -1,0 +1,76 @@
+"""The overview, the workers, the audit log and the search box."""
+
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import redirect
+from django.views.decorators.http import require_safe
+
+from console.middleware import SignedRequest
+from console.page_refresh import shared
+from console.pages import forms
+from console.pages.charts import chart
+from console.pages.shell import page
+from resilience.access import audit
+from resilience.alerts.incidents import PAGE
+from resilience.monitoring import overview
+from resilience.monitoring.preflight import database_answers
+from resilience.monitoring.worker_list import describe_queue, list_workers
+from resilience.slos.prometheus import show_metrics
+from resilience.time_windows import WINDOWS
+
+
+@require_safe
+def overview_page(request: SignedRequest) -> HttpResponse:
+    window = request.GET.get("window", "1h").strip().lower()
+    state = shared(request, lambda: overview.show_overview(request.actor, window))
+    history = state.history
+    return page(
+        request,
+        "overview",
+        "overview.html",
+        state=state,
+        window=window,
+        windows=WINDOWS,
+        window_words=WINDOWS[window].words,
+        lesser_alerts=sum(one.severity != PAGE for one in state.alerts),
+        queued=sum(line.queued for line in state.queue),
+        failure_count=sum(map(sum, history.failures.values())),
+        task_chart=chart(history.tasks, history.start, history.seconds),
+        failure_chart=chart(history.failures, history.start, history.seconds),
+    )
+
+
+@require_safe
+def worker_list(request: SignedRequest) -> HttpResponse:
+    listed, queue = list_workers(request.actor), describe_queue(request.actor)
+    return page(request, "workers", "workers.html", workers=listed, queue=queue)
+
+
+@require_safe
+def audit_log(request: SignedRequest) -> HttpResponse:
+    filters = forms.filters_in(request, ("who", "action", "task", "search"))
+    entries = audit.list_audit(
+        request.actor, before=request.GET.get("before", ""), limit=50, **filters
+    )
+    return page(request, "audit", "audit.html", page=entries, filters=filters)
+
+
+@require_safe
+def search(request: SignedRequest) -> HttpResponse:
+    if not (text := request.GET.get("q", "").strip()):
+        return redirect("tasks")
+    found = overview.find(request.actor, text)
+    if len(found.tasks) == 1 and not any(one.name == text for one in found.names):
+        return redirect("task", found.tasks[0].id)
+    return page(request, "", "search.html", found=found, searched=text)
+
+
+def healthz(request: HttpRequest) -> JsonResponse:
+    database_answers()
+    return JsonResponse({"status": "ok"})
+
+
+@require_safe
+def metrics(request: SignedRequest) -> HttpResponse:
+    return HttpResponse(
+        show_metrics(request.actor), content_type="text/plain; version=0.0.4; charset=utf-8"
+    )

@@ -1,0 +1,57 @@
+"""Keep a long-running command alive until a signal, then stop it in time."""
+
+from __future__ import annotations
+
+import gc
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from typing import TYPE_CHECKING, NoReturn
+
+if TYPE_CHECKING:
+    from console.server import WebServer
+    from resilience.worker.queue_worker import QueueWorker
+
+
+logger = logging.getLogger("resilience")
+
+_INTERRUPT_GRACE_SECONDS = 1.0
+# The most that handing back may take, even if the database is frozen.
+_HAND_BACK_SECONDS = 1.3
+
+
+class Lifetime:
+    """Create it before starting anything, so that an early signal is not lost."""
+
+    def __init__(self, grace: float) -> None:
+        self._stop_by: float | None = None
+        signal.signal(signal.SIGTERM, lambda *_: self._stop_within(grace))
+        signal.signal(signal.SIGINT, lambda *_: self._stop_within(_INTERRUPT_GRACE_SECONDS))
+
+    def serve(self, worker: QueueWorker | None, server: WebServer | None) -> NoReturn:
+        # What is loaded by now lasts, and scanning it would stall a page or a burst of tasks.
+        gc.freeze()
+        while self._stop_by is None:
+            time.sleep(0.05)
+        logger.info("Stopping.%s", " Tasks are handed over between steps." if worker else "")
+        if worker:
+            worker.stop_claiming()
+        if server:
+            server.stop()
+        while time.monotonic() < self._stop_by and (
+            (worker and not worker.is_idle) or (server and server.thread.is_alive())
+        ):
+            time.sleep(0.02)
+        if worker:
+            leaving = threading.Thread(target=worker.leave, daemon=True)
+            leaving.start()
+            leaving.join(_HAND_BACK_SECONDS)
+        sys.stdout.flush()
+        # A normal exit would wait for the threads that are still inside agents.
+        os._exit(0)
+
+    def _stop_within(self, seconds: float) -> None:
+        self._stop_by = min(self._stop_by or float("inf"), time.monotonic() + seconds)

@@ -1,0 +1,1 @@
+"""Users, tokens and roles, the masking of sensitive values, and the audit log."""

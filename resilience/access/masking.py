@@ -1,0 +1,187 @@
+"""Viewers do not see sensitive values: not in their fields, nor wherever else they have reached."""
+
+import functools
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+from django.db.models import Q, QuerySet
+
+from resilience import step_paths
+from resilience.access.actors import Actor, Role
+from resilience.access.masks import Mask
+from resilience.archive.restoring import archived_records, with_values
+from resilience.authoring import marks
+from resilience.authoring.json_schemas import stored_json
+from resilience.db.models import (
+    AuditEntry,
+    BundleFile,
+    Checkpoint,
+    Definition,
+    Effect,
+    Failure,
+    Proposal,
+    Question,
+    Task,
+)
+from resilience.db.records.checkpoints import Record
+from resilience.errors import ArchiveUnavailable, Restoring
+from resilience.tasks import checkpoints as revisions
+
+T = TypeVar("T")
+
+_AT_ONCE = 5_000
+
+
+def masked(actor: Actor, result: T, task_ids: Iterable[int]) -> T:
+    """`result` is made of dataclasses, and says something of those tasks."""
+    return result if actor.may(Role.OPERATOR) else masked_for_all(result, task_ids)
+
+
+def masked_for_all(result: T, task_ids: Iterable[int]) -> T:
+    reader = _Reader()
+    if not reader.is_needed:
+        return result
+    for roots in _batches(_related_roots(set(task_ids))):
+        reader.read(Task.objects.filter(Q(id__in=roots) | Q(root_id__in=roots)).values("id"))
+    return reader.veil.cover(result)
+
+
+def unless_masked(actor: Actor, text: str, matches: Q) -> Q:
+    """`matches` finds tasks by `text`. It finds none if that would confirm a sensitive value."""
+    if sees_everything(actor):
+        return matches
+    found = Task.objects.filter(matches).values_list("id", flat=True)
+    return matches if masked_for_all({"": text}, found) == {"": text} else Q(id__in=[])
+
+
+def sees_everything(actor: Actor) -> bool:
+    return actor.may(Role.OPERATOR) or not _marked_definitions().exists()
+
+
+def sensitive_names() -> set[str]:
+    return _Reader().veil.names
+
+
+def _marked_definitions() -> QuerySet[Definition]:
+    """Of any version, so that a new mark covers what was stored before it."""
+    mark = f'"{marks.SENSITIVE}"'
+    return Definition.objects.filter(
+        Q(input_schema__contains=mark) | Q(output_schema__contains=mark)
+    )
+
+
+@functools.lru_cache(maxsize=1_024)
+def _names_in(schema_text: str) -> set[str]:
+    return marks.marked_names(json.loads(schema_text), marks.SENSITIVE) if schema_text else set()
+
+
+def _related_roots(ids: set[int]) -> set[int]:
+    """A task may hold a value that only the task it came from knows to be sensitive.
+
+    Values pass between parents and children, from an original to its fork, and to a refresh.
+    """
+    roots: set[int] = set()
+    seen = set(ids)
+    while ids:
+        sources: set[int] = set()
+        for some in _batches(ids):
+            tasks = Task.objects.filter(id__in=some)
+            found = {root or own for own, root in tasks.values_list("id", "root_id")}
+            roots |= found
+            forks = Task.objects.filter(id__in=found)
+            sources.update(filter(None, forks.values_list("forked_from", flat=True)))
+            traces = tasks.filter(workflow__endswith=".refresh").values("trace_id")
+            sources.update(Task.objects.filter(trace_id__in=traces).values_list("id", flat=True))
+        ids = sources - seen
+        seen |= ids
+    return roots
+
+
+def _batches(ids: set[int]) -> Iterator[set[int]]:
+    listed = list(ids)
+    return (set(listed[start : start + _AT_ONCE]) for start in range(0, len(listed), _AT_ONCE))
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.veil = Mask(names=set(), steps=set())
+        self._marked: set[str] = set()
+        # Those whose whole output is sensitive.
+        self._wholly: set[str] = set()
+        columns = ("kind", "name", "input_schema", "output_schema")
+        for kind, name, takes, gives in _marked_definitions().values_list(*columns):
+            self.veil.names |= (_names_in(takes) | _names_in(gives)) - {""}
+            self._marked.add(name)
+            if "" in _names_in(gives):
+                self._wholly.add(name)
+            if kind != "workflow":
+                self.veil.steps.add(name)
+
+    @property
+    def is_needed(self) -> bool:
+        return bool(self._marked)
+
+    def read(self, ids: QuerySet[Task, Any]) -> None:
+        veil, named = self.veil, Q(name__in=self._marked)
+        tasks = Task.objects.filter(id__in=ids, workflow__in=self._marked)
+        effects = Effect.objects.filter(named, task_id__in=ids)
+        calls: list[Any] = [
+            *tasks.values_list("workflow", "input", "output"),
+            *effects.values_list("name", "arguments", "output"),
+        ]
+        for name, given, output in calls:
+            self._learn(name, stored_json(given), output)
+        checkpoints = Checkpoint.objects.filter(named | Q(path=step_paths.INPUT), task_id__in=ids)
+        records, archived = list(revisions.records(checkpoints)), self._archived(ids)
+        marked = (
+            one for one in archived if one.name in self._marked or one.path == step_paths.INPUT
+        )
+        records += map(with_values, marked)
+        for record, given in zip(records, revisions.inputs_of(records, archived), strict=True):
+            self._learn(record.name, given, record.output)
+        edits = Proposal.objects.filter(task_id__in=ids, action="edit")
+        for path, output in edits.values_list("path", "output"):
+            self._learn(step_paths.name_of(path), None, output)
+        questions = Question.objects.filter(task_id__in=ids)
+        for path, facts, kind in questions.values_list("path", "facts", "kind"):
+            self._learn(
+                step_paths.name_of(step_paths.parent_of(path)) if kind == "review" else "",
+                None,
+                facts,
+            )
+        # Such a step may have quoted a value that it never got to store.
+        of_steps = Q(name__in=veil.steps) | Q(agent__in=veil.steps)
+        failures = Failure.objects.filter(of_steps, task_id__in=ids)
+        for message, traceback in failures.values_list("message", "traceback"):
+            veil.texts |= {message, traceback}
+
+    def _archived(self, ids: QuerySet[Task, Any]) -> list[Record]:
+        files = BundleFile.objects.filter(agent__in=[*self._marked, step_paths.INPUT])
+        tasks = Task.objects.filter(id__in=ids, bundle_id__in=files.values("bundle_id"))
+        try:
+            return archived_records(tasks.values_list("id", flat=True))
+        except (Restoring, ArchiveUnavailable):
+            self._withhold(tasks)
+            return []
+
+    def _withhold(self, tasks: QuerySet[Task]) -> None:
+        """Their sensitive values are out of reach, so all that might quote one is masked."""
+        texts = ("reason", "degraded", "step", "key", "subject", "concurrency_key")
+        failures = Failure.objects.filter(task__in=tasks)
+        entries = AuditEntry.objects.filter(task_id__in=tasks.values("id"))
+        for row in (
+            *tasks.values_list(*texts),
+            *failures.values_list("message", "traceback", "path"),
+            *entries.values_list("reason", "target"),
+        ):
+            self.veil.texts.update(filter(None, row))
+        for sides in entries.values_list("before", "after"):
+            self.veil.learn(list(map(stored_json, sides)), is_sensitive=True)
+
+    def _learn(self, name: str, arguments: Any, output_text: str | None) -> None:
+        output = stored_json(output_text)
+        self.veil.learn(arguments)
+        self.veil.learn(output, is_sensitive=name in self._wholly)
+        if name in self._wholly and output is not None:
+            self.veil.wholes.add(json.dumps(output))

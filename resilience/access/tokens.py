@@ -1,0 +1,165 @@
+"""API tokens. Only a hash of each is kept."""
+
+import json
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from django.contrib.auth.models import User
+from django.db.models import Q
+
+from resilience import limits
+from resilience.access.actors import Actor, Role, token_name
+from resilience.access.audit import audit, check_reason
+from resilience.access.revocation import revoke_tokens
+from resilience.access.roles import limited_role
+from resilience.db import connections
+from resilience.db.database import now
+from resilience.db.models import ApiToken
+from resilience.errors import Conflict, Forbidden, InvalidValue, NotFound
+from resilience.hashing import digest
+from resilience.validation import (
+    check_choice,
+    check_label,
+    check_name,
+    check_seconds,
+    parse_id,
+    storable,
+)
+
+_MOST_WORKFLOWS = 200
+# A busy token must not cost a write for each request.
+_USE_NOTED_EVERY = timedelta(minutes=5)
+
+
+@dataclass(frozen=True)
+class TokenSummary:
+    id: str
+    name: str
+    role: str
+    owner: str
+    # If there are any, it reaches the tasks of these and nothing else.
+    workflows: list[str]
+    created_at: datetime
+    expires_at: datetime | None
+    # To within five minutes.
+    used_at: datetime | None
+    # The users who made it, or the token that made it.
+    makers: list[str]
+    # Its role, limited by those of its owner and makers. It is null while one of them has none.
+    acts_as: str | None
+
+
+def create_token(
+    actor: Actor,
+    role: str,
+    name: str,
+    *,
+    workflows: Sequence[str] = (),
+    seconds: float | None = None,
+    owner: str = "",
+    reason: str = "",
+) -> str:
+    """With no `owner` it is its maker's. A shell's account is often shared, so it owns none.
+
+    A token that another token makes ends no later than that one.
+    """
+    actor.require(Role.ADMIN)
+    if owner and not User.objects.filter(username=storable(owner)).exists():
+        raise NotFound(f"There is no user {owner!r} to own the token.")
+    if owner and User.objects.filter(username=owner, is_active=False).exists():
+        raise Conflict(f"{owner} is disabled, and cannot own a token.")
+    if len(workflows) > _MOST_WORKFLOWS:
+        raise InvalidValue(f"A token's scope may have up to {_MOST_WORKFLOWS} workflows.")
+    scope, token = sorted(set(map(check_name, workflows))), f"rsl_{secrets.token_urlsafe(32)}"
+    lifetime = None if seconds is None else timedelta(seconds=check_seconds("lifetime", seconds))
+    ends = [] if lifetime is None else [now() + lifetime]
+    with connections.atomic():
+        makers, parent = users_behind(actor), lock_own_token(actor)
+        if parent and parent.expires_at:
+            ends.append(parent.expires_at)
+        row = ApiToken.objects.create(
+            digest=digest(token),
+            name=check_label("token's name", name, limits.NAME_LENGTH),
+            role=check_choice("role", role, Role),
+            owner=owner or (actor.person if actor.person in makers else ""),
+            makers=json.dumps(makers),
+            parent_id=actor.token_id,
+            workflows=json.dumps(scope),
+            expires_at=min(ends, default=None),
+        )
+        after = {
+            "role": row.role,
+            "owner": row.owner,
+            "workflows": scope,
+            "expires_at": row.expires_at,
+        }
+        audit(actor, "create token", target=_name_of(row), reason=check_reason(reason), after=after)
+    return token
+
+
+def list_tokens(actor: Actor) -> list[TokenSummary]:
+    """Those that have neither ended nor been revoked."""
+    actor.require(Role.ADMIN)
+    return [
+        TokenSummary(
+            *(str(one.pk), one.name, one.role, one.owner, json.loads(one.workflows)),
+            *(one.created_at, one.expires_at, one.used_at),
+            *(json.loads(one.makers), _role_now(one)),
+        )
+        for one in ApiToken.objects.filter(_works()).order_by("id")
+    ]
+
+
+def revoke_token(actor: Actor, token_id: str | int, reason: str = "") -> None:
+    """The tokens that it has made are revoked too, except for the one that asks."""
+    actor.require(Role.ADMIN)
+    number, reason = parse_id("token", token_id), check_reason(reason)
+    tokens = ApiToken.objects.select_for_update().order_by("id")
+    with connections.atomic():
+        if not (level := list(tokens.filter(id=number, revoked_at=None))):
+            raise NotFound(f"There is no active token {number}.")
+        while level:
+            revoke_tokens(actor, level, reason)
+            made = tokens.filter(parent_id__in=[one.pk for one in level])
+            level = [one for one in made if one.pk != actor.token_id]
+
+
+def actor_for_token(token: str) -> Actor | None:
+    """A token may do no more than its owner and its makers may do now."""
+    found = ApiToken.objects.filter(_works(), digest=digest(storable(token))).first()
+    if found is None or (role := _role_now(found)) is None:
+        return None
+    if found.used_at is None or now() - found.used_at > _USE_NOTED_EVERY:
+        ApiToken.objects.filter(id=found.pk).update(used_at=now())
+    scope, makers = frozenset(json.loads(found.workflows)), frozenset(json.loads(found.makers))
+    return Actor(_name_of(found), role, scope, owner=found.owner, makers=makers)
+
+
+def users_behind(actor: Actor) -> list[str]:
+    """The users who may see a secret that the actor makes."""
+    users = User.objects.filter(username__in=() if actor.is_local else actor.people)
+    return sorted(users.values_list("username", flat=True))
+
+
+def lock_own_token(actor: Actor) -> ApiToken | None:
+    """Call it before a token makes a secret, so that a revocation cannot miss that secret."""
+    if actor.token_id is None:
+        return None
+    own = ApiToken.objects.select_for_update().filter(_works(), id=actor.token_id).first()
+    if own is None:
+        raise Forbidden(f"{actor.name} no longer works.")
+    return own
+
+
+def _role_now(token: ApiToken) -> Role | None:
+    return limited_role(Role(token.role), {token.owner, *json.loads(token.makers)} - {""})
+
+
+def _works() -> Q:
+    return Q(revoked_at=None) & (Q(expires_at=None) | Q(expires_at__gt=now()))
+
+
+def _name_of(token: ApiToken) -> str:
+    return token_name(token.name, token.pk)

@@ -1,0 +1,155 @@
+"""The console's users and their roles."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from django.contrib.auth import password_validation
+from django.contrib.auth.models import Group, User
+from django.core.exceptions import ValidationError
+
+from resilience.access import revocation
+from resilience.access.actors import Actor, Role
+from resilience.access.audit import audit, check_reason
+from resilience.access.roles import role_of, uses_sso
+from resilience.db import connections
+from resilience.db.live_updates import announce_access
+from resilience.db.models import Identity
+from resilience.errors import Conflict, InvalidValue, NotFound
+from resilience.validation import check_choice, check_label, storable
+
+
+@dataclass(frozen=True)
+class UserView:
+    name: str
+    role: str | None
+    active: bool
+    # `password`, `link` or `single sign-on`.
+    signs_in_by: str
+    last_signed_in_at: datetime | None
+    uses_sso: bool
+
+
+def list_users(actor: Actor) -> list[UserView]:
+    actor.require(Role.ADMIN)
+    outside = set(Identity.objects.values_list("user_id", flat=True))
+    users = User.objects.prefetch_related("groups").order_by("-is_active", "username")
+    return [_view(user, user.pk in outside) for user in users]
+
+
+def save_user(
+    actor: Actor,
+    username: str,
+    role: str | None,
+    password: str | None = None,
+    reason: str = "",
+    *,
+    enable: bool | None = None,
+) -> UserView:
+    """Create a user, or change only what is given. A new user with no `role` is an operator.
+
+    A disabled user is enabled by `enable`, or by a request that asks for nothing else.
+    """
+    actor.require(Role.ADMIN)
+    reason = check_reason(reason)
+    if enable is None:
+        enable = not role and password is None
+    with connections.atomic():
+        user = _locked(check_label("user name", username))
+        before = _settings(user) if user else {}
+        usual = before["role"] if user else Role.OPERATOR
+        chosen = Role(check_choice("role", role, Role)) if role else usual
+        if chosen is not Role.ADMIN:
+            _check_not_own(actor, before, username)
+        if user is None:
+            user = User(username=username)
+            user.set_unusable_password()
+        elif enable and not user.is_active:
+            # Again, for what a request made while the user was being disabled.
+            revocation.end_all_access(actor, username, f"{username} had been disabled.")
+            user.is_active = True
+        _save(user, chosen, password)
+        if before and chosen is not before["role"]:
+            _follow_role(actor, username, chosen)
+        after = _settings(user) | ({"password": "changed"} if password is not None else {})
+        if after != before:
+            audit(actor, "save user", target=username, reason=reason, before=before, after=after)
+    return _view(user, uses_sso(user))
+
+
+def disable_user(actor: Actor, username: str, reason: str = "") -> None:
+    """Their sessions, links and tokens end for good, and their unfinished work stops."""
+    actor.require(Role.ADMIN)
+    with connections.atomic():
+        if (user := _locked(storable(username))) is None:
+            raise NotFound(f"There is no user {storable(username)[:200]!r}.")
+        before = _settings(user)
+        _check_not_own(actor, before, username)
+        user.is_active = False
+        user.save(update_fields=["is_active"])
+        revocation.end_all_access(actor, username, f"{username} was disabled.")
+        audit(
+            actor,
+            "disable user",
+            target=username,
+            reason=check_reason(reason),
+            before=before,
+            after=_settings(user),
+        )
+
+
+def remove_role(actor: Actor, user: User) -> None:
+    """For a user whom the single sign-on provider no longer gives a role."""
+    with connections.atomic():
+        before = _settings(user)
+        if before["role"]:
+            user.groups.clear()
+            revocation.end_all_access(actor, user.username, f"{user.username} has no role.")
+            audit(actor, "save user", target=user.username, before=before, after=_settings(user))
+
+
+def _locked(username: str) -> User | None:
+    """Locked, so that a change that was under way cannot enable the user again."""
+    return User.objects.select_for_update().filter(username=username).first()
+
+
+def _save(user: User, role: Role | None, password: str | None) -> None:
+    if password is not None and user.pk and uses_sso(user):
+        raise InvalidValue(
+            f"{user.username} uses single sign-on. A password would still work after the "
+            "provider had removed the account."
+        )
+    try:
+        if password is not None:
+            password_validation.validate_password(check_label("password", password), user)
+            user.set_password(password)
+            connections.on_commit(announce_access)
+        user.is_superuser = False
+        user.full_clean()
+    except ValidationError as error:
+        raise InvalidValue(" ".join(error.messages)) from None
+    user.save()
+    if role:
+        user.groups.set([Group.objects.get_or_create(name=role.value)[0]])
+
+
+def _follow_role(actor: Actor, username: str, role: Role | None) -> None:
+    """End what the new role does not allow. Tokens read the role at each request."""
+    if role is not Role.ADMIN:
+        revocation.end_links_made_by(username)
+    if role is Role.VIEWER:
+        revocation.stop_work_of(actor, username, f"{username} is now a viewer.")
+
+
+def _check_not_own(actor: Actor, settings: dict[str, Any], username: str) -> None:
+    if actor.person == username and settings.get("role") is Role.ADMIN and not actor.is_local:
+        raise Conflict("You would lock yourself out. Ask another admin, or use the command line.")
+
+
+def _settings(user: User) -> dict[str, Any]:
+    return {"role": role_of(user), "active": user.is_active}
+
+
+def _view(user: User, is_sso: bool) -> UserView:
+    way = "single sign-on" if is_sso else "password" if user.has_usable_password() else "link"
+    return UserView(user.username, role_of(user), user.is_active, way, user.last_login, is_sso)

@@ -1,0 +1,175 @@
+"""Read alerts, and acknowledge or silence one."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from django.db.models import prefetch_related_objects
+
+from resilience.access.actors import Actor, Role
+from resilience.access.audit import audit, check_reason
+from resilience.alerts.incidents import PAGE, TICKET
+from resilience.alerts.review import silenced_until
+from resilience.db import connections
+from resilience.db.database import now
+from resilience.db.live_updates import announce_other
+from resilience.db.models import Alert, AlertCondition, Silence
+from resilience.db.queries import by_id, newest
+from resilience.errors import InvalidValue
+from resilience.time_windows import DAY
+from resilience.validation import check_choice, check_seconds
+
+_LONGEST_SILENCE_DAYS = 30
+
+
+@dataclass(frozen=True)
+class ConditionView:
+    # `no_worker`, `breaker`, `signature`, `logic_error`, `new_group`, `returning_group`, `guard`,
+    # `held`, `burn` or `failover`.
+    kind: str
+    message: str
+    link: str
+    began_at: datetime
+    ended_at: datetime | None
+
+
+@dataclass(frozen=True)
+class AlertView:
+    id: str
+    message: str
+    link: str
+    severity: str
+    # Of the first guard among its signs, if there is one.
+    agent: str
+    rule: str
+    acknowledged_by: str
+    # How often it has become a page or gained a new outage. Each ends an acknowledgement.
+    escalations: int
+    silenced_until: datetime | None
+    opened_at: datetime
+    resolved_at: datetime | None
+    signs: list[ConditionView]
+
+
+@dataclass(frozen=True)
+class AlertPage:
+    results: list[AlertView]
+    # Pass it as `before` for the next page.
+    next: str | None
+
+
+@dataclass(frozen=True)
+class Urgent:
+    shown: list[AlertView]
+    # The open alerts that are left out.
+    more_pages: int
+    more_tickets: int
+
+
+def count_unacknowledged(actor: Actor) -> int:
+    actor.require(Role.VIEWER)
+    return Alert.objects.filter(resolved_at=None, acknowledged_by="").count()
+
+
+def list_alerts(
+    actor: Actor, *, state: str = "open", before: str = "", limit: int = 50
+) -> AlertPage:
+    actor.require(Role.VIEWER)
+    state, alerts = (
+        check_choice("state", state, ("open", "resolved", "all")),
+        Alert.objects.prefetch_related("alertcondition_set"),
+    )
+    found, following = newest(
+        alerts if state == "all" else alerts.filter(resolved_at__isnull=state == "open"),
+        before,
+        limit,
+    )
+    return AlertPage([_view(one) for one in found], following)
+
+
+def most_urgent(actor: Actor, limit: int) -> Urgent:
+    """Open alerts: pages before tickets, then those that nobody is on, then the newest."""
+    actor.require(Role.VIEWER)
+    alerts = sorted(
+        Alert.objects.filter(resolved_at=None),
+        key=lambda one: (one.severity != PAGE, bool(one.acknowledged_by), -one.pk),
+    )
+    shown, more = alerts[:limit], Counter(one.severity for one in alerts[limit:])
+    prefetch_related_objects(shown, "alertcondition_set")
+    return Urgent([_view(one) for one in shown], more[PAGE], more[TICKET])
+
+
+def show_alert(actor: Actor, alert_id: str | int) -> AlertView:
+    actor.require(Role.VIEWER)
+    return _view(_find(alert_id))
+
+
+def acknowledge_alert(actor: Actor, alert_id: str | int, reason: str = "") -> None:
+    """Someone is on it, so it goes no further unless it escalates. Its resolution is still sent."""
+    actor.require(Role.OPERATOR)
+    alert, reason = _find(alert_id), check_reason(reason)
+    with connections.atomic():
+        if Alert.objects.filter(id=alert.pk, acknowledged_by="").update(acknowledged_by=actor.name):
+            before, after = {"acknowledged": False}, {"acknowledged": True}
+            audit(
+                actor,
+                "acknowledge",
+                target=f"alert {alert.pk}",
+                reason=reason,
+                before=before,
+                after=after,
+            )
+            connections.on_commit(announce_other)
+
+
+def silence_alert(actor: Actor, alert_id: str | int, seconds: float, reason: str = "") -> None:
+    """Its signs tell nobody for that long, unless they grow graver. 0 ends a silence."""
+    actor.require(Role.OPERATOR)
+    alert, reason = _find(alert_id), check_reason(reason)
+    if check_seconds("silence", seconds, allow_zero=True) > _LONGEST_SILENCE_DAYS * DAY:
+        raise InvalidValue(f"A silence lasts up to {_LONGEST_SILENCE_DAYS} days.")
+    signs, ends_at = list(alert.alertcondition_set.all()), now() + timedelta(seconds=seconds)
+    with connections.atomic():
+        before = {"until": silenced_until(signs)}
+        pages = {one.key for one in signs if one.severity == PAGE}
+        if not (alert.resolved_at or any(one.key in pages and not one.ended_at for one in signs)):
+            # Only tickets are left of it, so the next outage is to be heard.
+            pages = set()
+        for key in sorted({one.key for one in signs}):
+            terms = {"ends_at": ends_at, "severity": PAGE if key in pages else TICKET}
+            Silence.objects.update_or_create(key=key, defaults=terms)
+        audit(
+            actor,
+            "silence",
+            target=f"alert {alert.pk}",
+            reason=reason,
+            before=before,
+            after={"until": ends_at},
+        )
+        connections.on_commit(announce_other)
+
+
+def _find(alert_id: str | int) -> Alert:
+    return by_id(Alert.objects.all(), "alert", alert_id)
+
+
+def _view(alert: Alert) -> AlertView:
+    signs: list[AlertCondition] = sorted(alert.alertcondition_set.all(), key=lambda one: one.pk)
+    guard = next((one.key.removeprefix("rule:") for one in signs if one.kind == "guard"), "")
+    return AlertView(
+        id=str(alert.pk),
+        message=alert.title,
+        link=alert.link,
+        severity=alert.severity,
+        agent=guard.partition(" ")[0],
+        rule=guard.partition(" ")[2],
+        acknowledged_by=alert.acknowledged_by,
+        escalations=alert.escalations,
+        silenced_until=None if alert.resolved_at else silenced_until(signs),
+        opened_at=alert.opened_at,
+        resolved_at=alert.resolved_at,
+        signs=[
+            ConditionView(one.kind, one.message, one.link, one.began_at, one.ended_at)
+            for one in signs
+        ],
+    )

@@ -1,0 +1,1 @@
+"""Stored tasks over time: tiers, search, exports, erasure and backups."""

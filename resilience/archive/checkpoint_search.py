@@ -1,0 +1,377 @@
+"""Find checkpoints in the database and in the archive, in the order of their ids.
+
+A checkpoint keeps its id wherever it goes, so one cursor pages through every tier.
+"""
+
+import heapq
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import partial
+from itertools import groupby, islice
+from typing import Any, NamedTuple, TypeVar
+
+from django.db.models import Q, QuerySet, TextField
+from django.db.models.functions import Cast
+
+from resilience.access.actors import Actor, Role
+from resilience.access.audit import audit, check_reason
+from resilience.access.masking import masked, sees_everything, sensitive_names
+from resilience.archive.restoring import AT_ONCE, side_by_side
+from resilience.archive.search_syntax import FieldTest, parse_tests
+from resilience.archive.tiers import Tier
+from resilience.authoring.json_schemas import stored_json
+from resilience.db import blobs
+from resilience.db.locks import exclusive
+from resilience.db.models import Bundle, BundleFile, Checkpoint, StaleRows, Task
+from resilience.db.object_store import objects
+from resilience.db.queries import LARGEST_PAGE
+from resilience.errors import Forbidden, InvalidValue, Missing, Restoring
+from resilience.hashing import VALUE_PREFIX
+from resilience.json_diff import ABSENT, differences, value_at
+from resilience.monitoring.filters import CheckpointFilter
+from resilience.trace_context import parse_parent
+from resilience.validation import check_count, check_label, parse_id
+
+T = TypeVar("T")
+
+_ROWS_TESTED_FIRST = 16
+_ROWS_TESTED_AT_ONCE = 4_000
+_BYTES_TESTED_AT_ONCE = 16 * 1024 * 1024
+_ROWS_TAKEN_AT_ONCE = 100
+_TRIES = 2
+
+
+class Hit(NamedTuple):
+    id: int
+    task_id: int
+    path: str
+    revision: int
+    kind: str
+    name: str
+    version: str
+    state: str
+    author: str
+    size: int
+    created_at: datetime
+    # As it is stored, and only if fields were tested.
+    output: str = ""
+    tier: str = Tier.DATABASE.value
+
+
+_HEADING = list(Hit._fields[:-2])
+# Its place in the order. With no hit, it only promises that nothing comes before that place.
+_Entry = tuple[float, Hit | None]
+
+
+@dataclass
+class Search:
+    # By column.
+    equal: Mapping[str, str] = field(default_factory=dict)
+    tests: Sequence[FieldTest] = ()
+    tasks: QuerySet[Task] | None = None
+    # An id, to go on from.
+    beyond: int | None = None
+    is_ascending: bool = False
+    # Filled in as it goes: the files that it passed over, since they are in deep storage.
+    unread: list[BundleFile] = field(default_factory=list)
+
+    def hits(self) -> Iterator[Hit]:
+        merged = heapq.merge(self._in_database(), self._in_archive(), key=lambda entry: entry[0])
+        return _each_once(merged)
+
+    def archived_hits(self) -> Iterator[Hit]:
+        return _each_once(self._in_archive())
+
+    @property
+    def _sign(self) -> int:
+        return 1 if self.is_ascending else -1
+
+    def _in_database(self) -> Iterator[_Entry]:
+        rows = Checkpoint.objects.filter(**self.equal).order_by(
+            "id" if self.is_ascending else "-id"
+        )
+        if self.tasks is not None:
+            rows = rows.filter(task_id__in=self.tasks.values("id"))
+        wanted: list[Any] = list(_HEADING)
+        if self.tests:
+            names = {part for test in self.tests for part in test.place if str(part).isidentifier()}
+            named = Q(*(Q(output__contains=f'"{name}"') for name in names if name.isascii()))
+            rows = rows.filter(named | Q(output__startswith=VALUE_PREFIX)) if named else rows
+            # As plain text, so that a large value stays in the archive until its turn.
+            wanted = ["id", "state", Cast("output", TextField())]
+        reached, count = self.beyond, _ROWS_TESTED_FIRST if self.tests else _ROWS_TAKEN_AT_ONCE
+        while True:
+            rest = rows if reached is None else rows.filter(self._past("id", reached))
+            batch = list(rest.values_list(*wanted)[:count])
+            found = self._tested(batch) if self.tests and batch else batch
+            yield from sorted((self._sign * row[0], Hit(*row)) for row in found)
+            if len(batch) < count:
+                return
+            read = sum(len(row[-1]) for row in batch) if self.tests else 0
+            fitting = count * _BYTES_TESTED_AT_ONCE // (read + 1)
+            reached, count = batch[-1][0], max(min(count * 8, fitting, _ROWS_TESTED_AT_ONCE), 1)
+            yield self._sign * reached + 0.25, None
+
+    def _tested(self, rows: list[Any]) -> list[Any]:
+        from resilience.archive import field_search
+
+        passed = field_search.matching(field_search.outputs_table(rows), self.tests).to_pydict()
+        outputs = dict(zip(passed["id"], passed["output"], strict=True))
+        headings = Checkpoint.objects.filter(id__in=list(outputs)).values_list(*_HEADING)
+        return [(*row, outputs[row[0]]) for row in headings]
+
+    def _in_archive(self) -> Iterator[_Entry]:
+        files, streams = self.files(), list[Any]()
+        for start in range(0, len(files) + AT_ONCE, AT_ONCE):
+            wave = files[start : start + AT_ONCE]
+            bound = self._sign * self._edge(wave[0]) - 0.5 if wave else float("inf")
+            while streams and streams[0][0] < bound:
+                place, _, hit, rest = heapq.heappop(streams)
+                yield place, hit
+                self._push(streams, rest)
+            if wave:
+                # So that these files are read only if the caller wants more than it has by now.
+                yield bound, None
+                tables = side_by_side(partial(self._scan, objects().get), wave)
+                for file, table in zip(wave, list(tables), strict=True):
+                    self._push(streams, self._hits_in(file, table))
+
+    def _push(self, streams: list[Any], rest: Iterator[Hit]) -> None:
+        if hit := next(rest, None):
+            heapq.heappush(streams, (self._sign * hit.id, id(rest), hit, rest))
+
+    def files(self) -> list[BundleFile]:
+        files = BundleFile.objects.filter(bundle__state=Bundle.LIVE).select_related("bundle")
+        if self.tasks is not None:
+            left = StaleRows.objects.filter(task_id__in=self.tasks.values("id")).values("bundle_id")
+            files = files.filter(bundle_id__in=self.tasks.values("bundle_id").union(left))
+        if self.beyond is not None:
+            files = files.filter(
+                self._past("last_id" if self.is_ascending else "first_id", self.beyond)
+            )
+        found = list(files.order_by("first_id" if self.is_ascending else "-last_id"))
+        if name := self.equal.get("name"):
+            found = [file for file in found if name in file.names]
+        if not (found and self.tests):
+            return found
+        from resilience.archive import field_search
+
+        return [file for file in found if field_search.may_have(file.fields, self.tests)]
+
+    def _scan(self, get: Callable[[str], bytes], file: BundleFile) -> Any:
+        from resilience.archive import field_search, parquet
+
+        try:
+            content = get(file.key)
+        except Restoring:
+            self.unread.append(file)
+            return None
+        tested = ["state", "output"] if self.tests else []
+        table = parquet.decode(file.key, content, sorted({"id", *self.equal, *tested}))
+        table = parquet.keep_equal(table, self.equal)
+        table = field_search.matching(table, self.tests) if tested and table.num_rows else table
+        if not table.num_rows:
+            return None
+        outputs = table.select(["id", *tested[1:]])
+        order = [("id", "ascending" if self.is_ascending else "descending")]
+        return outputs.join(parquet.decode(file.key, content, _HEADING), "id").sort_by(order)
+
+    def _hits_in(self, file: BundleFile, table: Any) -> Iterator[Hit]:
+        if table is None:
+            return
+        table = self._narrowed(table)
+        for start in range(0, table.num_rows, _ROWS_TAKEN_AT_ONCE):
+            rows = table.slice(start, _ROWS_TAKEN_AT_ONCE).to_pylist()
+            present = self._present(file, {row["task_id"] for row in rows})
+            yield from (
+                Hit(**row, tier=file.bundle.tier) for row in rows if row["task_id"] in present
+            )
+
+    def _present(self, file: BundleFile, task_ids: set[int]) -> set[int]:
+        """A task that has left the bundle counts too, or it could slip between the two readings."""
+        erased = StaleRows.objects.filter(bundle_id=file.bundle_id, is_erased=True).values(
+            "task_id"
+        )
+        tasks = Task.objects.all() if self.tasks is None else self.tasks
+        return set(
+            tasks.filter(id__in=task_ids).exclude(id__in=erased).values_list("id", flat=True)
+        )
+
+    def _narrowed(self, table: Any) -> Any:
+        import pyarrow.compute as pc
+
+        if self.beyond is not None:
+            is_past = pc.greater if self.is_ascending else pc.less
+            table = table.filter(is_past(table["id"], self.beyond))
+        if self.tasks is not None and table.num_rows:
+            among = tuple(pc.min_max(table["task_id"]).as_py().values())
+            own = self.tasks.filter(id__range=among).values_list("id", flat=True)
+            table = table.filter(pc.field("task_id").isin([0, *own]))
+        return table
+
+    def _edge(self, file: BundleFile) -> int:
+        return file.first_id if self.is_ascending else file.last_id
+
+    def _past(self, column: str, reached: int) -> Q:
+        return Q(**{f"{column}__{'gt' if self.is_ascending else 'lt'}": reached})
+
+
+def undisturbed(read: Callable[[], T]) -> T:
+    """Read again if a bundle was written meanwhile, since its rows could have been passed by."""
+    newest = Bundle.objects.filter(state=Bundle.LIVE).order_by("id").values_list("id").last
+    for _ in range(_TRIES):
+        before = newest()
+        with suppress(Missing):
+            result = read()
+            if newest() == before:
+                return result
+    with exclusive("archive"):
+        return read()
+
+
+def _each_once(entries: Iterator[_Entry]) -> Iterator[Hit]:
+    hits = (hit for _, hit in entries if hit)
+    return (next(same) for _, same in groupby(hits, lambda hit: hit.id))
+
+
+_LONGEST_SHOWN = 200
+# Each is masked with its whole output.
+_MASKED_AT_ONCE = 17
+_MOST_MASKED = 5_000
+
+
+@dataclass(frozen=True)
+class CheckpointSummary:
+    id: str
+    task: str
+    path: str
+    revision: int
+    kind: str
+    name: str
+    version: str
+    state: str
+    author: str
+    size: int
+    created_at: datetime
+    # `database`, `warm` or `cold`.
+    tier: str
+    # Only the fields that were tested. A long text is cut.
+    output: Any = None
+
+
+@dataclass(frozen=True)
+class CheckpointPage:
+    results: list[CheckpointSummary]
+    # Pass it as `before` for the next page.
+    next: str | None
+    # How many checkpoints it could not look at, since they are in deep storage.
+    unsearched: int
+
+
+def list_checkpoints(
+    actor: Actor, *, before: str = "", limit: int = 50, **filters: str
+) -> CheckpointPage:
+    """Every revision, newest first. `filters` are the fields of `CheckpointFilter`."""
+    actor.require_role(Role.VIEWER)
+    check_count("limit", limit, 1, LARGEST_PAGE)
+
+    def read() -> CheckpointPage:
+        search = _search(actor, before, filters)
+        found = list(
+            islice(
+                _visible(actor, search, _MASKED_AT_ONCE if search.tests else limit + 1), limit + 1
+            )
+        )
+        following = found[limit - 1].id if found[limit:] else None
+        return CheckpointPage(found[:limit], following, sum(one.rows for one in search.unread))
+
+    return undisturbed(read)
+
+
+def restore_for_search(actor: Actor, reason: str = "", **filters: str) -> int:
+    """Ask deep storage for the files that a search needs. Returns how many are still to come."""
+    actor.require(Role.OPERATOR)
+    files = [one for one in _search(actor, "", filters).files() if one.bundle.storage_class]
+    coming = sum(not ready for ready in side_by_side(objects().restore, [one.key for one in files]))
+    audit(actor, "restore files", reason=check_reason(reason), after={"files": coming})
+    return coming
+
+
+def _search(actor: Actor, before: str, filters: dict[str, str]) -> Search:
+    given = {name: text.strip() for name, text in filters.items() if text.strip()}
+    wanted = CheckpointFilter(
+        **{k: v if k == "where" else check_label(k, v) for k, v in given.items()}
+    )
+    if wanted.version and not wanted.agent:
+        raise InvalidValue("A version needs the agent that it is of.")
+    if wanted.input_hash and not re.fullmatch("[0-9a-fA-F]{64}", wanted.input_hash):
+        raise InvalidValue("An input hash is 64 hexadecimal digits.")
+    tests = parse_tests(wanted.where) if wanted.where else []
+    if not sees_everything(actor):
+        _check_not_probing(wanted, tests)
+    equal = {
+        "name": wanted.agent,
+        "version": wanted.version,
+        "input_hash": wanted.input_hash.lower(),
+    }
+    return Search(
+        {column: text for column, text in equal.items() if text},
+        tests,
+        _tasks(actor, wanted),
+        parse_id("cursor", before) if before else None,
+    )
+
+
+def _tasks(actor: Actor, wanted: CheckpointFilter) -> QuerySet[Task] | None:
+    chosen: dict[str, Any] = {"id": parse_id("task", wanted.task)} if wanted.task else {}
+    if trace := wanted.trace_id.lower():
+        chosen["trace_id"] = header.trace_id if (header := parse_parent(trace)) else trace
+    is_narrowed = chosen or actor.workflows
+    return Task.objects.filter(actor.in_scope("workflow"), **chosen) if is_narrowed else None
+
+
+def _check_not_probing(wanted: CheckpointFilter, tests: list[FieldTest]) -> None:
+    if wanted.input_hash:
+        raise Forbidden("Some inputs are sensitive, so a search by their hash needs an operator.")
+    if named := sensitive_names().intersection(part for one in tests for part in one.place):
+        raise Forbidden(f"`{min(named)}` is sensitive, so a search by it needs an operator.")
+
+
+def _visible(actor: Actor, search: Search, batch: int) -> Iterator[CheckpointSummary]:
+    """A match on a value that the viewer may not see is left out, as if it were no match."""
+    hits, tests, hidden = search.hits(), search.tests, 0
+    if sees_everything(actor):
+        yield from (_with_fields(_summary(hit), tests) for hit in hits)
+    while some := list(islice(hits, batch)):
+        plain = list(map(_summary, some))
+        for seen, real in zip(
+            masked(actor, plain, {hit.task_id for hit in some}), plain, strict=True
+        ):
+            if all(_is_shown(seen.output, real.output, one) for one in tests):
+                yield _with_fields(seen, tests)
+            elif (hidden := hidden + 1) > _MOST_MASKED:
+                raise Forbidden("That field holds sensitive values, so it needs an operator.")
+
+
+def _is_shown(seen: Any, real: Any, test: FieldTest) -> bool:
+    value = value_at(seen, test.place)
+    return value is not ABSENT and not any(differences(value, value_at(real, test.place)))
+
+
+def _summary(hit: Hit) -> CheckpointSummary:
+    fields = hit._asdict()
+    fields.update(id=str(hit.id), task=str(fields.pop("task_id")))
+    return CheckpointSummary(**fields | {"output": stored_json(blobs.fetch(hit.output))})
+
+
+def _with_fields(found: CheckpointSummary, tests: Sequence[FieldTest]) -> CheckpointSummary:
+    def brief(value: Any) -> Any:
+        if isinstance(value, str) and len(value) > _LONGEST_SHOWN:
+            return f"{value[:_LONGEST_SHOWN]}…"
+        return "…" if isinstance(value, dict | list) or value is ABSENT else value
+
+    shown = {one.field: brief(value_at(found.output, one.place)) for one in tests}
+    return replace(found, output=shown or None)

@@ -1,0 +1,68 @@
+"""Choose the bundles to write again: small ones together, and old ones into the cold tier."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from itertools import groupby
+from typing import NamedTuple
+
+from django.db.models import Exists, OuterRef, QuerySet
+
+from resilience.archive.bundles import BUNDLE_BYTES
+from resilience.archive.offloading import day_of
+from resilience.archive.tiers import Tier
+from resilience.db.models import Bundle, StaleRows, Task
+
+
+class Merge(NamedTuple):
+    """The arguments of `rewrite`."""
+
+    sources: list[Bundle]
+    tier: str
+    period: datetime
+    storage_class: str
+
+
+def live() -> QuerySet[Bundle]:
+    return Bundle.objects.filter(state=Bundle.LIVE).order_by("period", "id")
+
+
+def compactions() -> list[Merge]:
+    """A cold bundle is left alone until it is empty, since a provider bills months for each."""
+    empty = live().exclude(Exists(Task.objects.filter(bundle_id=OuterRef("id"))))
+    merges = [in_place(one) for one in empty]
+    small = live().filter(tier=Tier.WARM, raw_bytes__lt=BUNDLE_BYTES // 2).exclude(id__in=empty)
+    for period, same in groupby(small, lambda one: one.period):
+        merges += [Merge(some, Tier.WARM, period, "") for some in _packed(same) if len(some) > 1]
+    return merges
+
+
+def coolings(cutoff: datetime, storage_class: str) -> list[Merge]:
+    due = live().filter(tier=Tier.WARM, touched_at__lte=cutoff)
+    return [
+        Merge(some, Tier.COLD, day, storage_class)
+        for day, same in groupby(due, lambda one: day_of(one.period))
+        for some in _packed(same)
+    ]
+
+
+def purges() -> list[Merge]:
+    erased = StaleRows.objects.filter(is_erased=True).values("bundle")
+    return [in_place(one) for one in live().filter(id__in=erased)]
+
+
+def in_place(bundle: Bundle) -> Merge:
+    return Merge([bundle], bundle.tier, bundle.period, bundle.storage_class)
+
+
+def is_current(merge: Merge) -> bool:
+    return live().filter(id__in=[one.pk for one in merge.sources]).count() == len(merge.sources)
+
+
+def _packed(bundles: Iterable[Bundle]) -> Iterator[list[Bundle]]:
+    pack: list[Bundle] = []
+    for bundle in bundles:
+        if pack and sum(one.raw_bytes for one in pack) + bundle.raw_bytes > BUNDLE_BYTES:
+            yield pack
+            pack = []
+        pack.append(bundle)
+    yield pack

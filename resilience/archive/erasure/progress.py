@@ -1,0 +1,261 @@
+"""Which tasks final deletion takes. The count that an admin sees and the deletion both ask here."""
+
+import functools
+import json
+from collections import Counter
+from collections.abc import Collection, Iterable
+from datetime import datetime, timedelta
+
+from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models.expressions import RawSQL
+
+from resilience.archive import bundles, compaction
+from resilience.archive.erasure import rows, subjects
+from resilience.archive.offloading import day_of, untouched_since
+from resilience.archive.restoring import restore_tasks
+from resilience.archive.retention import lifecycle
+from resilience.archive.tiers import Lifecycle
+from resilience.db import blobs, connections, queries
+from resilience.db.config import config
+from resilience.db.connections import connection
+from resilience.db.database import now
+from resilience.db.keyring import keyring
+from resilience.db.live_updates import announce
+from resilience.db.models import (
+    BulkJob,
+    Effect,
+    Erasure,
+    ErasureItem,
+    Failure,
+    Proposal,
+    Task,
+    Tombstone,
+)
+from resilience.db.records.hot_tier import cache
+from resilience.dependencies.breakers import Condition
+from resilience.dependencies.shared_state import condition_of
+from resilience.errors import Missing, Restoring
+
+# A task's ledger names each child that it called, by its identity as JSON text. A child that has a
+# key, or whose parent was forked, has other callers than its parent.
+_CALLED_BY = """
+    SELECT t.id FROM {0} JOIN resilience_effect e ON e.task_id = {0}.id AND e.kind = 'child'
+    JOIN resilience_task t ON t.identity = replace(e.output, '"', '')"""
+
+
+def expired(ages: Lifecycle, moment: datetime) -> QuerySet[Task]:
+    """A child stays as long as any task that called it, which could otherwise start it again."""
+    is_due = beyond_limit(ages, moment)
+    due, due_values = Task.objects.filter(is_due).values("id").query.sql_with_params()
+    young, young_values = Task.objects.exclude(is_due).values("id").query.sql_with_params()
+    chosen = f"""
+        WITH RECURSIVE young(id) AS ({young}), spared(id) AS (
+            {_CALLED_BY.format("young")} UNION {_CALLED_BY.format("spared")}
+        ) {due} EXCEPT SELECT id FROM spared"""
+    return Task.objects.filter(id__in=RawSQL(chosen, (*young_values, *due_values)))
+
+
+def beyond_limit(ages: Lifecycle, moment: datetime) -> Q:
+    """The tasks that the limit does not keep at that moment, whoever called them."""
+    is_old = Q(id=0)
+    if ages.keep_days:
+        # Whole days, as the cold tier's bundles are.
+        is_old = untouched_since(day_of(moment - timedelta(days=ages.keep_days)))
+    elif ages.keep_tasks:
+        ended = Task.objects.filter(ended_at__lte=moment).order_by("-ended_at")
+        if last_kept := ended.values_list("ended_at", flat=True)[ages.keep_tasks - 1 :].first():
+            is_old = Q(ended_at__lt=last_kept)
+    has_waiting_edit = Exists(Proposal.objects.filter(task_id=OuterRef("id"), state="open"))
+    return Q(is_old, ~has_waiting_edit, ended_at__isnull=False)
+
+
+RETENTION = "retention"
+_BATCH = 500
+# Rebuilding a larger file would keep workers waiting for too long.
+_LARGEST_REBUILT_BYTES = 256 * 1024 * 1024
+
+
+def add_tasks(erasure: Erasure, task_ids: Iterable[int]) -> None:
+    items = (ErasureItem(erasure=erasure, task_id=task_id) for task_id in task_ids)
+    ErasureItem.objects.bulk_create(items, batch_size=_BATCH, ignore_conflicts=True)
+
+
+def erase_some(erasure: Erasure) -> bool:
+    """From the database. Returns False if no task was left."""
+    keyring()
+    pending = ErasureItem.objects.filter(erasure=erasure, is_done=False, child_id=0)
+    if ids := list(pending.order_by("task_id").values_list("task_id", flat=True)[:_BATCH]):
+        _erase(erasure, ids)
+    return bool(ids)
+
+
+def do_a_piece(erasure: Erasure) -> bool:
+    """Returns False once nothing is left. It raises what is in its way when only that is."""
+    if erase_some(erasure):
+        return True
+    bundles.sweep()
+    waiting = None
+    for item in ErasureItem.objects.filter(erasure=erasure, is_done=False).order_by("id")[:_BATCH]:
+        try:
+            _forget_child(erasure, item)
+            return True
+        except (Restoring, Missing) as error:
+            waiting = error
+    for merge in compaction.purges():
+        try:
+            bundles.rewrite(*merge)
+            add_counts(erasure, Counter(bundles_rewritten=1))
+            return True
+        except (Restoring, Missing) as error:
+            waiting = error
+    add_counts(erasure, Counter(large_values_and_files=blobs.remove_unheld()))
+    ids = list(ErasureItem.objects.filter(erasure=erasure).values_list("task_id", flat=True))
+    cached = sum(cache().forget(ids[n : n + _BATCH]) for n in range(0, len(ids), _BATCH))
+    add_counts(erasure, Counter(cached_copies=cached))
+    if waiting:
+        raise waiting
+    return False
+
+
+def wipe_free_space() -> bool:
+    """SQLite's log and the gaps in its pages still have the old rows. False if it was busy."""
+    if not config().embedded:
+        return True
+    with connection.cursor() as cursor:
+        if config().sqlite_path.stat().st_size <= _LARGEST_REBUILT_BYTES:
+            cursor.execute("VACUUM")
+        return not cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+
+
+def relatives_of(ids: Collection[int]) -> set[int]:
+    """The children, forks and refreshes of these tasks, which an erasure takes with them."""
+    tasks = Task.objects.filter(id__in=ids)
+    refreshes = Q(trace_id__in=tasks.values("trace_id"), workflow__endswith=".refresh")
+    # A caller's one trace may span the tasks of many subjects.
+    refreshes &= Q(subject__in=tasks.values("subject")) | Q(subject=None)
+    return {
+        task_id
+        for kin in (Q(parent_id__in=ids), Q(forked_from__in=ids), refreshes)
+        for task_id in Task.objects.filter(kin).values_list("id", flat=True)
+    }
+
+
+def with_relatives(ids: Iterable[int]) -> set[int]:
+    found = set(ids)
+    pending = list(found)
+    while pending:
+        new = relatives_of(pending[-_BATCH:]) - found
+        pending[-_BATCH:] = new
+        found |= new
+    return found
+
+
+def note_kept(erasure: Erasure, names: Iterable[str]) -> None:
+    """For the receipt: these stay, and may hold the data."""
+    erasure.refresh_from_db(fields=["kept_others"])
+    erasure.kept_others = json.dumps(
+        list(dict.fromkeys([*json.loads(erasure.kept_others), *names]))
+    )
+    erasure.save(update_fields=["kept_others"])
+
+
+def _erase(erasure: Erasure, ids: list[int]) -> None:
+    tasks, is_asked_for = Task.objects.filter(id__in=ids), erasure.kind != RETENTION
+    if is_asked_for:
+        # Committed first, so that a start sees either the task or its tombstone.
+        findable = tasks.filter(Q(key__isnull=False) | Q(parent_id__isnull=False))
+        stones = [Tombstone(identity) for identity in findable.values_list("identity", flat=True)]
+        Tombstone.objects.bulk_create(stones, ignore_conflicts=True)
+    _forget_last_failures(ids)
+    # A task stays if it was resumed or opened, or the limit was raised, since it was chosen.
+    is_still_chosen = Q() if is_asked_for else beyond_limit(lifecycle(), now())
+    jobs = rows.jobs_of(ids)
+    with connections.atomic():
+        # Jobs before tasks, which is the order in which a running job locks them.
+        list(BulkJob.objects.select_for_update().filter(id__in=jobs).order_by("id").values("id"))
+        # Once they are locked, none can start a child or be forked.
+        list(tasks.select_for_update().order_by("id").values("id"))
+        going = list(tasks.filter(is_still_chosen).values_list("id", flat=True))
+        if is_asked_for:
+            add_tasks(erasure, relatives_of(ids))
+            _add_parents(erasure, ids)
+            _note_copies(erasure, ids)
+        counts = Counter(bulk_jobs=rows.blank_jobs(jobs, going))
+        add_counts(erasure, counts + rows.delete_tasks(going, keeps_audit=is_asked_for))
+        ErasureItem.objects.filter(erasure=erasure, child_id=0, task_id__in=ids).update(
+            is_done=True
+        )
+    for task_id in ids:
+        announce(task_id)
+
+
+def _add_parents(erasure: Erasure, ids: list[int]) -> None:
+    """Those that stay. A child with a key may have been found by others than its own parent."""
+    tasks = Task.objects.filter(id__in=ids)
+    going = ErasureItem.objects.filter(erasure=erasure, child_id=0).values("task_id")
+    orphaning = tasks.filter(parent_id__isnull=False).exclude(parent_id__in=going)
+    links = list(orphaning.values_list("id", "parent_id", "parent_path"))
+    keyed = {json.dumps(one): n for n, one in tasks.exclude(key=None).values_list("id", "identity")}
+    callers = Effect.objects.filter(kind="child", output__in=keyed).exclude(task_id__in=going)
+    for identity, caller_id, path in callers.values_list("output", "task_id", "path"):
+        links.append((keyed[identity], caller_id, path))
+    for child_id, parent_id, path in links:
+        level = [parent_id or 0]
+        while level:
+            ErasureItem.objects.bulk_create(
+                [
+                    ErasureItem(erasure=erasure, task_id=n, child_id=child_id, child_path=path)
+                    for n in level
+                ],
+                ignore_conflicts=True,
+            )
+            level = list(Task.objects.filter(forked_from__in=level).values_list("id", flat=True))
+
+
+def _note_copies(erasure: Erasure, ids: list[int]) -> None:
+    """What was copied from these tasks: to a task that shares an effect, or to a pattern."""
+    lent = Effect.objects.filter(task_id__in=ids).exclude(borrowed_by="")
+    originals = Task.objects.filter(id__in=ids, forked_from__isnull=False)
+    sharing = {
+        *map(int, lent.values_list("borrowed_by", flat=True)),
+        *filter(None, originals.values_list("forked_from", flat=True)),
+    }
+    staying = Task.objects.filter(id__in=sharing).order_by("id").values_list("id", flat=True)
+    messages = set(Failure.objects.filter(task_id__in=ids).values_list("message", flat=True))
+
+    @functools.cache
+    def is_theirs_alone(example: str) -> bool:
+        others = Failure.objects.filter(queries.starts_with("message", example))
+        is_theirs = any(one.startswith(example) for one in messages)
+        return is_theirs and not others.exclude(task_id__in=ids).exists()
+
+    # A pattern's keywords may come from the same message.
+    names = subjects.drop_examples(is_theirs_alone) if messages else []
+    add_counts(erasure, Counter(pattern_examples=len(names)))
+    note_kept(erasure, [*(f"task {n}" for n in staying), *(f"pattern {name}" for name in names)])
+
+
+def _forget_child(erasure: Erasure, item: ErasureItem) -> None:
+    restore_tasks([item.task_id])
+    with connections.atomic():
+        if Task.objects.select_for_update().filter(id=item.task_id).values_list("id"):
+            add_counts(erasure, rows.forget_child(item.task_id, item.child_id, item.child_path))
+        ErasureItem.objects.filter(id=item.pk).update(is_done=True, child_path="")
+    announce(item.task_id)
+
+
+def _forget_last_failures(task_ids: list[int]) -> None:
+    """A dependency quotes its latest failure, whoever's that was."""
+
+    def forget(old: Condition) -> Condition:
+        return old._replace(last_failure="")
+
+    met = Failure.objects.filter(task_id__in=task_ids).exclude(dependency="")
+    for name in met.values_list("dependency", flat=True).distinct():
+        condition_of(name).update(forget)
+
+
+def add_counts(erasure: Erasure, counts: Counter[str]) -> None:
+    erasure.refresh_from_db(fields=["counts"])
+    erasure.counts = json.dumps(counts + Counter(json.loads(erasure.counts)), sort_keys=True)
+    erasure.save(update_fields=["counts"])

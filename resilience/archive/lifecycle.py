@@ -1,0 +1,186 @@
+"""One run of the lifecycle: delete what has expired, archive, compact, and cool."""
+
+import json
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from pydantic import TypeAdapter
+from pydantic_core import to_json
+
+from resilience.access.actors import Actor, Role
+from resilience.archive import bundles, compaction, offloading
+from resilience.archive.erasure import final_deletion
+from resilience.archive.restoring import restore_tasks
+from resilience.archive.retention import lifecycle
+from resilience.archive.tiers import Lifecycle
+from resilience.db import blobs
+from resilience.db.config import config
+from resilience.db.database import now
+from resilience.db.live_updates import announce_other
+from resilience.db.locks import exclusive
+from resilience.db.models import RestoreRequest, Setting
+from resilience.diagnosis.counting import count_all_failures, file_failures
+from resilience.errors import Conflict, Missing, NotFound, ResilienceError, Restoring
+from resilience.repair.task_actions import resume_task
+from resilience.slos.measuring import measure_tasks
+from resilience.validation import check_seconds
+from resilience.worker.maintenance import renew_lease
+
+TURN = "lifecycle"
+EVERY_SECONDS = 3_600.0
+_NO_ARCHIVE = (
+    "Nothing was archived, because RESILIENCE_ARCHIVE is not set. Set it on every host to a "
+    "folder or bucket that they all reach."
+)
+_LAST_RUN = "last lifecycle run"
+# For whoever waits for the archive's lock, such as an erasure.
+_BREATH_SECONDS = 0.01
+
+
+@dataclass
+class Run:
+    started_at: datetime = field(default_factory=now)
+    # When it last got further. One that has not ended and is long silent was cut off.
+    heard_at: datetime = field(default_factory=now)
+    ended_at: datetime | None = None
+    tasks_due: int = 0
+    tasks_archived: int = 0
+    checkpoints_archived: int = 0
+    bundles_compacted: int = 0
+    bundles_cooled: int = 0
+    tasks_deleted: int = 0
+    problem: str = ""
+
+
+def last_run() -> Run | None:
+    text = Setting.read(_LAST_RUN)
+    return TypeAdapter(Run).validate_json(text) if text else None
+
+
+def run_lifecycle(
+    actor: Actor,
+    *,
+    warm_after: float | None = None,
+    cold_after: float | None = None,
+    progress: Callable[[Run], object] = lambda run: None,
+) -> Run:
+    """The ages are in seconds, and are for this run alone. Any number of runs may overlap."""
+    actor.require(Role.ADMIN)
+    ages, run = lifecycle(), Run()
+
+    def cutoff(given: float | None, otherwise: float) -> datetime:
+        seconds = otherwise if given is None else check_seconds("age", given, allow_zero=True)
+        return run.started_at - timedelta(seconds=seconds)
+
+    def report() -> None:
+        run.heard_at = now()
+        Setting.write(_LAST_RUN, to_json(run).decode())
+        renew_lease(TURN, EVERY_SECONDS)
+        announce_other()
+        progress(run)
+        time.sleep(_BREATH_SECONDS)
+
+    warm, cold = (
+        cutoff(warm_after, ages.warm_after_seconds),
+        cutoff(cold_after, ages.cold_after_seconds),
+    )
+    if run.started_at - cold > timedelta(days=1):
+        # A day's bundles then cool together, into fewer and larger files.
+        cold = offloading.day_of(cold)
+    try:
+        _run(run, ages, warm, cold, report)
+    except ResilienceError as error:
+        run.problem = str(error)
+    run.ended_at = now()
+    report()
+    return run
+
+
+def remove_unused_files() -> None:
+    with exclusive("archive"):
+        blobs.forget_unclaimed()
+        blobs.remove_unheld()
+
+
+def _run(
+    run: Run, ages: Lifecycle, warm: datetime, cold: datetime, report: Callable[[], None]
+) -> None:
+    # The counts of objectives and failures are made from checkpoints, so they come first.
+    while file_failures():
+        pass
+    count_all_failures()
+    measure_tasks()
+    with exclusive("archive"):
+        bundles.sweep()
+    remove_unused_files()
+    for deleted in final_deletion.delete_expired():
+        run.tasks_deleted = deleted
+        report()
+    if not config().shares_archive:
+        raise Conflict(_NO_ARCHIVE)
+    run.tasks_due, moved = offloading.due_for_warming(warm).count(), offloading.Moved()
+    while run.tasks_due:
+        report()
+        with exclusive("archive"):
+            moved = offloading.warm_some(warm, moved.reached)
+        if moved.reached is None:
+            break
+        run.tasks_archived += moved.tasks
+        run.checkpoints_archived += moved.checkpoints
+    for merge in compaction.coolings(cold, ages.cold_class):
+        run.bundles_cooled += _rewrite(run, merge)
+        report()
+    for merge in compaction.compactions():
+        run.bundles_compacted += _rewrite(run, merge)
+        report()
+
+
+def _rewrite(run: Run, merge: compaction.Merge) -> int:
+    with exclusive("archive"):
+        if not compaction.is_current(merge):
+            return 0
+        try:
+            bundles.rewrite(*merge)
+        except Missing as loss:
+            # One damaged bundle must not hold up the others.
+            run.problem = str(loss)
+            return 0
+    return len(merge.sources)
+
+
+logger = logging.getLogger(__name__)
+
+
+def will_resume(task_id: str) -> bool:
+    return RestoreRequest.objects.filter(task_id=int(task_id)).exclude(resume="").exists()
+
+
+def finish_recalls() -> None:
+    for bundle_id in set(RestoreRequest.objects.values_list("task__bundle_id", flat=True)):
+        recalls = list(RestoreRequest.objects.filter(task__bundle_id=bundle_id))
+        try:
+            restore_tasks([one.task_id for one in recalls])
+        except Restoring:
+            continue
+        except Missing as loss:
+            logger.error("A task cannot come back from the archive. %s", loss)
+        for one in recalls:
+            # A relative of it may still be on its way.
+            with suppress(Restoring):
+                _resume_if_asked(one)
+                RestoreRequest.objects.filter(task_id=one.task_id, resume=one.resume).delete()
+
+
+def _resume_if_asked(recall: RestoreRequest) -> None:
+    if recall.resume:
+        name, reason, rerun = json.loads(recall.resume)
+        try:
+            resume_task(Actor(name, Role.OPERATOR), recall.task_id, reason, rerun)
+        except Restoring:
+            raise
+        except (Conflict, Missing, NotFound) as refusal:
+            logger.warning("Task %s is back, but was not resumed. %s", recall.task_id, refusal)

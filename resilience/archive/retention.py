@@ -1,0 +1,14 @@
+"""The ages that an admin has set."""
+
+import json
+
+from resilience.archive.tiers import Lifecycle
+from resilience.db import statements
+from resilience.db.database import database
+
+SETTING = "lifecycle"
+
+
+def lifecycle() -> Lifecycle:
+    rows = database().execute(statements.READ_SETTING, (SETTING,))
+    return Lifecycle(**json.loads(rows[0][0])) if rows else Lifecycle()

@@ -1,0 +1,157 @@
+"""What each tier holds, and how long checkpoints stay in it."""
+
+import json
+from dataclasses import asdict, dataclass, replace
+from datetime import datetime
+from typing import Any
+
+from django.db.models import Count, Sum
+
+from resilience.access.actors import Actor, Role
+from resilience.access.audit import audit, check_reason
+from resilience.archive import retention
+from resilience.archive.erasure.final_deletion import Deletion, check_confirmed, count_expired
+from resilience.archive.lifecycle import TURN, Run, last_run
+from resilience.archive.tiers import Lifecycle, Tier
+from resilience.db import connections
+from resilience.db.config import config
+from resilience.db.connections import connection
+from resilience.db.database import now
+from resilience.db.live_updates import announce_other
+from resilience.db.models import (
+    Blob,
+    Bundle,
+    BundleFile,
+    Checkpoint,
+    JobLease,
+    RestoreRequest,
+    Setting,
+    Task,
+)
+from resilience.db.object_store import objects, place
+from resilience.db.records.hot_tier import cache
+from resilience.errors import ArchiveUnavailable, Conflict, StoreUnavailable
+from resilience.worker.maintenance import renew_lease
+
+NOT_SHARED = (
+    "RESILIENCE_ARCHIVE is not set, so nothing is archived or deleted by itself, and files and "
+    "large values stay in the database. Set it on every host to a folder or bucket that they all "
+    "reach."
+)
+
+
+@dataclass(frozen=True)
+class Holding:
+    # A tier; or `values`, for large values and files.
+    name: str
+    bytes: int
+    # Null where that does not apply.
+    tasks: int | None = None
+    checkpoints: int | None = None
+    files: int | None = None
+
+
+@dataclass(frozen=True)
+class Storage:
+    holdings: list[Holding]
+    lifecycle: Lifecycle
+    # Empty if the hosts share none.
+    archive: str
+    has_classes: bool
+    problems: list[str]
+    # Tasks that are on their way back from deep storage.
+    restoring: int
+    last_run: Run | None
+    next_run_at: datetime | None
+
+
+def show_storage(actor: Actor) -> Storage:
+    actor.require(Role.VIEWER)
+    problems, copies = [] if config().shares_archive else [NOT_SHARED], []
+    try:
+        copies = cache().sizes()
+    except StoreUnavailable as error:
+        problems.append(f"{error} Nothing is lost.")
+    try:
+        objects()
+    except ArchiveUnavailable as error:
+        problems.append(str(error))
+    archived = [_archived(Tier.WARM), _archived(Tier.COLD)]
+    unarchived = Task.objects.count() - sum(one.tasks or 0 for one in archived)
+    values = Blob.objects.aggregate(files=Count("*"), bytes=Sum("size", default=0))
+    due = JobLease.objects.filter(name=TURN).values_list("next_at", flat=True)
+    return Storage(
+        [
+            Holding(Tier.HOT, sum(copies), len(copies)),
+            Holding(Tier.DATABASE, _database_bytes(), unarchived, Checkpoint.objects.count()),
+            *archived,
+            Holding("values", **values),
+        ],
+        retention.lifecycle(),
+        place().address if config().shares_archive else "",
+        place().has_classes,
+        problems,
+        RestoreRequest.objects.count(),
+        last_run(),
+        due.first() if config().shares_archive else None,
+    )
+
+
+def preview_deletion(actor: Actor, **changes: Any) -> Deletion:
+    """What final deletion would take now, with these changes to the `Lifecycle`."""
+    actor.require(Role.ADMIN)
+    return count_expired(replace(retention.lifecycle(), **changes).checked(), now())
+
+
+def set_lifecycle(
+    actor: Actor,
+    reason: str = "",
+    *,
+    confirm_tasks: int = 0,
+    counted_at: datetime | None = None,
+    **changes: Any,
+) -> None:
+    """`changes` are fields of `Lifecycle`.
+
+    A new limit that would delete more than `confirm_tasks` raises `Unconfirmed`, with the count.
+    """
+    actor.require(Role.ADMIN)
+    reason, before = check_reason(reason), retention.lifecycle()
+    after = replace(before, **changes).checked()
+    noted = asdict(after)
+    limit = (after.keep_days, after.keep_tasks)
+    if any(limit) and limit != (before.keep_days, before.keep_tasks):
+        noted["tasks_to_delete"] = check_confirmed(after, confirm_tasks, counted_at)
+    if after != before:
+        with connections.atomic():
+            Setting.write(retention.SETTING, json.dumps(asdict(after)))
+            audit(actor, "set lifecycle", reason=reason, before=asdict(before), after=noted)
+        announce_other()
+
+
+def ask_for_run(actor: Actor, reason: str = "") -> None:
+    """A running web or worker process takes it up within seconds."""
+    actor.require(Role.ADMIN)
+    if not config().shares_archive:
+        raise Conflict(NOT_SHARED)
+    audit(actor, "run lifecycle", reason=check_reason(reason))
+    renew_lease(TURN, 0)
+
+
+def _archived(tier: Tier) -> Holding:
+    bundles = Bundle.objects.filter(state=Bundle.LIVE, tier=tier).values("id")
+    sums = BundleFile.objects.filter(bundle__in=bundles).aggregate(
+        bytes=Sum("size", default=0), checkpoints=Sum("rows", default=0), files=Count("*")
+    )
+    return Holding(tier, tasks=Task.objects.filter(bundle_id__in=bundles).count(), **sums)
+
+
+def _database_bytes() -> int:
+    pages = "(SELECT * FROM pragma_page_count) - (SELECT * FROM pragma_freelist_count)"
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"SELECT ({pages}) * (SELECT * FROM pragma_page_size)"
+            if config().embedded
+            else "SELECT pg_database_size(current_database())"
+        )
+        return int(cursor.fetchone()[0])

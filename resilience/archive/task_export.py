@@ -1,0 +1,50 @@
+"""Export a task for an auditor."""
+
+from django.db.models import Sum
+
+from resilience import limits
+from resilience.access.actors import Actor
+from resilience.access.audit import audit
+from resilience.archive import export_format
+from resilience.db.database import now
+from resilience.db.keyring import refresh_keyring
+from resilience.db.models import AuditEntry, Checkpoint, Task
+from resilience.db.records.task_records import read_tasks
+from resilience.errors import Conflict
+from resilience.repair.task_actions import locked_task
+from resilience.tasks.checkpoints import records
+
+_TASK = ("id", "workflow", "key", "subject", "trace_id", "status", "reason", "degraded", "input")
+_TASK_TOO = (
+    "output",
+    "parent_id",
+    "forked_from",
+    "created_at",
+    "ended_at",
+    "identity",
+    "signature",
+)
+_CHANGE = ("actor", "action", "target", "reason", "before", "after", "created_at")
+
+
+def export_task(actor: Actor, task_id: str | int) -> bytes:
+    """Nothing in it is masked, so it takes an operator. The lock makes it one moment's state."""
+    with locked_task(actor, task_id, signs=True) as task:
+        own = {"task_id": task.pk}
+        checkpoints = Checkpoint.objects.filter(**own).order_by("id")
+        if checkpoints.aggregate(size=Sum("size", default=0))["size"] > limits.EXPORT_BYTES:
+            raise Conflict(
+                f"Task {task.pk} is over the {limits.EXPORT_BYTES // 2**20} MiB of an export."
+            )
+        [stored] = read_tasks([task.pk])
+        parts = {
+            "exported_at": now(),
+            "task": Task.objects.filter(id=task.pk).values(*_TASK, *_TASK_TOO).get(),
+            "checkpoints": [one._asdict() for one in records(checkpoints)],
+            "effects": [one._asdict() for one in stored.entries],
+            "answers": [one._asdict() for one in stored.answers],
+            "children": stored.children,
+            "changes": list(AuditEntry.objects.filter(**own).order_by("id").values(*_CHANGE)),
+        }
+        audit(actor, "export", task_id=task.pk)
+    return export_format.sealed(refresh_keyring(), **parts)

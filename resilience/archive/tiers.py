@@ -1,0 +1,45 @@
+"""How long checkpoints stay in each tier."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from resilience.errors import InvalidValue
+from resilience.time_windows import DAY, HOUR
+from resilience.validation import check_choice, check_count, check_seconds
+
+COLD_CLASSES = ("GLACIER_IR", "STANDARD_IA", "STANDARD", "GLACIER", "DEEP_ARCHIVE")
+# These take hours to read.
+DEEP_CLASSES = ("GLACIER", "DEEP_ARCHIVE")
+
+
+class Tier(StrEnum):
+    HOT = "hot"
+    DATABASE = "database"
+    WARM = "warm"
+    COLD = "cold"
+
+
+@dataclass(frozen=True)
+class Lifecycle:
+    # 0 turns the cache off.
+    hot_seconds: float = HOUR
+    # Both count from when a task was last touched.
+    warm_after_seconds: float = DAY
+    cold_after_seconds: float = 7 * DAY
+    cold_class: str = COLD_CLASSES[0]
+    # Final deletion, which is off while both are null.
+    keep_days: int | None = None
+    keep_tasks: int | None = None
+
+    def checked(self) -> "Lifecycle":
+        if self.keep_days is not None and self.keep_tasks is not None:
+            raise InvalidValue("Keep a number of days or a number of tasks, not both.")
+        days, tasks = self.keep_days, self.keep_tasks
+        return Lifecycle(
+            check_seconds("time in the hot tier", self.hot_seconds, allow_zero=True),
+            check_seconds("age for the warm tier", self.warm_after_seconds, allow_zero=True),
+            check_seconds("age for the cold tier", self.cold_after_seconds, allow_zero=True),
+            check_choice("cold class", self.cold_class, map(str.lower, COLD_CLASSES)).upper(),
+            None if days is None else check_count("number of days to keep", days, 1, 36_600),
+            None if tasks is None else check_count("number of tasks to keep", tasks, 1, 10**12),
+        )

@@ -1,0 +1,223 @@
+"""How an agent or a tool declares its fallbacks."""
+
+import json
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, TypedDict, TypeVar, Unpack
+
+from pydantic import TypeAdapter, ValidationError
+
+from resilience import limits
+from resilience.authoring.contracts import by_name
+from resilience.authoring.durable import Durable, P, R, registry
+from resilience.authoring.fallbacks import (
+    Fallback,
+    Fidelity,
+    Ladder,
+    LastGood,
+    Levels,
+    Route,
+    Rung,
+    Skip,
+    Substitute,
+    Table,
+)
+from resilience.authoring.values import describe_problems
+from resilience.authoring.workflows import Workflow
+from resilience.diagnosis.causes import Layer
+from resilience.errors import InvalidValue, UsageError
+from resilience.fallback_rules import decision_tables
+from resilience.fallback_rules.rules import Row
+from resilience.validation import Duration, check_label, check_name, check_seconds
+
+F = TypeVar("F", bound=Callable[..., Any])
+LayerName = Literal["input", "path", "output", "capability"]
+
+# After the first, as multiples of `refresh_after`.
+_REFRESH_TRIES = (2, 4, 8)
+
+
+class Terms(TypedDict, total=False):
+    cost_ms: float
+    weight: float
+    notice: str
+    refresh_after: Duration
+
+
+class SubstituteTerms(Terms, total=False):
+    name: str
+    timeout: Duration | None
+    attempts: int
+
+
+class Degradable(Durable[P, R]):
+    # A list, so that the copies that `options` makes see later declarations too.
+    fallbacks: list[Fallback]
+    rung: Rung | None = None
+    _fallbacks_checked = -1
+
+    def fallback(self, layer: LayerName, /, **terms: Unpack[SubstituteTerms]) -> Callable[[F], F]:
+        """Declare what answers in its place when it cannot: a function, an agent or a tool with
+        the same arguments. It may raise `NoAnswer`, to pass the call on to the next."""
+        if layer not in list(Layer):
+            raise UsageError(
+                f"Write @{self.name}.fallback(LAYER), with one of: {', '.join(Layer)}."
+            )
+        given: dict[str, Any] = dict(terms)
+        options: dict[str, Any] = {
+            name: given.pop(name) for name in ("name", "timeout", "attempts") if name in given
+        }
+
+        def declare(function: F) -> F:
+            step = self._as_substitute(function, options)
+            self._declare(Substitute, step.name, Layer(layer), given, step=step)
+            return function
+
+        return declare
+
+    def fallback_table(
+        self, name: str, rows: Sequence[Mapping[str, Any]] = (), /, **terms: Unpack[Terms]
+    ) -> None:
+        """Declare a decision table, which operators can edit. Each row has a `name`, a condition
+        `when` and an output `then`. The first whose condition holds answers."""
+        try:
+            read = TypeAdapter(tuple[Row, ...]).validate_python(rows)
+        except ValidationError as error:
+            raise UsageError(
+                f"The table `{name}` is not valid: {describe_problems(error)}."
+            ) from None
+        self._declare(Table, name, Layer.INPUT, terms, rows=read)
+
+    def fallback_last_good(self, *, max_age: Duration, **terms: Unpack[Terms]) -> None:
+        """Let its last good output for the same input and subject stand in, up to `max_age` old."""
+        seconds = check_seconds("maximum age", max_age)
+        self._declare(LastGood, "last_good", Layer.PATH, terms, max_age=seconds)
+
+    def fallback_fidelity(
+        self, *levels: Sequence[str], confidence: str | None = None, notice: str = ""
+    ) -> None:
+        """Declare up to five levels, each by the fields that it adds. The first are essential.
+        `confidence` names the field that is lowered when some are dropped."""
+        read = Levels.of(levels, confidence)
+        self._declare(Fidelity, "fidelity", Layer.OUTPUT, {"notice": notice}, levels=read)
+
+    def fallback_ladder(
+        self,
+        *models: str,
+        start: str | None = None,
+        routes: Mapping[str, Route] | None = None,
+        step_up_below: float | None = None,
+        confidence: str = "confidence",
+        **terms: Unpack[Terms],
+    ) -> None:
+        """Declare the models that it can run on, the lightest first. It starts on the heaviest,
+        on `start`, or on the first in `routes` whose keywords or condition fit the input."""
+        routes = {
+            m: [route] if isinstance(route, str) else route for m, route in (routes or {}).items()
+        }
+        if len(set(models)) != len(models) or len(models) < 2:
+            raise UsageError(f"The ladder of `{self.name}` needs two models or more, each once.")
+        for model in {start or models[-1], *routes} - set(models):
+            raise UsageError(f"`{model}` is not on the ladder of `{self.name}`.")
+        names = dict.fromkeys(self.contract.parameter_names)
+        if any(
+            callable(route) and by_name(route, names, skip=0) is None for route in routes.values()
+        ):
+            raise UsageError(f"A route of `{self.name}` takes any of: {', '.join(names)}.")
+        self._declare(
+            Ladder,
+            "ladder",
+            Layer.CAPABILITY,
+            terms,
+            models=models,
+            start=start or models[-1],
+            routes=routes,
+            step_up_below=step_up_below,
+            confidence=confidence,
+        )
+
+    def check_fallbacks(self) -> None:
+        """Ahead of the outage that would otherwise be the first to show a mistake in them."""
+        if self._fallbacks_checked == len(self.fallbacks):
+            return
+        try:
+            for fallback in self.fallbacks:
+                self._check_against_types(fallback)
+        except InvalidValue as error:
+            raise UsageError(f"A fallback of `{self.name}` is not valid. {error}") from None
+        self._fallbacks_checked = len(self.fallbacks)
+
+    @abstractmethod
+    def _as_substitute(self, function: Callable[..., Any], options: Mapping[str, Any]) -> Any: ...
+
+    @abstractmethod
+    def _check_may_declare(self, fallback: Fallback) -> None: ...
+
+    def _declare(
+        self, kind: type[Fallback], name: str, layer: Layer, terms: Mapping[str, Any], **own: Any
+    ) -> None:
+        fallback = kind(name=check_name(name), layer=layer, **_checked(terms), **own)
+        self._check_may_declare(fallback)
+        if any(other.name == name for other in self.fallbacks):
+            raise UsageError(f"`{self.name}` has two fallbacks named `{name}`.")
+        self.fallbacks.append(fallback)
+        if fallback.refresh_after is not None:
+            registry.add(self._refresher(fallback.refresh_after))
+        registry.touch()
+
+    def _refresher(self, delay: float) -> Workflow[..., Any]:
+        def refresh(arguments: dict[str, Any]) -> Any:
+            """Fetches a fresh value for a result that was degraded. It does no side effect."""
+            call = self.contract.as_given(self.contract.input.decode(json.dumps(arguments)))
+            return json.loads(self.contract.output.encode(self(*call.args, **call.kwargs)).text)
+
+        later = [delay * multiple for multiple in _REFRESH_TRIES]
+        workflow: Workflow[..., Any] = Workflow(
+            refresh, name=f"{self.name}.refresh", resume_after=later
+        )
+        workflow.is_refresh = True
+        return workflow
+
+    def _check_against_types(self, fallback: Fallback) -> None:
+        contract = self.contract
+        names, output = contract.parameter_names, contract.output
+        if isinstance(fallback, Substitute):
+            taken = fallback.step.contract.parameter_names
+            if len(taken) != len(names) and taken != [
+                n for n in names if n not in contract.tunables
+            ]:
+                raise InvalidValue(f"`{fallback.name}` must take: {', '.join(names) or 'nothing'}.")
+        elif isinstance(fallback, Table):
+            decision_tables.check_conditions(fallback.rows, contract.input_schema)
+            for row in fallback.rows:
+                output.encode(row.then)
+        elif isinstance(fallback, Fidelity):
+            fallback.levels.check(contract.output_type, self.name)
+        elif isinstance(fallback, Ladder) and fallback.step_up_below is not None:
+            if fallback.confidence not in output.schema().get("properties", ()):
+                raise InvalidValue(f"Its output has no `{fallback.confidence}` to step up by.")
+        elif isinstance(fallback, Skip):
+            try:
+                output.encode(None)
+            except InvalidValue:
+                raise InvalidValue(
+                    "When it is skipped it gives None. Add `| None` to its return type."
+                ) from None
+
+
+def _checked(terms: Mapping[str, Any]) -> dict[str, Any]:
+    checks: dict[str, Callable[[Any], Any]] = {
+        "cost_ms": lambda value: check_seconds("cost in ms", value, allow_zero=True),
+        "weight": _check_weight,
+        "notice": lambda text: text and check_label("notice", text, limits.REASON_LENGTH),
+        "refresh_after": lambda value: check_seconds("delay of a refresh", value),
+    }
+    for name in terms.keys() - checks.keys():
+        raise UsageError(f"A fallback has no `{name}`. It takes: {', '.join(checks)}.")
+    return {name: checks[name](value) for name, value in terms.items()}
+
+
+def _check_weight(weight: Any) -> float:
+    if not isinstance(weight, int | float) or not 0 <= weight <= 1:
+        raise InvalidValue("The weight must be from 0 to 1.")
+    return float(weight)

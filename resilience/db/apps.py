@@ -1,0 +1,7 @@
+from django.apps import AppConfig
+
+
+class StoreConfig(AppConfig):
+    name = "resilience.db"
+    label = "resilience"
+    default_auto_field = "django.db.models.BigAutoField"

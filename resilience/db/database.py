@@ -1,0 +1,262 @@
+"""The database's clock, as a process reads it between queries. Hosts need not agree on the time.
+
+The reading is an offset from the monotonic clock, so a step of the host's clock does not move it.
+"""
+
+import contextlib
+import functools
+import json
+import re
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from itertools import chain
+from operator import length_hint
+from queue import SimpleQueue
+from typing import Any, Protocol
+
+from resilience.db.config import config
+from resilience.db.per_process import per_process
+from resilience.errors import StoreUnavailable
+
+# A host's clock may run 0.05% off, which is 30 ms in this time.
+_FRESH_SECONDS = 60.0
+# A suspend stops the monotonic clock, and shows as a step of the host's clock.
+_STEP_SECONDS = 0.25
+_SLOW_ANSWER_SECONDS = 0.05
+_TRIES = 3
+
+
+class Host(Protocol):
+    def time(self) -> float: ...
+    def monotonic(self) -> float: ...
+
+
+class Clock:
+    """`ask` queries the database's time, in seconds since 1970. `host` has the host's clocks."""
+
+    def __init__(self, ask: Callable[[], float], host: Host = time) -> None:
+        self._ask = ask
+        self._host = host
+        self._lock = threading.Lock()
+        self._offset = self._hosts_offset = host.time() - host.monotonic()
+        self._fresh_until = float("-inf")
+
+    def read(self) -> float:
+        """It costs a query only if nothing has set it lately, or the host's clock has stepped."""
+        if not self._is_stale(steady := self._host.monotonic()):
+            return steady + self._offset
+        with self._lock:
+            if self._is_stale(self._host.monotonic()):
+                try:
+                    # In an outage the last offset is the best that is known.
+                    with contextlib.suppress(StoreUnavailable):
+                        self.set(self._ask)
+                finally:
+                    self._mark_fresh()
+        return self._host.monotonic() + self._offset
+
+    def skew(self) -> float:
+        """How many seconds the host's clock is ahead."""
+        moment = self.read()
+        return self._host.time() - moment
+
+    def set(self, ask: Callable[[], float]) -> None:
+        """Correct it by the least that the answer demands, so a slow answer does no harm."""
+        for _ in range(_TRIES):
+            asked_at, answer, answered_at = self._host.monotonic(), ask(), self._host.monotonic()
+            before = self._offset
+            self._offset = min(max(before, answer - answered_at), answer - asked_at)
+            if self._offset == before or answered_at - asked_at < _SLOW_ANSWER_SECONDS:
+                break
+        self._mark_fresh()
+
+    def _is_stale(self, steady: float) -> bool:
+        has_stepped = abs(self._host.time() - steady - self._hosts_offset) > _STEP_SECONDS
+        return has_stepped or steady > self._fresh_until
+
+    def _mark_fresh(self) -> None:
+        self._hosts_offset = self._host.time() - self._host.monotonic()
+        self._fresh_until = self._host.monotonic() + _FRESH_SECONDS
+
+
+Row = tuple[Any, ...]
+
+SQLITE_PRAGMAS = (
+    "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA fullfsync=ON; PRAGMA secure_delete=ON"
+)
+SQLITE_WAIT_SECONDS = 30
+# A plan made while a table was small would go on scanning it as a burst makes it large.
+_PLANNING = "SET enable_seqscan = off; SET jit = off"
+READ_CLOCK = "SELECT extract(epoch FROM clock_timestamp())::float8"
+_CONNECTIONS = 6
+_KEPT_CURSORS = 24
+_KEPT_ROWS = 64
+_KEPT_BYTES = 256 * 1024
+
+
+class Duplicate(Exception):
+    """A unique constraint refused the statement."""
+
+
+class Database(Protocol):
+    def execute(self, statement: str, parameters: Sequence[Any] = ()) -> list[Row]: ...
+
+
+def unavailable(error: BaseException) -> StoreUnavailable:
+    reason = " ".join(str(error).split())
+    return StoreUnavailable(f"{config().describe()} is not answering: {reason}")
+
+
+class Postgres:
+    """A library's pool and a new cursor for each statement measured at a fifth of a whole step."""
+
+    def __init__(self) -> None:
+        import psycopg
+
+        self._psycopg = psycopg
+        self._prepare = not behind_pooler()
+        # A stack, so that few connections open and their statements stay prepared.
+        self._sessions = [_Session() for _ in range(_CONNECTIONS)]
+        # One item for each free session. A LifoQueue or a Semaphore would cost a step 2% more.
+        self._free: SimpleQueue[None] = SimpleQueue()
+        for _ in self._sessions:
+            self._free.put(None)
+        self._failures = 0
+
+    def execute(self, statement: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        self._free.get()
+        session = self._sessions.pop()
+        try:
+            # After a restart, every connection that was idle at the time is dead as well.
+            if session.failures_before != self._failures:
+                session.close()
+                session.connection = self._psycopg.connect(**config().postgres, autocommit=True)
+                if self._prepare:
+                    session.connection.execute(_PLANNING)
+                # It may be to another server than before.
+                clock().set(session.read_clock)
+                session.failures_before = self._failures
+            cursor = session.cursors.get(statement)
+            if cursor is None:
+                if len(session.cursors) >= _KEPT_CURSORS:
+                    del session.cursors[next(iter(session.cursors))]
+                cursor = session.cursors[statement] = self._psycopg.RawCursor(session.connection)
+            rows = cursor.execute(statement, parameters, prepare=self._prepare).fetchall()
+            # A cursor holds on to its last parameters and result, so large ones are let go.
+            lengths = map(length_hint, chain(parameters, *rows[:_KEPT_ROWS]))
+            if len(rows) > _KEPT_ROWS or sum(lengths) > _KEPT_BYTES:
+                del session.cursors[statement]
+            return rows
+        except self._psycopg.errors.UniqueViolation:
+            raise Duplicate from None
+        except (self._psycopg.OperationalError, self._psycopg.InternalError) as error:
+            self._failures += 1
+            raise unavailable(error) from None
+        finally:
+            self._sessions.append(session)
+            self._free.put(None)
+
+
+class _Session:
+    """A connection, with a cursor for each statement: one that changes statement starts cold."""
+
+    def __init__(self) -> None:
+        self.connection: Any = None
+        self.cursors: dict[str, Any] = {}
+        self.failures_before = -1
+
+    def read_clock(self) -> float:
+        return float(self.connection.execute(READ_CLOCK, prepare=False).fetchone()[0])
+
+    def close(self) -> None:
+        self.cursors.clear()
+        if self.connection:
+            self.connection.close()
+
+
+@functools.cache
+def behind_pooler() -> bool:
+    """PgBouncer reports a process id of its own making. It breaks all per-session state."""
+    import psycopg
+
+    try:
+        with psycopg.connect(**config().postgres) as connection:
+            return connection.execute("SELECT pg_backend_pid()").fetchone() != (
+                connection.info.backend_pid,
+            )
+    except psycopg.OperationalError as error:
+        raise unavailable(error) from None
+
+
+class Sqlite:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._connection = sqlite3.connect(
+            config().sqlite_path,
+            timeout=SQLITE_WAIT_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+        )
+        self._connection.executescript(SQLITE_PRAGMAS)
+
+    def execute(self, statement: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        values = [_TO_SQLITE[type(v)](v) if type(v) in _TO_SQLITE else v for v in parameters]
+        try:
+            with self._lock:
+                cursor = self._connection.execute(_for_sqlite(statement), values)
+                rows = cursor.fetchall()
+        except sqlite3.IntegrityError as error:
+            if error.sqlite_errorname == "SQLITE_CONSTRAINT_UNIQUE":
+                raise Duplicate from None
+            raise
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorname == "SQLITE_ERROR":
+                raise
+            raise unavailable(error) from None
+        times = [n for n, column in enumerate(cursor.description) if column[0].endswith("_at")]
+        return [_with_times(row, times) for row in rows] if times else rows
+
+
+_TO_SQLITE: dict[type, Any] = {
+    # Django's own spelling, so that the two compare as text.
+    datetime: lambda moment: str(moment.astimezone(UTC).replace(tzinfo=None)),
+    list: json.dumps,
+}
+
+
+@functools.cache
+def _for_sqlite(statement: str) -> str:
+    statement = re.sub(r"::\w+(\[\])?|FOR SHARE|FOR UPDATE( SKIP LOCKED)?", "", statement)
+    statement = re.sub(r"= ANY\((\$\d+)\)", r"IN (SELECT value FROM json_each(\1))", statement)
+    return statement.replace("$", "?")
+
+
+def _with_times(row: Row, columns: list[int]) -> Row:
+    values = list(row)
+    for column in columns:
+        if values[column] is not None:
+            values[column] = datetime.fromisoformat(f"{values[column]}Z")
+    return tuple(values)
+
+
+@per_process
+def database() -> Database:
+    return Sqlite() if config().embedded else Postgres()
+
+
+@per_process
+def clock() -> Clock:
+    return Clock(lambda: database().execute(READ_CLOCK)[0][0])
+
+
+def timestamp() -> float:
+    """The database's time, in seconds since 1970. SQLite's clock is the host's."""
+    return time.time() if config().embedded else clock().read()
+
+
+def now() -> datetime:
+    """The database's time. Whatever hosts compare must use this, or `timestamp`."""
+    return datetime.fromtimestamp(timestamp(), UTC)

@@ -1,0 +1,67 @@
+"""A worker whose agents use their own Django project. The store is then a guest in its settings."""
+
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+from django.db import connections
+
+from resilience.db.connections import GUEST
+from resilience.errors import SetupError
+
+_NEEDED = ("django.contrib.contenttypes", "django.contrib.auth")
+
+
+class Router:
+    """It comes first, and has no opinion on the project's own models."""
+
+    def db_for_read(self, model: Any, **_: Any) -> str | None:
+        return GUEST if model._meta.app_label == "resilience" else None
+
+    db_for_write = db_for_read
+
+
+def with_the_store(module: str) -> dict[str, Any]:
+    ours = import_module("resilience.db.settings")
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        given = {k: v for k, v in vars(import_module(module)).items() if k.isupper()}
+    except Exception as error:
+        raise SetupError(f"The Django settings `{module}` failed to load: {error!r}") from None
+    if not given.get("USE_TZ", True):
+        raise SetupError(f"`{module}` has USE_TZ = False, and the store needs aware times.")
+    if GUEST in given.get("DATABASES", {}):
+        raise SetupError(f"`{module}` has a database named `{GUEST}`. The store needs that name.")
+    apps = list(given.get("INSTALLED_APPS", ()))
+    missing = [one for one in _NEEDED if not any(app.startswith(one) for app in apps)]
+    return given | {
+        "INSTALLED_APPS": [*apps, *missing, "resilience.db"],
+        "DATABASES": {
+            "default": {},
+            **given.get("DATABASES", {}),
+            GUEST: ours.DATABASES["default"],
+        },
+        "DATABASE_ROUTERS": [Router(), *given.get("DATABASE_ROUTERS", ())],
+        "CHANNEL_LAYERS": {
+            **given.get("CHANNEL_LAYERS", {}),
+            GUEST: ours.CHANNEL_LAYERS["default"],
+        },
+        "LOGGING_CONFIG": None,
+        # It would keep the text of every query.
+        "DEBUG": False,
+    }
+
+
+def is_guest() -> bool:
+    return GUEST in settings.DATABASES
+
+
+def close_the_hosts_connections(*, only_broken: bool = False) -> None:
+    """As Django does after a request. Each thread that runs steps would otherwise keep one."""
+    for connection in connections.all(initialized_only=True):
+        if connection.alias == GUEST:
+            continue
+        if not only_broken or (connection.errors_occurred and not connection.is_usable()):
+            connection.close()

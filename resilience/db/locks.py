@@ -1,0 +1,171 @@
+"""Locks over the whole installation, which a crash lets go of."""
+
+import contextlib
+import fcntl
+import os
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import Any, Protocol
+
+from resilience.db.config import config
+from resilience.db.database import behind_pooler, unavailable
+
+_NUMBERS = {"schema": 0x7265_7369_6C69_656E, "archive": 0x7265_7369_6C69_656F}
+# Managed servers often set these, and each would end the wait for the lock, or the lock itself.
+# Older servers lack the last. They are lifted for one transaction, as PgBouncer requires.
+_NO_TIMEOUTS = """
+    SELECT set_config(name, '0', true) FROM pg_settings WHERE name IN (
+        'idle_in_transaction_session_timeout', 'statement_timeout', 'lock_timeout',
+        'transaction_timeout'
+    )
+"""
+_PING_SECONDS = 0.2
+
+
+@contextmanager
+def exclusive(name: str) -> Iterator[None]:
+    if config().embedded:
+        with (config().make_home() / f"{name}.lock").open("w") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+        return
+    import psycopg
+
+    # This connects directly, so a wrong URL is reported with its cause, not as a pool timeout.
+    is_pooled = behind_pooler()
+    try:
+        with psycopg.connect(**config().postgres) as holder:
+            holder.execute(_NO_TIMEOUTS)
+            holder.execute("SELECT pg_advisory_xact_lock(%s)", [_NUMBERS[name]])
+            with _kept_busy(holder) if is_pooled else nullcontext():
+                yield
+            # If the connection was lost meanwhile, so was the lock, and the caller must know.
+            holder.commit()
+    except psycopg.OperationalError as error:
+        raise unavailable(error) from None
+
+
+@contextmanager
+def _kept_busy(holder: Any) -> Iterator[None]:
+    """PgBouncer has its own `idle_transaction_timeout`, which no statement can lift."""
+    import psycopg
+
+    done = threading.Event()
+
+    def ping() -> None:
+        with suppress(psycopg.Error):
+            while not done.wait(_PING_SECONDS):
+                holder.execute("SELECT 1", prepare=False)
+
+    pinger = threading.Thread(target=ping, name="lock keeper", daemon=True)
+    pinger.start()
+    try:
+        yield
+    finally:
+        done.set()
+        pinger.join()
+
+
+class Presence(Protocol):
+    visible: bool
+
+    def absent(self, worker_ids: Collection[str]) -> set[str]:
+        """Keep this process's lock, and say which of the others hold none."""
+
+    def forget(self, worker_id: str) -> None:
+        """Clean up after a worker that is gone."""
+
+
+def take_presence(worker_id: str) -> Presence:
+    if config().embedded:
+        return _FileLock(worker_id)
+    return _LeaseOnly() if behind_pooler() else _AdvisoryLock(worker_id)
+
+
+def _drop_inherited(descriptor: int) -> None:
+    """A forked child that kept the lock open would hide its parent's death."""
+    blank = os.open(os.devnull, os.O_RDONLY)
+    os.dup2(blank, descriptor, inheritable=False)
+    os.close(blank)
+
+
+class _LeaseOnly:
+    visible = False
+
+    def absent(self, worker_ids: Collection[str]) -> set[str]:
+        return set()
+
+    def forget(self, worker_id: str) -> None:
+        pass
+
+
+class _FileLock:
+    visible = True
+
+    def __init__(self, worker_id: str) -> None:
+        self._folder = config().make_home() / "workers"
+        self._folder.mkdir(exist_ok=True)
+        self._file = (self._folder / worker_id).open("w")
+        fcntl.flock(self._file, fcntl.LOCK_EX)
+        os.register_at_fork(after_in_child=lambda: _drop_inherited(self._file.fileno()))
+
+    def absent(self, worker_ids: Collection[str]) -> set[str]:
+        return {other for other in worker_ids if not _is_locked(self._folder / other)}
+
+    def forget(self, worker_id: str) -> None:
+        path = self._folder / worker_id
+        # A frozen worker keeps its file, to be seen again when it thaws.
+        if str(path) == self._file.name or not _is_locked(path):
+            path.unlink(missing_ok=True)
+
+
+def _is_locked(path: Path) -> bool:
+    try:
+        with path.open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
+class _AdvisoryLock(_LeaseOnly):
+    visible = True
+
+    def __init__(self, worker_id: str) -> None:
+        import psycopg
+
+        self._psycopg = psycopg
+        self._key = _lock_key(worker_id)
+        self._connection: psycopg.Connection[tuple[object, ...]] | None = None
+        self.absent(())
+        os.register_at_fork(after_in_child=self._drop_in_child)
+
+    def absent(self, worker_ids: Collection[str]) -> set[str]:
+        try:
+            if self._connection is None or self._connection.closed:
+                self._connection = self._psycopg.connect(**config().postgres, autocommit=True)
+                # Shared, so that a session of ours that the server has yet to notice is no bar.
+                self._connection.execute("SELECT pg_advisory_lock_shared(%s)", [self._key])
+            held = self._connection.execute(
+                "SELECT (classid::bigint << 32) | objid::bigint FROM pg_locks"
+                " WHERE locktype = 'advisory' AND granted"
+            ).fetchall()
+        except self._psycopg.OperationalError as error:
+            if self._connection is not None:
+                self._connection.close()
+            raise unavailable(error) from None
+        keys = {key for (key,) in held}
+        return {other for other in worker_ids if _lock_key(other) not in keys}
+
+    def _drop_in_child(self) -> None:
+        if self._connection is not None:
+            with contextlib.suppress(self._psycopg.OperationalError):
+                _drop_inherited(self._connection.fileno())
+
+
+def _lock_key(worker_id: str) -> int:
+    return int(worker_id, 16)

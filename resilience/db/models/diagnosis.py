@@ -1,0 +1,151 @@
+from django.db import models
+
+from resilience.db.models.tasks import belongs_to_task
+
+
+class Failure(models.Model):
+    """One thing that went wrong, whether or not the task got past it."""
+
+    task = belongs_to_task()
+    # Empty when the failure belongs to the task as a whole.
+    path = models.TextField()
+    revision = models.IntegerField()
+    # The effect whose attempts it counts towards, if any.
+    effect = models.TextField()
+    repairs = models.IntegerField()
+    # Zero when no attempt was spent, as with a damaged checkpoint.
+    attempt = models.IntegerField()
+    name = models.TextField()
+    version = models.TextField()
+    error_type = models.TextField()
+    message = models.TextField()
+    traceback = models.TextField()
+    http_status = models.IntegerField(null=True)
+    cause = models.TextField()
+    action = models.TextField()
+    retry_at = models.DateTimeField(null=True)
+    trace_id = models.TextField()
+    started_at = models.DateTimeField()
+    created_at = models.DateTimeField()
+
+    # The nearest agent around the step, or the step itself.
+    agent = models.TextField(db_default="")
+    agent_version = models.TextField(db_default="")
+    tool = models.TextField(db_default="")
+    model = models.TextField(db_default="")
+    dependency = models.TextField(db_default="")
+    tokens = models.BigIntegerField(db_default=0)
+    # Redacted excerpts.
+    input = models.TextField(db_default="")
+    response = models.TextField(db_default="")
+    # JSON: the rest of what the patterns saw, so that others can be tried on it later.
+    clues = models.TextField(db_default="")
+    pattern = models.TextField(db_default="")
+    # What the diagnosis asked for; `action` is what was possible.
+    wanted = models.TextField(db_default="")
+    layer = models.TextField(db_default="")
+    advice = models.TextField(db_default="")
+    # The attempt was not charged to the step's budget.
+    waived = models.BooleanField(db_default=False)
+    # Null until the next sweep files it.
+    group = models.ForeignKey(
+        "FailureGroup", models.DO_NOTHING, null=True, db_constraint=False, db_index=False
+    )
+    # As it stands in the counts. Empty until it has been counted.
+    impact = models.TextField(db_default="")
+    # The task's epoch when the impact was judged. Null once the task has ended, and it is final.
+    judged_at_epoch = models.BigIntegerField(null=True, db_default=-1)
+
+    class Meta:
+        indexes = (
+            models.Index(fields=["task", "id"], name="failure_task"),
+            models.Index(fields=["group", "id"], name="failure_group"),
+            models.Index(
+                fields=["id"],
+                condition=models.Q(judged_at_epoch__isnull=False),
+                name="failure_unsettled",
+            ),
+            models.Index(
+                fields=["group", "dependency", "task"],
+                condition=models.Q(impact="blocking"),
+                name="failure_blocking",
+            ),
+        )
+
+
+class FailureGroup(models.Model):
+    """Failures that differ only in their ids and numbers. It describes its latest one."""
+
+    fingerprint = models.TextField(unique=True)
+    name = models.TextField()
+    error_type = models.TextField()
+    message = models.TextField()
+    cause = models.TextField()
+    pattern = models.TextField()
+    latest_id = models.BigIntegerField()
+    count = models.BigIntegerField()
+    state = models.TextField()
+    first_seen_at = models.DateTimeField()
+    last_seen_at = models.DateTimeField()
+    resolved_at = models.DateTimeField(null=True)
+    reopened_at = models.DateTimeField(null=True)
+
+    class Meta:
+        indexes = (models.Index(fields=["state", "-latest_id"], name="failure_group_state"),)
+
+
+class FailureCount(models.Model):
+    """How many alike failures fell in one minute or one hour, so that no page counts them."""
+
+    # The length of the period, and its start in seconds since 1970.
+    seconds = models.IntegerField()
+    start = models.BigIntegerField()
+    group = models.ForeignKey(FailureGroup, models.CASCADE, db_constraint=False, db_index=False)
+    agent = models.TextField()
+    tool = models.TextField()
+    model = models.TextField()
+    cause = models.TextField()
+    category = models.TextField()
+    impact = models.TextField()
+    count = models.BigIntegerField()
+
+    class Meta:
+        constraints = (
+            models.UniqueConstraint(
+                fields=["seconds", "start", "group", "agent", "tool", "model", "cause", "impact"],
+                name="failure_count_place",
+            ),
+        )
+        indexes = (models.Index(fields=["group", "seconds", "start"], name="failure_count_group"),)
+
+
+class FailurePattern(models.Model):
+    """`definition` is JSON. `shipped` is the release's own, and is empty for an operator's."""
+
+    name = models.TextField(primary_key=True)
+    definition = models.TextField()
+    shipped = models.TextField()
+    revision = models.IntegerField()
+
+
+class Dependency(models.Model):
+    """Its breaker and limits, as JSON. A change names the revision that it replaces."""
+
+    name = models.TextField(primary_key=True)
+    condition = models.TextField()
+    revision = models.BigIntegerField()
+
+
+class Waiter(models.Model):
+    """A task that a dependency has turned away for now."""
+
+    task = belongs_to_task()
+    dependency = models.TextField()
+    priority = models.IntegerField()
+
+    class Meta:
+        constraints = (models.UniqueConstraint(fields=["task", "dependency"], name="waiter_once"),)
+        indexes = (
+            models.Index(fields=["dependency", "-priority", "id"], name="waiter_line"),
+            models.Index(fields=["dependency", "id"], name="waiter_turn"),
+        )

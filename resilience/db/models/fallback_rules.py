@@ -1,0 +1,133 @@
+from django.db import models
+from django.db.models import Q
+
+from resilience.db.models.tasks import Task, belongs_to_task
+
+
+class FallbackRule(models.Model):
+    """When one of an agent's fallbacks is used, as JSON. Earlier revisions are in the audit."""
+
+    agent = models.TextField()
+    name = models.TextField()
+    definition = models.TextField()
+    revision = models.IntegerField()
+    changed_at = models.DateTimeField()
+
+    class Meta:
+        constraints = (models.UniqueConstraint(fields=["agent", "name"], name="rule_name"),)
+
+
+class AgentSwitch(models.Model):
+    """An agent's level, fidelity and parameters, as JSON."""
+
+    agent = models.TextField(primary_key=True)
+    definition = models.TextField()
+    revision = models.IntegerField()
+    changed_at = models.DateTimeField()
+
+
+class Experiment(models.Model):
+    agent = models.TextField()
+    name = models.TextField()
+    candidate = models.TextField()
+    share = models.FloatField()
+    goal = models.TextField()
+    # `running`, `stopped` or `promoted`.
+    state = models.TextField()
+    ended_for = models.TextField()
+    author = models.TextField()
+    started_at = models.DateTimeField()
+    ended_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = (
+            models.UniqueConstraint(
+                fields=["agent"], condition=Q(state="running"), name="one_experiment"
+            ),
+        )
+
+
+class Assignment(models.Model):
+    """A subject's or a task's arm. Only its first task is measured: later ones would echo it."""
+
+    experiment = models.ForeignKey(Experiment, models.CASCADE, db_constraint=False, db_index=False)
+    unit = models.TextField()
+    is_candidate = models.BooleanField()
+    task = belongs_to_task()
+
+    class Meta:
+        constraints = (
+            models.UniqueConstraint(fields=["experiment", "unit"], name="assignment_unit"),
+        )
+        indexes = (models.Index(fields=["task"], name="assignment_task"),)
+
+
+class Feedback(models.Model):
+    task = models.OneToOneField(Task, models.CASCADE, primary_key=True, db_constraint=False)
+    accepted = models.BooleanField()
+    score = models.FloatField(null=True)
+    comment = models.TextField()
+    # The last verdict on a degraded result, and when that result came. A redo does not erase it.
+    degraded_accepted = models.BooleanField(null=True)
+    degraded_at = models.DateTimeField(null=True)
+    author = models.TextField()
+    created_at = models.DateTimeField()
+
+
+class Drill(models.Model):
+    # `agent` or `dependency`.
+    kind = models.TextField()
+    target = models.TextField()
+    fault = models.TextField()
+    share = models.FloatField()
+    author = models.TextField()
+    started_at = models.DateTimeField()
+    ends_at = models.DateTimeField(db_index=True)
+
+
+class RuleCounter(models.Model):
+    """One minute's count: an agent's `calls`, or how often a rule `fired` or `failed`."""
+
+    minute = models.BigIntegerField()
+    agent = models.TextField()
+    rule = models.TextField()
+    event = models.TextField()
+    count = models.BigIntegerField()
+
+    class Meta:
+        db_table = "resilience_tally"
+        constraints = (
+            models.UniqueConstraint(
+                fields=["minute", "agent", "rule", "event"], name="tally_place"
+            ),
+        )
+
+
+class RuleWarning(models.Model):
+    """The guard's, about one rule."""
+
+    agent = models.TextField()
+    rule = models.TextField()
+    message = models.TextField()
+    opened_at = models.DateTimeField()
+    resolved_at = models.DateTimeField(null=True)
+
+    class Meta:
+        db_table = "resilience_concern"
+        constraints = (
+            models.UniqueConstraint(
+                fields=["agent", "rule"], condition=Q(resolved_at=None), name="alert_open"
+            ),
+        )
+
+
+class LastGood(models.Model):
+    """It points at a checkpoint, so the value is signed, stored once, and goes with its task."""
+
+    # A hash of the step's name and version, the subject and the input.
+    key = models.TextField(primary_key=True)
+    task = belongs_to_task()
+    path = models.TextField()
+
+    class Meta:
+        indexes = (models.Index(fields=["task"], name="last_good_task"),)

@@ -1,0 +1,84 @@
+"""Objects that a process owns: connections and threads do not survive a fork."""
+
+import atexit
+import functools
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+def per_process(build: Callable[[], T]) -> Callable[[], T]:
+    # A parent's object is kept, never collected: closing it here would break the parent's.
+    built: dict[int, T] = {}
+    locks: dict[int, threading.Lock] = {}
+
+    @functools.wraps(build)
+    def get() -> T:
+        pid = os.getpid()
+        if pid not in built:
+            with locks.setdefault(pid, threading.Lock()):
+                if pid not in built:
+                    built[pid] = build()
+        return built[pid]
+
+    return get
+
+
+Item = TypeVar("Item", bound=Hashable)
+
+logger = logging.getLogger(__name__)
+
+_PAUSE_AFTER_ERROR = 1.0
+
+
+class Batcher(Generic[Item]):
+    """Sends the first hint at once, then at most one batch every `interval` seconds."""
+
+    def __init__(self, what: str, send: Callable[[set[Item]], None], interval: float) -> None:
+        self._what = what
+        self._send = send
+        self._interval = interval
+        self._pending: set[Item] = set()
+        self._changed = threading.Condition()
+        self._sending = False
+        self._failing = False
+        threading.Thread(target=self._run, name=f"resilience {what}", daemon=True).start()
+        atexit.register(self.flush)
+
+    def add(self, hint: Item) -> None:
+        if hint in self._pending:
+            return
+        with self._changed:
+            if not self._pending:
+                self._changed.notify_all()
+            self._pending.add(hint)
+
+    def flush(self, timeout: float = 1.0) -> None:
+        with self._changed:
+            self._changed.wait_for(
+                lambda: self._failing or not (self._pending or self._sending), timeout
+            )
+
+    def _run(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._pending)
+                batch, self._pending, self._sending = self._pending, set(), True
+            try:
+                self._send(batch)
+                self._failing = False
+            except Exception as error:
+                if not self._failing:
+                    logger.warning(
+                        "Cannot send %s (%s). Tasks are not affected.", self._what, error
+                    )
+                self._failing = True
+            with self._changed:
+                self._sending = False
+                self._changed.notify_all()
+            time.sleep(_PAUSE_AFTER_ERROR if self._failing else self._interval)

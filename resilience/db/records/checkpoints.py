@@ -1,0 +1,111 @@
+"""A checkpoint as a plain record, and the signature that binds its content to its place."""
+
+from datetime import datetime
+from enum import StrEnum
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from resilience.db.keyring import Keyring, PublicKeys, message_of
+from resilience.db.records.hash_chain import Link, name_of
+from resilience.statuses import CheckpointState
+
+
+class Record(NamedTuple):
+    """The columns of a checkpoint. The signature covers those before it, and the last two."""
+
+    task_id: int
+    path: str
+    revision: int
+    kind: str
+    name: str
+    version: str
+    schema_version: int
+    state: str
+    degraded: str
+    effects: str
+    author: str
+    reason: str
+    trace_id: str
+    input_hash: str
+    output_hash: str
+    attempt: int
+    key_id: str
+    started_at: datetime
+    created_at: datetime
+    signature: str
+    size: int
+    output: str
+    input: str
+    input_refs: str
+    details: str = ""
+    # Empty only in a checkpoint that release 0.3.0 signed.
+    follows: str = ""
+
+    @property
+    def link(self) -> Link:
+        # Damage to a column that is not named here only makes the step run again.
+        place = f"{self.signature} {self.revision} {self.kind} {bool(self.author)}"
+        return Link(name_of(f"{place} {self.follows}\n{self.path}"), self.follows, self.path)
+
+    @property
+    def is_edit(self) -> bool:
+        return bool(self.author) and self.state != CheckpointState.VOID
+
+
+class Verdict(StrEnum):
+    VALID = "valid"
+    CHANGED = "its content does not match its hash"
+    FORGED = "its signature does not match its content and place"
+    UNKNOWN_KEY = "it is signed with a key that this keyring lacks"
+
+
+_SIGNED = Record._fields.index("signature")
+
+
+def signed_message(record: Record) -> bytes:
+    if record.follows:
+        return message_of("resilience.checkpoint.2", (*record[:_SIGNED], *record[-2:]))
+    return message_of("resilience.checkpoint.1", record[:_SIGNED])
+
+
+def is_signed(keyring: PublicKeys, record: Record) -> bool:
+    """Whether its signature holds. This needs no output, and does not check one."""
+    return keyring.verifies(record.key_id, signed_message(record), record.signature)
+
+
+def seal(keyring: Keyring, **fields: Any) -> Record:
+    """Hash and sign. `fields` are a record's columns; the derived ones are overwritten."""
+    content = fields["output"].encode()
+    fields.update(output_hash=sha256(content).hexdigest(), size=len(content))
+    fields.update(key_id=keyring.key_id, signature="")
+    unsigned = Record(**fields)
+    signature = keyring.sign(signed_message(unsigned))
+    # Faster than `_replace`, which shows in the time of a step.
+    return Record._make((*unsigned[:_SIGNED], signature, *unsigned[_SIGNED + 1 :]))
+
+
+def voided(
+    previous: Record, moment: datetime, author: str, reason: str, attempts: int = 0
+) -> dict[str, Any]:
+    """The fields of the revision that sets `previous` aside."""
+    blank = {"state": CheckpointState.VOID.value, "output": "null", "input": "{}"}
+    blank |= {
+        "input_refs": "",
+        "effects": "",
+        "details": "",
+        "degraded": "",
+        "author": author,
+        "reason": reason,
+    }
+    when = {"attempt": attempts, "started_at": moment, "created_at": moment}
+    return {**previous._asdict(), **blank, **when, "revision": previous.revision + 1}
+
+
+def verify(keyring: PublicKeys, record: Record) -> Verdict:
+    if not keyring.knows(record.key_id):
+        return Verdict.UNKNOWN_KEY
+    if not is_signed(keyring, record):
+        return Verdict.FORGED
+    if sha256(record.output.encode()).hexdigest() != record.output_hash:
+        return Verdict.CHANGED
+    return Verdict.VALID

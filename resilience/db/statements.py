@@ -1,0 +1,344 @@
+"""The hand-written statements: those on a task's hot path, and those that must be atomic.
+
+Every one that a worker runs for a task names the epoch of its claim.
+"""
+
+import functools
+import itertools
+import secrets
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from resilience.db.records.checkpoints import Record
+from resilience.liveness import ALONE_AFTER, HOLD_AFTER, SUSPECT_AFTER
+
+
+class NewTask(NamedTuple):
+    workflow: str
+    identity: str
+    key: str | None
+    subject: str | None
+    trace_id: str
+    input: str
+    input_hash: str
+    status: str
+    reason: str
+    priority: int
+    concurrency_key: str | None
+    unsettled: bool
+    due_at: datetime
+    wake_at: datetime | None
+    deadline_at: datetime | None
+    deadline_seconds: float | None
+    created_at: datetime
+    parent_id: int | None = None
+    parent_path: str = ""
+    root_id: int | None = None
+    depth: int = 0
+    traceparent: str = ""
+    twin_id: int | None = None
+    worker_id: str | None = None
+    epoch: int = 0
+    started_at: datetime | None = None
+    signature: str = ""
+
+
+class Claim(NamedTuple):
+    id: int
+    epoch: int
+    workflow: str
+    identity: str
+    signature: str
+    input: str
+    trace_id: str
+    subject: str | None
+    priority: int
+    concurrency_key: str | None
+    deadline_at: datetime | None
+    root_id: int | None
+    depth: int
+    worker_id: str
+    closing: str = ""
+    closing_reason: str = ""
+    undo_all: bool = False
+    escaped: str = "[]"
+    wakeups: int = 0
+    repairs: int = 0
+    crashes: int = 0
+    refilled_at: datetime | None = None
+    twin_id: int | None = None
+    traceparent: str = ""
+    bundle_id: int | None = None
+    key_generation: int = 0
+    # No earlier pass has run, so there is no history to read.
+    is_first: bool = True
+
+    @property
+    def for_logs(self) -> dict[str, str]:
+        return {"trace_id": self.trace_id, "task_id": str(self.id)}
+
+
+class Outcome(NamedTuple):
+    workflow: str
+    status: str
+    reason: str
+    degraded: str
+    output: str | None
+    parent_id: int | None
+    created_at: datetime
+    identity: str
+    subject: str | None
+    signature: str
+
+
+def columns(shape: Any) -> str:
+    return ", ".join(f'"{name}"' for name in shape._fields)
+
+
+def slots(shape: Any, after: int = 0) -> str:
+    return ", ".join(f"${after + n}" for n in range(1, len(shape._fields) + 1))
+
+
+def fence(task: int, epoch: int, *conditions: str) -> str:
+    # The row lock makes a takeover wait for this write, or this write see the takeover.
+    where = " AND ".join((f"id = ${task}", f"epoch = ${epoch}", *conditions))
+    return f"EXISTS (SELECT 1 FROM resilience_task WHERE {where} FOR SHARE)"
+
+
+def running_fence(task: int, epoch: int, *, unforked: bool = False) -> str:
+    """For a write to the ledger, which a pause must stop too, and so may news of a fork."""
+    return fence(task, epoch, "status = 'running'", *["twin_id IS NULL"] * unforked)
+
+
+def epoch_step() -> int:
+    """What a claim adds to the epoch. Were it 1, an epoch that a failover lost would come again."""
+    return 1 + secrets.randbelow(_EPOCHS - 1)
+
+
+# Half of what a bigint holds, so that adding a step cannot overflow.
+_EPOCHS = 2**62
+_READY = "status = 'queued' AND (concurrency_key IS NULL OR holds_key)"
+# As the partial index has it.
+_HAS_CRASHED = "crashes > 0 AND ended_at IS NULL"
+_HAS_DEPENDANTS = "(parent_id IS NOT NULL OR concurrency_key IS NOT NULL)"
+_TASK_WIDTH = len(NewTask._fields)
+
+INSERT_TASK = f"""
+    INSERT INTO resilience_task ({columns(NewTask)}) VALUES ({slots(NewTask)})
+    ON CONFLICT (identity) DO NOTHING RETURNING id"""
+
+_KEY_GENERATION = """
+    COALESCE((SELECT CAST(value AS integer) FROM resilience_setting
+              WHERE name = 'key_generation' AND $3::text IS NOT NULL), 0)"""
+
+INSERT_KEYED = f"""
+    INSERT INTO resilience_task ({columns(NewTask)}, key_generation)
+    SELECT {slots(NewTask)}, {_KEY_GENERATION}
+    WHERE NOT EXISTS (SELECT 1 FROM resilience_tombstone WHERE identity = $2)
+    ON CONFLICT (identity) DO NOTHING RETURNING id"""
+
+# A fork may have made the parent ask before its effects, and then the child must ask too.
+_KNOWS_OF_FORKS = (
+    f"(twin_id IS NULL OR ${NewTask._fields.index('twin_id') + 1}::bigint IS NOT NULL)"
+)
+
+INSERT_CHILD = f"""
+    INSERT INTO resilience_task ({columns(NewTask)}, key_generation)
+    SELECT {slots(NewTask)}, {_KEY_GENERATION}
+    WHERE {fence(_TASK_WIDTH + 1, _TASK_WIDTH + 2, _KNOWS_OF_FORKS)}
+    ON CONFLICT (identity) DO NOTHING RETURNING id"""
+
+# The id of one that was erased is 0.
+FIND_TASK = """
+    SELECT id, input_hash FROM resilience_task WHERE identity = $1
+    UNION ALL SELECT 0, '' FROM resilience_tombstone WHERE identity = $1"""
+
+CHILDREN_AT = """
+    SELECT count(*) FROM resilience_task WHERE parent_id = $1 AND parent_path = $2"""
+
+# Takes a task, and the identities that its ledger names, of which some may have been erased.
+READ_CHILDREN = """
+    SELECT identity FROM resilience_task WHERE parent_id = $1
+    UNION ALL SELECT identity FROM resilience_tombstone WHERE identity = ANY($2::text[])"""
+READ_KEY_GENERATION = "SELECT key_generation FROM resilience_task WHERE id = $1"
+
+KEY_HOLDER = "SELECT id FROM resilience_task WHERE concurrency_key = $1 AND holds_key"
+
+LINEAGE = """
+    WITH RECURSIVE line(id, parent_id) AS (
+        SELECT id, parent_id FROM resilience_task WHERE id = $1
+        UNION ALL
+        SELECT t.id, t.parent_id FROM resilience_task t JOIN line ON t.id = line.parent_id)
+    SELECT id FROM line"""
+
+READ_OUTCOME = f"SELECT {columns(Outcome)} FROM resilience_task WHERE id = $1"
+IS_RUNNING = """
+    SELECT twin_id FROM resilience_task WHERE id = $1 AND epoch = $2 AND status = 'running'"""
+FIND_WORKER = "SELECT id FROM resilience_worker WHERE id = $1"
+READ_SETTING = "SELECT value FROM resilience_setting WHERE name = $1"
+READ_STATUS = "SELECT status FROM resilience_task WHERE id = $1"
+
+
+def _claim(condition: str, crashes: str = "crashes") -> str:
+    return f"""
+    WITH chosen AS MATERIALIZED (
+        SELECT id FROM resilience_task
+        WHERE {_READY} AND workflow = ANY($3::text[]) AND {condition}
+            AND workflow NOT IN (SELECT workflow FROM resilience_workflowpause)
+            AND EXISTS (SELECT 1 FROM resilience_worker WHERE id = $1)
+        ORDER BY priority DESC, id LIMIT $4 FOR UPDATE SKIP LOCKED)
+    UPDATE resilience_task
+    SET status = 'running', worker_id = $1, epoch = (epoch + $5) % {_EPOCHS}, reason = '',
+        step = '', asks = FALSE, crashes = {crashes}, started_at = COALESCE(started_at, $2)
+    WHERE id IN (SELECT id FROM chosen)
+    RETURNING {columns(Claim).replace('"is_first"', "epoch = $5")}"""
+
+
+# Each takes the worker, the time, the workflows that it serves, the most tasks to claim, and an
+# `epoch_step`.
+CLAIM = _claim(f"crashes < {SUSPECT_AFTER}")
+CLAIM_SUSPECTS = _claim(
+    f"{_HAS_CRASHED} AND crashes >= {SUSPECT_AFTER} AND crashes < {ALONE_AFTER}"
+)
+# It waits for the worker's other tasks to leave, and a death in that time is not its doing.
+CLAIM_LONER = _claim(f"{_HAS_CRASHED} AND crashes >= {ALONE_AFTER}", crashes=f"{ALONE_AFTER - 1}")
+CLAIM_FAMILY = _claim("(id = $6 OR root_id = $6)")
+
+BEGIN_ALONE = f"""
+    UPDATE resilience_task SET crashes = {ALONE_AFTER} WHERE id = $1 AND epoch = $2 RETURNING id"""
+
+# Takes the task, its epoch, the wake-ups seen at the claim, and how the pass ended.
+# A pause leaves the epoch alone, so the status is checked too.
+END_PASS = f"""
+    UPDATE resilience_task
+    SET status = CASE WHEN ($4 = 'waiting' OR $13) AND wakeups <> $3 THEN 'queued' ELSE $4 END,
+        wake_at = CASE WHEN wakeups = $3 THEN $5::timestamptz END,
+        ended_at = $6::timestamptz, holds_key = holds_key AND $6 IS NULL,
+        unsettled = $6 IS NOT NULL AND {_HAS_DEPENDANTS},
+        reason = $7, step = $8, output = $9, degraded = $10, escaped = $11, unreached = $12,
+        asks = $13, closing = $14, closing_reason = $15, signature = COALESCE($16, signature),
+        worker_id = NULL, epoch = epoch + 1, crashes = 0
+    WHERE id = $1 AND epoch = $2 AND status = 'running' RETURNING status, unsettled"""
+
+RELEASE = """
+    UPDATE resilience_task
+    SET status = CASE WHEN status = 'running' THEN 'queued' ELSE status END,
+        signature = COALESCE($3, signature), worker_id = NULL, epoch = epoch + 1
+    WHERE id = $1 AND epoch = $2 AND worker_id IS NOT NULL RETURNING status, unsettled"""
+
+_PROGRESS = """(
+    (SELECT count(*) FROM resilience_checkpoint WHERE task_id = resilience_task.id)
+    + (SELECT count(*) FROM resilience_effect
+       WHERE task_id = resilience_task.id AND state = 'done'))"""
+_CRASHES = f"CASE WHEN {_PROGRESS} = progress THEN crashes + 1 ELSE 1 END"
+_GIVES_UP = f"status = 'running' AND {_CRASHES} >= {HOLD_AFTER}"
+
+# Takes the reason to give a task that is held.
+RECLAIM_ORPHANS = f"""
+    WITH orphan AS MATERIALIZED (
+        SELECT id FROM resilience_task t
+        WHERE worker_id IS NOT NULL
+            AND NOT EXISTS (SELECT 1 FROM resilience_worker w WHERE w.id = t.worker_id)
+        FOR UPDATE SKIP LOCKED)
+    UPDATE resilience_task
+    SET status = CASE WHEN {_GIVES_UP} THEN 'held' WHEN status = 'running' THEN 'queued'
+            ELSE status END,
+        reason = CASE WHEN {_GIVES_UP} THEN $1 ELSE reason END,
+        crashes = {_CRASHES}, progress = {_PROGRESS}, worker_id = NULL, epoch = epoch + 1
+    WHERE id IN (SELECT id FROM orphan) AND worker_id IS NOT NULL
+        AND NOT EXISTS (SELECT 1 FROM resilience_worker w WHERE w.id = resilience_task.worker_id)
+    RETURNING id, workflow, trace_id, status"""
+
+WAKE_DUE = """
+    WITH due AS MATERIALIZED (
+        SELECT id FROM resilience_task WHERE wake_at <= $1
+        ORDER BY wake_at LIMIT 1000 FOR UPDATE SKIP LOCKED)
+    UPDATE resilience_task
+    SET status = 'queued', wake_at = NULL, reason = '', step = '',
+        unsettled = concurrency_key IS NOT NULL AND NOT holds_key
+    WHERE id IN (SELECT id FROM due) RETURNING id, unsettled"""
+
+# Takes the task. Raises its count of wake-ups even while it runs.
+WAKE = """
+    UPDATE resilience_task
+    SET wakeups = wakeups + 1, wake_at = NULL,
+        status = CASE WHEN status = 'waiting' OR (status = 'held' AND asks) THEN 'queued'
+            ELSE status END
+    WHERE id = $1 AND ended_at IS NULL RETURNING id, workflow, status"""
+
+# Takes a concurrency key. Two callers may choose two tasks; the unique index refuses the second.
+ADMIT_NEXT = """
+    UPDATE resilience_task SET holds_key = TRUE
+    WHERE id = (SELECT id FROM resilience_task
+                WHERE concurrency_key = $1 AND status = 'queued'
+                ORDER BY priority DESC, id LIMIT 1)
+        AND status = 'queued'
+        AND NOT EXISTS (SELECT 1 FROM resilience_task WHERE concurrency_key = $1 AND holds_key)
+    RETURNING id, workflow, status"""
+
+READ_DEPENDANTS = """
+    SELECT parent_id, concurrency_key, status, epoch FROM resilience_task WHERE id = $1"""
+
+MARK_SETTLED = """
+    UPDATE resilience_task SET unsettled = FALSE
+    WHERE id = $1 AND status = $2 AND epoch = $3 RETURNING id"""
+
+PRELOADED_BYTES = 16 * 1024
+PRELOADED = columns(Record).replace(
+    '"output", "input"', f"CASE WHEN size <= {PRELOADED_BYTES} THEN output END, ''"
+)
+
+# Takes the task, and an id to read on from. A larger output is read when replay reaches it.
+READ_HISTORY = f"""
+    SELECT {PRELOADED} FROM resilience_checkpoint
+    WHERE task_id = $1 AND id > $2 ORDER BY revision, id"""
+
+# Takes a failed task. The failures that stand in it, if a step is what it failed of.
+READ_ESCAPED = """
+    SELECT c.output FROM resilience_checkpoint c JOIN resilience_task t ON t.id = c.task_id
+    WHERE t.id = $1 AND t.step <> '' AND c.state = 'failed' AND NOT EXISTS (
+        SELECT 1 FROM resilience_checkpoint later
+        WHERE later.task_id = c.task_id AND later.path = c.path AND later.revision > c.revision)
+    ORDER BY c.id"""
+
+READ_OUTPUT = """
+    SELECT output FROM resilience_checkpoint WHERE task_id = $1 AND path = $2 AND revision = $3"""
+
+_STATUS_OF_ITS_TASK = "(SELECT status FROM resilience_task t WHERE t.id = task_id)"
+_EMPTY = "''"
+_SQL_TYPES = {int: "bigint", str: "text", datetime: "timestamptz"}
+
+
+def typed_rows(types: Sequence[str], count: int, after: int = 0) -> str:
+    """For a `VALUES` list."""
+    numbers = itertools.count(after + 1)
+    rows = (", ".join(f"${next(numbers)}::{kind}" for kind in types) for _ in range(count))
+    return ", ".join(f"({row})" for row in rows)
+
+
+# Most checkpoints have nothing in these columns.
+RARELY_SET = ("degraded", "effects", "author", "reason", "details")
+
+
+@functools.cache
+def insert_checkpoints(count: int, *, is_usual: bool) -> str:
+    """Takes `count` records, each followed by its epoch. Returns the ones that it stored.
+
+    The usual form is about 6% faster. It takes no `RARELY_SET` columns, stores nothing for a task
+    that is paused, and raises if a place is taken.
+    """
+    blank = RARELY_SET * is_usual
+    given = {name: kind for name, kind in Record.__annotations__.items() if name not in blank}
+    types = [_SQL_TYPES[kind] for kind in (*given.values(), int)]
+    names = [f'"{name}"' for name in given]
+    status = "'running'" if is_usual else _STATUS_OF_ITS_TASK
+    return f"""
+    WITH given({", ".join(names)}, epoch) AS (VALUES {typed_rows(types, count)})
+    INSERT INTO resilience_checkpoint ({", ".join([*names, *blank])})
+    SELECT {", ".join([*names, *[_EMPTY] * len(blank)])} FROM given
+    WHERE EXISTS (
+        SELECT 1 FROM resilience_task t WHERE t.id = given.task_id AND t.epoch = given.epoch
+        {"AND t.status = " + status if is_usual else ""} FOR SHARE)
+    {"" if is_usual else "ON CONFLICT DO NOTHING"}
+    RETURNING signature, {status}"""

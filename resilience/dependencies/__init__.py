@@ -1,0 +1,1 @@
+"""The breakers and limits of the services that steps call."""

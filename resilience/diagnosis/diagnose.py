@@ -1,0 +1,154 @@
+"""Describe and diagnose an exception, for the record and for the decision that follows."""
+
+import json
+import traceback
+from dataclasses import dataclass, replace
+from datetime import datetime
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from resilience.authoring.values import describe_problems
+from resilience.db.database import now
+from resilience.db.records.attempts import FailureRecord
+from resilience.diagnosis import error_text
+from resilience.diagnosis.causes import Action, Cause, Diagnosis, Symptoms
+from resilience.diagnosis.exceptions import chain_of, headers_of, response_of, symptoms_of
+from resilience.diagnosis.pattern_store import diagnose
+from resilience.errors import BadInput, ContractBreach, InvalidValue, StepFailed, ValidationFailure
+from resilience.redaction import MESSAGE_LENGTH, clean
+
+_TRACEBACK_LENGTH = 16_000
+_CAUSES_READ = 5
+_OWN_FOLDERS = tuple(str(Path(__file__).parents[1] / name) for name in ("engine", "authoring"))
+
+
+@dataclass(frozen=True, slots=True)
+class DiagnosedFailure:
+    error_type: str
+    message: str
+    diagnosis: Diagnosis
+    traceback: str = ""
+    http_status: int | None = None
+    response: str = ""
+    clues: str = ""
+    # The wait that the service asked for, in seconds.
+    retry_after: float | None = None
+    # The agent that a bad input names.
+    upstream: str | None = None
+    # The output that was refused. It is not redacted, and not recorded.
+    partial: str = ""
+
+    @classmethod
+    def known(
+        cls, error_type: str, message: str, cause: Cause, wanted: Action = Action.FAIL
+    ) -> "DiagnosedFailure":
+        """For what the engine itself refuses or notices, which no pattern overrides."""
+        return cls(error_type, message, replace(Diagnosis.of(cause), action=wanted))
+
+    @property
+    def cause(self) -> Cause:
+        return self.diagnosis.cause
+
+    def as_bug_if_unstorable(self, error: BaseException) -> "DiagnosedFailure":
+        """For an error in an output. It is about what the code returned, not what it was given."""
+        return (
+            replace(self, diagnosis=Diagnosis.of(Cause.BUG))
+            if type(error) is InvalidValue
+            else self
+        )
+
+    def wanting(self, action: Action) -> "DiagnosedFailure":
+        return replace(self, diagnosis=replace(self.diagnosis, action=action))
+
+    def advising(self, advice: str) -> "DiagnosedFailure":
+        return replace(self, diagnosis=replace(self.diagnosis, advice=advice))
+
+    def as_record(
+        self, action: Action, *, started_at: datetime | None = None, **place: Any
+    ) -> FailureRecord:
+        moment, diagnosis = now(), self.diagnosis
+        return FailureRecord(
+            error_type=self.error_type,
+            message=self.message,
+            traceback=self.traceback,
+            http_status=self.http_status,
+            response=self.response,
+            clues=self.clues,
+            pattern=diagnosis.pattern,
+            cause=diagnosis.cause.value,
+            action=action.value,
+            wanted=diagnosis.action.value,
+            layer=diagnosis.layer.value if diagnosis.layer else "",
+            advice=diagnosis.advice,
+            started_at=started_at or moment,
+            created_at=moment,
+            **place,
+        )
+
+
+def examine(
+    error: BaseException, *, tool: str = "", model: str = "", provider: str = ""
+) -> DiagnosedFailure:
+    """The patterns see what is stored and no more, so a dry run on the record agrees with them."""
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = [f for f in report.stack if not f.filename.startswith(_OWN_FOLDERS)]
+    if tool and isinstance(error, ValidationError):
+        # The tool checked the answer against a model of its own.
+        error = ContractBreach(f"`{tool}` got no `{error.title}`: {describe_problems(error)}.")
+    message, response = clean(_text_of(error)), clean(response_of(error))
+    causes = (_text_of(link) for link in islice(chain_of(error), 1, _CAUSES_READ + 1))
+    more = [clean(cause, MESSAGE_LENGTH // _CAUSES_READ) for cause in causes]
+    # A refused answer is a model's own words, and says nothing about why it was refused.
+    more += [response] * (not isinstance(error, ValidationFailure))
+    seen = symptoms_of(error)
+    noted = {
+        "classes": sorted(seen.classes),
+        "codes": sorted(clean(code).lower() for code in seen.codes),
+        "provider": provider or seen.provider,
+        "more": "\n".join(text for text in dict.fromkeys(more) if text not in message),
+    }
+    noted_text = json.dumps(noted)
+    symptoms = recorded_symptoms("", message, seen.status, noted_text, tool, model)
+    return DiagnosedFailure(
+        error_type=type(error).__name__,
+        message=message,
+        diagnosis=diagnose(symptoms),
+        traceback=clean("".join(report.format()), _TRACEBACK_LENGTH),
+        http_status=seen.status,
+        response=response,
+        clues=noted_text,
+        retry_after=error_text.seconds_to_wait(headers_of(error), symptoms.message, now()),
+        partial=error.partial if isinstance(error, ValidationFailure) else "",
+        upstream=error.replay if isinstance(error, BadInput) else None,
+    )
+
+
+def recorded_symptoms(
+    error_type: str, message: str, status: int | None, noted_text: str, tool: str, model: str
+) -> Symptoms:
+    if not noted_text:
+        return error_text.reported(error_type, status, message, None)
+    noted = json.loads(noted_text)
+    text = f"{message}\n{noted['more']}".strip()
+    classes, codes = frozenset(noted["classes"]), frozenset(noted["codes"])
+    return Symptoms(classes, status, text, codes, noted["provider"], tool, model)
+
+
+def failed_steps(error: BaseException) -> list[str]:
+    """The paths of the failed steps that led to this error: the ones that a resume retries."""
+    steps = step_failures(error)
+    return list(dict.fromkeys(path for step in steps for path in (step.path, *step.behind)))
+
+
+def step_failures(error: BaseException) -> list[StepFailed]:
+    return [link for link in chain_of(error, implicit=True) if isinstance(link, StepFailed)]
+
+
+def _text_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return f"<{type(error).__name__} cannot be printed>"

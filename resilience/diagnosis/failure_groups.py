@@ -1,0 +1,223 @@
+"""Groups of failures: list them, look into one, and mute or resolve it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.db.models import Count, QuerySet
+
+from resilience.access.actors import Actor, Role
+from resilience.access.audit import audit, check_reason
+from resilience.access.masking import masked
+from resilience.db import connections
+from resilience.db.database import now
+from resilience.db.live_updates import announce_other
+from resilience.db.models import Failure, FailureCount, FailureGroup, FailurePattern, Task
+from resilience.db.queries import by_id, newest
+from resilience.diagnosis.causes import NATURES, Cause, Impact
+from resilience.diagnosis.counting import catch_up
+from resilience.diagnosis.failure_list import (
+    FailureView,
+    counts_in,
+    describe,
+    facet_values,
+    over_time,
+    read_filter,
+    searched_groups,
+    window_of,
+)
+from resilience.diagnosis.grouping import GroupState
+from resilience.diagnosis.matching import why_it_fits
+from resilience.diagnosis.pattern_dry_runs import symptoms_of_record, was_examined
+from resilience.diagnosis.pattern_store import patterns_in_force
+from resilience.monitoring.filters import FailureFilter
+from resilience.repair.task_actions import RESUMABLE
+from resilience.time_windows import WINDOWS
+from resilience.validation import check_choice
+
+UNMATCHED = "unmatched"
+_SAMPLES = 10
+# The queue is worked from its newest end, and each entry costs a match.
+_UNMATCHED_LOOKED_AT = 500
+
+
+@dataclass(frozen=True)
+class Group:
+    id: str
+    state: str
+    name: str
+    error_type: str
+    message: str
+    cause: str
+    pattern: str
+    count: int
+    # For each of the last 24 hours, the oldest first.
+    hourly: list[int]
+    # The same over the window that was asked for, of the failures that match the facets.
+    recent: list[int]
+    # What is going on, and what to do about it.
+    sentence: str
+    latest_failure: str
+    first_seen_at: datetime
+    last_seen_at: datetime
+    reopened_at: datetime | None
+
+
+@dataclass(frozen=True)
+class GroupPage:
+    results: list[Group]
+    # Pass it as `before` for the next page.
+    next: str | None
+
+
+@dataclass(frozen=True)
+class GroupDetail(Group):
+    # The newest first.
+    samples: list[FailureView]
+    tasks_by_status: dict[str, int]
+    # Failed or held tasks that did not get past it.
+    blocked_tasks: int
+    # What its pattern sees in the latest sample.
+    evidence: list[str]
+
+
+def list_groups(
+    actor: Actor, *, state: str = "open", before: str = "", limit: int = 50, **filters: str
+) -> GroupPage:
+    """The most recently seen first. `filters` are the fields of `FailureFilter`.
+
+    Beside a group's own states there are `all`, and `unmatched`: open, and known to no pattern.
+    """
+    actor.require(Role.VIEWER)
+    state, wanted = (
+        check_choice("state", state, (*GroupState, UNMATCHED, "all")),
+        read_filter(filters),
+    )
+    catch_up()
+    groups = _matching(actor, wanted)
+    if state != "all":
+        groups = _unmatched(groups) if state == UNMATCHED else groups.filter(state=state)
+    found, following = newest(groups, before, limit, by="latest_id")
+    return GroupPage(summarise_groups(actor, found, wanted), following)
+
+
+def count_groups(actor: Actor, **filters: str) -> dict[str, int]:
+    actor.require(Role.VIEWER)
+    groups = _matching(actor, read_filter(filters))
+    counts = dict(groups.values_list("state").annotate(Count("id")))
+    counts[UNMATCHED] = _unmatched(groups).count()
+    return {
+        str(state): counts.get(state, 0)
+        for state in (GroupState.OPEN, UNMATCHED, *list(GroupState)[1:])
+    }
+
+
+def show_group(actor: Actor, group_id: str | int) -> GroupDetail:
+    actor.require(Role.VIEWER)
+    catch_up()
+    group = by_id(FailureGroup.objects.all(), "group", group_id)
+    members = Failure.objects.filter(group=group)
+    samples = list(members.order_by("-id")[:_SAMPLES])
+    tasks = Task.objects.filter(id__in=members.values("task_id"))
+    blocked = members.filter(impact=Impact.BLOCKING).values("task_id")
+    detail = GroupDetail(
+        **vars(summarise_groups(actor, [group], FailureFilter())[0]),
+        samples=describe(samples),
+        tasks_by_status=dict(tasks.values_list("status").annotate(count=Count("*"))),
+        blocked_tasks=Task.objects.filter(RESUMABLE, id__in=blocked).count(),
+        evidence=_evidence(samples[0]) if samples else [],
+    )
+    return masked(actor, detail, [one.task_id for one in samples])
+
+
+def set_group_state(actor: Actor, group_id: str | int, state: str, reason: str = "") -> None:
+    """A resolved group opens again when its failure returns. A muted one stays muted."""
+    actor.require(Role.OPERATOR)
+    state, reason = check_choice("state", state, GroupState), check_reason(reason)
+    with connections.atomic():
+        group = by_id(FailureGroup.objects.select_for_update(), "group", group_id)
+        if group.state != state:
+            before, after = {"state": group.state}, {"state": state}
+            group.state, group.reopened_at = state, None
+            group.resolved_at = now() if state == GroupState.RESOLVED else None
+            group.save()
+            audit(
+                actor,
+                f"mark {state}",
+                target=f"group {group.pk}",
+                reason=reason,
+                before=before,
+                after=after,
+            )
+            connections.on_commit(announce_other)
+
+
+def _matching(actor: Actor, wanted: FailureFilter) -> QuerySet[FailureGroup]:
+    groups, chosen = searched_groups(actor, wanted.search), facet_values(wanted)
+    if chosen or wanted.window:
+        return groups.filter(id__in=counts_in(window_of(wanted)).filter(**chosen).values("group"))
+    return groups
+
+
+def _evidence(failure: Failure) -> list[str]:
+    library = patterns_in_force().get(within=0)
+    pattern = next((one for one in library.patterns if one.name == failure.pattern), None)
+    return why_it_fits(pattern, symptoms_of_record(failure)) if pattern else []
+
+
+def _unmatched(groups: QuerySet[FailureGroup]) -> QuerySet[FailureGroup]:
+    """By today's patterns, so that a group leaves the queue as soon as one is made for it."""
+    unknown = groups.filter(state=GroupState.OPEN, cause=Cause.UNKNOWN)
+    ids = list(
+        unknown.order_by("-latest_id").values_list("latest_id", flat=True)[:_UNMATCHED_LOOKED_AT]
+    )
+    if not ids:
+        return groups.none()
+    library = patterns_in_force().get(within=0)
+    latest = Failure.objects.filter(was_examined(), id__in=ids).defer(
+        "traceback", "input", "response"
+    )
+    found = ((one.pk, library.diagnose(symptoms_of_record(one))) for one in latest)
+    # Some shipped patterns only rule out a wrong guess, and leave the cause unknown.
+    own = set(FailurePattern.objects.filter(shipped="").values_list("name", flat=True))
+    unexplained = [n for n, one in found if one.cause is Cause.UNKNOWN and one.pattern not in own]
+    return unknown.filter(latest_id__in=unexplained)
+
+
+def summarise_groups(
+    actor: Actor, groups: list[FailureGroup], wanted: FailureFilter
+) -> list[Group]:
+    counts = FailureCount.objects.filter(group__in=[group.pk for group in groups])
+    day, window = WINDOWS["24h"], window_of(wanted) or WINDOWS["24h"]
+    hourly = recent = over_time(counts, day, "group")
+    if (chosen := facet_values(wanted)) or window != day:
+        recent = over_time(counts.filter(**chosen), window, "group")
+    last_hour = over_time(counts, WINDOWS["1h"], "group")
+    latest = Failure.objects.only("task", "advice").in_bulk([group.latest_id for group in groups])
+    views = []
+    for group in groups:
+        spans = [
+            ("hour", sum(last_hour.get(group.pk, ()))),
+            (day.words, sum(hourly.get(group.pk, ()))),
+        ]
+        advice = latest[group.latest_id].advice if group.latest_id in latest else ""
+        views.append(
+            Group(
+                id=str(group.pk),
+                hourly=hourly.get(group.pk, [0] * day.periods),
+                recent=recent.get(group.pk, [0] * window.periods),
+                sentence=_sentence(group, spans, advice),
+                latest_failure=str(group.latest_id),
+                **{
+                    k: v for k, v in vars(group).items() if k in Group.__annotations__ and k != "id"
+                },
+            )
+        )
+    return masked(actor, views, [one.task_id for one in latest.values()])
+
+
+def _sentence(group: FailureGroup, spans: list[tuple[str, int]], advice: str) -> str:
+    when, count = next(((f" in the last {w}", n) for w, n in spans if n), ("", group.count))
+    times = "once" if count == 1 else f"{count:,} times"
+    what = group.message.rstrip(".") or group.error_type
+    advice = advice or NATURES[Cause(group.cause)].advice
+    return f"`{group.name}` failed {times}{when}: {what}. {advice}"

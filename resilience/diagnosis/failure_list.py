@@ -1,0 +1,222 @@
+"""Counts of failures by agent, cause and the rest, and over time."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from django.db.models import Q, QuerySet, Sum
+
+from resilience.access.actors import Actor, Role
+from resilience.access.masking import masked, sees_everything
+from resilience.db.database import timestamp
+from resilience.db.models import Failure, FailureCount, FailureGroup
+from resilience.db.queries import by_id, newest
+from resilience.diagnosis.causes import NATURES, Action, Category, Cause, Impact, category_of
+from resilience.diagnosis.counting import Impacts, catch_up
+from resilience.monitoring.filters import FailureFilter
+from resilience.time_windows import HOUR, Window, window_named
+from resilience.validation import check_choice, check_label, parse_id
+
+FACETS = ("cause", "category", "impact", "agent", "tool", "model")
+_CHOICES = {"cause": Cause, "category": Category, "impact": Impact}
+_VALUES_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class FacetValue:
+    value: str
+    count: int
+
+
+def read_filter(filters: dict[str, str]) -> FailureFilter:
+    given = {k: check_label(k, text).strip() for k, text in filters.items() if text.strip()}
+    for name in given.keys() & _CHOICES:
+        given[name] = check_choice(name, given[name], _CHOICES[name])
+    return FailureFilter(**given)
+
+
+def facet_values(wanted: FailureFilter) -> dict[str, str]:
+    return wanted.model_dump(include=set(FACETS), exclude_defaults=True)
+
+
+def counts_in(window: Window | None) -> QuerySet[FailureCount]:
+    counts = FailureCount.objects.filter(count__gt=0, seconds=window.grain if window else HOUR)
+    return counts.filter(start__gte=window.start(timestamp())) if window else counts
+
+
+def window_of(wanted: FailureFilter) -> Window | None:
+    return window_named(wanted.window) if wanted.window else None
+
+
+def searched_groups(actor: Actor, search: str) -> QuerySet[FailureGroup]:
+    if not search:
+        return FailureGroup.objects.all()
+    # A search of messages would let a viewer guess at what is masked in them.
+    fields = ["name", "error_type", "pattern", *["message"] * sees_everything(actor)]
+    anywhere = (Q(**{f"{name}__icontains": search}) for name in fields)
+    return FailureGroup.objects.filter(Q(*anywhere, _connector=Q.OR))
+
+
+def list_facets(actor: Actor, **filters: str) -> dict[str, list[FacetValue]]:
+    """Each is counted under the other filters, so that it shows what choosing otherwise gives."""
+    actor.require(Role.VIEWER)
+    wanted = read_filter(filters)
+    counts, chosen = counts_in(window_of(wanted)), facet_values(wanted)
+    if wanted.search:
+        counts = counts.filter(group__in=searched_groups(actor, wanted.search))
+    sums: dict[str, Counter[str]] = {name: Counter() for name in FACETS}
+    for row in counts.values(*FACETS).annotate(total=Sum("count")):
+        unmet = {name for name, value in chosen.items() if row[name] != value}
+        for name in FACETS:
+            if row[name] and unmet <= {name}:
+                sums[name][row[name]] += int(row["total"])
+    return {
+        name: [FacetValue(*one) for one in _commonest(sums[name], chosen.get(name))]
+        for name in FACETS
+    }
+
+
+def over_time(counts: QuerySet[FailureCount], window: Window, by: str) -> dict[object, list[int]]:
+    """For each value of `by`, a count for each period of the window, the oldest first."""
+    start, series = window.start(timestamp()), dict[object, list[int]]()
+    rows = counts.filter(seconds=window.grain, start__gte=start).values_list(by, "start")
+    for key, moment, total in rows.annotate(Sum("count")):
+        period = min((moment - start) // window.seconds, window.periods - 1)
+        series.setdefault(key, [0] * window.periods)[period] += int(total)
+    return series
+
+
+def _commonest(counts: Counter[str], chosen: str | None) -> list[tuple[str, int]]:
+    shown = dict(sorted(counts.items(), key=lambda one: (-one[1], one[0]))[:_VALUES_SHOWN])
+    return list({**shown, **({chosen: counts[chosen]} if chosen else {})}.items())
+
+
+FAILURES_SHOWN = 200
+
+
+@dataclass(frozen=True)
+class FailureView:
+    id: str
+    task: str
+    group: str | None
+    path: str
+    attempt: int
+    # The attempt was not charged to the step's budget.
+    waived: bool
+    name: str
+    version: str
+    agent: str
+    agent_version: str
+    tool: str
+    model: str
+    dependency: str
+    tokens: int
+    latency_ms: float
+    error_type: str
+    message: str
+    http_status: int | None
+    input: str
+    response: str
+    traceback: str
+    trace_id: str
+    pattern: str
+    cause: str
+    kind: str
+    category: str
+    impact: str
+    # What the diagnosis asked for, and what was possible.
+    wanted: str
+    action: str
+    advice: str
+    retry_at: datetime | None
+    created_at: datetime
+
+
+@dataclass(frozen=True)
+class FailurePage:
+    results: list[FailureView]
+    # Pass it as `before` for the next page.
+    next: str | None
+
+
+def list_failures(
+    actor: Actor,
+    *,
+    before: str = "",
+    limit: int = 50,
+    task: str = "",
+    group: str = "",
+    action: str = "",
+    pattern: str = "",
+    **filters: str,
+) -> FailurePage:
+    """Newest first. `filters` are the fields of `FailureFilter`."""
+    actor.require(Role.VIEWER)
+    catch_up()
+    failures = _matching(actor, read_filter(filters))
+    if action:
+        failures = failures.filter(action=check_choice("action", action, Action))
+    if pattern:
+        failures = failures.filter(pattern=check_label("pattern", pattern))
+    if task:
+        failures = failures.filter(task_id=parse_id("task", task))
+    if group:
+        failures = failures.filter(group_id=parse_id("group", group))
+    found, following = newest(failures, before, limit)
+    return masked(actor, FailurePage(describe(found), following), {one.task_id for one in found})
+
+
+def _matching(actor: Actor, wanted: FailureFilter) -> QuerySet[Failure]:
+    chosen, window = facet_values(wanted), window_of(wanted)
+    failures = Failure.objects.filter(**{k: v for k, v in chosen.items() if k != "category"})
+    if window:
+        failures = failures.filter(
+            created_at__gte=datetime.fromtimestamp(window.start(timestamp()), UTC)
+        )
+    if wanted.category:
+        # It follows from these three, and is stored only with the counts.
+        kinds = counts_in(window).filter(**chosen).values_list("cause", "tool", "model").distinct()
+        alike = (Q(cause=cause, tool=tool, model=model) for cause, tool, model in kinds)
+        failures = failures.filter(Q(Q(id=0), *alike, _connector=Q.OR))
+    if wanted.search:
+        failures = failures.filter(group__in=searched_groups(actor, wanted.search))
+    return failures
+
+
+def show_failure(actor: Actor, failure_id: str | int) -> FailureView:
+    actor.require(Role.VIEWER)
+    failure = find_failure(failure_id)
+    return masked(actor, describe([failure])[0], [failure.task_id])
+
+
+def find_failure(failure_id: str | int) -> Failure:
+    return by_id(Failure.objects.all(), "failure", failure_id)
+
+
+def failure_views(failures: QuerySet[Failure]) -> list[FailureView]:
+    """The latest ones, oldest first."""
+    return describe(list(failures.order_by("-id")[:FAILURES_SHOWN]))[::-1]
+
+
+def describe(failures: list[Failure]) -> list[FailureView]:
+    impacts = Impacts(failures)
+    return [_view(one, impacts.of(one)) for one in failures]
+
+
+def _view(one: Failure, impact: Impact) -> FailureView:
+    cause = Cause(one.cause)
+    fields = {
+        name: value for name, value in vars(one).items() if name in FailureView.__annotations__
+    }
+    fields.update(
+        id=str(one.pk),
+        task=str(one.task_id),
+        group=str(one.group_id) if one.group_id else None,
+        latency_ms=round((one.created_at - one.started_at).total_seconds() * 1_000, 1),
+        kind=NATURES[cause].kind.value,
+        category=category_of(cause, tool=one.tool, model=one.model).value,
+        impact=impact.value,
+        wanted=one.wanted or one.action,
+        advice=one.advice or NATURES[cause].advice,
+    )
+    return FailureView(**fields)

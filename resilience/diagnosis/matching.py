@@ -1,0 +1,215 @@
+"""Find the first pattern of a library that fits a failure."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import Any
+
+import re2
+
+from resilience.diagnosis import error_text
+from resilience.diagnosis.causes import Cause, Diagnosis, Symptoms
+from resilience.diagnosis.patterns import Pattern, regex_options
+
+_UNKNOWN = Diagnosis.of(Cause.UNKNOWN)
+
+# For one set of keywords: RE2 refuses a huge one. It takes memory only as texts call for it.
+_KEYWORD_BYTES = 100_000
+_KEYWORD_MEMORY = 32 * 1024 * 1024
+# In one set, for the same reason.
+_WILDCARDS = 200
+# The last in rank, which are the shipped ones.
+_WARMED_PATTERNS = 400
+
+# A condition's name and one value that satisfies it.
+Fact = tuple[str, object]
+
+
+class _Keywords:
+    """Kept apart from the regexes, whose filter has a fixed cache that so many words overflow."""
+
+    def __init__(self, words: Iterable[str]) -> None:
+        batches: dict[int, list[str]] = defaultdict(list)
+        size = 0
+        for word in sorted({error_text.plain(word) for word in words}):
+            size += len(word.encode())
+            batches[size // _KEYWORD_BYTES].append(word)
+        self._sets = [(self._compile(batch), batch) for batch in batches.values()]
+
+    def found_in(self, text: bytes) -> list[str]:
+        return [words[n] for compiled, words in self._sets for n in compiled.Match(text) or ()]
+
+    @staticmethod
+    def _compile(words: list[str]) -> Any:
+        options = re2.Options()
+        options.literal, options.max_mem = True, _KEYWORD_MEMORY
+        compiled = re2.Set.SearchSet(options)
+        for word in words:
+            compiled.Add(word)
+        compiled.Compile()
+        return compiled
+
+
+class _Wildcards:
+    """Class names with `*` in them, such as `*Timeout*`."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        starred = sorted({_known_as(name) for name in names if "*" in name})
+        batches = [starred[n : n + _WILDCARDS] for n in range(0, len(starred), _WILDCARDS)]
+        self._sets = [(self._compile(batch), batch) for batch in batches]
+
+    def fitting(self, classes: Iterable[str]) -> list[str]:
+        lines = "\n".join(classes).encode(errors="replace")
+        return [names[n] for compiled, names in self._sets for n in compiled.Match(lines) or ()]
+
+    @staticmethod
+    def _compile(names: list[str]) -> Any:
+        options = re2.Options()
+        options.max_mem = _KEYWORD_MEMORY
+        compiled = re2.Set.SearchSet(options)
+        for name in names:
+            compiled.Add("(?m)^" + r"[^.\n]*".join(map(re2.escape, name.split("*"))) + "$")
+        compiled.Compile()
+        return compiled
+
+
+def _filters(regexes: list[str]) -> list[tuple[Any, list[str]]]:
+    """Usually one. RE2 refuses a filter with too many literal parts, so that one is halved."""
+    if not regexes:
+        return []
+    compiled = re2.Filter()
+    for regex in regexes:
+        compiled.Add(regex, regex_options())
+    try:
+        compiled.Compile()
+    except re2.error:
+        if not (half := len(regexes) // 2):
+            raise
+        return _filters(regexes[:half]) + _filters(regexes[half:])
+    return [(compiled, regexes)]
+
+
+class Library:
+    """Each fact about a failure points at the patterns that want it, so most are never looked at.
+
+    One pass over the text finds every keyword. Another finds the literal parts of every regex, and
+    a regex is run only if its parts are all present and no earlier pattern has fitted.
+    """
+
+    def __init__(self, patterns: Iterable[Pattern]) -> None:
+        ranked = sorted(patterns, key=lambda pattern: (pattern.rank, pattern.name))
+        self.patterns = [pattern for pattern in ranked if pattern.enabled]
+        self._diagnoses = [pattern.diagnosis() for pattern in self.patterns]
+        self._keywords = _Keywords(word for pattern in self.patterns for word in pattern.keywords)
+        self._filters = _filters(sorted({p.regex for p in self.patterns if p.regex}))
+        self._regexes = {
+            regex: compiled.re(n)
+            for compiled, regexes in self._filters
+            for n, regex in enumerate(regexes)
+        }
+        self._wanted = [self._conditions(pattern) for pattern in self.patterns]
+        self._unless = {p.unless: re2.compile(p.unless, regex_options()) for p in self.patterns}
+        self._wildcards = _Wildcards(name for p in self.patterns for name in p.exceptions)
+        self._by_fact: dict[Fact, list[int]] = defaultdict(list)
+        for place, conditions in enumerate(self._wanted):
+            for fact in conditions[0]:
+                self._by_fact[fact].append(place)
+        # RE2 builds its automata as texts call for them. These texts pay, not the first failures.
+        for pattern in self.patterns[-_WARMED_PATTERNS:]:
+            for example in pattern.examples[:1]:
+                self.diagnose(example.symptoms())
+
+    def diagnose(self, symptoms: Symptoms) -> Diagnosis:
+        readable = error_text.readable_part(symptoms.message)
+        text = readable.encode(errors="replace")
+        facts = _facts(symptoms, readable)
+        facts.update(("class", name) for name in self._wildcards.fitting(symptoms.classes))
+        facts.update(("keyword", word) for word in self._keywords.found_in(text))
+        for compiled, regexes in self._filters:
+            possible = compiled.Match(text, potential=True) or ()
+            facts.update(("regex", regexes[n]) for n in possible)
+        for place in sorted({place for fact in facts for place in self._by_fact.get(fact, ())}):
+            if self._fits(place, facts, text, symptoms):
+                return self._diagnoses[place]
+        return _UNKNOWN
+
+    def _fits(self, place: int, facts: set[Fact], text: bytes, symptoms: Symptoms) -> bool:
+        pattern, conditions = self.patterns[place], self._wanted[place]
+        for condition in conditions:
+            if facts.isdisjoint(condition):
+                return False
+        return (
+            _is_named(symptoms.tool, pattern.tools)
+            and _is_named(symptoms.model, pattern.models)
+            and (not pattern.regex or self._regexes[pattern.regex].search(text) is not None)
+            and not (pattern.unless and self._unless[pattern.unless].search(text))
+        )
+
+    def _conditions(self, pattern: Pattern) -> list[list[Fact]]:
+        """The rarest first."""
+        conditions: list[list[Fact]] = [
+            [("code", code.lower()) for code in pattern.codes],
+            [("keyword", error_text.plain(word)) for word in pattern.keywords],
+            [("regex", pattern.regex)] if pattern.regex else [],
+            [("class", _known_as(name)) for name in pattern.exceptions],
+            [("status", status) for status in pattern.statuses],
+            [("provider", provider.lower()) for provider in pattern.providers],
+            [("any", "")],
+        ]
+        return [condition for condition in conditions if condition]
+
+
+def _known_as(exception: str) -> str:
+    return max(error_text.class_names(exception), key=len)
+
+
+def _facts(symptoms: Symptoms, text: str) -> set[Fact]:
+    facts: set[Fact] = {("any", ""), ("provider", symptoms.provider.lower())}
+    facts.update(("class", name) for name in symptoms.classes)
+    facts.update(("code", code) for code in (*symptoms.codes, *error_text.codes_in(text)))
+    status = symptoms.status
+    if status is None or status < 400:
+        # A gateway may pass on its upstream's error inside a 200.
+        status = error_text.status_in(text) or status
+    if status is not None:
+        facts.update((("status", str(status)), ("status", f"{status // 100}xx")))
+    return facts
+
+
+def _is_named(name: str, wanted: tuple[str, ...]) -> bool:
+    return not wanted or any(name and fnmatchcase(name.lower(), one.lower()) for one in wanted)
+
+
+_SENTENCES = {
+    "exceptions": "The exception, or one behind it, is `{}`.",
+    "statuses": "The HTTP status is `{}`.",
+    "codes": "It carries the code `{}`.",
+    "providers": "It came from `{}`.",
+    "tools": "The tool is `{}`.",
+    "models": "The model is `{}`.",
+    "keywords": "Its text has `{}`.",
+}
+_QUOTED = 200
+
+
+def why_it_fits(pattern: Pattern, symptoms: Symptoms) -> list[str]:
+    """Empty if it does not. Each value is tried by the matcher itself, as a pattern of its own."""
+
+    def fits(**condition: object) -> bool:
+        blank = {**dict.fromkeys((*_SENTENCES, "examples"), ()), "enabled": True, "regex": ""}
+        trial = pattern.model_copy(update={**blank, **condition})
+        return bool(Library([trial]).diagnose(symptoms).pattern)
+
+    found = []
+    for field, sentence in _SENTENCES.items():
+        if values := getattr(pattern, field):
+            value = next((one for one in values if fits(**{field: (one,)})), None)
+            if value is None:
+                return []
+            found.append(sentence.format(value))
+    if pattern.regex:
+        text = error_text.readable_part(symptoms.message).encode(errors="replace")
+        if not (match := re2.search(pattern.regex, text, regex_options())):
+            return []
+        found.append(f"Its regex finds `{match[0].decode(errors='replace')[:_QUOTED]}`.")
+    return found

@@ -1,0 +1,149 @@
+"""Try patterns on past failures before they are saved, and draft one from a failure."""
+
+import functools
+import json
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import Q
+
+from resilience.access.actors import Actor, Role
+from resilience.access.masking import masked_for_all
+from resilience.access.masks import MASK
+from resilience.db.models import Failure, FailurePattern
+from resilience.diagnosis.causes import Diagnosis, Symptoms
+from resilience.diagnosis.classify_log import Verdict, classify
+from resilience.diagnosis.diagnose import recorded_symptoms
+from resilience.diagnosis.failure_list import find_failure
+from resilience.diagnosis.grouping import steady_parts, template_of
+from resilience.diagnosis.matching import Library
+from resilience.diagnosis.pattern_store import patterns_in_force
+from resilience.diagnosis.patterns import Pattern
+
+FAILURES_TRIED = 5_000
+_CHANGES_SHOWN = 50
+_KEYWORD_LENGTH = 80
+_EXAMPLE_LENGTH = 500
+
+
+@dataclass(frozen=True)
+class Outcome:
+    pattern: str
+    cause: str
+    action: str
+
+    @classmethod
+    def of(cls, diagnosis: Diagnosis) -> "Outcome":
+        return cls(diagnosis.pattern, diagnosis.cause.value, diagnosis.action.value)
+
+
+@dataclass(frozen=True)
+class Shift:
+    """Alike failures that would be diagnosed otherwise."""
+
+    count: int
+    name: str
+    error_type: str
+    message: str
+    failure: str
+    before: Outcome
+    after: Outcome
+
+
+@dataclass(frozen=True)
+class PatternDryRun:
+    tried: int
+    changed: int
+    # The commonest first.
+    shifts: list[Shift]
+    # Examples that their own pattern would not win.
+    warnings: list[str]
+
+
+def was_examined() -> Q:
+    """As against noticed by the engine itself, which asks no pattern."""
+    return ~Q(clues="", traceback="")
+
+
+def symptoms_of_record(one: Failure) -> Symptoms:
+    return recorded_symptoms(
+        one.error_type, one.message, one.http_status, one.clues, one.tool, one.model
+    )
+
+
+def try_patterns(patterns: Sequence[Pattern]) -> PatternDryRun:
+    """Against what the present patterns make of each failure, so that only this change shows."""
+    present = patterns_in_force().get(within=0)
+    gone = {pattern.name for pattern in patterns}
+    proposed = Library([*(one for one in present.patterns if one.name not in gone), *patterns])
+
+    @functools.cache
+    def compare(symptoms: Symptoms) -> tuple[Outcome, Outcome]:
+        return Outcome.of(present.diagnose(symptoms)), Outcome.of(proposed.diagnose(symptoms))
+
+    recent = Failure.objects.filter(was_examined()).defer("traceback", "input", "response")
+    failures = list(recent.order_by("-id")[:FAILURES_TRIED])
+    counts: Counter[tuple[Any, ...]] = Counter()
+    newest: dict[tuple[Any, ...], Failure] = {}
+    for one in failures:
+        before, after = compare(symptoms_of_record(one))
+        if before != after:
+            kind = (before, after, one.name, one.error_type, template_of(one.message))
+            counts[kind] += 1
+            newest.setdefault(kind, one)
+    shifts = [
+        Shift(count, one.name, one.error_type, one.message, str(one.pk), kind[0], kind[1])
+        for kind, count in counts.most_common(_CHANGES_SHOWN)
+        for one in [newest[kind]]
+    ]
+    return PatternDryRun(len(failures), counts.total(), shifts, _lost_examples(proposed, patterns))
+
+
+def classify_failure(actor: Actor, given: Any) -> Verdict:
+    actor.require(Role.VIEWER)
+    return classify(patterns_in_force().get(within=0), given)
+
+
+def draft_pattern(actor: Actor, failure_id: str | int) -> dict[str, Any]:
+    """A pattern that matches this failure and its like. Its cause is the present diagnosis."""
+    actor.require(Role.VIEWER)
+    one = find_failure(failure_id)
+    # Every viewer can read a pattern and its examples.
+    one.message = masked_for_all(one.message, [one.task_id])
+    stretches = (
+        part
+        for line in one.message.replace(MASK, "\n").splitlines()[:3]
+        for part in steady_parts(line)
+    )
+    keyword = max((part.strip(" :,.") for part in stretches), key=len, default="")[
+        :_KEYWORD_LENGTH
+    ].strip()
+    stem = "-".join(re.findall(r"[^\W_]+", f"{one.name} {one.error_type}".lower()))[:80]
+    taken = set(FailurePattern.objects.values_list("name", flat=True))
+    names = (f"own.{stem}" + f"-{n}" * (n > 1) for n in range(1, len(taken) + 2))
+    example = {
+        "exception": one.error_type,
+        "status": one.http_status,
+        "message": one.message[:_EXAMPLE_LENGTH],
+        "provider": json.loads(one.clues or "{}").get("provider"),
+    }
+    return {
+        "name": next(name for name in names if name not in taken),
+        "exceptions": [one.error_type] * (one.error_type != "Exception"),
+        "statuses": [str(one.http_status)] * bool(one.http_status),
+        "keywords": [keyword] * bool(keyword),
+        "cause": one.cause,
+        "examples": [{name: value for name, value in example.items() if value}],
+    }
+
+
+def _lost_examples(library: Library, patterns: Sequence[Pattern]) -> list[str]:
+    return [
+        f"Example {number} of `{pattern.name}` goes to {f'`{winner}`' if winner else 'no pattern'}."
+        for pattern in patterns
+        for number, example in enumerate(pattern.examples * pattern.enabled, 1)
+        if (winner := library.diagnose(example.symptoms()).pattern) != pattern.name
+    ][:_CHANGES_SHOWN]

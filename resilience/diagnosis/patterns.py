@@ -1,0 +1,256 @@
+"""A failure pattern: the conditions that recognise a failure, and what to make of it."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Annotated, Any, Self
+
+import re2
+import yaml
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from resilience import limits
+from resilience.diagnosis import error_text
+from resilience.diagnosis.causes import NATURES, Action, Cause, Diagnosis, Layer, Reach, Symptoms
+from resilience.errors import InvalidValue
+from resilience.validation import check_label, check_name
+
+# Shipped patterns rank from 1,000 up, so an operator's own come first unless they are moved.
+OPERATORS_RANK = 500.0
+CONDITIONS = (
+    "exceptions",
+    "statuses",
+    "codes",
+    "providers",
+    "tools",
+    "models",
+    "keywords",
+    "regex",
+)
+
+
+def regex_options() -> Any:
+    options = re2.Options()
+    options.case_sensitive, options.dot_nl = False, True
+    options.never_capture, options.log_errors = True, False
+    return options
+
+
+def _check_regex(text: str) -> str:
+    if text:
+        try:
+            compiled = re2.compile(check_label("regex", text, limits.REGEX_LENGTH), regex_options())
+        except re2.error as error:
+            why = error.args[0].decode(errors="replace")
+            raise ValueError(f"RE2 refuses it ({why}). It has no look-around or \\1") from None
+        if compiled.programsize > limits.REGEX_INSTRUCTIONS:
+            raise ValueError("it is too large. Use smaller counts in {n,m}, or split the pattern")
+    return text
+
+
+def _listed(given: Any) -> Any:
+    """One value stands for a list of one; and YAML reads the code 1210 as a number."""
+    items = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    return [str(item) if type(item) is int else item for item in items]
+
+
+def _word(given: Any) -> Any:
+    return given.strip().lower() if isinstance(given, str) else given
+
+
+def _text(longest: int) -> AfterValidator:
+    return AfterValidator(lambda text: text and check_label("text", text, longest))
+
+
+_Many = Field(max_length=limits.PATTERN_VALUES)
+_Label = Annotated[str, AfterValidator(lambda text: check_label("value", text))]
+Labels = Annotated[tuple[_Label, ...], _Many, BeforeValidator(_listed)]
+Regex = Annotated[str, AfterValidator(_check_regex)]
+_Status = Annotated[str, Field(pattern=r"^[1-5](\d\d|xx)$"), BeforeValidator(_word)]
+_Word = BeforeValidator(_word)
+
+
+class Example(BaseModel):
+    """A failure as a log would report it. It is also a line of `resilience classify`."""
+
+    model_config = ConfigDict(frozen=True)
+
+    exception: str | None = None
+    status: int | None = None
+    message: str | None = None
+    provider: str | None = None
+    tool: str | None = None
+    model: str | None = None
+
+    def symptoms(self) -> Symptoms:
+        called = {"tool": self.tool or "", "model": self.model or ""}
+        return error_text.reported(
+            self.exception, self.status, self.message, self.provider, **called
+        )
+
+
+def _example(given: Any) -> Any:
+    return {"message": given} if isinstance(given, str) else given
+
+
+class Pattern(BaseModel):
+    """Every condition that is given must hold. Within a list, any one value will do."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: Annotated[str, AfterValidator(check_name)]
+    rank: Annotated[float, Field(ge=-1e9, le=1e9)] = OPERATORS_RANK
+    enabled: bool = True
+
+    exceptions: Labels = ()
+    statuses: Annotated[tuple[_Status, ...], _Many, BeforeValidator(_listed)] = ()
+    codes: Labels = ()
+    providers: Labels = ()
+    tools: Labels = ()
+    models: Labels = ()
+    keywords: Labels = ()
+    regex: Regex = ""
+    unless: Regex = ""
+
+    cause: Annotated[Cause, _Word]
+    # These three follow from the cause unless they are given.
+    action: Annotated[Action | None, _Word] = None
+    scope: Annotated[Reach | None, _Word] = None
+    advice: Annotated[str, _text(limits.REASON_LENGTH)] = ""
+    layer: Annotated[Layer | None, _Word] = None
+    examples: Annotated[
+        tuple[Annotated[Example, BeforeValidator(_example)], ...], _Many, BeforeValidator(_listed)
+    ] = ()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not any(getattr(self, condition) for condition in CONDITIONS):
+            raise ValueError(f"it would match everything. Give one of: {', '.join(CONDITIONS)}")
+        if self.layer and self.diagnosis().action is not Action.FALLBACK:
+            raise ValueError("`layer` goes with the action `fallback`")
+        if len(self.model_dump_json()) > limits.PATTERN_BYTES:
+            raise ValueError(f"it is over {limits.PATTERN_BYTES:,} bytes. Shorten its examples")
+        return self
+
+    def diagnosis(self) -> Diagnosis:
+        usual = NATURES[self.cause]
+        action, scope = self.action or usual.action, self.scope or usual.scope
+        return Diagnosis(
+            self.name, self.cause, action, self.layer, scope, self.advice or usual.advice
+        )
+
+    def as_data(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+
+_DEEPEST = 8
+
+
+class _Loader(yaml.CBaseLoader):
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        """PyYAML would keep the last of two equal keys, and drop the other in silence."""
+        keys = Counter(str(key.value).lower() for key, _ in node.value)
+        for key in (key for key, count in keys.items() if count > 1):
+            line = node.start_mark.line + 1
+            raise InvalidValue(f"The entry at line {line} of the file has `{key[:80]}` twice.")
+        return super().construct_mapping(node, deep)
+
+
+def read_pattern(given: Any, label: str = "The pattern") -> Pattern:
+    try:
+        return Pattern.model_validate(given)
+    except ValidationError as error:
+        problems = (
+            f"{'.'.join(map(str, one['loc']))[:80]}: {one['msg'].removeprefix('Value error, ')}"
+            for one in error.errors(include_input=False)[:5]
+        )
+        listed = "; ".join(problem.removeprefix(": ").rstrip(".") for problem in problems)
+        raise InvalidValue(f"{label} is not valid: {listed}.") from None
+
+
+def parse_patterns(content: bytes | str) -> list[Pattern]:
+    """A pattern that gives no rank has none in `model_fields_set`, for the caller to choose."""
+    listed = _load(text_of_file(content))
+    if not isinstance(listed, list) or not listed:
+        raise InvalidValue("The file must hold a list of patterns, each beginning `- name:`.")
+    if len(listed) > limits.PATTERNS:
+        raise InvalidValue(f"The file has more than {limits.PATTERNS:,} patterns, the limit.")
+    patterns = [
+        read_pattern(_with_plain_keys(given), f"Pattern {number}{_name_of(given)}")
+        for number, given in enumerate(listed, 1)
+    ]
+    for name, count in Counter(pattern.name for pattern in patterns).most_common(1):
+        if count > 1:
+            raise InvalidValue(f"The file has {count} patterns named `{name}`.")
+    return patterns
+
+
+def in_order(
+    patterns: Iterable[Pattern], first: float = OPERATORS_RANK, gap: float = 1
+) -> list[Pattern]:
+    return [
+        pattern
+        if "rank" in pattern.model_fields_set
+        else pattern.model_copy(update={"rank": first + place * gap})
+        for place, pattern in enumerate(patterns)
+    ]
+
+
+def write_patterns(patterns: Iterable[Pattern]) -> str:
+    listed = [{"name": one.name, "rank": one.rank, **one.as_data()} for one in patterns]
+    options: dict[str, Any] = {"sort_keys": False, "allow_unicode": True, "width": 100}
+    return "\n".join(yaml.safe_dump([pattern], **options) for pattern in listed)
+
+
+def text_of_file(content: bytes | str) -> str:
+    if len(content) > limits.PATTERN_FILE_BYTES:
+        raise InvalidValue(f"The file is over {limits.PATTERN_FILE_BYTES // 2**20} MiB, the limit.")
+    try:
+        return content if isinstance(content, str) else content.decode("utf-8-sig")
+    except UnicodeError:
+        raise InvalidValue("The file is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _load(content: str) -> Any:
+    try:
+        _check_shape(content)
+        # Every value as text: YAML would read the keyword `no` as false, and the code 0123 as 83.
+        return _without_blanks(yaml.load(content, _Loader))
+    except (yaml.YAMLError, UnicodeError) as error:
+        raise InvalidValue(f"The file is not valid YAML: {' '.join(str(error).split())}") from None
+
+
+def _check_shape(content: str) -> None:
+    """Aliases can multiply a small file into a huge one, and nesting overflows libyaml's stack."""
+    depth = 0
+    for event in yaml.parse(content, yaml.CBaseLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > _DEEPEST or isinstance(event, yaml.AliasEvent):
+            problem = "an alias (quote a value that starts with *)"
+            problem = "too deep a nesting" if depth > _DEEPEST else problem
+            line = event.start_mark.line + 1 if event.start_mark else 1
+            raise InvalidValue(f"Line {line} of the file has {problem}.")
+
+
+def _without_blanks(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {k: _without_blanks(v) for k, v in value.items() if v not in ("", "null", "~")}
+    return list(map(_without_blanks, value)) if isinstance(value, list) else value
+
+
+def _with_plain_keys(given: Any) -> Any:
+    return (
+        {key.lower(): value for key, value in given.items()} if isinstance(given, dict) else given
+    )
+
+
+def _name_of(given: Any) -> str:
+    return f" (`{str(given['name'])[:100]}`)" if isinstance(given, dict) and "name" in given else ""

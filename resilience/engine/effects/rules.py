@@ -1,0 +1,79 @@
+"""The ledger's rules: what is known about a side effect, and what may be done next."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from enum import Enum, auto
+
+from resilience.diagnosis.causes import Symptoms
+from resilience.statuses import EffectState
+
+# Errors that can only arise before a request leaves, by class name.
+_NEVER_LEFT = frozenset(
+    {"ConnectionRefusedError", "gaierror", "SSLCertVerificationError"}
+    | {"ConnectError", "ConnectTimeout", "PoolTimeout", "NewConnectionError"}
+    | {"ClientConnectorError", "UnsupportedProtocol", "InvalidURL"}
+)
+_ALWAYS_DOUBTFUL = frozenset({"OutcomeUnknown", "BaseExceptionGroup"})
+# With these, the request may have been read, or may still be in progress.
+_DOUBTFUL_STATUSES = (408, 409, 499)
+
+
+def is_refusal(status: int | None) -> bool:
+    """Whether this HTTP status says that the target did not act. A redirect does not say so."""
+    return status is not None and 400 <= status < 500 and status not in _DOUBTFUL_STATUSES
+
+
+def never_left(symptoms: Symptoms) -> bool:
+    """Whether a request failed before it was sent."""
+    return bool(symptoms.classes & _NEVER_LEFT)
+
+
+def surely_not_done(symptoms: Symptoms, others_may_have_landed: Callable[[], bool]) -> bool:
+    """Whether a call that ended in this error had no effect.
+
+    A refusal speaks of one request, so it needs the rest of the call ruled out too. `NotDone`
+    speaks of the whole call. Any other error, a bug included, may have come after the effect.
+    """
+    if symptoms.classes & _ALWAYS_DOUBTFUL:
+        return False
+    if "NotDone" in symptoms.classes:
+        return True
+    return (never_left(symptoms) or is_refusal(symptoms.status)) and not others_may_have_landed()
+
+
+def state_after_error(*, refused: bool, doubted: bool) -> EffectState:
+    """Unknown is sticky: this send's refusal says nothing about an earlier, `doubted` one."""
+    return EffectState.NOT_DONE if refused and not doubted else EffectState.UNKNOWN
+
+
+@dataclass(frozen=True, slots=True)
+class Doubt:
+    """An effect whose outcome is unknown."""
+
+    idempotent: bool
+    has_lookup: bool
+    # A step asks for this very call now, and has attempts left.
+    wanted: bool
+    # A live worker is still waiting for the answer.
+    in_flight: bool
+    key_expires_at: datetime
+
+
+class Remedy(Enum):
+    WAIT = auto()
+    RESEND = auto()
+    LOOK_UP = auto()
+    ASK = auto()
+
+
+def remedy(doubt: Doubt, lands_by_if_resent: datetime) -> Remedy:
+    if doubt.in_flight:
+        return Remedy.WAIT
+    if doubt.idempotent and doubt.wanted and lands_by_if_resent < doubt.key_expires_at:
+        return Remedy.RESEND
+    return Remedy.LOOK_UP if doubt.has_lookup else Remedy.ASK
+
+
+def trusts_not_found(looked_at: datetime, lands_by: datetime) -> bool:
+    return looked_at >= lands_by

@@ -1,0 +1,76 @@
+"""Give a subject or a task its arm, and measure the arms."""
+
+from typing import Any
+
+from django.db.models import Case, Count, F, FloatField, Func, OuterRef, Q, Subquery, Sum, When
+from django.db.models.functions import Coalesce
+
+from resilience.db.database import database
+from resilience.db.models import Assignment, Experiment, ModelCall
+from resilience.fallback_rules import experiment_statistics
+from resilience.fallback_rules.experiment_statistics import Metric, Reading, Sample
+from resilience.fallback_rules.rule_store import RunningExperiment
+from resilience.fallback_rules.rules import is_in_share
+from resilience.hashing import short_digest
+from resilience.statuses import Status
+
+_ASSIGN = """
+    INSERT INTO resilience_assignment (experiment_id, unit, is_candidate, task_id)
+    VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING RETURNING is_candidate"""
+_READ_ARM = "SELECT is_candidate FROM resilience_assignment WHERE experiment_id = $1 AND unit = $2"
+
+
+def is_candidate(experiment: RunningExperiment, unit: object, task_id: int) -> bool:
+    place = (experiment.id, short_digest(unit))
+    chosen = is_in_share(experiment.share, "experiment", *place)
+    stored = database().execute(_ASSIGN, (*place, chosen, task_id)) or database().execute(
+        _READ_ARM, place
+    )
+    return bool(stored[0][0]) if stored else chosen
+
+
+class _Seconds(Func):
+    template = "EXTRACT(EPOCH FROM %(expressions)s)"
+    output_field = FloatField()
+
+    def as_sqlite(self, compiler: Any, connection: Any, **_: Any) -> Any:
+        return self.as_sql(compiler, connection, template="(%(expressions)s) / 1e6")
+
+
+def measure(experiment: Experiment) -> Reading:
+    """Of the tasks that have ended. A cancelled one says nothing about its arm."""
+    has_ended = Q(task__status__in=(Status.SUCCEEDED, Status.FAILED))
+    calls = ModelCall.objects.filter(task_id=OuterRef("task_id")).values("task_id")
+    paid = Subquery(calls.annotate(paid=Sum("cost")).values("paid"))
+    values = {
+        Metric.SUCCESS: Case(
+            When(task__status=Status.SUCCEEDED, then=1.0), When(has_ended, then=0.0)
+        ),
+        Metric.SATISFACTION: Case(
+            When(task__feedback__accepted=True, then=1.0),
+            When(task__feedback__accepted=False, then=0.0),
+        ),
+        Metric.LATENCY: Case(
+            When(has_ended, then=_Seconds(F("task__ended_at") - F("task__created_at")))
+        ),
+        Metric.COST: Case(When(has_ended, then=Coalesce(paid, 0.0))),
+    }
+    sums: dict[str, Any] = {"units": Count("id")}
+    for metric, value in values.items():
+        squares = value if metric in experiment_statistics.RATES else value * value
+        sums |= {
+            f"{metric}_0": Count(value),
+            f"{metric}_1": Sum(value),
+            f"{metric}_2": Sum(squares),
+        }
+    rows = Assignment.objects.filter(experiment=experiment).values("is_candidate").annotate(**sums)
+    by_arm: dict[bool, Any] = {row["is_candidate"]: row for row in rows}
+    arms = [by_arm.get(arm, {}) for arm in (False, True)]
+
+    def sample(arm: Any, metric: Metric) -> Sample:
+        size, total, squares = (arm.get(f"{metric}_{n}") or 0 for n in range(3))
+        return Sample(size, float(total), float(squares))
+
+    samples = {metric: (sample(arms[0], metric), sample(arms[1], metric)) for metric in values}
+    units = (arms[0].get("units", 0), arms[1].get("units", 0))
+    return experiment_statistics.read(Metric(experiment.goal), experiment.share, units, samples)

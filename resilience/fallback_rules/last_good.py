@@ -1,0 +1,51 @@
+"""Find the checkpoint of a step's last good output. Notes are hints, written in the background."""
+
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+
+from resilience.archive.restoring import archived_records, with_values
+from resilience.db.connections import off_thread
+from resilience.db.database import database
+from resilience.db.per_process import Batcher, per_process
+from resilience.db.records.checkpoints import Record
+from resilience.db.statements import columns
+from resilience.errors import ArchiveUnavailable, Restoring
+
+_NOTE = """
+    INSERT INTO resilience_lastgood ("key", task_id, path)
+    SELECT $1, $2, $3 WHERE EXISTS (SELECT 1 FROM resilience_task WHERE id = $2 FOR SHARE)
+    ON CONFLICT ("key") DO UPDATE SET task_id = $2, path = $3 RETURNING task_id"""
+_FIND_PLACE = """
+    SELECT g.task_id, g.path, t.bundle_id, t.ended_at, t.touched_at
+    FROM resilience_lastgood g JOIN resilience_task t ON t.id = g.task_id
+    WHERE g."key" = $1 AND COALESCE(t.subject, '') = $2"""
+_READ = f"""
+    SELECT {columns(Record)} FROM resilience_checkpoint
+    WHERE task_id = $1 AND path = $2 ORDER BY revision DESC LIMIT 1"""
+
+# When, then the key, the task and the path.
+Note = tuple[float, str, int, str]
+
+
+def _send(notes: set[Note]) -> None:
+    for key, place in {key: place for _, key, *place in sorted(notes)}.items():
+        database().execute(_NOTE, (key, *place))
+
+
+@per_process
+def notes() -> Batcher[Note]:
+    return Batcher("last good values", _send, 0.2)
+
+
+def find(key: str, subject: str | None, name: str, oldest: datetime) -> Record | None:
+    """Its latest revision, so that a value that an operator has corrected or discarded stays so."""
+    for task_id, path, bundle_id, *times in database().execute(_FIND_PLACE, (key, subject or "")):
+        found = [Record(*row) for row in database().execute(_READ, (task_id, path))]
+        # A fallback does not wait for the archive.
+        with suppress(ArchiveUnavailable, Restoring):
+            if bundle_id and any(moment and moment >= oldest for moment in times):
+                archived = off_thread(partial(archived_records, [task_id], name))
+                found = [record for record in archived if record.path == path]
+            return with_values(found[-1]) if found else None
+    return None

@@ -1,0 +1,217 @@
+"""A tool whose arguments a JSON Schema describes, because it has no annotations of ours."""
+
+import asyncio
+import contextlib
+import copy
+import inspect
+import json
+import re
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from typing import Any, Self, TypeVar
+from weakref import WeakKeyDictionary
+
+from pydantic import BaseModel
+
+from resilience import limits
+from resilience.authoring.contracts import Arguments, Contract
+from resilience.authoring.durable import registry
+from resilience.authoring.runtime import Scope, step_scope
+from resilience.authoring.steps import DEFAULT_TIMEOUT, Step
+from resilience.authoring.tools import Tool, ToolOptions
+from resilience.authoring.values import Codec, check_size
+from resilience.errors import InvalidValue, UsageError
+from resilience.hashing import digest, input_hash
+from resilience.integrations.frameworks.shared_context import Snapshot
+
+JsonSchema = Mapping[str, Any]
+
+
+class DescribedCodec(Codec):
+    def __init__(self, annotation: Any, label: str, schema: JsonSchema) -> None:
+        super().__init__(annotation, label)
+        self._described = schema
+
+    def schema(self, *, with_marks: bool = False) -> dict[str, Any]:
+        return dict(self._described)
+
+
+class _ByName(inspect.BoundArguments):
+    """A schema's names need not be Python's."""
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        return ()
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        return dict(self.arguments)
+
+
+class DescribedContract(Contract):
+    def __init__(self, function: Callable[..., Any], name: str, schema: JsonSchema) -> None:
+        super().__init__(function, name)
+        self._fields = dict(schema.get("properties", {}))
+        self._argument = Codec(Any, f"An argument of `{name}`")
+        self.input = DescribedCodec(dict[str, Any], f"The input of `{name}`", schema)
+
+    @property
+    def parameter_names(self) -> list[str]:
+        return list(self._fields)
+
+    def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arguments:
+        given = dict(zip(self._fields, args, strict=False))
+        if len(given) < len(args) or given.keys() & kwargs.keys():
+            raise InvalidValue(f"`{self._name}` takes, once each: {', '.join(self._fields)}.")
+        texts = {name: self._argument.encode(v).text for name, v in {**given, **kwargs}.items()}
+        check_size(self.input.label, sum(map(len, texts.values())))
+        return Arguments(texts, self.reread(texts), input_hash(texts))
+
+    def reread(self, texts: Mapping[str, str]) -> dict[str, Any]:
+        return {name: json.loads(text) for name, text in texts.items()}
+
+    def as_json(self, arguments: Arguments) -> dict[str, Any]:
+        return self.with_defaults(self.reread(arguments.texts)).kwargs
+
+    def invoke(self, function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
+        return function(**values)
+
+    def as_given(self, values: Mapping[str, Any]) -> inspect.BoundArguments:
+        return _ByName(self._signature, dict(values))
+
+    def with_defaults(self, values: Mapping[str, Any]) -> inspect.BoundArguments:
+        defaults = {
+            name: field.get("default") if isinstance(field, Mapping) else None
+            for name, field in self._fields.items()
+        }
+        return self.as_given(defaults | {n: v for n, v in values.items() if not n.startswith("@")})
+
+
+class DescribedTool(Tool[..., Any]):
+    def __init__(self, function: Callable[..., Any], schema: JsonSchema, **options: Any) -> None:
+        self.described = schema
+        super().__init__(function, **options)
+
+    def _contract_of(self, function: Callable[..., Any]) -> Contract:
+        return DescribedContract(function, self.name, self.described)
+
+    def described_as(self, schema: JsonSchema) -> Self:
+        """A copy with that input, which shares its hooks and fallbacks."""
+        other = copy.copy(self)
+        other.described = schema
+        other.contract = other._contract_of(self.function)
+        return other
+
+
+S = TypeVar("S", bound=Step[..., Any])
+
+
+class Toolbox:
+    def __init__(
+        self, read_only: Iterable[str] = (), tools: Mapping[str, ToolOptions] | None = None
+    ) -> None:
+        names = [read_only] if isinstance(read_only, str) else read_only
+        self._options: dict[str, dict[str, Any]] = {name: {"read_only": True} for name in names}
+        for name, options in (tools or {}).items():
+            for unknown in options.keys() - ToolOptions.__annotations__.keys():
+                raise UsageError(f"A tool has no option `{unknown}`. It was given for `{name}`.")
+            self._options[name] = {**self._options.get(name, {}), **options}
+        self._made: dict[tuple[str, str, bool], DescribedTool] = {}
+
+    def check_names(self, known: Collection[str]) -> None:
+        """A misspelt name would leave a tool without the approval that was meant for it."""
+        # A capability's operations and hosted servers have a dot, and are not known beforehand.
+        for name in {name for name in self._options if "." not in name} - set(known):
+            raise UsageError(f"There is no tool `{name}`. There are: {', '.join(sorted(known))}.")
+
+    def is_read_only(self, name: str) -> bool:
+        return bool(self._options.get(name, {}).get("read_only"))
+
+    def tool(
+        self, owner: str, name: str, function: Callable[..., Any], schema: JsonSchema, **usual: Any
+    ) -> DescribedTool:
+        """The user's options win over the `usual` ones."""
+        # Code that was written for another framework expects no short timeout.
+        options = {"name": usable_name(f"{owner}.{name}"), "timeout": DEFAULT_TIMEOUT, **usual}
+        options |= self._options.get(name, {})
+        place = (owner, name, bool(options.get("read_only")))
+        known = self._made.get(place)
+        if known and known.described == schema:
+            return known
+        made = known.described_as(schema) if known else DescribedTool(function, schema, **options)
+        self._made[place] = made
+        registry.add(made)
+        return made
+
+
+def doing(step: S, function: Callable[..., Any]) -> S:
+    """A copy for one call, whose function holds what no checkpoint could."""
+    once = copy.copy(step)
+    once.function = function
+    return once
+
+
+def usable_name(name: str) -> str:
+    usable = re.sub(r"^(?=[\d.-])|[^\w.-]", "_", name)
+    if len(usable) <= limits.NAME_LENGTH:
+        return usable
+    return f"{usable[: limits.NAME_LENGTH - 9]}-{digest(name)[:8]}"
+
+
+_turns: WeakKeyDictionary[Scope, dict[object, asyncio.Lock]] = WeakKeyDictionary()
+
+
+class Outcome(BaseModel):
+    """A call's checkpoint."""
+
+    result: Any = None
+    # What else the framework needs to read the result.
+    details: dict[str, Any] = {}
+    # The fields of the shared context that the call changed.
+    context: dict[str, Any] = {}
+    unstorable: list[str] = []
+
+
+async def in_a_run(**_: Any) -> Outcome:
+    """Runs in an agent of another framework."""
+    raise UsageError("Only its framework's agent can call this tool.")
+
+
+async def call_tool(
+    tool: Tool[..., Any],
+    arguments: Mapping[str, Any],
+    shared: Any,
+    body: Callable[[], Awaitable[Outcome]],
+) -> Outcome:
+    """What it reads from `shared` is part of its input, and what it changes part of its output."""
+
+    async def run(**_: Any) -> Outcome:
+        try:
+            outcome = await body()
+        except BaseException:
+            before.restore()
+            raise
+        outcome.context, outcome.unstorable = before.changes()
+        return outcome
+
+    async with _turn() if Snapshot(shared).can_change else contextlib.nullcontext():
+        before = Snapshot(shared)
+        seen = {"@context": before.digest} if before.digest else {}
+        scope = step_scope()
+        assert scope is not None
+        outcome: Outcome = await scope.call_async(doing(tool, run), (), {**arguments, **seen})
+        if outcome.context:
+            before.apply(outcome.context)
+    if outcome.unstorable:
+        raise UsageError(
+            f"`{tool.name}` changed `{outcome.unstorable[0]}` of the shared context in a way that "
+            "no checkpoint can hold, so a replay would miss it. Keep plain values there, or "
+            "begin the field's name with an underscore."
+        )
+    return outcome
+
+
+def _turn() -> asyncio.Lock:
+    """Calls that share a context take turns, or nobody could tell which made a change."""
+    scope = step_scope()
+    assert scope is not None
+    return _turns.setdefault(scope, {}).setdefault(asyncio.get_running_loop(), asyncio.Lock())

@@ -1,0 +1,37 @@
+"""A webhook's signature, as the Standard Webhooks specification has it."""
+
+import base64
+import hmac
+import json
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from resilience.errors import Forbidden, SetupError
+
+
+def signature(secret: str, message_id: str, moment: str, body: bytes) -> str:
+    key = base64.b64decode(secret.strip().removeprefix("whsec_"))
+    signed = hmac.digest(key, f"{message_id}.{moment}.".encode() + body, "sha256")
+    return f"v1,{base64.b64encode(signed).decode()}"
+
+
+_FRESH_SECONDS = 300
+
+
+def read_webhook(secret: str, headers: Mapping[str, str], body: bytes) -> dict[str, Any]:
+    """Returns its `type` and `data`. Raises `Forbidden` unless it is signed and fresh."""
+    if not secret.strip().removeprefix("whsec_"):
+        raise SetupError("The webhook's secret is empty, so anyone could sign one.")
+    named = {name.lower(): value for name, value in headers.items()}
+    message_id, moment, given = (
+        named.get(f"webhook-{n}", "") for n in ("id", "timestamp", "signature")
+    )
+    if not hmac.compare_digest(
+        given.encode(), signature(secret, message_id, moment, body).encode()
+    ):
+        raise Forbidden("The webhook's signature is wrong.")
+    if abs(time.time() - int(moment)) > _FRESH_SECONDS:
+        raise Forbidden(f"The webhook was signed more than {_FRESH_SECONDS} s from now.")
+    news: dict[str, Any] = json.loads(body)
+    return news

@@ -1,0 +1,66 @@
+"""Read the ledger."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from django.db.models import QuerySet
+
+from resilience.authoring.json_schemas import stored_json
+from resilience.db.models import Effect
+from resilience.db.records.ledger import Entry
+
+_BATCH = 500
+
+
+@dataclass(frozen=True)
+class EffectView:
+    key: str
+    path: str
+    # `tool`, or `undo`.
+    kind: str
+    name: str
+    state: str
+    fate: str
+    arguments: Any
+    output: Any
+    problem: str
+    sends: int
+    business_key: str
+    # Such as "order 17: pending -> paid".
+    transition: str
+    author: str
+    reason: str
+    trace_id: str
+    # None where the signature was not checked.
+    verified: bool | None
+    first_sent_at: datetime
+    sent_at: datetime
+    lands_by_at: datetime
+    ended_at: datetime | None
+
+
+def entries(effects: QuerySet[Effect]) -> Iterator[Entry]:
+    after = 0
+    while rows := list(
+        effects.filter(id__gt=after).order_by("id").values_list("id", *Entry._fields)[:_BATCH]
+    ):
+        after = rows[-1][0]
+        yield from (Entry(*row[1:]) for row in rows)
+
+
+def effect_views(effects: QuerySet[Effect], *, in_full: bool = True) -> list[EffectView]:
+    """In the order of their intents. Children, which the ledger tracks too, are left out."""
+    return [view_of(entry, in_full=in_full) for entry in entries(effects.exclude(kind="child"))]
+
+
+def view_of(entry: Entry, *, in_full: bool = True) -> EffectView:
+    shared = {k: v for k, v in entry._asdict().items() if k in EffectView.__annotations__}
+    for name in ("arguments", "output"):
+        shared[name] = stored_json(shared[name]) if in_full else None
+    return EffectView(
+        **shared,
+        transition=entry.entity and f"{entry.entity}: {entry.move_from} -> {entry.move_to}",
+        verified=entry.is_genuine if in_full else None,
+    )

@@ -1,0 +1,225 @@
+"""A task in full: its steps in order, each with its attempts."""
+
+import json
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from resilience import step_paths
+from resilience.access.actors import Actor
+from resilience.access.masking import masked
+from resilience.archive.restoring import was_archived
+from resilience.authoring.json_schemas import stored_json
+from resilience.db.database import now
+from resilience.db.models import AuditEntry, Checkpoint, Effect, Failure, Task, Worker
+from resilience.db.records.checkpoints import Record
+from resilience.db.records.task_signatures import SignedTask
+from resilience.diagnosis.failure_list import FailureView, failure_views
+from resilience.monitoring.effect_list import EffectView, effect_views
+from resilience.monitoring.feedback import FeedbackView, feedback_on
+from resilience.monitoring.model_usage import UNUSED, Usage, usage_by_path
+from resilience.monitoring.task_list import TaskSummary, find_task, summarise
+from resilience.repair.redo_degraded import DegradationView, degradations_of, with_fresh_values
+from resilience.statuses import MOVING, CheckpointState, EffectState, Status, UndoState
+from resilience.tasks.checkpoints import records
+
+# Larger outputs are read one step at a time.
+INLINE_OUTPUT_BYTES = 64 * 1024
+# Enough for a sleep's wake-up time, which the waterfall draws.
+_A_TIME_BYTES = 40
+
+_STEP_STATUS: dict[str, str] = {
+    CheckpointState.DONE: "succeeded",
+    CheckpointState.FAILED: "failed",
+    CheckpointState.VOID: "queued",
+    CheckpointState.IN_DOUBT: "held",
+}
+
+
+@dataclass(frozen=True)
+class Attempt:
+    number: int
+    outcome: str
+    started_at: datetime
+    ended_at: datetime | None
+    # After a failure: when its backoff ended.
+    retry_at: datetime | None = None
+
+
+@dataclass
+class Step:
+    path: str
+    # A task's status; `undone`; or `unreached`, for a checkpoint that the last pass had no use for.
+    status: str = "queued"
+    kind: str = ""
+    name: str = ""
+    version: str = ""
+    revision: int = 0
+    edited_by: str = ""
+    degraded: bool = False
+    size: int = 0
+    output: Any = None
+    output_omitted: bool = False
+    # The fallback that answered for it.
+    fallback: str = ""
+    usage: Usage | None = None
+    attempts: list[Attempt] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Change:
+    actor: str
+    action: str
+    target: str
+    reason: str
+    created_at: datetime
+
+
+@dataclass(frozen=True)
+class TaskDetail(TaskSummary):
+    input: Any
+    output: Any
+    # Whether the input and the output match the task's signature.
+    verified: bool
+    worker: str | None
+    steps: list[Step]
+    effects: list[EffectView]
+    failures: list[FailureView]
+    failure_count: int
+    usage: Usage
+    degradations: list[DegradationView]
+    feedback: FeedbackView | None
+    changes: list[Change]
+    forks: list[str]
+
+
+def show_task(actor: Actor, task_id: str | int, *, step_outputs: bool = True) -> TaskDetail:
+    task = find_task(actor, task_id)
+    # Again in one read, so that the status and the output belong together.
+    task = Task.objects.get(id=task.pk)
+    worker = Worker.objects.filter(id=task.worker_id).first() if task.worker_id else None
+    failures = Failure.objects.filter(task_id=task.pk)
+    effects = effect_views(Effect.objects.filter(task_id=task.pk), in_full=step_outputs)
+    entries = AuditEntry.objects.filter(task_id=task.pk).order_by("id")
+    usage, degradations = usage_by_path(task.pk), degradations_of(task)
+    steps = _steps(task, worker, effects, INLINE_OUTPUT_BYTES if step_outputs else _A_TIME_BYTES)
+    fallbacks = {one.path: one.rule for one in degradations}
+    for step in steps if usage or fallbacks else ():
+        step.usage, step.fallback = usage.get(step.path), fallbacks.get(step.path, "")
+    forks = Task.objects.filter(forked_from=task.pk).order_by("id").values_list("id", flat=True)
+    detail = TaskDetail(
+        **vars(summarise([task])[0]),
+        input=stored_json(task.input),
+        output=stored_json(task.output),
+        verified=SignedTask.of(task).vouches_for(task.input, task.output),
+        worker=f"{worker.host}, process {worker.pid}" if worker else None,
+        effects=effects,
+        steps=steps,
+        failures=failure_views(failures),
+        failure_count=failures.count(),
+        usage=usage.get("", UNUSED),
+        degradations=with_fresh_values(degradations),
+        feedback=feedback_on(task),
+        changes=[Change(*row) for row in entries.values_list(*Change.__annotations__)],
+        forks=[str(number) for number in forks],
+    )
+    if task.ended_at and was_archived(task.pk):
+        return show_task(actor, task_id, step_outputs=step_outputs)
+    refreshes = [int(one.refresh_task) for one in detail.degradations if one.refresh_task]
+    return masked(actor, detail, [task.pk, *refreshes])
+
+
+def _steps(
+    task: Task, worker: Worker | None, effects: list[EffectView], largest_output: int
+) -> list[Step]:
+    steps: dict[str, Step] = {}
+
+    def at(path: str) -> Step:
+        return steps.get(path) or steps.setdefault(path, Step(path))
+
+    unfinished = "waiting" if task.status in (*MOVING, Status.HELD) else task.status
+    failures = Failure.objects.filter(task_id=task.pk, attempt__gt=0).order_by("id")
+    columns = ("path", "name", "revision", "attempt", "started_at", "created_at", "retry_at")
+    failed_at: dict[str, int] = {}
+    for path, name, revision, number, *times in failures.values_list(*columns):
+        at(path).attempts.append(Attempt(number, "failed", *times))
+        at(path).name, failed_at[path] = name, revision
+    checkpoints = (
+        Checkpoint.objects.filter(task_id=task.pk)
+        .exclude(path=step_paths.INPUT)
+        .order_by("revision")
+    )
+    for record in records(checkpoints, with_input=False, output_up_to=largest_output):
+        _absorb(at(record.path), record, has_failure=record.path in failed_at)
+    for path, revision in failed_at.items():
+        if revision > at(path).revision:
+            at(path).status = unfinished
+    for effect in effects:
+        _absorb_effect(at(effect.path), effect)
+    for path in json.loads(task.unreached):
+        at(path).status = "unreached"
+    if task.step and task.status in (Status.WAITING, Status.HELD):
+        at(task.step).status = task.status
+    for path, number, began in worker.in_flight.get(str(task.pk), ()) if worker else ():
+        step, started_at = at(path), datetime.fromisoformat(began)
+        # The heartbeat's list may be half a second behind the checkpoints.
+        if all(attempt.started_at < started_at for attempt in step.attempts):
+            step.attempts.append(Attempt(number, "running", started_at, None))
+            step.status = "running"
+    for path in list(steps):
+        for parent in step_paths.ancestors(path):
+            if parent not in steps:
+                is_branch = parent.rpartition("/")[2].startswith(("parallel[", "parallel#"))
+                steps[parent] = Step(parent, unfinished, kind="branch" if is_branch else "")
+    return _in_order(steps)
+
+
+def _absorb(step: Step, record: Record, *, has_failure: bool) -> None:
+    step.status = _STEP_STATUS.get(record.state, "failed")
+    step.kind, step.name, step.version = record.kind, record.name, record.version
+    step.revision, step.size, step.degraded = record.revision, record.size, bool(record.degraded)
+    step.edited_by = record.author if record.is_edit else ""
+    has_output = record.state in (CheckpointState.DONE, CheckpointState.IN_DOUBT)
+    step.output = stored_json(record.output) if has_output else None
+    step.output_omitted = has_output and not record.output
+    if record.state == CheckpointState.DONE:
+        outcome = "edited" if record.is_edit else "succeeded"
+        if not (record.is_edit or record.attempt):
+            # A migration ran nothing.
+            return
+    elif record.state == CheckpointState.FAILED and not has_failure:
+        outcome = "failed"
+    else:
+        return
+    step.attempts.append(Attempt(record.attempt, outcome, record.started_at, record.created_at))
+
+
+def _absorb_effect(step: Step, effect: EffectView) -> None:
+    """An effect has no checkpoint: the ledger is its record."""
+    step.kind, step.name = "tool", effect.name
+    if effect.state == EffectState.DONE:
+        step.status = "undone" if effect.fate == UndoState.UNDONE else "succeeded"
+        step.output = effect.output
+        step.attempts.append(Attempt(effect.sends, "succeeded", effect.sent_at, effect.ended_at))
+    elif effect.state == EffectState.SENT:
+        step.status = "running"
+        step.attempts.append(Attempt(effect.sends, "running", effect.sent_at, None))
+    elif effect.state == EffectState.UNKNOWN:
+        step.status = "held"
+
+
+def _in_order(steps: dict[str, Step]) -> list[Step]:
+    """By first start, with each step followed by those inside it. Branches are left out."""
+    never, began = now(), dict[str, datetime]()
+    for path, step in steps.items():
+        step.attempts.sort(key=lambda attempt: attempt.started_at)
+        first = step.attempts[0].started_at if step.attempts else never
+        for place in (path, *step_paths.ancestors(path)):
+            began[place] = min(began.get(place, never), first)
+
+    def position(step: Step) -> list[tuple[datetime, str]]:
+        return [
+            (began[place], place) for place in (*step_paths.ancestors(step.path)[::-1], step.path)
+        ]
+
+    return sorted((step for step in steps.values() if step.kind != "branch"), key=position)

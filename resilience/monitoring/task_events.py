@@ -1,0 +1,131 @@
+"""Follow one task from an app: wait for its result, or for its next events."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from resilience import limits
+from resilience.access.actors import Actor, Role
+from resilience.access.masking import masked, sees_everything
+from resilience.access.masks import MASK
+from resilience.authoring.json_schemas import stored_json
+from resilience.db import live_updates
+from resilience.db.connections import connection
+from resilience.db.models import Event, Task
+from resilience.db.records.task_signatures import SignedTask
+from resilience.errors import InvalidValue
+from resilience.monitoring.task_list import find_row, summarise
+from resilience.statuses import MOVING, Status
+from resilience.tasks.results import task_url
+from resilience.validation import parse_id
+
+_PAGE = 500
+# Hints come ten times a second at most, and get lost.
+_FIRST_LOOK_SECONDS = 0.005
+_LOOK_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Result:
+    status: str
+    reason: str
+    # Null unless it has succeeded.
+    output: Any
+    degraded: bool
+    url: str
+
+
+@dataclass(frozen=True)
+class EventView:
+    id: str
+    path: str
+    attempt: int
+    # From 0 in each attempt. One that is not above the last replaces what followed it.
+    number: int
+    data: Any
+    created_at: datetime
+
+
+@dataclass(frozen=True)
+class EventPage:
+    results: list[EventView]
+    # Pass it as `after`.
+    next: str
+    # From before the events were read. If it has ended and there are none, no more will come.
+    status: str
+
+
+def await_result(actor: Actor, task_id: str | int, wait: float = 0) -> Result:
+    """It answers once the task has ended or is held, or after `wait` seconds."""
+    task = find_row(actor, task_id)
+    if task.status in MOVING and wait:
+        _wait_for(task.pk, wait, lambda: _status_of(task.pk) not in MOVING)
+        task = find_row(actor, task_id)
+    [summary], row = summarise([task]), Task.objects.filter(id=task.pk, status=Status.SUCCEEDED)
+    text = None
+    if task.status == Status.SUCCEEDED:
+        if (ended := row.defer("input").first()) is None:
+            # An edit has just set it going again.
+            return await_result(actor, task_id, wait)
+        text = ended.output or ""
+        SignedTask.of(ended).check(output=text)
+    found = Result(
+        task.status, summary.reason, stored_json(text), summary.degraded, task_url(task.pk)
+    )
+    return masked(actor, found, [task.pk])
+
+
+def list_events(
+    actor: Actor, task_id: str | int, *, after: str = "", status: str = "", wait: float = 0
+) -> EventPage:
+    """With none yet, it waits for one, or for the task to leave the `status` last seen."""
+    task = find_row(actor, task_id)
+    later = Event.objects.filter(task_id=task.pk, id__gt=parse_id("event", after or "0"))
+    if wait and task.status in MOVING:
+        seen = status or task.status
+        _wait_for(task.pk, wait, lambda: later.exists() or _status_of(task.pk) != seen)
+    status, found = _status_of(task.pk), list(later.order_by("id")[:_PAGE])
+    return EventPage(_views(actor, found), str(found[-1].pk) if found else after, status)
+
+
+def latest_events(actor: Actor, task_id: str | int, count: int) -> list[EventView]:
+    newest = Event.objects.filter(task_id=find_row(actor, task_id).pk).order_by("-id")
+    return _views(actor, list(newest[:count])[::-1])
+
+
+def _views(actor: Actor, events: list[Event]) -> list[EventView]:
+    # A sensitive value may be spread over many events, where no search would find it.
+    is_shown = not events or actor.may(Role.OPERATOR) or sees_everything(actor)
+    views = [
+        EventView(
+            *(str(one.pk), one.path, one.attempt, one.number),
+            stored_json(one.data) if is_shown else MASK,
+            one.created_at,
+        )
+        for one in events
+    ]
+    return views if is_shown else masked(actor, views, [events[0].task_id])
+
+
+def _status_of(task_id: int) -> str:
+    return Task.objects.filter(id=task_id).values_list("status", flat=True).first() or "erased"
+
+
+def _wait_for(task_id: int, seconds: float, has_happened: Callable[[], bool]) -> None:
+    if not 0 <= seconds <= limits.WAIT_SECONDS:
+        raise InvalidValue(f"`wait` must be from 0 to {limits.WAIT_SECONDS} seconds.")
+    began = time.monotonic()
+    ends = began + seconds
+    with live_updates.listening(task_id) as changed:
+        while (
+            not (has_happened() or live_updates.stopping.is_set())
+            and (left := ends - time.monotonic()) > 0
+        ):
+            # There are far more waiting requests than connections.
+            connection.close()
+            changed.wait(
+                min(left, _FIRST_LOOK_SECONDS + (time.monotonic() - began) / 2, _LOOK_SECONDS)
+            )
+            changed.clear()

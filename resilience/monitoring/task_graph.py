@@ -1,0 +1,101 @@
+"""A task as a graph. No graph is declared, so this is what its run shows."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from resilience import step_paths
+from resilience.access.actors import Actor
+from resilience.authoring.json_schemas import stored_json
+from resilience.db.models import Checkpoint, Effect
+from resilience.monitoring.lineage import Lineage
+from resilience.monitoring.task_detail import INLINE_OUTPUT_BYTES, Step, TaskDetail, show_task
+from resilience.tasks import checkpoints
+
+MOST_NODES = 40
+# Of the calls of one step, those whose values are compared.
+_FIRST, _LAST = 3, 1
+_WORST_FIRST = ("failed", "held", "running", "waiting", "queued", "degraded", "succeeded")
+
+
+@dataclass(frozen=True)
+class Node:
+    """All the calls that the workflow function made of one step."""
+
+    name: str
+    kind: str
+    calls: int
+    # The worst among them, and the path of a call that has it.
+    status: str
+    path: str
+
+
+@dataclass(frozen=True)
+class Edge:
+    source: str
+    target: str
+    # A value was seen to pass. Otherwise the target merely came next.
+    is_observed: bool
+
+
+@dataclass(frozen=True)
+class Graph:
+    # In the order of their first calls. Every edge points forward, and may start at `@input`.
+    nodes: list[Node]
+    edges: list[Edge]
+    nodes_left_out: int
+
+
+def show_graph(actor: Actor, task_id: str | int) -> Graph:
+    return graph_of(show_task(actor, task_id, step_outputs=False))
+
+
+def graph_of(task: TaskDetail) -> Graph:
+    families: dict[str, list[Step]] = {}
+    inside = "/"
+    for step in task.steps:
+        if not step.path.startswith(inside):
+            inside = f"{step.path}/"
+            if step.status != "unreached" and step.kind != "saga":
+                families.setdefault(step.name or step_paths.name_of(step.path), []).append(step)
+    shown = dict(list(families.items())[:MOST_NODES])
+    nodes = [_node(name, steps) for name, steps in shown.items()]
+    return Graph(nodes, _edges(task, shown), len(families) - len(shown))
+
+
+def _node(name: str, steps: list[Step]) -> Node:
+    by_status = {"degraded" if step.degraded else step.status: step for step in reversed(steps)}
+    status = next((one for one in _WORST_FIRST if one in by_status), next(iter(by_status)))
+    return Node(name, steps[0].kind, len(steps), status, by_status[status].path)
+
+
+def _edges(task: TaskDetail, families: dict[str, list[Step]]) -> list[Edge]:
+    samples = {
+        step.path: name
+        for name, steps in families.items()
+        for step in steps[:_FIRST] + steps[-_LAST:]
+    }
+    chosen = {"task_id": int(task.id), "path__in": list(samples)}
+    latest = checkpoints.only_latest(Checkpoint.objects.filter(**chosen))
+    records = list(checkpoints.records(latest, output_up_to=INLINE_OUTPUT_BYTES))
+    inputs = zip(records, checkpoints.inputs_of(records), strict=True)
+    values = [(one.path, given, one.output) for one, given in inputs]
+    sent = Effect.objects.filter(**chosen, kind="tool").values_list("path", "arguments", "output")
+    values += [(path, stored_json(given), output) for path, given, output in sent]
+    lineage, edges, ended = Lineage(), [], dict[str, datetime]()
+    lineage.note(step_paths.INPUT, task.input)
+    for name, steps in families.items():
+        own = [(given, output) for path, given, output in values if samples[path] == name]
+        sources = {source for given, _ in own for source in lineage.sources(given)}
+        attempts = steps[0].attempts
+        earlier = [n for n, end in ended.items() if not attempts or end <= attempts[0].started_at]
+        # Nearly every step has something of the input, so that line is drawn only from the first.
+        if earlier:
+            sources.discard(step_paths.INPUT)
+        edges += [Edge(source, name, True) for source in sorted(sources)]
+        if not sources:
+            edges.append(Edge(earlier[-1] if earlier else step_paths.INPUT, name, False))
+        for _, output in own:
+            lineage.note(name, stored_json(output))
+        if attempts and attempts[-1].ended_at:
+            ended[name] = attempts[-1].ended_at
+    return edges

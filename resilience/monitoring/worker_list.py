@@ -1,0 +1,91 @@
+"""The workers that are alive, and the queue in front of them."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.db.models import Count, Min
+
+from resilience import step_paths
+from resilience.access.actors import Actor, Role
+from resilience.db.models import Task, Worker
+from resilience.statuses import Status
+from resilience.tasks.results import served_workflows
+
+_STEPS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Fleet:
+    workers: int
+    slots: int
+
+
+@dataclass(frozen=True)
+class InFlight:
+    task: str
+    step: str
+    attempt: int
+    started_at: datetime
+
+
+@dataclass(frozen=True)
+class WorkerView:
+    id: str
+    host: str
+    pid: int
+    slots: int
+    running: int
+    # Empty for a process that runs only its own tasks, through `workflow.run`.
+    workflows: list[str]
+    # The attempts that have been going for longest.
+    oldest_steps: list[InFlight]
+    started_at: datetime
+    # How many seconds its host's clock is ahead of the database's. Negative if it is behind.
+    clock_skew: float
+
+
+@dataclass(frozen=True)
+class Line:
+    workflow: str
+    queued: int
+    oldest_at: datetime
+    served: bool
+
+
+def describe_fleet(actor: Actor) -> Fleet:
+    actor.require(Role.VIEWER)
+    serving = [slots for slots, names in Worker.alive().values_list("slots", "workflows") if names]
+    return Fleet(len(serving), sum(serving))
+
+
+def list_workers(actor: Actor) -> list[WorkerView]:
+    actor.require(Role.VIEWER)
+    claimed = Task.objects.filter(worker_id__isnull=False).values_list("worker_id")
+    running = dict(claimed.annotate(count=Count("*")))
+    return [
+        WorkerView(
+            *(one.id, one.host, one.pid, one.slots, running.get(one.id, 0), one.workflows),
+            *(_oldest_steps(one), one.started_at, one.clock_skew),
+        )
+        for one in Worker.alive().order_by("host", "started_at")
+    ]
+
+
+def describe_queue(actor: Actor) -> list[Line]:
+    """The longest line first."""
+    actor.require(Role.VIEWER)
+    queued = Task.objects.filter(status=Status.QUEUED).values_list("workflow")
+    served, lines = served_workflows(), queued.annotate(count=Count("*"), first=Min("due_at"))
+    return [
+        Line(name, count, first, name in served)
+        for name, count, first in lines.order_by("-count", "workflow")
+    ]
+
+
+def _oldest_steps(worker: Worker) -> list[InFlight]:
+    steps = [
+        InFlight(task, step_paths.name_of(path), attempt, datetime.fromisoformat(began))
+        for task, listed in worker.in_flight.items()
+        for path, attempt, began in listed
+    ]
+    return sorted(steps, key=lambda step: step.started_at)[:_STEPS_SHOWN]

@@ -1,1 +1,0 @@
-"""Pure decisions and shared vocabulary. No I/O: time and chance are arguments."""

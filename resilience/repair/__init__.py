@@ -1,0 +1,1 @@
+"""What operators do to a task: pause, resume, cancel, edit, rewind, fork and answer."""

@@ -1,0 +1,249 @@
+"""What an operator is about to edit, and what its author allows."""
+
+import copy
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from resilience import step_paths
+from resilience.authoring import marks
+from resilience.authoring.durable import registry
+from resilience.authoring.json_schemas import Problem, check_against, problems_in, to_text
+from resilience.authoring.steps import Step
+from resilience.authoring.values import field_name
+from resilience.db.keyring import keyring
+from resilience.db.models import Checkpoint, Definition, Effect, Task
+from resilience.db.records.checkpoints import Record, Verdict, seal, verify
+from resilience.db.records.task_signatures import SignedTask
+from resilience.errors import Conflict, InvalidValue
+from resilience.integrations.llm.turns import model_step
+from resilience.json_diff import ABSENT, Place, differences, value_at
+from resilience.statuses import CheckpointState, EffectState, UndoState
+from resilience.tasks import checkpoints
+from resilience.validation import storable
+from resilience.worker import catalog
+
+WHOLE_OUTPUT = "."
+EDITABLE_KINDS = ("agent", "tool", "workflow", "model")
+
+
+@dataclass(frozen=True)
+class Editable:
+    path: str
+    previous: Record
+    # The outlines of it and of the steps around it.
+    latest: dict[str, Record]
+    definition: Definition
+    # `ABSENT` for a step that failed, and for a checkpoint that cannot be trusted or migrated.
+    value: Any
+    verdict: Verdict
+    # It feeds a step whose output needs a second approver.
+    is_inside_guarded: bool
+
+    @property
+    def is_input(self) -> bool:
+        return self.path == step_paths.INPUT
+
+    @property
+    def schema_text(self) -> str:
+        return self.definition.input_schema if self.is_input else self.definition.output_schema
+
+    def with_changes(self, changes: Mapping[str, Any]) -> Any:
+        """`changes` maps fields (`items[0].price`, or `.` for all of it) to their new values."""
+        output: Any
+        if WHOLE_OUTPUT in changes:
+            output = changes[WHOLE_OUTPUT]
+        elif self.verdict is not Verdict.VALID:
+            # Changing one field would put a good signature on all the others.
+            raise Conflict(
+                f"The checkpoint of `{self.path}` cannot be trusted: {self.verdict}. "
+                "Replace its whole output, or run the step again."
+            )
+        elif self.value is ABSENT and self.previous.state != CheckpointState.FAILED:
+            # The fields that it leaves alone would pass for today's, and never be migrated.
+            raise Conflict(
+                f"The checkpoint of `{self.path}` has schema version {self.previous.schema_version}"
+                f", and its code {self.definition.schema_version}. Replace its whole output, or "
+                "edit it where that code is loaded: `resilience edit --app`."
+            )
+        else:
+            output = {} if self.value is ABSENT else copy.deepcopy(self.value)
+        for field, value in changes.items():
+            if field != WHOLE_OUTPUT:
+                _set(output, field, value)
+        return output
+
+    def problems(self, value: Any) -> list[Problem]:
+        found = self._lock_problems(value) + problems_in(self.schema_text, value, "That value")
+        try:
+            if not found:
+                self.checked(value)
+        except InvalidValue as error:
+            found.append(Problem((), str(error)))
+        return found
+
+    def checked(self, value: Any) -> str:
+        """The text to store."""
+        for problem in self._lock_problems(value):
+            raise InvalidValue(f"{problem.message}. Its author allows no edit of it.")
+        return (checked_input if self.is_input else checked_output)(self.definition, value)
+
+    def needs_approval(self, value: Any) -> bool:
+        return self.is_inside_guarded or bool(self._touched(value, marks.SECOND_APPROVER))
+
+    def _lock_problems(self, value: Any) -> list[Problem]:
+        touched = self._touched(value, marks.LOCKED)
+        return [Problem(place, f"{field_name(place)} is locked") for place in touched]
+
+    def _touched(self, value: Any, mark: str) -> list[Place]:
+        if mark not in self.schema_text:
+            return []
+        schema, sides = json.loads(self.schema_text), (self.value, value)
+        places = {
+            one.place: None for side in sides for one in marks.find_marked(schema, side, mark)
+        }
+        return [
+            place
+            for place in places
+            if any(differences(value_at(self.value, place), value_at(value, place)))
+        ]
+
+
+def find_editable(task: Task, step: str, *, even_if_set_aside: bool = False) -> Editable:
+    effects = Effect.objects.filter(task_id=task.pk, kind="tool").exclude(fate=UndoState.UNDONE)
+    sent = effects.exclude(state=EffectState.NOT_DONE)
+    stored, path = Checkpoint.objects.filter(task_id=task.pk), storable(step)
+    if path != step_paths.INPUT and not stored.filter(path=path).exists():
+        known = stored.values_list("path", flat=True).union(sent.values_list("path"))
+        path = checkpoints.resolve_step(task.pk, step, sorted(known))
+    latest = checkpoints.latest_outlines(task.pk, (path, *step_paths.ancestors(path)))
+    if sent.filter(path=path).exists():
+        raise Conflict(
+            f"`{path}` is a side effect that was sent, and an edit cannot change what it did. "
+            "Edit the step that gave it its arguments."
+        )
+    previous = checkpoints.whole(latest[path]) if path in latest else _first_input(task)
+    if previous.state == CheckpointState.VOID:
+        if not even_if_set_aside:
+            raise Conflict(f"`{path}` is about to run again. Edit it once it has.")
+        standing = Checkpoint.objects.filter(task_id=task.pk, path=path).exclude(
+            state=previous.state
+        )
+        before = next(checkpoints.records(standing.order_by("-revision")[:1]), previous)
+    else:
+        before = previous
+    verdict, definition = verify(keyring(), before), _definition_of(previous, task)
+    has_value = verdict is Verdict.VALID and before.state != CheckpointState.FAILED
+    return Editable(
+        path,
+        before._replace(revision=previous.revision),
+        latest,
+        definition,
+        current_value(before, definition) if has_value else ABSENT,
+        verdict,
+        _check_around(path),
+    )
+
+
+def current_value(record: Record, definition: Definition) -> Any:
+    """In today's schema version; or `ABSENT`, if this process cannot migrate it to that."""
+    if record.schema_version == definition.schema_version:
+        return json.loads(record.output)
+    step = registry.find(definition.kind, definition.name)
+    if isinstance(step, Step) and step.schema_version == definition.schema_version:
+        with suppress(InvalidValue):
+            loaded = step.migrations.load(
+                record.output, record.schema_version, step.contract.output
+            )
+            return json.loads(loaded.text)
+    return ABSENT
+
+
+def checked_input(definition: Definition, arguments: Any) -> str:
+    label = f"The input of `{definition.name}`"
+    if not isinstance(arguments, dict):
+        raise InvalidValue(f"{label} must be a JSON object, with a member for each argument.")
+    text = to_text(arguments, label)
+    check_against(definition.input_schema, arguments, label)
+    if loaded := registry.find("workflow", definition.name):
+        loaded.contract.input.decode(text)
+    return text
+
+
+def checked_output(definition: Definition, output: Any) -> str:
+    label = f"That output for `{definition.name}`"
+    text = to_text(output, label)
+    check_against(definition.output_schema, output, label)
+    if loaded := registry.find(definition.kind, definition.name):
+        # A schema cannot express a type's own validators.
+        loaded.contract.output.decode(text)
+    return text
+
+
+def _first_input(task: Task) -> Record:
+    """The revision that keeps the original, which is stored only once there is a second."""
+    SignedTask.of(task).check(task.input)
+    blank = dict.fromkeys(("version", "degraded", "effects", "author", "reason", "input_refs"), "")
+    return seal(
+        keyring(),
+        **blank,
+        task_id=task.pk,
+        path=step_paths.INPUT,
+        revision=1,
+        kind="input",
+        name=step_paths.INPUT,
+        schema_version=1,
+        state=CheckpointState.DONE.value,
+        trace_id=task.trace_id,
+        input="{}",
+        input_hash=task.input_hash,
+        attempt=0,
+        started_at=task.created_at,
+        created_at=task.created_at,
+        output=task.input,
+    )
+
+
+def _definition_of(step: Record, task: Task) -> Definition:
+    if step.kind == "model":
+        return catalog.describe(model_step())
+    kind, name = ("workflow", task.workflow) if step.kind == "input" else (step.kind, step.name)
+    if kind not in EDITABLE_KINDS:
+        raise InvalidValue(f"`{step.path}` is not the output of an agent, tool, model or child.")
+    if definition := Definition.latest(kind, name):
+        return definition
+    raise Conflict(f"No worker has published the type of `{name}`. Start one first.")
+
+
+def _check_around(path: str) -> bool:
+    """An edit inside a step would get round the marks on that step's own output."""
+    needs_approval = False
+    for parent in step_paths.ancestors(path):
+        found = (Definition.latest(kind, step_paths.name_of(parent)) for kind in ("agent", "tool"))
+        for definition in filter(None, found):
+            schema = json.loads(definition.output_schema)
+            if marks.marked_names(schema, marks.LOCKED):
+                raise Conflict(
+                    f"`{path}` is inside `{parent}`, whose output has a locked field. "
+                    "Edit that step, or run it again."
+                )
+            needs_approval |= bool(marks.marked_names(schema, marks.SECOND_APPROVER))
+    return needs_approval
+
+
+def _set(output: Any, field: str, value: Any) -> None:
+    if isinstance(output, dict) and field in output:
+        output[field] = value
+        return
+    try:
+        *way, last = re.findall(r"[^.\[\]]+", field)
+        for part in way:
+            output = output[int(part)] if isinstance(output, list) else output.setdefault(part, {})
+        output[int(last) if isinstance(output, list) else last] = value
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise InvalidValue(
+            f"The output has no field `{field[:100]}`. To replace all of it, set `{WHOLE_OUTPUT}`."
+        ) from None

@@ -1,0 +1,179 @@
+"""Fork a task: a new one that has its checkpoints up to a step, and goes on from there."""
+
+import json
+import os
+from functools import partial
+from typing import Any
+
+from django.db.models import Q, QuerySet
+
+from resilience.access.actors import Actor
+from resilience.access.audit import audit, check_reason
+from resilience.authoring.workflows import StartOptions
+from resilience.db import blobs, connections
+from resilience.db.keyring import keyring
+from resilience.db.live_updates import announce
+from resilience.db.models import Checkpoint, Effect, Task
+from resilience.db.records.checkpoints import Record, Verdict, verify
+from resilience.db.records.integrity import inspect_task
+from resilience.db.records.task_records import changing, read_tasks
+from resilience.errors import Conflict, Untrusted
+from resilience.hashing import short_digest
+from resilience.monitoring.effect_list import entries
+from resilience.repair import revisions
+from resilience.repair.approved_edits import Action, check_none_at_risk, or_propose
+from resilience.repair.downstream_steps import Order
+from resilience.repair.task_actions import locked_task, said
+from resilience.statuses import OUTCOME_OPEN, CheckpointState, EffectState, Status, UndoState
+from resilience.tasks import checkpoints, forks, starting
+from resilience.tasks.transitions import notify_dependents
+from resilience.validation import check_label
+from resilience.worker import celery_adapter
+
+_BATCH = 200
+
+
+def fork_task(
+    actor: Actor,
+    task_id: str | int,
+    step: str,
+    reason: str = "",
+    *,
+    repeat_effects: bool = False,
+    hold: bool = False,
+    key: str | None = None,
+) -> int:
+    """The fork reuses what the task has sent, and asks before it sends anything else.
+
+    With `repeat_effects`, it sends the effects from that step on afresh, and asks nobody.
+    A request that is repeated with its `key` gives the same fork.
+    """
+    reason = check_reason(reason)
+    request = os.urandom(16).hex() if key is None else check_label("key", key)
+    options = {"step": step, "repeat_effects": repeat_effects, "hold": hold, "key": key}
+    with (
+        or_propose(actor, task_id, Action.FORK, reason, **options),
+        locked_task(actor, task_id, signs=True) as task,
+    ):
+        identity = short_digest("fork", task.pk, step, repeat_effects, hold, request)
+        if made := Task.objects.filter(identity=identity).values_list("id", flat=True).first():
+            return made
+        ledger = Effect.objects.filter(task_id=task.pk)
+        if (
+            task.closing
+            or ledger.filter(Q(state__in=OUTCOME_OPEN) | Q(fate=UndoState.UNDOING)).exists()
+        ):
+            raise Conflict(
+                f"Task {task.pk} has a side effect whose outcome is not known yet. Settle it first."
+            )
+        _check_intact(task)
+        order = Order(task, checkpoints.latest_outlines(task.pk))
+        path = order.resolve(step)
+        held_for = said("Forked and held", actor, reason) * hold
+        fork = _create(task, identity, asks=not repeat_effects, held_for=held_for)
+        if repeat_effects:
+            forks.require_approvals(fork.pk)
+            ledger = ledger.exclude(id__in=order.effects_from(path, with_its_own=True).values("id"))
+        shared = _share_effects(ledger, task, fork)
+        later = {one.path for one in order.from_step(path)}
+        kept = [one for one in order.steps.values() if one.path not in later]
+        copied = {one.path: one for one in kept if _is_reusable(one, shared)}
+        left_out = [one.path for one in kept if one.path not in copied and one.kind != "saga"]
+        check_none_at_risk(actor, task, [path, *left_out])
+        _copy_checkpoints(task, list(copied.values()), fork)
+        after = {"fork": str(fork.pk), "repeat_effects": repeat_effects}
+        for one, action in ((task, "fork"), (fork, "start")):
+            audit(actor, action, task_id=one.pk, target=path, reason=reason, after=after)
+            connections.on_commit(partial(announce, one.pk))
+        connections.on_commit(
+            partial(notify_dependents, fork.pk, celery_adapter.notify_workers), robust=True
+        )
+        connections.on_commit(partial(celery_adapter.notify_workers, fork.workflow))
+    return fork.pk
+
+
+def _check_intact(task: Task) -> None:
+    """A fork gets signatures of its own, which would hide whatever was changed in the original."""
+    for stored in read_tasks([task.pk]):
+        for flaw in inspect_task(stored).flaws:
+            raise Untrusted(f"Task {task.pk} cannot be trusted, or forked: {flaw.problem}.")
+
+
+def _create(task: Task, identity: str, *, asks: bool, held_for: str) -> Task:
+    options = StartOptions(
+        subject=task.subject,
+        concurrency_key=task.concurrency_key,
+        priority=task.priority,
+        deadline=task.deadline_seconds,
+    )
+    texts = {
+        name: json.dumps(one, ensure_ascii=False) for name, one in json.loads(task.input).items()
+    }
+    new = starting.describe(task.workflow, texts, options)._replace(identity=identity)
+    fields = starting.signed(new)._asdict()
+    fields.update(forked_from=task.pk, twin_id=task.pk if asks else None)
+    # A first claim reads no history, and this task has one.
+    fields.update(epoch=1)
+    if held_for:
+        fields.update(status=Status.HELD.value, reason=held_for)
+    return Task.objects.create(**fields)
+
+
+def _share_effects(ledger: QuerySet[Effect], task: Task, fork: Task) -> set[str]:
+    """Each task now relies on the other's copy, so neither's rollback undoes it."""
+    done = ledger.filter(state=EffectState.DONE).exclude(Q(kind="undo") | Q(fate=UndoState.UNDONE))
+    copies = []
+    with changing([task.pk, fork.pk]) as changes:
+        for entry in entries(done):
+            if not entry.is_genuine:
+                raise Untrusted(
+                    f"The ledger's entry for `{entry.path}` is damaged, so it cannot be shared."
+                )
+            copy = entry.changed(
+                task_id=fork.pk,
+                fate=UndoState.KEPT.value,
+                borrowed_by=str(entry.task_id),
+                author="",
+                reason=f"Task {entry.task_id} did it.",
+                sagas="[]",
+                lock=None,
+                business_hash="",
+                move=None,
+                follows=changes[fork.pk].chain.heads,
+            )
+            changes[fork.pk].chain.add(copy.link)
+            copies.append(Effect(**copy._asdict()))
+            blobs.hold_files(copy.output, fork.pk)
+            if not entry.borrowed_by:
+                marked = entry.changed(borrowed_by=str(fork.pk))
+                stored = ledger.filter(key=entry.key, signature=entry.signature)
+                if stored.update(**entry.difference(marked)):
+                    changes[task.pk].chain.add(marked.link)
+        Effect.objects.bulk_create(copies, batch_size=_BATCH)
+    return {copy.key for copy in copies}
+
+
+def _is_reusable(step: Record, shared: set[str]) -> bool:
+    """A failure gets a new try. An output whose effect was undone would claim that it stands."""
+    is_done = step.state == CheckpointState.DONE and step.kind != "saga"
+    return is_done and shared.issuperset(json.loads(step.effects or "[]"))
+
+
+def _copy_checkpoints(task: Task, outlines: list[Record], fork: Task) -> None:
+    for start in range(0, len(outlines), _BATCH):
+        some = [one.path for one in outlines[start : start + _BATCH]]
+        stored = checkpoints.only_latest(Checkpoint.objects.filter(task_id=task.pk, path__in=some))
+        records = list(checkpoints.records(stored))
+        inputs = zip(records, checkpoints.inputs_of(records), strict=True)
+        revisions.append([_copy(record, given, fork) for record, given in inputs])
+
+
+def _copy(record: Record, arguments: object, fork: Task) -> dict[str, Any]:
+    if (verdict := verify(keyring(), record)) is not Verdict.VALID:
+        raise Conflict(
+            f"The checkpoint of `{record.path}` cannot be trusted: {verdict}. Fork from that step."
+        )
+    fields = {**record._asdict(), "task_id": fork.pk, "revision": 1, "trace_id": fork.trace_id}
+    if record.input_refs:
+        fields.update(input=json.dumps(arguments, ensure_ascii=False), input_refs="")
+    return fields

@@ -1,0 +1,301 @@
+"""The inbox: what tasks need from people, with the facts to decide on."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from django.db.models import F, Q, QuerySet
+
+from resilience.access.actors import Actor, Role
+from resilience.access.audit import audit, check_reason
+from resilience.access.masking import masked
+from resilience.authoring.json_schemas import check_against, stored_json, to_text
+from resilience.db import connections
+from resilience.db.database import now
+from resilience.db.keyring import keyring
+from resilience.db.live_updates import announce
+from resilience.db.models import Definition, Effect, Failure, Question, Task
+from resilience.db.queries import LARGEST_PAGE, by_id
+from resilience.db.records.ledger import Entry
+from resilience.db.records.questions import Asked
+from resilience.db.records.task_records import changing
+from resilience.errors import Conflict, InvalidValue
+from resilience.monitoring.effect_list import EffectView, entries, view_of
+from resilience.monitoring.task_list import find_task
+from resilience.repair.editable import checked_output
+from resilience.repair.task_actions import locked_task
+from resilience.statuses import EffectState, QuestionKind, QuestionState, Status, UndoState
+from resilience.tasks import forks
+from resilience.validation import check_count, parse_id
+from resilience.worker import celery_adapter
+
+CHOICES = {
+    QuestionKind.ASK: ("answer",),
+    QuestionKind.APPROVAL: ("approve", "reject"),
+    QuestionKind.REVIEW: ("approve", "reject"),
+    QuestionKind.UNKNOWN: ("happened", "did-not-happen"),
+    QuestionKind.UNREADABLE: ("happened",),
+    QuestionKind.BYPASSED: ("keep", "undo", "undone-by-hand"),
+    QuestionKind.UNDO_FAILED: ("undo", "undone-by-hand", "keep"),
+    QuestionKind.INTEGRITY: ("accept",),
+}
+ABOUT_AN_EFFECT = (
+    QuestionKind.UNKNOWN,
+    QuestionKind.UNREADABLE,
+    QuestionKind.BYPASSED,
+    QuestionKind.UNDO_FAILED,
+)
+
+
+@dataclass(frozen=True)
+class Item:
+    id: str
+    kind: str
+    task: str
+    workflow: str
+    subject: str | None
+    path: str
+    prompt: str
+    # A question's facts, the arguments to approve, the output to review; or beside a bypassed
+    # effect, the arguments of the call that would follow.
+    facts: Any
+    effect: EffectView | None
+    last_error: str
+    choices: list[str]
+    # The JSON Schema of the value that goes with `answer` or `happened`.
+    value_schema: Any
+    role: str
+    state: str
+    choice: str
+    answered_by: str
+    created_at: datetime
+    expires_at: datetime | None
+
+
+@dataclass(frozen=True)
+class InboxPage:
+    results: list[Item]
+    # Pass it as `after` for the next page.
+    next: str | None
+
+
+def count_open(actor: Actor) -> int:
+    actor.require(Role.VIEWER)
+    return _open().count()
+
+
+def list_inbox(actor: Actor, *, task: str = "", after: str = "", limit: int = 50) -> InboxPage:
+    """The open items, oldest first."""
+    actor.require_role(Role.VIEWER)
+    check_count("limit", limit, 1, LARGEST_PAGE)
+    questions = (
+        _open()
+        .filter(actor.in_scope("task__workflow"), id__gt=parse_id("inbox item", after or "0"))
+        .order_by("id")
+    )
+    if task:
+        questions = questions.filter(task_id=parse_id("task", task))
+    found = list(questions[: limit + 1])
+    page = InboxPage(_items(found[:limit]), str(found[limit - 1].pk) if found[limit:] else None)
+    return masked(actor, page, [question.task_id for question in found])
+
+
+def show_item(actor: Actor, item_id: str | int) -> Item:
+    question = find_question(item_id)
+    return masked(actor, _items([question])[0], [find_task(actor, question.task_id).pk])
+
+
+def find_question(item_id: str | int) -> Question:
+    return by_id(Question.objects.all(), "inbox item", item_id)
+
+
+def choices_for(question: Question) -> list[str]:
+    listed = list(CHOICES[QuestionKind(question.kind)])
+    if question.kind == QuestionKind.BYPASSED and not stored_json(question.facts)["can_undo"]:
+        listed.remove("undo")
+    return listed
+
+
+def _open() -> QuerySet[Question]:
+    in_time = Q(expires_at=None) | Q(expires_at__gt=now())
+    return Question.objects.filter(in_time, state=QuestionState.OPEN)
+
+
+def _items(questions: list[Question]) -> list[Item]:
+    task_ids = {question.task_id for question in questions}
+    tasks = Task.objects.only("workflow", "subject").in_bulk(task_ids)
+    keys = [question.effect_key for question in questions if question.kind in ABOUT_AN_EFFECT]
+    effects = {e.key: e for e in entries(Effect.objects.filter(task_id__in=task_ids, key__in=keys))}
+    tools = {name: Definition.latest("tool", name) for name in {e.name for e in effects.values()}}
+    failures = Failure.objects.filter(task_id__in=task_ids, effect__in=keys).order_by("id")
+    errors = {
+        key: f"{kind}: {text}"
+        for key, kind, text in failures.values_list("effect", "error_type", "message")
+    }
+    items = []
+    for question in questions:
+        entry, choices = effects.get(question.effect_key), choices_for(question)
+        facts = stored_json(question.facts)
+        tool = tools[entry.name] if entry and "happened" in choices else None
+        items.append(
+            Item(
+                id=str(question.pk),
+                kind=question.kind,
+                task=str(question.task_id),
+                workflow=tasks[question.task_id].workflow,
+                subject=tasks[question.task_id].subject,
+                path=question.path,
+                prompt=question.prompt,
+                facts=facts["next"] if entry else facts,
+                effect=view_of(entry) if entry else None,
+                last_error=errors.get(question.effect_key, ""),
+                choices=choices,
+                value_schema=stored_json(tool.output_schema if tool else question.answer_schema),
+                role=question.role,
+                state=question.state,
+                choice=question.choice,
+                answered_by=question.answered_by,
+                created_at=question.created_at,
+                expires_at=question.expires_at,
+            )
+        )
+    return items
+
+
+NO_VALUE: Any = object()
+
+
+def answer_item(
+    actor: Actor, item_id: str | int, choice: str, value: Any = NO_VALUE, reason: str = ""
+) -> None:
+    """`value` is the answer to a question, or the result of an effect that happened."""
+    actor.require_role(Role.OPERATOR)
+    reason = check_reason(reason)
+    with locked_task(actor, find_question(item_id).task_id, signs=True) as task:
+        question = find_question(item_id)
+        actor.require_role(Role(question.role))
+        _check_open(question)
+        if choice not in choices_for(question):
+            raise InvalidValue(f"Item {question.pk} takes: {', '.join(choices_for(question))}.")
+        if value is not NO_VALUE and choice not in ("answer", "happened"):
+            raise InvalidValue(f"`{choice}` takes no value.")
+        about_effect = question.kind in ABOUT_AN_EFFECT
+        changed = _change_effect(question, actor, choice, value, reason) if about_effect else None
+        if applies := bool(changed or not about_effect):
+            with changing([task.pk]) as changes:
+                for record in (changed, _record(question, actor, choice, value, reason)):
+                    if record:
+                        changes[task.pk].chain.add(record.link)
+            audit(
+                actor,
+                choice,
+                task_id=task.pk,
+                target=question.path,
+                reason=reason,
+                before={"item": str(question.pk), "state": question.state},
+                after={"item": str(question.pk), "state": QuestionState.ANSWERED, "choice": choice},
+            )
+            if question.kind == QuestionKind.APPROVAL and choice == "approve" and task.twin_id:
+                forks.require_approvals(task.pk)
+        else:
+            Question.objects.filter(id=question.pk).update(state=QuestionState.VOID)
+        _wake(task, fresh_budget=about_effect)
+    if not applies:
+        raise Conflict(
+            f"The effect of item {question.pk} has changed since it was shown. Look again."
+        )
+
+
+def _check_open(question: Question) -> None:
+    if question.answered_by:
+        raise Conflict(
+            f"{question.answered_by} answered item {question.pk} first: {question.choice}."
+        )
+    if question.expires_at and question.expires_at <= now():
+        raise Conflict(
+            f"Item {question.pk} ran out of time, and its task went on without an answer."
+        )
+    if question.state != QuestionState.OPEN:
+        raise Conflict(f"Item {question.pk} was withdrawn: its task has changed or moved on.")
+
+
+def _record(question: Question, actor: Actor, choice: str, value: Any, reason: str) -> Asked:
+    text = "null"
+    if choice == "answer":
+        if value is NO_VALUE:
+            raise InvalidValue(f"Item {question.pk} needs a value.")
+        text = to_text(value, "The answer")
+        check_against(question.answer_schema, value, "The answer")
+    answer: dict[str, Any] = {
+        "state": QuestionState.ANSWERED.value,
+        "choice": choice,
+        "value": text,
+    }
+    keys = keyring()
+    answer |= {"answered_by": actor.name, "reason": reason, "key_id": keys.key_id}
+    signed = Asked(**{name: getattr(question, name) for name in Asked._fields} | answer)
+    signed = signed._replace(signature=keys.sign(signed.message))
+    Question.objects.filter(id=question.pk).update(
+        **answer, signature=signed.signature, answered_at=now()
+    )
+    return signed
+
+
+def _change_effect(
+    question: Question, actor: Actor, choice: str, value: Any, reason: str
+) -> Entry | None:
+    """The changed entry; or None if it is no longer the one that the question was about."""
+    shown = Effect.objects.filter(
+        task_id=question.task_id,
+        key=question.effect_key,
+        signature=question.content_hash.rpartition(" ")[0],
+    )
+    for entry in entries(shown):
+        changes = _changes_for(entry, question, choice, value)
+        newer = entry.changed(**changes, author=actor.name, reason=reason)
+        return newer if shown.update(**entry.difference(newer)) else None
+    return None
+
+
+def _changes_for(entry: Entry, question: Question, choice: str, value: Any) -> dict[str, Any]:
+    if choice == "happened":
+        return {
+            "state": EffectState.DONE.value,
+            "ended_at": now(),
+            **_result(entry, question, value),
+        }
+    if choice == "did-not-happen":
+        return {"state": EffectState.NOT_DONE.value, "ended_at": now()}
+    if choice == "undone-by-hand":
+        moved_on = Effect.objects.filter(entity=entry.entity, move__gt=entry.move or 0).exists()
+        return {"fate": UndoState.UNDONE.value, "move": entry.move if moved_on else None}
+    return {"fate": (UndoState.KEPT if choice == "keep" else UndoState.UNDOING).value}
+
+
+def _result(entry: Entry, question: Question, value: Any) -> dict[str, str]:
+    tool = Definition.latest("tool", entry.name)
+    if value is not NO_VALUE:
+        text = checked_output(tool, value) if tool else to_text(value, "The result")
+        return {"output": text, "problem": ""}
+    if question.kind == QuestionKind.UNREADABLE:
+        raise InvalidValue(
+            f"Item {question.pk} needs a value: the result that the task should use."
+        )
+    try:
+        return {"output": checked_output(tool, None) if tool else "null", "problem": ""}
+    except InvalidValue:
+        # That it happened is worth recording at once. The task asks for the result if it needs it.
+        return {"output": "null", "problem": "Nobody has given its result yet."}
+
+
+def _wake(task: Task, *, fresh_budget: bool) -> None:
+    changes: dict[str, Any] = {
+        "wakeups": F("wakeups") + 1,
+        "repairs": F("repairs") + int(fresh_budget),
+    }
+    if task.status == Status.WAITING or (task.status == Status.HELD and task.asks):
+        changes.update(status=Status.QUEUED, wake_at=None, reason="", asks=False)
+    Task.objects.filter(id=task.pk).update(**changes)
+    connections.on_commit(partial(announce, task.pk))
+    connections.on_commit(partial(celery_adapter.notify_workers, task.workflow))

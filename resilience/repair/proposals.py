@@ -1,0 +1,224 @@
+"""Edits, and actions that could discard an approved edit, which wait for a second person."""
+
+import json
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from django.db.models import Q
+
+from resilience import limits
+from resilience.access.actors import Actor, Role
+from resilience.access.audit import audit, check_reason
+from resilience.access.masking import masked
+from resilience.authoring.json_schemas import stored_json
+from resilience.db import connections
+from resilience.db.live_updates import announce
+from resilience.db.models import ApiToken, Checkpoint, Proposal, Task
+from resilience.db.queries import by_id, newest
+from resilience.errors import Conflict, Forbidden
+from resilience.json_diff import ABSENT
+from resilience.repair import approved_edits, editing
+from resilience.repair.approved_edits import Action, NeedsSecondPerson
+from resilience.repair.editable import find_editable
+from resilience.repair.fork import fork_task
+from resilience.repair.redo_degraded import redo_task
+from resilience.repair.rewind import rewind_task
+from resilience.repair.task_actions import locked_task, resume_task
+from resilience.statuses import CheckpointState
+from resilience.validation import parse_id
+
+
+@dataclass(frozen=True)
+class EditAtRisk:
+    task: str
+    path: str
+
+
+@dataclass(frozen=True)
+class ProposalView:
+    id: str
+    task: str
+    path: str
+    then: str
+    author: str
+    # Who cannot approve it: the author, or the owner of the author's token. It is empty for a
+    # token with no owner, until the first of two people has approved.
+    person: str
+    reason: str
+    # The fields that an edit changes, or the arguments of another action.
+    before: Any
+    after: Any
+    created_at: datetime
+    # `edit`, `rerun`, `rewind`, `redo` or `fork`.
+    action: str
+    # The approved edits that it could discard.
+    at_risk: list[EditAtRisk]
+
+
+@dataclass(frozen=True)
+class ProposalPage:
+    results: list[ProposalView]
+    # Pass it as `before` for the next page.
+    next: str | None
+
+
+def count_proposals(actor: Actor) -> int:
+    actor.require(Role.VIEWER)
+    return Proposal.objects.filter(state="open").count()
+
+
+def list_proposals(
+    actor: Actor, *, task: str = "", before: str = "", limit: int = 50
+) -> ProposalPage:
+    """The open ones, newest first."""
+    actor.require_role(Role.VIEWER)
+    waiting = Proposal.objects.filter(actor.in_scope("task__workflow"), state="open")
+    if task:
+        waiting = waiting.filter(task_id=parse_id("task", task))
+    found, following = newest(waiting, before, limit)
+    page = ProposalPage([_view(one) for one in found], following)
+    return masked(actor, page, [one.task_id for one in found])
+
+
+def approve_proposal(actor: Actor, proposal_id: str | int, reason: str = "") -> editing.Edited:
+    """Carry it out in its author's name, with a reason that names the approver.
+
+    What a token with no owner proposed takes two approvals. The first returns the proposal.
+    """
+    reason = check_reason(reason)
+    with locked_task(actor, _find(actor, proposal_id).task_id, signs=True) as task:
+        proposal = _find(actor, proposal_id)
+        author = _author_of(proposal)
+        _check_second_person(actor, author, proposal)
+        if not author.person:
+            Proposal.objects.filter(id=proposal.pk).update(owner=actor.person)
+            _audit(actor, proposal, "approved by one of two", reason)
+            return editing.Edited(proposal.path, proposal=str(proposal.pk))
+        note = f" (Approved by {actor.name}.)"
+        why = (proposal.reason[: limits.REASON_LENGTH - len(note)] + note).strip()
+        carry_out = _edit if proposal.action == Action.EDIT else _act
+        done = carry_out(author, task, proposal, why)
+        _close(actor, proposal, "approved" if done else "outdated", reason)
+    if done is None:
+        raise Conflict(
+            f"Task {task.pk} has changed since that {proposal.action} was proposed, "
+            "so it is dropped."
+        )
+    return done
+
+
+def reject_proposal(actor: Actor, proposal_id: str | int, reason: str = "") -> None:
+    reason = check_reason(reason)
+    with locked_task(actor, _find(actor, proposal_id).task_id):
+        _close(actor, _find(actor, proposal_id), "rejected", reason)
+
+
+def withdraw_proposals(actor: Actor, authors: Collection[str], reason: str) -> None:
+    """For users and tokens that have lost their access."""
+    theirs = Proposal.objects.filter(Q(author__in=authors) | Q(owner__in=authors), state="open")
+    for proposal in theirs.select_for_update().order_by("id"):
+        _close(actor, proposal, "withdrawn", reason)
+
+
+def _check_second_person(actor: Actor, author: Actor, proposal: Proposal) -> None:
+    if not actor.person:
+        raise Forbidden(
+            f"{actor.name} has no owner, so it is not a second person. "
+            "Approve as a user, or with a token that a user owns."
+        )
+    for person in sorted(actor.people & author.people):
+        raise Forbidden(
+            f"That {proposal.action} is {person}'s, and needs a second person. "
+            "You can only withdraw it."
+        )
+
+
+def _edit(author: Actor, task: Task, proposal: Proposal, why: str) -> editing.Edited | None:
+    """Returns None if the proposal is outdated."""
+    target = find_editable(task, proposal.path, even_if_set_aside=True)
+    if target.previous.revision != proposal.revision:
+        return None
+    value, then = json.loads(proposal.output), editing.Then(proposal.then)
+    return editing.Edited(target.path, editing.save(author, task, target, value, why, then))
+
+
+def _act(author: Actor, task: Task, proposal: Proposal, why: str) -> editing.Edited | None:
+    """Returns None if the edits at risk are no longer those that the approver was shown."""
+    author = replace(author, may_discard=approved_edits.from_text(proposal.at_risk))
+    options = json.loads(proposal.output)
+    try:
+        match Action(proposal.action):
+            case Action.RERUN:
+                resume_task(author, task.pk, why, **options)
+            case Action.REWIND:
+                rewind_task(author, task.pk, proposal.path, why, **options)
+            case Action.REDO:
+                redo_task(author, task.pk, why)
+            case Action.FORK:
+                fork_task(author, task.pk, reason=why, **options)
+    except NeedsSecondPerson:
+        return None
+    return editing.Edited(proposal.path)
+
+
+def _find(actor: Actor, proposal_id: str | int) -> Proposal:
+    actor.require_role(Role.OPERATOR)
+    in_scope = Proposal.objects.filter(actor.in_scope("task__workflow"))
+    found = by_id(in_scope, "proposed edit", proposal_id)
+    if found.state != "open":
+        raise Conflict(f"That edit is already {found.state}. {found.decided_by} got there first.")
+    return found
+
+
+def _author_of(proposal: Proposal) -> Actor:
+    author = Actor(proposal.author, Role.OPERATOR, owner=proposal.owner)
+    if author.token_id and (token := ApiToken.objects.filter(id=author.token_id).first()):
+        makers = frozenset(json.loads(token.makers))
+        return replace(author, owner=token.owner or proposal.owner, makers=makers)
+    return author
+
+
+def _close(actor: Actor, proposal: Proposal, state: str, reason: str) -> None:
+    Proposal.objects.filter(id=proposal.pk).update(state=state, decided_by=actor.name)
+    _audit(actor, proposal, state, reason)
+
+
+def _audit(actor: Actor, proposal: Proposal, state: str, reason: str) -> None:
+    audit(
+        actor,
+        f"decide on {proposal.action}",
+        task_id=proposal.task_id,
+        target=proposal.path,
+        reason=reason,
+        before={"state": "open"},
+        after={"state": state},
+    )
+    connections.on_commit(partial(announce, proposal.task_id))
+
+
+def _view(one: Proposal) -> ProposalView:
+    edits = sorted(approved_edits.from_text(one.at_risk))
+    return ProposalView(
+        *(str(one.pk), str(one.task_id), one.path, one.then),
+        *(one.author, _author_of(one).person, one.reason),
+        *_changes(one),
+        one.created_at,
+        one.action,
+        [EditAtRisk(str(edit.task_id), edit.path) for edit in edits],
+    )
+
+
+def _changes(one: Proposal) -> tuple[dict[str, Any], dict[str, Any]]:
+    if one.action != Action.EDIT:
+        return {}, json.loads(one.output)
+    earlier = Checkpoint.objects.filter(
+        task_id=one.task_id, path=one.path, revision__lte=one.revision
+    )
+    standing = earlier.exclude(state=CheckpointState.VOID).order_by("-revision")
+    # An input that has never been edited has no revision of its own.
+    state, text = standing.values_list("state", "output").first() or ("", one.task.input)
+    before = ABSENT if state == CheckpointState.FAILED else stored_json(text)
+    return editing.changed_fields(before, stored_json(one.output))

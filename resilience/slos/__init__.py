@@ -1,0 +1,1 @@
+"""Measure tasks against their objectives, and export metrics and spans."""

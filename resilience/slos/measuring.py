@@ -1,0 +1,182 @@
+"""Read the chronicles of many tasks at once. The ORM costs more for a row than its step did."""
+
+import time
+from collections import Counter
+
+from django.db.models import F, Q, QuerySet
+from django.db.models.functions import Least
+from pydantic_core import from_json, to_json
+
+from resilience.alerts.task_webhooks import post_endings
+from resilience.archive.restoring import recall
+from resilience.db import connections
+from resilience.db.database import database, now
+from resilience.db.live_updates import announce_other
+from resilience.db.models import Failure, Measurement, ObjectiveEvent, Setting, Task
+from resilience.slos.objectives import OBJECTIVES
+from resilience.slos.rollups import Additions, Goals, teams_by_scope
+from resilience.slos.task_counts import EVERYTHING, Counts, Measure
+from resilience.slos.task_history import Output, PastFailure, Rating, Run, TaskHistory, Use
+from resilience.statuses import ENDED, Status
+from resilience.worker.maintenance import is_being_done
+
+_OF_TASKS = "task_id = ANY($1::bigint[])"
+_RUNS = """
+    SELECT id, workflow, status, degraded <> '', unreached, trace_id, traceparent, created_at,
+        due_at, ended_at
+    FROM resilience_task WHERE id = ANY($1::bigint[])"""
+# A migration's revision is no step.
+_CHECKPOINTS = f"""
+    SELECT task_id, path, kind, name, state, degraded <> '', author <> '', started_at, created_at
+    FROM resilience_checkpoint
+    WHERE {_OF_TASKS} AND NOT (state = 'done' AND attempt = 0 AND author = '')"""
+_EFFECTS = f"""
+    SELECT task_id, path, kind, name, state, FALSE, FALSE, sent_at, ended_at
+    FROM resilience_effect WHERE {_OF_TASKS} AND kind = 'tool' AND state = 'done'"""
+_FAILURES = f"""
+    SELECT task_id, path, name, agent, tool, model, error_type, cause, attempt,
+        retry_at IS NOT NULL AND attempt > 0 AND action IN ('retry', 'repair'),
+        started_at, created_at
+    FROM resilience_failure WHERE {_OF_TASKS} ORDER BY created_at, id"""
+_USES = f"""
+    SELECT task_id, path, name, provider, model, input_tokens, output_tokens, started_at, created_at
+    FROM resilience_modelcall WHERE {_OF_TASKS}"""
+_RESTARTS = f"SELECT task_id, created_at FROM resilience_restart WHERE {_OF_TASKS}"
+_RATINGS = f"""
+    SELECT task_id, degraded_at, degraded_accepted FROM resilience_feedback
+    WHERE {_OF_TASKS} AND degraded_at IS NOT NULL"""
+
+
+def read_task_histories(task_ids: list[int]) -> list[TaskHistory]:
+    execute = database().execute
+    found = {row[0]: TaskHistory(Run._make(row)) for row in execute(_RUNS, (task_ids,))}
+    ids = (list(found),)
+    for row in (*execute(_CHECKPOINTS, ids), *execute(_EFFECTS, ids)):
+        found[row[0]].outputs.append(Output._make(row[1:]))
+    for row in execute(_FAILURES, ids):
+        found[row[0]].mishaps.append(PastFailure._make(row[1:]))
+    for row in execute(_USES, ids):
+        found[row[0]].uses.append(Use._make(row[1:]))
+    for task_id, moment in execute(_RESTARTS, ids):
+        found[task_id].restarts.append(moment)
+    for task_id, moment, accepted in execute(_RATINGS, ids):
+        found[task_id].rating = Rating(moment, bool(accepted))
+    for chronicle in found.values():
+        chronicle.outputs.sort(key=lambda one: one.created_at)
+    return list(found.values())
+
+
+EXPORTING_SPANS = "export spans"
+_BATCH = 200
+# Spans are kept for an exporter that was alive this recently.
+_EXPORTER_PATIENCE_SECONDS = 3_600
+_OBJECTIVE_OF = {name: objective for objective, one in OBJECTIVES.items() for name in one.marked_by}
+
+
+def unmeasured() -> QuerySet[Task]:
+    return Task.objects.filter(~Q(measured_epoch=F("epoch")))
+
+
+def is_exporting() -> bool:
+    return is_being_done(EXPORTING_SPANS, _EXPORTER_PATIENCE_SECONDS)
+
+
+def measure_again(task_id: int) -> None:
+    """For a change that leaves the epoch alone. Each gives a new mark, so that none is missed."""
+    Task.objects.filter(id=task_id).update(measured_epoch=Least("measured_epoch", 0) - 1)
+
+
+def measure_tasks(*, seconds: float = float("inf")) -> None:
+    """The newest first. It starts no batch after `seconds`."""
+    stop_at, waiting = time.monotonic() + seconds, unmeasured().order_by("-id")
+    columns = ("id", "epoch", "measured_epoch", "status")
+    rows = list(waiting.values_list(*columns)[:_BATCH])
+    while rows:
+        running = [row[0] for row in rows if row[3] == Status.RUNNING]
+        # A healthy task's steps can wait until its pass ends. A failure cannot.
+        healthy = set(running) - set(
+            Failure.objects.filter(task_id__in=running).values_list("task_id", flat=True)
+        )
+        if marks := {row[0]: row[1:3] for row in rows if row[0] not in healthy}:
+            _mark({task_id: marks[task_id] for task_id in _measure(list(marks))})
+        if len(rows) < _BATCH or time.monotonic() > stop_at:
+            return
+        rows = list(waiting.filter(id__lt=rows[-1][0]).values_list(*columns)[:_BATCH])
+
+
+def _measure(task_ids: list[int]) -> list[int]:
+    """Returns those that need no other look until they change."""
+    stored = Measurement.objects.filter(task_id__in=task_ids)
+    # Read before the chronicles: if it is the same at the write, nobody has written a newer one.
+    earlier = {row[0]: row[1:] for row in stored.values_list("task_id", "revision", "counts")}
+    teams, grace = teams_by_scope(), Goals().of(EVERYTHING, "recovery").seconds or 0
+    measures = [
+        (one.run, Measure(one, teams, now(), grace)) for one in read_task_histories(task_ids)
+    ]
+    is_traced = is_exporting()
+    with connections.atomic():
+        # It makes the writers of rollups take turns.
+        Setting.write("measuring", "")
+        revisions = dict(stored.values_list("task_id", "revision"))
+        # Of one that has been archived or erased, the chronicle may have been read in part.
+        homes = dict(Task.objects.filter(id__in=task_ids).values_list("id", "bundle_id"))
+        recall(task_id for task_id, bundle_id in homes.items() if bundle_id)
+        additions, rows, settled, changed = Additions(), [], [], {}
+        for run, measure in measures:
+            revision, old_text = earlier.get(run.id, (0, "[]"))
+            if revisions.get(run.id, 0) != revision or homes.get(run.id, 0) is not None:
+                continue
+            text = to_json([(*place, +named) for place, named in measure.counts.items()]).decode()
+            if text != old_text:
+                old = {
+                    (minute, scopes): Counter(named)
+                    for minute, scopes, named in from_json(old_text)
+                }
+                additions.replace(old, measure.counts)
+                changed[run.id] = measure.counts
+            has_spans = is_traced and run.status in ENDED
+            rows.append(
+                Measurement(
+                    task_id=run.id, revision=revision + 1, counts=text, is_untraced=has_spans
+                )
+            )
+            if not (measure.is_pending or run.status == Status.RUNNING):
+                settled.append(run.id)
+        Measurement.objects.bulk_create(
+            rows,
+            update_conflicts=True,
+            unique_fields=["task"],
+            update_fields=["revision", "counts", "is_untraced"],
+        )
+        post_endings([run.id for run, _ in measures if run.status in ENDED])
+        if changed:
+            additions.write()
+            ObjectiveEvent.objects.filter(task_id__in=changed.keys() & earlier.keys()).delete()
+            ObjectiveEvent.objects.bulk_create(
+                one for item in changed.items() for one in _events(*item)
+            )
+            connections.on_commit(announce_other)
+    return settled
+
+
+def _events(task_id: int, counts: Counts) -> list[ObjectiveEvent]:
+    places = {
+        (objective, scope, minute)
+        for (minute, scopes), named in counts.items()
+        for name in named
+        if (objective := _OBJECTIVE_OF.get(name.partition(":")[0]))
+        for scope in scopes.split()
+    }
+    return [ObjectiveEvent(task_id=task_id, objective=o, scope=s, minute=m) for o, s, m in places]
+
+
+def _mark(seen: dict[int, tuple[int, int]]) -> None:
+    """Apart from the counts, and waiting for no lock. One that it misses is only measured again."""
+    with connections.atomic():
+        free = Task.objects.select_for_update(skip_locked=True).filter(id__in=list(seen))
+        same = [
+            n
+            for n, *marks in free.values_list("id", "epoch", "measured_epoch")
+            if tuple(marks) == seen[n]
+        ]
+        Task.objects.filter(id__in=same).update(measured_epoch=F("epoch"))

@@ -1,0 +1,122 @@
+"""The quarterly report: how each team did against its objectives."""
+
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from resilience.access.actors import Actor, Role
+from resilience.db.database import now
+from resilience.errors import InvalidValue
+from resilience.monitoring.csv_export import as_csv
+from resilience.slos import dashboards, rollups
+from resilience.slos.objectives import OBJECTIVES, state_of
+from resilience.slos.rollups import Goals
+from resilience.slos.task_counts import EVERYTHING
+from resilience.time_windows import DAY
+
+_QUARTERS = 4
+
+
+@dataclass(frozen=True)
+class Result:
+    quarter: str
+    is_over: bool
+    state: str
+    good: int
+    events: int
+    actual: float | None
+    p95_seconds: float | None
+
+
+@dataclass(frozen=True)
+class ReportLine:
+    scope: str
+    objective: str
+    title: str
+    # As they are set now.
+    target: float
+    seconds: float | None
+    # The oldest first.
+    quarters: list[Result]
+    # It was missed in each of the last two quarters that are over.
+    missed_twice: bool
+
+
+@dataclass(frozen=True)
+class Report:
+    quarters: list[str]
+    lines: list[ReportLine]
+
+
+def quarterly_report(actor: Actor, *, quarter: str = "", team: str = "") -> Report:
+    """Four calendar quarters in UTC, up to this one or the one that is named, such as 2027-Q1."""
+    actor.require(Role.VIEWER)
+    dashboards.catch_up()
+    last, moment = _number_of(quarter), now().timestamp()
+    spans = {
+        _name_of(n): (_start_of(n), _start_of(n + 1)) for n in range(last - _QUARTERS + 1, last + 1)
+    }
+    teams = [
+        one for one in dashboards.known_scopes() if one == EVERYTHING or one.startswith("team:")
+    ]
+    scopes, goals = [dashboards.check_scope(f"team:{team}")] if team else teams, Goals()
+    read = rollups.read(
+        DAY, _start_of(last - _QUARTERS + 1), scopes, with_latency=goals.need_latency
+    )
+    lines = []
+    for scope in scopes:
+        sums = {name: rollups.summed(read[scope], *span) for name, span in spans.items()}
+        for name, objective in OBJECTIVES.items():
+            if (goal := goals.of(scope, name)).target is None:
+                continue
+            results = [
+                Result(
+                    one,
+                    spans[one][1] <= moment,
+                    state_of(share, goal.target),
+                    share.good,
+                    share.events,
+                    share.actual,
+                    dashboards.p95_of(name, sums[one]),
+                )
+                for one in spans
+                for share in [objective.share(sums[one], goal)]
+            ]
+            twice = [one.state for one in results if one.is_over][-2:] == ["missed"] * 2
+            lines.append(
+                ReportLine(scope, name, objective.title, goal.target, goal.seconds, results, twice)
+            )
+    return Report(list(spans), lines)
+
+
+def report_as_csv(report: Report) -> str:
+    heading = ("scope", "objective", "target", "seconds", "missed_twice", *Result.__annotations__)
+    rows = (
+        (
+            line.scope,
+            line.objective,
+            line.target,
+            line.seconds,
+            line.missed_twice,
+            *vars(one).values(),
+        )
+        for line in report.lines
+        for one in line.quarters
+    )
+    return as_csv([heading, *rows])
+
+
+def _number_of(quarter: str) -> int:
+    if not quarter.strip():
+        return now().year * 4 + (now().month - 1) // 3
+    if found := re.fullmatch(r"(2[0-9]{3})[- ]?Q([1-4])", quarter.strip().upper()):
+        return int(found[1]) * 4 + int(found[2]) - 1
+    raise InvalidValue("Write the quarter like 2027-Q1.")
+
+
+def _name_of(number: int) -> str:
+    return f"{number // 4}-Q{number % 4 + 1}"
+
+
+def _start_of(number: int) -> float:
+    return datetime(number // 4, number % 4 * 3 + 1, 1, tzinfo=UTC).timestamp()

@@ -1,1 +1,0 @@
-"""The database, its schema and the signatures on what it holds."""

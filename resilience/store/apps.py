@@ -1,7 +1,0 @@
-from django.apps import AppConfig
-
-
-class StoreConfig(AppConfig):
-    name = "resilience.store"
-    label = "resilience"
-    default_auto_field = "django.db.models.BigAutoField"

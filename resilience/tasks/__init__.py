@@ -1,0 +1,1 @@
+"""Start tasks, read their results, and change their status."""

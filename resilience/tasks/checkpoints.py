@@ -1,0 +1,141 @@
+"""Find a task's checkpoints, and add signed revisions on an operator's behalf."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from django.db.models import Case, Exists, OuterRef, Q, QuerySet, TextField, Value, When
+
+from resilience import step_paths
+from resilience.archive.restoring import restore_tasks, with_values
+from resilience.authoring.json_schemas import stored_json
+from resilience.db.models import Checkpoint
+from resilience.db.records.checkpoints import Record
+from resilience.errors import Conflict, NotFound
+from resilience.validation import storable
+
+_SOURCES_AT_ONCE = 100
+_PATHS_AT_ONCE = 1_000
+
+
+def records(
+    checkpoints: QuerySet[Checkpoint], *, with_input: bool = True, output_up_to: int | None = None
+) -> Iterator[Record]:
+    """Content that is left out, because it may be large, reads as an empty string."""
+    columns: dict[str, Any] = {name: name for name in Record._fields}
+    blank = Value("", TextField())
+    if not with_input:
+        columns["input"] = blank
+    if output_up_to is not None:
+        columns["output"] = Case(
+            When(size__lte=output_up_to, then="output"),
+            default=blank,
+            output_field=Checkpoint._meta.get_field("output"),
+        )
+    return map(Record._make, checkpoints.values_list(*columns.values()))
+
+
+def latest_outlines(task_id: int, at: Iterable[str] | None = None) -> dict[str, Record]:
+    # It may be a relative of the task that was opened.
+    restore_tasks([task_id])
+    ordered = Checkpoint.objects.filter(task_id=task_id).order_by("revision", "id")
+    ordered = ordered if at is None else ordered.filter(path__in=list(at))
+    return {record.path: record for record in records(ordered, with_input=False, output_up_to=0)}
+
+
+def latest_at(places: Collection[tuple[int, str]]) -> list[Record]:
+    """The outlines at those paths of those tasks."""
+    if not places:
+        return []
+    task_ids, named = {task_id for task_id, _ in places}, {path for _, path in places}
+    restore_tasks(list(task_ids))
+    found = Checkpoint.objects.filter(task_id__in=task_ids).order_by("revision", "id")
+    # A failed `map` may name more paths than a statement takes.
+    found = found.filter(path__in=named) if len(named) <= _PATHS_AT_ONCE else found
+    outlines = records(found, with_input=False, output_up_to=0)
+    return list({one[:2]: one for one in outlines if one[:2] in places}.values())
+
+
+def only_latest(checkpoints: QuerySet[Checkpoint]) -> QuerySet[Checkpoint]:
+    same_step = Checkpoint.objects.filter(task_id=OuterRef("task_id"), path=OuterRef("path"))
+    # The first condition follows from the second. It lets the small index of revised steps serve.
+    later = same_step.filter(revision__gt=1).filter(revision__gt=OuterRef("revision"))
+    return checkpoints.filter(~Exists(later))
+
+
+def whole(outline: Record) -> Record:
+    place = {"task_id": outline.task_id, "path": outline.path, "revision": outline.revision}
+    return next(records(Checkpoint.objects.filter(**place)))
+
+
+def resolve_step(task_id: int, step: str, known: Collection[str]) -> str:
+    """Accepts a whole path, or an ending that only one path has."""
+    if step in known:
+        return step
+    listed = list(known)
+    matches = [path for path in listed if path.endswith(f"/{step}")]
+    if len(matches) == 1:
+        return matches[0]
+    choices = ", ".join(islice(matches or listed, 15)) or "none yet"
+    problem = "more than one step" if matches else "no step"
+    raise NotFound(f"Task {task_id} has {problem} `{storable(step)[:200]}`. Its steps: {choices}.")
+
+
+def enclosing(path: str, latest: dict[str, Record]) -> list[Record]:
+    """The steps around `path`. They must run again for a change to it to have any effect."""
+    found = [latest[parent] for parent in step_paths.ancestors(path) if parent in latest]
+    for step in found:
+        if step.is_edit:
+            raise Conflict(
+                f"`{path}` is inside `{step.path}`, whose output {step.author} has edited. "
+                "Edit that step, or run it again first."
+            )
+    return found
+
+
+def to_rerun(chosen: set[str], latest: dict[str, Record]) -> list[Record]:
+    """The steps at those paths, the ones around them, and all but the edits inside them."""
+    around = {step.path for path in chosen for step in enclosing(path, latest)}
+    return [
+        step
+        for path, step in latest.items()
+        if path in chosen
+        or path in around
+        or not (step.is_edit or chosen.isdisjoint(step_paths.ancestors(path)))
+    ]
+
+
+def inputs_of(steps: Sequence[Record], archived: Sequence[Record] = ()) -> list[Any]:
+    """Each one's arguments, with those that another checkpoint holds fetched from there.
+
+    `archived` has all the checkpoints of those of their tasks that are not in the database.
+    """
+    found = [stored_json(step.input) for step in steps]
+    wanted: dict[tuple[int, str, int], list[tuple[dict[str, Any], str, str | None]]] = {}
+    for step, arguments in zip(steps, found, strict=True):
+        references = stored_json(step.input_refs)
+        if isinstance(arguments, dict) and isinstance(references, dict):
+            for name, (path, revision, argument) in references.items():
+                wanted.setdefault((step.task_id, path, revision), []).append(
+                    (arguments, name, argument)
+                )
+    for task_id, path, revision, given, output in _sources(wanted, archived):
+        for arguments, name, argument in wanted[task_id, path, revision]:
+            value = stored_json(given if argument else output)
+            arguments[name] = value.get(argument) if argument and isinstance(value, dict) else value
+    return found
+
+
+def _sources(
+    wanted: Collection[tuple[int, str, int]], archived: Sequence[Record]
+) -> Iterator[tuple[int, str, int, str, str]]:
+    away = {one.task_id for one in archived}
+    for one in map(with_values, (one for one in archived if one[:3] in wanted)):
+        yield one.task_id, one.path, one.revision, one.input, one.output
+    places = [place for place in wanted if place[0] not in away]
+    for start in range(0, len(places), _SOURCES_AT_ONCE):
+        some = (
+            Q(task_id=t, path=p, revision=r) for t, p, r in places[start : start + _SOURCES_AT_ONCE]
+        )
+        sources = Checkpoint.objects.filter(Q(*some, _connector=Q.OR))
+        yield from sources.values_list("task_id", "path", "revision", "input", "output")

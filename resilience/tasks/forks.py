@@ -1,0 +1,63 @@
+"""Find the tasks that, because of a fork, may send the same side effects as a given task."""
+
+from collections.abc import Collection, Iterator
+
+from django.db.models import Q
+
+from resilience.db import queries
+from resilience.db.models import Effect, Task
+from resilience.statuses import EffectState, UndoState
+
+_IDS_AT_ONCE = 5_000
+
+
+def counterparts(task_id: int) -> Iterator[list[int]]:
+    """Those on the other side of any fork of the task or its ancestors, with their descendants.
+
+    They come a generation at a time. A caller that locks each therefore misses no new child.
+    """
+    line: set[int] = set()
+    level: list[int] = []
+    number: int | None = task_id
+    is_original = False
+    while number:
+        line.add(number)
+        forks = Task.objects.filter(forked_from=number).values_list("id", flat=True)
+        level += [number] if is_original else forks
+        above = Task.objects.filter(id=number).values_list("parent_id", "forked_from")
+        parent, original = above.first() or (None, None)
+        number, is_original = parent or original, original is not None
+    while level:
+        some, level = level[:_IDS_AT_ONCE], level[_IDS_AT_ONCE:]
+        yield some
+        below = Task.objects.filter(Q(parent_id__in=some) | Q(forked_from__in=some))
+        level += [one for one in below.values_list("id", flat=True) if one not in line]
+
+
+def require_approvals(task_id: int) -> None:
+    """The task is about to act, so from now on its counterparts must ask before they do."""
+    for some in counterparts(task_id):
+        Task.objects.filter(id__in=some, twin_id=None).update(twin_id=task_id)
+
+
+def sent_by_counterparts(task_id: int, calls: Collection[tuple[str, str]]) -> dict[str, int]:
+    """Their effects that may have made one of these calls, each a tool's name and input hash.
+
+    The effects of a fallback count as its tool's call. Returns each effect's task, by its key.
+    """
+    is_same = Q(*(Q(name=name, input_hash=one) for name, one in calls), _connector=Q.OR)
+    live = Effect.objects.exclude(
+        Q(state=EffectState.NOT_DONE) | Q(fate=UndoState.UNDONE) | Q(kind="undo")
+    )
+    found: list[tuple[int, str]] = []
+    for some in counterparts(task_id):
+        same = Effect.objects.filter(is_same, kind="tool", task_id__in=some)
+        for sender, key, path, state in same.values_list("task_id", "key", "path", "state"):
+            made = (
+                queries.within(path) & ~Q(path=path)
+                if state == EffectState.NOT_DONE
+                else Q(key=key)
+            )
+            found += live.filter(made, task_id=sender).values_list("task_id", "key")
+    # A fork's copy has the key of the entry that it was made from, which is the older one.
+    return {key: sender for sender, key in sorted(found, reverse=True)}

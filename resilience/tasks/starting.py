@@ -1,0 +1,145 @@
+"""Create tasks."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Mapping
+from datetime import datetime, timedelta
+from typing import TypeVar
+
+from resilience import limits
+from resilience.authoring.workflows import StartOptions
+from resilience.db import blobs, statements
+from resilience.db.database import database, now
+from resilience.db.live_updates import announce
+from resilience.db.records.task_signatures import Signed, SignedTask, digest_of
+from resilience.db.statements import NewTask
+from resilience.errors import Erased, KeyConflict, NotFound, StoreUnavailable
+from resilience.hashing import input_hash, json_object, short_digest
+from resilience.statuses import Status
+from resilience.tasks.transitions import notify_dependents
+from resilience.trace_context import Parent, parse_parent
+
+T = TypeVar("T")
+
+DELAYED = "It was started with a delay."
+_PATIENCE_SECONDS = 10.0
+
+
+def describe(
+    workflow: str, arguments: Mapping[str, str], options: StartOptions, trace_id: str | None = None
+) -> NewTask:
+    """`arguments` holds JSON text by parameter name, already checked against the workflow."""
+    moment, caller = now(), None if trace_id else options.traceparent or _ambient_span()
+    due_at = moment + timedelta(seconds=options.delay)
+    return NewTask(
+        workflow=workflow,
+        identity=short_digest(workflow, options.key) if options.key else os.urandom(16).hex(),
+        key=options.key,
+        subject=options.subject,
+        trace_id=caller.trace_id if caller else trace_id or os.urandom(16).hex(),
+        traceparent=str(caller or ""),
+        input=json_object(arguments),
+        input_hash=input_hash(arguments),
+        status=(Status.WAITING if options.delay else Status.QUEUED).value,
+        reason=DELAYED if options.delay else "",
+        priority=options.priority or 0,
+        concurrency_key=options.concurrency_key,
+        unsettled=options.concurrency_key is not None and not options.delay,
+        due_at=due_at,
+        wake_at=due_at if options.delay else None,
+        deadline_at=due_at + timedelta(seconds=options.deadline) if options.deadline else None,
+        deadline_seconds=options.deadline,
+        created_at=moment,
+    )
+
+
+def _ambient_span() -> Parent | None:
+    """The caller's own span, if its process uses OpenTelemetry."""
+    # Another thread may be in the middle of importing it.
+    current = getattr(sys.modules.get("opentelemetry.trace"), "get_current_span", None)
+    if current is None:
+        return None
+    span = current().get_span_context()
+    return parse_parent(f"00-{span.trace_id:032x}-{span.span_id:016x}-{span.trace_flags:02x}")
+
+
+def signed(task: NewTask) -> NewTask:
+    """The task with its first signature. Nothing that this covers may change afterwards."""
+    if task.signature:
+        return task
+    unsigned = SignedTask(0, task.identity, task.workflow, task.subject, "")
+    return task._replace(signature=unsigned.sign(Signed(digest_of(task.input))))
+
+
+def create(task: NewTask, ring: Callable[[str], None]) -> tuple[int, bool]:
+    """The task's id, and whether this call made it. Repeating the call is always safe."""
+
+    def attempt() -> tuple[int, bool]:
+        # Looked for first, or a repeat would store a large input that no task then holds.
+        if task.key and len(task.input) > limits.INLINE_VALUE_CHARACTERS and (old := find(task)):
+            return old, False
+        if task_id := insert(task, ring):
+            return task_id, True
+        return find(task) or 0, False
+
+    task_id, created = patiently(attempt)
+    if not task_id:
+        raise NotFound(f"The task with key {task.key!r} was deleted a moment ago. Try again.")
+    return task_id, created
+
+
+def insert(
+    task: NewTask, ring: Callable[[str], None], parent_epoch: int | None = None
+) -> int | None:
+    """None if the task exists already, or if the parent's pass has been fenced."""
+    task = signed(task)
+    if (stored := blobs.offload_for_engine(task.input, task.identity)) is not task.input:
+        task = task._replace(input=stored)
+    if parent_epoch is None:
+        rows = database().execute(
+            statements.INSERT_KEYED if task.key else statements.INSERT_TASK, task
+        )
+    else:
+        rows = database().execute(statements.INSERT_CHILD, (*task, task.parent_id, parent_epoch))
+    if not rows:
+        return None
+    task_id: int = rows[0][0]
+    announce(task_id)
+    if task.unsettled:
+        notify_dependents(task_id, ring)
+    elif task.status == Status.QUEUED:
+        ring(task.workflow)
+    return task_id
+
+
+def find(task: NewTask) -> int | None:
+    for task_id, earlier_hash in database().execute(statements.FIND_TASK, (task.identity,)):
+        if not task_id:
+            raise Erased(
+                f"The task of `{task.workflow}` with that key was erased. Starting it again could "
+                "repeat its effects. Use a new key for new work."
+            )
+        if earlier_hash != task.input_hash:
+            raise KeyConflict(
+                f"The key {task.key!r} belongs to task {task_id} of `{task.workflow}`, which has "
+                "another input. Use a new key for new work."
+            )
+        return int(task_id)
+    return None
+
+
+def patiently(work: Callable[[], T]) -> T:
+    """Ride out a database restart, but tell the caller of a real outage."""
+    give_up_at = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            return work()
+        except StoreUnavailable:
+            if time.monotonic() > give_up_at:
+                raise
+            time.sleep(0.1)
+
+
+def after(seconds: float) -> datetime:
+    return now() + timedelta(seconds=seconds)

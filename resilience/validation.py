@@ -1,0 +1,100 @@
+"""Checks for the small options that users hand us: labels, counts and durations."""
+
+import re
+from collections.abc import Iterable
+from datetime import timedelta
+
+from resilience import limits
+from resilience.errors import InvalidValue, NotFound
+
+Duration = float | timedelta
+
+_NAME = re.compile(r"[^\W\d][\w.-]*")
+_DURATION = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([smhd])")
+_UNITS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+def check_name(name: str) -> str:
+    if not _NAME.fullmatch(name) or len(name) > limits.NAME_LENGTH:
+        raise InvalidValue(
+            f"{name[: limits.NAME_LENGTH]!r} is not a usable name. Pass name= with up to "
+            f"{limits.NAME_LENGTH} letters, digits, dots, dashes or underscores."
+        )
+    return name
+
+
+def check_label(what: str, text: object, longest: int = limits.KEY_LENGTH) -> str:
+    if not isinstance(text, str):
+        raise InvalidValue(f"The {what} must be text, not {type(text).__name__}.")
+    if not text.strip():
+        raise InvalidValue(f"The {what} must not be empty.")
+    if len(text) > longest:
+        raise InvalidValue(f"The {what} has {len(text):,} characters; the limit is {longest:,}.")
+    if _UNSTORABLE.search(text):
+        raise InvalidValue(f"The {what} contains a NUL or a lone surrogate.")
+    return text
+
+
+def check_count(what: str, number: object, lowest: int, highest: int) -> int:
+    if isinstance(number, bool) or not isinstance(number, int) or not lowest <= number <= highest:
+        raise InvalidValue(f"The {what} must be a whole number from {lowest:,} to {highest:,}.")
+    return number
+
+
+def check_seconds(what: str, duration: object, *, allow_zero: bool = False) -> float:
+    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float):
+        raise InvalidValue(f"The {what} must be seconds or a timedelta.")
+    if not 0 <= seconds <= limits.DURATION_SECONDS or (seconds == 0 and not allow_zero):
+        lowest = "zero or more" if allow_zero else "above zero"
+        raise InvalidValue(f"The {what} must be {lowest}, and at most ten years.")
+    return float(seconds)
+
+
+def check_amount(what: str, number: object) -> float:
+    if isinstance(number, bool) or not isinstance(number, int | float) or not 1e-9 <= number <= 1e9:
+        raise InvalidValue(f"The {what} must be a number above zero, and at most a billion.")
+    return float(number)
+
+
+def check_choice(what: str, given: object, choices: Iterable[str]) -> str:
+    """In any letter case."""
+    listed = [str(choice) for choice in choices]
+    if (choice := str(given).strip().lower()) not in listed:
+        raise InvalidValue(f"The {what} must be one of: {', '.join(listed)}.")
+    return choice
+
+
+def parse_duration(text: str) -> float:
+    if text.strip() == "0":
+        return 0.0
+    if not (found := _DURATION.fullmatch(text.strip().lower())):
+        raise InvalidValue(f"{text[:40]!r} is not a duration. Write it like 90s, 30m, 2h or 1d.")
+    seconds = float(found[1]) * _UNITS[found[2]]
+    return check_seconds("duration", seconds, allow_zero=True)
+
+
+def write_duration(seconds: float) -> str:
+    """As `parse_duration` reads it."""
+    unit = next((name for name, size in _UNITS.items() if seconds and not seconds % size), "s")
+    return f"{seconds / _UNITS[unit]:.3f}".rstrip("0").rstrip(".") + unit
+
+
+def parse_id(what: str, text: str | int) -> int:
+    digits = str(text).strip()
+    if not (digits.isascii() and digits.isdigit() and len(digits) <= 18):
+        article = "an" if what[0] in "aeiou" else "a"
+        raise NotFound(f"{digits[:40]!r} is not {article} {what} id. That is a number.")
+    return int(digits)
+
+
+def check_role(role: object) -> str:
+    if role not in ("operator", "admin"):
+        raise InvalidValue('The role must be "operator" or "admin".')
+    return str(role)
+
+
+def storable(text: str) -> str:
+    """Spell out the characters that a text column refuses."""
+    return _UNSTORABLE.sub(lambda found: f"\\u{ord(found.group()):04x}", text)

@@ -1,0 +1,103 @@
+"""`workflow.run`: run a task and its children in the caller's process, as durably as a worker."""
+
+import atexit
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from resilience.authoring.contracts import Arguments
+from resilience.authoring.durable import registry
+from resilience.authoring.workflows import Workflow
+from resilience.db import blobs, statements
+from resilience.db.connections import off_thread
+from resilience.db.database import database
+from resilience.db.per_process import per_process
+from resilience.db.records.task_signatures import Signed, digest_of
+from resilience.db.statements import Claim, NewTask
+from resilience.engine.threads import threads
+from resilience.fallback_rules.rule_store import controls_in_force
+from resilience.limits import DEFAULT_SLOTS
+from resilience.statuses import Status
+from resilience.tasks import starting
+from resilience.tasks.results import await_output
+from resilience.worker.runner import Runner
+
+
+class LocalRunner(Runner):
+    """It offers to serve no workflow, and claims only the tasks that a caller is waiting for."""
+
+    def __init__(self) -> None:
+        super().__init__([], DEFAULT_SLOTS)
+        self._awaited: list[tuple[int, Workflow[..., Any]]] = []
+
+    def run(self, workflow: Workflow[..., Any], arguments: Arguments) -> str:
+        if self._catalog.is_stale:
+            off_thread(self._catalog.publish)
+        task = starting.describe(workflow.name, arguments.texts, workflow.start_options)
+        claims_at_once = task.status == Status.QUEUED and task.concurrency_key is None
+        claims_at_once &= (
+            workflow.name not in starting.patiently(controls_in_force().get).paused_workflows
+        )
+        if claims_at_once:
+            task = starting.signed(task)._replace(
+                status=Status.RUNNING.value,
+                worker_id=self.id,
+                epoch=statements.epoch_step(),
+                started_at=task.created_at,
+            )
+        task_id, created = starting.create(task, self._ring)
+        self._awaited.append((task_id, workflow))
+        try:
+            if created and claims_at_once:
+                running = self._adopt(_claim_of(task_id, task))
+                # It was signed here a moment ago, and has not been read back.
+                running.state.signed = Signed(digest_of(task.input))
+                self._begin(running)
+                running.over.wait()
+                if running.output is not None:
+                    return blobs.fetch(running.output)
+            else:
+                self._nudge.set()
+            return await_output(task_id, workflow.name, None, local=True)
+        except KeyboardInterrupt:
+            for running in list(self._passes):
+                if task_id in (running.claim.id, running.claim.root_id):
+                    running.state.leaving = True
+            raise
+        finally:
+            self._awaited.remove((task_id, workflow))
+
+    def _dispatch(self) -> None:
+        self._nudge.clear()
+        if self._awaited:
+            super()._dispatch()
+
+    def _claim_ready(self) -> None:
+        for task_id in dict(self._awaited):
+            room = max(self.slots - len(self._passes), 1)
+            workflows = registry.workflow_names()
+            for running in self._claim(statements.CLAIM_FAMILY, workflows, room, task_id):
+                self._begin(running)
+
+    def _workflow_for(self, claim: Claim) -> Workflow[..., Any]:
+        return dict(self._awaited).get(claim.id) or super()._workflow_for(claim)
+
+    def _submit(self, work: Callable[[], None]) -> None:
+        threads().spawn(work)
+
+
+def _claim_of(task_id: int, task: NewTask) -> Claim:
+    shared = {name: getattr(task, name) for name in Claim._fields if name in task._fields}
+    if task.key:
+        read = partial(database().execute, statements.READ_KEY_GENERATION, (task_id,))
+        shared["key_generation"] = next((number for (number,) in starting.patiently(read)), 0)
+    return Claim(id=task_id, **shared)
+
+
+@per_process
+def local_runner() -> LocalRunner:
+    runner, owner = LocalRunner(), os.getpid()
+    runner.join()
+    atexit.register(lambda: runner.leave() if os.getpid() == owner else None)
+    return runner

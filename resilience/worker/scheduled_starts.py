@@ -1,0 +1,51 @@
+"""Start the tasks of schedules that are due. Any number of workers may do so at the same time."""
+
+import contextlib
+import json
+import logging
+from collections.abc import Callable
+from datetime import datetime
+
+from resilience.authoring.workflows import StartOptions
+from resilience.db.database import now
+from resilience.db.live_updates import announce_other
+from resilience.db.models import Definition, Schedule, Task
+from resilience.errors import InvalidValue, KeyConflict
+from resilience.statuses import MOVING
+from resilience.tasks import starting
+from resilience.tasks.cron import next_due
+
+logger = logging.getLogger(__name__)
+
+_BATCH = 100
+
+
+def start_due(ring: Callable[[str], None]) -> None:
+    """A schedule that was due several times while no worker ran starts one task."""
+    moment = now()
+    for schedule in Schedule.objects.filter(next_at__lte=moment).order_by("next_at")[:_BATCH]:
+        assert schedule.next_at is not None
+        changes: dict[str, object] = {"next_at": next_due(schedule.cron, schedule.zone, moment)}
+        is_going = Task.objects.filter(id=schedule.last_task_id or 0, status__in=MOVING).exists()
+        if schedule.overlaps or not is_going:
+            # Its input was changed after another worker had started this very turn.
+            with contextlib.suppress(KeyConflict):
+                try:
+                    changes["last_task_id"] = _start(schedule, schedule.next_at, ring)
+                except InvalidValue as refusal:
+                    logger.error("Schedule %s skips a turn. %s", schedule.name, refusal)
+        Schedule.objects.filter(id=schedule.pk, next_at=schedule.next_at).update(**changes)
+        announce_other()
+
+
+def _start(schedule: Schedule, due_at: datetime, ring: Callable[[str], None]) -> int:
+    definition = Definition.latest("workflow", schedule.workflow)
+    options = StartOptions(
+        # The key names the turn, so a second worker, or this one after a crash, finds its task.
+        key=f"schedule {schedule.name} {due_at:%Y-%m-%dT%H:%M:%SZ}",
+        subject=schedule.subject,
+        deadline=definition.deadline_seconds if definition else None,
+    )
+    arguments = json.loads(schedule.input)
+    texts = {name: json.dumps(value, ensure_ascii=False) for name, value in arguments.items()}
+    return starting.create(starting.describe(schedule.workflow, texts, options), ring)[0]

@@ -1,0 +1,89 @@
+"""Periodic duties. Every worker does them all, and any number may do one at the same time."""
+
+import logging
+from collections.abc import Callable
+from datetime import datetime
+
+from django.db.models import QuerySet
+
+from resilience.db import statements
+from resilience.db.database import database, now, timestamp
+from resilience.db.live_updates import announce
+from resilience.db.models import Failure, Task, Worker
+from resilience.dependencies import breakers, shared_state
+from resilience.diagnosis.causes import WORKER_LOST, Action, Cause
+from resilience.diagnosis.diagnose import DiagnosedFailure
+from resilience.engine.recovery.gates import wake_next
+from resilience.engine.replay.state import DEADLINE_PASSED
+from resilience.liveness import HOLD_AFTER
+from resilience.statuses import MOVING, Status
+from resilience.tasks.transitions import close_tasks, notify_dependents, task_failure
+
+logger = logging.getLogger(__name__)
+
+_BATCH = 200
+_KILLS_WORKERS = (
+    f"It lost its worker {HOLD_AFTER} times in a row with no progress, the last time while "
+    "running alone. Look for a crash or a lack of memory in its next step, then resume it."
+)
+_WORKER_LOST = DiagnosedFailure.known(
+    WORKER_LOST, "Its worker died, froze or was cut off.", Cause.CONNECTION
+)
+
+
+def wake_due(ring: Callable[[str], None]) -> None:
+    for task_id, unsettled in database().execute(statements.WAKE_DUE, (now(),)):
+        announce(task_id)
+        if unsettled:
+            notify_dependents(task_id, ring)
+
+
+def reclaim_orphans(died_at: datetime | None = None) -> bool:
+    orphans = database().execute(statements.RECLAIM_ORPHANS, (_KILLS_WORKERS,))
+    if orphans:
+        logger.warning("Took back %d task(s) from a worker that is gone.", len(orphans))
+        Failure.objects.bulk_create(
+            task_failure(
+                n,
+                name,
+                trace,
+                _WORKER_LOST,
+                Action.HOLD if status == Status.HELD else Action.RETRY,
+                died_at,
+            )
+            for n, name, trace, status in orphans
+        )
+    for task_id, *_ in orphans:
+        announce(task_id)
+    return bool(orphans)
+
+
+def fail_overdue() -> None:
+    overdue = Task.objects.filter(
+        deadline_at__lte=now(), ended_at=None, status__in=MOVING, closing=""
+    )
+    fail(overdue, DiagnosedFailure.known("LimitReached", DEADLINE_PASSED, Cause.TIMEOUT))
+
+
+def fail(tasks: QuerySet[Task], finding: DiagnosedFailure) -> None:
+    for task_id, workflow, trace_id in tasks.values_list("id", "workflow", "trace_id")[:_BATCH]:
+        if close_tasks(tasks.filter(id=task_id), Status.FAILED, finding.message):
+            task_failure(task_id, workflow, trace_id, finding, Action.FAIL).save()
+            announce(task_id)
+
+
+def settle_unsettled(ring: Callable[[str], None]) -> None:
+    for task_id in Task.objects.filter(unsettled=True).values_list("id", flat=True)[:_BATCH]:
+        notify_dependents(task_id, ring)
+
+
+def release_waiters(ring: Callable[[str], None]) -> None:
+    for name in shared_state.awaited():
+        shared = shared_state.condition_of(name)
+
+        def rule(old: breakers.Condition) -> tuple[breakers.Condition, int]:
+            # Read after the condition, so that a worker that has just joined is not missed.
+            alive = set(Worker.objects.values_list("id", flat=True))
+            return breakers.release(breakers.without_dead(old, alive), timestamp())
+
+        wake_next(name, shared.change(rule), ring, in_turn=shared.view().is_open)

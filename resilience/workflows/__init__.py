@@ -1,0 +1,1 @@
+"""What operators do to a published workflow: start it, pause it and schedule it."""

@@ -1,0 +1,156 @@
+"""The published workflows: read them, and pause or release a whole one."""
+
+import difflib
+import json
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from django.db.models import Count
+
+from resilience.access.actors import Actor, Role
+from resilience.access.audit import audit, check_reason
+from resilience.authoring.json_schemas import to_text
+from resilience.authoring.workflows import StartOptions
+from resilience.db.database import now
+from resilience.db.models import Definition, Task, WorkflowPause
+from resilience.errors import NotFound
+from resilience.fallback_rules.rule_store import changing_controls
+from resilience.repair.editable import checked_input
+from resilience.statuses import MOVING, Status
+from resilience.tasks import starting
+from resilience.tasks.results import served_workflows
+from resilience.validation import check_label
+from resilience.worker import celery_adapter
+
+UNFINISHED = (*MOVING, Status.HELD, Status.FAILED)
+
+
+@dataclass(frozen=True)
+class Pause:
+    author: str
+    reason: str
+    created_at: datetime
+
+
+@dataclass(frozen=True)
+class WorkflowSummary:
+    name: str
+    version: str
+    summary: str
+    served: bool
+    input_schema: Any
+    output_schema: Any
+    paused: Pause | None
+    # Of its tasks that are still going, or that a person could set going, by status.
+    tasks: dict[str, int]
+
+
+def workflow_names(actor: Actor) -> list[str]:
+    actor.require_role(Role.VIEWER)
+    published = Definition.objects.filter(actor.in_scope("name"), kind="workflow")
+    return sorted(set(published.values_list("name", flat=True)))
+
+
+def list_workflows(actor: Actor) -> list[WorkflowSummary]:
+    actor.require_role(Role.VIEWER)
+    published = Definition.objects.filter(actor.in_scope("name"), kind="workflow")
+    return _summaries({one.name: one for one in published.order_by("name", "published_at")})
+
+
+def show_workflow(actor: Actor, name: str) -> WorkflowSummary:
+    return _summaries({name: find_workflow(actor, name)})[0]
+
+
+def find_workflow(actor: Actor, name: str) -> Definition:
+    actor.require_role(Role.VIEWER)
+    actor.require_workflow(name)
+    if found := Definition.latest("workflow", check_label("workflow", name)):
+        return found
+    raise NotFound(_unknown(name, workflow_names(actor)))
+
+
+def pause_workflow(actor: Actor, name: str, reason: str = "") -> None:
+    """Its running tasks stop between steps. They, and new ones, wait in the queue."""
+    actor.require(Role.OPERATOR)
+    find_workflow(actor, name)
+    pause = {"author": actor.name, "reason": check_reason(reason), "created_at": now()}
+    with changing_controls():
+        if WorkflowPause.objects.get_or_create(workflow=name, defaults=pause)[1]:
+            _audit(actor, "pause", name, reason, paused=True)
+
+
+def release_workflow(actor: Actor, name: str, reason: str = "") -> None:
+    actor.require(Role.OPERATOR)
+    find_workflow(actor, name)
+    with changing_controls():
+        if WorkflowPause.objects.filter(workflow=name).delete()[0]:
+            _audit(actor, "release", name, reason, paused=False)
+
+
+def paused_workflows(actor: Actor) -> list[str]:
+    actor.require(Role.VIEWER)
+    return sorted(WorkflowPause.objects.values_list("workflow", flat=True))
+
+
+def _audit(actor: Actor, action: str, name: str, reason: str, *, paused: bool) -> None:
+    before, after = {"paused": not paused}, {"paused": paused}
+    audit(
+        actor,
+        action,
+        target=f"workflow {name}",
+        reason=check_reason(reason),
+        before=before,
+        after=after,
+    )
+
+
+def _summaries(latest: dict[str, Definition]) -> list[WorkflowSummary]:
+    served, counts = served_workflows(), defaultdict[str, Counter[str]](Counter)
+    unfinished = Task.objects.filter(status__in=UNFINISHED, workflow__in=list(latest))
+    for name, status, count in unfinished.values_list("workflow", "status").annotate(
+        count=Count("*")
+    ):
+        counts[name][status] = count
+    pauses = WorkflowPause.objects.values_list("workflow", *Pause.__annotations__)
+    paused = {name: Pause(*rest) for name, *rest in pauses}
+    return [
+        WorkflowSummary(
+            name,
+            one.version,
+            one.summary,
+            name in served,
+            json.loads(one.input_schema),
+            json.loads(one.output_schema),
+            paused.get(name),
+            {status.value: counts[name][status] for status in UNFINISHED},
+        )
+        for name, one in latest.items()
+    ]
+
+
+def _unknown(workflow: str, known: list[str]) -> str:
+    nearest = difflib.get_close_matches(workflow, known, n=1)
+    if nearest:
+        hint = f"Did you mean `{nearest[0]}`?"
+    elif known:
+        hint = f"Workers have published: {', '.join(known[:20])}."
+    else:
+        hint = "A workflow becomes known when a worker loads it: `resilience worker --app ...`."
+    return f"Unknown workflow `{workflow}`. {hint}"
+
+
+def start_task(actor: Actor, workflow: str, arguments: Any, **options: Any) -> tuple[int, bool]:
+    """Returns the task's id, and whether it is new. `options` are those of `Workflow.options`."""
+    actor.require_role(Role.OPERATOR)
+    definition = find_workflow(actor, workflow)
+    checked_input(definition, arguments)
+    texts = {name: to_text(value, "The input") for name, value in arguments.items()}
+    chosen = StartOptions(deadline=definition.deadline_seconds).with_changes(**options)
+    task_id, created = starting.create(
+        starting.describe(workflow, texts, chosen), celery_adapter.notify_workers
+    )
+    if created:
+        audit(actor, "start", task_id=task_id, after={"workflow": workflow})
+    return task_id, created
