@@ -1,8 +1,8 @@
-# From the top of the repository: docker build --file deploy/Dockerfile .
+# Build from the top of the repository: docker build --file deploy/Dockerfile .
 FROM python:3.13-slim
 
 ENV PYTHONUNBUFFERED=1 PIP_NO_CACHE_DIR=1 RESILIENCE_HOME=/data/home
-# Such as "s3,otel,langgraph".
+# The optional extras to install, such as "s3,otel,langgraph".
 ARG EXTRAS=otel
 COPY . /source
 RUN pip install --constraint /source/requirements.txt "/source[${EXTRAS}]" && rm -r /source \
@@ -10,7 +10,7 @@ RUN pip install --constraint /source/requirements.txt "/source[${EXTRAS}]" && rm
 
 USER resilience
 WORKDIR /app
-# Your agents, and the settings of their models if there are any.
+# Copy your agents, and your model settings (resilience.toml) if that file exists.
 COPY agents agents
 COPY resilience.tom[l] ./
 ENTRYPOINT ["resilience"]

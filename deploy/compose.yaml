@@ -1,3 +1,4 @@
+# Start everything with:
 # POSTGRES_PASSWORD=... docker compose --file deploy/compose.yaml up --build --wait
 name: resilience
 
@@ -5,19 +6,19 @@ x-process: &process
   build: {context: .., dockerfile: deploy/Dockerfile}
   restart: unless-stopped
   init: true
-  # Longer than --grace.
+  # This must be longer than the worker's --grace, so that running steps can finish.
   stop_grace_period: 30s
-  # Your models' keys.
+  # Put the API keys of your models in this file.
   env_file: [{path: .env, required: false}]
   environment:
     RESILIENCE_DATABASE_URL: postgresql://resilience@postgres/resilience
     PGPASSWORD: ${POSTGRES_PASSWORD:?Choose a password for PostgreSQL}
     RESILIENCE_REDIS_URL: redis://redis/0
-    # Only the proxy reaches the consoles, and it names the client.
+    # Trust X-Forwarded-For from any address, because only the proxy can reach the consoles.
     FORWARDED_ALLOW_IPS: "*"
     RESILIENCE_ARCHIVE: /data/archive
     RESILIENCE_CONSOLE_URL: ${RESILIENCE_CONSOLE_URL:-http://localhost:8000}
-  # The keyring and the archive. Back it up.
+  # This volume holds the keyring and the archive. Back it up.
   volumes: [data:/data]
   depends_on:
     migrate: {condition: service_completed_successfully}
@@ -29,7 +30,7 @@ services:
   postgres:
     image: postgres:17
     restart: unless-stopped
-    # Each process opens up to 16.
+    # Each console or worker process opens up to 16 connections.
     command: [-c, max_connections=200]
     environment:
       POSTGRES_USER: resilience
@@ -40,7 +41,7 @@ services:
   redis:
     image: redis:7
     restart: unless-stopped
-    # Nothing in it must last, and an erased value must not stay on its disk.
+    # Redis saves nothing to disk: none of its data needs to last, and erased values must not stay there.
     command: [--save, "", --maxmemory, 512mb, --maxmemory-policy, volatile-lru]
     healthcheck: {<<: *check, test: [CMD, redis-cli, ping]}
 
@@ -71,7 +72,7 @@ services:
   proxy:
     image: nginx:stable
     restart: unless-stopped
-    # It speaks plain HTTP, so only this host reaches it until you add a certificate.
+    # The proxy serves plain HTTP, so its port is open only to this host. Add a certificate before you open it.
     ports: ["127.0.0.1:8000:8080"]
     volumes: [./nginx.conf:/etc/nginx/conf.d/default.conf:ro]
     depends_on:
