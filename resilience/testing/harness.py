@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from typing import Any, ParamSpec, Protocol
 
 import time_machine
-from django.db.models import F, Min, Q
+from django.db.models import Count, F, Min, Q
 
 from resilience.access.actors import Actor
 from resilience.authoring.context import current
@@ -16,7 +16,7 @@ from resilience.authoring.steps import Step
 from resilience.authoring.workflows import Workflow
 from resilience.db.connections import off_thread
 from resilience.db.database import now
-from resilience.db.models import Task, Waiter
+from resilience.db.models import Task
 from resilience.errors import NotFound, OutcomeUnknown
 from resilience.integrations.llm.settings import all_served_by
 from resilience.liveness import HEARTBEAT_SECONDS
@@ -164,9 +164,10 @@ def _next_timer(began: datetime) -> datetime | None:
         wake=Min("wake_at", filter=is_waiting),
         deadline=Min("deadline_at", filter=is_waiting),
         busy=Min("created_at", filter=_busy()),
+        waiters=Count("waiter"),
     )
-    times = list(found.values())
-    if Waiter.objects.exists():
+    waiters, times = found.pop("waiters"), list(found.values())
+    if waiters:
         # The worker looks at the breakers twice a second.
         time.sleep(HEARTBEAT_SECONDS)
         times.append(now() + max(_BREAKER_TICK, now() - began))

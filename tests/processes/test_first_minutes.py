@@ -45,9 +45,10 @@ def test_the_harness_does_what_it_says_and_leaves_the_configured_store_and_model
     tmp_path, receiver
 ):
     shutil.copy(ROOT / "tests" / "apps" / "users_tests.py", tmp_path / "test_mine.py")
+    shutil.copy(ROOT / "tests" / "apps" / "harness_races.py", tmp_path / "test_races.py")
     settings = f'[models.large]\nmodel = "real"\nbase_url = "{receiver.url}"\n'
     (tmp_path / "resilience.toml").write_text(settings)
-    assert "6 passed" in run(*PYTEST, cwd=tmp_path)
+    assert "9 passed" in run(*PYTEST, cwd=tmp_path)
     assert (receiver.calls, Task.objects.count()) == ([], 0)
 
 
