@@ -2,29 +2,39 @@ PYTHON ?= python3
 VENV ?= .venv
 PORT ?= 8000
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.txt --editable
+# How many processes run each store's tests.
+WORKERS ?= auto
+PYTEST := $(BIN)/pytest --quiet -p no:cacheprovider --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 export PYTHON
+# uv compiles nothing, so Python must keep the bytecode of what it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-model lint bench drill soak system-packages
+.PHONY: demo test test-postgres test-sqlite quick quick-tests test-model lint bench drill soak system-packages
 .PRECIOUS: $(VENV)/has-%
 
 demo: $(VENV)/has-product
 	@$(BIN)/resilience demo --port $(PORT)
 
-# Three runs at a time, because much of each is waiting. Each is a store and some folders of tests.
-# The longest come first, so that no core is idle at the end.
-ON_BOTH := processes console effects+objectives engine+repairs+storage recovery+degrading
-RUNS := $(foreach folders,$(ON_BOTH),postgres-$(folders) sqlite-$(folders)) sqlite-integrations+manual+unit
-
+# The two stores and the linters run at the same time, because each test spends some time waiting.
 test: system-packages $(VENV)/has-dev
-	@$(BIN)/python -m compileall -q resilience console
 	@echo "Running the tests. Their progress is in $(VENV)/test-*.log."
-	@$(MAKE) --no-print-directory --jobs 3 --keep-going lint $(RUNS:%=test-%)
+	@$(MAKE) --no-print-directory --jobs 3 --keep-going test-postgres test-sqlite lint
 
-test-%: $(VENV)/has-dev
-	@set -- $(subst -, ,$(subst +, ,$*)); store=$$1; shift; \
-		$(BIN)/pytest --store $$store $$(printf 'tests/%s ' "$$@") --quiet -p no:cacheprovider \
-		> $(VENV)/$@.log 2>&1; status=$$?; echo "$@:"; cat $(VENV)/$@.log; exit $$status
+# The tests in these folders do not depend on the store, so they run on SQLite alone.
+ONE_STORE := integrations manual unit
+test-postgres: CHOSEN := $(ONE_STORE:%=--ignore tests/%)
+
+test-postgres test-sqlite: test-%: $(VENV)/has-dev
+	@$(PYTEST) --store $* --numprocesses $(WORKERS) $(CHOSEN) > $(VENV)/$@.log 2>&1; \
+		status=$$?; echo "$@:"; cat $(VENV)/$@.log; exit $$status
+
+quick: $(VENV)/has-dev
+	@$(MAKE) --no-print-directory --jobs 2 --keep-going quick-tests lint
+
+QUICK := effects engine recovery degrading repairs unit
+
+quick-tests: $(VENV)/has-dev
+	@$(PYTEST) --numprocesses $(WORKERS) -m 'not slow' $(QUICK:%=tests/%)
 
 # Outside CI: it downloads PyTorch and the model.
 test-model: $(VENV)/has-dev $(VENV)/model/bin/transformers
@@ -61,9 +71,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/has-product: pyproject.toml requirements.txt | $(BIN)/pip
-	$(INSTALL) .
+	$(BIN)/python -m pip install --quiet --constraint requirements.txt --editable .
 	@touch $@
 
 $(VENV)/has-%: pyproject.toml requirements.txt | $(BIN)/pip
-	$(INSTALL) '.[$*]'
+	.ci/install $(BIN)/python --editable '.[$*]'
 	@touch $@

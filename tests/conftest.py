@@ -1,9 +1,11 @@
-"""Each run of pytest uses one store, chosen with --store, and starts the servers that it needs."""
+"""Each pytest process uses one store, chosen with --store, and starts the servers that it needs."""
 
 import contextlib
 import gc
+import itertools
 import os
 import shutil
+import sys
 import tempfile
 import time
 import uuid
@@ -31,6 +33,18 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "only_on(store): the test belongs to one store's run")
+    config.addinivalue_line("markers", "slow: `make quick` leaves the test out")
+    # Otherwise each process that a test starts would compile its imports again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    sys.dont_write_bytecode = False
+    if config.getoption("numprocesses", None) and not hasattr(config, "workerinput"):
+        # This process only hands out tests. Each of its workers has a store of its own.
+        return
+    # For the tests that run pytest as a user would. These plugins are slow to load.
+    slow = ("langsmith_plugin", "schemathesis", "hypothesispytest")
+    os.environ["PYTEST_ADDOPTS"] = " ".join(f"-p no:{plugin}" for plugin in slow)
+    # Start-up is mostly imports, and collecting garbage among those is wasted time.
+    gc.set_threshold(50_000)
     stack = contextlib.ExitStack()
     config.add_cleanup(stack.close)
     # A developer's own installation must never be the one under test.
@@ -91,37 +105,25 @@ def _no_leftover_tasks():
     from resilience.tasks.results import served_workflows
 
     connection.close()
-    models.Schedule.objects.all().delete()
-    models.BulkJob.objects.update(state="stopped")
+    _empty(models.Schedule)
+    if _with_rows(models.BulkJob):
+        models.BulkJob.objects.update(state="stopped")
     # Fenced first, so that no worker adds a row in the middle of the deletion.
     Task.objects.update(status="cancelled", epoch=-1, worker_id=None, wake_at=None)
-    Task.objects.all().delete()
-    FailureGroup.objects.all().delete()
+    _empty(Task)
+    _empty(FailureGroup)
     _empty_the_archive()
     counters().send()
-    counted = (
-        models.RuleCounter,
-        models.RuleWarning,
-        models.BulkJob,
-        models.SignInCount,
-        models.Rollup,
-    )
-    alerting = (
-        models.Destination,
-        models.AlertCondition,
-        models.Alert,
-        models.Silence,
-        models.Target,
-    )
-    alerting += (models.workers.Failover,)
     with transaction.atomic():
         # This waits for a review of the alerts that is in progress, and voids one that has begun.
         models.Setting.write("alerts reviewed", str(time.time()))
-        for model in (*counted, *alerting):
-            model.objects.all().delete()
+        _empty(
+            *(models.RuleCounter, models.RuleWarning, models.BulkJob, models.SignInCount),
+            *(models.Rollup, models.Destination, models.AlertCondition, models.Alert),
+            *(models.Silence, models.Target, models.workers.Failover),
+        )
     settings = (models.FallbackRule, models.AgentSwitch, models.Experiment, models.Drill)
-    settings += (models.WorkflowPause,)
-    if sum(model.objects.all().delete()[0] for model in settings):
+    if _empty(*settings, models.WorkflowPause):
         models.AuditEntry.objects.filter(task_id=None).delete()
         note_change("controls")
         controls_in_force().get(within=0)
@@ -137,18 +139,34 @@ def _no_leftover_tasks():
     connection.close()
 
 
+def _with_rows(*models):
+    """Those whose tables have rows. Most have none, and the ORM is slow to find that out."""
+    from django.db import connection
+
+    questions = (f"EXISTS (SELECT 1 FROM {model._meta.db_table})" for model in models)
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT {', '.join(questions)}")
+        return list(itertools.compress(models, cursor.fetchone()))
+
+
+def _empty(*models):
+    """Delete every row of these models, and return how many there were."""
+    return sum(model.objects.all().delete()[0] for model in _with_rows(*models))
+
+
 def _empty_the_archive():
     from resilience.archive.bundles import sweep
     from resilience.db import blobs, models
 
-    for model in (models.BlobUse, models.Erasure, models.Tombstone, models.Effect):
-        model.objects.all().delete()
+    _empty(models.BlobUse, models.Erasure, models.Tombstone, models.Effect)
     models.Setting.objects.filter(name="lifecycle").delete()
     # Or tasks would stay in the database for an earlier test's exporter of spans.
     models.JobLease.objects.filter(name="export spans").delete()
-    if models.Bundle.objects.update(state="retired"):
+    if _with_rows(models.Bundle):
+        models.Bundle.objects.update(state="retired")
         sweep()
-    blobs.remove_unheld()
+    if _with_rows(models.Blob):
+        blobs.remove_unheld()
 
 
 @pytest.fixture
@@ -253,9 +271,10 @@ def chromium():
     from playwright.sync_api import expect, sync_playwright
 
     expect.set_options(timeout=30_000)
-    program = (
-        os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
-    )
+    installed = map(shutil.which, ("chromium-headless-shell", "chromium", "chromium-browser"))
+    program = os.environ.get("CHROMIUM") or next(filter(None, installed), None)
     assert program, "Chromium is not installed; `make test` installs it"
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
+        # Without a graphics card, Chromium would emulate one, which is slower than using none.
+        options = ["--disable-quic", "--disable-gpu", "--disable-software-rasterizer"]
+        yield playwright.chromium.launch(executable_path=program, args=options)

@@ -5,6 +5,8 @@ from tests.console.scene import set_the_scene
 from tests.console.test_roles import OPEN, PAGES
 
 OVERFLOW = "document.documentElement.scrollWidth - document.documentElement.clientWidth"
+# `Axe.run` would also copy out the report of every rule that passed, which is slow.
+VIOLATIONS = "axe.run({resultTypes: ['violations']}).then(found => found.violations)"
 
 
 @pytest.mark.only_on("sqlite")
@@ -24,7 +26,8 @@ def test_every_page_is_accessible_fits_its_screen_and_shows_text_as_text(
         stranger.evaluate(
             "[...document.querySelectorAll('details')].slice(0, 3).map(one => one.open = true)"
         )
-        violations = axe.run(stranger).response["violations"]
+        stranger.evaluate(axe.axe_script)
+        violations = stranger.evaluate(VIOLATIONS)
         serious = (one for one in violations if one["impact"] in ("serious", "critical"))
         findings.extend(
             (path, one["id"], one["nodes"][0]["target"], one["nodes"][0]["failureSummary"])

@@ -285,6 +285,7 @@ def explore(shop, examples, **fixed):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_no_effect_is_repeated_lost_or_orphaned(shop):
     explore(shop, EXAMPLES)
@@ -392,6 +393,7 @@ RULES = {
 AFTER_ERROR = {True: statuses.EffectState.NOT_DONE, False: statuses.EffectState.UNKNOWN}
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 @pytest.mark.only_on("sqlite")
 @pytest.mark.parametrize("rule_name", RULES)

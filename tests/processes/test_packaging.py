@@ -56,8 +56,7 @@ def test_the_wheel_has_two_packages_and_all_their_data(wheel, repository):
 def programs(wheel, tmp_path_factory):
     found = tmp_path_factory.mktemp("venv") / "bin"
     run(sys.executable, "-m", "venv", "--without-pip", found.parent)
-    pip = (sys.executable, "-m", "pip", "--python", found / "python", "install", "--no-compile")
-    run(*pip, "-c", ROOT / "requirements.txt", wheel)
+    run(ROOT / ".ci" / "install", sys.executable, "--python", found / "python", wheel)
     return found
 
 
