@@ -1,4 +1,4 @@
-// The few controls that forms cannot do by themselves: a table's rows, and a slider's value.
+// Adds, moves and removes the rows of a decision table, and shows the value of a slider.
 
 document.addEventListener("click", (event) => {
   const action = event.target.closest("[data-row]")?.dataset.row;

@@ -1,4 +1,4 @@
-// What every form needs: it is sent once, and a request that fails is not passed over in silence.
+// Prevents a form from being sent twice, and shows a notice when a request fails.
 const SENT_MS = 4000;
 const sent = new WeakSet();
 
@@ -12,24 +12,24 @@ document.addEventListener("submit", (event) => {
 
 document.addEventListener("change", (event) => event.target.closest("[data-submit-on-change]")?.submit());
 
-// An answer that is not the form, such as the sign-in page, must not replace what was typed.
+// A response that is not the form, such as the sign-in page, must not replace what was typed.
 document.addEventListener("htmx:beforeSwap", ({ detail }) => {
   if (new URL(detail.xhr.responseURL).pathname !== location.pathname) detail.shouldSwap = false;
 });
 
-function sayUnanswered() {
+function showRequestFailed() {
   const notice = Object.assign(document.createElement("p"), { id: "unanswered", className: "notice failed", role: "alert" });
-  notice.textContent = "The console could not do that just now. What you typed is still here.";
+  notice.textContent = "The request to the console failed. What you typed is still here.";
   document.querySelector("main").prepend(notice);
 }
 
 document.addEventListener("htmx:afterRequest", ({ detail }) => {
   document.getElementById("unanswered")?.remove();
   const { status, responseURL } = detail.xhr;
-  // With no status, a newer request replaced it, or `sendError` follows.
-  if (status && !(status === 200 && new URL(responseURL).pathname === location.pathname)) sayUnanswered();
+  // A request has no status if a newer request replaced it, or if `sendError` is about to fire.
+  if (status && !(status === 200 && new URL(responseURL).pathname === location.pathname)) showRequestFailed();
 });
-document.addEventListener("htmx:sendError", sayUnanswered);
+document.addEventListener("htmx:sendError", showRequestFailed);
 
 for (const field of document.querySelectorAll("[data-own-zone]")) {
   field.value ||= Intl.DateTimeFormat().resolvedOptions().timeZone;

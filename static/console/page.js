@@ -7,25 +7,26 @@ import { refresh, show } from "./regions.js";
 import { showTimes } from "./times.js";
 
 const RETRY_MS = 2000;
-// A still page shows no tasks, so it is read again only when the server asks for a catch-up.
+// A page marked data-still shows no tasks, so it is refreshed only when the server asks all pages to refresh.
 const { task: watched, still } = document.querySelector("main").dataset;
 const badge = document.getElementById("connection");
 
 function connect() {
   const socket = new WebSocket(`${location.origin.replace("http", "ws")}/live/`);
-  socket.onopen = () => mark(true);
+  socket.onopen = () => showConnection(true);
   socket.onmessage = (event) => {
     const { tasks } = JSON.parse(event.data);
     if (!tasks || (watched ? tasks.includes(watched) : still === undefined)) refresh();
   };
   socket.onclose = () => {
-    mark(false);
+    showConnection(false);
     setTimeout(connect, RETRY_MS);
   };
 }
 
-// Either way something may have been missed; and while the socket is down, this is the polling.
-function mark(isLive) {
+// Refreshes on connect and on disconnect, because an update may have been missed.
+// While the socket is down, each failed reconnect therefore polls the server.
+function showConnection(isLive) {
   badge.textContent = isLive ? "Live" : "Reconnecting";
   badge.classList.toggle("is-live", isLive);
   refresh();

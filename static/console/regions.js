@@ -77,22 +77,22 @@ function replace(region, html) {
   const offsets = scrollers(region).map((element) => [element.scrollLeft, element.scrollTop]);
   const fields = [...region.querySelectorAll(":is(input, textarea, select)[id]")];
   const typedIn = fields.filter((field) => isChanged(field) || field === document.activeElement);
-  const focused = region.contains(document.activeElement) ? placeOf(document.activeElement, region) : null;
+  const focused = region.contains(document.activeElement) ? controlFinder(document.activeElement, region) : null;
   shown.set(region.id, comparable(html));
   htmx.swap(region, html, { swapStyle: "outerHTML", settleDelay: 0 });
   const fresh = document.getElementById(region.id);
-  // The field itself goes back, with its text, its caret and what can be undone in it.
+  // Putting the old field back keeps its text, its caret and its undo history.
   for (const field of typedIn) document.getElementById(field.id)?.replaceWith(field);
   for (const [id, open] of unfolded) document.getElementById(id)?.toggleAttribute("open", open);
   scrollers(fresh).forEach((element, index) => element.scrollTo(...(offsets[index] ?? [0, 0])));
   focused?.(fresh)?.focus({ preventScroll: true });
 }
 
-// A function that finds the same control in the region's replacement. A button is found by its id
+// Returns a function that finds the same control in the new region. A button is found by its id
 // alone, since the one now in its place may do something else.
-function placeOf(element, region) {
+function controlFinder(element, region) {
   if (element.id) return () => document.getElementById(element.id);
-  const kin = (root) => [...root.querySelectorAll("a, summary, pre, [data-scrolls]")];
-  const index = kin(region).indexOf(element);
-  return (fresh) => kin(fresh)[index];
+  const focusable = (root) => [...root.querySelectorAll("a, summary, pre, [data-scrolls]")];
+  const index = focusable(region).indexOf(element);
+  return (fresh) => focusable(fresh)[index];
 }

@@ -30,13 +30,13 @@ def test_an_admin_finds_an_archived_checkpoint_opens_it_and_erases_its_subject(s
         expect(page.locator("main")).to_contain_text(shown)
     page.locator("a.row-link").click()
     expect(page.locator("#inspector")).to_contain_text("<b>Ann Quill</b>")
-    expect(page.locator("#summary")).to_contain_text("all hold")
+    expect(page.locator("#summary")).to_contain_text("all verified")
     page.goto("/erasures/")
     page.get_by_label("Subject").fill("customer-1")
-    page.get_by_role("button", name="See what would go").click()
-    expect(page.locator("main")).to_contain_text("1 task will go")
+    page.get_by_role("button", name="Preview the erasure").click()
+    expect(page.locator("main")).to_contain_text("1 task will be erased")
     assert task.status() == "succeeded"
-    page.get_by_role("button", name="Erase for good").click()
+    page.get_by_role("button", name="Erase permanently").click()
     expect(page.locator("h1")).to_contain_text("done")
     assert places_with("Ann Quill") == set()
 
@@ -78,7 +78,7 @@ def test_a_task_in_deep_storage_shows_as_restoring_and_then_opens(s3, spawn, str
     expect(stranger.locator("h1")).to_contain_text("restoring")
     assert answer.headers["refresh"] == "10"
     stranger.reload()
-    expect(stranger.locator("#summary")).to_contain_text("all hold")
+    expect(stranger.locator("#summary")).to_contain_text("all verified")
 
 
 def test_a_file_goes_in_and_comes_out_and_an_export_checks_against_the_listed_key(api):
