@@ -134,7 +134,9 @@ def test_an_operator_makes_a_pattern_from_an_unmatched_failure(page, diary):
     expect(page.get_by_role("alert")).to_contain_text("RE2 refuses it (missing ): <b>(")
     page.get_by_label("The text matches this regex").fill("")
     page.get_by_role("button", name="Dry run").click()
-    expect(page.get_by_text("1 of the last 1 failure would be diagnosed otherwise")).to_be_visible()
+    expect(
+        page.get_by_text("1 of the last 1 failure would get a different diagnosis")
+    ).to_be_visible()
     page.get_by_role("button", name="Save").click()
     expect(page.get_by_role("alert")).to_contain_text("is saved")
     page.goto("/failures/?state=unmatched")

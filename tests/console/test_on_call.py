@@ -38,7 +38,7 @@ def test_an_operator_finds_why_tasks_fail(page, diary):
     page.keyboard.press("j")
     page.keyboard.press("Enter")
     expect(page.locator("#evidence")).to_contain_text("Its text has unauthorized")
-    expect(page.locator("#fixes")).to_contain_text("3 tasks stopped here")
+    expect(page.locator("#fixes")).to_contain_text("3 tasks stopped because of this failure")
 
 
 def test_one_outage_is_repaired_from_the_overview_in_two_clicks(page, diary):
