@@ -43,7 +43,7 @@ class PythonRuntime:
 
     def entity_state(self, entity: str) -> str | None:
         last = starting.patiently(lambda: ledger.last_move(entity))
-        return last and (last.move_from if last.is_unsettled else last.move_to)
+        return last and (last.move_from if last.awaits_outcome else last.move_to)
 
     def put_file(self, content: bytes, task_id: str | None) -> str:
         return off_thread(lambda: blobs.put(content, int(task_id) if task_id else None))

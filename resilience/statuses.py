@@ -23,7 +23,7 @@ class CheckpointState(StrEnum):
     # The step must run again: it was resumed, or a step inside it was edited.
     VOID = "void"
     # An edit that met a new input, and waits for a person to keep or drop it.
-    IN_DOUBT = "in_doubt"
+    STALE_EDIT = "in_doubt"
 
 
 class EffectState(StrEnum):
@@ -40,7 +40,7 @@ OUTCOME_OPEN = (EffectState.SENT, EffectState.UNKNOWN)
 class UndoState(StrEnum):
     """What became of an effect that happened."""
 
-    STANDING = "standing"
+    IN_EFFECT = "standing"
     # Accounted for, although no step claims it.
     KEPT = "kept"
     UNDOING = "undoing"

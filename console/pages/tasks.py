@@ -31,7 +31,7 @@ from resilience.repair import redo_degraded, task_actions
 from resilience.repair.editable import EDITABLE_KINDS
 from resilience.repair.inbox import list_inbox
 from resilience.repair.proposals import list_proposals
-from resilience.statuses import MOVING, EffectState, Status, UndoState
+from resilience.statuses import MOVING, Status
 from resilience.time_windows import WINDOWS
 from resilience.workflows import published
 
@@ -84,12 +84,7 @@ def task_page(request: SignedRequest, task_id: str) -> HttpResponse:
         with contextlib.suppress(NotFound):
             detail = step_detail.show_step(request.actor, task.id, chosen)
     children = list_tasks(request.actor, parent=task.id, limit=20)
-    can_undo = children.results or any(
-        effect.state == EffectState.DONE
-        and effect.fate == UndoState.STANDING
-        and effect.kind == "tool"
-        for effect in task.effects
-    )
+    can_undo = children.results or any(effect.can_be_rolled_back for effect in task.effects)
     is_small = (
         len(task.steps) <= _VERIFIED_STEPS
         and sum(one.size for one in task.steps) <= _VERIFIED_BYTES

@@ -223,7 +223,7 @@ class ConditionFinder:
 
     def _held(self) -> Iterator[Seen]:
         by_the_engine = Task.objects.filter(~Q(step="") | Q(crashes__gt=0), status=Status.HELD)
-        held = by_the_engine.exclude(reason__startswith="Paused by ").values_list("workflow")
+        held = by_the_engine.filter(is_paused=False).values_list("workflow")
         for name, count in held.annotate(count=Count("*")):
             message = f"`{name}` has {count:,} task{'s' * (count > 1)} held for a person."
             link = "/tasks/?" + urlencode({"status": "held", "workflow": name})

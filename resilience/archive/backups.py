@@ -11,7 +11,6 @@ from datetime import datetime
 from pathlib import Path
 
 from django.contrib.auth.models import User
-from django.db.models import F
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
@@ -32,13 +31,12 @@ from resilience.db.models import (
     Schedule,
     Setting,
     SignInLink,
-    Task,
     Worker,
 )
 from resilience.db.object_store import INSTALLATION, MARKER, Folder, objects, place_of, write_whole
 from resilience.errors import Conflict, InvalidValue, Missing, Restoring, SetupError
-from resilience.statuses import Status
 from resilience.tasks.cron import next_due
+from resilience.tasks.transitions import hold_unfinished
 
 
 def file_name() -> str:
@@ -209,13 +207,6 @@ def _stop_everything(actor: Actor, backup: Backup) -> int:
         )
         for one in Schedule.objects.filter(next_at__isnull=False):
             Schedule.objects.filter(id=one.pk).update(next_at=next_due(one.cron, one.zone, now()))
-        held = Task.objects.filter(ended_at=None).update(
-            status=Status.HELD,
-            reason=reason,
-            asks=False,
-            wake_at=None,
-            worker_id=None,
-            epoch=F("epoch") + 1,
-        )
+        held = hold_unfinished(reason)
         audit(actor, "restore", after={"taken_at": backup.taken_at, "held": held})
     return held

@@ -63,7 +63,7 @@ def at_rest() -> QuerySet[Task]:
         ~Exists(Proposal.objects.filter(**own, state="open")),
         ended_at__isnull=False,
         measured_epoch=F("epoch"),
-        unsettled=False,
+        must_notify=False,
     )
 
 

@@ -5,13 +5,11 @@ Every one that a worker runs for a task names the epoch of its claim.
 
 import functools
 import itertools
-import secrets
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from resilience.db.records.checkpoints import Record
-from resilience.liveness import ALONE_AFTER, HOLD_AFTER, SUSPECT_AFTER
 
 
 class NewTask(NamedTuple):
@@ -26,7 +24,7 @@ class NewTask(NamedTuple):
     reason: str
     priority: int
     concurrency_key: str | None
-    unsettled: bool
+    must_notify: bool
     due_at: datetime
     wake_at: datetime | None
     deadline_at: datetime | None
@@ -37,7 +35,7 @@ class NewTask(NamedTuple):
     root_id: int | None = None
     depth: int = 0
     traceparent: str = ""
-    twin_id: int | None = None
+    counterpart_id: int | None = None
     worker_id: str | None = None
     epoch: int = 0
     started_at: datetime | None = None
@@ -67,7 +65,7 @@ class Claim(NamedTuple):
     repairs: int = 0
     crashes: int = 0
     refilled_at: datetime | None = None
-    twin_id: int | None = None
+    counterpart_id: int | None = None
     traceparent: str = ""
     bundle_id: int | None = None
     key_generation: int = 0
@@ -96,7 +94,7 @@ def columns(shape: Any) -> str:
     return ", ".join(f'"{name}"' for name in shape._fields)
 
 
-def slots(shape: Any, after: int = 0) -> str:
+def placeholders(shape: Any, after: int = 0) -> str:
     return ", ".join(f"${after + n}" for n in range(1, len(shape._fields) + 1))
 
 
@@ -108,24 +106,13 @@ def fence(task: int, epoch: int, *conditions: str) -> str:
 
 def running_fence(task: int, epoch: int, *, unforked: bool = False) -> str:
     """For a write to the ledger, which a pause must stop too, and so may news of a fork."""
-    return fence(task, epoch, "status = 'running'", *["twin_id IS NULL"] * unforked)
+    return fence(task, epoch, "status = 'running'", *["counterpart_id IS NULL"] * unforked)
 
 
-def epoch_step() -> int:
-    """What a claim adds to the epoch. Were it 1, an epoch that a failover lost would come again."""
-    return 1 + secrets.randbelow(_EPOCHS - 1)
-
-
-# Half of what a bigint holds, so that adding a step cannot overflow.
-_EPOCHS = 2**62
-_READY = "status = 'queued' AND (concurrency_key IS NULL OR holds_key)"
-# As the partial index has it.
-_HAS_CRASHED = "crashes > 0 AND ended_at IS NULL"
-_HAS_DEPENDANTS = "(parent_id IS NOT NULL OR concurrency_key IS NOT NULL)"
 _TASK_WIDTH = len(NewTask._fields)
 
 INSERT_TASK = f"""
-    INSERT INTO resilience_task ({columns(NewTask)}) VALUES ({slots(NewTask)})
+    INSERT INTO resilience_task ({columns(NewTask)}) VALUES ({placeholders(NewTask)})
     ON CONFLICT (identity) DO NOTHING RETURNING id"""
 
 _KEY_GENERATION = """
@@ -134,18 +121,17 @@ _KEY_GENERATION = """
 
 INSERT_KEYED = f"""
     INSERT INTO resilience_task ({columns(NewTask)}, key_generation)
-    SELECT {slots(NewTask)}, {_KEY_GENERATION}
+    SELECT {placeholders(NewTask)}, {_KEY_GENERATION}
     WHERE NOT EXISTS (SELECT 1 FROM resilience_tombstone WHERE identity = $2)
     ON CONFLICT (identity) DO NOTHING RETURNING id"""
 
 # A fork may have made the parent ask before its effects, and then the child must ask too.
-_KNOWS_OF_FORKS = (
-    f"(twin_id IS NULL OR ${NewTask._fields.index('twin_id') + 1}::bigint IS NOT NULL)"
-)
+_COUNTERPART = NewTask._fields.index("counterpart_id") + 1
+_KNOWS_OF_FORKS = f"(counterpart_id IS NULL OR ${_COUNTERPART}::bigint IS NOT NULL)"
 
 INSERT_CHILD = f"""
     INSERT INTO resilience_task ({columns(NewTask)}, key_generation)
-    SELECT {slots(NewTask)}, {_KEY_GENERATION}
+    SELECT {placeholders(NewTask)}, {_KEY_GENERATION}
     WHERE {fence(_TASK_WIDTH + 1, _TASK_WIDTH + 2, _KNOWS_OF_FORKS)}
     ON CONFLICT (identity) DO NOTHING RETURNING id"""
 
@@ -174,115 +160,11 @@ LINEAGE = """
 
 READ_OUTCOME = f"SELECT {columns(Outcome)} FROM resilience_task WHERE id = $1"
 IS_RUNNING = """
-    SELECT twin_id FROM resilience_task WHERE id = $1 AND epoch = $2 AND status = 'running'"""
+    SELECT counterpart_id FROM resilience_task
+    WHERE id = $1 AND epoch = $2 AND status = 'running'"""
 FIND_WORKER = "SELECT id FROM resilience_worker WHERE id = $1"
 READ_SETTING = "SELECT value FROM resilience_setting WHERE name = $1"
 READ_STATUS = "SELECT status FROM resilience_task WHERE id = $1"
-
-
-def _claim(condition: str, crashes: str = "crashes") -> str:
-    return f"""
-    WITH chosen AS MATERIALIZED (
-        SELECT id FROM resilience_task
-        WHERE {_READY} AND workflow = ANY($3::text[]) AND {condition}
-            AND workflow NOT IN (SELECT workflow FROM resilience_workflowpause)
-            AND EXISTS (SELECT 1 FROM resilience_worker WHERE id = $1)
-        ORDER BY priority DESC, id LIMIT $4 FOR UPDATE SKIP LOCKED)
-    UPDATE resilience_task
-    SET status = 'running', worker_id = $1, epoch = (epoch + $5) % {_EPOCHS}, reason = '',
-        step = '', asks = FALSE, crashes = {crashes}, started_at = COALESCE(started_at, $2)
-    WHERE id IN (SELECT id FROM chosen)
-    RETURNING {columns(Claim).replace('"is_first"', "epoch = $5")}"""
-
-
-# Each takes the worker, the time, the workflows that it serves, the most tasks to claim, and an
-# `epoch_step`.
-CLAIM = _claim(f"crashes < {SUSPECT_AFTER}")
-CLAIM_SUSPECTS = _claim(
-    f"{_HAS_CRASHED} AND crashes >= {SUSPECT_AFTER} AND crashes < {ALONE_AFTER}"
-)
-# It waits for the worker's other tasks to leave, and a death in that time is not its doing.
-CLAIM_LONER = _claim(f"{_HAS_CRASHED} AND crashes >= {ALONE_AFTER}", crashes=f"{ALONE_AFTER - 1}")
-CLAIM_FAMILY = _claim("(id = $6 OR root_id = $6)")
-
-BEGIN_ALONE = f"""
-    UPDATE resilience_task SET crashes = {ALONE_AFTER} WHERE id = $1 AND epoch = $2 RETURNING id"""
-
-# Takes the task, its epoch, the wake-ups seen at the claim, and how the pass ended.
-# A pause leaves the epoch alone, so the status is checked too.
-END_PASS = f"""
-    UPDATE resilience_task
-    SET status = CASE WHEN ($4 = 'waiting' OR $13) AND wakeups <> $3 THEN 'queued' ELSE $4 END,
-        wake_at = CASE WHEN wakeups = $3 THEN $5::timestamptz END,
-        ended_at = $6::timestamptz, holds_key = holds_key AND $6 IS NULL,
-        unsettled = $6 IS NOT NULL AND {_HAS_DEPENDANTS},
-        reason = $7, step = $8, output = $9, degraded = $10, escaped = $11, unreached = $12,
-        asks = $13, closing = $14, closing_reason = $15, signature = COALESCE($16, signature),
-        worker_id = NULL, epoch = epoch + 1, crashes = 0
-    WHERE id = $1 AND epoch = $2 AND status = 'running' RETURNING status, unsettled"""
-
-RELEASE = """
-    UPDATE resilience_task
-    SET status = CASE WHEN status = 'running' THEN 'queued' ELSE status END,
-        signature = COALESCE($3, signature), worker_id = NULL, epoch = epoch + 1
-    WHERE id = $1 AND epoch = $2 AND worker_id IS NOT NULL RETURNING status, unsettled"""
-
-_PROGRESS = """(
-    (SELECT count(*) FROM resilience_checkpoint WHERE task_id = resilience_task.id)
-    + (SELECT count(*) FROM resilience_effect
-       WHERE task_id = resilience_task.id AND state = 'done'))"""
-_CRASHES = f"CASE WHEN {_PROGRESS} = progress THEN crashes + 1 ELSE 1 END"
-_GIVES_UP = f"status = 'running' AND {_CRASHES} >= {HOLD_AFTER}"
-
-# Takes the reason to give a task that is held.
-RECLAIM_ORPHANS = f"""
-    WITH orphan AS MATERIALIZED (
-        SELECT id FROM resilience_task t
-        WHERE worker_id IS NOT NULL
-            AND NOT EXISTS (SELECT 1 FROM resilience_worker w WHERE w.id = t.worker_id)
-        FOR UPDATE SKIP LOCKED)
-    UPDATE resilience_task
-    SET status = CASE WHEN {_GIVES_UP} THEN 'held' WHEN status = 'running' THEN 'queued'
-            ELSE status END,
-        reason = CASE WHEN {_GIVES_UP} THEN $1 ELSE reason END,
-        crashes = {_CRASHES}, progress = {_PROGRESS}, worker_id = NULL, epoch = epoch + 1
-    WHERE id IN (SELECT id FROM orphan) AND worker_id IS NOT NULL
-        AND NOT EXISTS (SELECT 1 FROM resilience_worker w WHERE w.id = resilience_task.worker_id)
-    RETURNING id, workflow, trace_id, status"""
-
-WAKE_DUE = """
-    WITH due AS MATERIALIZED (
-        SELECT id FROM resilience_task WHERE wake_at <= $1
-        ORDER BY wake_at LIMIT 1000 FOR UPDATE SKIP LOCKED)
-    UPDATE resilience_task
-    SET status = 'queued', wake_at = NULL, reason = '', step = '',
-        unsettled = concurrency_key IS NOT NULL AND NOT holds_key
-    WHERE id IN (SELECT id FROM due) RETURNING id, unsettled"""
-
-# Takes the task. Raises its count of wake-ups even while it runs.
-WAKE = """
-    UPDATE resilience_task
-    SET wakeups = wakeups + 1, wake_at = NULL,
-        status = CASE WHEN status = 'waiting' OR (status = 'held' AND asks) THEN 'queued'
-            ELSE status END
-    WHERE id = $1 AND ended_at IS NULL RETURNING id, workflow, status"""
-
-# Takes a concurrency key. Two callers may choose two tasks; the unique index refuses the second.
-ADMIT_NEXT = """
-    UPDATE resilience_task SET holds_key = TRUE
-    WHERE id = (SELECT id FROM resilience_task
-                WHERE concurrency_key = $1 AND status = 'queued'
-                ORDER BY priority DESC, id LIMIT 1)
-        AND status = 'queued'
-        AND NOT EXISTS (SELECT 1 FROM resilience_task WHERE concurrency_key = $1 AND holds_key)
-    RETURNING id, workflow, status"""
-
-READ_DEPENDANTS = """
-    SELECT parent_id, concurrency_key, status, epoch FROM resilience_task WHERE id = $1"""
-
-MARK_SETTLED = """
-    UPDATE resilience_task SET unsettled = FALSE
-    WHERE id = $1 AND status = $2 AND epoch = $3 RETURNING id"""
 
 PRELOADED_BYTES = 16 * 1024
 PRELOADED = columns(Record).replace(

@@ -30,7 +30,7 @@ from resilience.diagnosis.matching import why_it_fits
 from resilience.diagnosis.pattern_dry_runs import symptoms_of_record, was_examined
 from resilience.diagnosis.pattern_store import patterns_in_force
 from resilience.monitoring.filters import FailureFilter
-from resilience.repair.task_actions import RESUMABLE
+from resilience.tasks.transitions import RESUMABLE
 from resilience.time_windows import WINDOWS
 from resilience.validation import check_choice
 

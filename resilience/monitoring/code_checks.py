@@ -25,7 +25,7 @@ from resilience.fallback_rules.rule_store import controls_in_force
 from resilience.integrations.llm.settings import find_model
 from resilience.monitoring.effect_list import entries
 from resilience.redaction import clean
-from resilience.statuses import CheckpointState, EffectState, Status, UndoState
+from resilience.statuses import CheckpointState, Status
 from resilience.tasks import checkpoints
 
 _TASKS_AT_ONCE = 100
@@ -85,9 +85,10 @@ def _of_steps(latest: list[Record], ledger: list[Entry]) -> Iterator[Obstacle]:
         else:
             yield Obstacle(record.task_id, record.path, problem, stops=True)
     for entry in ledger:
-        stands = entry.state == EffectState.DONE and entry.fate != UndoState.UNDONE
         is_read = (
-            stands and entry.kind == "tool" and reused.isdisjoint(step_paths.ancestors(entry.path))
+            entry.is_in_effect
+            and entry.kind == "tool"
+            and reused.isdisjoint(step_paths.ancestors(entry.path))
         )
         if is_read and (problem := _problem("tool", entry.name, entry.output)):
             yield Obstacle(entry.task_id, entry.path, problem, stops=True)

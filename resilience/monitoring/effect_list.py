@@ -10,6 +10,7 @@ from django.db.models import QuerySet
 from resilience.authoring.json_schemas import stored_json
 from resilience.db.models import Effect
 from resilience.db.records.ledger import Entry
+from resilience.statuses import EffectState, UndoState
 
 _BATCH = 500
 
@@ -39,6 +40,16 @@ class EffectView:
     sent_at: datetime
     lands_by_at: datetime
     ended_at: datetime | None
+
+    @property
+    def is_undone(self) -> bool:
+        return self.fate == UndoState.UNDONE
+
+    @property
+    def can_be_rolled_back(self) -> bool:
+        """Whether it happened, and nobody has kept it or begun to undo it."""
+        is_done = self.kind == "tool" and self.state == EffectState.DONE
+        return is_done and self.fate == UndoState.IN_EFFECT
 
 
 def entries(effects: QuerySet[Effect]) -> Iterator[Entry]:

@@ -21,8 +21,8 @@ from resilience.monitoring import worker_list
 from resilience.monitoring.filters import FailureFilter
 from resilience.monitoring.task_list import TaskSummary, list_tasks
 from resilience.repair import bulk_jobs, inbox, proposals
-from resilience.repair.task_actions import RESUMABLE
 from resilience.statuses import Status
+from resilience.tasks.transitions import RESUMABLE
 from resilience.time_windows import Window, window_named
 from resilience.validation import check_label
 from resilience.workflows import published

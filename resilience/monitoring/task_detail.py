@@ -20,7 +20,7 @@ from resilience.monitoring.feedback import FeedbackView, feedback_on
 from resilience.monitoring.model_usage import UNUSED, Usage, usage_by_path
 from resilience.monitoring.task_list import TaskSummary, find_task, summarise
 from resilience.repair.redo_degraded import DegradationView, degradations_of, with_fresh_values
-from resilience.statuses import MOVING, CheckpointState, EffectState, Status, UndoState
+from resilience.statuses import MOVING, CheckpointState, EffectState, Status
 from resilience.tasks.checkpoints import records
 
 # Larger outputs are read one step at a time.
@@ -32,7 +32,7 @@ _STEP_STATUS: dict[str, str] = {
     CheckpointState.DONE: "succeeded",
     CheckpointState.FAILED: "failed",
     CheckpointState.VOID: "queued",
-    CheckpointState.IN_DOUBT: "held",
+    CheckpointState.STALE_EDIT: "held",
 }
 
 
@@ -179,7 +179,7 @@ def _absorb(step: Step, record: Record, *, has_failure: bool) -> None:
     step.kind, step.name, step.version = record.kind, record.name, record.version
     step.revision, step.size, step.degraded = record.revision, record.size, bool(record.degraded)
     step.edited_by = record.author if record.is_edit else ""
-    has_output = record.state in (CheckpointState.DONE, CheckpointState.IN_DOUBT)
+    has_output = record.state in (CheckpointState.DONE, CheckpointState.STALE_EDIT)
     step.output = stored_json(record.output) if has_output else None
     step.output_omitted = has_output and not record.output
     if record.state == CheckpointState.DONE:
@@ -198,7 +198,7 @@ def _absorb_effect(step: Step, effect: EffectView) -> None:
     """An effect has no checkpoint: the ledger is its record."""
     step.kind, step.name = "tool", effect.name
     if effect.state == EffectState.DONE:
-        step.status = "undone" if effect.fate == UndoState.UNDONE else "succeeded"
+        step.status = "undone" if effect.is_undone else "succeeded"
         step.output = effect.output
         step.attempts.append(Attempt(effect.sends, "succeeded", effect.sent_at, effect.ended_at))
     elif effect.state == EffectState.SENT:

@@ -15,7 +15,8 @@ from resilience.errors import InvalidValue
 from resilience.fallback_rules.rule_store import controls_in_force
 from resilience.monitoring.task_list import TaskSummary, matching_tasks, newest_summaries
 from resilience.repair import redo_degraded, rewind, task_actions
-from resilience.statuses import MOVING, EffectState, Status, UndoState
+from resilience.statuses import MOVING, Status
+from resilience.tasks import transitions
 from resilience.validation import check_choice
 
 Filters = Mapping[str, str]
@@ -48,7 +49,7 @@ def _rerun(actor: Actor, task_id: int, reason: str, filters: Filters) -> None:
 ACTIONS = {
     "resume": BulkAction(
         "Resume",
-        task_actions.RESUMABLE,
+        transitions.RESUMABLE,
         "failed, or held with nothing in the inbox",
         _NOT_AGAIN,
         _plain(task_actions.resume_task),
@@ -125,9 +126,7 @@ def dry_run(actor: Actor, action: str, filters: Filters) -> DryRun:
         by_workflow[workflow] += fit
         every += all_of_them
     tasks = matching.filter(applies_to)
-    sent = Effect.objects.filter(task__in=tasks.values("id"), kind="tool").exclude(
-        Q(state=EffectState.NOT_DONE) | Q(fate=UndoState.UNDONE)
-    )
+    sent = Effect.objects.filter(Effect.MAY_BE_IN_EFFECT, task__in=tasks.values("id"), kind="tool")
     return DryRun(
         action=action,
         matching=every,

@@ -11,7 +11,7 @@ from resilience.db import queries
 from resilience.db.models import Checkpoint, Effect, Task
 from resilience.db.records.checkpoints import Record
 from resilience.monitoring.effect_list import EffectView, effect_views
-from resilience.statuses import EffectState, UndoState
+from resilience.statuses import EffectState
 from resilience.tasks import checkpoints
 
 SHOWN = 50
@@ -85,7 +85,7 @@ class Order:
 def downstream_of(
     steps: list[Record], effects: QuerySet[Effect], users: Collection[str] = ()
 ) -> Downstream:
-    standing = effects.filter(kind="tool").exclude(fate=UndoState.UNDONE)
+    standing = effects.filter(Effect.NOT_UNDONE, kind="tool")
     first = list(standing.order_by("id").values_list("id", flat=True)[:SHOWN])
     return Downstream(
         [LaterStep(one.path, one.path in users, one.author * one.is_edit) for one in steps[:SHOWN]],

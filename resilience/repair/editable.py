@@ -21,7 +21,7 @@ from resilience.db.records.task_signatures import SignedTask
 from resilience.errors import Conflict, InvalidValue
 from resilience.integrations.llm.turns import model_step
 from resilience.json_diff import ABSENT, Place, differences, value_at
-from resilience.statuses import CheckpointState, EffectState, UndoState
+from resilience.statuses import CheckpointState
 from resilience.tasks import checkpoints
 from resilience.validation import storable
 from resilience.worker import catalog
@@ -113,8 +113,7 @@ class Editable:
 
 
 def find_editable(task: Task, step: str, *, even_if_set_aside: bool = False) -> Editable:
-    effects = Effect.objects.filter(task_id=task.pk, kind="tool").exclude(fate=UndoState.UNDONE)
-    sent = effects.exclude(state=EffectState.NOT_DONE)
+    sent = Effect.objects.filter(Effect.MAY_BE_IN_EFFECT, task_id=task.pk, kind="tool")
     stored, path = Checkpoint.objects.filter(task_id=task.pk), storable(step)
     if path != step_paths.INPUT and not stored.filter(path=path).exists():
         known = stored.values_list("path", flat=True).union(sent.values_list("path"))

@@ -27,9 +27,10 @@ from resilience.monitoring.task_list import find_task
 from resilience.repair import approved_edits, revisions
 from resilience.repair.downstream_steps import SHOWN, Downstream, Order, downstream_of
 from resilience.repair.editable import Editable, current_value, find_editable
-from resilience.repair.task_actions import check_may_change, locked_task, restart_or_hold
+from resilience.repair.task_actions import locked_task, restart_or_hold
 from resilience.statuses import ENDED, CheckpointState
 from resilience.tasks import checkpoints
+from resilience.tasks.transitions import check_may_change
 from resilience.validation import check_choice, check_count
 
 # Past this the audit names the revisions, which hold the rest.
@@ -69,7 +70,7 @@ def edit_checkpoint(
     with locked_task(actor, task_id, signs=True) as task:
         target = find_editable(task, step)
         check_revision(target, revision)
-        if not changes and target.previous.state != CheckpointState.IN_DOUBT:
+        if not changes and target.previous.state != CheckpointState.STALE_EDIT:
             raise InvalidValue("The edit changes nothing. Name a field to set.")
         return _submit(actor, task, target, target.with_changes(changes), reason, then)
 
@@ -99,7 +100,7 @@ def output_at(target: Editable, revision: int) -> Any:
     record = next(checkpoints.records(Checkpoint.objects.filter(**place)), None)
     if record is None:
         raise NotFound(f"`{target.path}` has no revision {revision}.")
-    if record.state not in (CheckpointState.DONE, CheckpointState.IN_DOUBT):
+    if record.state not in (CheckpointState.DONE, CheckpointState.STALE_EDIT):
         raise Conflict(f"Revision {revision} of `{target.path}` has no output.")
     if (verdict := verify(keyring(), record)) is not Verdict.VALID:
         raise Conflict(f"Revision {revision} of `{target.path}` cannot be trusted: {verdict}.")

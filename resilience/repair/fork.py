@@ -5,7 +5,7 @@ import os
 from functools import partial
 from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 
 from resilience.access.actors import Actor
 from resilience.access.audit import audit, check_reason
@@ -24,7 +24,7 @@ from resilience.repair import revisions
 from resilience.repair.approved_edits import Action, check_none_at_risk, or_propose
 from resilience.repair.downstream_steps import Order
 from resilience.repair.task_actions import locked_task, said
-from resilience.statuses import OUTCOME_OPEN, CheckpointState, EffectState, Status, UndoState
+from resilience.statuses import CheckpointState, Status, UndoState
 from resilience.tasks import checkpoints, forks, starting
 from resilience.tasks.transitions import notify_dependents
 from resilience.validation import check_label
@@ -59,10 +59,7 @@ def fork_task(
         if made := Task.objects.filter(identity=identity).values_list("id", flat=True).first():
             return made
         ledger = Effect.objects.filter(task_id=task.pk)
-        if (
-            task.closing
-            or ledger.filter(Q(state__in=OUTCOME_OPEN) | Q(fate=UndoState.UNDOING)).exists()
-        ):
+        if task.closing or ledger.filter(Effect.UNFINISHED).exists():
             raise Conflict(
                 f"Task {task.pk} has a side effect whose outcome is not known yet. Settle it first."
             )
@@ -111,7 +108,7 @@ def _create(task: Task, identity: str, *, asks: bool, held_for: str) -> Task:
     }
     new = starting.describe(task.workflow, texts, options)._replace(identity=identity)
     fields = starting.signed(new)._asdict()
-    fields.update(forked_from=task.pk, twin_id=task.pk if asks else None)
+    fields.update(forked_from=task.pk, counterpart_id=task.pk if asks else None)
     # A first claim reads no history, and this task has one.
     fields.update(epoch=1)
     if held_for:
@@ -121,7 +118,7 @@ def _create(task: Task, identity: str, *, asks: bool, held_for: str) -> Task:
 
 def _share_effects(ledger: QuerySet[Effect], task: Task, fork: Task) -> set[str]:
     """Each task now relies on the other's copy, so neither's rollback undoes it."""
-    done = ledger.filter(state=EffectState.DONE).exclude(Q(kind="undo") | Q(fate=UndoState.UNDONE))
+    done = ledger.filter(Effect.IN_EFFECT)
     copies = []
     with changing([task.pk, fork.pk]) as changes:
         for entry in entries(done):

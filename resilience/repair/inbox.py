@@ -2,19 +2,16 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from functools import partial
 from typing import Any
 
-from django.db.models import F, Q, QuerySet
+from django.db.models import Q, QuerySet
 
 from resilience.access.actors import Actor, Role
 from resilience.access.audit import audit, check_reason
 from resilience.access.masking import masked
 from resilience.authoring.json_schemas import check_against, stored_json, to_text
-from resilience.db import connections
 from resilience.db.database import now
 from resilience.db.keyring import keyring
-from resilience.db.live_updates import announce
 from resilience.db.models import Definition, Effect, Failure, Question, Task
 from resilience.db.queries import LARGEST_PAGE, by_id
 from resilience.db.records.ledger import Entry
@@ -25,8 +22,8 @@ from resilience.monitoring.effect_list import EffectView, entries, view_of
 from resilience.monitoring.task_list import find_task
 from resilience.repair.editable import checked_output
 from resilience.repair.task_actions import locked_task
-from resilience.statuses import EffectState, QuestionKind, QuestionState, Status, UndoState
-from resilience.tasks import forks
+from resilience.statuses import EffectState, QuestionKind, QuestionState, UndoState
+from resilience.tasks import forks, transitions
 from resilience.validation import check_count, parse_id
 from resilience.worker import celery_adapter
 
@@ -196,11 +193,15 @@ def answer_item(
                 before={"item": str(question.pk), "state": question.state},
                 after={"item": str(question.pk), "state": QuestionState.ANSWERED, "choice": choice},
             )
-            if question.kind == QuestionKind.APPROVAL and choice == "approve" and task.twin_id:
+            if (
+                question.kind == QuestionKind.APPROVAL
+                and choice == "approve"
+                and task.counterpart_id
+            ):
                 forks.require_approvals(task.pk)
         else:
             Question.objects.filter(id=question.pk).update(state=QuestionState.VOID)
-        _wake(task, fresh_budget=about_effect)
+        transitions.wake_for_answer(task, celery_adapter.notify_workers, fresh_budget=about_effect)
     if not applies:
         raise Conflict(
             f"The effect of item {question.pk} has changed since it was shown. Look again."
@@ -287,15 +288,3 @@ def _result(entry: Entry, question: Question, value: Any) -> dict[str, str]:
     except InvalidValue:
         # That it happened is worth recording at once. The task asks for the result if it needs it.
         return {"output": "null", "problem": "Nobody has given its result yet."}
-
-
-def _wake(task: Task, *, fresh_budget: bool) -> None:
-    changes: dict[str, Any] = {
-        "wakeups": F("wakeups") + 1,
-        "repairs": F("repairs") + int(fresh_budget),
-    }
-    if task.status == Status.WAITING or (task.status == Status.HELD and task.asks):
-        changes.update(status=Status.QUEUED, wake_at=None, reason="", asks=False)
-    Task.objects.filter(id=task.pk).update(**changes)
-    connections.on_commit(partial(announce, task.pk))
-    connections.on_commit(partial(celery_adapter.notify_workers, task.workflow))

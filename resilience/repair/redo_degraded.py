@@ -16,9 +16,10 @@ from resilience.errors import Conflict
 from resilience.monitoring.task_list import find_task
 from resilience.repair import revisions
 from resilience.repair.approved_edits import Action, check_none_at_risk, or_propose
-from resilience.repair.task_actions import check_may_change, locked_task, restart
+from resilience.repair.task_actions import locked_task, restart
 from resilience.statuses import CheckpointState, Status
 from resilience.tasks import checkpoints
+from resilience.tasks.transitions import check_may_change
 
 DEGRADATIONS_SHOWN = 200
 

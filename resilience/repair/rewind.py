@@ -16,9 +16,10 @@ from resilience.monitoring.task_list import find_task, made_by
 from resilience.repair import revisions
 from resilience.repair.approved_edits import Action, check_none_at_risk, or_propose
 from resilience.repair.downstream_steps import Downstream, Order, downstream_of
-from resilience.repair.task_actions import check_may_change, locked_task, restart_or_hold
+from resilience.repair.task_actions import locked_task, restart_or_hold
 from resilience.statuses import CheckpointState, Status
 from resilience.tasks import checkpoints
+from resilience.tasks.transitions import check_may_change
 
 
 def preview_rewind(actor: Actor, task_id: str | int, step: str) -> Downstream:

@@ -6,7 +6,7 @@ from django.db.models import Q
 
 from resilience.db import queries
 from resilience.db.models import Effect, Task
-from resilience.statuses import EffectState, UndoState
+from resilience.statuses import EffectState
 
 _IDS_AT_ONCE = 5_000
 
@@ -37,7 +37,7 @@ def counterparts(task_id: int) -> Iterator[list[int]]:
 def require_approvals(task_id: int) -> None:
     """The task is about to act, so from now on its counterparts must ask before they do."""
     for some in counterparts(task_id):
-        Task.objects.filter(id__in=some, twin_id=None).update(twin_id=task_id)
+        Task.objects.filter(id__in=some, counterpart_id=None).update(counterpart_id=task_id)
 
 
 def sent_by_counterparts(task_id: int, calls: Collection[tuple[str, str]]) -> dict[str, int]:
@@ -46,9 +46,7 @@ def sent_by_counterparts(task_id: int, calls: Collection[tuple[str, str]]) -> di
     The effects of a fallback count as its tool's call. Returns each effect's task, by its key.
     """
     is_same = Q(*(Q(name=name, input_hash=one) for name, one in calls), _connector=Q.OR)
-    live = Effect.objects.exclude(
-        Q(state=EffectState.NOT_DONE) | Q(fate=UndoState.UNDONE) | Q(kind="undo")
-    )
+    live = Effect.objects.filter(Effect.MAY_BE_IN_EFFECT)
     found: list[tuple[int, str]] = []
     for some in counterparts(task_id):
         same = Effect.objects.filter(is_same, kind="tool", task_id__in=some)

@@ -17,12 +17,10 @@ from resilience.db.statements import NewTask
 from resilience.errors import Erased, KeyConflict, NotFound, StoreUnavailable
 from resilience.hashing import input_hash, json_object, short_digest
 from resilience.statuses import Status
-from resilience.tasks.transitions import notify_dependents
+from resilience.tasks.transitions import DELAYED, notify_dependents
 from resilience.trace_context import Parent, parse_parent
 
 T = TypeVar("T")
-
-DELAYED = "It was started with a delay."
 _PATIENCE_SECONDS = 10.0
 
 
@@ -45,7 +43,7 @@ def describe(
         reason=DELAYED if options.delay else "",
         priority=options.priority or 0,
         concurrency_key=options.concurrency_key,
-        unsettled=options.concurrency_key is not None and not options.delay,
+        must_notify=options.concurrency_key is not None and not options.delay,
         due_at=due_at,
         wake_at=due_at if options.delay else None,
         deadline_at=due_at + timedelta(seconds=options.deadline) if options.deadline else None,
@@ -72,14 +70,14 @@ def signed(task: NewTask) -> NewTask:
     return task._replace(signature=unsigned.sign(Signed(digest_of(task.input))))
 
 
-def create(task: NewTask, ring: Callable[[str], None]) -> tuple[int, bool]:
+def create(task: NewTask, notify: Callable[[str], None]) -> tuple[int, bool]:
     """The task's id, and whether this call made it. Repeating the call is always safe."""
 
     def attempt() -> tuple[int, bool]:
         # Looked for first, or a repeat would store a large input that no task then holds.
         if task.key and len(task.input) > limits.INLINE_VALUE_CHARACTERS and (old := find(task)):
             return old, False
-        if task_id := insert(task, ring):
+        if task_id := insert(task, notify):
             return task_id, True
         return find(task) or 0, False
 
@@ -90,7 +88,7 @@ def create(task: NewTask, ring: Callable[[str], None]) -> tuple[int, bool]:
 
 
 def insert(
-    task: NewTask, ring: Callable[[str], None], parent_epoch: int | None = None
+    task: NewTask, notify: Callable[[str], None], parent_epoch: int | None = None
 ) -> int | None:
     """None if the task exists already, or if the parent's pass has been fenced."""
     task = signed(task)
@@ -106,10 +104,10 @@ def insert(
         return None
     task_id: int = rows[0][0]
     announce(task_id)
-    if task.unsettled:
-        notify_dependents(task_id, ring)
+    if task.must_notify:
+        notify_dependents(task_id, notify)
     elif task.status == Status.QUEUED:
-        ring(task.workflow)
+        notify(task.workflow)
     return task_id
 
 

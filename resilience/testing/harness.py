@@ -154,7 +154,7 @@ class Harness:
 def _busy() -> Q:
     is_ready = Q(status=Status.QUEUED) & (Q(concurrency_key=None) | Q(holds_key=True))
     is_due = Q(wake_at__lte=now()) | Q(deadline_at__lte=now(), status=Status.WAITING, closing="")
-    return is_ready | is_due | Q(worker_id__isnull=False) | Q(unsettled=True)
+    return is_ready | is_due | Q(worker_id__isnull=False) | Q(must_notify=True)
 
 
 def _next_timer(began: datetime) -> datetime | None:

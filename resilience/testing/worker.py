@@ -5,12 +5,13 @@ from collections.abc import Callable
 from django.apps import apps
 
 from resilience.authoring.durable import registry
-from resilience.db import connections, models, statements
+from resilience.db import connections, models
 from resilience.db.records.ledger import renew_salt
 from resilience.dependencies.breakers import Condition
 from resilience.dependencies.shared_state import condition_of
 from resilience.engine.threads import threads
 from resilience.limits import DEFAULT_SLOTS
+from resilience.tasks import transitions
 from resilience.worker.runner import Runner
 
 # They describe the code and the process, and no test's tasks.
@@ -29,7 +30,7 @@ class InProcessWorker(Runner):
     def _claim_ready(self) -> None:
         if self._catalog.is_stale:
             self._catalog.publish()
-        for statement in (statements.CLAIM, statements.CLAIM_SUSPECTS, statements.CLAIM_LONER):
+        for statement in (transitions.CLAIM, transitions.CLAIM_SUSPECTS, transitions.CLAIM_ALONE):
             room = max(self.slots - len(self._passes), 0)
             for running in self._claim(statement, registry.workflow_names(), room):
                 self._begin(running)

@@ -19,7 +19,7 @@ from resilience.engine.threads import threads
 from resilience.fallback_rules.rule_store import controls_in_force
 from resilience.limits import DEFAULT_SLOTS
 from resilience.statuses import Status
-from resilience.tasks import starting
+from resilience.tasks import starting, transitions
 from resilience.tasks.results import await_output
 from resilience.worker.runner import Runner
 
@@ -43,7 +43,7 @@ class LocalRunner(Runner):
             task = starting.signed(task)._replace(
                 status=Status.RUNNING.value,
                 worker_id=self.id,
-                epoch=statements.epoch_step(),
+                epoch=transitions.epoch_step(),
                 started_at=task.created_at,
             )
         task_id, created = starting.create(task, self._ring)
@@ -77,7 +77,7 @@ class LocalRunner(Runner):
         for task_id in dict(self._awaited):
             room = max(self.slots - len(self._passes), 1)
             workflows = registry.workflow_names()
-            for running in self._claim(statements.CLAIM_FAMILY, workflows, room, task_id):
+            for running in self._claim(transitions.CLAIM_FAMILY, workflows, room, task_id):
                 self._begin(running)
 
     def _workflow_for(self, claim: Claim) -> Workflow[..., Any]:

@@ -12,12 +12,12 @@ from celery.bootsteps import RUN
 from celery.concurrency.base import BasePool
 
 from resilience import liveness
-from resilience.db import statements
 from resilience.db.database import database
 from resilience.db.models import Task
 from resilience.engine.replay.passes import Pass
 from resilience.engine.threads import Threads, threads
 from resilience.errors import StoreUnavailable
+from resilience.tasks import transitions
 from resilience.worker import celery_adapter
 from resilience.worker.celery_adapter import DOORBELL, celery_app, queue_for
 from resilience.worker.runner import Runner
@@ -145,7 +145,7 @@ class QueueWorker(Runner):
         wanted = min(self._free_slots(), _MOST_IN_ONE_CLAIM)
         self._has_backlog = True
         if wanted:
-            claimed = self._claim(statements.CLAIM, self._workflows, wanted)
+            claimed = self._claim(transitions.CLAIM, self._workflows, wanted)
             for running in claimed:
                 self._begin(running)
             self._has_backlog = len(claimed) == wanted
@@ -175,12 +175,12 @@ class QueueWorker(Runner):
             for running in list(self._passes)
         )
         room = min(liveness.SUSPECTS_AT_ONCE - unproven, self._free_slots())
-        claimed = self._claim(statements.CLAIM_SUSPECTS, self._workflows, max(room, 0))
+        claimed = self._claim(transitions.CLAIM_SUSPECTS, self._workflows, max(room, 0))
         for running in claimed:
             self._begin(running)
         if claimed or unproven:
             return
-        for suspect in self._claim(statements.CLAIM_LONER, self._workflows, 1):
+        for suspect in self._claim(transitions.CLAIM_ALONE, self._workflows, 1):
             self._alone, self._alone_has_begun = suspect, False
             for other in self._passes - {suspect}:
                 other.state.leaving = True
@@ -192,7 +192,7 @@ class QueueWorker(Runner):
             self._alone = None
             return False
         if not self._alone_has_begun and self._passes == {alone}:
-            database().execute(statements.BEGIN_ALONE, (alone.claim.id, alone.claim.epoch))
+            database().execute(transitions.BEGIN_ALONE, (alone.claim.id, alone.claim.epoch))
             self._alone_has_begun = True
             self._begin(alone)
         return True

@@ -15,7 +15,7 @@ from resilience.db.connections import off_thread, orm
 from resilience.db.database import database, now
 from resilience.db.keyring import keyring
 from resilience.db.live_updates import announce, flush_announcements
-from resilience.db.statements import Claim, epoch_step
+from resilience.db.statements import Claim
 from resilience.diagnosis.counting import count_all_failures, file_failures
 from resilience.engine.replay.passes import Pass
 from resilience.engine.signals import Revoked
@@ -24,6 +24,8 @@ from resilience.errors import StoreUnavailable
 from resilience.fallback_rules import guards
 from resilience.fallback_rules.rule_store import controls_in_force
 from resilience.liveness import HEARTBEAT_SECONDS
+from resilience.tasks import transitions
+from resilience.tasks.transitions import epoch_step
 from resilience.worker import scheduled_starts, task_maintenance
 from resilience.worker.catalog import Catalog
 from resilience.worker.heartbeat import Heartbeat
@@ -148,7 +150,7 @@ class Runner(ABC):
         self._nudge.clear()
         if self._leaving.is_set():
             return
-        task_maintenance.wake_due(self._ring)
+        transitions.wake_due(self._ring)
         self._claim_ready()
         if time.monotonic() >= self._next_sweep:
             self._next_sweep = time.monotonic() + HEARTBEAT_SECONDS
@@ -156,7 +158,7 @@ class Runner(ABC):
 
     def _sweep(self) -> None:
         task_maintenance.fail_overdue()
-        task_maintenance.settle_unsettled(self._ring)
+        task_maintenance.notify_pending(self._ring)
         task_maintenance.release_waiters(self._ring)
         scheduled_starts.start_due(self._ring)
         self._hand_back_paused()

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 _BATCH = 100
 
 
-def start_due(ring: Callable[[str], None]) -> None:
+def start_due(notify: Callable[[str], None]) -> None:
     """A schedule that was due several times while no worker ran starts one task."""
     moment = now()
     for schedule in Schedule.objects.filter(next_at__lte=moment).order_by("next_at")[:_BATCH]:
@@ -31,14 +31,14 @@ def start_due(ring: Callable[[str], None]) -> None:
             # Its input was changed after another worker had started this very turn.
             with contextlib.suppress(KeyConflict):
                 try:
-                    changes["last_task_id"] = _start(schedule, schedule.next_at, ring)
+                    changes["last_task_id"] = _start(schedule, schedule.next_at, notify)
                 except InvalidValue as refusal:
                     logger.error("Schedule %s skips a turn. %s", schedule.name, refusal)
         Schedule.objects.filter(id=schedule.pk, next_at=schedule.next_at).update(**changes)
         announce_other()
 
 
-def _start(schedule: Schedule, due_at: datetime, ring: Callable[[str], None]) -> int:
+def _start(schedule: Schedule, due_at: datetime, notify: Callable[[str], None]) -> int:
     definition = Definition.latest("workflow", schedule.workflow)
     options = StartOptions(
         # The key names the turn, so a second worker, or this one after a crash, finds its task.
@@ -48,4 +48,4 @@ def _start(schedule: Schedule, due_at: datetime, ring: Callable[[str], None]) ->
     )
     arguments = json.loads(schedule.input)
     texts = {name: json.dumps(value, ensure_ascii=False) for name, value in arguments.items()}
-    return starting.create(starting.describe(schedule.workflow, texts, options), ring)[0]
+    return starting.create(starting.describe(schedule.workflow, texts, options), notify)[0]

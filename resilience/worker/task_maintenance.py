@@ -6,8 +6,7 @@ from datetime import datetime
 
 from django.db.models import QuerySet
 
-from resilience.db import statements
-from resilience.db.database import database, now, timestamp
+from resilience.db.database import now, timestamp
 from resilience.db.live_updates import announce
 from resilience.db.models import Failure, Task, Worker
 from resilience.dependencies import breakers, shared_state
@@ -16,8 +15,12 @@ from resilience.diagnosis.diagnose import DiagnosedFailure
 from resilience.engine.recovery.gates import wake_next
 from resilience.engine.replay.state import DEADLINE_PASSED
 from resilience.liveness import HOLD_AFTER
-from resilience.statuses import MOVING, Status
-from resilience.tasks.transitions import close_tasks, notify_dependents, task_failure
+from resilience.statuses import (
+    MOVING,
+    Status,
+)
+from resilience.tasks import transitions
+from resilience.tasks.transitions import close_tasks, notify_dependents
 
 logger = logging.getLogger(__name__)
 
@@ -31,15 +34,8 @@ _WORKER_LOST = DiagnosedFailure.known(
 )
 
 
-def wake_due(ring: Callable[[str], None]) -> None:
-    for task_id, unsettled in database().execute(statements.WAKE_DUE, (now(),)):
-        announce(task_id)
-        if unsettled:
-            notify_dependents(task_id, ring)
-
-
 def reclaim_orphans(died_at: datetime | None = None) -> bool:
-    orphans = database().execute(statements.RECLAIM_ORPHANS, (_KILLS_WORKERS,))
+    orphans = transitions.reclaim_orphans(_KILLS_WORKERS)
     if orphans:
         logger.warning("Took back %d task(s) from a worker that is gone.", len(orphans))
         Failure.objects.bulk_create(
@@ -72,12 +68,12 @@ def fail(tasks: QuerySet[Task], finding: DiagnosedFailure) -> None:
             announce(task_id)
 
 
-def settle_unsettled(ring: Callable[[str], None]) -> None:
-    for task_id in Task.objects.filter(unsettled=True).values_list("id", flat=True)[:_BATCH]:
-        notify_dependents(task_id, ring)
+def notify_pending(notify: Callable[[str], None]) -> None:
+    for task_id in Task.objects.filter(must_notify=True).values_list("id", flat=True)[:_BATCH]:
+        notify_dependents(task_id, notify)
 
 
-def release_waiters(ring: Callable[[str], None]) -> None:
+def release_waiters(notify: Callable[[str], None]) -> None:
     for name in shared_state.awaited():
         shared = shared_state.condition_of(name)
 
@@ -86,4 +82,19 @@ def release_waiters(ring: Callable[[str], None]) -> None:
             alive = set(Worker.objects.values_list("id", flat=True))
             return breakers.release(breakers.without_dead(old, alive), timestamp())
 
-        wake_next(name, shared.change(rule), ring, in_turn=shared.view().is_open)
+        wake_next(name, shared.change(rule), notify, in_turn=shared.view().is_open)
+
+
+def task_failure(
+    task_id: int,
+    workflow: str,
+    trace_id: str,
+    finding: DiagnosedFailure,
+    action: Action,
+    began_at: datetime | None = None,
+) -> Failure:
+    """The unsaved record of something that befell a task as a whole."""
+    record = finding.as_record(
+        action, started_at=began_at, task_id=task_id, name=workflow, trace_id=trace_id
+    )
+    return Failure(**record._asdict())

@@ -7,9 +7,9 @@ import pytest
 
 from resilience import workflow
 from resilience.archive.storage_settings import set_lifecycle
-from resilience.db import statements
 from resilience.db.database import now
 from resilience.db.models import Failover, Task
+from resilience.tasks import transitions
 from resilience.worker.in_process import local_runner
 from tests.effects.target import happened, make_tool
 from tests.storage.lending import archive
@@ -78,12 +78,12 @@ def test_a_claim_that_was_lost_cannot_write_once_the_same_worker_has_claimed_aga
     worker = local_runner()
 
     def claim():
-        [running] = worker._claim(statements.CLAIM, ["flow"], 1)
+        [running] = worker._claim(transitions.CLAIM, ["flow"], 1)
         worker._retire(running)
         return running
 
     with forgetting():
         lost = claim()
     standing = claim()
-    assert (lost.claim.id, lost.release()) == (standing.claim.id, [])
+    assert (lost.claim.id, lost.release()) == (standing.claim.id, None)
     assert standing.release()

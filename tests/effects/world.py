@@ -25,6 +25,7 @@ from resilience.fallback_rules.rule_store import (
 )
 from resilience.fallback_rules.rules import Switch
 from resilience.integrations.http import Http
+from resilience.tasks import transitions
 from resilience.testing.shop import Fault, Request
 from resilience.worker.catalog import Catalog
 from tests.effects.target import PATHS
@@ -177,13 +178,13 @@ class World:
         )  # fmt: skip
         moments = itertools.count()
         for _ in range(Task.objects.filter(status="queued").count()):
-            claim = (worker.id, database.now(), list(self._workflows), 1, statements.epoch_step())
-            for claimed in map(statements.Claim._make, self._execute(statements.CLAIM, claim)):
+            claim = (worker.id, database.now(), list(self._workflows), 1, transitions.epoch_step())
+            for claimed in map(statements.Claim._make, self._execute(transitions.CLAIM, claim)):
                 running = Pass(claimed, self._workflows[claimed.workflow], lambda _: None)
                 with self._stopping(running, lambda: next(moments) == crash_at, meanwhile):
                     running.run()
                 # A worker that has died signs nothing more.
-                self._execute(statements.RELEASE, (claimed.id, claimed.epoch, None))
+                transitions.release(claimed)
         worker.delete()
 
     def pass_time(self, length):

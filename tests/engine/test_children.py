@@ -82,7 +82,7 @@ def test_a_child_that_ends_while_its_parent_is_suspending_still_wakes_it(monkeyp
     def read_then_let_it_finish(task_id, name):
         outcome = read(task_id, name)
         release.set()
-        eventually(lambda: Task.objects.filter(id=task_id, status="succeeded", unsettled=False))
+        eventually(lambda: Task.objects.filter(id=task_id, status="succeeded", must_notify=False))
         return outcome
 
     monkeypatch.setattr(children, "read_outcome", read_then_let_it_finish)

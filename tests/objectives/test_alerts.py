@@ -114,9 +114,9 @@ def test_a_refused_signature_pages_and_takes_the_task_that_it_holds_with_it():
 
 def test_a_task_that_a_person_paused_is_no_alert():
     task = task_of(lambda: None)
-    Task.objects.update(status="held", step="x", reason="Paused by dana.")
+    Task.objects.update(status="held", step="x", is_paused=True)
     assert kinds() == []
-    Task.objects.filter(id=task.id).update(reason="The outcome of `x` is unknown.")
+    Task.objects.filter(id=task.id).update(is_paused=False)
     assert kinds() == [["held"]]
 
 

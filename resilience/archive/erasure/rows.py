@@ -5,7 +5,7 @@ import secrets
 from collections import Counter
 from collections.abc import Collection
 
-from django.db.models import Case, Exists, F, OuterRef, Q, TextField, Value, When
+from django.db.models import Exists, OuterRef, Q
 
 from resilience.archive.erasure.spellings import ERASED
 from resilience.archive.step_summaries import Outline
@@ -30,6 +30,7 @@ from resilience.db.records import ledger
 from resilience.db.records.ledger import Entry
 from resilience.db.records.task_records import removing_from
 from resilience.statuses import EffectState, Status, UndoState
+from resilience.tasks.transitions import replay_from_start
 
 _NAMES = {
     "Task": "tasks",
@@ -74,7 +75,7 @@ def delete_tasks(task_ids: Collection[int], *, keeps_audit: bool) -> Counter[str
         counts[_NAMES.get(label.partition(".")[2], "other_rows")] += count
     _resample_groups(failures)
     # The dispatchers then let in the next in line.
-    Task.objects.filter(concurrency_key__in=keys, status=Status.QUEUED).update(unsettled=True)
+    Task.objects.filter(concurrency_key__in=keys, status=Status.QUEUED).update(must_notify=True)
     return counts
 
 
@@ -99,14 +100,7 @@ def forget_child(parent_id: int, child_id: int, path: str) -> Counter[str]:
     for column in ("reason", "degraded", "closing_reason"):
         quoting = parent.filter(**{f"{column}__contains": f"task {child_id}: "})
         quoting.update(**{column: f"It was about task {child_id}, which has been erased."})
-    is_going = When(status__in=(Status.RUNNING, Status.WAITING), then=Value(Status.QUEUED.value))
-    parent.filter(ended_at=None).update(
-        status=Case(is_going, default="status", output_field=TextField()),
-        epoch=F("epoch") + 1,
-        worker_id=None,
-        wake_at=None,
-        unsettled=True,
-    )
+    replay_from_start(parent)
     return counts
 
 

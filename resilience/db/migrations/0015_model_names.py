@@ -1,4 +1,4 @@
-"""Rename six models. Their tables keep their names, so that running workers are not disturbed."""
+"""Rename six models. Their tables keep their names."""
 
 from django.db import migrations
 

@@ -2,10 +2,18 @@ from django.db import models
 from django.db.models import Q
 
 from resilience.db.models.tasks import belongs_to_task
+from resilience.statuses import OUTCOME_OPEN, EffectState, UndoState
 
 
 class Effect(models.Model):
     """One entry of the ledger. Every change signs it again, and names the signature it replaces."""
+
+    # Conditions for queries. `Entry` has the same tests for one record.
+    NOT_UNDONE = ~Q(fate=UndoState.UNDONE)
+    MAY_BE_IN_EFFECT = NOT_UNDONE & ~Q(kind="undo") & ~Q(state=EffectState.NOT_DONE)
+    IN_EFFECT = MAY_BE_IN_EFFECT & Q(state=EffectState.DONE)
+    # Its outcome is still to be found out, or its undo is still to be finished.
+    UNFINISHED = Q(state__in=OUTCOME_OPEN) | Q(fate=UndoState.UNDOING)
 
     task = belongs_to_task()
     # The idempotency key.

@@ -37,8 +37,11 @@ class Task(models.Model):
 
     # It is held for an answer in the inbox, and the answer resumes it.
     asks = models.BooleanField(db_default=False)
-    # The status that it ends with, once its unknown outcomes are settled and its sagas undone.
+    # It is held because an operator paused it.
+    is_paused = models.BooleanField(db_default=False)
+    # The status that it ends with, once its unknown outcomes are reconciled and its sagas undone.
     closing = models.TextField(db_default="")
+    # Why it ends in that way. Unlike `reason`, this never gains the count of undone effects.
     closing_reason = models.TextField(db_default="")
     # A rollback: every effect is to be undone, in a saga or not.
     undo_all = models.BooleanField(db_default=False)
@@ -59,7 +62,7 @@ class Task(models.Model):
     forked_from = models.BigIntegerField(null=True)
     # A task that may send the same side effects, as a fork's original does. While it is set,
     # each new effect waits for an approval.
-    twin_id = models.BigIntegerField(null=True)
+    counterpart_id = models.BigIntegerField(null=True)
 
     worker_id = models.TextField(null=True)
     # Changed by each claim, cancel and edit. A write that names another is refused.
@@ -76,7 +79,7 @@ class Task(models.Model):
     crashes = models.IntegerField(db_default=0)
     progress = models.IntegerField(db_default=0)
     # Its parent, or the next task with its concurrency key, has yet to hear of a change.
-    unsettled = models.BooleanField(db_default=False)
+    must_notify = models.BooleanField(db_default=False)
 
     # While its checkpoints are archived: where, and as JSON what lists need to know of them.
     bundle_id = models.BigIntegerField(null=True)
@@ -111,7 +114,7 @@ class Task(models.Model):
                 condition=Q(deadline_at__isnull=False, ended_at=None),
                 name="task_deadline",
             ),
-            models.Index(fields=["id"], condition=Q(unsettled=True), name="task_unsettled"),
+            models.Index(fields=["id"], condition=Q(must_notify=True), name="task_must_notify"),
             models.Index(
                 fields=["crashes"], condition=Q(crashes__gt=0, ended_at=None), name="task_crashes"
             ),

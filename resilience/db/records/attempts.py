@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from resilience.db.database import database
-from resilience.db.statements import columns, fence, slots
+from resilience.db.statements import columns, fence, placeholders
 
 
 class FailureRecord(NamedTuple):
@@ -65,7 +65,7 @@ class EarlierFailure(NamedTuple):
 
 _INSERT_FAILURE = f"""
     INSERT INTO resilience_failure ({columns(FailureRecord)})
-    SELECT {slots(FailureRecord)} WHERE {fence(1, len(FailureRecord._fields) + 1)}
+    SELECT {placeholders(FailureRecord)} WHERE {fence(1, len(FailureRecord._fields) + 1)}
     RETURNING id"""
 
 _READ_SETBACKS = f"""
@@ -99,7 +99,7 @@ class CallRecord(NamedTuple):
 
 
 _INSERT_CALL = f"""
-    INSERT INTO resilience_modelcall ({columns(CallRecord)}) SELECT {slots(CallRecord)}
+    INSERT INTO resilience_modelcall ({columns(CallRecord)}) SELECT {placeholders(CallRecord)}
     WHERE EXISTS (SELECT 1 FROM resilience_task WHERE id = $1 FOR SHARE) AND NOT EXISTS (
         SELECT 1 FROM resilience_modelcall WHERE task_id = $1 AND path = $2 AND created_at = $11)
     RETURNING id"""

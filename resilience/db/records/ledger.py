@@ -37,7 +37,7 @@ class Entry(NamedTuple):
     ended_at: datetime | None = None
     undoes: str = ""
     state: str = EffectState.NOT_DONE.value
-    fate: str = UndoState.STANDING.value
+    fate: str = UndoState.IN_EFFECT.value
     undone_by: str = ""
     sends: int = 0
     doubted: int = 0
@@ -72,8 +72,22 @@ class Entry(NamedTuple):
         return Link(name, self.follows, self.path, self.revision)
 
     @property
-    def is_unsettled(self) -> bool:
+    def awaits_outcome(self) -> bool:
         return self.state in OUTCOME_OPEN
+
+    @property
+    def is_undone(self) -> bool:
+        return self.fate == UndoState.UNDONE
+
+    @property
+    def may_be_in_effect(self) -> bool:
+        """Whether the side effect has or may have happened, and has not been undone."""
+        return self.kind != "undo" and self.state != EffectState.NOT_DONE and not self.is_undone
+
+    @property
+    def is_in_effect(self) -> bool:
+        """Whether the side effect has surely happened, and has not been undone."""
+        return self.may_be_in_effect and self.state == EffectState.DONE
 
     @property
     def child_identity(self) -> str:

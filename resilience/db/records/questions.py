@@ -6,7 +6,7 @@ from typing import NamedTuple
 from resilience.db.database import database
 from resilience.db.keyring import keyring, message_of
 from resilience.db.records.hash_chain import Link, name_of
-from resilience.db.statements import columns, fence, slots
+from resilience.db.statements import columns, fence, placeholders
 from resilience.statuses import QuestionState
 
 
@@ -53,7 +53,7 @@ class Asked(NamedTuple):
 
 _INSERT = f"""
     INSERT INTO resilience_question ({columns(Asked)})
-    SELECT {slots(Asked)} WHERE {fence(1, len(Asked._fields) + 1)} RETURNING id"""
+    SELECT {placeholders(Asked)} WHERE {fence(1, len(Asked._fields) + 1)} RETURNING id"""
 _LATEST = f"""
     SELECT id, {columns(Asked)} FROM resilience_question
     WHERE task_id = $1 AND path = $2 AND kind = $3 AND state <> 'void'

@@ -11,7 +11,6 @@ from resilience.diagnosis.diagnose import DiagnosedFailure
 from resilience.engine.effects import inbox, offspring, undoing
 from resilience.engine.signals import Blocked
 from resilience.statuses import EffectState, QuestionKind, UndoState
-from resilience.tasks.transitions import TALLY
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope
@@ -59,7 +58,7 @@ def account(scope: Scope, blocked: Blocked | None = None) -> None:
 
 def needs_winding_up(scope: Scope) -> bool:
     entries = scope.state.ledger.entries.values()
-    return any(entry.is_unsettled for entry in entries) or bool(_in_open_sagas(scope))
+    return any(entry.awaits_outcome for entry in entries) or bool(_in_open_sagas(scope))
 
 
 def wind_up(scope: Scope) -> str:
@@ -72,7 +71,7 @@ def wind_up(scope: Scope) -> str:
     done = [e for e in ledger.entries.values() if e.kind != "undo" and e.state == EffectState.DONE]
     undone = sum(entry.fate == UndoState.UNDONE for entry in done)
     remain = sum(entry.fate != UndoState.UNDONE and entry.kind == "tool" for entry in done)
-    return f"{TALLY} {undone}; still standing: {remain}." if undone or remain else ""
+    return f"Effects undone: {undone}; still standing: {remain}." if undone or remain else ""
 
 
 def _in_open_sagas(scope: Scope) -> list[str]:

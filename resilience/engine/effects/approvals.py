@@ -40,14 +40,14 @@ class Terms(NamedTuple):
 def terms_for(scope: Scope, tool: Tool[..., Any], entry: Entry) -> Terms | None:
     """None if the call needs no approval, by today's code and today's forks."""
     state, rule = scope.state, tool.approval
-    if state.twin_id:
+    if state.counterpart_id:
         # As a fallback, it also makes the calls of the tools that it stands in for.
         calls = [(one.name, one.input_hash) for one in (entry, *state.ledger.around(entry.path))]
         find = partial(forks.sent_by_counterparts, entry.task_id, calls)
         sent = state.persist(lambda: off_thread(find))
         # A fork has its own copies of the entries from before it was made.
         unshared = {key: task for key, task in sent.items() if key not in state.ledger.entries}
-        return Terms(tool.approver, state.twin_id, unshared)
+        return Terms(tool.approver, state.counterpart_id, unshared)
     needed = tool.apply(rule, entry.arguments) if callable(rule) else rule
     return Terms(tool.approver, None, {}) if needed else None
 
@@ -68,7 +68,7 @@ def await_approval(
     scope: Scope, slot: Slot, tool: Tool[..., Any], entry: Entry, terms: Terms
 ) -> Asked:
     prompt = f"Approve `{tool.name}`?"
-    if entry.is_unsettled:
+    if entry.awaits_outcome:
         prompt += " It may have been sent already. It would be sent again under the same key."
     if terms.sent:
         senders = " and ".join(f"task {task}" for task in sorted(set(terms.sent.values())))

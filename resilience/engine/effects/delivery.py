@@ -52,7 +52,7 @@ class Delivery:
         while (entry := self.entry).state != EffectState.DONE:
             request = self._request()
             if request.attempt.spent.is_over:
-                if not entry.is_unsettled:
+                if not entry.awaits_outcome:
                     return request.attempt.spent
                 doubt.settle(self._scope, self._tool, entry.key)
                 continue
@@ -105,13 +105,13 @@ class Delivery:
     @property
     def _may_degrade(self) -> bool:
         """Nothing stands in for a call that may have happened, or for an undo."""
-        return self._undoes is None and not self.entry.is_unsettled
+        return self._undoes is None and not self.entry.awaits_outcome
 
     def _respond(self, attempt: Attempt, ticket: Ticket) -> None:
         if (finding := ticket.refusal or ticket.finding) is None:
             return
         tool, attempt.effect = self._tool, self._tally
-        if (entry := self.entry).is_unsettled:
+        if (entry := self.entry).awaits_outcome:
             if (
                 ticket.refusal
                 and finding.diagnosis.is_outage

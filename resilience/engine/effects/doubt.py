@@ -40,7 +40,7 @@ def settle(scope: Scope, tool: Tool[..., Any] | None, key: str, *, wanted: bool 
     Only a `wanted` call is ever sent again: never one that was cancelled, edited or bypassed.
     """
     ledger = scope.state.ledger
-    while (entry := ledger.refresh(key)).is_unsettled:
+    while (entry := ledger.refresh(key)).awaits_outcome:
         if tool is None:
             _ask(scope, entry, "This worker no longer has the tool.")
         doubt = Doubt(
@@ -102,7 +102,7 @@ def _look_up(scope: Scope, tool: Tool[..., Any], entry: Entry) -> bool:
     else:
         changes = {"state": EffectState.NOT_DONE.value, "ended_at": now()}
     changes["reason"] = "Settled by its lookup."
-    scope.state.ledger.amend(entry.key, lambda e: changes if e.is_unsettled else None)
+    scope.state.ledger.amend(entry.key, lambda e: changes if e.awaits_outcome else None)
     return True
 
 

@@ -250,7 +250,7 @@ class Ledger:
         state, is_new = self._state, seen.key not in self.entries
         new = seen.changed(**changes, follows=state.chain.heads if is_new else seen.follows)
         self.claim(scope, new.key, new.path)
-        fence = Fence(state.claim.epoch, unforked=state.twin_id is None)
+        fence = Fence(state.claim.epoch, unforked=state.counterpart_id is None)
         return new if self._write(None if is_new else seen, new, fence) else None
 
     def amend(self, key: str, amendment: Amendment, *, fenced: bool = True) -> Entry:
@@ -300,7 +300,7 @@ class Ledger:
             # What a saga undid, or a person let stand when it could not, stays so on its replay.
             if entry.fate == UndoState.UNDONE or entry.undone_by:
                 return None
-            wanted = {"path": path, "fate": UndoState.STANDING.value}
+            wanted = {"path": path, "fate": UndoState.IN_EFFECT.value}
             if entry.path != path or not set(saga_paths()) <= set(json.loads(entry.sagas)):
                 wanted["sagas"] = json.dumps(saga_paths())
             return {name: value for name, value in wanted.items() if getattr(entry, name) != value}
@@ -337,7 +337,7 @@ class Ledger:
 
 def needs_accounting(entry: Entry) -> bool:
     is_forward = entry.kind != "undo"
-    return is_forward and entry.fate == UndoState.STANDING and entry.state != EffectState.NOT_DONE
+    return is_forward and entry.fate == UndoState.IN_EFFECT and entry.state != EffectState.NOT_DONE
 
 
 def _include(keys: set[str], key: str, included: bool) -> None:

@@ -59,7 +59,7 @@ def recount_resumed(scope: Scope) -> None:
         ]
 
     for key in _with_orm(scope, resumed) if excused else ():
-        ledger.amend(key, lambda _: {"fate": UndoState.STANDING.value, "reason": ""})
+        ledger.amend(key, lambda _: {"fate": UndoState.IN_EFFECT.value, "reason": ""})
 
 
 def why_nothing_to_undo(scope: Scope, entry: Entry) -> str:

@@ -79,7 +79,7 @@ def may_send(request: Request, admit: Callable[[], Ticket] | None) -> Decision:
     scope, path = attempt.call.scope, entry.path
 
     # 1. An earlier send whose outcome is unknown. Only an idempotent tool is sent again then.
-    if entry.is_unsettled:
+    if entry.awaits_outcome:
         entry = doubt.settle(scope, tool, entry.key, wanted=True)
     if entry.state == EffectState.DONE:
         return Reuse(entry)
@@ -96,7 +96,7 @@ def may_send(request: Request, admit: Callable[[], Ticket] | None) -> Decision:
         return Refuse(refused)
 
     # 3. The task's earlier effects, each of which must be accounted for.
-    if admit and slot and not entry.is_unsettled:
+    if admit and slot and not entry.awaits_outcome:
         check_may_begin(scope, path, entry.arguments, entry.input_hash)
 
     # 4. The business key.
@@ -104,7 +104,7 @@ def may_send(request: Request, admit: Callable[[], Ticket] | None) -> Decision:
     if tool.business_key and entry.lock is None:
         key = reservations.business_key(tool, entry)
         while holder := reservations.holder_of(scope, path, key):
-            if entry.is_unsettled:
+            if entry.awaits_outcome:
                 return Again(doubt.settle(scope, tool, entry.key))
             if conflict := reservations.conflict_with(holder, tool, entry):
                 return Refuse(Ticket.refused(conflict))
@@ -116,7 +116,7 @@ def may_send(request: Request, admit: Callable[[], Ticket] | None) -> Decision:
     terms = approvals.terms_for(scope, tool, entry) if slot else None
     if slot and terms and not approvals.is_approved(scope, entry, terms):
         answer = approvals.await_approval(scope, slot, tool, entry, terms)
-        if answer.choice != "approve" and entry.is_unsettled:
+        if answer.choice != "approve" and entry.awaits_outcome:
             # It must not be sent again, and it must not fail while it may have happened.
             return Again(doubt.settle(scope, tool, entry.key))
         changes |= approvals.use(slot, tool, entry, answer)
@@ -209,7 +209,7 @@ def _intent(scope: Scope, tool: Tool[..., Any], before: Entry) -> dict[str, Any]
     return {
         "state": EffectState.SENT.value,
         "sends": before.sends + 1,
-        "doubted": before.doubted + before.is_unsettled,
+        "doubted": before.doubted + before.awaits_outcome,
         "worker_id": scope.state.claim.worker_id,
         "first_sent_at": before.first_sent_at if before.sends else moment,
         "sent_at": moment,

@@ -100,7 +100,7 @@ def next_move(
         initial, sources, target = moves.machine.initial, set(moves.sources), moves.target
     else:
         return {}
-    while (last := scope.state.persist(lambda: ledger.last_move(entity))) and last.is_unsettled:
+    while (last := scope.state.persist(lambda: ledger.last_move(entity))) and last.awaits_outcome:
         _wait_for(scope, entry.path, last)
     if last:
         _check_genuine(last, entry.path)

@@ -15,8 +15,7 @@ from resilience import limits
 from resilience.authoring.contracts import NO_ARGUMENTS, Arguments
 from resilience.authoring.sent_requests import WriteKeys, Writes, watched_writes, write_keys
 from resilience.authoring.tools import Tool, Undo
-from resilience.db import statements
-from resilience.db.database import database, now
+from resilience.db.database import now
 from resilience.db.records import questions
 from resilience.db.records.ledger import Entry
 from resilience.diagnosis.exceptions import symptoms_of
@@ -28,6 +27,7 @@ from resilience.engine.replay.calls import Result, call_until, timed_out
 from resilience.errors import InvalidValue, NotDone
 from resilience.redaction import clean
 from resilience.statuses import EffectState
+from resilience.tasks import transitions
 
 if TYPE_CHECKING:
     from resilience.engine.replay.scope import Scope
@@ -111,7 +111,7 @@ class _Call:
         def outcome(entry: Entry) -> dict[str, Any] | None:
             if entry.state == EffectState.DONE:
                 return None
-            if done or entry.sends != intent.sends or not entry.is_unsettled:
+            if done or entry.sends != intent.sends or not entry.awaits_outcome:
                 return done
             after = rules.state_after_error(refused=refused, doubted=bool(entry.doubted))
             return {"state": after.value, "ended_at": now()}
@@ -121,7 +121,7 @@ class _Call:
         finally:
             in_flight_here.remove(intent.key)
         state.progressed |= entry.state == EffectState.DONE
-        if late and not entry.is_unsettled:
+        if late and not entry.awaits_outcome:
             state.persist(lambda: _announce_late(state, entry), even_if_fenced=True)
 
     def _begin(self) -> Any:
@@ -176,5 +176,4 @@ def _raw(tool: Tool[..., Any], value: Any) -> str:
 def _announce_late(state: PassState, entry: Entry) -> None:
     """The task may be waiting, or held, for just this answer."""
     questions.withdraw_about(entry.task_id, entry.key)
-    for _, workflow, _ in database().execute(statements.WAKE, (entry.task_id,)):
-        state.ring(workflow)
+    transitions.wake(entry.task_id, state.ring)

@@ -41,7 +41,7 @@ def finish_undos(scope: Scope) -> None:
 
 def settle_all(scope: Scope, entries: Iterable[Entry]) -> None:
     for entry in entries:
-        if entry.is_unsettled:
+        if entry.awaits_outcome:
             doubt.settle(scope, doubt.tool_of(entry), entry.key)
 
 

@@ -10,16 +10,14 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from resilience import limits
 from resilience.authoring.dependencies import Dependency
 from resilience.authoring.steps import Step
-from resilience.db import statements
-from resilience.db.database import database, timestamp
-from resilience.db.live_updates import announce
+from resilience.db.database import timestamp
 from resilience.db.per_process import per_process
 from resilience.dependencies import breakers, shared_state
 from resilience.dependencies.breakers import Admission, Caller, Condition, Limits
 from resilience.diagnosis.causes import NOT_CALLED, Action, Cause
 from resilience.diagnosis.diagnose import DiagnosedFailure
 from resilience.engine.signals import Revoked, Suspend
-from resilience.statuses import MOVING
+from resilience.tasks import transitions
 from resilience.tasks.starting import after
 
 if TYPE_CHECKING:
@@ -232,11 +230,7 @@ def _leave(scope: Scope, ticket: Ticket, gate: Gate, admission: Admission, began
 def wake_next(name: str, count: int, ring: Callable[[str], None], *, in_turn: bool = False) -> None:
     """Those that were cancelled or paused while they waited use up nobody's turn."""
     while count > 0 and (waiting := shared_state.leave_line(name, count, in_turn=in_turn)):
-        for task_id in waiting:
-            for _, workflow, status in database().execute(statements.WAKE, (task_id,)):
-                count -= status in MOVING
-                announce(task_id)
-                ring(workflow)
+        count -= sum(transitions.wake(task_id, ring) for task_id in waiting)
 
 
 def _verdict(

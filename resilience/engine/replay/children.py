@@ -91,7 +91,7 @@ def _create(scope: Scope, workflow: Workflow[..., Any], slot: Slot) -> tuple[Ent
         entry = ledger.begin(scope, draft, state=EffectState.DONE.value, output=identity)
         if entry is None:
             raise HandOver
-    task = task._replace(identity=entry.child_identity, twin_id=state.twin_id)
+    task = task._replace(identity=entry.child_identity, counterpart_id=state.counterpart_id)
 
     def insert() -> int | None:
         if made := starting.insert(task, state.ring, parent.epoch):

@@ -14,9 +14,9 @@ from resilience import step_paths
 from resilience.archive.restoring import restore_tasks
 from resilience.authoring.contracts import NO_ARGUMENTS
 from resilience.authoring.workflows import Workflow
-from resilience.db import blobs, statements
+from resilience.db import blobs
 from resilience.db.connections import off_thread
-from resilience.db.database import database, now
+from resilience.db.database import now
 from resilience.db.live_updates import announce
 from resilience.db.records import hot_tier, questions
 from resilience.db.statements import Claim
@@ -34,7 +34,7 @@ from resilience.engine.replay.state import PassState
 from resilience.engine.signals import Abort, Blocked, Hold, Revoked, Suspend, Unwind, strongest
 from resilience.errors import BadInput, StepFailed
 from resilience.statuses import ENDED, QuestionState, Status
-from resilience.tasks.transitions import notify_dependents
+from resilience.tasks import transitions
 
 logger = logging.getLogger(__name__)
 
@@ -194,16 +194,16 @@ class Pass:
 
     def _end(self, ending: Ending | None) -> None:
         state, claim = self.state, self.claim
-        changed = []
+        changed = None
         state.flush_events()
         if ending is not None:
             # A hold may have stopped other branches before they reached their questions.
             if state.stale_questions and ending.status is not Status.HELD:
                 stale = (list(state.stale_questions), QuestionState.OPEN, QuestionState.VOID)
                 state.persist(lambda: questions.close(claim.id, claim.epoch, *stale))
-            values = self._columns(ending)
-            changed = state.persist(lambda: database().execute(statements.END_PASS, values))
-            if changed and changed[0][0] == Status.SUCCEEDED:
+            result = self._result(ending)
+            changed = state.persist(lambda: transitions.end_pass(claim, result))
+            if changed and changed.status == Status.SUCCEEDED:
                 self.output = ending.output
             if changed and ending.status in (Status.FAILED, Status.HELD):
                 logger.info(
@@ -212,32 +212,41 @@ class Pass:
         if not changed:
             changed = state.persist(self.release)
         announce(claim.id)
-        for status, unsettled in changed:
-            if status == Status.QUEUED:
-                state.ring(claim.workflow)
-            elif status in (Status.FAILED, Status.WAITING, Status.HELD):
-                hot_tier.keep(claim.id)
-            if unsettled:
-                state.persist(lambda: notify_dependents(claim.id, state.ring))
+        if changed is None:
+            return
+        if changed.status == Status.QUEUED:
+            state.ring(claim.workflow)
+        elif changed.status in (Status.FAILED, Status.WAITING, Status.HELD):
+            hot_tier.keep(claim.id)
+        if changed.must_notify:
+            state.persist(lambda: transitions.notify_dependents(claim.id, state.ring))
 
-    def _columns(self, ending: Ending) -> tuple[Any, ...]:
+    def _result(self, ending: Ending) -> transitions.PassResult:
         claim, status = self.claim, ending.status
-        closing = ("", "") if status in ENDED else (claim.closing, claim.closing_reason)
+        closing = "" if status in ENDED else claim.closing
+        closing_reason = claim.closing_reason if claim.closing else ""
         if self._must_wind_up:
             # Durably, and in a pass of its own: a replay would do again what had been undone.
-            status, closing = Status.QUEUED, (ending.status.value, ending.reason)
-        return (
-            *(claim.id, claim.epoch, claim.wakeups, status.value, ending.wake_at),
-            now() if status in ENDED else None,
-            *(ending.reason, ending.step, ending.output, ending.degraded),
-            claim.escaped if claim.closing else json.dumps(ending.escaped),
-            json.dumps(self._unreached() if status is Status.SUCCEEDED else []),
-            *(ending.asks, *closing, self.state.signature(ending.output)),
+            status, closing, closing_reason = Status.QUEUED, ending.status.value, ending.reason
+        return transitions.PassResult(
+            status=status.value,
+            wake_at=ending.wake_at,
+            ended_at=now() if status in ENDED else None,
+            reason=ending.reason,
+            step=ending.step,
+            output=ending.output,
+            degraded=ending.degraded,
+            escaped=claim.escaped if claim.closing else json.dumps(ending.escaped),
+            unreached=json.dumps(self._unreached() if status is Status.SUCCEEDED else []),
+            asks=ending.asks,
+            closing=closing,
+            closing_reason=closing_reason,
+            signature=self.state.signature(ending.output),
         )
 
-    def release(self) -> list[tuple[Any, ...]]:
-        place = (self.claim.id, self.claim.epoch)
-        return database().execute(statements.RELEASE, (*place, self.state.signature()))
+    def release(self) -> transitions.Changed | None:
+        """Give the task back to the queue, unfinished."""
+        return transitions.release(self.claim, self.state.signature())
 
     def _unreached(self) -> list[str]:
         state = self.state

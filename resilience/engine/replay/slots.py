@@ -92,7 +92,7 @@ class Slot:
         if record.input_hash != self.input_hash or record.kind != self._kind:
             self._outdated(record, "its input has changed")
             return None
-        if record.state == CheckpointState.IN_DOUBT:
+        if record.state == CheckpointState.STALE_EDIT:
             self._doubt(record, "its input has changed")
         if record.state == CheckpointState.FAILED:
             self._state.reused.add(self.path)
@@ -191,7 +191,7 @@ class Slot:
     def _outdated(self, record: Record, why: str) -> None:
         """The step runs again; but never over a person's edit."""
         if record.is_edit:
-            self._write(record.output, CheckpointState.IN_DOUBT, record.author, record.reason)
+            self._write(record.output, CheckpointState.STALE_EDIT, record.author, record.reason)
             self._doubt(record, why)
 
     def _doubt(self, edit: Record, why: str) -> NoReturn:

@@ -47,7 +47,7 @@ class PassState:
         # What the task's signature is to vouch for. None until its records have been checked.
         self.signed: Signed | None = None
         self.chain = Chain([task_link(claim.identity).reference])
-        self.twin_id = claim.twin_id
+        self.counterpart_id = claim.counterpart_id
         self.max_steps = workflow.max_steps
         self.budget = workflow.budget
         self.is_refresh = workflow.is_refresh
@@ -144,7 +144,7 @@ class PassState:
         rows = self.persist(lambda: database().execute(statements.IS_RUNNING, place))
         if not rows:
             raise HandOver
-        self.twin_id = self.twin_id or rows[0][0]
+        self.counterpart_id = self.counterpart_id or rows[0][0]
 
     def run_workflow_code(self, work: Callable[[], T]) -> T:
         job = Job()
