@@ -17,8 +17,8 @@ from resilience.access.actors import Role
 from resilience.authoring.json_schemas import parse_json
 from resilience.db.config import config
 from resilience.diagnosis.causes import Cause
-from resilience.engine.degrading.drills import FAULTS
 from resilience.engine.recovery.decision import NEVER_DEGRADED
+from resilience.engine.recovery.injected_faults import FAULTS
 from resilience.errors import Conflict, InvalidValue, NotFound
 from resilience.fallback_rules import agent_list, drills, experiments, rule_editing
 from resilience.fallback_rules.agent_list import AgentDetail, Parameter, RuleView

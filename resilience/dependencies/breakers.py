@@ -78,7 +78,7 @@ class Condition(NamedTuple):
         return self.forced == BreakerState.OPEN or self.opened_at is not None
 
     @property
-    def seats_free(self) -> float:
+    def free_permits(self) -> float:
         return (self.concurrency or math.inf) - sum(self.running.values())
 
     def state(self, now: float) -> BreakerState:
@@ -93,7 +93,7 @@ class Condition(NamedTuple):
         down_since = math.inf if self.opened_at is None or self.forced else self.opened_at
         return now - down_since > self.declared.patience
 
-    def seated(self, worker: str, calls: int) -> "Condition":
+    def with_calls(self, worker: str, calls: int) -> "Condition":
         """The whole count, not a step up or down, so that a write can safely be repeated."""
         running = {**self.running, worker: calls}
         return self._replace(running={name: count for name, count in running.items() if count})
@@ -104,8 +104,8 @@ class Admission(NamedTuple):
     obstacle: str = ""
     call_at: float = 0.0
     is_probe: bool = False
-    takes_seat: bool = False
-    lacks_seat: bool = False
+    takes_permit: bool = False
+    lacks_permit: bool = False
 
 
 DOWN = "its breaker is open"
@@ -114,7 +114,7 @@ DOWN = "its breaker is open"
 class Caller(NamedTuple):
     worker: str
     # How many calls its worker has in flight.
-    seated: int
+    in_flight: int
     probe_seconds: float
     # The longest that it will wait in place for its turn.
     patience: float = INLINE_WAIT_SECONDS
@@ -123,24 +123,24 @@ class Caller(NamedTuple):
 
 
 def admit(old: Condition, now: float, caller: Caller) -> tuple[Condition, Admission]:
-    worker, seated = caller.worker, caller.seated
+    worker, in_flight = caller.worker, caller.in_flight
     shares_probe = caller.is_nested and now < old.probe_ends_at and old.prober == worker
     if old.is_open and not (shares_probe or old.wants_probe(now)):
         return old, Admission(DOWN)
-    takes_seat = bool(old.concurrency) and not caller.is_nested
-    if takes_seat and old.seated(worker, seated).seats_free <= 0:
-        return old, Admission(f"it takes {old.concurrency:,} at a time", lacks_seat=True)
+    takes_permit = bool(old.concurrency) and not caller.is_nested
+    if takes_permit and old.with_calls(worker, in_flight).free_permits <= 0:
+        return old, Admission(f"it takes {old.concurrency:,} at a time", lacks_permit=True)
     new, call_at = old, now
     if old.rate:
         call_at = max(old.next_call_at, now)
         if call_at - now > caller.patience:
             return old, Admission(f"it takes {old.rate:g} calls a second")
         new = new._replace(next_call_at=call_at + 1 / old.rate)
-    if takes_seat:
-        new = new.seated(worker, seated + 1)
+    if takes_permit:
+        new = new.with_calls(worker, in_flight + 1)
     if old.is_open and not shares_probe:
         new = new._replace(prober=worker, probe_ends_at=call_at + caller.probe_seconds)
-    return new, Admission("", call_at, old.is_open, takes_seat)
+    return new, Admission("", call_at, old.is_open, takes_permit)
 
 
 def after_success(old: Condition, now: float, *, is_probe: bool) -> Condition:
@@ -170,8 +170,8 @@ def after_outage(
 
 
 def close(old: Condition, now: float) -> Condition:
-    shut = old._replace(failures=0, opened_at=None, probe_ends_at=0.0)
-    return shut._replace(closed_at=now, release_size=_FIRST_RELEASE) if old.is_open else shut
+    closed = old._replace(failures=0, opened_at=None, probe_ends_at=0.0)
+    return closed._replace(closed_at=now, release_size=_FIRST_RELEASE) if old.is_open else closed
 
 
 def force(old: Condition, now: float, state: BreakerState | None) -> Condition:
@@ -188,8 +188,8 @@ def pace_retry(old: Condition, now: float, first_attempts: int) -> tuple[Conditi
     """The earliest time for one more retry. Over the budget, retries are spread out, not lost."""
     cost = (1 - first_attempts * RETRY_SHARE) / old.declared.retry_rate
     floor = now - _RETRY_BURST_SECONDS
-    turn = max(max(old.next_retry_at, floor) + cost, floor)
-    return old._replace(next_retry_at=turn), turn
+    due_at = max(max(old.next_retry_at, floor) + cost, floor)
+    return old._replace(next_retry_at=due_at), due_at
 
 
 def release(old: Condition, now: float) -> tuple[Condition, int]:
@@ -201,7 +201,7 @@ def release(old: Condition, now: float) -> tuple[Condition, int]:
     else:
         window = now + INLINE_WAIT_SECONDS - max(old.next_call_at, now)
         paced = math.ceil(window * old.rate) if old.rate else math.inf
-        count = int(min(old.release_size, old.seats_free, paced))
+        count = int(min(old.release_size, old.free_permits, paced))
     if count <= 0:
         return old, 0
     size = min(old.release_size * 2, _LARGEST_RELEASE)
@@ -213,7 +213,7 @@ def without_dead(old: Condition, alive: Collection[str]) -> Condition:
     return old._replace(running=running, probe_ends_at=old.probe_ends_at * (old.prober in alive))
 
 
-class RepairTurn(Enum):
+class RepairClaim(Enum):
     RUN = auto()
     WAIT = auto()
     ALREADY_DONE = auto()
@@ -222,15 +222,15 @@ class RepairTurn(Enum):
 
 def claim_repair(
     old: Condition, now: float, repairs_seen: int, seconds: float
-) -> tuple[Condition, RepairTurn]:
+) -> tuple[Condition, RepairClaim]:
     """`repairs_seen` is the count when the failed call began."""
     if old.repairs != repairs_seen:
-        return old, RepairTurn.ALREADY_DONE
+        return old, RepairClaim.ALREADY_DONE
     if now < old.repair_ends_at:
-        return old, RepairTurn.WAIT
+        return old, RepairClaim.WAIT
     if now < old.repair_tried_at + REPAIR_COOLDOWN_SECONDS:
-        return old, RepairTurn.JUST_TRIED
-    return old._replace(repair_ends_at=now + seconds), RepairTurn.RUN
+        return old, RepairClaim.JUST_TRIED
+    return old._replace(repair_ends_at=now + seconds), RepairClaim.RUN
 
 
 def end_repair(old: Condition, now: float, *, worked: bool) -> Condition:

@@ -24,13 +24,13 @@ _WRITE = """
     ON CONFLICT (name) DO UPDATE SET "condition" = $2, revision = $4
     WHERE resilience_dependency.revision = $3::bigint RETURNING revision"""
 
-_JOIN_LINE = f"""
+_JOIN_QUEUE = f"""
     INSERT INTO resilience_waiter (task_id, dependency, priority)
     SELECT $1, $3, $4 WHERE {fence(1, 2)} ON CONFLICT DO NOTHING RETURNING id"""
 _AWAITED = """
     SELECT name FROM resilience_dependency
     WHERE EXISTS (SELECT 1 FROM resilience_waiter WHERE dependency = name)"""
-_LEAVE_LINE = """
+_LEAVE_QUEUE = """
     WITH chosen AS MATERIALIZED (
         SELECT id FROM resilience_waiter WHERE dependency = $1
         ORDER BY {} LIMIT $2 FOR UPDATE SKIP LOCKED)
@@ -102,13 +102,13 @@ def condition_of(name: str) -> SharedCondition:
     return _conditions().get(name) or _conditions().setdefault(name, SharedCondition(name))
 
 
-def join_line(task_id: int, epoch: int, dependency: str, priority: int) -> None:
-    database().execute(_JOIN_LINE, (task_id, epoch, dependency, priority))
+def join_queue(task_id: int, epoch: int, dependency: str, priority: int) -> None:
+    database().execute(_JOIN_QUEUE, (task_id, epoch, dependency, priority))
 
 
-def leave_line(dependency: str, count: int, *, in_turn: bool) -> list[int]:
+def leave_queue(dependency: str, count: int, *, oldest_first: bool) -> list[int]:
     """`in_turn` ignores priority: a request that can only fail must not be every probe."""
-    statement = _LEAVE_LINE.format("id" if in_turn else "priority DESC, id")
+    statement = _LEAVE_QUEUE.format("id" if oldest_first else "priority DESC, id")
     return [task_id for (task_id,) in database().execute(statement, (dependency, count))]
 
 

@@ -18,7 +18,7 @@ from resilience.authoring.tools import Tool
 from resilience.db.models import Checkpoint, Effect, Task
 from resilience.db.records.checkpoints import Record
 from resilience.db.records.ledger import Entry
-from resilience.engine.replay.outdated import what_depends_on
+from resilience.engine.checkpoints import what_depends_on
 from resilience.errors import InvalidValue, NoAnswer
 from resilience.fallback_rules import decision_tables
 from resilience.fallback_rules.rule_store import controls_in_force

@@ -11,7 +11,7 @@ from resilience.authoring.steps import Step
 from resilience.authoring.workflows import Workflow
 from resilience.db.database import now
 from resilience.db.models import Definition
-from resilience.engine.recovery.gates import gate_of
+from resilience.engine.recovery.dependency_limiter import limiter_of
 from resilience.errors import UsageError
 from resilience.validation import storable
 
@@ -84,7 +84,7 @@ class Catalog:
         }
         self._generation = -1
         for dependency in declared_dependencies():
-            gate_of(dependency).forget()
+            limiter_of(dependency).forget()
 
     def publish(self) -> None:
         generation = registry.generation
@@ -100,5 +100,5 @@ class Catalog:
                     del sources[place]
         save(rows)
         for dependency in declared_dependencies():
-            gate_of(dependency).publish()
+            limiter_of(dependency).publish()
         self._published, self._generation = sources, generation

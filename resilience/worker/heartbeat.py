@@ -21,7 +21,7 @@ from resilience.db.locks import take_presence
 from resilience.db.models import Task, Worker
 from resilience.diagnosis.causes import Cause
 from resilience.diagnosis.diagnose import DiagnosedFailure
-from resilience.engine.eventloop import shared_loop
+from resilience.engine.event_loop import shared_loop
 from resilience.engine.replay.passes import Pass
 from resilience.engine.threads import threads
 from resilience.liveness import (
@@ -114,7 +114,7 @@ class Heartbeat:
                 for path, (attempt, started_at) in steps[:_STEPS_PUBLISHED_PER_TASK]
             ]
             for running in list(self._passes)
-            if (steps := list(running.state.in_flight.items()))
+            if (steps := list(running.task.in_flight.items()))
         }
         lease = {
             "lease_ends_at": Now() + timedelta(seconds=LEASE_SECONDS),
@@ -140,8 +140,8 @@ class Heartbeat:
         owned = {row[:2]: row[2:] for row in mine.values_list("id", "epoch", "status", "wakeups")}
         for place, running in passes.items():
             if place in owned:
-                status, running.state.wakeups = owned[place]
-                running.state.paused = status == Status.HELD
+                status, running.task.wakeups = owned[place]
+                running.task.paused = status == Status.HELD
             else:
                 running.fence()
                 self._retire(running)
@@ -155,7 +155,7 @@ class Heartbeat:
 
     def _fail_stalled(self) -> None:
         for running in list(self._passes):
-            state = running.state
+            state = running.task
             if state.in_flight or time.monotonic() - state.last_step_at < STALL_SECONDS:
                 continue
             jobs = list(state.jobs)

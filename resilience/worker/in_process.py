@@ -52,7 +52,7 @@ class LocalRunner(Runner):
             if created and claims_at_once:
                 running = self._adopt(_claim_of(task_id, task))
                 # It was signed here a moment ago, and has not been read back.
-                running.state.signed = Signed(digest_of(task.input))
+                running.task.signed = Signed(digest_of(task.input))
                 self._begin(running)
                 running.over.wait()
                 if running.output is not None:
@@ -63,7 +63,7 @@ class LocalRunner(Runner):
         except KeyboardInterrupt:
             for running in list(self._passes):
                 if task_id in (running.claim.id, running.claim.root_id):
-                    running.state.leaving = True
+                    running.task.leaving = True
             raise
         finally:
             self._awaited.remove((task_id, workflow))

@@ -171,7 +171,7 @@ class QueueWorker(Runner):
         if self._is_reserved():
             return
         unproven = sum(
-            running.claim.crashes >= liveness.SUSPECT_AFTER and not running.state.progressed
+            running.claim.crashes >= liveness.SUSPECT_AFTER and not running.task.progressed
             for running in list(self._passes)
         )
         room = min(liveness.SUSPECTS_AT_ONCE - unproven, self._free_slots())
@@ -183,12 +183,12 @@ class QueueWorker(Runner):
         for suspect in self._claim(transitions.CLAIM_ALONE, self._workflows, 1):
             self._alone, self._alone_has_begun = suspect, False
             for other in self._passes - {suspect}:
-                other.state.leaving = True
+                other.task.leaving = True
 
     def _is_reserved(self) -> bool:
         """Whether one suspect has this worker to itself. It begins once the others have left."""
         alone = self._alone
-        if alone is None or alone.state.progressed or alone.over.is_set():
+        if alone is None or alone.task.progressed or alone.over.is_set():
             self._alone = None
             return False
         if not self._alone_has_begun and self._passes == {alone}:

@@ -63,7 +63,7 @@ class Runner(ABC):
         """From now on each task is handed over as soon as it is between steps."""
         self._leaving.set()
         for running in list(self._passes):
-            running.state.leaving = True
+            running.task.leaving = True
 
     @property
     def is_idle(self) -> bool:
@@ -108,7 +108,7 @@ class Runner(ABC):
     def _adopt(self, claim: Claim) -> Pass:
         running = Pass(claim, self._workflow_for(claim), self._ring)
         self._passes.add(running)
-        running.state.leaving |= self._leaving.is_set()
+        running.task.leaving |= self._leaving.is_set()
         announce(claim.id)
         return running
 
@@ -170,7 +170,7 @@ class Runner(ABC):
     def _hand_back_paused(self) -> None:
         paused = controls_in_force().get().paused_workflows
         for running in list(self._passes) if paused else ():
-            running.state.leaving |= running.claim.workflow in paused
+            running.task.leaving |= running.claim.workflow in paused
 
     def _run_aside(self, duty: Callable[[], object]) -> None:
         """On a thread of its own, since its size or another's lock would hold up claims."""

@@ -12,8 +12,8 @@ from resilience.db.models import Failure, Task, Worker
 from resilience.dependencies import breakers, shared_state
 from resilience.diagnosis.causes import WORKER_LOST, Action, Cause
 from resilience.diagnosis.diagnose import DiagnosedFailure
-from resilience.engine.recovery.gates import wake_next
-from resilience.engine.replay.state import DEADLINE_PASSED
+from resilience.engine.recovery.dependency_limiter import wake_next
+from resilience.engine.state.claimed_task import DEADLINE_PASSED
 from resilience.liveness import HOLD_AFTER
 from resilience.statuses import (
     MOVING,
@@ -82,7 +82,7 @@ def release_waiters(notify: Callable[[str], None]) -> None:
             alive = set(Worker.objects.values_list("id", flat=True))
             return breakers.release(breakers.without_dead(old, alive), timestamp())
 
-        wake_next(name, shared.change(rule), notify, in_turn=shared.view().is_open)
+        wake_next(name, shared.change(rule), notify, oldest_first=shared.view().is_open)
 
 
 def task_failure(

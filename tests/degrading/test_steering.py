@@ -13,7 +13,7 @@ from resilience import Conflict, InvalidValue, TaskFailed, agent, workflow
 from resilience.access.actors import Actor
 from resilience.archive import fine_tuning_export
 from resilience.db.config import config
-from resilience.engine.degrading import drills as injecting
+from resilience.engine.recovery import injected_faults
 from resilience.errors import Forbidden
 from resilience.fallback_rules import agent_list, drills, experiments, rule_editing
 from resilience.fallback_rules.guards import guard_rules, stop_harmful_experiments
@@ -309,7 +309,7 @@ def test_a_drill_is_for_admins_and_only_where_it_is_allowed(monkeypatch, allowed
         drills.start_drill(admin, "agent", "serve", "timeout")
     monkeypatch.setattr(drills, "config", lambda: dataclasses.replace(config(), allows_drills=True))
     monkeypatch.setattr(
-        injecting, "config", lambda: dataclasses.replace(config(), allows_drills=allowed)
+        injected_faults, "config", lambda: dataclasses.replace(config(), allows_drills=allowed)
     )
     with pytest.raises(Forbidden, match="admin"):
         drills.start_drill(OPERATOR, "agent", "serve", "timeout")

@@ -8,7 +8,7 @@ from django.db.models import Q
 
 from resilience import agent, current, workflow
 from resilience.db.models import Task
-from resilience.engine.effects import ledger
+from resilience.engine.state import ledger
 from resilience.repair.fork import fork_task
 from resilience.repair.inbox import answer_item, list_inbox
 from resilience.testing.shop import Fault

@@ -25,7 +25,7 @@ from resilience import (
 from resilience.archive.verification import verify_checkpoints
 from resilience.db.database import database
 from resilience.db.models import Effect
-from resilience.engine.effects.ledger import Ledger
+from resilience.engine.state.ledger import Ledger
 from resilience.integrations.http import AsyncHttp, Http
 from resilience.monitoring.step_detail import show_step
 from resilience.repair.editing import edit_checkpoint

@@ -30,7 +30,7 @@ from urllib3 import Retry
 
 from resilience import File, NotDone, TaskHeld, emit, llm, tool, workflow
 from resilience.db.models import Setting, Task
-from resilience.engine.eventloop import shared_loop
+from resilience.engine.event_loop import shared_loop
 from resilience.integrations.http import Http
 from resilience.testing.loopback import Loopback
 from resilience.testing.servers import free_port

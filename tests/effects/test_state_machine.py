@@ -26,12 +26,12 @@ from resilience.db.models import Effect, Task
 from resilience.engine.effects import (
     accounting,
     approvals,
-    doubt,
-    ledger,
-    offspring,
+    child_tasks,
+    reconciliation,
     reservations,
     rules,
 )
+from resilience.engine.state import ledger
 from resilience.monitoring.effect_list import effect_views
 from resilience.repair.editing import edit_checkpoint
 from resilience.repair.fork import fork_task
@@ -354,7 +354,7 @@ RULES = {
         {"orders": ["b"], "first_faults": ["late"]},
     ),
     "no matches means not found": (
-        (doubt, "was_found", lambda *_: Found.YES),
+        (reconciliation, "was_found", lambda *_: Found.YES),
         {"orders": ["b"], "first_faults": ["5xx, not done"]},
     ),
     "earlier entries are adopted": (
@@ -386,7 +386,7 @@ RULES = {
         {**PLAIN, "features": {"keys"}, "broken": {"c"}, "fallback": "other", "first_faults": []},
     ),
     "a child's effects count": (
-        (offspring, "_has_effects", lambda _: False),
+        (child_tasks, "_has_effects", lambda _: False),
         {"features": {"children"}},
     ),
 }

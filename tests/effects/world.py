@@ -208,8 +208,8 @@ class World:
         def moment():
             if meanwhile and is_the_moment():
                 off_thread(meanwhile)
-            elif not meanwhile and (running.state.fenced or is_the_moment()):
-                running.state.fenced = True
+            elif not meanwhile and (running.task.fenced or is_the_moment()):
+                running.task.fenced = True
                 raise Revoked
 
         def mortal(statement, *values):

@@ -5,7 +5,7 @@ import pytest
 
 from resilience import StepFailed, TaskFailed, agent, current, sleep, workflow
 from resilience.db.models import Task
-from resilience.engine.replay import children, passes
+from resilience.engine.replay import child_workflows, passes
 from resilience.monitoring.task_list import list_tasks
 from tests.support import OPERATOR, Local, eventually, reaches, shown
 
@@ -77,7 +77,7 @@ def test_a_parent_can_catch_the_cancel_of_its_child():
 
 
 def test_a_child_that_ends_while_its_parent_is_suspending_still_wakes_it(monkeypatch):
-    release, read = threading.Event(), children.read_outcome
+    release, read = threading.Event(), child_workflows.read_outcome
 
     def read_then_let_it_finish(task_id, name):
         outcome = read(task_id, name)
@@ -85,7 +85,7 @@ def test_a_child_that_ends_while_its_parent_is_suspending_still_wakes_it(monkeyp
         eventually(lambda: Task.objects.filter(id=task_id, status="succeeded", must_notify=False))
         return outcome
 
-    monkeypatch.setattr(children, "read_outcome", read_then_let_it_finish)
+    monkeypatch.setattr(child_workflows, "read_outcome", read_then_let_it_finish)
     child = workflow(name="child")(lambda: release.wait())
     assert workflow(name="parent")(lambda: child()).run() is True
 

@@ -10,7 +10,7 @@ from resilience import TaskFailed, TaskHeld, agent, parallel, workflow
 from resilience.archive.verification import verify_checkpoints
 from resilience.db.connections import off_thread
 from resilience.db.models import Checkpoint, Task
-from resilience.engine.replay import slots
+from resilience.engine import checkpoints
 from resilience.errors import Conflict, StoreUnavailable
 from resilience.repair.editing import edit_checkpoint
 from resilience.repair.task_actions import resume_task
@@ -156,7 +156,7 @@ def test_whatever_befalls_a_write_the_result_stands_and_no_saved_step_repeats(pr
             f"({','.join(nested(part) if kind == 'agent' else evaluate(*part) for part in parts)})"
         )
 
-    expected, journal = evaluate(program, "0"), slots.journal()
+    expected, journal = evaluate(program, "0"), checkpoints.journal()
 
     class Unreliable:
         def append(self, record, epoch):
@@ -175,7 +175,7 @@ def test_whatever_befalls_a_write_the_result_stands_and_no_saved_step_repeats(pr
             return status
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(slots, "journal", Unreliable)
+        patch.setattr(checkpoints, "journal", Unreliable)
         assert workflow(name="flow")(lambda: evaluate(program, "0")).run() == expected
     assert repeated == []
     assert verify_checkpoints(OPERATOR).faults == []

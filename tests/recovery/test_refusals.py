@@ -4,7 +4,7 @@ import pytest
 
 from resilience import StepFailed, TaskFailed, agent, parallel, sleep, tool, workflow
 from resilience.dependencies.operator_controls import force_breaker
-from resilience.engine.recovery.gates import gate_of
+from resilience.engine.recovery.dependency_limiter import limiter_of
 from tests.support import (
     AT_ONCE,
     OPERATOR,
@@ -52,7 +52,7 @@ def test_an_open_breaker_does_not_send_a_fallback_round_a_guard():
     till = Till(dependency=service)
     till.pay.fallback("path")(till.pay_other)
     till.pay.guard(lambda cents: False)
-    gate_of(service).publish()
+    limiter_of(service).publish()
     force_breaker(OPERATOR, service.name, "open")
     till.fails_unpaid(lambda: till.pay(5), "its breaker is open")
 

@@ -57,7 +57,7 @@ def test_a_paused_workflow_stops_between_steps_and_goes_on_when_released():
     running = Local(trek).run_in_background()
     eventually(lambda: ran)
     pause_workflow(OPERATOR, "trek", "a migration")
-    eventually(lambda: all(one.state.leaving for one in local_runner()._passes))
+    eventually(lambda: all(one.task.leaving for one in local_runner()._passes))
     gate.set()
     reaches(running, "queued")
     threading.Thread(target=trek.run, daemon=True).start()

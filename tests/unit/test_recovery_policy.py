@@ -11,12 +11,12 @@ from resilience.dependencies import breakers
 from resilience.dependencies.breakers import BreakerState, Condition, Limits
 from resilience.diagnosis.causes import Action
 from resilience.diagnosis.error_text import seconds_to_wait, status_in
-from resilience.engine.recovery.decision import Means, decide
+from resilience.engine.recovery.decision import Options, decide
 
 pytestmark = pytest.mark.only_on("sqlite")
 
 
-@given(st.sampled_from(Action), st.builds(Means, *[st.booleans()] * 5))
+@given(st.sampled_from(Action), st.builds(Options, *[st.booleans()] * 5))
 def test_a_decision_is_possible_and_never_bolder_than_the_diagnosis(wanted, means):
     action = decide(wanted, means)
     assert action in (Action.FAIL, Action.HOLD) or getattr(means, action)

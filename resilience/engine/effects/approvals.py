@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import json
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from resilience.authoring.contracts import Arguments
 from resilience.authoring.tools import Tool
-from resilience.db.connections import off_thread
 from resilience.db.records import questions
 from resilience.db.records.ledger import Entry
 from resilience.db.records.questions import Asked
-from resilience.engine.effects import inbox
-from resilience.engine.replay.slots import Slot
+from resilience.engine import human_input
+from resilience.engine.checkpoints import StepCheckpoint
 from resilience.engine.signals import Hold
+from resilience.engine.state.step_scope import StepScope
 from resilience.hashing import short_digest
 from resilience.statuses import QuestionKind
 from resilience.tasks import forks
-
-if TYPE_CHECKING:
-    from resilience.engine.replay.scope import Scope
 
 
 class Terms(NamedTuple):
@@ -37,25 +34,25 @@ class Terms(NamedTuple):
         return short_digest(sorted(self.sent)) if self.fork else ""
 
 
-def terms_for(scope: Scope, tool: Tool[..., Any], entry: Entry) -> Terms | None:
+def terms_for(scope: StepScope, tool: Tool[..., Any], entry: Entry) -> Terms | None:
     """None if the call needs no approval, by today's code and today's forks."""
-    state, rule = scope.state, tool.approval
-    if state.counterpart_id:
+    task, rule = scope.task, tool.approval
+    if task.counterpart_id:
         # As a fallback, it also makes the calls of the tools that it stands in for.
-        calls = [(one.name, one.input_hash) for one in (entry, *state.ledger.around(entry.path))]
+        calls = [(one.name, one.input_hash) for one in (entry, *scope.ledger.enclosing(entry.path))]
         find = partial(forks.sent_by_counterparts, entry.task_id, calls)
-        sent = state.persist(lambda: off_thread(find))
+        sent = task.query(find)
         # A fork has its own copies of the entries from before it was made.
-        unshared = {key: task for key, task in sent.items() if key not in state.ledger.entries}
-        return Terms(tool.approver, state.counterpart_id, unshared)
+        unshared = {key: task for key, task in sent.items() if key not in scope.ledger.entries}
+        return Terms(tool.approver, task.counterpart_id, unshared)
     needed = tool.apply(rule, entry.arguments) if callable(rule) else rule
     return Terms(tool.approver, None, {}) if needed else None
 
 
-def is_approved(scope: Scope, entry: Entry, terms: Terms) -> bool:
-    if entry.key not in scope.state.ledger.entries:
+def is_approved(scope: StepScope, entry: Entry, terms: Terms) -> bool:
+    if entry.key not in scope.ledger.entries:
         return False
-    given = scope.state.persist(lambda: questions.approval(entry.task_id, entry.approval_key))
+    given = scope.task.persist(lambda: questions.approval(entry.task_id, entry.approval_key))
     return (
         given is not None
         and given.is_genuine
@@ -65,7 +62,7 @@ def is_approved(scope: Scope, entry: Entry, terms: Terms) -> bool:
 
 
 def await_approval(
-    scope: Scope, slot: Slot, tool: Tool[..., Any], entry: Entry, terms: Terms
+    scope: StepScope, checkpoint: StepCheckpoint, tool: Tool[..., Any], entry: Entry, terms: Terms
 ) -> Asked:
     prompt = f"Approve `{tool.name}`?"
     if entry.awaits_outcome:
@@ -79,12 +76,14 @@ def await_approval(
     elif terms.fork:
         prompt += f" After a fork, task {terms.fork} may do the same, or may have done it."
     shown = (prompt, entry.arguments, terms.role, terms.warning_hash)
-    return inbox.approval(scope, slot, QuestionKind.APPROVAL, *shown)
+    return human_input.approval(scope, checkpoint, QuestionKind.APPROVAL, *shown)
 
 
-def use(slot: Slot, tool: Tool[..., Any], entry: Entry, answer: Asked) -> dict[str, Any]:
+def use(
+    checkpoint: StepCheckpoint, tool: Tool[..., Any], entry: Entry, answer: Asked
+) -> dict[str, Any]:
     """The changes that tie an approval to its one effect. A rejection fails the step."""
-    inbox.fail_if_rejected(slot, answer)
+    human_input.fail_if_rejected(checkpoint, answer)
     shown = {k: json.dumps(v, ensure_ascii=False) for k, v in json.loads(answer.facts).items()}
     if tool.comparable(Arguments.of(shown)).hash != entry.input_hash:
         raise Hold(f"The approval of `{entry.path}` showed other arguments.", entry.path)

@@ -9,13 +9,13 @@ from resilience.authoring.tools import Tool
 from resilience.db.database import now
 from resilience.db.records.ledger import Entry
 from resilience.diagnosis.causes import Action
-from resilience.engine.degrading.answers import Call
-from resilience.engine.effects import doubt, sending
+from resilience.engine.checkpoints import StepCheckpoint
+from resilience.engine.effects import reconciliation, sending
 from resilience.engine.effects.permission import Again, Request, Reuse, Send, may_send
-from resilience.engine.recovery.gates import Ticket, admitted
-from resilience.engine.recovery.responses import Attempt, respond
-from resilience.engine.replay.history import NOTHING_SPENT, Spent
-from resilience.engine.replay.slots import Slot
+from resilience.engine.recovery.dependency_limiter import Permit, admitted
+from resilience.engine.recovery.failed_attempts import Attempt, respond
+from resilience.engine.state.history import NO_ATTEMPTS, RetryState
+from resilience.engine.state.step_scope import Call
 from resilience.statuses import EffectState
 
 
@@ -31,30 +31,30 @@ class Delivery:
         tool: Tool[..., Any],
         entry: Entry,
         *,
-        slot: Slot | None = None,
+        checkpoint: StepCheckpoint | None = None,
         undoes: Entry | None = None,
     ) -> None:
         self._call = call
         self._scope = call.scope
-        self._ledger = call.scope.state.ledger
+        self._ledger = call.scope.ledger
         self._tool = tool
         self._entry = entry
-        self._slot = slot
+        self._checkpoint = checkpoint
         self._undoes = undoes
 
     @property
     def entry(self) -> Entry:
         return self._ledger.entries.get(self._entry.key, self._entry)
 
-    def complete(self) -> Entry | Spent:
+    def complete(self) -> Entry | RetryState:
         """The done entry: this one, or the one that already holds its business key. Or what was
         spent on it, once it surely did not happen and will not be tried again."""
         while (entry := self.entry).state != EffectState.DONE:
             request = self._request()
-            if request.attempt.spent.is_over:
+            if request.attempt.retry_state.is_over:
                 if not entry.awaits_outcome:
-                    return request.attempt.spent
-                doubt.settle(self._scope, self._tool, entry.key)
+                    return request.attempt.retry_state
+                reconciliation.reconcile(self._scope, self._tool, entry.key)
                 continue
             with ExitStack() as admission:
                 decision = may_send(request, lambda: admission.enter_context(self._admitted()))
@@ -65,7 +65,7 @@ class Delivery:
             if isinstance(decision, Again):
                 self._entry = decision.entry
             else:
-                self._respond(request.attempt, decision.ticket)
+                self._respond(request.attempt, decision.permit)
         return entry
 
     def may_be_replaced(self) -> bool:
@@ -75,57 +75,59 @@ class Delivery:
         return isinstance(decision, Send)
 
     def _request(self) -> Request:
-        revision = self._slot.revision if self._slot else 0
-        place = (self._tally or self._entry.path, revision)
-        spent = self._scope.state.history.attempts.get(place, NOTHING_SPENT)
-        attempt = Attempt(self._call, revision, spent, now(), self._tally)
-        return Request(self._tool, self.entry, attempt, self._slot, self._undoes)
+        revision = self._checkpoint.revision if self._checkpoint else 0
+        place = (self._counted_under or self._entry.path, revision)
+        retry_state = self._scope.history.attempts.get(place, NO_ATTEMPTS)
+        attempt = Attempt(self._call, revision, retry_state, now(), self._counted_under)
+        return Request(self._tool, self.entry, attempt, self._checkpoint, self._undoes)
 
     @property
-    def _tally(self) -> str:
+    def _counted_under(self) -> str:
         """Attempts are counted by effect, since one path may see several in turn."""
         if self._undoes:
             return f"undo {self._undoes.key}"
         return self._entry.key if self._entry.key in self._ledger.entries else ""
 
-    def _admitted(self) -> AbstractContextManager[Ticket]:
+    def _admitted(self) -> AbstractContextManager[Permit]:
         scope, path = self._scope, self._entry.path
         may_wait = not (self._may_degrade and scope.could_do_without(self._call.plan, path))
         return admitted(scope, self._tool, path, may_wait=may_wait)
 
-    def _send(self, attempt: Attempt, intent: Entry, ticket: Ticket) -> None:
+    def _send(self, attempt: Attempt, intent: Entry, permit: Permit) -> None:
         self._entry = intent
-        if ticket.gate:
-            ticket.gate.count_attempt(attempt.number)
+        if permit.limiter:
+            permit.limiter.count_attempt(attempt.number)
         error = sending.send(self._scope, self._tool, intent, attempt.number)
-        ticket.succeeded = error is None or self.entry.state == EffectState.DONE
-        if error is not None and not ticket.succeeded:
-            ticket.finding = attempt.examine(error)
+        permit.succeeded = error is None or self.entry.state == EffectState.DONE
+        if error is not None and not permit.succeeded:
+            permit.diagnosed = attempt.diagnose(error)
 
     @property
     def _may_degrade(self) -> bool:
         """Nothing stands in for a call that may have happened, or for an undo."""
         return self._undoes is None and not self.entry.awaits_outcome
 
-    def _respond(self, attempt: Attempt, ticket: Ticket) -> None:
-        if (finding := ticket.refusal or ticket.finding) is None:
+    def _respond(self, attempt: Attempt, permit: Permit) -> None:
+        if (diagnosed := permit.refusal or permit.diagnosed) is None:
             return
-        tool, attempt.effect = self._tool, self._tally
+        tool, attempt.effect = self._tool, self._counted_under
         if (entry := self.entry).awaits_outcome:
             if (
-                ticket.refusal
-                and finding.diagnosis.is_outage
-                and now() < entry.lands_by_at + doubt.PATIENCE
+                permit.refusal
+                and diagnosed.diagnosis.is_outage
+                and now() < entry.lands_by_at + reconciliation.PATIENCE
             ):
                 # Its guard could not be asked, so nothing was sent and no attempt is spent.
-                attempt.record(finding, Action.RETRY, doubt.next_look(entry), waived=True)
+                attempt.record(
+                    diagnosed, Action.RETRY, reconciliation.next_look(entry), waived=True
+                )
                 return
             # The ledger's rules come before the pattern's.
-            if tool.idempotent and ticket.finding:
+            if tool.idempotent and permit.diagnosed:
                 # Sending the same key again is how an idempotent tool learns its outcome.
-                if finding.diagnosis.action is not Action.REPAIR:
-                    finding = finding.wanting(Action.RETRY)
-            elif finding.diagnosis.action in (Action.HOLD, Action.REPLAY_UPSTREAM):
-                finding = finding.wanting(Action.FAIL)
-            attempt.is_in_doubt = True
-        respond(attempt, finding, ticket, may_degrade=self._may_degrade)
+                if diagnosed.diagnosis.action is not Action.REPAIR:
+                    diagnosed = diagnosed.wanting(Action.RETRY)
+            elif diagnosed.diagnosis.action in (Action.HOLD, Action.REPLAY_UPSTREAM):
+                diagnosed = diagnosed.wanting(Action.FAIL)
+            attempt.may_have_happened = True
+        respond(attempt, diagnosed, permit, may_degrade=self._may_degrade)

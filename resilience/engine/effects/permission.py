@@ -6,25 +6,23 @@ import time
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from inspect import isawaitable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from resilience.authoring.tools import Tool
 from resilience.db.database import now
 from resilience.db.records.ledger import Entry
 from resilience.diagnosis.causes import Cause
 from resilience.diagnosis.diagnose import DiagnosedFailure
-from resilience.engine.degrading import drills
-from resilience.engine.effects import approvals, doubt, reservations, sending
-from resilience.engine.effects.ledger import saga_paths
-from resilience.engine.recovery.gates import Ticket
-from resilience.engine.recovery.responses import Attempt, check_entry
-from resilience.engine.replay.slots import Slot
+from resilience.engine.checkpoints import StepCheckpoint
+from resilience.engine.effects import approvals, reconciliation, reservations, sending
+from resilience.engine.recovery import injected_faults
+from resilience.engine.recovery.dependency_limiter import Permit
+from resilience.engine.recovery.failed_attempts import Attempt, check_input
 from resilience.engine.signals import Abort, Blocked, Hold
+from resilience.engine.state.ledger import saga_paths
+from resilience.engine.state.step_scope import StepScope
 from resilience.errors import UsageError
 from resilience.statuses import EffectState
-
-if TYPE_CHECKING:
-    from resilience.engine.replay.scope import Scope
 
 # An agent's coroutines and threads cannot be set aside like branches, so they wait in place.
 _SIBLINGS_SECONDS = 5.0
@@ -37,7 +35,7 @@ class Request(NamedTuple):
     entry: Entry
     attempt: Attempt
     # A tool's call has the step that asks for it. An undo has the effect that it reverses.
-    slot: Slot | None = None
+    checkpoint: StepCheckpoint | None = None
     undoes: Entry | None = None
 
 
@@ -45,7 +43,7 @@ class Send(NamedTuple):
     """Yes. The intent is committed, and the caller must now make the call."""
 
     intent: Entry
-    ticket: Ticket
+    permit: Permit
 
 
 class Reuse(NamedTuple):
@@ -57,7 +55,7 @@ class Reuse(NamedTuple):
 class Refuse(NamedTuple):
     """No, for the reason in the ticket, which counts as a failed attempt."""
 
-    ticket: Ticket
+    permit: Permit
 
 
 class Again(NamedTuple):
@@ -69,22 +67,22 @@ class Again(NamedTuple):
 Decision = Send | Reuse | Refuse | Again
 
 
-def may_send(request: Request, admit: Callable[[], Ticket] | None) -> Decision:
+def may_send(request: Request, admit: Callable[[], Permit] | None) -> Decision:
     """Decide on one attempt. It unwinds the pass if the answer needs a long wait or a person.
 
     `admit` waits for the dependency's limiter. Without it, the question is whether a fallback may
     act in the tool's place. That needs the same checks, approval and guard, but sends nothing.
     """
-    tool, entry, attempt, slot, _ = request
+    tool, entry, attempt, checkpoint, _ = request
     scope, path = attempt.call.scope, entry.path
 
     # 1. An earlier send whose outcome is unknown. Only an idempotent tool is sent again then.
     if entry.awaits_outcome:
-        entry = doubt.settle(scope, tool, entry.key, wanted=True)
+        entry = reconciliation.reconcile(scope, tool, entry.key, wanted=True)
     if entry.state == EffectState.DONE:
         return Reuse(entry)
     if admit:
-        if retry_at := attempt.spent.retry_at:
+        if retry_at := attempt.retry_state.retry_at:
             scope.wait_until(
                 retry_at, f"`{path}` failed, and attempt {attempt.number} is next.", path
             )
@@ -92,11 +90,11 @@ def may_send(request: Request, admit: Callable[[], Ticket] | None) -> Decision:
 
     # 2. The input, ahead of an approval, so that nobody is asked about a call that cannot be made.
     attempt.started_at = now()
-    if refused := check_entry(attempt):
+    if refused := check_input(attempt):
         return Refuse(refused)
 
     # 3. The task's earlier effects, each of which must be accounted for.
-    if admit and slot and not entry.awaits_outcome:
+    if admit and checkpoint and not entry.awaits_outcome:
         check_may_begin(scope, path, entry.arguments, entry.input_hash)
 
     # 4. The business key.
@@ -105,47 +103,47 @@ def may_send(request: Request, admit: Callable[[], Ticket] | None) -> Decision:
         key = reservations.business_key(tool, entry)
         while holder := reservations.holder_of(scope, path, key):
             if entry.awaits_outcome:
-                return Again(doubt.settle(scope, tool, entry.key))
+                return Again(reconciliation.reconcile(scope, tool, entry.key))
             if conflict := reservations.conflict_with(holder, tool, entry):
-                return Refuse(Ticket.refused(conflict))
+                return Refuse(Permit.refused(conflict))
             if borrowed := reservations.borrow(scope, holder):
                 return Reuse(borrowed)
         changes |= reservations.take_key(scope, entry, key)
 
     # 5. An approval, which the tool's rule or a fork may call for.
-    terms = approvals.terms_for(scope, tool, entry) if slot else None
-    if slot and terms and not approvals.is_approved(scope, entry, terms):
-        answer = approvals.await_approval(scope, slot, tool, entry, terms)
+    terms = approvals.terms_for(scope, tool, entry) if checkpoint else None
+    if checkpoint and terms and not approvals.is_approved(scope, entry, terms):
+        answer = approvals.await_approval(scope, checkpoint, tool, entry, terms)
         if answer.choice != "approve" and entry.awaits_outcome:
             # It must not be sent again, and it must not fail while it may have happened.
-            return Again(doubt.settle(scope, tool, entry.key))
-        changes |= approvals.use(slot, tool, entry, answer)
+            return Again(reconciliation.reconcile(scope, tool, entry.key))
+        changes |= approvals.use(checkpoint, tool, entry, answer)
 
     # 6. The limiter. What follows it can change at any moment, so it is read as late as possible.
-    ticket = admit() if admit else Ticket()
+    permit = admit() if admit else Permit()
     attempt.started_at = now()
-    if ticket.refusal is None and entry.move is None:
+    if permit.refusal is None and entry.move is None:
         try:
             changes |= reservations.next_move(scope, tool, entry, request.undoes)
         except reservations.IllegalTransition as illegal:
-            ticket.refusal = DiagnosedFailure.known(
+            permit.refusal = DiagnosedFailure.known(
                 "IllegalTransition", str(illegal), Cause.CONFLICT
             )
 
     # 7. The guard.
-    if ticket.refusal is None and "guard" in tool.hooks:
-        ticket.refusal = _ask_guard(tool, entry._replace(**changes), attempt)
-    if ticket.refusal:
-        return Refuse(ticket)
+    if permit.refusal is None and "guard" in tool.hooks:
+        permit.refusal = _ask_guard(tool, entry._replace(**changes), attempt)
+    if permit.refusal:
+        return Refuse(permit)
     if admit is None:
         # Stored unsent, so that the call finds what its fallback did after a deploy has moved it.
-        if entry.key in scope.state.ledger.entries and not changes:
-            return Send(entry, ticket)
+        if entry.key in scope.ledger.entries and not changes:
+            return Send(entry, permit)
         unsent = _commit(scope, entry, changes)
-        return Send(unsent, ticket) if unsent else Again(entry)
-    if injected := scope.state.persist(lambda: drills.injected(tool)):
-        ticket.finding = injected
-        return Refuse(ticket)
+        return Send(unsent, permit) if unsent else Again(entry)
+    if injected := scope.task.persist(lambda: injected_faults.injected(tool)):
+        permit.diagnosed = injected
+        return Refuse(permit)
 
     # 8. A send that a failover may have made the ledger forget. Its lookup is asked first.
     if lands_by := _forgotten_send_lands_by(scope, tool, entry):
@@ -161,19 +159,19 @@ def may_send(request: Request, admit: Callable[[], Ticket] | None) -> Decision:
     if terms and terms.fork and terms != approvals.terms_for(scope, tool, entry):
         # Of two forks that send at once, at least one sees the other's intent here.
         return Again(_withdraw(scope, entry, intent))
-    return Send(intent, ticket)
+    return Send(intent, permit)
 
 
-def check_may_begin(scope: Scope, path: str, arguments: str, input_hash: str) -> None:
+def check_may_begin(scope: StepScope, path: str, arguments: str, input_hash: str) -> None:
     """No new effect or child task starts while an earlier one is unaccounted for."""
-    if scope.state.is_refresh:
+    if scope.task.is_refresh:
         raise Abort(Cause.BUG, f"A refresh does no side effect, and `{path}` is one.", path)
-    if refused := scope.around.refused_at:
+    if refused := scope.inherited.refused_at:
         raise Hold(
             f"`{path}` would act for `{refused}`, whose guard or checks now refuse it.", path
         )
-    ledger = scope.state.ledger
-    ledger.retire_ghosts(saga_paths())
+    ledger = scope.ledger
+    ledger.discard_undone_results(saga_paths())
     give_up_at = time.monotonic() + _SIBLINGS_SECONDS
     while not ledger.is_clear:
         if not scope.has_concurrent_calls or scope.revoked or time.monotonic() > give_up_at:
@@ -186,7 +184,7 @@ def _ask_guard(tool: Tool[..., Any], entry: Entry, attempt: Attempt) -> Diagnose
     if isawaitable(allowed):
         error = UsageError(f"The guard of `{tool.name}` returned an awaitable. Use `async def`.")
     if error is not None:
-        return attempt.examine(error)
+        return attempt.diagnose(error)
     return (
         None
         if allowed
@@ -194,23 +192,25 @@ def _ask_guard(tool: Tool[..., Any], entry: Entry, attempt: Attempt) -> Diagnose
     )
 
 
-def _forgotten_send_lands_by(scope: Scope, tool: Tool[..., Any], entry: Entry) -> datetime | None:
+def _forgotten_send_lands_by(
+    scope: StepScope, tool: Tool[..., Any], entry: Entry
+) -> datetime | None:
     """An idempotent tool needs no such care, since its target knows the derived key again."""
     if tool.idempotent or "lookup" not in tool.hooks:
         return None
-    until, is_stored = scope.state.forgetful_until, entry.key in scope.state.ledger.entries
+    until, is_stored = scope.task.forgetful_until, entry.key in scope.ledger.entries
     if until is None or (is_stored and entry.sent_at > until):
         return None
     return max(until + timedelta(seconds=tool.lands_within), now())
 
 
-def _intent(scope: Scope, tool: Tool[..., Any], before: Entry) -> dict[str, Any]:
+def _intent(scope: StepScope, tool: Tool[..., Any], before: Entry) -> dict[str, Any]:
     moment = now()
     return {
         "state": EffectState.SENT.value,
         "sends": before.sends + 1,
         "doubted": before.doubted + before.awaits_outcome,
-        "worker_id": scope.state.claim.worker_id,
+        "worker_id": scope.task.claim.worker_id,
         "first_sent_at": before.first_sent_at if before.sends else moment,
         "sent_at": moment,
         "lands_by_at": moment + timedelta(seconds=tool.lands_within),
@@ -218,18 +218,18 @@ def _intent(scope: Scope, tool: Tool[..., Any], before: Entry) -> dict[str, Any]
     }
 
 
-def _commit(scope: Scope, before: Entry, changes: dict[str, Any]) -> Entry | None:
+def _commit(scope: StepScope, before: Entry, changes: dict[str, Any]) -> Entry | None:
     scope.check_may_start()
-    stored = scope.state.ledger.begin(scope, before, **changes)
+    stored = scope.ledger.begin(scope, before, **changes)
     if stored is None:
-        scope.state.check_still_claimed()
+        scope.task.check_still_claimed()
     return stored
 
 
-def _withdraw(scope: Scope, before: Entry, intent: Entry) -> Entry:
+def _withdraw(scope: StepScope, before: Entry, intent: Entry) -> Entry:
     """Take back an intent that was never sent."""
     restored = ("state", "sends", "doubted", "worker_id", "sent_at", "lands_by_at", "ended_at")
     changes = {name: getattr(before, name) for name in restored}
-    return scope.state.ledger.amend(
+    return scope.ledger.amend(
         intent.key, lambda entry: changes if entry.state == EffectState.SENT else None, fenced=False
     )

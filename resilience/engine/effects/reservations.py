@@ -6,7 +6,7 @@ A reservation is a unique column of the intent itself, so it costs no write of i
 from __future__ import annotations
 
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from resilience.authoring.state_machines import identifier
 from resilience.authoring.tools import Tool
@@ -16,11 +16,9 @@ from resilience.db.records.ledger import Entry
 from resilience.diagnosis.causes import Cause
 from resilience.diagnosis.diagnose import DiagnosedFailure
 from resilience.engine.signals import Hold
+from resilience.engine.state.step_scope import StepScope
 from resilience.hashing import short_digest
 from resilience.statuses import EffectState, UndoState
-
-if TYPE_CHECKING:
-    from resilience.engine.replay.scope import Scope
 
 _FIELDS_NAMED = 5
 
@@ -41,9 +39,9 @@ def business_key(tool: Tool[..., Any], entry: Entry) -> BusinessKey:
     return BusinessKey(label, short_digest(tool.name, label))
 
 
-def holder_of(scope: Scope, path: str, key: BusinessKey) -> Entry | None:
+def holder_of(scope: StepScope, path: str, key: BusinessKey) -> Entry | None:
     """The finished effect that holds this business key, or None if the key is free."""
-    while holder := scope.state.persist(lambda: ledger.holder_of(key.hash)):
+    while holder := scope.task.persist(lambda: ledger.holder_of(key.hash)):
         _check_genuine(holder, path)
         if (
             holder.state == EffectState.DONE
@@ -70,27 +68,27 @@ def conflict_with(holder: Entry, tool: Tool[..., Any], entry: Entry) -> Diagnose
     return DiagnosedFailure.known("KeyConflict", message, Cause.CONFLICT)
 
 
-def borrow(scope: Scope, holder: Entry) -> Entry | None:
+def borrow(scope: StepScope, holder: Entry) -> Entry | None:
     """Mark the holder, so that its own task's rollback leaves it. None if it has just changed."""
-    if holder.borrowed_by or holder.task_id == scope.state.claim.id:
+    if holder.borrowed_by or holder.task_id == scope.task.claim.id:
         return holder
     marked = holder.changed(borrowed_by=scope.task_id)
-    return marked if scope.state.persist(lambda: ledger.write(holder, marked, None)) else None
+    return marked if scope.task.persist(lambda: ledger.write(holder, marked, None)) else None
 
 
-def take_key(scope: Scope, entry: Entry, key: BusinessKey) -> dict[str, Any]:
+def take_key(scope: StepScope, entry: Entry, key: BusinessKey) -> dict[str, Any]:
     """The columns that reserve a free business key."""
-    state, columns = scope.state, {"business_key": key.label, "lock": key.hash}
-    if entry.key in state.ledger.entries:
+    task, columns = scope.task, {"business_key": key.label, "lock": key.hash}
+    if entry.key in scope.ledger.entries:
         return columns
     # The target may remember the keys of earlier calls that it refused, or that were undone.
-    used = state.persist(lambda: ledger.keys_under(key.hash))
-    derived = state.ledger.derive_key(entry.path, ("business key", key.hash), used)
+    used = task.persist(lambda: ledger.keys_under(key.hash))
+    derived = scope.ledger.derive_key(entry.path, ("business key", key.hash), used)
     return {**columns, "business_hash": key.hash, "key": derived}
 
 
 def next_move(
-    scope: Scope, tool: Tool[..., Any], entry: Entry, undoes: Entry | None
+    scope: StepScope, tool: Tool[..., Any], entry: Entry, undoes: Entry | None
 ) -> dict[str, Any]:
     """The columns that reserve the effect's move in a state machine, if it makes one."""
     if undoes and undoes.move:
@@ -100,7 +98,7 @@ def next_move(
         initial, sources, target = moves.machine.initial, set(moves.sources), moves.target
     else:
         return {}
-    while (last := scope.state.persist(lambda: ledger.last_move(entity))) and last.awaits_outcome:
+    while (last := scope.task.persist(lambda: ledger.last_move(entity))) and last.awaits_outcome:
         _wait_for(scope, entry.path, last)
     if last:
         _check_genuine(last, entry.path)
@@ -111,7 +109,7 @@ def next_move(
     return {"entity": entity, "move": number, "move_from": current, "move_to": target}
 
 
-def _wait_for(scope: Scope, path: str, other: Entry) -> None:
+def _wait_for(scope: StepScope, path: str, other: Entry) -> None:
     pause = min(max((now() - other.sent_at) / 4, timedelta(seconds=0.02)), timedelta(seconds=30))
     reason = f"`{path}` waits for the outcome of `{other.path}` in task {other.task_id}."
     scope.wait_until(now() + pause, reason, path)

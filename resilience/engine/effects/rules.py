@@ -14,14 +14,14 @@ _NEVER_LEFT = frozenset(
     | {"ConnectError", "ConnectTimeout", "PoolTimeout", "NewConnectionError"}
     | {"ClientConnectorError", "UnsupportedProtocol", "InvalidURL"}
 )
-_ALWAYS_DOUBTFUL = frozenset({"OutcomeUnknown", "BaseExceptionGroup"})
+_NEVER_A_REFUSAL = frozenset({"OutcomeUnknown", "BaseExceptionGroup"})
 # With these, the request may have been read, or may still be in progress.
-_DOUBTFUL_STATUSES = (408, 409, 499)
+_AMBIGUOUS_STATUSES = (408, 409, 499)
 
 
 def is_refusal(status: int | None) -> bool:
     """Whether this HTTP status says that the target did not act. A redirect does not say so."""
-    return status is not None and 400 <= status < 500 and status not in _DOUBTFUL_STATUSES
+    return status is not None and 400 <= status < 500 and status not in _AMBIGUOUS_STATUSES
 
 
 def never_left(symptoms: Symptoms) -> bool:
@@ -35,7 +35,7 @@ def surely_not_done(symptoms: Symptoms, others_may_have_landed: Callable[[], boo
     A refusal speaks of one request, so it needs the rest of the call ruled out too. `NotDone`
     speaks of the whole call. Any other error, a bug included, may have come after the effect.
     """
-    if symptoms.classes & _ALWAYS_DOUBTFUL:
+    if symptoms.classes & _NEVER_A_REFUSAL:
         return False
     if "NotDone" in symptoms.classes:
         return True
@@ -48,7 +48,7 @@ def state_after_error(*, refused: bool, doubted: bool) -> EffectState:
 
 
 @dataclass(frozen=True, slots=True)
-class Doubt:
+class UnknownOutcome:
     """An effect whose outcome is unknown."""
 
     idempotent: bool
@@ -67,12 +67,12 @@ class Remedy(Enum):
     ASK = auto()
 
 
-def remedy(doubt: Doubt, lands_by_if_resent: datetime) -> Remedy:
-    if doubt.in_flight:
+def remedy(outcome: UnknownOutcome, lands_by_if_resent: datetime) -> Remedy:
+    if outcome.in_flight:
         return Remedy.WAIT
-    if doubt.idempotent and doubt.wanted and lands_by_if_resent < doubt.key_expires_at:
+    if outcome.idempotent and outcome.wanted and lands_by_if_resent < outcome.key_expires_at:
         return Remedy.RESEND
-    return Remedy.LOOK_UP if doubt.has_lookup else Remedy.ASK
+    return Remedy.LOOK_UP if outcome.has_lookup else Remedy.ASK
 
 
 def trusts_not_found(looked_at: datetime, lands_by: datetime) -> bool:

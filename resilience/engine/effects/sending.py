@@ -9,7 +9,7 @@ import json
 import threading
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from resilience import limits
 from resilience.authoring.contracts import NO_ARGUMENTS, Arguments
@@ -20,24 +20,24 @@ from resilience.db.records import questions
 from resilience.db.records.ledger import Entry
 from resilience.diagnosis.exceptions import symptoms_of
 from resilience.engine.effects import rules
-from resilience.engine.eventloop import on_thread
+from resilience.engine.event_loop import on_thread
 from resilience.engine.instrumentation.clients import watch_clients
-from resilience.engine.recovery import spending
-from resilience.engine.replay.calls import Result, call_until, timed_out
+from resilience.engine.recovery import model_budgets
+from resilience.engine.state.claimed_task import ClaimedTask
+from resilience.engine.state.step_scope import StepScope
+from resilience.engine.timeouts import Result, call_until, timed_out
 from resilience.errors import InvalidValue, NotDone
 from resilience.redaction import clean
 from resilience.statuses import EffectState
 from resilience.tasks import transitions
 
-if TYPE_CHECKING:
-    from resilience.engine.replay.scope import Scope
-    from resilience.engine.replay.state import PassState
-
 # The keys whose calls are still running on this process's threads, abandoned or not.
 in_flight_here: list[str] = []
 
 
-def send(scope: Scope, tool: Tool[..., Any], intent: Entry, attempt: int) -> BaseException | None:
+def send(
+    scope: StepScope, tool: Tool[..., Any], intent: Entry, attempt: int
+) -> BaseException | None:
     """Returns the error, if there was one. The ledger then says what is known."""
     call = _Call(scope.enter_effect(intent.path, attempt, intent.key), tool, intent)
     with call.scope.as_attempt(intent.sent_at):
@@ -45,14 +45,12 @@ def send(scope: Scope, tool: Tool[..., Any], intent: Entry, attempt: int) -> Bas
         function = call.run_async if tool.is_async else call.run
         call_until(call.scope, function, ends, is_async=tool.is_async, is_effect=True)
     if call.scope.model_uses:
-        spending.charge(scope, intent.path, list(call.scope.model_uses), intent.sent_at)
+        model_budgets.charge(scope, intent.path, list(call.scope.model_uses), intent.sent_at)
     if call.is_first():
         # After a fence it stays `sent`, so that the next pass waits for it.
         scope.check_not_revoked()
         unknown = {"state": EffectState.UNKNOWN.value}
-        scope.state.ledger.amend(
-            intent.key, lambda e: unknown if e.state == EffectState.SENT else None
-        )
+        scope.ledger.amend(intent.key, lambda e: unknown if e.state == EffectState.SENT else None)
         return timed_out(tool.timeout)
     call.record(late=scope.revoked)
     scope.check_not_revoked()
@@ -66,7 +64,7 @@ class _Call:
     writing from two threads in turn measured half as slow again.
     """
 
-    def __init__(self, scope: Scope, tool: Tool[..., Any], intent: Entry) -> None:
+    def __init__(self, scope: StepScope, tool: Tool[..., Any], intent: Entry) -> None:
         watch_clients()
         self._writes = Writes()
         self.scope = scope
@@ -101,7 +99,7 @@ class _Call:
             await on_thread(lambda: self.record(late=True))
 
     def record(self, *, late: bool) -> None:
-        state, intent, error = self.scope.state, self._intent, self.error
+        task, intent, error = self.scope.task, self._intent, self.error
         done = as_done(self._tool, self._value, intent) if error is None else None
         refused = error is not None and rules.surely_not_done(
             symptoms_of(error), self._writes.may_have_landed
@@ -117,12 +115,12 @@ class _Call:
             return {"state": after.value, "ended_at": now()}
 
         try:
-            entry = state.ledger.amend(intent.key, outcome, fenced=False)
+            entry = self.scope.ledger.amend(intent.key, outcome, fenced=False)
         finally:
             in_flight_here.remove(intent.key)
-        state.progressed |= entry.state == EffectState.DONE
+        task.progressed |= entry.state == EffectState.DONE
         if late and not entry.awaits_outcome:
-            state.persist(lambda: _announce_late(state, entry), even_if_fenced=True)
+            task.persist(lambda: _announce_late(task, entry), even_if_fenced=True)
 
     def _begin(self) -> Any:
         # A process that froze after the intent must not send what others have since ruled out.
@@ -134,7 +132,9 @@ class _Call:
         return self._tool.apply(self._tool.function, self._intent.arguments)
 
 
-def call_hook(scope: Scope, tool: Tool[..., Any], hook: Callable[..., Any], entry: Entry) -> Result:
+def call_hook(
+    scope: StepScope, tool: Tool[..., Any], hook: Callable[..., Any], entry: Entry
+) -> Result:
     """Run a guard or a lookup. Nothing in it is replayed, so it always sees the present."""
     inner = scope.enter_effect(entry.path, scope.attempt, entry.key)
 
@@ -173,7 +173,7 @@ def _raw(tool: Tool[..., Any], value: Any) -> str:
     return json.dumps(clean(ascii(value), limits.REASON_LENGTH * 50))
 
 
-def _announce_late(state: PassState, entry: Entry) -> None:
+def _announce_late(task: ClaimedTask, entry: Entry) -> None:
     """The task may be waiting, or held, for just this answer."""
     questions.withdraw_about(entry.task_id, entry.key)
-    transitions.wake(entry.task_id, state.ring)
+    transitions.wake(entry.task_id, task.notify_workers)

@@ -13,7 +13,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from multiprocessing.process import BaseProcess
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NoReturn, cast
+from typing import Any, NoReturn, cast
 
 from resilience.authoring.durable import Durable
 from resilience.authoring.runtime import active_scope, run_refusing_steps, step_refusal
@@ -27,12 +27,10 @@ from resilience.engine.instrumentation.patching import (
     patch,
     when_imported,
 )
-from resilience.engine.replay.pools import Submitter
+from resilience.engine.instrumentation.thread_pools import Submitter
 from resilience.engine.signals import Abort, Unwind
+from resilience.engine.state.step_scope import StepScope
 from resilience.errors import UsageError
-
-if TYPE_CHECKING:
-    from resilience.engine.replay.scope import Scope
 
 _INSTEAD = (
     "so a replay would repeat it. Use `step.map(items)`, `parallel(...)` or a "
@@ -76,9 +74,9 @@ def _outside(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     return context.run(function, *args, **kwargs)
 
 
-def _apart(function: Function, reason: str) -> Function:
+def _detached(function: Function, reason: str) -> Function:
     """The function for another thread, where its writes are counted and its steps refused."""
-    writes, scope = watched_writes.get(), cast("Scope | None", active_scope.get())
+    writes, scope = watched_writes.get(), cast(StepScope | None, active_scope.get())
     refusal = step_refusal.get()
     if scope and _takes_steps():
         # Weakly, since a library's thread may outlive the task by months.
@@ -95,7 +93,7 @@ def _apart(function: Function, reason: str) -> Function:
     return run
 
 
-def _refuse(starter: Callable[[], "Scope | None"], reason: str) -> NoReturn:
+def _refuse(starter: Callable[[], StepScope | None], reason: str) -> NoReturn:
     # An error in a thread reaches nobody, and the task would succeed without the step.
     if (scope := starter()) and not scope.revoked:
         scope.remember(Abort(Cause.BUG, reason, scope.path))
@@ -115,7 +113,7 @@ def _start_thread(original: Function) -> Function:
             original(self)
             return
         _check_is_no_step(getattr(self, "_target", None), _IN_A_THREAD)
-        body = _apart(self.run, _IN_A_THREAD)
+        body = _detached(self.run, _IN_A_THREAD)
 
         def run() -> None:
             # The thread must not keep itself alive through its own attribute.
@@ -170,7 +168,7 @@ def _add_done_callback(original: Function) -> Function:
     def add_done_callback(self: Future[Any], fn: Function) -> None:
         # asyncio's own callback only hands the result to its loop.
         is_watched = getattr(fn, "__module__", "") != "asyncio.futures" and _is_task_code()
-        original(self, _apart(fn, _IN_A_CALLBACK) if is_watched else fn)
+        original(self, _detached(fn, _IN_A_CALLBACK) if is_watched else fn)
 
     return add_done_callback
 
@@ -228,7 +226,7 @@ def _watch_pools(module: ModuleType) -> None:
 
 def _with_callbacks_apart(options: dict[str, Any]) -> dict[str, Any]:
     return {
-        name: _apart(value, _IN_A_CALLBACK) if name.endswith("callback") and value else value
+        name: _detached(value, _IN_A_CALLBACK) if name.endswith("callback") and value else value
         for name, value in options.items()
     }
 

@@ -10,11 +10,11 @@ NEVER_DEGRADED = frozenset(
     {Cause.BUG, Cause.BAD_INPUT, Cause.CONFLICT, Cause.CORRUPT_STATE, Cause.UNKNOWN_OUTCOME}
 )
 # What may have passed by the time that a failed task resumes by itself.
-MAY_PASS = OUTAGES | {Cause.QUOTA, Cause.AUTH, Cause.MODEL_UNAVAILABLE, Cause.BAD_OUTPUT}
+TEMPORARY = OUTAGES | {Cause.QUOTA, Cause.AUTH, Cause.MODEL_UNAVAILABLE, Cause.BAD_OUTPUT}
 
 
 @dataclass(frozen=True, slots=True)
-class Means:
+class Options:
     """What is open to a step that has failed."""
 
     retry: bool = False
@@ -23,7 +23,7 @@ class Means:
     fallback: bool = False
     skip: bool = False
     # A bad answer that has not come twice in a row may well be better when it is asked for again.
-    second_thought: bool = False
+    may_ask_again: bool = False
 
 
 def rules_out_fallback(failure: StepFailed) -> bool:
@@ -31,15 +31,15 @@ def rules_out_fallback(failure: StepFailed) -> bool:
     return failure.final or failure.cause in NEVER_DEGRADED
 
 
-def decide(wanted: Action, means: Means) -> Action:
+def decide(wanted: Action, options: Options) -> Action:
     """The pattern's action if it is possible, and otherwise the next best."""
     possible = {
-        Action.RETRY: means.retry,
-        Action.REPAIR: means.repair and means.retry,
-        Action.REPLAY_UPSTREAM: means.replay_upstream,
-        Action.FALLBACK: means.fallback,
-        Action.SKIP: means.skip,
+        Action.RETRY: options.retry,
+        Action.REPAIR: options.repair and options.retry,
+        Action.REPLAY_UPSTREAM: options.replay_upstream,
+        Action.FALLBACK: options.fallback,
+        Action.SKIP: options.skip,
     }
     instead = () if wanted is Action.REPLAY_UPSTREAM else (Action.FALLBACK, Action.SKIP)
-    last = Action.RETRY if means.second_thought and means.retry else Action.FAIL
+    last = Action.RETRY if options.may_ask_again and options.retry else Action.FAIL
     return next((one for one in (wanted, *instead) if possible.get(one, True)), last)

@@ -1,5 +1,7 @@
 """Run one claimed task from the top of its workflow function until it ends or waits."""
 
+from __future__ import annotations
+
 import contextvars
 import json
 import logging
@@ -7,32 +9,37 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import partial
 from typing import Any
 
 from resilience import step_paths
 from resilience.archive.restoring import restore_tasks
 from resilience.authoring.contracts import NO_ARGUMENTS
 from resilience.authoring.workflows import Workflow
-from resilience.db import blobs
+from resilience.db import blobs, statements
 from resilience.db.connections import off_thread
-from resilience.db.database import now
+from resilience.db.database import database, now
 from resilience.db.live_updates import announce
 from resilience.db.records import hot_tier, questions
+from resilience.db.records.checkpoints import Record
+from resilience.db.records.hash_chain import Chain
+from resilience.db.records.integrity import TaskRecords, inspect_task
 from resilience.db.statements import Claim
 from resilience.diagnosis.causes import Action
 from resilience.diagnosis.diagnose import DiagnosedFailure, failed_steps
-from resilience.engine.effects import accounting, offspring, undoing
-from resilience.engine.effects.ledger import Saga, open_sagas
-from resilience.engine.effects.sagas import WHOLE_TASK
-from resilience.engine.recovery import replays
-from resilience.engine.recovery.resuming import resume_later
-from resilience.engine.replay.history import History
-from resilience.engine.replay.integrity import check_integrity
-from resilience.engine.replay.scope import Scope
-from resilience.engine.replay.state import PassState
+from resilience.engine import human_input
+from resilience.engine.effects import accounting, child_tasks, undo
+from resilience.engine.effects.undo import WHOLE_TASK
+from resilience.engine.instrumentation.concurrency import watch_threads
+from resilience.engine.recovery import reruns
+from resilience.engine.recovery.reruns import resume_later
+from resilience.engine.replay.task_scope import TaskScope
 from resilience.engine.signals import Abort, Blocked, Hold, Revoked, Suspend, Unwind, strongest
+from resilience.engine.state.claimed_task import ClaimedTask
+from resilience.engine.state.history import History
+from resilience.engine.state.ledger import Ledger, Saga, open_sagas
+from resilience.engine.state.step_scope import StepScope
 from resilience.errors import BadInput, StepFailed
+from resilience.hashing import short_digest
 from resilience.statuses import ENDED, QuestionState, Status
 from resilience.tasks import transitions
 
@@ -53,14 +60,15 @@ class Ending:
 
 class Pass:
     def __init__(
-        self, claim: Claim, workflow: Workflow[..., Any], ring: Callable[[str], None]
+        self, claim: Claim, workflow: Workflow[..., Any], notify_workers: Callable[[str], None]
     ) -> None:
         self.claim = claim
-        self.state = PassState(claim, workflow, ring)
+        self.task = ClaimedTask(claim, workflow, notify_workers)
+        self._history = History(self.task)
         self.over = threading.Event()
         self._workflow = workflow
-        self._root: Scope | None = None
-        self._must_wind_up = False
+        self._root: TaskScope | None = None
+        self._must_finalize = False
         # Once its success is committed.
         self.output: str | None = None
 
@@ -70,51 +78,52 @@ class Pass:
             ending = contextvars.Context().run(self._replay)
         except Revoked:
             ending = None
-        if not self.state.fenced:
+        if not self.task.fenced:
             self._end(ending)
 
     def fence(self) -> None:
         """The task is no longer this pass's. Stop waiting for its code."""
-        self.state.fenced = True
+        self.task.fenced = True
         if self._root:
             self._root.revoke()
-        for job in list(self.state.jobs):
+        for job in list(self.task.jobs):
             job.abandon()
 
     def _replay(self) -> Ending | None:
         """None hands the task back to the queue."""
-        state, claim = self.state, self.claim
+        claim = self.claim
         if claim.bundle_id:
             try:
-                state.persist(lambda: off_thread(lambda: restore_tasks([claim.id])))
+                self.task.persist(lambda: off_thread(lambda: restore_tasks([claim.id])))
             except Suspend as signal:
-                return self._obey(signal)
+                return self._ending_for(signal)
         checkpoints = None
         if not claim.is_first:
-            checkpoints = state.persist(lambda: hot_tier.history(claim.id))
-            state.history = state.persist(partial(History.load, claim, checkpoints))
-            state.stale_questions = state.persist(lambda: questions.open_ids(claim.id))
-        self._root = root = Scope(state)
-        root.revoked = state.fenced
+            checkpoints = self.task.persist(lambda: hot_tier.history(claim.id))
+            self._history.load(checkpoints)
+        watch_threads()
+        ledger = Ledger(self.task, self._history.visited)
+        self._root = root = TaskScope(self.task, self._history, ledger)
+        root.revoked = self.task.fenced
         try:
             if not claim.is_first:
                 accounting.open_ledger(root)
-            if state.signed is None:
-                check_integrity(root, checkpoints)
+            if self.task.signed is None:
+                _check_integrity(root, checkpoints)
             del checkpoints
-            offspring.recount_resumed(root)
-            undoing.finish_undos(root)
-            ending = self._wind_up(root) if claim.closing else self._play(root)
+            child_tasks.recount_resumed(root)
+            undo.finish_undos(root)
+            ending = self._finalize(root) if claim.closing else self._run_workflow(root)
         except Unwind as signal:
-            ending = self._obey(signal)
+            ending = self._ending_for(signal)
         if ending and ending.status is Status.FAILED and not claim.closing:
-            self._must_wind_up = accounting.needs_winding_up(root)
+            self._must_finalize = accounting.needs_finalizing(root)
         revoked = root.revoked
         root.close()
         return None if revoked else ending
 
-    def _play(self, root: Scope) -> Ending | None:
-        if (resume_at := self.state.history.resume_at) and now() < resume_at:
+    def _run_workflow(self, root: TaskScope) -> Ending | None:
+        if (resume_at := self._history.resume_at) and now() < resume_at:
             # Something else woke it, such as a child that ended.
             raise Suspend(resume_at, "It failed, and resumes by itself.", "")
         body = root.branch("")
@@ -142,24 +151,24 @@ class Pass:
         resume_later(root, error, self._workflow.resume_after)
         return self._fail(error)
 
-    def _replay_upstream(self, root: Scope, complaint: BadInput) -> None:
-        if upstream := replays.find_upstream(root, complaint.replay, "", NO_ARGUMENTS):
-            finding = self.state.examine(complaint)
-            self.state.record_failure(finding, Action.REPLAY_UPSTREAM)
-            replays.replay_upstream(root, upstream, "", finding.message)
+    def _replay_upstream(self, root: TaskScope, complaint: BadInput) -> None:
+        if upstream := reruns.find_upstream(root, complaint.replay, "", NO_ARGUMENTS):
+            diagnosed = self.task.diagnose(complaint)
+            self._history.record_failure(diagnosed, Action.REPLAY_UPSTREAM)
+            reruns.replay_upstream(root, upstream, "", diagnosed.message)
 
-    def _wind_up(self, root: Scope) -> Ending:
-        claim, undone = self.claim, accounting.wind_up(root)
+    def _finalize(self, root: TaskScope) -> Ending:
+        claim, undone = self.claim, accounting.finalize(root)
         reason = f"{claim.closing_reason.rstrip('.')}. {undone}" if undone else claim.closing_reason
         return Ending(Status(claim.closing), reason, "".join(json.loads(claim.escaped)[:1]))
 
     def _call_workflow(self) -> Any:
         contract, function = self._workflow.contract, self._workflow.function
-        values = contract.input.decode(self.state.persist(lambda: blobs.fetch(self.claim.input)))
-        self.state.seconds_left()
-        return self.state.run_workflow_code(lambda: contract.invoke(function, values))
+        values = contract.input.decode(self.task.persist(lambda: blobs.fetch(self.claim.input)))
+        self.task.seconds_left()
+        return self.task.run_workflow_code(lambda: contract.invoke(function, values))
 
-    def _obey(self, signal: Unwind) -> Ending | None:
+    def _ending_for(self, signal: Unwind) -> Ending | None:
         if isinstance(signal, Suspend):
             return Ending(Status.WAITING, signal.reason, signal.path, wake_at=signal.until)
         if isinstance(signal, Hold):
@@ -169,40 +178,46 @@ class Pass:
             return Ending(Status.FAILED, signal.reason, signal.path)
         return None
 
-    def _succeed(self, root: Scope, value: Any) -> Ending:
+    def _succeed(self, root: TaskScope, value: Any) -> Ending:
         try:
             output = self._workflow.contract.output.encode(value)
         except Exception as error:
             return self._fail(error, in_output=True)
-        if self.state.ledger.entries:
+        if root.ledger.entries:
             accounting.account(root)
-        stored = self.state.persist(lambda: blobs.offload_for_engine(output.text, self.claim.id))
+        stored = self.task.persist(lambda: blobs.offload_for_engine(output.text, self.claim.id))
         return Ending(Status.SUCCEEDED, output=stored, degraded=root.degradation())
 
     def _fail(self, error: BaseException, *, in_output: bool = False) -> Ending:
         escaped = failed_steps(error)
         if isinstance(error, StepFailed):
             return Ending(Status.FAILED, str(error), error.path, escaped=escaped)
-        finding = self.state.examine(error)
+        diagnosed = self.task.diagnose(error)
         if in_output:
-            finding = finding.as_bug_if_unstorable(error)
-        self._record(finding)
-        return Ending(Status.FAILED, f"{finding.error_type}: {finding.message}", escaped=escaped)
+            diagnosed = diagnosed.as_bug_if_unstorable(error)
+        self._record(diagnosed)
+        return Ending(
+            Status.FAILED, f"{diagnosed.error_type}: {diagnosed.message}", escaped=escaped
+        )
 
-    def _record(self, finding: DiagnosedFailure) -> None:
-        self.state.record_failure(finding, Action.FAIL, version=self._workflow.version)
+    def _record(self, diagnosed: DiagnosedFailure) -> None:
+        self._history.record_failure(diagnosed, Action.FAIL, version=self._workflow.version)
 
     def _end(self, ending: Ending | None) -> None:
-        state, claim = self.state, self.claim
+        claim = self.claim
         changed = None
-        state.flush_events()
+        self.task.flush_events()
         if ending is not None:
             # A hold may have stopped other branches before they reached their questions.
-            if state.stale_questions and ending.status is not Status.HELD:
-                stale = (list(state.stale_questions), QuestionState.OPEN, QuestionState.VOID)
-                state.persist(lambda: questions.close(claim.id, claim.epoch, *stale))
+            if self._history.stale_questions and ending.status is not Status.HELD:
+                stale = (
+                    list(self._history.stale_questions),
+                    QuestionState.OPEN,
+                    QuestionState.VOID,
+                )
+                self.task.persist(lambda: questions.close(claim.id, claim.epoch, *stale))
             result = self._result(ending)
-            changed = state.persist(lambda: transitions.end_pass(claim, result))
+            changed = self.task.persist(lambda: transitions.end_pass(claim, result))
             if changed and changed.status == Status.SUCCEEDED:
                 self.output = ending.output
             if changed and ending.status in (Status.FAILED, Status.HELD):
@@ -210,22 +225,24 @@ class Pass:
                     "Task %s %s: %r", claim.id, ending.status, ending.reason, extra=claim.for_logs
                 )
         if not changed:
-            changed = state.persist(self.release)
+            changed = self.task.persist(self.release)
         announce(claim.id)
         if changed is None:
             return
         if changed.status == Status.QUEUED:
-            state.ring(claim.workflow)
+            self.task.notify_workers(claim.workflow)
         elif changed.status in (Status.FAILED, Status.WAITING, Status.HELD):
             hot_tier.keep(claim.id)
         if changed.must_notify:
-            state.persist(lambda: transitions.notify_dependents(claim.id, state.ring))
+            self.task.persist(
+                lambda: transitions.notify_dependents(claim.id, self.task.notify_workers)
+            )
 
     def _result(self, ending: Ending) -> transitions.PassResult:
         claim, status = self.claim, ending.status
         closing = "" if status in ENDED else claim.closing
         closing_reason = claim.closing_reason if claim.closing else ""
-        if self._must_wind_up:
+        if self._must_finalize:
             # Durably, and in a pass of its own: a replay would do again what had been undone.
             status, closing, closing_reason = Status.QUEUED, ending.status.value, ending.reason
         return transitions.PassResult(
@@ -241,17 +258,44 @@ class Pass:
             asks=ending.asks,
             closing=closing,
             closing_reason=closing_reason,
-            signature=self.state.signature(ending.output),
+            signature=self.task.signature(ending.output),
         )
 
     def release(self) -> transitions.Changed | None:
         """Give the task back to the queue, unfinished."""
-        return transitions.release(self.claim, self.state.signature())
+        return transitions.release(self.claim, self.task.signature())
 
     def _unreached(self) -> list[str]:
-        state = self.state
         return sorted(
             path
-            for path in state.history.latest.keys() - state.visited - {step_paths.INPUT}
-            if state.reused.isdisjoint(step_paths.ancestors(path))
+            for path in self._history.latest.keys() - self._history.visited - {step_paths.INPUT}
+            if self._history.reused.isdisjoint(step_paths.ancestors(path))
         )
+
+
+_PROBLEMS_NAMED = 3
+
+
+def _check_integrity(scope: StepScope, checkpoints: list[Record] | None) -> None:
+    """Open the task's chain, or hold the task. On a first pass, `checkpoints` is None."""
+    task, claim = scope.task, scope.task.claim
+    entries, answers, children = list(scope.ledger.entries.values()), [], []
+    if checkpoints is not None:
+        answers = task.persist(lambda: questions.answers_of(claim.id))
+    if named := [entry.child_identity for entry in entries if entry.kind == "child"]:
+        family = (claim.id, named)
+        rows = task.persist(lambda: database().execute(statements.READ_CHILDREN, family))
+        children = [identity for (identity,) in rows]
+    own = (checkpoints or [], entries, answers, children)
+    found = inspect_task(TaskRecords(task.signed_task, claim.input, None, *own))
+    task.chain = Chain(found.heads)
+    if found.flaws:
+        flaws = sorted(set(found.flaws))
+        problems = list(dict.fromkeys(flaw.problem for flaw in flaws))
+        human_input.hold_unless_accepted(
+            scope,
+            "; ".join(problems[:_PROBLEMS_NAMED])
+            + "; and more" * (len(problems) > _PROBLEMS_NAMED),
+            short_digest(flaws, found.signed.input_digest, task.signed_task[:-1]),
+        )
+    task.signed = found.signed

@@ -1,0 +1,322 @@
+"""Whether a step whose output today's code cannot read may simply run again."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any, NoReturn
+
+from resilience import step_paths
+from resilience.authoring.contracts import NO_ARGUMENTS, Arguments
+from resilience.authoring.schema_migrations import Migrations
+from resilience.authoring.values import Codec, Encoded
+from resilience.db.blobs import offload_for_engine
+from resilience.db.database import now
+from resilience.db.keyring import keyring
+from resilience.db.live_updates import announce
+from resilience.db.records.checkpoint_writer import journal
+from resilience.db.records.checkpoints import Record, Verdict, seal, verify
+from resilience.db.records.ledger import Entry
+from resilience.diagnosis.causes import Action, Cause
+from resilience.diagnosis.diagnose import DiagnosedFailure
+from resilience.engine.signals import Abort, Hold, Revoked
+from resilience.engine.state.history import NO_ATTEMPTS, RetryState
+from resilience.engine.state.step_scope import StepScope
+from resilience.errors import InvalidValue, StepFailed
+from resilience.hashing import digest, json_object
+from resilience.redaction import clean
+from resilience.statuses import CheckpointState, EffectState, Status, UndoState
+
+
+def what_depends_on(
+    record: Record, schema_version: int, latest: Iterable[Record], entries: Iterable[Entry]
+) -> str:
+    """Empty if nothing may. Lineage is only observed, so all that came after the step counts."""
+    if record.is_edit:
+        return f"{record.author} edited it."
+    if record.schema_version > schema_version:
+        return "Newer code wrote it."
+    for entry in entries:
+        stands = entry.state != EffectState.NOT_DONE and entry.fate != UndoState.UNDONE
+        is_own = record.path in step_paths.ancestors(entry.path)
+        if stands and entry.kind != "undo" and (is_own or entry.sent_at >= record.started_at):
+            return f"`{entry.path}` may have acted on it."
+    for other in latest:
+        if (
+            other.is_edit
+            and other.path != step_paths.INPUT
+            and other.created_at >= record.started_at
+        ):
+            return f"{other.author}'s edit of `{other.path}` may rest on it."
+    return ""
+
+
+# A reference to a value is no smaller than a value of this length.
+_WORTH_SHARING = 256
+_CHOICE = "Edit it, or run the step again."
+
+
+class StepCheckpoint:
+    def __init__(
+        self,
+        scope: StepScope,
+        path: str,
+        kind: str,
+        name: str,
+        arguments: Arguments = NO_ARGUMENTS,
+        version: str = "",
+        schema_version: int = 1,
+    ) -> None:
+        self._scope = scope
+        self._task, self._history, self._ledger = scope.task, scope.history, scope.ledger
+        self.path = path
+        self._kind = kind
+        self._name = name
+        self.arguments = arguments
+        self.input_hash = arguments.hash
+        self._version = version
+        self._schema_version = schema_version
+        self._previous = self._history.latest.get(path)
+        self.revision = self._previous.revision + 1 if self._previous else 1
+        # From the revision before, when the engine set it aside: a replay gets no fresh budget.
+        self._inherited = NO_ATTEMPTS
+        self._history.visited.add(path)
+        self._task.last_step_at = time.monotonic()
+        self._ledger.release(self._scope, path)
+        taken = len(self._history.latest) + self._ledger.tool_count
+        if (
+            self._previous is None
+            and taken >= self._task.max_steps
+            and not self._ledger.has_at(path)
+        ):
+            raise Abort(
+                Cause.LOOP_LIMIT,
+                f"It reached the limit of {self._task.max_steps:,} steps at `{path}`. If this is no "
+                "runaway loop, use child workflows or raise @workflow(max_steps=).",
+                path,
+            )
+
+    @property
+    def retry_state(self) -> RetryState:
+        since = self._history.attempts.get((self.path, self.revision))
+        if since is None:
+            return self._inherited
+        return since._replace(feedback=since.feedback or self._inherited.feedback)
+
+    def replay(self, codec: Codec, migrations: Migrations | None = None) -> Encoded | None:
+        """The stored output, or None if the step must run. Raises a stored failure."""
+        if self._previous is None:
+            return None
+        previous = self._previous
+        record = self._task.persist(lambda: self._history.with_output(previous))
+        if not self._is_trusted(record):
+            return None
+        if record.state == CheckpointState.VOID:
+            if not record.author:
+                self._inherited = RetryState(
+                    self._history.attempts_in(record), feedback=record.reason
+                )
+            return None
+        if record.input_hash != self.input_hash or record.kind != self._kind:
+            self._outdated(record, "its input has changed")
+            return None
+        if record.state == CheckpointState.STALE_EDIT:
+            self._hold_for_stale_edit(record, "its input has changed")
+        if record.state == CheckpointState.FAILED:
+            self._history.reused.add(self.path)
+            self._ledger.left_by[self.path] = json.loads(record.effects or "[]")
+            self._raise(StepFailed(**json.loads(record.output)))
+        try:
+            if migrations:
+                output = migrations.load(record.output, record.schema_version, codec)
+            else:
+                output = Encoded(record.output, codec.decode(record.output))
+        except InvalidValue as error:
+            self._unreadable(record, clean(str(error)), may_rerun=bool(migrations))
+            return None
+        if record.effects and not self._ledger.claim_all(
+            self._scope, json.loads(record.effects), self.path
+        ):
+            self._outdated(record, "its effects have been undone")
+            return None
+        self._history.reused.add(self.path)
+        if migrations and record.schema_version != self._schema_version:
+            record = self._migrated(record, output.text)
+        self._note(record)
+        return output
+
+    def save(
+        self,
+        output: Encoded,
+        attempt: int = 1,
+        started_at: datetime | None = None,
+        degraded: str = "",
+        details: str = "",
+    ) -> Any:
+        record = self._write(
+            output.text,
+            CheckpointState.DONE,
+            attempt=attempt,
+            started_at=started_at,
+            degraded=degraded,
+            details=details,
+        )
+        self._note(record)
+        return output.value
+
+    def fail(self, failure: StepFailed, started_at: datetime | None = None) -> NoReturn:
+        ledger = self._ledger
+        inherited = (key for path in failure.behind for key in ledger.left_by.get(path, ()))
+        ledger.left_by[self.path] = [*ledger.done_beneath(self.path), *inherited]
+        ledger.release(self._scope, self.path)
+        text = json.dumps(failure.as_record())
+        self._write(text, CheckpointState.FAILED, attempt=failure.attempts, started_at=started_at)
+        self._raise(failure)
+
+    def _record(self, error_type: str, problem: str, action: Action) -> None:
+        self._scope.check_not_revoked()
+        self._history.record_failure(
+            DiagnosedFailure.known(error_type, problem, Cause.CORRUPT_STATE),
+            action,
+            path=self.path,
+            name=self._name,
+            version=self._version,
+            revision=self.revision,
+        )
+
+    def _is_trusted(self, record: Record) -> bool:
+        verdict = verify(keyring(), record)
+        if verdict is Verdict.VALID:
+            return True
+        problem = f"The checkpoint of `{self.path}` was refused: {verdict}."
+        if verdict is Verdict.UNKNOWN_KEY:
+            self._hold("UnknownKey", f"{problem} Restore that key, or run the step again.")
+        if record.is_edit:
+            # Running the step again would quietly drop a person's correction.
+            self._hold("DamagedCheckpoint", f"{problem} It was an edit. {_CHOICE}")
+        self._record("DamagedCheckpoint", problem, Action.REPAIR)
+        return False
+
+    def _unreadable(self, record: Record, problem: str, *, may_rerun: bool) -> None:
+        later = (list(self._history.latest.values()), list(self._ledger.entries.values()))
+        dependant = what_depends_on(record, self._schema_version, *later) if may_rerun else ""
+        if dependant or not may_rerun:
+            self._hold("OutdatedCheckpoint", " ".join(filter(None, (problem, dependant, _CHOICE))))
+        self._record("OutdatedCheckpoint", problem, Action.REPAIR)
+
+    def _migrated(self, record: Record, output: str) -> Record:
+        """It is no attempt. It keeps its times, by which others know what came after it."""
+        note = f"Migrated from schema version {record.schema_version}."
+        changes = {"output": output, "schema_version": self._schema_version, "attempt": 0}
+        changes |= {"revision": self.revision, "reason": f"{record.reason} {note}".strip()}
+        given = {"input": json_object(self.arguments.texts), "input_refs": ""}
+        changes["follows"] = self._task.chain.heads
+        migrated = seal(keyring(), **{**record._asdict(), **changes, **given})
+        self._commit(migrated)
+        return migrated
+
+    def _outdated(self, record: Record, why: str) -> None:
+        """The step runs again; but never over a person's edit."""
+        if record.is_edit:
+            self._write(record.output, CheckpointState.STALE_EDIT, record.author, record.reason)
+            self._hold_for_stale_edit(record, why)
+
+    def _hold_for_stale_edit(self, edit: Record, why: str) -> NoReturn:
+        raise Hold(
+            f"{edit.author} edited `{self.path}`, and {why} since. "
+            "Edit it again to keep the edit, or run the step again.",
+            self.path,
+        )
+
+    def _hold(self, error_type: str, reason: str) -> NoReturn:
+        self._record(error_type, reason, Action.HOLD)
+        raise Hold(reason, self.path)
+
+    def _raise(self, failure: StepFailed) -> NoReturn:
+        # If the caller goes on to succeed, it did so without this step.
+        self._scope.degraded_steps[self.path] = str(failure)
+        raise failure
+
+    def _note(self, record: Record) -> None:
+        if record.degraded:
+            self._scope.degraded_steps[self.path] = record.degraded
+            self._history.degraded_in_use.add(self.path)
+        if record.size >= _WORTH_SHARING:
+            self._history.stored_at[record.output_hash] = (record.path, record.revision, None)
+
+    def _write(
+        self,
+        output: str,
+        outcome: CheckpointState,
+        author: str = "",
+        reason: str = "",
+        *,
+        attempt: int = 1,
+        started_at: datetime | None = None,
+        degraded: str = "",
+        details: str = "",
+    ) -> Record:
+        claim, moment = self._task.claim, now()
+        texts = self.arguments.texts
+        large = {name: digest(text) for name, text in texts.items() if len(text) >= _WORTH_SHARING}
+        shared = {
+            name: self._history.stored_at[h]
+            for name, h in large.items()
+            if h in self._history.stored_at
+        }
+        if outcome is CheckpointState.FAILED:
+            effects = self._ledger.left_by[self.path]
+        else:
+            effects = self._ledger.done_beneath(self.path)
+        record = seal(
+            keyring(),
+            task_id=claim.id,
+            path=self.path,
+            revision=self.revision,
+            kind=self._kind,
+            name=self._name,
+            version=self._version,
+            schema_version=self._schema_version,
+            state=outcome.value,
+            degraded=degraded,
+            effects=json.dumps(effects) if effects else "",
+            author=author,
+            reason=reason,
+            trace_id=claim.trace_id,
+            input_hash=self.arguments.hash,
+            attempt=attempt,
+            started_at=started_at or moment,
+            created_at=moment,
+            output=output,
+            details=details,
+            follows=self._task.chain.heads,
+            input=json_object({name: text for name, text in texts.items() if name not in shared}),
+            input_refs=json.dumps(shared) if shared else "",
+        )
+        self._commit(record)
+        for name, content_hash in large.items():
+            self._history.stored_at.setdefault(content_hash, (self.path, self.revision, name))
+        return record
+
+    def _commit(self, record: Record) -> None:
+        self._task.flush_events()
+        status = self._task.persist(lambda: self._append(record))
+        if status is None:
+            # Fenced; or a write whose answer was lost got here first, and a replay will find it.
+            self._scope.revoke_pass()
+            raise Revoked
+        self._history.add(record)
+        self._task.paused = status == Status.HELD
+        self._task.progressed = True
+        self._task.last_step_at = time.monotonic()
+        announce(record.task_id)
+
+    def _append(self, record: Record) -> str | None:
+        self._scope.check_not_revoked()
+        output = offload_for_engine(record.output, record.task_id)
+        given = offload_for_engine(record.input, record.task_id)
+        if output is not record.output or given is not record.input:
+            record = record._replace(output=output, input=given)
+        return journal().append(record, self._task.claim.epoch)

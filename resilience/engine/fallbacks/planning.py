@@ -1,0 +1,153 @@
+"""What the code's declarations and the operators' settings come to, for one call of a step."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+from typing import Any
+
+from resilience.authoring.contracts import Arguments, by_name
+from resilience.authoring.fallbacks import Fallback, Fidelity, Ladder, LastGood, Route
+from resilience.authoring.steps import Step
+from resilience.db.database import now
+from resilience.diagnosis.causes import Action, Layer
+from resilience.engine.state.fallback_plan import NO_PLAN, FallbackPlan
+from resilience.engine.state.step_scope import StepScope
+from resilience.errors import InvalidValue
+from resilience.fallback_rules import experiment_arms
+from resilience.fallback_rules.rule_counters import counters
+from resilience.fallback_rules.rule_store import controls_in_force
+from resilience.fallback_rules.rules import is_in_share
+
+
+def plan_for(
+    scope: StepScope, step: Step[..., Any], arguments: Arguments
+) -> tuple[FallbackPlan, Arguments]:
+    """The arguments come back with the operators' parameters added, and their hash as it was."""
+    if step.kind == "model":
+        return _for_model(scope, step), arguments
+    if not (step.fallbacks or step.rung or step.contract.tunables):
+        return NO_PLAN, arguments
+    step.check_fallbacks()
+    plan = FallbackPlan(step)
+    _choose_arm(scope, step, plan)
+    arguments = _tuned(step, plan, arguments)
+    if rung := step.rung:
+        plan.model, plan.has_other_models = rung.model, not rung.is_last
+    elif step.fallbacks:
+        _choose_fallbacks(scope, step, plan, arguments)
+    if plan.model:
+        plan.details["model"] = plan.model
+    return plan, arguments
+
+
+def _for_model(scope: StepScope, step: Step[..., Any]) -> FallbackPlan:
+    """An answer of the agent's own type is rescued here, so that the agent's code still sees it."""
+    inherited = scope.inherited.plan
+    if inherited.owner is None:
+        return NO_PLAN
+    is_agents_type = getattr(step, "answer_type", None) is inherited.owner.contract.output_type
+    rescues: list[Fallback] = [
+        one for one in inherited.fallbacks if isinstance(one, Fidelity) and is_agents_type
+    ]
+    return FallbackPlan(
+        inherited.owner, inherited.controls, rescues, has_other_models=inherited.has_other_models
+    )
+
+
+def _choose_arm(scope: StepScope, step: Step[..., Any], plan: FallbackPlan) -> None:
+    task, in_force = scope.task, scope.task.persist(controls_in_force().get)
+    plan.controls = in_force.of(step.name)
+    if (experiment := in_force.experiments.get(step.name)) and not task.is_refresh:
+        if experiment.id not in task.arms:
+            task.arms[experiment.id] = task.persist(
+                lambda: experiment_arms.is_candidate(experiment, task.traffic_unit, task.claim.id)
+            )
+        if task.arms[experiment.id]:
+            plan.controls = experiment.candidate
+        arm = "candidate" if task.arms[experiment.id] else "control"
+        plan.details.update(experiment=str(experiment.id), arm=arm)
+
+
+def _tuned(step: Step[..., Any], plan: FallbackPlan, arguments: Arguments) -> Arguments:
+    contract, settings = step.contract, plan.controls.switch.parameters
+    if not contract.tunables:
+        return arguments
+    texts, values = dict(arguments.texts), dict(arguments.values)
+    for name, default in contract.tunables.items():
+        if name not in texts:
+            codec = contract.codec_of(name)
+            texts[name], values[name] = codec.encode(default)
+            # A deploy may have narrowed the type since the operator set it.
+            with contextlib.suppress(KeyError, InvalidValue):
+                texts[name], values[name] = codec.encode(codec.decode(json.dumps(settings[name])))
+    plan.details["parameters"] = {name: json.loads(texts[name]) for name in contract.tunables}
+    return Arguments(texts, values, arguments.hash)
+
+
+def _choose_fallbacks(
+    scope: StepScope, step: Step[..., Any], plan: FallbackPlan, arguments: Arguments
+) -> None:
+    task, controls = scope.task, plan.controls
+    setting = controls.switch.at(now())
+    plan.remembers = any(isinstance(one, LastGood) for one in step.fallbacks)
+    if setting.level != "off" and not task.is_refresh:
+        plan.fallbacks = [
+            one
+            for one in step.fallbacks
+            if (rule := controls.rule(one.name)).enabled and not rule.paused
+            if one.layer == setting.level
+            or is_in_share(rule.share, step.name, one.name, task.traffic_unit)
+        ]
+    counters().add(step.name, "calls")
+    is_forced = any(one.layer == setting.level for one in plan.fallbacks)
+    for one in step.fallbacks:
+        if isinstance(one, Ladder):
+            plan.model = one.start
+            try:
+                plan.model = _routed(step, one, arguments) if one in plan.fallbacks else one.start
+            except Exception as error:
+                # Any model is a safe choice, so the call goes on.
+                place = {"name": f"{step.name}.{one.name}", "agent": step.name}
+                scope.history.record_failure(task.diagnose(error), Action.SKIP, **place)
+    if fidelity := plan.find(Fidelity):
+        level = setting.fidelity or (1 if is_forced and setting.level == "output" else None)
+        plan.fidelity = level if level and level < len(fidelity.levels.fields) else None
+    if ladder := plan.find(Ladder):
+        plan.has_other_models = True
+        if is_forced and setting.level == "capability" and plan.model != ladder.models[0]:
+            plan.model, plan.model_passed_over = ladder.models[0], plan.model
+    runs_its_own_code = {Layer.OUTPUT: fidelity, Layer.CAPABILITY: ladder}
+    if is_forced and not runs_its_own_code.get(Layer(setting.level)):
+        plan.forced = setting.level
+    if is_forced and setting.level == "capability" and ladder:
+        # The operator wants the heavier models left alone.
+        plan.fallbacks.remove(ladder)
+        plan.has_other_models = False
+
+
+def _routed(step: Step[..., Any], ladder: Ladder, arguments: Arguments) -> str:
+    def fits(route: Route) -> bool:
+        if callable(route):
+            given = step.contract.with_defaults(step.contract.reread(arguments.texts)).arguments
+            return bool(route(**by_name(route, given, skip=0) or {}))
+        said = " ".join(_strings(json.loads(text)) for text in arguments.texts.values()).casefold()
+        # Whole words where the script has spaces; Chinese has none.
+        return any(
+            re.search(
+                rf"(?<![a-z]){re.escape(word.casefold())}(?![a-z])"
+                if word.isascii()
+                else re.escape(word.casefold()),
+                said,
+            )
+            for word in route
+        )
+
+    return next((model for model, route in ladder.routes.items() if fits(route)), ladder.start)
+
+
+def _strings(value: Any) -> str:
+    if isinstance(value, dict | list):
+        return " ".join(map(_strings, value.values() if isinstance(value, dict) else value))
+    return value if isinstance(value, str) else ""

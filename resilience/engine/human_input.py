@@ -1,0 +1,200 @@
+"""Put questions in the inbox, and read their answers."""
+
+from __future__ import annotations
+
+import json
+from datetime import timedelta
+from typing import Any
+
+from resilience import step_paths
+from resilience.authoring.contracts import Arguments
+from resilience.authoring.flow import Inquiry
+from resilience.authoring.steps import Agent
+from resilience.authoring.values import Codec, Encoded
+from resilience.db.database import now
+from resilience.db.records import questions
+from resilience.db.records.ledger import Entry
+from resilience.db.records.questions import Asked
+from resilience.diagnosis.causes import Action, Cause
+from resilience.diagnosis.diagnose import DiagnosedFailure
+from resilience.engine.checkpoints import StepCheckpoint
+from resilience.engine.signals import Blocked, Hold, Revoked, Suspend
+from resilience.engine.state.ledger import new_key
+from resilience.engine.state.step_scope import StepScope
+from resilience.errors import InvalidValue, StepFailed
+from resilience.hashing import digest, json_object
+from resilience.statuses import QuestionKind, QuestionState
+
+_REVIEWER = Codec(str, "The reviewer")
+
+
+def ask(scope: StepScope, path: str, inquiry: Inquiry) -> Any:
+    texts = {"question": json.dumps(inquiry.question, ensure_ascii=False), "facts": inquiry.facts}
+    checkpoint = StepCheckpoint(scope, path, "ask", "ask", Arguments.of(texts))
+    if (saved := checkpoint.replay(inquiry.answer)) is not None:
+        return saved.value
+    draft = _draft(
+        scope, checkpoint, QuestionKind.ASK, inquiry.question, inquiry.facts, inquiry.role
+    )
+    draft = draft._replace(answer_schema=json.dumps(inquiry.answer.schema()))
+    if inquiry.timeout is not None:
+        draft = draft._replace(expires_at=draft.created_at + timedelta(seconds=inquiry.timeout))
+    while True:
+        number, asked = _await_answer(scope, draft)
+        if asked.state == QuestionState.EXPIRED:
+            if inquiry.default is None:
+                message = f"nobody answered within {inquiry.timeout:g} s"
+                checkpoint.fail(
+                    StepFailed(path, "NoAnswer", message, Cause.TIMEOUT), asked.created_at
+                )
+            return checkpoint.save(inquiry.default, started_at=asked.created_at)
+        try:
+            answer = Encoded(asked.value, inquiry.answer.decode(asked.value))
+        except InvalidValue as error:
+            # The console checks the schema, but only this process has the type's own validators.
+            _close(scope, number, asked, QuestionState.VOID)
+            draft = draft._replace(prompt=f"{inquiry.question}\n{error}")
+        else:
+            return checkpoint.save(answer, started_at=asked.created_at)
+
+
+def review(scope: StepScope, agent: Agent[..., Any], agent_path: str, output: Encoded) -> None:
+    texts = {"output": output.text}
+    path = step_paths.join(agent_path, "@review")
+    checkpoint = StepCheckpoint(scope, path, "review", "review", Arguments.of(texts))
+    if checkpoint.replay(_REVIEWER) is None:
+        prompt = f"Review the output of `{agent_path}`."
+        asked = approval(
+            scope, checkpoint, QuestionKind.REVIEW, prompt, output.text, agent.reviewer
+        )
+        fail_if_rejected(checkpoint, asked)
+        checkpoint.save(_REVIEWER.encode(asked.answered_by), started_at=asked.created_at)
+
+
+def approval(
+    scope: StepScope,
+    checkpoint: StepCheckpoint,
+    kind: QuestionKind,
+    prompt: str,
+    facts: str,
+    role: str,
+    warning_hash: str = "",
+) -> Asked:
+    """A rejection of just this input, or an approval of it that no effect has used."""
+    draft = _draft(scope, checkpoint, kind, prompt, facts, role)
+    draft = draft._replace(content_hash=f"{draft.content_hash} {warning_hash}".strip())
+    while True:
+        number, asked = _await_answer(scope, draft)
+        entries = list(scope.ledger.entries.values())
+        if all(entry.approval_key != asked.effect_key for entry in entries):
+            return asked
+        _close(scope, number, asked, QuestionState.VOID)
+
+
+def fail_if_rejected(checkpoint: StepCheckpoint, asked: Asked) -> None:
+    if asked.choice != "approve":
+        message = f"{asked.answered_by} rejected it. {asked.reason}".strip()
+        checkpoint.fail(
+            StepFailed(checkpoint.path, "Rejected", message, Cause.CONFLICT), asked.created_at
+        )
+
+
+def hold_unless_accepted(scope: StepScope, problems: str, content_hash: str) -> None:
+    """Hold the task, unless an admin has accepted just these flaws in its records."""
+    reason = f"The task's records cannot be trusted: {problems}."
+    prompt = (
+        f"{reason} Someone has changed the database, or a failover has lost writes. Put the "
+        "records back and resume the task, or accept them as they are. If you accept, the task "
+        "uses the input that it now has, and may repeat a side effect whose record is gone."
+    )
+    place = (scope.task.claim.id, "", QuestionKind.INTEGRITY.value)
+    try:
+        _await_answer(scope, Asked(*place, content_hash, "", prompt, "null", "", "admin", now()))
+    except Suspend:
+        diagnosed = DiagnosedFailure.known("DamagedTask", reason, Cause.CORRUPT_STATE)
+        scope.history.record_failure(diagnosed, Action.HOLD)
+        raise Hold(f"{reason} An admin can answer in the inbox.", "", asks=True) from None
+
+
+def hold_for(
+    scope: StepScope,
+    kind: QuestionKind,
+    entry: Entry,
+    prompt: str,
+    *,
+    can_undo: bool = False,
+    blocked: Blocked | None = None,
+) -> Hold:
+    """Ask a person about a ledger entry. The answer changes the entry, and wakes the task."""
+    place = (entry.task_id, entry.path, kind.value)
+    facts = {"can_undo": json.dumps(can_undo), "next": blocked.arguments if blocked else "null"}
+    content = f"{entry.signature} {blocked.input_hash if blocked else ''}"
+    draft = Asked(*place, content, entry.key, prompt, json_object(facts), "", "operator", now())
+    number, asked = _find_or_ask(scope, draft, entry.key)
+    if asked.state != QuestionState.OPEN:
+        _close(scope, number, asked, QuestionState.VOID)
+        _find_or_ask(scope, draft, entry.key)
+    return Hold(f"{prompt} Answer in the inbox.", entry.path, asks=True)
+
+
+def _draft(
+    scope: StepScope,
+    checkpoint: StepCheckpoint,
+    kind: QuestionKind,
+    prompt: str,
+    facts: str,
+    role: str,
+) -> Asked:
+    # With the revision, so that a resume after a rejection asks afresh.
+    content = digest(f"{checkpoint.revision} {role} {checkpoint.input_hash}")
+    place = (scope.task.claim.id, checkpoint.path, kind.value)
+    return Asked(*place, content, new_key(), prompt, facts, "", role, now())
+
+
+def _await_answer(scope: StepScope, draft: Asked) -> tuple[int, Asked]:
+    while True:
+        number, asked = _find_or_ask(scope, draft)
+        if asked.state == QuestionState.OPEN:
+            if asked.expires_at is None or now() < asked.expires_at:
+                reason = f"`{asked.path}` waits for a person, in the inbox."
+                raise Suspend(asked.expires_at, reason, asked.path)
+            # An answer at the last moment may win this race; the next turn reads whichever did.
+            _close(scope, number, asked, QuestionState.EXPIRED)
+        elif asked.is_genuine if asked.state == QuestionState.ANSWERED else _is_overdue(asked):
+            if asked.signature:
+                scope.task.chain.add(asked.link)
+            return number, asked
+        else:
+            _close(scope, number, asked, QuestionState.VOID)
+
+
+def _is_overdue(asked: Asked) -> bool:
+    return asked.expires_at is not None and asked.expires_at <= now()
+
+
+def _find_or_ask(scope: StepScope, draft: Asked, about: str = "") -> tuple[int, Asked]:
+    """The question that stands at this place, asked now if there is none with this content."""
+    task = scope.task
+
+    def find_or_insert() -> tuple[int, Asked]:
+        scope.check_not_revoked()
+        while found := questions.latest(draft.task_id, draft.path, draft.kind, about):
+            if (found[1].content_hash, found[1].role) == (draft.content_hash, draft.role):
+                return found
+            _close(scope, *found, QuestionState.VOID)
+        number = questions.insert(draft, task.claim.epoch)
+        if number is None:
+            raise Revoked
+        return number, draft
+
+    number, asked = task.persist(find_or_insert)
+    scope.history.stale_questions.discard(number)
+    return number, asked
+
+
+def _close(scope: StepScope, number: int, asked: Asked, outcome: QuestionState) -> None:
+    claim = scope.task.claim
+    if not scope.task.persist(
+        lambda: questions.close(claim.id, claim.epoch, [number], asked.state, outcome)
+    ):
+        scope.task.check_still_claimed()

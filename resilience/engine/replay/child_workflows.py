@@ -1,0 +1,208 @@
+"""Child workflows: tasks of their own, for which the parent waits without holding a slot."""
+
+from __future__ import annotations
+
+import json
+import time
+from typing import Any, NoReturn
+
+from resilience import limits
+from resilience.archive.restoring import restore_tasks
+from resilience.authoring.contracts import Arguments
+from resilience.authoring.values import Codec, Encoded
+from resilience.authoring.workflows import Workflow
+from resilience.db import statements
+from resilience.db.connections import off_thread
+from resilience.db.database import database
+from resilience.db.records.hash_chain import task_link
+from resilience.db.records.ledger import Entry
+from resilience.diagnosis.causes import Cause
+from resilience.engine.checkpoints import StepCheckpoint
+from resilience.engine.effects import child_tasks
+from resilience.engine.effects.permission import check_may_begin
+from resilience.engine.recovery.decision import rules_out_fallback
+from resilience.engine.signals import Abort, HandOver, Hold, Revoked, Suspend
+from resilience.engine.state.ledger import saga_paths
+from resilience.engine.state.step_scope import StepScope
+from resilience.errors import Erased, InvalidValue, NotFound, StepFailed, Untrusted, UsageError
+from resilience.hashing import short_digest
+from resilience.statuses import ENDED, EffectState, Status, UndoState
+from resilience.tasks import starting
+from resilience.tasks.results import read_outcome
+from resilience.validation import parse_id
+
+_TASK_ID = Codec(str, "A child's task id")
+_MOST_CHILDREN_AT_ONE_PATH = 20
+_REPLAY_SECONDS_A_STEP = 0.0005
+_LONGEST_PATIENCE = 5.0
+_OTHERS_LOOK_SECONDS = 1.0
+
+
+def call_child(
+    scope: StepScope, workflow: Workflow[..., Any], path: str, arguments: Arguments
+) -> Any:
+    checkpoint = StepCheckpoint(scope, path, "workflow", workflow.name, arguments, workflow.version)
+    if (saved := checkpoint.replay(workflow.contract.output)) is not None:
+        return saved.value
+    entry, child_id = _create(scope, workflow, checkpoint)
+    return _collect(scope, checkpoint, workflow, child_id, entry)
+
+
+def start_child(
+    scope: StepScope, workflow: Workflow[..., Any], path: str, arguments: Arguments
+) -> str:
+    checkpoint = StepCheckpoint(scope, path, "start", workflow.name, arguments, workflow.version)
+    if (saved := checkpoint.replay(_TASK_ID)) is None:
+        saved = _TASK_ID.encode(str(_create(scope, workflow, checkpoint)[1]))
+        checkpoint.save(saved)
+    return str(saved.value)
+
+
+def await_child(scope: StepScope, workflow: Workflow[..., Any], path: str, task_id: str) -> Any:
+    arguments = Arguments.of({"task": json.dumps(task_id)})
+    checkpoint = StepCheckpoint(scope, path, "workflow", workflow.name, arguments, workflow.version)
+    if (saved := checkpoint.replay(workflow.contract.output)) is not None:
+        return saved.value
+    return _collect(scope, checkpoint, workflow, parse_id("task", task_id))
+
+
+def _create(
+    scope: StepScope, workflow: Workflow[..., Any], checkpoint: StepCheckpoint
+) -> tuple[Entry, int]:
+    """Find or make the child. Its entry in the ledger names it, so a replay finds it again."""
+    task, parent, path, arguments = (
+        scope.task,
+        scope.task.claim,
+        checkpoint.path,
+        checkpoint.arguments,
+    )
+    scope.check_may_start()
+    options = workflow.start_options
+    child = starting.describe(workflow.name, arguments.texts, options, parent.trace_id)._replace(
+        subject=options.subject or parent.subject,
+        priority=parent.priority if options.priority is None else options.priority,
+        parent_id=parent.id,
+        parent_path=path,
+        root_id=parent.root_id or parent.id,
+        depth=parent.depth + 1,
+        traceparent=scope.traceparent,
+    )
+    ledger, name = scope.ledger, f"workflow {workflow.name}"
+    call_hash = short_digest(arguments.hash, options.key)
+    entry = ledger.adopt(scope, path, name, call_hash)
+    if entry and entry.fate == UndoState.UNDONE:
+        ledger.discard_undone_results(saga_paths())
+    if entry is None:
+        check_may_begin(scope, path, child.input, call_hash)
+        task.persist(lambda: _check_may_create(child))
+        draft = ledger.draft(path, "child", name, call_hash, "{}")
+        identity = json.dumps(child.identity if options.key else short_digest(draft.key))
+        entry = ledger.begin(scope, draft, state=EffectState.DONE.value, output=identity)
+        if entry is None:
+            raise HandOver
+    child = child._replace(identity=entry.child_identity, counterpart_id=task.counterpart_id)
+
+    def insert() -> int | None:
+        if made := starting.insert(child, task.notify_workers, parent.epoch):
+            # Otherwise a child that was deleted would look like one that a crash had not made.
+            task.chain.add(task_link(child.identity))
+        return made
+
+    try:
+        # After the insert too: a task with the same key may have got there first.
+        child_id = task.persist(lambda: starting.find(child) or insert() or starting.find(child))
+    except Erased:
+        _fail_as_erased(checkpoint)
+    if child_id is None:
+        raise Revoked
+    return entry, child_id
+
+
+def _check_may_create(child: statements.NewTask) -> None:
+    path = child.parent_path
+    if child.depth > limits.CHILD_NESTING:
+        reason = f"Child workflows are nested more than {limits.CHILD_NESTING} deep at `{path}`."
+        raise Abort(Cause.LOOP_LIMIT, reason, path)
+    [(earlier,)] = database().execute(statements.CHILDREN_AT, (child.parent_id, path))
+    if earlier >= _MOST_CHILDREN_AT_ONE_PATH:
+        raise Abort(
+            Cause.LOOP_LIMIT,
+            f"`{path}` gets a new input on every replay, and has started {earlier} children. "
+            "In a workflow, use current().now() and current().uuid().",
+            path,
+        )
+    if child.concurrency_key is not None:
+        holders = database().execute(statements.KEY_HOLDER, (child.concurrency_key,))
+        if holders and holders[0] in database().execute(statements.LINEAGE, (child.parent_id,)):
+            raise UsageError(
+                f"`{path}` has the concurrency key that its own ancestor, task {holders[0][0]}, "
+                "holds, so the two could wait for each other for ever. Leave it off the child."
+            )
+
+
+def _collect(
+    scope: StepScope,
+    checkpoint: StepCheckpoint,
+    workflow: Workflow[..., Any],
+    child_id: int,
+    entry: Entry | None = None,
+) -> Any:
+    task = scope.task
+    try:
+        child = _outcome_soon(scope, workflow, child_id)
+    except NotFound:
+        _fail_as_erased(checkpoint)
+    except Untrusted as error:
+        raise Hold(
+            f"`{checkpoint.path}` cannot use its child's result. {error}", checkpoint.path
+        ) from None
+    if child.status not in ENDED:
+        # A task wakes only its own parent. One that was found by key or id has to be watched.
+        until = None if child.parent_id == task.claim.id else starting.after(_OTHERS_LOOK_SECONDS)
+        raise Suspend(until, f"`{checkpoint.path}` waits for task {child_id}.", checkpoint.path)
+    if child.status != Status.SUCCEEDED or child.output is None:
+        if entry:
+            child_tasks.excuse_if_harmless(scope, entry)
+        error_type = f"Task{child.status.capitalize()}"
+        message = f"task {child_id}: {child.reason}"
+        final = child.status != Status.FAILED or task.persist(lambda: _was_refused(child_id))
+        checkpoint.fail(
+            StepFailed(checkpoint.path, error_type, message, "unknown", 1, (), str(child_id), final)
+        )
+    try:
+        output = Encoded(child.output, workflow.contract.output.decode(child.output))
+    except InvalidValue as error:
+        raise Hold(f"Task {child_id} finished, but: {error}", checkpoint.path) from None
+    return checkpoint.save(output, started_at=child.created_at, degraded=child.degraded)
+
+
+def _fail_as_erased(checkpoint: StepCheckpoint) -> NoReturn:
+    """Finally, since a fallback could repeat what the child did."""
+    message = "its task does not exist, or has been erased"
+    checkpoint.fail(
+        StepFailed(checkpoint.path, "TaskErased", message, Cause.CONFLICT.value, final=True)
+    )
+
+
+def _was_refused(child_id: int) -> bool:
+    """Whether what it failed of rules out a fallback. Anything but a failed step does."""
+    off_thread(lambda: restore_tasks([child_id]))
+    failures = [text for (text,) in database().execute(statements.READ_ESCAPED, (child_id,))]
+    return not failures or any(
+        rules_out_fallback(StepFailed(**json.loads(one))) for one in failures
+    )
+
+
+def _outcome_soon(
+    scope: StepScope, workflow: Workflow[..., Any], child_id: int
+) -> statements.Outcome:
+    """Wait in place for as long as a replay would take. A parent of many quick children would
+    otherwise replay all the earlier ones for each."""
+    task, began = scope.task, time.monotonic()
+    patience = min(len(scope.history.latest) * _REPLAY_SECONDS_A_STEP, _LONGEST_PATIENCE)
+    while True:
+        child = task.persist(lambda: read_outcome(child_id, workflow.name))
+        waited = time.monotonic() - began
+        if child.status in ENDED or waited >= patience or scope.revoked or task.leaving:
+            return child
+        time.sleep(max(waited / 2, 0.005))

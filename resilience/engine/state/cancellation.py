@@ -1,0 +1,90 @@
+"""A scope's right to go on. A timeout or a fence revokes it, and a signal suspends it."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from datetime import datetime
+
+from resilience import limits
+from resilience.db.database import now
+from resilience.engine.signals import HandOver, Revoked, Suspend, Unwind, strongest
+from resilience.engine.state.claimed_task import ClaimedTask
+
+_SIGNALS = threading.Lock()
+
+
+class CancellationScope:
+    def __init__(self, task: ClaimedTask, parent: CancellationScope | None) -> None:
+        self.task = task
+        self.revoked = False
+        self.on_revoke: Callable[[], object] | None = None
+        # Once set, no further step runs here: the function is unwinding.
+        self.signal: Unwind | None = None
+        self._parent = parent
+        self._inner: set[CancellationScope] = set()
+        self._in_step: bool = parent._in_step if parent else False
+        if parent:
+            parent._inner.add(self)
+            self.revoked |= parent.revoked
+
+    @property
+    def takes_steps(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        """Whatever its code left running can write no more."""
+        self.revoke()
+        if self._parent:
+            self._parent._inner.discard(self)
+
+    def revoke(self) -> None:
+        self.revoked = True
+        if notify := self.on_revoke:
+            notify()
+        for inner in list(self._inner):
+            inner.revoke()
+
+    def revoke_pass(self) -> None:
+        if self._parent:
+            self._parent.revoke_pass()
+        else:
+            self.revoke()
+
+    def check_not_revoked(self) -> None:
+        if self.revoked:
+            raise Revoked
+
+    def check(self) -> None:
+        self.check_not_revoked()
+        if self.signal:
+            raise self.signal
+
+    def check_may_start(self) -> None:
+        """Before new work, as against the replay of old."""
+        self.check_not_revoked()
+        self.task.seconds_left()
+        # A leaving worker lets an agent finish: the work between its inner steps is not saved.
+        if self.task.paused or (self.task.leaving and not self._in_step):
+            raise HandOver
+
+    def wait_until(self, moment: datetime, reason: str, path: str) -> None:
+        seconds = (moment - now()).total_seconds()
+        if seconds > limits.INLINE_WAIT_SECONDS:
+            raise Suspend(moment, reason, path)
+        if seconds > 0:
+            time.sleep(seconds)
+            self.check_may_start()
+
+    def await_inner_steps(self, ends: float | None) -> None:
+        """Let steps that run beside a failed one finish, so that their work is kept."""
+        while not self.revoked and (ends is None or time.monotonic() < ends):
+            if not any(inner.takes_steps for inner in list(self._inner)):
+                return
+            time.sleep(0.005)
+
+    def remember(self, signal: Unwind) -> None:
+        """Keep a signal, so that the task obeys it even if users' code swallows it."""
+        with _SIGNALS:
+            self.signal = strongest(self.signal, signal)

@@ -1,0 +1,58 @@
+"""The fallbacks and settings that apply to one call of a step."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from resilience.authoring.fallbacks import Fallback, Fidelity, Skip
+from resilience.authoring.steps import Step
+from resilience.diagnosis.causes import OUTAGES, Diagnosis
+from resilience.fallback_rules.rule_store import USUAL
+from resilience.fallback_rules.rules import Controls
+
+K = TypeVar("K", bound=Fallback)
+
+
+@dataclass(slots=True)
+class FallbackPlan:
+    # Whose fallbacks these are. For a call to a model, the agent that makes it.
+    owner: Step[..., Any] | None = None
+    controls: Controls = USUAL
+    # Those in play.
+    fallbacks: list[Fallback] = field(default_factory=list)
+    # The layer that is to answer without the step being tried.
+    forced: str = ""
+    # The level that its output is cut down to.
+    fidelity: int | None = None
+    model: str = ""
+    # The model that it would have had, when an operator has forced a lighter one.
+    model_passed_over: str = ""
+    # On an outage another model is tried, and not the same one again.
+    has_other_models: bool = False
+    remembers: bool = False
+    # For its checkpoint: the parameters, the model and the arm that it ran with.
+    details: dict[str, Any] = field(default_factory=dict)
+
+    def find(self, kind: type[K]) -> K | None:
+        return next((one for one in self.fallbacks if isinstance(one, kind)), None)
+
+    def steps_down_for(self, found: Diagnosis) -> bool:
+        is_covered = self.controls.rule("ladder").covers(found.cause, found.pattern)
+        return self.has_other_models and found.cause in OUTAGES and is_covered
+
+    @property
+    def covers_outages(self) -> bool:
+        return any(not isinstance(one, Fidelity) for one in self.fallbacks)
+
+    @property
+    def has_substitutes(self) -> bool:
+        return any(not isinstance(one, Skip) for one in self.fallbacks)
+
+    @property
+    def wanted_fields(self) -> frozenset[str] | None:
+        declared = self.find(Fidelity)
+        return declared.levels.fields[self.fidelity - 1] if declared and self.fidelity else None
+
+
+NO_PLAN = FallbackPlan()

@@ -1,0 +1,221 @@
+"""What earlier passes left behind, read once at the start of a pass."""
+
+import json
+import threading
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from resilience import step_paths
+from resilience.authoring.degradations import Degradation
+from resilience.db import blobs, statements
+from resilience.db.database import database
+from resilience.db.live_updates import announce
+from resilience.db.records import questions
+from resilience.db.records.attempts import (
+    EarlierFailure,
+    FailureRecord,
+    earlier_failures,
+    insert_failure,
+)
+from resilience.db.records.checkpoints import Record
+from resilience.diagnosis.causes import FINAL, Action, Cause
+from resilience.diagnosis.diagnose import DiagnosedFailure
+from resilience.engine.signals import Revoked
+from resilience.engine.state.claimed_task import ClaimedTask
+from resilience.errors import StepFailed
+from resilience.statuses import CheckpointState
+
+
+class RetryState(NamedTuple):
+    """What a step's attempts have used, and how the last failed. No `retry_at` means no retry."""
+
+    attempts: int = 0
+    seconds: float = 0.0
+    # Why its last output was refused.
+    feedback: str = ""
+    action: Action = Action.RETRY
+    wanted: Action = Action.RETRY
+    layer: str = ""
+    retry_at: datetime | None = None
+    error_type: str = ""
+    message: str = ""
+    cause: str = ""
+    pattern: str = ""
+
+    @property
+    def is_over(self) -> bool:
+        return bool(self.error_type) and self.retry_at is None
+
+    def after(self, failure: EarlierFailure | FailureRecord, seconds: float = 0.0) -> "RetryState":
+        return RetryState(
+            failure.attempt - failure.waived,
+            self.seconds + seconds,
+            failure.message if failure.cause == Cause.BAD_OUTPUT else self.feedback,
+            Action(failure.action),
+            Action(failure.wanted or failure.action),
+            *(failure.layer, failure.retry_at),
+            *(failure.error_type, failure.message, failure.cause, failure.pattern),
+        )
+
+    def failure(self, path: str, behind: Sequence[str] = ()) -> StepFailed:
+        reported = (self.error_type, self.message, self.cause, max(self.attempts, 1))
+        return StepFailed(path, *reported, behind, final=self.wanted in FINAL)
+
+
+NO_ATTEMPTS = RetryState()
+
+
+class History:
+    def __init__(self, task: ClaimedTask) -> None:
+        self._task = task
+        self._claim = task.claim
+        # The newest revision at each path. `output` is None where it is not held in memory.
+        self.latest: dict[str, Record] = {}
+        # By a step's path or an effect's key, and the revision being attempted.
+        self.attempts: dict[tuple[str, int], RetryState] = {}
+        # By path: the last failure that was not retried, even if budgets were renewed since.
+        self.gave_up: dict[str, EarlierFailure | FailureRecord] = {}
+        self.resume_at: datetime | None = None
+        # Over the whole task, for its budget.
+        self.retries = self.resumes = 0
+        self.seconds_lost = 0.0
+        # The paths that have had a degraded result of their own.
+        self.degraded: set[str] = set()
+        self._edited: set[str] = set()
+        # By path: those of the calls to models inside it.
+        self._answers: dict[str, set[str]] = defaultdict(set)
+
+        # The rest is about this pass alone. These are paths that it has reached, and of those, the
+        # ones whose checkpoints it reused, and the ones whose results are degraded.
+        self.visited: set[str] = set()
+        self.reused: set[str] = set()
+        self.degraded_in_use: set[str] = set()
+        # The agents that it has sent back to run again.
+        self.replaying: set[str] = set()
+        self.voiding = threading.Lock()
+        # Open questions from earlier passes that it has not asked again.
+        self.stale_questions: set[int] = set()
+        # By hash: where a large value is already stored, as (path, revision, argument or None).
+        self.stored_at: dict[str, tuple[str, int, str | None]] = {}
+
+    def load(self, checkpoints: list[Record]) -> None:
+        """Take in what earlier passes stored."""
+        task = self._task
+        for record in checkpoints:
+            self._keep(record)
+        for failure in task.persist(lambda: earlier_failures(task.claim.id)):
+            self._note(failure)
+        self.stale_questions = task.persist(lambda: questions.open_ids(task.claim.id))
+
+    def attempts_in(self, record: Record) -> int:
+        """Those that still count: a person's resume starts every budget again."""
+        refilled_at = self._claim.refilled_at
+        return 0 if refilled_at and record.created_at < refilled_at else record.attempt
+
+    def degradations(self) -> list[Degradation]:
+        used = (
+            self.latest[path]
+            for path in sorted(self.degraded)
+            if not self.degraded_in_use.isdisjoint((path, *step_paths.ancestors(path)))
+        )
+        listed = (json.loads(record.details or "{}").get("degradations", ()) for record in used)
+        return [Degradation(**fields) for some in listed for fields in some]
+
+    def record_failure(self, diagnosed: DiagnosedFailure, action: Action, **details: Any) -> None:
+        claim = self._claim
+        task = {"task_id": claim.id, "trace_id": claim.trace_id, "repairs": claim.repairs}
+        failure = diagnosed.as_record(action, **{"name": claim.workflow, **task, **details})
+        if not self._task.persist(lambda: insert_failure(failure, claim.epoch)):
+            raise Revoked
+        self._note(failure)
+        announce(claim.id)
+
+    def _note(self, failure: EarlierFailure | FailureRecord) -> None:
+        is_charged = bool(failure.attempt) and not failure.waived
+        ended_at = failure.retry_at or failure.created_at
+        seconds = (ended_at - failure.started_at).total_seconds() * is_charged
+        refilled_at = self._claim.refilled_at
+        if failure.retry_at and (refilled_at is None or failure.created_at >= refilled_at):
+            self.retries += not failure.waived or failure.action == Action.REPLAY_UPSTREAM
+            self.resumes += not failure.attempt
+            self.seconds_lost += seconds
+        if failure.attempt and not failure.retry_at:
+            self.gave_up[failure.path] = failure
+        if failure.repairs != self._claim.repairs:
+            return
+        if failure.attempt:
+            place = (failure.effect or failure.path, failure.revision)
+            self.attempts[place] = self.attempts.get(place, NO_ATTEMPTS).after(failure, seconds)
+        elif failure.retry_at:
+            self.resume_at = failure.retry_at
+
+    def failed_inside(self, path: str) -> list[str]:
+        failed = (r.path for r in list(self.latest.values()) if r.state == CheckpointState.FAILED)
+        return [inner for inner in failed if step_paths.is_inside(inner, path)]
+
+    def has_edit_inside(self, path: str) -> bool:
+        inside = (one for one in list(self._edited) if step_paths.is_inside(one, path))
+        return any(self.latest[one].is_edit for one in inside)
+
+    def last_failure(self, failure: StepFailed) -> RetryState:
+        """The attempt that a failed step comes down to, which may be further in."""
+        for path in (failure.path, *failure.behind):
+            revision = self.latest[path].revision if path in self.latest else 0
+            if found := self.attempts.get((path, revision)):
+                return found
+        return NO_ATTEMPTS
+
+    def answers_inside(self, path: str) -> list[Record]:
+        return [self.latest[inner] for inner in sorted(self._answers.get(path, ()))]
+
+    def _keep(self, record: Record) -> None:
+        self.latest[record.path] = record
+        if record.author:
+            self._edited.add(record.path)
+        if record.degraded and record.details:
+            self.degraded.add(record.path)
+        if record.kind == "model":
+            for parent in step_paths.ancestors(record.path):
+                self._answers[parent].add(record.path)
+
+    def add(self, record: Record) -> None:
+        """Only a retry or a woken branch reads it again, so its content is not kept."""
+        self._task.chain.add(record.link)
+        self._keep(record._replace(output=None, input=""))  # type: ignore[arg-type]
+        if "_siblings" in vars(self):
+            self._index(self._siblings, record)
+
+    def with_output(self, record: Record) -> Record:
+        if record.output is not None:
+            return record
+        place = (record.task_id, record.path, record.revision)
+        found = database().execute(statements.READ_OUTPUT, place)
+        return record._replace(output=blobs.fetch(found[0][0], or_name=True) if found else "")
+
+    def calls_with(self, parent: str, name: str, input_hash: str) -> list[str]:
+        """The paths at which `name` was called with this input, directly inside `parent`."""
+        found = self._siblings.get((parent, name, input_hash), ())
+        # By count: `roll#2` comes before `roll#10`.
+        return sorted(found, key=lambda path: (len(path), path))
+
+    def edited_calls(self, parent: str, name: str) -> list[str]:
+        return self.calls_with(parent, name, "edited")
+
+    @cached_property
+    def _siblings(self) -> dict[tuple[str, str, str], list[str]]:
+        index: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+        for record in list(self.latest.values()):
+            self._index(index, record)
+        return index
+
+    @staticmethod
+    def _index(index: dict[tuple[str, str, str], list[str]], record: Record) -> None:
+        if record.path.endswith("]"):
+            return
+        parent = step_paths.parent_of(record.path)
+        index[parent, record.name, record.input_hash].append(record.path)
+        if record.is_edit:
+            index[parent, record.name, "edited"].append(record.path)

@@ -1,0 +1,234 @@
+"""What the steps around a call bring to it."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any, NamedTuple, Self, TypeVar, cast
+
+from resilience import limits, trace_context
+from resilience.authoring.contracts import Arguments
+from resilience.authoring.durable import Durable
+from resilience.authoring.retries import Budget
+from resilience.authoring.runtime import Args, Kwargs, ModelUse, Scope, active_scope
+from resilience.authoring.steps import Step
+from resilience.diagnosis.causes import Cause
+from resilience.engine.signals import Abort
+from resilience.engine.state.cancellation import CancellationScope
+from resilience.engine.state.claimed_task import ClaimedTask
+from resilience.engine.state.fallback_plan import NO_PLAN, FallbackPlan
+from resilience.engine.state.history import History
+from resilience.engine.state.ledger import Ledger, new_key
+
+
+class InheritedContext(NamedTuple):
+    agent: Step[..., Any] | None = None
+    # Of the nearest step that is no call to a model.
+    plan: FallbackPlan = NO_PLAN
+    # The path of the nearest step that has a fallback.
+    degradable: str = ""
+    budgets: tuple[tuple[str, Budget], ...] = ()
+    # By dependency: the seat that a step lends to those inside it.
+    permits: Mapping[str, threading.Lock] = {}
+    # The calls to dependencies that unwinding the outermost attempt would make again.
+    calls_made: list[str] | None = None
+    # By the monotonic clock: when the first of the attempts times out.
+    ends: float | None = None
+    # The path of a side effect whose fallback may adopt what it has done, but do no more.
+    refused_at: str = ""
+
+    def inside(
+        self, step: Step[..., Any], path: str, plan: FallbackPlan, ends: float | None
+    ) -> InheritedContext:
+        permit_lock = {step.dependency.name: threading.Lock()} if step.dependency else None
+        return InheritedContext(
+            step if step.kind == "agent" else self.agent,
+            self.plan if step.kind == "model" else plan,
+            path if plan.fallbacks and plan.covers_outages else self.degradable,
+            (*self.budgets, (path, step.budget)) if step.budget.limits_models else self.budgets,
+            {**self.permits, **permit_lock} if permit_lock else self.permits,
+            [] if self.calls_made is None else self.calls_made,
+            min(ends, self.ends) if ends and self.ends else ends or self.ends,
+            self.refused_at,
+        )
+
+    @property
+    def seconds_left(self) -> float | None:
+        return self.ends and self.ends - time.monotonic()
+
+
+NOTHING_INHERITED = InheritedContext()
+
+
+T = TypeVar("T")
+
+
+class StepScope(CancellationScope, ABC):
+    """A place in a running task: its workflow function, a branch, or one attempt of a step."""
+
+    _parent: Self | None
+    # The asyncio task of an async step.
+    _coroutine: asyncio.Task[Any] | None = None
+
+    def __init__(
+        self,
+        task: ClaimedTask,
+        history: History,
+        ledger: Ledger,
+        parent: Self | None = None,
+        path: str = "",
+        attempt: int = 1,
+    ) -> None:
+        super().__init__(task, parent)
+        self.history = history
+        self.ledger = ledger
+        self.path = path
+        self.attempt = attempt
+        # By path: the failed or degraded steps that this scope's code has seen.
+        self.degraded_steps: dict[str, str] = {}
+        self.idempotency_key: str | None = None
+        self.has_concurrent_calls: bool = parent.has_concurrent_calls if parent else False
+        self.feedback = ""
+        self.model_uses: list[ModelUse] = []
+        self.inherited: InheritedContext = parent.inherited if parent else NOTHING_INHERITED
+        self._began_at: datetime | None = None
+        self._thread: int | None = None
+
+    @abstractmethod
+    def call(self, step: Durable[..., T], args: Args, kwargs: Kwargs) -> T:
+        """Run a step inside this scope."""
+
+    @property
+    @abstractmethod
+    def has_pool_jobs(self) -> bool:
+        """Whether jobs that this scope's code gave to a thread pool are unfinished."""
+
+    @abstractmethod
+    def await_pool_jobs(self) -> None:
+        """Wait for the jobs that this scope's code gave to a thread pool."""
+
+    @property
+    def task_id(self) -> str:
+        return str(self.task.claim.id)
+
+    @property
+    def traceparent(self) -> str:
+        claim, scope = self.task.claim, self
+        while scope._began_at is None and scope._parent:
+            scope = scope._parent
+        place = (scope.path, scope._began_at) if scope._began_at else ()
+        return str(
+            trace_context.Parent(
+                claim.trace_id,
+                trace_context.span_id(claim.id, *place),
+                trace_context.is_sampled(claim.traceparent),
+            )
+        )
+
+    @property
+    def subject(self) -> str | None:
+        return self.task.claim.subject
+
+    def activate(self) -> None:
+        """Make this the scope of the code that runs next on this thread."""
+        self.run_here()
+        self.set_active()
+
+    def set_active(self) -> None:
+        active_scope.set(cast(Scope, self))
+
+    def run_here(self) -> None:
+        self._thread = threading.get_ident()
+
+    def run_in_this_coroutine(self) -> None:
+        self._coroutine = asyncio.current_task()
+
+    def is_in_sequence(self) -> bool:
+        """Whether the caller is this scope's own thread or coroutine, whose order is fixed."""
+        if asyncio._get_running_loop() is None:
+            return self._thread == threading.get_ident()
+        return self._coroutine is not None and self._coroutine is asyncio.current_task()
+
+    def enter(self, path: str, attempt: int) -> Self:
+        """The scope of one attempt of a step."""
+        inner = self._nest(path, attempt)
+        inner._in_step = True
+        return inner
+
+    def enter_step(
+        self, path: str, attempt: int, inherited: InheritedContext, feedback: str
+    ) -> Self:
+        inner = self.enter(path, attempt)
+        inner.inherited, inner.feedback = inherited, feedback
+        return inner
+
+    def detached(self, path: str) -> Self:
+        """For code that serves other tasks too. Nothing revokes it, and it takes no steps."""
+        inner = type(self)(self.task, self.history, self.ledger, None, path)
+        inner.idempotency_key = new_key()
+        return inner
+
+    def enter_effect(self, path: str, attempt: int, key: str) -> Self:
+        inner = self.enter(path, attempt)
+        inner.idempotency_key = key
+        return inner
+
+    @contextmanager
+    def as_attempt(self, started_at: datetime) -> Iterator[None]:
+        """Show it as in flight, and close it afterwards."""
+        self._began_at = started_at
+        self.task.in_flight[self.path] = (self.attempt, started_at)
+        try:
+            yield
+        finally:
+            self.task.in_flight.pop(self.path, None)
+            self.task.last_step_at = time.monotonic()
+            self.close()
+
+    def branch(self, path: str) -> Self:
+        inner = self._nest(path, self.attempt)
+        inner.degraded_steps, inner.model_uses, inner.feedback = (
+            self.degraded_steps,
+            self.model_uses,
+            self.feedback,
+        )
+        return inner
+
+    def could_do_without(self, plan: FallbackPlan = NO_PLAN, path: str = "") -> bool:
+        """Whether a fallback could answer now, without leaving an effect for a person to judge."""
+        covered = (path if plan.covers_outages else "", self.inherited.degradable)
+        return any(place and not self.ledger.begun_inside(place) for place in covered)
+
+    def seconds_left(self) -> float | None:
+        """Until the task's deadline, or the timeout of a step around it."""
+        left = (self.task.seconds_left(), self.inherited.seconds_left)
+        return min((seconds for seconds in left if seconds is not None), default=None)
+
+    def degradation(self) -> str:
+        if not self.degraded_steps:
+            return ""
+        others = len(self.degraded_steps) - 1
+        return self.degraded_steps[min(self.degraded_steps)] + (
+            f" (and {others:,} more)" if others else ""
+        )
+
+    def _nest(self, path: str, attempt: int) -> Self:
+        if path.count("/") >= limits.STEP_NESTING:
+            reason = f"Steps are nested more than {limits.STEP_NESTING} deep. Is it a recursion?"
+            raise Abort(Cause.LOOP_LIMIT, reason, path)
+        return type(self)(self.task, self.history, self.ledger, self, path, attempt)
+
+
+class Call(NamedTuple):
+    """A call of a step that needs an answer."""
+
+    scope: StepScope
+    step: Step[..., Any]
+    path: str
+    arguments: Arguments
+    plan: FallbackPlan
