@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from resilience.diagnosis.causes import Symptoms
 from resilience.errors import NotDone, OutcomeUnknown
 from resilience.hashing import digest
 
@@ -119,3 +120,23 @@ _READS = ("GET", "HEAD", "OPTIONS")
 def is_write(method: str) -> bool:
     """Whether an HTTP request with this method can change something."""
     return method.upper() not in _READS
+
+
+# Errors that can only arise before a request leaves, by class name.
+_NEVER_LEFT = frozenset(
+    {"ConnectionRefusedError", "gaierror", "SSLCertVerificationError"}
+    | {"ConnectError", "ConnectTimeout", "PoolTimeout", "NewConnectionError"}
+    | {"ClientConnectorError", "UnsupportedProtocol", "InvalidURL"}
+)
+# With these, the request may have been read, or may still be in progress.
+_AMBIGUOUS_STATUSES = (408, 409, 499)
+
+
+def is_refusal(status: int | None) -> bool:
+    """Whether this HTTP status says that the target did not act. A redirect does not say so."""
+    return status is not None and 400 <= status < 500 and status not in _AMBIGUOUS_STATUSES
+
+
+def never_left(symptoms: Symptoms) -> bool:
+    """Whether a request failed before it was sent."""
+    return bool(symptoms.classes & _NEVER_LEFT)

@@ -20,6 +20,7 @@ from hypothesis.stateful import (
 
 from resilience import Conflict, NotFound, statuses
 from resilience.archive.verification import verify_checkpoints
+from resilience.authoring import sent_requests
 from resilience.authoring.tools import Found
 from resilience.db.config import config
 from resilience.db.models import Effect, Task
@@ -346,7 +347,7 @@ RULES = {
         {"first_faults": ["done, answer lost"], **PLAIN},
     ),
     "a refusal speaks of one request": (
-        (rules, "surely_not_done", lambda symptoms, _: rules.is_refusal(symptoms.status)),
+        (rules, "surely_not_done", lambda symptoms, _: sent_requests.is_refusal(symptoms.status)),
         {"first_faults": ["done, then refused"], **PLAIN},
     ),
     "not found is trusted late": (

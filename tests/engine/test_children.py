@@ -5,8 +5,9 @@ import pytest
 
 from resilience import StepFailed, TaskFailed, agent, current, sleep, workflow
 from resilience.db.models import Task
-from resilience.engine.replay import child_workflows, passes
+from resilience.engine.replay import child_workflows
 from resilience.monitoring.task_list import list_tasks
+from resilience.tasks import transitions
 from tests.support import OPERATOR, Local, eventually, reaches, shown
 
 
@@ -91,7 +92,7 @@ def test_a_child_that_ends_while_its_parent_is_suspending_still_wakes_it(monkeyp
 
 
 def test_a_crash_between_a_childs_end_and_its_parents_wake_up_loses_nothing(monkeypatch):
-    monkeypatch.setattr(passes, "settle", lambda *_: None)
+    monkeypatch.setattr(transitions, "notify_dependents", lambda *_: None)
     child = workflow(name="child")(lambda: sleep(0.2))
     assert workflow(name="parent")(lambda: [child()]).run() == [None]
 

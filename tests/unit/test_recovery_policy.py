@@ -69,7 +69,7 @@ def test_whatever_the_order_of_calls_the_limits_hold_and_an_open_breaker_lets_on
                 condition = breakers.after_success(condition, now, is_probe=is_probe)
             assert condition.is_open or not was_open or (is_probe and event == "succeed")
             if limits.concurrency:
-                condition = condition.seated(worker, sum(name == worker for name, *_ in flying))
+                condition = condition.with_calls(worker, sum(name == worker for name, *_ in flying))
         assert sum(is_probe for *_, is_probe in flying) <= 1
         assert len(flying) <= (limits.concurrency or len(flying))
     if limits.rate:

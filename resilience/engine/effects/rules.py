@@ -5,28 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum, auto
 
+from resilience.authoring.sent_requests import is_refusal, never_left
 from resilience.diagnosis.causes import Symptoms
 from resilience.statuses import EffectState
 
-# Errors that can only arise before a request leaves, by class name.
-_NEVER_LEFT = frozenset(
-    {"ConnectionRefusedError", "gaierror", "SSLCertVerificationError"}
-    | {"ConnectError", "ConnectTimeout", "PoolTimeout", "NewConnectionError"}
-    | {"ClientConnectorError", "UnsupportedProtocol", "InvalidURL"}
-)
 _NEVER_A_REFUSAL = frozenset({"OutcomeUnknown", "BaseExceptionGroup"})
-# With these, the request may have been read, or may still be in progress.
-_AMBIGUOUS_STATUSES = (408, 409, 499)
-
-
-def is_refusal(status: int | None) -> bool:
-    """Whether this HTTP status says that the target did not act. A redirect does not say so."""
-    return status is not None and 400 <= status < 500 and status not in _AMBIGUOUS_STATUSES
-
-
-def never_left(symptoms: Symptoms) -> bool:
-    """Whether a request failed before it was sent."""
-    return bool(symptoms.classes & _NEVER_LEFT)
 
 
 def surely_not_done(symptoms: Symptoms, others_may_have_landed: Callable[[], bool]) -> bool:

@@ -21,7 +21,6 @@ from weakref import WeakKeyDictionary
 from resilience.authoring import sent_requests
 from resilience.authoring.sent_requests import Writes, note_write, watched_writes
 from resilience.diagnosis.exceptions import symptoms_of
-from resilience.engine.effects import rules
 from resilience.engine.instrumentation.patching import (
     Function,
     callers,
@@ -83,14 +82,14 @@ class _Request:
             with _http_client():
                 yield
         except Exception as error:
-            if rules.never_left(symptoms_of(error)):
+            if sent_requests.never_left(symptoms_of(error)):
                 self._rule_out()
             else:
                 self._writes.has_failed_write = True
             raise
 
     def answered(self, status: int) -> None:
-        if rules.is_refusal(status):
+        if sent_requests.is_refusal(status):
             self._rule_out()
         elif status >= http.client.BAD_REQUEST:
             self._writes.has_failed_write = True
