@@ -71,7 +71,7 @@ def test_a_slow_job_shows_its_progress_and_is_stopped(page):
     expect(page.locator("progress")).to_have_attribute("value", "1")
     page.locator("#stop").click()
     expect(page.locator("#job")).to_contain_text(
-        "1 done, 0 skipped and 2 left. operator-user stopped it"
+        "1 done, 0 skipped and 2 left. operator-user stopped the job"
     )
     assert BulkJob.objects.count() == 1
 
