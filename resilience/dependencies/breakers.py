@@ -1,6 +1,7 @@
-"""What all workers share about a dependency: its breaker, its limits and its repairs.
+"""The pure rules of a dependency's circuit breaker, its limits and the repair of its credential.
 
-Each function takes the condition and the time, in seconds since 1970, and gives the next condition.
+Each function takes the condition and the time, in seconds since 1970, and returns the next
+condition.
 """
 
 import math
@@ -26,7 +27,7 @@ class BreakerState(StrEnum):
 
 
 class Limits(NamedTuple):
-    """As the code declares them."""
+    """A dependency's limits, as the code declares them."""
 
     rate: float | None = None
     concurrency: int | None = None
@@ -37,13 +38,15 @@ class Limits(NamedTuple):
 
 
 class Condition(NamedTuple):
+    """The state of a dependency that all workers share."""
+
     declared: Limits = Limits()
     # An operator's settings, which win over the code's.
     forced: str = ""
     set_rate: float | None = None
     set_concurrency: int | None = None
 
-    # In a row, over all workers.
+    # Failures in a row, over all workers.
     failures: int = 0
     last_cause: str = ""
     last_failure: str = ""
@@ -79,6 +82,7 @@ class Condition(NamedTuple):
 
     @property
     def free_permits(self) -> float:
+        """How many more calls the limit on concurrency allows."""
         return (self.concurrency or math.inf) - sum(self.running.values())
 
     def state(self, now: float) -> BreakerState:
@@ -87,19 +91,23 @@ class Condition(NamedTuple):
         return BreakerState.HALF_OPEN if now < self.probe_ends_at else BreakerState.OPEN
 
     def wants_probe(self, now: float) -> bool:
+        """Whether one call may now test the dependency behind an open breaker."""
         return self.is_open and not self.forced and now >= max(self.probe_at, self.probe_ends_at)
 
     def is_given_up(self, now: float) -> bool:
+        """Whether the breaker has been open for so long that tasks no longer wait for it."""
         down_since = math.inf if self.opened_at is None or self.forced else self.opened_at
         return now - down_since > self.declared.patience
 
     def with_calls(self, worker: str, calls: int) -> "Condition":
-        """The whole count, not a step up or down, so that a write can safely be repeated."""
+        """Set a worker's count of calls in flight. Unlike an increment, this can be repeated."""
         running = {**self.running, worker: calls}
         return self._replace(running={name: count for name, count in running.items() if count})
 
 
 class Admission(NamedTuple):
+    """The answer to a call that asks to go: when it may, or why it must wait."""
+
     # Why the call must wait; empty if it may go.
     obstacle: str = ""
     call_at: float = 0.0
@@ -112,17 +120,20 @@ DOWN = "its breaker is open"
 
 
 class Caller(NamedTuple):
+    """The facts about a call that its admission depends on."""
+
     worker: str
     # How many calls its worker has in flight.
     in_flight: int
     probe_seconds: float
-    # The longest that it will wait in place for its turn.
+    # The longest that it will wait in place for its time under the rate.
     patience: float = INLINE_WAIT_SECONDS
-    # A step around it holds the seat, and perhaps the probe, and would wait for itself.
+    # A step around it holds the permit, and perhaps the probe, and would wait for itself.
     is_nested: bool = False
 
 
 def admit(old: Condition, now: float, caller: Caller) -> tuple[Condition, Admission]:
+    """Decide whether a call may go, and reserve its permit and its place in the rate."""
     worker, in_flight = caller.worker, caller.in_flight
     shares_probe = caller.is_nested and now < old.probe_ends_at and old.prober == worker
     if old.is_open and not (shares_probe or old.wants_probe(now)):
@@ -144,7 +155,10 @@ def admit(old: Condition, now: float, caller: Caller) -> tuple[Condition, Admiss
 
 
 def after_success(old: Condition, now: float, *, is_probe: bool) -> Condition:
-    """A call that was already in flight when the breaker opened says nothing about the present."""
+    """Apply a successful call. Only a probe closes an open breaker.
+
+    A call that was already in flight when the breaker opened says nothing about the present.
+    """
     if old.is_open:
         return close(old, now) if is_probe and not old.forced else old
     return old._replace(failures=0)
@@ -153,7 +167,7 @@ def after_success(old: Condition, now: float, *, is_probe: bool) -> Condition:
 def after_outage(
     old: Condition, now: float, began: float, asked: float, *, is_probe: bool
 ) -> Condition:
-    """`asked` is the wait that the dependency itself asked for."""
+    """Apply a call that failed in an outage. `asked` is the wait that the dependency asked for."""
     if began < old.closed_at or (old.is_open and not is_probe):
         return old
     new = old._replace(failures=old.failures + 1)
@@ -170,12 +184,16 @@ def after_outage(
 
 
 def close(old: Condition, now: float) -> Condition:
+    """Close the breaker. Waiting tasks are then released a few at a time."""
     closed = old._replace(failures=0, opened_at=None, probe_ends_at=0.0)
     return closed._replace(closed_at=now, release_size=_FIRST_RELEASE) if old.is_open else closed
 
 
 def force(old: Condition, now: float, state: BreakerState | None) -> Condition:
-    """None hands the breaker back. One that was held open starts with a probe."""
+    """Apply an operator's choice of state. None makes the breaker automatic again.
+
+    A breaker that was forced open then starts with a probe.
+    """
     if state is BreakerState.CLOSED:
         return close(old, now)._replace(forced=state.value)
     if state is BreakerState.OPEN:
@@ -185,7 +203,7 @@ def force(old: Condition, now: float, state: BreakerState | None) -> Condition:
 
 
 def pace_retry(old: Condition, now: float, first_attempts: int) -> tuple[Condition, float]:
-    """The earliest time for one more retry. Over the budget, retries are spread out, not lost."""
+    """Reserve the earliest time for one more retry. Retries over the budget are delayed."""
     cost = (1 - first_attempts * RETRY_SHARE) / old.declared.retry_rate
     floor = now - _RETRY_BURST_SECONDS
     due_at = max(max(old.next_retry_at, floor) + cost, floor)
@@ -193,7 +211,7 @@ def pace_retry(old: Condition, now: float, first_attempts: int) -> tuple[Conditi
 
 
 def release(old: Condition, now: float) -> tuple[Condition, int]:
-    """How many waiting tasks to wake. After an outage the number doubles with each turn."""
+    """Decide how many waiting tasks to wake. After an outage, the number doubles each time."""
     if now < old.release_at:
         return old, 0
     if old.is_open:
@@ -209,11 +227,14 @@ def release(old: Condition, now: float) -> tuple[Condition, int]:
 
 
 def without_dead(old: Condition, alive: Collection[str]) -> Condition:
+    """Free the permits and the probe of workers that have died."""
     running = {worker: calls for worker, calls in old.running.items() if worker in alive}
     return old._replace(running=running, probe_ends_at=old.probe_ends_at * (old.prober in alive))
 
 
 class RepairClaim(Enum):
+    """The answer to a worker that wants to run the repair hook."""
+
     RUN = auto()
     WAIT = auto()
     ALREADY_DONE = auto()
@@ -223,7 +244,10 @@ class RepairClaim(Enum):
 def claim_repair(
     old: Condition, now: float, repairs_seen: int, seconds: float
 ) -> tuple[Condition, RepairClaim]:
-    """`repairs_seen` is the count when the failed call began."""
+    """Decide whether this worker runs the repair hook.
+
+    `repairs_seen` is the count of repairs when the failed call began.
+    """
     if old.repairs != repairs_seen:
         return old, RepairClaim.ALREADY_DONE
     if now < old.repair_ends_at:
@@ -234,4 +258,5 @@ def claim_repair(
 
 
 def end_repair(old: Condition, now: float, *, worked: bool) -> Condition:
+    """Record that the repair hook has finished."""
     return old._replace(repairs=old.repairs + worked, repair_ends_at=0.0, repair_tried_at=now)

@@ -1,4 +1,4 @@
-"""Watch the dependencies, force their breakers and change their limits."""
+"""What operators do with dependencies: list them, force their breakers and change their limits."""
 
 import json
 from collections.abc import Callable
@@ -26,6 +26,8 @@ MODES = ("auto", BreakerState.OPEN.value, BreakerState.CLOSED.value)
 
 @dataclass(frozen=True)
 class DependencyView:
+    """A dependency's breaker, limits and queue, as operators see them."""
+
     name: str
     breaker: str
     # `auto`, or the state that an operator has forced.
@@ -40,7 +42,7 @@ class DependencyView:
     running: int
     rate: float | None
     concurrency: int | None
-    # An operator's limits, which stand in for the code's.
+    # An operator's limits, which replace the code's.
     set_rate: float | None
     set_concurrency: int | None
     declared_rate: float | None
@@ -49,7 +51,7 @@ class DependencyView:
 
 
 def list_dependencies(actor: Actor) -> list[DependencyView]:
-    """Those in trouble first."""
+    """List the dependencies, with those whose breakers are open first."""
     actor.require(Role.VIEWER)
     waiters = Waiter.objects.filter(task__status__in=MOVING)
     waiting = dict(waiters.values_list("dependency").annotate(Count("id")))
@@ -69,7 +71,11 @@ def count_open_breakers(actor: Actor) -> int:
 
 
 def force_breaker(actor: Actor, name: str, mode: str, reason: str = "") -> DependencyView:
-    """`open` stops all calls, probes too. `closed` lets them through whatever becomes of them."""
+    """Set a breaker to `open`, `closed` or `auto`.
+
+    `open` stops all calls, probes too. `closed` lets every call through, even if calls keep
+    failing.
+    """
     actor.require(Role.OPERATOR)
     mode = check_choice("mode", mode, MODES)
     state = None if mode == "auto" else BreakerState(mode)
@@ -81,7 +87,7 @@ def force_breaker(actor: Actor, name: str, mode: str, reason: str = "") -> Depen
 def set_limits(
     actor: Actor, name: str, rate: float | None, concurrency: int | None, reason: str = ""
 ) -> DependencyView:
-    """None goes back to the code's limit."""
+    """Override a dependency's rate and concurrency. None goes back to the code's limit."""
     actor.require(Role.OPERATOR)
     given = {"rate": rate, "concurrency": concurrency}
     limits = checked_limits({key: value for key, value in given.items() if value is not None})
@@ -90,7 +96,7 @@ def set_limits(
         changed = old._replace(
             set_rate=limits.get("rate"), set_concurrency=limits.get("concurrency")
         )
-        # Turns that were dealt at a slower rate must not hold up the faster one.
+        # Times that were reserved at a slower rate must not delay calls at the faster one.
         return changed._replace(
             next_call_at=min(old.next_call_at, timestamp() + 1 / (changed.rate or 1))
         )

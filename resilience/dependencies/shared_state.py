@@ -1,4 +1,4 @@
-"""A dependency's condition, as this process last saw it; and the tasks that wait for it."""
+"""Read and write a dependency's shared condition, and the queue of tasks that wait for it."""
 
 import json
 import secrets
@@ -43,6 +43,8 @@ def parse_condition(text: str) -> Condition:
 
 
 class SharedCondition:
+    """One process's copy of a dependency's condition, changed by compare-and-swap."""
+
     def __init__(self, name: str) -> None:
         self.name = name
         # Reentrant, so that a caller can keep a count of its own in step with a change.
@@ -52,6 +54,7 @@ class SharedCondition:
         self._read_at = float("-inf")
 
     def view(self, *, within: float = _FRESH_SECONDS) -> Condition:
+        """Return the condition. It is read again if the copy is older than `within` seconds."""
         stale_before = time.monotonic() - within
         if self._read_at <= stale_before:
             with self.lock:
@@ -73,6 +76,7 @@ class SharedCondition:
                 self._read()
 
     def update(self, rule: Callable[[Condition], Condition]) -> Condition:
+        """Like `change`, for a rule that returns only the new condition."""
         return self.change(lambda old: (new := rule(old), new))
 
     def _read(self) -> None:
@@ -103,14 +107,19 @@ def condition_of(name: str) -> SharedCondition:
 
 
 def join_queue(task_id: int, epoch: int, dependency: str, priority: int) -> None:
+    """Put a task in a dependency's queue, unless its pass has been fenced."""
     database().execute(_JOIN_QUEUE, (task_id, epoch, dependency, priority))
 
 
 def leave_queue(dependency: str, count: int, *, oldest_first: bool) -> list[int]:
-    """`in_turn` ignores priority: a request that can only fail must not be every probe."""
+    """Take up to `count` tasks from a dependency's queue, and return their ids.
+
+    `oldest_first` ignores priority, so that one request that always fails is not every probe.
+    """
     statement = _LEAVE_QUEUE.format("id" if oldest_first else "priority DESC, id")
     return [task_id for (task_id,) in database().execute(statement, (dependency, count))]
 
 
 def awaited() -> list[str]:
+    """Return the names of the dependencies that tasks are waiting for."""
     return [name for (name,) in database().execute(_AWAITED)]

@@ -1,4 +1,4 @@
-"""Whether a step whose output today's code cannot read may simply run again."""
+"""A step's checkpoint in a running task: reuse the stored one, or write the next revision."""
 
 from __future__ import annotations
 
@@ -27,21 +27,23 @@ from resilience.engine.state.step_scope import StepScope
 from resilience.errors import InvalidValue, StepFailed
 from resilience.hashing import digest, json_object
 from resilience.redaction import clean
-from resilience.statuses import CheckpointState, EffectState, Status, UndoState
+from resilience.statuses import CheckpointState, Status
 
 
 def what_depends_on(
     record: Record, schema_version: int, latest: Iterable[Record], entries: Iterable[Entry]
 ) -> str:
-    """Empty if nothing may. Lineage is only observed, so all that came after the step counts."""
+    """Say what stops a step with an unreadable output from running again, or return "".
+
+    Nobody declares which step uses which output, so all that came after the step counts.
+    """
     if record.is_edit:
         return f"{record.author} edited it."
     if record.schema_version > schema_version:
         return "Newer code wrote it."
     for entry in entries:
-        stands = entry.state != EffectState.NOT_DONE and entry.fate != UndoState.UNDONE
         is_own = record.path in step_paths.ancestors(entry.path)
-        if stands and entry.kind != "undo" and (is_own or entry.sent_at >= record.started_at):
+        if entry.may_be_in_effect and (is_own or entry.sent_at >= record.started_at):
             return f"`{entry.path}` may have acted on it."
     for other in latest:
         if (
@@ -49,7 +51,7 @@ def what_depends_on(
             and other.path != step_paths.INPUT
             and other.created_at >= record.started_at
         ):
-            return f"{other.author}'s edit of `{other.path}` may rest on it."
+            return f"{other.author}'s edit of `{other.path}` may depend on it."
     return ""
 
 
@@ -59,6 +61,8 @@ _CHOICE = "Edit it, or run the step again."
 
 
 class StepCheckpoint:
+    """The checkpoint at one step's path. Creating this object marks the step as reached."""
+
     def __init__(
         self,
         scope: StepScope,
@@ -80,7 +84,7 @@ class StepCheckpoint:
         self._schema_version = schema_version
         self._previous = self._history.latest.get(path)
         self.revision = self._previous.revision + 1 if self._previous else 1
-        # From the revision before, when the engine set it aside: a replay gets no fresh budget.
+        # Attempts from a revision that the engine voided. A rerun gets no fresh budget.
         self._inherited = NO_ATTEMPTS
         self._history.visited.add(path)
         self._task.last_step_at = time.monotonic()
@@ -93,20 +97,21 @@ class StepCheckpoint:
         ):
             raise Abort(
                 Cause.LOOP_LIMIT,
-                f"It reached the limit of {self._task.max_steps:,} steps at `{path}`. If this is no "
-                "runaway loop, use child workflows or raise @workflow(max_steps=).",
+                f"It reached the limit of {self._task.max_steps:,} steps at `{path}`. If this is "
+                "no runaway loop, use child workflows or raise @workflow(max_steps=).",
                 path,
             )
 
     @property
     def retry_state(self) -> RetryState:
+        """What the step's earlier attempts have used, and how the last one failed."""
         since = self._history.attempts.get((self.path, self.revision))
         if since is None:
             return self._inherited
         return since._replace(feedback=since.feedback or self._inherited.feedback)
 
     def replay(self, codec: Codec, migrations: Migrations | None = None) -> Encoded | None:
-        """The stored output, or None if the step must run. Raises a stored failure."""
+        """Return the stored output, or None if the step must run. A stored failure is raised."""
         if self._previous is None:
             return None
         previous = self._previous
@@ -155,6 +160,7 @@ class StepCheckpoint:
         degraded: str = "",
         details: str = "",
     ) -> Any:
+        """Commit the step's output as a signed checkpoint, and return its value."""
         record = self._write(
             output.text,
             CheckpointState.DONE,
@@ -167,6 +173,7 @@ class StepCheckpoint:
         return output.value
 
     def fail(self, failure: StepFailed, started_at: datetime | None = None) -> NoReturn:
+        """Commit the step's failure as a signed checkpoint, and raise it."""
         ledger = self._ledger
         inherited = (key for path in failure.behind for key in ledger.left_by.get(path, ()))
         ledger.left_by[self.path] = [*ledger.done_beneath(self.path), *inherited]
@@ -207,7 +214,10 @@ class StepCheckpoint:
         self._record("OutdatedCheckpoint", problem, Action.REPAIR)
 
     def _migrated(self, record: Record, output: str) -> Record:
-        """It is no attempt. It keeps its times, by which others know what came after it."""
+        """Commit the output in its new schema, as a revision that counts as no attempt.
+
+        The revision keeps the old times, which show what came after the step.
+        """
         note = f"Migrated from schema version {record.schema_version}."
         changes = {"output": output, "schema_version": self._schema_version, "attempt": 0}
         changes |= {"revision": self.revision, "reason": f"{record.reason} {note}".strip()}
@@ -218,7 +228,7 @@ class StepCheckpoint:
         return migrated
 
     def _outdated(self, record: Record, why: str) -> None:
-        """The step runs again; but never over a person's edit."""
+        """Let the step run again, but hold the task if that would replace a person's edit."""
         if record.is_edit:
             self._write(record.output, CheckpointState.STALE_EDIT, record.author, record.reason)
             self._hold_for_stale_edit(record, why)
@@ -304,7 +314,7 @@ class StepCheckpoint:
         self._task.flush_events()
         status = self._task.persist(lambda: self._append(record))
         if status is None:
-            # Fenced; or a write whose answer was lost got here first, and a replay will find it.
+            # The pass was fenced, or a write whose answer was lost came first.
             self._scope.revoke_pass()
             raise Revoked
         self._history.add(record)

@@ -23,6 +23,8 @@ T = TypeVar("T")
 
 
 class SharedLoop:
+    """An event loop on a thread of its own, which knows the scope of each coroutine."""
+
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
         self._loop.set_task_factory(self._make_task)
@@ -39,13 +41,13 @@ class SharedLoop:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
 
     def adopt(self, scope: StepScope) -> None:
-        """From here on, the running coroutine and those that it starts belong to `scope`."""
+        """Give the running coroutine, and those that it starts, to `scope`."""
         scope.set_active()
         if task := asyncio.current_task():
             self._owners[task] = scope
 
     def interrupt_if_stuck(self) -> None:
-        """An abandoned coroutine that never awaits would stop every other async agent."""
+        """Interrupt an abandoned coroutine that blocks the loop, and so every other async agent."""
         asked_at = self._asked_at
         if asked_at is None:
             self._asked_at = time.monotonic()
@@ -77,6 +79,7 @@ def shared_loop() -> SharedLoop:
 
 
 async def on_thread(work: Callable[[], T]) -> T:
+    """Run blocking work on a thread, in the caller's context, and await its result."""
     result: Future[T] = Future()
     context = contextvars.copy_context()
 
@@ -95,5 +98,5 @@ async def on_thread(work: Callable[[], T]) -> T:
 
 
 def can_yield() -> bool:
-    """Whether synchronous code here is running inside a coroutine on the shared loop."""
+    """Whether the calling synchronous code runs inside a coroutine on the shared loop."""
     return asyncio._get_running_loop() is not None and greenback.has_portal()

@@ -1,4 +1,4 @@
-"""Put questions in the inbox, and read their answers."""
+"""Put a task's questions to people in the inbox, and read their answers."""
 
 from __future__ import annotations
 
@@ -29,6 +29,7 @@ _REVIEWER = Codec(str, "The reviewer")
 
 
 def ask(scope: StepScope, path: str, inquiry: Inquiry) -> Any:
+    """Run an `ask` step: return the person's answer, or suspend the task until there is one."""
     texts = {"question": json.dumps(inquiry.question, ensure_ascii=False), "facts": inquiry.facts}
     checkpoint = StepCheckpoint(scope, path, "ask", "ask", Arguments.of(texts))
     if (saved := checkpoint.replay(inquiry.answer)) is not None:
@@ -59,6 +60,7 @@ def ask(scope: StepScope, path: str, inquiry: Inquiry) -> Any:
 
 
 def review(scope: StepScope, agent: Agent[..., Any], agent_path: str, output: Encoded) -> None:
+    """Suspend the task until a person approves an agent's output. A rejection fails the step."""
     texts = {"output": output.text}
     path = step_paths.join(agent_path, "@review")
     checkpoint = StepCheckpoint(scope, path, "review", "review", Arguments.of(texts))
@@ -80,7 +82,10 @@ def approval(
     role: str,
     warning_hash: str = "",
 ) -> Asked:
-    """A rejection of just this input, or an approval of it that no effect has used."""
+    """Return a person's decision on this input, or suspend the task until there is one.
+
+    An approval that a side effect has already used is not returned, and the person is asked again.
+    """
     draft = _draft(scope, checkpoint, kind, prompt, facts, role)
     draft = draft._replace(content_hash=f"{draft.content_hash} {warning_hash}".strip())
     while True:
@@ -92,6 +97,7 @@ def approval(
 
 
 def fail_if_rejected(checkpoint: StepCheckpoint, asked: Asked) -> None:
+    """Fail the step unless the person approved it."""
     if asked.choice != "approve":
         message = f"{asked.answered_by} rejected it. {asked.reason}".strip()
         checkpoint.fail(
@@ -100,7 +106,7 @@ def fail_if_rejected(checkpoint: StepCheckpoint, asked: Asked) -> None:
 
 
 def hold_unless_accepted(scope: StepScope, problems: str, content_hash: str) -> None:
-    """Hold the task, unless an admin has accepted just these flaws in its records."""
+    """Hold a task whose records were changed, unless an admin accepted just those changes."""
     reason = f"The task's records cannot be trusted: {problems}."
     prompt = (
         f"{reason} Someone has changed the database, or a failover has lost writes. Put the "
@@ -125,7 +131,10 @@ def hold_for(
     can_undo: bool = False,
     blocked: Blocked | None = None,
 ) -> Hold:
-    """Ask a person about a ledger entry. The answer changes the entry, and wakes the task."""
+    """Ask a person about a ledger entry, and return the signal that holds the task.
+
+    The answer changes the entry, and wakes the task.
+    """
     place = (entry.task_id, entry.path, kind.value)
     facts = {"can_undo": json.dumps(can_undo), "next": blocked.arguments if blocked else "null"}
     content = f"{entry.signature} {blocked.input_hash if blocked else ''}"
@@ -158,7 +167,7 @@ def _await_answer(scope: StepScope, draft: Asked) -> tuple[int, Asked]:
             if asked.expires_at is None or now() < asked.expires_at:
                 reason = f"`{asked.path}` waits for a person, in the inbox."
                 raise Suspend(asked.expires_at, reason, asked.path)
-            # An answer at the last moment may win this race; the next turn reads whichever did.
+            # An answer at the last moment may win this race; the loop then reads the winner.
             _close(scope, number, asked, QuestionState.EXPIRED)
         elif asked.is_genuine if asked.state == QuestionState.ANSWERED else _is_overdue(asked):
             if asked.signature:
@@ -173,7 +182,7 @@ def _is_overdue(asked: Asked) -> bool:
 
 
 def _find_or_ask(scope: StepScope, draft: Asked, about: str = "") -> tuple[int, Asked]:
-    """The question that stands at this place, asked now if there is none with this content."""
+    """Return the question at this place. It is asked now if none has this content."""
     task = scope.task
 
     def find_or_insert() -> tuple[int, Asked]:

@@ -1,4 +1,4 @@
-"""Signals that unwind a workflow function. `except Exception` does not stop them."""
+"""The exceptions with which the engine unwinds a workflow. `except Exception` misses them."""
 
 from datetime import datetime
 
@@ -7,6 +7,8 @@ from resilience.errors import Signal
 
 
 class Unwind(Signal):
+    """A signal that ends the present pass of a task. Each subclass says what happens next."""
+
     # When branches raise different signals, the highest rank decides for the task.
     rank = 0
 
@@ -17,8 +19,10 @@ class Unwind(Signal):
 
 
 class Blocked(Unwind):
-    """A new effect must not start yet: an earlier one is unaccounted for, unless another branch
-    is about to claim it."""
+    """A new side effect must not start, because an earlier one is not accounted for.
+
+    Another branch may be about to claim the earlier one, so the signal has the lowest rank.
+    """
 
     rank = -1
 
@@ -29,7 +33,7 @@ class Blocked(Unwind):
 
 
 class Suspend(Unwind):
-    """Free the slot until a time, or with `until=None` until something wakes the task."""
+    """The task waits, and frees its slot. With `until=None`, it waits until something wakes it."""
 
     def __init__(self, until: datetime | None, reason: str, path: str) -> None:
         super().__init__(reason, path)
@@ -37,17 +41,20 @@ class Suspend(Unwind):
 
 
 class HandOver(Unwind):
-    """Stop between steps: the worker is leaving, or the task was paused."""
+    """The task goes back to the queue between steps, as when its worker leaves or it is paused."""
 
     rank = 1
 
 
 class StartOver(HandOver):
-    """A checkpoint was set aside. Other branches go on, so that one new pass serves them all."""
+    """A checkpoint was voided, so the task needs a new pass.
+
+    The other branches go on first, so that one new pass serves them all.
+    """
 
 
 class Hold(Unwind):
-    """A person has to decide. With `asks`, an answer in the inbox resumes the task."""
+    """The task stops until a person decides. With `asks`, an answer in the inbox resumes it."""
 
     rank = 2
 
@@ -57,7 +64,7 @@ class Hold(Unwind):
 
 
 class Abort(Unwind):
-    """The task broke a limit, and fails whatever its code would like to catch."""
+    """The task broke a limit, and fails even if its code catches the error."""
 
     rank = 3
 
@@ -67,12 +74,13 @@ class Abort(Unwind):
 
 
 class Revoked(Unwind):
-    """This code has lost the right to write: it timed out, or its task was taken away."""
+    """The code may write nothing more, because it timed out or its task was taken away."""
 
     rank = 4
 
 
 def strongest(first: Unwind | None, second: Unwind) -> Unwind:
+    """Return the signal that decides for the task: the higher rank, or else the shorter wait."""
     if first is None or second.rank > first.rank:
         return second
     if isinstance(first, Suspend) and isinstance(second, Suspend) and second.until:

@@ -1,4 +1,4 @@
-"""Reused daemon threads for users' code, and what becomes of code that will not stop."""
+"""The threads on which users' code runs, and the interruption of code that does not stop."""
 
 import ctypes
 import logging
@@ -24,7 +24,11 @@ _IDLE_SECONDS = 30.0
 
 
 class Threads:
-    """Unlike an executor, it has no cap to deadlock nested steps, and never delays exit."""
+    """A pool of reusable daemon threads.
+
+    Unlike an executor, it has no cap on which nested steps could deadlock, and it never delays
+    exit.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -33,6 +37,7 @@ class Threads:
         self.abandoned: set[Job] = set()
 
     def spawn(self, work: Callable[[], object]) -> None:
+        """Run `work` on an idle thread, or on a new one."""
         with self._lock:
             inbox = self._idle.popitem()[0] if self._idle else None
         if inbox is None:
@@ -41,6 +46,7 @@ class Threads:
         inbox.put(work)
 
     def interrupt_abandoned(self) -> None:
+        """Interrupt each abandoned job that has had its time to finish."""
         for job in list(self.abandoned):
             if not job.interrupt_if_overdue():
                 self.abandoned.discard(job)
@@ -69,7 +75,7 @@ def threads() -> Threads:
 
 
 class Job:
-    """A stretch of users' code on one thread."""
+    """One call of users' code on one thread, which can be abandoned and then interrupted."""
 
     __slots__ = ("_abandoned_at", "_frame", "_lock", "_thread")
 
@@ -88,15 +94,17 @@ class Job:
                 self._frame = None
 
     def abandon(self, extra_seconds: float = 0) -> None:
+        """Stop waiting for the code. It is interrupted if it has not finished soon."""
         self._abandoned_at = time.monotonic() + extra_seconds
         threads().abandoned.add(self)
 
     @property
     def is_in_store(self) -> bool:
+        """Whether the job's thread is inside a database call."""
         return _is_in_store(self._thread)
 
     def interrupt_if_overdue(self) -> bool:
-        """Returns whether the code is still running."""
+        """Interrupt the code if its time is up. Returns whether it is still running."""
         with self._lock:
             if not any(frame is self._frame for frame in _stack(self._thread)):
                 return False
@@ -106,8 +114,11 @@ class Job:
 
 
 def interrupt(thread: int) -> None:
-    """Raise `Revoked` at the thread's next line of Python. This ends a busy loop, which would
-    otherwise fight every other task for the GIL, but it cannot break into a blocking call."""
+    """Raise `Revoked` in a thread at its next line of Python, unless it is in a database call.
+
+    This ends a busy loop, which would otherwise compete with every other task for the GIL. It
+    cannot break into a blocking call.
+    """
     if not _is_in_store(thread):
         ctypes.pythonapi.PyThreadState_SetAsyncExc(
             ctypes.c_ulong(thread), ctypes.py_object(Revoked)
@@ -115,7 +126,7 @@ def interrupt(thread: int) -> None:
 
 
 def _is_in_store(thread: int) -> bool:
-    # A thread in the store may be writing for other tasks too.
+    # A thread in a database call may be writing for other tasks too.
     modules = (str(frame.f_globals.get("__name__")) for frame in _stack(thread))
     return any(map(is_database_module, modules))
 

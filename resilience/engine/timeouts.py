@@ -1,4 +1,4 @@
-"""Run users' code with a time limit. A thread cannot be killed, so the code runs on another."""
+"""Run users' code with a time limit. The code runs on another thread, so that the wait can end."""
 
 from __future__ import annotations
 
@@ -34,7 +34,10 @@ def call_until(
     is_async: bool,
     is_effect: bool = False,
 ) -> Result | None:
-    """None if time ran out. `ends` is by the monotonic clock."""
+    """Call `function` in `scope`, and return its value and its error.
+
+    Returns None if the monotonic clock reaches `ends` first. The code is then abandoned.
+    """
     inbox: SimpleQueue[Result] = SimpleQueue()
     scope.on_revoke = lambda: inbox.put((None, Revoked()))
     if not is_effect:

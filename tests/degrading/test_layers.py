@@ -316,7 +316,7 @@ def test_a_redo_runs_only_what_was_degraded_and_repeats_no_effect(shop, pays):
     if pays == "the same":
         assert (task.run(), shown(task).degraded, fell_back(task)) == ("b", False, [])
     else:
-        with pytest.raises(TaskHeld, match="happened earlier"):
+        with pytest.raises(TaskHeld, match="was already sent"):
             task.run()
     assert (ran, happened(shop)) == (["first"], ["a"])
 

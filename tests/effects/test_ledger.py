@@ -237,7 +237,7 @@ def test_an_edit_that_changes_an_effect_holds_the_task_before_anything_is_sent(
     task = task_of(lambda: (pay if through == "tool" else child)(pick()))
     task.run()
     edit_checkpoint(OPERATOR, task.id, "pick", {".": "b"}, "the wrong order")
-    with pytest.raises(TaskHeld, match="happened earlier"):
+    with pytest.raises(TaskHeld, match="was already sent"):
         task.run()
     assert happened(shop) == ["a"]
     assert answer(task, choice).facts == {"order": "b"}
@@ -259,7 +259,7 @@ def test_a_task_does_not_end_with_an_effect_that_its_last_pass_left_out(shop):
         edit_checkpoint(OPERATOR, task.id, "pay", {".": "x"}, "no")
     edit_checkpoint(OPERATOR, task.id, "pick", {".": False}, "not covered")
     for attempt in (task.run, task.resume):
-        with pytest.raises(TaskHeld, match="has finished without it"):
+        with pytest.raises(TaskHeld, match="finished without calling it"):
             attempt()
     assert answer(task, "keep").choices == ["keep", "undone-by-hand"]
     task.run()
@@ -273,7 +273,7 @@ def test_an_agent_that_words_its_effect_differently_on_a_retry_is_stopped(shop):
         pay("a", 100 * current().attempt)
         raise TimeoutError
 
-    with pytest.raises(TaskHeld, match="happened earlier"):
+    with pytest.raises(TaskHeld, match="was already sent"):
         task_of(lambda: clerk()).run()
     assert happened(shop) == ["a"]
 
@@ -288,7 +288,7 @@ def test_the_effect_of_a_failed_agent_is_bypassed_when_the_failure_is_caught(sho
         except StepFailed:
             pay("b")
 
-    with pytest.raises(TaskHeld, match="`clerk/pay` happened earlier"):
+    with pytest.raises(TaskHeld, match="`clerk/pay` was already sent"):
         task_of(flow).run()
     assert happened(shop) == ["a"]
 
@@ -298,7 +298,7 @@ def test_a_collected_failure_holds_the_task_once_the_other_items_have_run(shop):
     clerk = agent(name="clerk")(lambda order: [pay(order), 1 / (order != "a")])
     task = task_of(lambda: [len(clerk.map("ab", limit=1, errors="collect")), pay("after")])
     for attempt in (task.run, task.resume):
-        with pytest.raises(TaskHeld, match=r"`clerk\[0\]/pay` happened earlier"):
+        with pytest.raises(TaskHeld, match=r"`clerk\[0\]/pay` was already sent"):
             attempt()
     assert happened(shop) == ["a", "b"]
 

@@ -112,7 +112,7 @@ def test_an_ending_from_outside_undoes_open_sagas_only(shop, pay, ending):
     if ending == "cancel":
         reaches(task, "waiting")
         task.handle.cancel()
-    with pytest.raises((TaskCancelled, TaskFailed), match="Effects undone: 1; still standing: 2"):
+    with pytest.raises((TaskCancelled, TaskFailed), match="Effects undone: 1; still in effect: 2"):
         task.run()
     assert happened(shop) == ["outside", "finished", "open", "-open"]
 
@@ -171,7 +171,7 @@ def test_a_failed_task_keeps_its_effects_until_an_operator_rolls_it_back(shop, p
         task.run()
     assert happened(shop) == ["a", "letter", "b"]
     task.handle.roll_back("a mistake")
-    with pytest.raises(TaskFailed, match=r"a mistake\. Effects undone: 2; still standing: 1"):
+    with pytest.raises(TaskFailed, match=r"a mistake\. Effects undone: 2; still in effect: 1"):
         task.run()
     assert happened(shop)[3:] == ["-b", "-a"]
     assert [(e.fate, e.reason) for e in shown(task).effects][1] == ("kept", "Its tool has no undo.")

@@ -113,7 +113,7 @@ def test_a_rewind_that_changes_a_call_holds_the_task(shop):
     shop.since()
     shop.cents = 20
     rewind_task(OPERATOR, shop.task.id, "price")
-    assert "`charge` happened earlier" in stopped(shop.task)
+    assert "`charge` was already sent" in stopped(shop.task)
     assert shop.since() == ["price"]
 
 

@@ -250,7 +250,7 @@ def test_a_parent_that_stays_loses_its_copy_and_never_starts_the_child_again():
     assert (receipt.kept_parents, places_with(MARKER)) == ([parent.id], set())
     assert verify_checkpoints(OPERATOR).faults == []
     resume_task(OPERATOR, parent.id, rerun=["child#2"])
-    assert "`child` happened earlier" in stopped(parent)
+    assert "`child` was already started" in stopped(parent)
     answer(parent, "keep")
     assert (parent.run(), Task.objects.count()) == (1, 2)
 
@@ -262,7 +262,7 @@ def test_a_parent_asks_before_it_starts_another_child_in_place_of_an_erased_one(
     parent = ran(workflow(name="parent")(lambda: child.options(subject="s")(choose())))
     requests.erase(ADMIN, subject="s")
     edit_checkpoint(OPERATOR, parent.id, "choose", {".": "A2"}, "The wrong order")
-    assert "happened earlier" in stopped(parent)
+    assert "was already started" in stopped(parent)
     assert shop.refunds == ["A1"]
 
 

@@ -1,1 +1,1 @@
-"""Side effects: the ledger of one pass, sending, settling doubt, and undoing."""
+"""Side effects: deciding to send one, sending it, reconciling its outcome, and undoing it."""

@@ -35,10 +35,10 @@ class Terms(NamedTuple):
 
 
 def terms_for(scope: StepScope, tool: Tool[..., Any], entry: Entry) -> Terms | None:
-    """None if the call needs no approval, by today's code and today's forks."""
+    """Return the terms of the approval that a call needs now, or None if it needs none."""
     task, rule = scope.task, tool.approval
     if task.counterpart_id:
-        # As a fallback, it also makes the calls of the tools that it stands in for.
+        # As a fallback, it also makes the calls of the tools that it replaces.
         calls = [(one.name, one.input_hash) for one in (entry, *scope.ledger.enclosing(entry.path))]
         find = partial(forks.sent_by_counterparts, entry.task_id, calls)
         sent = task.query(find)
@@ -50,6 +50,7 @@ def terms_for(scope: StepScope, tool: Tool[..., Any], entry: Entry) -> Terms | N
 
 
 def is_approved(scope: StepScope, entry: Entry, terms: Terms) -> bool:
+    """Whether the entry has a genuine approval that was given on these same terms."""
     if entry.key not in scope.ledger.entries:
         return False
     given = scope.task.persist(lambda: questions.approval(entry.task_id, entry.approval_key))
@@ -64,6 +65,7 @@ def is_approved(scope: StepScope, entry: Entry, terms: Terms) -> bool:
 def await_approval(
     scope: StepScope, checkpoint: StepCheckpoint, tool: Tool[..., Any], entry: Entry, terms: Terms
 ) -> Asked:
+    """Return a person's decision on the call, or suspend the task until there is one."""
     prompt = f"Approve `{tool.name}`?"
     if entry.awaits_outcome:
         prompt += " It may have been sent already. It would be sent again under the same key."
@@ -82,7 +84,7 @@ def await_approval(
 def use(
     checkpoint: StepCheckpoint, tool: Tool[..., Any], entry: Entry, answer: Asked
 ) -> dict[str, Any]:
-    """The changes that tie an approval to its one effect. A rejection fails the step."""
+    """Return the columns that tie an approval to its one effect. A rejection fails the step."""
     human_input.fail_if_rejected(checkpoint, answer)
     shown = {k: json.dumps(v, ensure_ascii=False) for k, v in json.loads(answer.facts).items()}
     if tool.comparable(Arguments.of(shown)).hash != entry.input_hash:

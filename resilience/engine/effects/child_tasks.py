@@ -1,4 +1,4 @@
-"""Child tasks as entries of the ledger: starting one twice could repeat all of its effects."""
+"""Account for child tasks in the ledger, since starting one twice could repeat all its effects."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ from resilience.tasks.transitions import cancel_family, close_tasks, notify_depe
 
 
 def excuse_if_harmless(scope: StepScope, entry: Entry) -> None:
-    """A child that no step claims needs a person only if it has effects."""
+    """Mark a child that no step claims as accounted for, if it has no side effects.
+
+    A child that is still running is cancelled first.
+    """
     child = _own_child(scope, entry)
     changes = {"fate": UndoState.KEPT.value, "author": "", "reason": "It has no effects."}
     if child is None and scope.task.query(lambda: _was_erased([entry.output])):
@@ -34,7 +37,7 @@ def excuse_if_harmless(scope: StepScope, entry: Entry) -> None:
 
 
 def recount_resumed(scope: StepScope) -> None:
-    """A child that was excused as harmless counts again if it has been resumed since."""
+    """Account again for each excused child that has been resumed since."""
     ledger, claim = scope.ledger, scope.task.claim
     excused = {
         entry.child_identity: entry.key
@@ -57,6 +60,7 @@ def recount_resumed(scope: StepScope) -> None:
 
 
 def why_nothing_to_undo(scope: StepScope, entry: Entry) -> str:
+    """Say why a child cannot or need not be rolled back, or return ""."""
     child = _own_child(scope, entry)
     if child is None and scope.task.query(lambda: _was_erased([entry.output])):
         return "Its task has been erased."
@@ -71,6 +75,7 @@ def why_nothing_to_undo(scope: StepScope, entry: Entry) -> str:
 
 
 def roll_back_child(scope: StepScope, entry: Entry) -> None:
+    """Have a child undo its side effects, and suspend the task until the child has ended."""
     if child := _own_child(scope, entry):
         reason = f"Rolled back with its parent, task {scope.task_id}."
         untold = Task.objects.filter(id=child.pk).exclude(undo_all=True, closing__gt="")
@@ -85,7 +90,7 @@ def _await_end(scope: StepScope, entry: Entry, child_id: int) -> None:
     if child and child.status not in ENDED:
         scope.task.persist(lambda: notify_dependents(child_id, scope.task.notify_workers))
         scope.task.notify_workers(child.workflow)
-        raise Suspend(None, f"`{entry.path}` waits for task {child_id} to wind up.", entry.path)
+        raise Suspend(None, f"`{entry.path}` waits for task {child_id} to finish.", entry.path)
 
 
 def _own_child(scope: StepScope, entry: Entry) -> Task | None:
@@ -96,10 +101,7 @@ def _own_child(scope: StepScope, entry: Entry) -> Task | None:
 def _has_effects(task_id: int) -> bool:
     level = [task_id]
     while level:
-        remaining = Effect.objects.filter(task_id__in=level, kind="tool").exclude(
-            fate=UndoState.UNDONE
-        )
-        if remaining.exclude(state=EffectState.NOT_DONE).exists():
+        if Effect.objects.filter(Effect.MAY_BE_IN_EFFECT, task_id__in=level, kind="tool").exists():
             return True
         started = Effect.objects.filter(task_id__in=level, kind="child")
         if _was_erased(started.values_list("output", flat=True)):
@@ -109,5 +111,5 @@ def _has_effects(task_id: int) -> bool:
 
 
 def _was_erased(identities: Iterable[str]) -> bool:
-    """Nobody can now tell what such a child did."""
+    """Whether one of these children was erased, so that nobody can tell what it did."""
     return Tombstone.objects.filter(identity__in=list(map(json.loads, identities))).exists()

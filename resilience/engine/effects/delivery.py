@@ -1,4 +1,4 @@
-"""See one effect through: from its intent, over its retries, to a known outcome."""
+"""Take one side effect from its intent, through its retries, to a known outcome."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from resilience.statuses import EffectState
 
 
 class Delivery:
-    """The attempts of one effect: a tool's call at `slot`, or the undo of the entry `undoes`.
+    """The attempts of one effect: a tool's call at `checkpoint`, or the undo of `undoes`.
 
     `entry` is an entry of the ledger, or a draft that is stored with the first send.
     """
@@ -47,8 +47,11 @@ class Delivery:
         return self._ledger.entries.get(self._entry.key, self._entry)
 
     def complete(self) -> Entry | RetryState:
-        """The done entry: this one, or the one that already holds its business key. Or what was
-        spent on it, once it surely did not happen and will not be tried again."""
+        """Send the effect until it is done, and return its entry.
+
+        That may be another task's entry, which holds the same business key. Returns the retry state
+        instead if the effect surely did not happen and will not be tried again.
+        """
         while (entry := self.entry).state != EffectState.DONE:
             request = self._request()
             if request.attempt.retry_state.is_over:
@@ -83,7 +86,7 @@ class Delivery:
 
     @property
     def _counted_under(self) -> str:
-        """Attempts are counted by effect, since one path may see several in turn."""
+        """The key under which attempts are counted. One path may see several effects."""
         if self._undoes:
             return f"undo {self._undoes.key}"
         return self._entry.key if self._entry.key in self._ledger.entries else ""
@@ -104,7 +107,7 @@ class Delivery:
 
     @property
     def _may_degrade(self) -> bool:
-        """Nothing stands in for a call that may have happened, or for an undo."""
+        """Whether a fallback may answer. None may for an unknown outcome, or for an undo."""
         return self._undoes is None and not self.entry.awaits_outcome
 
     def _respond(self, attempt: Attempt, permit: Permit) -> None:

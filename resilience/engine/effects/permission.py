@@ -24,12 +24,12 @@ from resilience.engine.state.step_scope import StepScope
 from resilience.errors import UsageError
 from resilience.statuses import EffectState
 
-# An agent's coroutines and threads cannot be set aside like branches, so they wait in place.
+# An agent's coroutines and threads cannot be unwound like branches, so they wait in place.
 _SIBLINGS_SECONDS = 5.0
 
 
 class Request(NamedTuple):
-    """A side effect that wants to be sent. `entry` is in the ledger, or is a draft."""
+    """A request to send a side effect. `entry` is in the ledger, or is a draft."""
 
     tool: Tool[..., Any]
     entry: Entry
@@ -40,26 +40,26 @@ class Request(NamedTuple):
 
 
 class Send(NamedTuple):
-    """Yes. The intent is committed, and the caller must now make the call."""
+    """The decision to send. The intent is committed, and the caller must now make the call."""
 
     intent: Entry
     permit: Permit
 
 
 class Reuse(NamedTuple):
-    """No: it has been done, by this entry or by the one that holds its business key."""
+    """The decision not to send, because this entry or the holder of its business key is done."""
 
     done: Entry
 
 
 class Refuse(NamedTuple):
-    """No, for the reason in the ticket, which counts as a failed attempt."""
+    """The decision not to send, for the reason in the permit. It counts as a failed attempt."""
 
     permit: Permit
 
 
 class Again(NamedTuple):
-    """Something has changed meanwhile, so the caller must ask again, about this entry."""
+    """No decision, because something has changed. The caller must ask again about this entry."""
 
     entry: Entry
 
@@ -163,7 +163,7 @@ def may_send(request: Request, admit: Callable[[], Permit] | None) -> Decision:
 
 
 def check_may_begin(scope: StepScope, path: str, arguments: str, input_hash: str) -> None:
-    """No new effect or child task starts while an earlier one is unaccounted for."""
+    """Raise if a new effect or child task may not start, as while one is unaccounted for."""
     if scope.task.is_refresh:
         raise Abort(Cause.BUG, f"A refresh does no side effect, and `{path}` is one.", path)
     if refused := scope.inherited.refused_at:
@@ -195,7 +195,10 @@ def _ask_guard(tool: Tool[..., Any], entry: Entry, attempt: Attempt) -> Diagnose
 def _forgotten_send_lands_by(
     scope: StepScope, tool: Tool[..., Any], entry: Entry
 ) -> datetime | None:
-    """An idempotent tool needs no such care, since its target knows the derived key again."""
+    """Return the time by which a send that a failover made the ledger forget must have landed.
+
+    Returns None if there is nothing to look up. An idempotent tool's target knows the derived key.
+    """
     if tool.idempotent or "lookup" not in tool.hooks:
         return None
     until, is_stored = scope.task.forgetful_until, entry.key in scope.ledger.entries

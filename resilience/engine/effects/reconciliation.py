@@ -1,4 +1,4 @@
-"""Settle an unknown outcome: wait for the call, send it again, ask the target, or ask a person."""
+"""Reconcile an unknown outcome: wait for the call, resend it, ask the target, or ask a person."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ PATIENCE = timedelta(seconds=60)
 
 
 def tool_of(entry: Entry) -> Tool[..., Any] | None:
-    """None if this worker's code no longer has it."""
+    """Return the tool that made an entry, or None if this worker's code no longer has it."""
     found = registry.find("tool", entry.name.removesuffix(".undo"))
     if isinstance(found, Tool) and entry.kind == "undo":
         found = found.hooks.get("undo")
@@ -35,9 +35,10 @@ def tool_of(entry: Entry) -> Tool[..., Any] | None:
 def reconcile(
     scope: StepScope, tool: Tool[..., Any] | None, key: str, *, wanted: bool = False
 ) -> Entry:
-    """Returns the entry once its outcome is known; or still in doubt, if it may be sent again.
+    """Find out whether an effect happened, and return its entry.
 
-    Only a `wanted` call is ever sent again: never one that was cancelled, edited or bypassed.
+    The outcome is still unknown only if the effect may be sent again. That needs `wanted`, so an
+    effect that was cancelled, edited or bypassed is never sent again.
     """
     ledger = scope.ledger
     while (entry := ledger.refresh(key)).awaits_outcome:
@@ -72,7 +73,7 @@ def _is_awaited(scope: StepScope, tool: Tool[..., Any], entry: Entry) -> bool:
 
 
 def _look_up(scope: StepScope, tool: Tool[..., Any], entry: Entry) -> bool:
-    """Whether it settled the matter."""
+    """Call the tool's lookup. Returns whether the outcome is now known."""
     with admitted(scope, tool, entry.path, may_wait=True) as permit:
         looked_at, still_sending = now(), entry.key in sending.in_flight_here
         if permit.refusal is None:
@@ -101,12 +102,13 @@ def _look_up(scope: StepScope, tool: Tool[..., Any], entry: Entry) -> bool:
         _ask(scope, entry, "The target has no record of it, but the call is still running.")
     else:
         changes = {"state": EffectState.NOT_DONE.value, "ended_at": now()}
-    changes["reason"] = "Settled by its lookup."
+    changes["reason"] = "Reconciled by its lookup."
     scope.ledger.amend(entry.key, lambda e: changes if e.awaits_outcome else None)
     return True
 
 
 def next_look(entry: Entry) -> datetime:
+    """Return the time at which to check an unknown outcome again."""
     moment = now()
     pause = min(max((moment - entry.sent_at) / 2, timedelta(seconds=0.1)), timedelta(seconds=30))
     return min(moment + pause, entry.lands_by_at) if moment < entry.lands_by_at else moment + pause

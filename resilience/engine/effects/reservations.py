@@ -1,4 +1,4 @@
-"""What an effect must reserve across tasks: its business key, and its entity's next move.
+"""Reserve what a side effect needs across tasks: its business key, and its entity's next state.
 
 A reservation is a unique column of the intent itself, so it costs no write of its own.
 """
@@ -25,7 +25,7 @@ _FIELDS_NAMED = 5
 
 class BusinessKey(NamedTuple):
     label: str
-    # Of the tool's name and the label.
+    # A hash of the tool's name and the label.
     hash: str
 
 
@@ -34,13 +34,17 @@ class IllegalTransition(Exception):
 
 
 def business_key(tool: Tool[..., Any], entry: Entry) -> BusinessKey:
+    """Work out a call's business key from its arguments."""
     assert tool.business_key is not None
     label = identifier("business key", tool.apply(tool.business_key, entry.arguments))
     return BusinessKey(label, short_digest(tool.name, label))
 
 
 def holder_of(scope: StepScope, path: str, key: BusinessKey) -> Entry | None:
-    """The finished effect that holds this business key, or None if the key is free."""
+    """Return the finished effect that holds this business key, or None if the key is free.
+
+    The task waits while the holder's outcome is not known.
+    """
     while holder := scope.task.persist(lambda: ledger.holder_of(key.hash)):
         _check_genuine(holder, path)
         if (
@@ -54,7 +58,10 @@ def holder_of(scope: StepScope, path: str, key: BusinessKey) -> Entry | None:
 
 
 def conflict_with(holder: Entry, tool: Tool[..., Any], entry: Entry) -> DiagnosedFailure | None:
-    """Why the holder's result is no answer to this call. It quotes no value of the other task."""
+    """Return a failure if the holder's result cannot serve this call.
+
+    The failure quotes no value of the other task.
+    """
     if holder.is_erased:
         message = "it was already done under this business key, by a task that has been erased"
         return DiagnosedFailure.known("AlreadyDone", message, Cause.CONFLICT)
@@ -69,7 +76,10 @@ def conflict_with(holder: Entry, tool: Tool[..., Any], entry: Entry) -> Diagnose
 
 
 def borrow(scope: StepScope, holder: Entry) -> Entry | None:
-    """Mark the holder, so that its own task's rollback leaves it. None if it has just changed."""
+    """Mark the holder as in use, so that its own task's rollback leaves it alone.
+
+    Returns None if the holder has just changed.
+    """
     if holder.borrowed_by or holder.task_id == scope.task.claim.id:
         return holder
     marked = holder.changed(borrowed_by=scope.task_id)
@@ -77,7 +87,7 @@ def borrow(scope: StepScope, holder: Entry) -> Entry | None:
 
 
 def take_key(scope: StepScope, entry: Entry, key: BusinessKey) -> dict[str, Any]:
-    """The columns that reserve a free business key."""
+    """Return the columns that reserve a free business key."""
     task, columns = scope.task, {"business_key": key.label, "lock": key.hash}
     if entry.key in scope.ledger.entries:
         return columns
@@ -90,7 +100,7 @@ def take_key(scope: StepScope, entry: Entry, key: BusinessKey) -> dict[str, Any]
 def next_move(
     scope: StepScope, tool: Tool[..., Any], entry: Entry, undoes: Entry | None
 ) -> dict[str, Any]:
-    """The columns that reserve the effect's move in a state machine, if it makes one."""
+    """Return the columns that reserve the effect's move in a state machine, if it makes one."""
     if undoes and undoes.move:
         entity, initial, sources, target = undoes.entity, "", {undoes.move_to}, undoes.move_from
     elif moves := tool.moves:

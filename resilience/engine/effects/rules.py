@@ -1,4 +1,4 @@
-"""The ledger's rules: what is known about a side effect, and what may be done next."""
+"""The pure rules for a side effect's outcome: what an error proves, and what may be done next."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,13 +26,16 @@ def surely_not_done(symptoms: Symptoms, others_may_have_landed: Callable[[], boo
 
 
 def state_after_error(*, refused: bool, doubted: bool) -> EffectState:
-    """Unknown is sticky: this send's refusal says nothing about an earlier, `doubted` one."""
+    """Return the effect's state after a send that raised.
+
+    Unknown stays unknown: a refusal of this send says nothing about an earlier, `doubted` one.
+    """
     return EffectState.NOT_DONE if refused and not doubted else EffectState.UNKNOWN
 
 
 @dataclass(frozen=True, slots=True)
 class UnknownOutcome:
-    """An effect whose outcome is unknown."""
+    """The facts that decide how an unknown outcome is reconciled."""
 
     idempotent: bool
     has_lookup: bool
@@ -44,6 +47,8 @@ class UnknownOutcome:
 
 
 class Remedy(Enum):
+    """The next thing to do about an unknown outcome."""
+
     WAIT = auto()
     RESEND = auto()
     LOOK_UP = auto()
@@ -51,6 +56,7 @@ class Remedy(Enum):
 
 
 def remedy(outcome: UnknownOutcome, lands_by_if_resent: datetime) -> Remedy:
+    """Choose how to reconcile an unknown outcome."""
     if outcome.in_flight:
         return Remedy.WAIT
     if outcome.idempotent and outcome.wanted and lands_by_if_resent < outcome.key_expires_at:
@@ -59,4 +65,5 @@ def remedy(outcome: UnknownOutcome, lands_by_if_resent: datetime) -> Remedy:
 
 
 def trusts_not_found(looked_at: datetime, lands_by: datetime) -> bool:
+    """Whether a lookup that found nothing was late enough to prove that nothing landed."""
     return looked_at >= lands_by

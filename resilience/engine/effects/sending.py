@@ -1,4 +1,4 @@
-"""Call a tool that has a side effect, and record what came of it, however late that is."""
+"""Call a tool that has a side effect, and record its outcome, however late that comes."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ in_flight_here: list[str] = []
 def send(
     scope: StepScope, tool: Tool[..., Any], intent: Entry, attempt: int
 ) -> BaseException | None:
-    """Returns the error, if there was one. The ledger then says what is known."""
+    """Call the tool, and record the outcome in the ledger. Returns the call's error, if any."""
     call = _Call(scope.enter_effect(intent.path, attempt, intent.key), tool, intent)
     with call.scope.as_attempt(intent.sent_at):
         ends = time.monotonic() + (tool.timeout or 0)
@@ -58,10 +58,10 @@ def send(
 
 
 class _Call:
-    """The call and the wait for it both end, and whichever is second records the outcome.
+    """One send of a side effect. The call and the wait for it both end, and the second records it.
 
-    For a call that is on time that is the waiting thread, which has just written the intent:
-    writing from two threads in turn measured half as slow again.
+    For a call that is on time, that is the waiting thread, which has just written the intent.
+    Writing from two threads is about half as slow again.
     """
 
     def __init__(self, scope: StepScope, tool: Tool[..., Any], intent: Entry) -> None:
@@ -150,7 +150,10 @@ def call_hook(
 
 
 def as_done(tool: Tool[..., Any], value: Any, entry: Entry) -> dict[str, Any]:
-    """A result that breaks its contract is kept as it came: the effect has still happened."""
+    """Return the columns of an effect that has happened.
+
+    A result that breaks its contract is kept as it came, because the effect has still happened.
+    """
     done = {"state": EffectState.DONE.value, "ended_at": now(), "problem": "", "output": "null"}
     if isinstance(tool, Undo):
         return done
@@ -162,6 +165,7 @@ def as_done(tool: Tool[..., Any], value: Any, entry: Entry) -> dict[str, Any]:
 
 
 def arguments_of(entry: Entry) -> Arguments:
+    """Return an entry's stored arguments in the form that checks take."""
     frozen = json.loads(entry.arguments)
     texts = {name: json.dumps(value, ensure_ascii=False) for name, value in frozen.items()}
     return Arguments(texts, {}, entry.input_hash)
@@ -174,6 +178,6 @@ def _raw(tool: Tool[..., Any], value: Any) -> str:
 
 
 def _announce_late(task: ClaimedTask, entry: Entry) -> None:
-    """The task may be waiting, or held, for just this answer."""
+    """Wake a task that may be waiting, or held, for an outcome that came late."""
     questions.withdraw_about(entry.task_id, entry.key)
     transitions.wake(entry.task_id, task.notify_workers)

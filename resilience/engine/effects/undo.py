@@ -1,4 +1,4 @@
-"""Reverse effects, the latest first. Each undo is an effect in the ledger too."""
+"""Undo side effects, the latest first, and end `saga` blocks. Each undo is in the ledger too."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ from resilience.statuses import EffectState, QuestionKind, UndoState
 
 
 def roll_back(scope: StepScope, keys: Iterable[str], saga: str = "") -> None:
-    """`saga` names the block whose replays will still need the results of what is undone."""
+    """Undo the effects with these keys, the latest first.
+
+    `saga` names the block whose replays will still need the results of what is undone.
+    """
     ledger = scope.ledger
     chosen = ledger.in_order(key for key in keys if key in ledger.entries)
     reconcile_all(scope, chosen)
@@ -34,7 +37,7 @@ def roll_back(scope: StepScope, keys: Iterable[str], saga: str = "") -> None:
 
 
 def finish_undos(scope: StepScope) -> None:
-    """Those that a crash or a wait interrupted, and those that a person asked for."""
+    """Finish the undos that a crash or a wait interrupted, or that a person asked for."""
     ledger = scope.ledger
     pending = [key for key, entry in ledger.entries.items() if entry.fate == UndoState.UNDOING]
     for entry in reversed(ledger.in_order(pending)):
@@ -42,12 +45,14 @@ def finish_undos(scope: StepScope) -> None:
 
 
 def reconcile_all(scope: StepScope, entries: Iterable[Entry]) -> None:
+    """Find out the outcome of each of these entries that has none yet."""
     for entry in entries:
         if entry.awaits_outcome:
             reconciliation.reconcile(scope, reconciliation.tool_of(entry), entry.key)
 
 
 def why_irreversible(scope: StepScope, entry: Entry) -> str:
+    """Say why an effect cannot be undone, or return ""."""
     if entry.borrowed_by:
         return f"Task {entry.borrowed_by} relies on it."
     if entry.kind == "child":
@@ -105,6 +110,7 @@ _KEYS = Codec(list[str], "A saga's effects")
 
 
 def complete_saga(scope: StepScope, saga: Saga, *, outermost: bool) -> None:
+    """End a `saga` block that succeeded, so that no later failure undoes its effects."""
     ledger = scope.ledger
     ledger.discard_undone_results([saga.path])
     keys = sorted(key for key in saga.keys if key in ledger.entries)
@@ -119,11 +125,12 @@ def complete_saga(scope: StepScope, saga: Saga, *, outermost: bool) -> None:
 
 
 def abort_saga(scope: StepScope, saga: Saga) -> None:
+    """End a `saga` block that failed, by undoing its effects."""
     ledger = scope.ledger
     # The effects of a step whose failure was replayed are claimed by no step.
     unclaimed = (
         entry.key for entry in ledger.unaccounted() if saga.path in json.loads(entry.sagas)
     )
     members = {*(key for key in saga.keys if key in ledger.entries), *unclaimed}
-    remaining = (key for key in members if ledger.entries[key].fate != UndoState.UNDONE)
+    remaining = (key for key in members if not ledger.entries[key].is_undone)
     roll_back(scope, remaining, saga.path)

@@ -1,1 +1,1 @@
-"""Planned degradation: which fallbacks are in play, how each answers, and who watches them."""
+"""Run fallbacks: choose those that apply, get an answer from one, and save it as degraded."""

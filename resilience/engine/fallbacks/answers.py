@@ -1,4 +1,4 @@
-"""How each kind of fallback comes by its answer."""
+"""Get an answer from one fallback: another step, a table, the last good value or another model."""
 
 from __future__ import annotations
 
@@ -37,20 +37,25 @@ _TOO_HARD = (Cause.CONTEXT_OVERFLOW, Cause.BAD_OUTPUT)
 
 @dataclass(frozen=True)
 class Answer:
+    """The output that a fallback gave, and how it came about."""
+
     output: Encoded
     detail: str = ""
     # A heavier model's answer is no worse than the one that was asked for.
     is_degraded: bool = True
     # What degraded inside it, if anything did.
     inner_degradation: str = ""
-    # It is what the step itself gave, or part of that, and so stands on the step's effects.
+    # The step itself gave this output or more, so the output relies on the step's effects.
     is_its_own: bool = False
 
 
 def answer(
     call: Call, fallback: Fallback, failure: StepFailed, partial: str, *, is_last: bool
 ) -> Answer:
-    """Raises `NoAnswer` if it has none, and `StepFailed` or `InvalidValue` if it went wrong."""
+    """Ask one fallback for its answer.
+
+    Raises `NoAnswer` if it has none, and `StepFailed` or `InvalidValue` if it went wrong.
+    """
     match fallback:
         case Substitute():
             return Answer(_through(call, fallback.step, is_last=is_last)[0])
@@ -67,6 +72,7 @@ def answer(
 
 
 def remember(call: Call) -> None:
+    """Note the call's checkpoint as the step's last good value for this input."""
     note = (time.monotonic(), _key(call), call.scope.task.claim.id, call.path)
     last_good.notes().add(note)
 
@@ -162,6 +168,6 @@ def _from_another_model(
         else:
             return Answer(output, model, is_degraded=model in lighter, inner_degradation=within)
     if failure.error_type == "LowConfidence" and partial:
-        doubted = Encoded(partial, call.step.contract.output.decode(partial))
-        return Answer(doubted, f"{call.plan.model}, with low confidence", is_its_own=True)
+        unsure = Encoded(partial, call.step.contract.output.decode(partial))
+        return Answer(unsure, f"{call.plan.model}, with low confidence", is_its_own=True)
     raise NoAnswer("no other model answered")

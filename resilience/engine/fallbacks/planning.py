@@ -1,4 +1,4 @@
-"""What the code's declarations and the operators' settings come to, for one call of a step."""
+"""Work out which fallbacks, model and parameters apply to one call of a step."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ from resilience.fallback_rules.rules import is_in_share
 def plan_for(
     scope: StepScope, step: Step[..., Any], arguments: Arguments
 ) -> tuple[FallbackPlan, Arguments]:
-    """The arguments come back with the operators' parameters added, and their hash as it was."""
+    """Return a call's plan, and its arguments with the operators' parameters added.
+
+    The arguments keep their hash, so that a changed parameter runs no finished step again.
+    """
     if step.kind == "model":
         return _for_model(scope, step), arguments
     if not (step.fallbacks or step.rung or step.contract.tunables):
@@ -43,7 +46,10 @@ def plan_for(
 
 
 def _for_model(scope: StepScope, step: Step[..., Any]) -> FallbackPlan:
-    """An answer of the agent's own type is rescued here, so that the agent's code still sees it."""
+    """Return the plan for a call to a model.
+
+    An answer of the agent's own type is cut down here, so that the agent's code still sees it.
+    """
     inherited = scope.inherited.plan
     if inherited.owner is None:
         return NO_PLAN

@@ -1,4 +1,4 @@
-"""A step that cannot answer: let a fallback answer for it, wait for its dependency, or fail."""
+"""Handle a step that has no answer: try its fallbacks, wait for its dependency, or fail it."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def give_up(
     behind: Sequence[str] = (),
     partial: str = "",
 ) -> Encoded:
-    """`partial` is the output that was refused, if there was one."""
+    """Stop retrying a step, and try its fallbacks. `partial` is a refused output, if any."""
     failure = retry_state.failure(checkpoint.path, behind)
     if call.step.dependency and retry_state.cause in OUTAGES:
         failure.dependency = call.step.dependency.name
@@ -46,6 +46,7 @@ def give_up(
 
 
 def answer_by_force(call: Call, checkpoint: StepCheckpoint) -> Encoded:
+    """Answer from the fallbacks that an operator has forced, without trying the step."""
     message = (
         f"an operator has forced it to its {call.plan.forced} fallbacks, and none has an answer"
     )
@@ -56,16 +57,20 @@ def answer_by_force(call: Call, checkpoint: StepCheckpoint) -> Encoded:
 
 
 def is_forced(call: Call) -> bool:
-    """A call sees its own code through if that has begun a side effect, or has an edited step."""
+    """Whether an operator's level sends this call straight to its fallbacks.
+
+    A call still runs its own code if that has begun a side effect, or contains an edited step.
+    """
     if not call.plan.forced:
         return False
     return not (_own_effects(call) or call.scope.history.has_edit_inside(call.path))
 
 
 def must_stay_with_fallback(call: Call, gave_up_at: datetime) -> bool:
-    """Whether effects rule out that a fresh budget brings back the code of a step that gave up.
+    """Whether a step that gave up must not run its own code again, because of side effects.
 
-    Those that its own code has begun since then do not count: they show that it is back already.
+    Effects that its own code has begun since then do not count. They show that it already runs
+    again.
     """
     since = {entry.key for entry in _own_effects(call) if entry.sent_at > gave_up_at}
     return any(one.key not in since for one in call.scope.ledger.begun_inside(call.path))
@@ -81,7 +86,7 @@ def _own_effects(call: Call) -> list[Entry]:
 
 
 def _branch_of(call: Call, entry: Entry) -> str:
-    """The name of the step directly inside the call that the effect lies in."""
+    """Return the name of the step directly inside the call that contains the effect."""
     return step_paths.name_of(entry.path.removeprefix(f"{call.path}/").partition("/")[0])
 
 
@@ -93,12 +98,15 @@ def degrade(
     started_at: datetime,
     partial: str = "",
 ) -> Encoded:
-    """`last` is the failed attempt that it comes down to, of this step or of one inside it."""
+    """Return the first answer that a fallback gives, or fail the step.
+
+    `last` is the attempt behind the failure, of this step or of one inside it.
+    """
     scope, ledger = call.scope, call.scope.ledger
     if not (untried := [] if failure.final else _candidates(call, failure, last)):
         _fail(call, checkpoint, failure, started_at)
     undo.reconcile_all(scope, ledger.begun_inside(checkpoint.path))
-    # One that has acted goes on, or another would do its work again.
+    # A fallback that has acted goes first, or another would do its work again.
     acted = {_branch_of(call, entry) for entry in ledger.begun_inside(checkpoint.path)}
     untried.sort(key=lambda one: one.name not in acted)
     own = [entry.key for entry in _own_effects(call)]
@@ -141,7 +149,7 @@ def _try(
         return None
     except StepFailed as also:
         failure.behind += [also.path, *also.behind]
-        # A guard or a person said no, and the next fallback must not get round that.
+        # A guard or a person said no, and the next fallback must not bypass that.
         failure.final = rules_out_fallback(also) and also.cause != Cause.BUG
         is_at_fault = not (failure.final or also.cause in OUTAGES or also.error_type == "NoAnswer")
     except Exception as error:
@@ -167,7 +175,10 @@ def _seconds_left(call: Call, last: RetryState) -> float:
 def _fail(
     call: Call, checkpoint: StepCheckpoint, failure: StepFailed, started_at: datetime
 ) -> NoReturn:
-    """It did not wait for an open breaker, for the sake of its fallbacks. Now it does."""
+    """Fail the step, or make it wait if its dependency's breaker is open.
+
+    The step did not wait at first, because a fallback might have answered.
+    """
     scope, name = call.scope, failure.dependency
     if (
         failure.final

@@ -1,4 +1,4 @@
-"""Save a step's output with all that must be said about how it came about."""
+"""Save a step's output, with a note of any fallback, lighter model or lower fidelity behind it."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _SUMMARY_LENGTH = 300
 
 
 def check_confidence(call: Call, output: Encoded) -> None:
-    """Raises if a heavier model should have a go."""
+    """Raise `LowConfidence` if the answer should be asked of a heavier model."""
     plan, rung = call.plan, call.step.rung
     ladder = rung.ladder if rung and rung.is_climbing else plan.find(Ladder)
     if ladder is None or ladder.step_up_below is None or plan.model == ladder.models[-1]:
@@ -53,7 +53,7 @@ def save_own(
     started_at: datetime,
     degraded: str,
 ) -> Encoded:
-    """The step answered by itself, though perhaps on a lighter model or in fewer fields."""
+    """Save the step's own output, which may be from a lighter model or cut to fewer fields."""
     plan, step, forced = call.plan, call.step, []
     if plan is NO_PLAN:
         checkpoint.save(output, attempt, started_at, degraded)
@@ -84,6 +84,7 @@ def save_answer(
     failure: StepFailed,
     started_at: datetime,
 ) -> Encoded:
+    """Save a fallback's answer as the step's checkpoint, marked as degraded."""
     if not found.is_degraded:
         call.plan.details["model"] = found.detail
         return save_own(
@@ -134,7 +135,10 @@ def _details(call: Call, degradations: list[Degradation]) -> str:
 
 
 def _start_refresh(call: Call, checkpoint: StepCheckpoint, fallback: Fallback) -> str | None:
-    """Calls with the same input and subject at about the same time share one."""
+    """Start a task that runs the step again later, and return its id.
+
+    Calls with the same input and subject at about the same time share one such task.
+    """
     task, delay, step = call.scope.task, fallback.refresh_after, call.step
     if delay is None or call.scope.ledger.done_beneath(call.path):
         return None

@@ -42,7 +42,7 @@ _http_sockets: WeakKeyDictionary[socket.socket, Writes] = WeakKeyDictionary()
 
 @once
 def watch_clients() -> None:
-    """Classes are patched, so clients and connections that already exist are seen too."""
+    """Patch the classes of clients and sockets. Existing connections are covered too."""
     patch(socket.socket, "send sendall sendmsg sendfile", _socket_send)
     patch(ssl.SSLSocket, "send write", _socket_send)
     patch(subprocess.Popen, "__init__", _run_program)
@@ -60,7 +60,7 @@ def watch_clients() -> None:
 
 
 def follow(task: "asyncio.Task[Any]") -> None:
-    """Note an asyncio task that the running code has just made."""
+    """Count the writes of an asyncio task that the running code has just made."""
     if (writes := watched_writes.get()) is not None and not _in_http_client.get():
         writes.follow(task.done)
 
@@ -120,7 +120,10 @@ def _socket_send(original: Function) -> Function:
 
 
 def _reaches_a_service(sender: socket.socket) -> bool:
-    """Datagrams carry metrics, logs and DNS. An event loop wakes itself through a nameless pair."""
+    """Whether a socket leads to a service.
+
+    Datagrams carry metrics, logs and DNS. An event loop wakes itself through a nameless pair.
+    """
     with suppress(OSError):
         if sender.type != socket.SOCK_STREAM or not sender.getpeername():
             return False
@@ -228,13 +231,13 @@ def _watch_aiohttp(aiohttp: ModuleType) -> None:
 
 
 def _has(module: ModuleType, *methods: str) -> bool:
-    """A version that lacks one is left alone, and its socket then counts as any other."""
+    """Whether a library has these functions. If not, its socket is counted like any other."""
     places = (method.split(".") for method in methods)
     return all(hasattr(getattr(module, kind, None), name) for kind, name in places)
 
 
 def _watch_psycopg(psycopg: ModuleType) -> None:
-    """Its socket belongs to a C library, so no byte of it passes through `socket`."""
+    """Patch psycopg, whose socket belongs to a C library and so is not seen otherwise."""
     patch(psycopg.Cursor, "execute executemany copy", _execute)
     patch(psycopg.AsyncCursor, "copy", _execute)
     patch(psycopg.AsyncCursor, "execute executemany", _execute_async)

@@ -43,7 +43,7 @@ _IN_A_PROCESS = f"A step was called in another process, which is no part of the 
 
 @once
 def watch_threads() -> None:
-    """Classes are patched, so pools that already exist are seen too."""
+    """Patch the classes of threads, processes and pools. Existing pools are covered too."""
     patch(threading.Thread, "start", _start_thread)
     patch(BaseProcess, "start", _start_process)
     patch(ThreadPoolExecutor, "submit", _submit_to_threads)
@@ -61,13 +61,13 @@ def _is_task_code() -> bool:
 
 
 def _takes_steps() -> bool:
-    """False in a side effect, where an agent is a plain function."""
+    """Whether a call here would be a step. In a side effect, an agent is a plain function."""
     scope = active_scope.get()
     return scope.idempotency_key is None if scope else step_refusal.get() is not None
 
 
 def _outside(function: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """For a call that starts a pool's own threads or processes, which belong to no task."""
+    """Call a function outside any task, since it may start a pool's own threads or processes."""
     context = contextvars.copy_context()
     for variable in (active_scope, step_refusal, watched_writes):
         context.run(variable.set, None)
@@ -75,7 +75,7 @@ def _outside(function: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _detached(function: Function, reason: str) -> Function:
-    """The function for another thread, where its writes are counted and its steps refused."""
+    """Wrap a function for another thread, where its writes are counted and its steps refused."""
     writes, scope = watched_writes.get(), cast(StepScope | None, active_scope.get())
     refusal = step_refusal.get()
     if scope and _takes_steps():
@@ -101,7 +101,7 @@ def _refuse(starter: Callable[[], StepScope | None], reason: str) -> NoReturn:
 
 
 def _check_is_no_step(function: object, reason: str) -> None:
-    """Refuse at once where that is possible. A step would not even survive pickling."""
+    """Refuse at once a step that is given as the target. It could not even be pickled."""
     given = (function.func, *function.args) if isinstance(function, partial) else (function,)
     if _takes_steps() and any(isinstance(one, Durable) for one in given):
         raise UsageError(reason)
@@ -186,7 +186,7 @@ def _watch_process_executor(module: ModuleType) -> None:
 
 
 def _watch_pools(module: ModuleType) -> None:
-    """`multiprocessing.pool`, whose `ThreadPool` inherits all these methods from `Pool`."""
+    """Patch `multiprocessing.pool`, whose `ThreadPool` inherits these methods from `Pool`."""
 
     def make(original: Function) -> Function:
         return lambda *args, **kwargs: _outside(original, *args, **kwargs)

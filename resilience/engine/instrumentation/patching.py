@@ -22,7 +22,7 @@ def patch(owner: object, names: str, make_wrapper: Callable[[Function], Function
 
 
 def once(install: Callable[[], None]) -> Callable[[], None]:
-    """Run `install` on the first call. Other threads wait until it has finished."""
+    """Make `install` run on its first call only. Other threads wait until it has finished."""
     lock, is_done = threading.Lock(), False
 
     @functools.wraps(install)
@@ -47,7 +47,7 @@ def when_imported(name: str, hook: Callable[[ModuleType], None]) -> None:
 
 
 def callers() -> Iterator[str]:
-    """The modules on this thread's stack, the nearest first, leaving out these wrappers."""
+    """Yield the modules on this thread's stack, the nearest first, except this package's."""
     frame: FrameType | None = sys._getframe()
     while frame is not None:
         if not (module := str(frame.f_globals.get("__name__"))).startswith(__package__):
@@ -56,6 +56,7 @@ def callers() -> Iterator[str]:
 
 
 def is_called_by_store() -> bool:
+    """Whether the caller is our own database code, whose requests are no side effects."""
     return any(map(is_database_module, callers()))
 
 

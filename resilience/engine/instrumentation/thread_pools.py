@@ -41,7 +41,7 @@ class PoolScope(StepScope):
     _pool_jobs: PoolJobs | None = None
 
     def pool_jobs(self) -> PoolJobs:
-        """The jobs that a new one joins. A job's own jobs may outlive it."""
+        """Return the group that a new job joins. A job's own jobs may outlive it."""
         if self.pool_job and self.pool_job.jobs:
             return self.pool_job.jobs
         self._pool_jobs = self._pool_jobs or PoolJobs(self)
@@ -56,7 +56,10 @@ class PoolScope(StepScope):
         return self.pool_job is None or self.pool_job.takes_steps
 
     def await_pool_jobs(self) -> None:
-        """An agent may abandon slow work of its own. A workflow has no work but its steps."""
+        """Wait for the scope's unfinished jobs.
+
+        An agent waits only for jobs that call steps, since it may abandon slow work of its own.
+        """
         if (jobs := self._pool_jobs) and jobs.unfinished:
             wait = partial(jobs.await_all, only_steps=self._in_step)
             if self._in_step:
@@ -71,7 +74,7 @@ class PoolScope(StepScope):
 
 
 class PoolJobs:
-    """The unfinished jobs of one scope, with those that they have submitted in their turn."""
+    """The unfinished jobs of one scope, with the jobs that those have submitted."""
 
     def __init__(self, owner: PoolScope) -> None:
         self.owner = owner
@@ -102,15 +105,18 @@ class PoolJobs:
                 self._active_at = time.monotonic()
 
     def await_quiet(self) -> None:
-        """A job that has to wait keeps its thread while the others go on, as it would in plain
-        Python. A later job that overtook it could not be reached first by the next replay."""
+        """Wait until no other job is in a step.
+
+        A job that has to wait keeps its thread while the others go on, as it would in plain Python.
+        If a later job overtook it, the next replay could not reach that job first.
+        """
         while not self.owner.revoked and (
             self._in_steps or time.monotonic() - self._active_at < _QUIET_SECONDS
         ):
             time.sleep(_POLL_SECONDS)
 
     def await_all(self, *, only_steps: bool) -> None:
-        """Let the jobs that nobody has awaited finish, or their steps would be lost."""
+        """Wait for the jobs that nobody has awaited, so that their steps are not lost."""
 
         def is_awaited(job: PoolJob) -> bool:
             return job.is_pending() and (job.takes_steps or not only_steps)
@@ -121,7 +127,7 @@ class PoolJobs:
 
 
 class Submitter:
-    """What the code that is submitting `function` passes on to its jobs."""
+    """The context and the name that code passes to the jobs that it submits."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         variables = (active_scope, step_refusal, watched_writes, open_sagas)
@@ -169,14 +175,14 @@ class PoolJob:
             writes.follow(lambda: not self.is_pending())
 
     def is_pending(self) -> bool:
-        """Whether it is running, or will. A `ThreadPool` drops the rest of a chunk that failed."""
+        """Whether the job is running, or will run. A `ThreadPool` drops a failed chunk's rest."""
         if self._has_started or self._is_finished:
             return not self._is_finished
         return not (self.is_dropped() or self._submitter.has_failed)
 
     @contextmanager
     def submitting(self) -> Iterator[None]:
-        """A pool that is shut down refuses the job."""
+        """Mark the job as finished if the pool refuses it, as one that is shut down does."""
         try:
             yield
         except BaseException:
@@ -198,7 +204,7 @@ class PoolJob:
                 raise
 
     def counting(self, step: Callable[[StepScope], T]) -> Callable[[StepScope], T]:
-        """The same work, which tells the other jobs while it runs."""
+        """Wrap a step so that the other jobs can see that it is running."""
         self.takes_steps = True
 
         def run(scope: StepScope) -> T:

@@ -1,1 +1,1 @@
-"""From a failure to an action: budgets, breakers, repairs, replays and fallbacks."""
+"""What follows a failed attempt: retries, breakers, budgets, repairs and reruns."""

@@ -1,4 +1,4 @@
-"""Put a refused credential right: read it again, or run the dependency's hook on one worker."""
+"""Repair a refused credential: read it again, or run the dependency's hook on one worker."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _LOOK_SECONDS = 0.05
 
 
 def repair(scope: StepScope, permit: Permit, path: str) -> bool:
-    """Whether the call would now go with another credential."""
+    """Try to get a new credential. Returns whether the next call would use another one."""
     if (limiter := permit.limiter) is None:
         return False
     dependency, refused_at = limiter.dependency, time.monotonic()
@@ -58,10 +58,10 @@ def _claim(scope: StepScope, limiter: Limiter, permit: Permit) -> RepairClaim:
 def _run(
     scope: StepScope, limiter: Limiter, path: str, hook: Callable[[], Any]
 ) -> tuple[bool, Any]:
-    """Whether it finished, and its result.
+    """Run a repair hook, and return whether it finished, and its result.
 
-    It runs apart from the task, because other tasks are waiting for it: neither a
-    cancel nor a timeout of this one cuts it short.
+    The hook is detached from the task, because other tasks wait for it too. Neither a cancel nor a
+    timeout of this task stops it.
     """
     started_at, inner = now(), scope.detached(path)
     ends, is_async = time.monotonic() + HOOK_SECONDS, inspect.iscoroutinefunction(hook)

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from resilience.diagnosis.causes import OUTAGES, Action, Cause
 from resilience.errors import StepFailed
 
-# A fallback must not paper over a bug, make do with a bad input, or get round a refusal.
+# A fallback must not hide a bug, accept a bad input, or bypass a refusal.
 NEVER_DEGRADED = frozenset(
     {Cause.BUG, Cause.BAD_INPUT, Cause.CONFLICT, Cause.CORRUPT_STATE, Cause.UNKNOWN_OUTCOME}
 )
-# What may have passed by the time that a failed task resumes by itself.
+# The causes that may be gone by the time that a failed task resumes by itself.
 TEMPORARY = OUTAGES | {Cause.QUOTA, Cause.AUTH, Cause.MODEL_UNAVAILABLE, Cause.BAD_OUTPUT}
 
 
 @dataclass(frozen=True, slots=True)
 class Options:
-    """What is open to a step that has failed."""
+    """The actions that are possible for a step that has failed."""
 
     retry: bool = False
     repair: bool = False
@@ -27,12 +27,12 @@ class Options:
 
 
 def rules_out_fallback(failure: StepFailed) -> bool:
-    """For the steps around the one that failed."""
+    """Whether a failure also forbids the fallbacks of the steps around the failed one."""
     return failure.final or failure.cause in NEVER_DEGRADED
 
 
 def decide(wanted: Action, options: Options) -> Action:
-    """The pattern's action if it is possible, and otherwise the next best."""
+    """Return the action that the pattern wants if it is possible, or else the next best."""
     possible = {
         Action.RETRY: options.retry,
         Action.REPAIR: options.repair and options.retry,

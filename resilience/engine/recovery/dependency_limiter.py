@@ -1,4 +1,4 @@
-"""Every call to a dependency passes its gate: the breaker, and the limits on rate and calls."""
+"""Admit each call to a dependency, by its breaker and its limits on rate and concurrency."""
 
 from __future__ import annotations
 
@@ -21,9 +21,9 @@ from resilience.engine.state.step_scope import StepScope
 from resilience.tasks import transitions
 from resilience.tasks.starting import after
 
-# A waiting task is woken in its turn. This is only for a wake-up that a crash has lost.
+# The queue wakes a waiting task. This timer only covers a wake-up that a crash has lost.
 _LOOK_AGAIN_SECONDS = 600.0
-# A probe that hangs is not the only one for longer than this.
+# After this long, a probe that hangs is joined by another.
 _LONGEST_PROBE_SECONDS = 60.0
 _LONGEST_PAUSE_ASKED = 300.0
 _PERMIT_POLL_SECONDS = 0.02
@@ -37,7 +37,7 @@ _OUTLIVED = DiagnosedFailure.known(
 
 
 class Limiter:
-    """This process's side of one dependency."""
+    """One process's use of one dependency's shared breaker and limits."""
 
     def __init__(self, dependency: Dependency) -> None:
         self.dependency = dependency
@@ -49,15 +49,20 @@ class Limiter:
         self._first_attempts = 0
 
     def publish(self) -> None:
-        """Once, so that old and new code do not undo each other during a deploy."""
+        """Store the limits that the code declares.
+
+        This happens once, so that old and new code do not undo each other during a deploy.
+        """
         if (limits := self.dependency.limits) != self._declared:
             self.shared.update(lambda old: old._replace(declared=limits))
             self._declared = limits
 
     def forget(self) -> None:
+        """Make the next use store the declared limits again."""
         self._declared = None
 
     def view(self) -> Condition:
+        """Return the dependency's recent condition. A repair elsewhere drops the cached key."""
         self.publish()
         condition = self.shared.view()
         if condition.repairs != self._repairs:
@@ -67,6 +72,7 @@ class Limiter:
         return condition
 
     def admit(self, caller: Caller) -> Admission:
+        """Ask whether a call may go, and count it as in flight if it takes a permit."""
         seen = self.view()
         if not (seen.is_open or seen.rate or seen.concurrency):
             return Admission()
@@ -79,6 +85,7 @@ class Limiter:
     def leave(
         self, worker: str, admission: Admission, rule: Callable[[Condition], Condition]
     ) -> Condition:
+        """Apply a finished call's result to the breaker, and give back its permit."""
         if not admission.takes_permit:
             seen = self.view()
             return seen if rule(seen) == seen else self.shared.update(rule)
@@ -89,9 +96,11 @@ class Limiter:
         return condition
 
     def count_attempt(self, number: int) -> None:
+        """Count a first attempt, which adds to the dependency's budget of retries."""
         self._first_attempts += number == 1
 
     def next_retry_at(self) -> float:
+        """Reserve the earliest time at which the budget of retries allows one more."""
         earned, self._first_attempts = self._first_attempts, 0
         return self.shared.change(lambda old: breakers.pace_retry(old, timestamp(), earned))
 
@@ -108,7 +117,7 @@ def limiter_of(dependency: Dependency) -> Limiter:
 
 
 class Permit:
-    """One call's leave to go ahead. The caller reports on it how the call went."""
+    """The limiter's answer to one call. The caller notes on it how the call went."""
 
     __slots__ = ("began", "diagnosed", "is_down", "limiter", "refusal", "repairs", "succeeded")
 
@@ -139,7 +148,10 @@ def admitted(
     may_wait: bool,
     refusal: DiagnosedFailure | None = None,
 ) -> Iterator[Permit]:
-    """Without `may_wait`, an open breaker refuses the call, so that a fallback can answer."""
+    """Wait until the step's dependency admits the call, and report its result afterwards.
+
+    Without `may_wait`, an open breaker refuses the call at once, so that a fallback can answer.
+    """
     if refusal or step.dependency is None:
         yield Permit.refused(refusal) if refusal else Permit()
         return
@@ -168,7 +180,7 @@ def admitted(
 
 @contextmanager
 def _callers_permit(scope: StepScope, limiter: Limiter) -> Iterator[None]:
-    """Steps inside one that holds a seat take turns on it."""
+    """Let a nested call to the same dependency share its caller's concurrency permit."""
     permit_lock = scope.inherited.permits.get(limiter.shared.name)
     if permit_lock is None or not scope.task.persist(limiter.view).concurrency:
         yield
@@ -182,8 +194,11 @@ def _callers_permit(scope: StepScope, limiter: Limiter) -> Iterator[None]:
 
 
 def _await_admission(scope: StepScope, limiter: Limiter, step: Step[..., Any]) -> Admission:
-    """An agent that has made calls, or is making several, waits in place for a turn or a seat.
-    Unwinding it would spend the next turn on a call that it has already made."""
+    """Ask the limiter until it admits the call, or the task should wait in the queue.
+
+    An agent that has made calls, or is making several, waits in place. Unwinding it would spend its
+    next admission on a call that it has already made.
+    """
     probe_seconds = min(step.timeout or _LONGEST_PROBE_SECONDS, _LONGEST_PROBE_SECONDS)
     is_nested = limiter.shared.name in scope.inherited.permits
     caller = Caller(scope.task.claim.worker_id, 0, probe_seconds, is_nested=is_nested)
@@ -244,7 +259,7 @@ def _leave(
 def wake_next(
     name: str, count: int, notify_workers: Callable[[str], None], *, oldest_first: bool = False
 ) -> None:
-    """Those that were cancelled or paused while they waited use up nobody's turn."""
+    """Wake `count` tasks from a dependency's queue. Cancelled or paused tasks are not counted."""
     while count > 0 and (
         waiting := shared_state.leave_queue(name, count, oldest_first=oldest_first)
     ):
@@ -273,11 +288,13 @@ def _verdict(
 
 
 def is_worth_waiting(scope: StepScope, name: str) -> bool:
+    """Whether the dependency's breaker is open, and tasks still wait for it to close."""
     seen = scope.task.persist(shared_state.condition_of(name).view)
     return seen.is_open and not seen.is_given_up(timestamp())
 
 
 def wait_in_queue(scope: StepScope, name: str, path: str, why: str) -> NoReturn:
+    """Suspend the task in the dependency's queue, where it holds no slot."""
     claim = scope.task.claim
     scope.task.persist(lambda: shared_state.join_queue(claim.id, claim.epoch, name, claim.priority))
     raise Suspend(after(_LOOK_AGAIN_SECONDS), f"`{path}` waits for `{name}`: {why}.", path)

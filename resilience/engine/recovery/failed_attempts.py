@@ -1,4 +1,4 @@
-"""Respond to a failed attempt: choose the action, prepare it, and put it on record."""
+"""Respond to a failed attempt: choose the action, prepare it, and record it."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ from resilience.redaction import clean_input
 
 @dataclass(slots=True)
 class Attempt:
+    """One attempt of a step or of a side effect."""
+
     call: Call
     revision: int
     # What the attempts before this one have used.
@@ -31,7 +33,6 @@ class Attempt:
     started_at: datetime
     # The effect whose attempts it counts towards, if any.
     effect: str = ""
-    # The effect may have happened.
     may_have_happened: bool = False
     model_uses: list[ModelUse] = field(default_factory=list)
 
@@ -40,6 +41,7 @@ class Attempt:
         return self.retry_state.attempts + 1
 
     def diagnose(self, error: BaseException) -> DiagnosedFailure:
+        """Diagnose the attempt's error, with the tool or the model that it called."""
         use = self.model_uses[-1] if self.model_uses and self.call.step.kind == "model" else None
         called = {"model": use.model, "provider": use.provider} if use else {}
         return self.call.scope.task.diagnose(error, tool=self._tool, **called)
@@ -52,6 +54,10 @@ class Attempt:
         *,
         waived: bool = False,
     ) -> RetryState:
+        """Store the attempt's failure and the action, and return the step's new retry state.
+
+        A `waived` attempt does not count against the step's budget.
+        """
         scope, step, uses = self.call.scope, self.call.step, self.model_uses
         agent = step if step.kind == "agent" else scope.inherited.agent
         named = (agent or step) if step.kind == "model" else step
@@ -91,7 +97,7 @@ class Attempt:
 
 
 def check_input(attempt: Attempt) -> Permit | None:
-    """A refusal, if the input rules the attempt out."""
+    """Run the step's input checks, and return a refusal if one fails."""
     try:
         attempt.call.step.check_input(attempt.call.arguments)
     except Exception as error:
@@ -102,9 +108,10 @@ def check_input(attempt: Attempt) -> Permit | None:
 def respond(
     attempt: Attempt, diagnosed: DiagnosedFailure, permit: Permit, *, may_degrade: bool = True
 ) -> RetryState:
-    """Returns with the action on record, or unwinds the pass for a hold or an upstream replay.
+    """Choose and record the action for a failure, and return the step's new retry state.
 
-    Without `may_degrade`, an outage is waited out even where a fallback could answer.
+    A hold or an upstream replay unwinds the pass instead. Without `may_degrade`, the step waits for
+    the end of an outage even where a fallback could answer.
     """
     scope, wanted = attempt.call.scope, diagnosed.diagnosis.action
     plan = attempt.call.plan
@@ -117,7 +124,7 @@ def respond(
     options = Options(
         retry=not (permit.is_down or steps_down) and _is_affordable(attempt, retry_at),
         replay_upstream=bool(upstream),
-        # Its own, or that of a step around it.
+        # The step's own fallback, or that of a step around it.
         fallback=may_degrade
         and (plan.has_substitutes or bool(scope.inherited.degradable and not skips)),
         skip=skips,

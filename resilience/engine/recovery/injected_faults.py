@@ -16,15 +16,16 @@ FAULTS = (
     *(Cause.BAD_OUTPUT, Cause.CONTRACT),
 )
 
-# A test's own, which no other process sees.
+# The drills of a test, which no other process sees.
 in_this_process: list[RunningDrill] = []
 
 
 def injected(step: Step[..., Any]) -> DiagnosedFailure | None:
+    """Return the fault that a running drill puts in place of this call, if any."""
     stored = controls_in_force().get().drills
     if not (stored or in_this_process):
         return None
-    # An agent's other models are its way out, so a drill on the agent spares them.
+    # An agent's other models are its fallback, so a drill on the agent spares them.
     own = ("agent", step.name if step.kind != "model" and not step.rung else "")
     targets = (own, ("dependency", step.dependency.name if step.dependency else ""))
     for drill in (*in_this_process, *(stored if config().allows_drills else ())):

@@ -25,14 +25,19 @@ _LOOK_SECONDS = 0.05
 
 
 class Priced(Protocol):
+    """A step that calls a model, and can estimate what the call will use."""
+
     def expected_use(self) -> tuple[int, float | None]:
-        """Tokens, and their cost if the model has a price."""
+        """Estimate the call's tokens, and their cost if the model has a price."""
 
 
 @contextmanager
 def reserved(call: Call) -> Iterator[DiagnosedFailure | None]:
-    """Gives a refusal if a budget is spent. A call that might be refused once those in flight have
-    ended waits for them; but what one will use is a guess, so the last can overshoot."""
+    """Reserve a model call's expected use in each budget. Yields a refusal if one is used up.
+
+    A call waits if the calls in flight might use up a budget. The use is an estimate, so the last
+    call can still go over.
+    """
     scope, step, path = call.scope, call.step, call.path
     budgets = (
         (*scope.inherited.budgets, (path, step.budget), ("", scope.task.budget))
@@ -82,6 +87,7 @@ def _judge(
 
 
 def charge(scope: StepScope, path: str, uses: list[ModelUse], started_at: datetime) -> None:
+    """Store what the calls to models at `path` have used."""
     task = scope.task
     for use in uses:
         use.model = clean(use.model, limits.KEY_LENGTH)

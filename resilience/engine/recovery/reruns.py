@@ -1,4 +1,4 @@
-"""Set checkpoints aside, so that their steps run again: a model's answer, or an upstream agent."""
+"""Make finished steps run again: a model's answer, an upstream agent, or a task's failed steps."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from resilience.statuses import CheckpointState
 
 
 def set_aside(scope: StepScope, record: Record, *, attempts: int = 0, feedback: str = "") -> None:
-    """The step's next run starts with `attempts` already spent, and is told `feedback`."""
+    """Void a checkpoint. The step's next run has used `attempts`, and is told `feedback`."""
     task, moment = scope.task, now()
     with scope.history.voiding:
         if scope.history.latest[record.path].revision != record.revision:
@@ -39,7 +39,10 @@ def set_aside(scope: StepScope, record: Record, *, attempts: int = 0, feedback: 
 
 
 def forget_answers(scope: StepScope, path: str, given_before: datetime | None = None) -> None:
-    """The agent at `path` asks its models again, but for answers that may have led to an effect."""
+    """Make the agent at `path` ask its models again.
+
+    An answer that may have led to a side effect is kept.
+    """
     last_effect_at = max((e.first_sent_at for e in scope.ledger.begun_inside(path)), default=None)
     for record in scope.history.answers_inside(path):
         # The checkpoint of an agent further in is reused, and its answers with it.
@@ -57,7 +60,7 @@ def forget_answers(scope: StepScope, path: str, given_before: datetime | None = 
 def find_upstream(
     scope: StepScope, name: str | None, path: str, arguments: Arguments
 ) -> list[Record]:
-    """The calls of the agent `name` that fed the step at `path`, and may still run again."""
+    """Return the calls of the agent `name` that fed the step at `path`, and may run again."""
     task, agent = scope.task, registry.find("agent", name or "")
     if not (isinstance(agent, Step) and task.budget.allows_retry(scope.history.retries + 1, 0)):
         return []
@@ -89,7 +92,7 @@ def find_upstream(
 def replay_upstream(
     scope: StepScope, upstream: list[Record], path: str, complaint: str
 ) -> NoReturn:
-    """Set them aside with all that encloses them, and start the next pass."""
+    """Void the upstream checkpoints and those that enclose them, and start a new pass."""
     feedback = f"{f'`{path}`' if path else 'The workflow'} could not use the output: {complaint}"
     for record in upstream:
         if record.state == CheckpointState.VOID:
@@ -135,7 +138,7 @@ def _attempts(scope: StepScope, record: Record) -> int:
 
 
 def resume_later(root: StepScope, error: BaseException, delays: Sequence[float]) -> None:
-    """Returns if the task is to fail after all."""
+    """Suspend a failed task until its next automatic resume. Returns if it has none left."""
     task, history, failures = root.task, root.history, step_failures(error)
     if history.resumes >= len(delays) or not failures:
         return

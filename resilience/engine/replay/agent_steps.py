@@ -1,4 +1,4 @@
-"""Run an agent, a read-only tool or a model: attempt it under its timeout, and act on failures."""
+"""Run an agent, a read-only tool or a model as a step, with its timeout and its retries."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ from resilience.errors import StepFailed
 
 
 def run_step(scope: StepScope, step: Step[..., Any], path: str, arguments: Arguments) -> Encoded:
+    """Return the step's checkpoint, or run the step until it or a fallback has an output."""
     checkpoint = StepCheckpoint(
         scope, path, step.kind, step.name, arguments, step.version, step.schema_version
     )
@@ -85,7 +86,7 @@ def run_step(scope: StepScope, step: Step[..., Any], path: str, arguments: Argum
 def _attempt(
     attempt: Attempt, checkpoint: StepCheckpoint, values: Mapping[str, Any]
 ) -> tuple[Encoded | None, BaseException | None, Permit]:
-    """The saved output; or the error, with its finding on the ticket."""
+    """Make one attempt. Returns the saved output, or the error with its diagnosis on the permit."""
     call = attempt.call
     scope, step, plan = call.scope, call.step, call.plan
     if refusal := check_input(attempt):
@@ -146,7 +147,7 @@ def _run(
 def _follow_inner_failure(
     attempt: Attempt, checkpoint: StepCheckpoint, inner: StepFailed, behind: list[str]
 ) -> Encoded:
-    """The inner step has had its retries, and has its own record."""
+    """Handle the failure of an inner step, which has had its own retries and record."""
     reported = (inner.error_type, inner.message, inner.cause, attempt.number, behind)
     failure = StepFailed(
         checkpoint.path, *reported, None, rules_out_fallback(inner), inner.dependency
@@ -157,7 +158,10 @@ def _follow_inner_failure(
 
 
 def _unless_already_retried(diagnosed: DiagnosedFailure, error: BaseException) -> DiagnosedFailure:
-    """An error raised over a failed inner step would only meet that step's stored failure again."""
+    """Rule out a retry of an error that was raised over a failed inner step.
+
+    A retry would only meet that step's stored failure again.
+    """
     inner = step_failures(error)
     if not inner or diagnosed.diagnosis.action in (Action.HOLD, Action.REPLAY_UPSTREAM):
         return diagnosed
@@ -166,7 +170,7 @@ def _unless_already_retried(diagnosed: DiagnosedFailure, error: BaseException) -
 
 
 def _time_allowed(attempt: Attempt) -> tuple[float | None, float | None]:
-    """The attempt's own timeout; and when that or the task's deadline ends it."""
+    """Return the attempt's timeout, and the time at which it or the deadline runs out."""
     step = attempt.call.step
     timeout, seconds = step.timeout, step.budget.seconds
     if seconds is not None:
@@ -178,7 +182,7 @@ def _time_allowed(attempt: Attempt) -> tuple[float | None, float | None]:
 def _call(
     scope: StepScope, step: Step[..., Any], values: Mapping[str, Any], ends: float | None
 ) -> Result | None:
-    """Call the function once. Signals are raised, its errors returned, and None is a timeout."""
+    """Call the function once. Signals are raised, errors are returned, and None is a timeout."""
     result = call_until(
         scope, lambda: step.contract.invoke(step.function, values), ends, is_async=step.is_async
     )

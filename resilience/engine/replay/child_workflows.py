@@ -1,4 +1,4 @@
-"""Child workflows: tasks of their own, for which the parent waits without holding a slot."""
+"""Run a child workflow as a task of its own. The parent waits for it without holding a slot."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from resilience.engine.state.ledger import saga_paths
 from resilience.engine.state.step_scope import StepScope
 from resilience.errors import Erased, InvalidValue, NotFound, StepFailed, Untrusted, UsageError
 from resilience.hashing import short_digest
-from resilience.statuses import ENDED, EffectState, Status, UndoState
+from resilience.statuses import ENDED, EffectState, Status
 from resilience.tasks import starting
 from resilience.tasks.results import read_outcome
 from resilience.validation import parse_id
@@ -41,6 +41,7 @@ _OTHERS_LOOK_SECONDS = 1.0
 def call_child(
     scope: StepScope, workflow: Workflow[..., Any], path: str, arguments: Arguments
 ) -> Any:
+    """Start a child, and return its output once it has finished."""
     checkpoint = StepCheckpoint(scope, path, "workflow", workflow.name, arguments, workflow.version)
     if (saved := checkpoint.replay(workflow.contract.output)) is not None:
         return saved.value
@@ -51,6 +52,7 @@ def call_child(
 def start_child(
     scope: StepScope, workflow: Workflow[..., Any], path: str, arguments: Arguments
 ) -> str:
+    """Start a child, and return its id."""
     checkpoint = StepCheckpoint(scope, path, "start", workflow.name, arguments, workflow.version)
     if (saved := checkpoint.replay(_TASK_ID)) is None:
         saved = _TASK_ID.encode(str(_create(scope, workflow, checkpoint)[1]))
@@ -59,6 +61,7 @@ def start_child(
 
 
 def await_child(scope: StepScope, workflow: Workflow[..., Any], path: str, task_id: str) -> Any:
+    """Return the output of another task, once it has finished."""
     arguments = Arguments.of({"task": json.dumps(task_id)})
     checkpoint = StepCheckpoint(scope, path, "workflow", workflow.name, arguments, workflow.version)
     if (saved := checkpoint.replay(workflow.contract.output)) is not None:
@@ -90,7 +93,7 @@ def _create(
     ledger, name = scope.ledger, f"workflow {workflow.name}"
     call_hash = short_digest(arguments.hash, options.key)
     entry = ledger.adopt(scope, path, name, call_hash)
-    if entry and entry.fate == UndoState.UNDONE:
+    if entry and entry.is_undone:
         ledger.discard_undone_results(saga_paths())
     if entry is None:
         check_may_begin(scope, path, child.input, call_hash)
@@ -177,7 +180,7 @@ def _collect(
 
 
 def _fail_as_erased(checkpoint: StepCheckpoint) -> NoReturn:
-    """Finally, since a fallback could repeat what the child did."""
+    """Fail the step with no fallback, since one could repeat what the child did."""
     message = "its task does not exist, or has been erased"
     checkpoint.fail(
         StepFailed(checkpoint.path, "TaskErased", message, Cause.CONFLICT.value, final=True)
@@ -185,7 +188,7 @@ def _fail_as_erased(checkpoint: StepCheckpoint) -> NoReturn:
 
 
 def _was_refused(child_id: int) -> bool:
-    """Whether what it failed of rules out a fallback. Anything but a failed step does."""
+    """Whether a child's failure rules out a fallback. Any failure outside a step does."""
     off_thread(lambda: restore_tasks([child_id]))
     failures = [text for (text,) in database().execute(statements.READ_ESCAPED, (child_id,))]
     return not failures or any(
@@ -196,8 +199,10 @@ def _was_refused(child_id: int) -> bool:
 def _outcome_soon(
     scope: StepScope, workflow: Workflow[..., Any], child_id: int
 ) -> statements.Outcome:
-    """Wait in place for as long as a replay would take. A parent of many quick children would
-    otherwise replay all the earlier ones for each."""
+    """Return a child's outcome, after waiting for it for as long as a replay would take.
+
+    A parent of many quick children would otherwise replay all the earlier ones for each.
+    """
     task, began = scope.task, time.monotonic()
     patience = min(len(scope.history.latest) * _REPLAY_SECONDS_A_STEP, _LONGEST_PATIENCE)
     while True:

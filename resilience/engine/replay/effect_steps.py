@@ -1,4 +1,4 @@
-"""A step that calls a tool with a side effect."""
+"""Run a tool with a side effect as a step."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ from resilience.statuses import CheckpointState, EffectState, QuestionKind
 
 
 def run_effect(scope: StepScope, tool: Tool[..., Any], path: str, arguments: Arguments) -> Any:
+    """Return the tool's recorded result, or send the effect. A fallback may answer instead."""
     ledger = scope.ledger
     checkpoint = StepCheckpoint(
         scope, path, tool.kind, tool.name, arguments, tool.version, tool.schema_version
@@ -67,7 +68,7 @@ def run_effect(scope: StepScope, tool: Tool[..., Any], path: str, arguments: Arg
 
 
 def _stay_with_fallback(call: Call, checkpoint: StepCheckpoint, delivery: Delivery) -> Any:
-    """Its fallback has acted, or may have. The tool itself must now never be sent."""
+    """Go on with a fallback that may have acted. The tool must now never be sent."""
     scope = call.scope
     with closing(scope.branch(scope.path)) as within:
         if not delivery.may_be_replaced():
@@ -80,7 +81,10 @@ def _stay_with_fallback(call: Call, checkpoint: StepCheckpoint, delivery: Delive
 
 
 def _has_borrowed_inside(scope: StepScope, path: str) -> bool:
-    """An effect that another task did under the same business key is in no ledger of this one."""
+    """Whether a step inside `path` reused another task's effect by its business key.
+
+    Such an effect is not in this task's ledger.
+    """
     inside = (r for r in list(scope.history.latest.values()) if step_paths.is_inside(r.path, path))
     tools = (
         registry.find("tool", record.name)

@@ -1,4 +1,4 @@
-"""Run branches side by side, a limited number at a time."""
+"""Run the branches of `map` and `parallel` side by side, a limited number at a time."""
 
 from __future__ import annotations
 
@@ -18,13 +18,15 @@ from resilience.engine.threads import threads
 from resilience.errors import StepFailed
 from resilience.liveness import HEARTBEAT_SECONDS
 
-# The path that its steps go under, and its work.
+# The path under which a branch's steps are named, and the branch's work.
 Branch = tuple[str, Callable[[StepScope], Any]]
 
 
 class FanOut:
-    """Each lane takes one branch after another. A waiting branch keeps its lane, so that the
-    limit also bounds open child tasks and calls in backoff."""
+    """A set of branches, and the threads (lanes) that each run one branch after another.
+
+    A waiting branch keeps its lane, so the limit also bounds open child tasks and calls in backoff.
+    """
 
     def __init__(self, scope: StepScope, branches: Sequence[Branch], limit: int) -> None:
         self._scope = scope
@@ -41,6 +43,7 @@ class FanOut:
         self._blocked: deque[tuple[int, Blocked]] = deque()
 
     def run(self, *, collect: bool) -> list[Any]:
+        """Run every branch, and return their results. With `collect`, failures are results too."""
         # Every branch runs whatever the others do, so a replay meets the same first error.
         self._run_lanes()
         while self._blocked and self._lanes and self._may_go_on and self._scope.ledger.is_clear:
@@ -136,7 +139,7 @@ class FanOut:
             self._scope.ledger.defer(path, deferred=deferred)
 
     def _wait_beside_others(self, wait: Suspend, wakeups: int) -> bool:
-        """While other branches keep the slot anyway, wait here. False once they all wait."""
+        """Wait in place while other branches keep the slot. Returns False once all wait."""
         with self._changed:
             self._busy_lanes -= 1
             if not self._busy_lanes:
@@ -153,7 +156,7 @@ class FanOut:
 
 
 def _first_of(errors: list[BaseException]) -> BaseException:
-    """The first error, carrying the others' failed steps so that one resume retries them all."""
+    """Return the first error, with the others' failed steps so that one resume retries them all."""
     first = errors[0]
     others = [path for error in errors[1:] for path in failed_steps(error)]
     if isinstance(first, StepFailed):

@@ -48,6 +48,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Ending:
+    """How a pass ended, and so the status that its task takes."""
+
     status: Status
     reason: str = ""
     step: str = ""
@@ -59,6 +61,8 @@ class Ending:
 
 
 class Pass:
+    """One run of a claimed task's workflow function, replayed against its checkpoints."""
+
     def __init__(
         self, claim: Claim, workflow: Workflow[..., Any], notify_workers: Callable[[str], None]
     ) -> None:
@@ -69,10 +73,11 @@ class Pass:
         self._workflow = workflow
         self._root: TaskScope | None = None
         self._must_finalize = False
-        # Once its success is committed.
+        # The task's output, once its success is committed.
         self.output: str | None = None
 
     def run(self) -> None:
+        """Run the pass, and store how it ended."""
         try:
             # A clean context, so that nothing leaks between the tasks that share a thread.
             ending = contextvars.Context().run(self._replay)
@@ -82,7 +87,7 @@ class Pass:
             self._end(ending)
 
     def fence(self) -> None:
-        """The task is no longer this pass's. Stop waiting for its code."""
+        """Stop waiting for the pass's code, because the task has been taken away from it."""
         self.task.fenced = True
         if self._root:
             self._root.revoke()
@@ -90,7 +95,7 @@ class Pass:
             job.abandon()
 
     def _replay(self) -> Ending | None:
-        """None hands the task back to the queue."""
+        """Load the task's records and run it. Returns None if it goes back to the queue."""
         claim = self.claim
         if claim.bundle_id:
             try:
@@ -277,7 +282,10 @@ _PROBLEMS_NAMED = 3
 
 
 def _check_integrity(scope: StepScope, checkpoints: list[Record] | None) -> None:
-    """Open the task's chain, or hold the task. On a first pass, `checkpoints` is None."""
+    """Hold the task if someone has changed its records, and otherwise open its hash chain.
+
+    This comes before any of the workflow's code. On a first pass, `checkpoints` is None.
+    """
     task, claim = scope.task, scope.task.claim
     entries, answers, children = list(scope.ledger.entries.values()), [], []
     if checkpoints is not None:

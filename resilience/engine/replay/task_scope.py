@@ -1,4 +1,4 @@
-"""A scope names the steps called in it, and hands each to what runs it."""
+"""The engine's side of what users' code calls in a task: steps, `map`, `sleep`, `ask`, `saga`."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ _EMITTING = threading.Lock()
 
 
 class TaskScope(PoolScope):
-    """The scope that users' code sees. It names each call, and hands it to the code that runs it."""
+    """The scope that users' code sees. It names each call, and hands it to what runs it."""
 
     # The number of its last event, and a hash of all its events so far.
     _emitted: tuple[int, str] | None = None
@@ -247,6 +247,7 @@ def _bind(step: Durable[..., Any], args: Args, kwargs: Kwargs) -> Arguments:
 
 
 def _dispatch(scope: StepScope, step: Durable[..., Any], path: str, arguments: Arguments) -> Any:
+    """Run a call by its kind: as attempts, through the ledger, or as a child task."""
     if isinstance(step, Tool) and not step.read_only:
         return run_effect(scope, step, path, arguments)
     if not isinstance(step, Step):

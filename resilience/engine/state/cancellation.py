@@ -1,4 +1,4 @@
-"""A scope's right to go on. A timeout or a fence revokes it, and a signal suspends it."""
+"""Cancellation scopes, which say whether a piece of a task's code may go on."""
 
 from __future__ import annotations
 
@@ -16,6 +16,12 @@ _SIGNALS = threading.Lock()
 
 
 class CancellationScope:
+    """A node in the tree of a pass's running code.
+
+    A timeout or a fence revokes it together with all the scopes inside it. A signal stops it from
+    starting more steps.
+    """
+
     def __init__(self, task: ClaimedTask, parent: CancellationScope | None) -> None:
         self.task = task
         self.revoked = False
@@ -31,15 +37,17 @@ class CancellationScope:
 
     @property
     def takes_steps(self) -> bool:
+        """Whether the code in this scope calls steps, so that it is worth waiting for."""
         return True
 
     def close(self) -> None:
-        """Whatever its code left running can write no more."""
+        """End the scope. Code that it left running can write nothing more."""
         self.revoke()
         if self._parent:
             self._parent._inner.discard(self)
 
     def revoke(self) -> None:
+        """Take the right to write from this scope and from all those inside it."""
         self.revoked = True
         if notify := self.on_revoke:
             notify()
@@ -47,6 +55,7 @@ class CancellationScope:
             inner.revoke()
 
     def revoke_pass(self) -> None:
+        """Revoke every scope of the pass."""
         if self._parent:
             self._parent.revoke_pass()
         else:
@@ -57,12 +66,13 @@ class CancellationScope:
             raise Revoked
 
     def check(self) -> None:
+        """Raise if the scope is revoked, or is unwinding for a signal."""
         self.check_not_revoked()
         if self.signal:
             raise self.signal
 
     def check_may_start(self) -> None:
-        """Before new work, as against the replay of old."""
+        """Raise if new work may not start. Replaying finished work needs only `check`."""
         self.check_not_revoked()
         self.task.seconds_left()
         # A leaving worker lets an agent finish: the work between its inner steps is not saved.
@@ -70,6 +80,7 @@ class CancellationScope:
             raise HandOver
 
     def wait_until(self, moment: datetime, reason: str, path: str) -> None:
+        """Sleep until a moment that is near, or suspend the task until one that is not."""
         seconds = (moment - now()).total_seconds()
         if seconds > limits.INLINE_WAIT_SECONDS:
             raise Suspend(moment, reason, path)
@@ -78,7 +89,7 @@ class CancellationScope:
             self.check_may_start()
 
     def await_inner_steps(self, ends: float | None) -> None:
-        """Let steps that run beside a failed one finish, so that their work is kept."""
+        """Wait for the steps that run beside a failed one, so that their work is kept."""
         while not self.revoked and (ends is None or time.monotonic() < ends):
             if not any(inner.takes_steps for inner in list(self._inner)):
                 return

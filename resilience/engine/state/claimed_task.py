@@ -1,4 +1,4 @@
-"""What all the scopes of one pass share."""
+"""The task that a pass has claimed."""
 
 import logging
 import random
@@ -73,13 +73,16 @@ class ClaimedTask:
         self.fenced = False
 
     def persist(self, write: Callable[[], T], *, even_if_fenced: bool = False) -> T:
-        """Outlast a database outage: a finished step is too costly to throw away."""
+        """Run a database call, and repeat it for as long as the database is down.
+
+        A finished step is too costly to throw away.
+        """
         pause = 0.05
         while True:
             try:
                 return write()
             except (ArchiveUnavailable, Restoring) as error:
-                # It may be long, and unlike the database's outage it need not hold a slot.
+                # The archive may be down for long, and the task can wait for it without a slot.
                 raise Suspend(now() + _ARCHIVE_PATIENCE, str(error), "") from None
             except StoreUnavailable as error:
                 if self.fenced and not even_if_fenced:
@@ -99,33 +102,33 @@ class ClaimedTask:
         return self.persist(lambda: off_thread(work))
 
     def emit(self, event: NewEvent) -> None:
-        """For one caller at a time."""
+        """Queue an event for writing. Only one thread may call this at a time."""
         self.events = log = self.events or EventLog(self.claim.id, self.claim.epoch)
         if log.count >= limits.EVENTS_PER_PASS:
             raise LimitReached(f"A task may emit {limits.EVENTS_PER_PASS:,} events between waits.")
         log.add(event)
 
     def flush_events(self) -> None:
-        """Before a checkpoint or an ending, after which nothing would emit them again."""
+        """Write the queued events. After a checkpoint, no replay would emit them again."""
         if self.events and self.events.pending:
             self.persist(self.events.flush)
 
     @cached_property
     def forgetful_until(self) -> datetime | None:
-        """The ledger may lack effects that this task sent before this time."""
+        """The time of a failover before which the ledger may have lost this task's effects."""
         # By its root, since a child that was lost is made again under a new id.
         root_id = self.claim.root_id or self.claim.id
         return self.persist(lambda: failovers.forgetful_until(root_id))
 
     def signature(self, output: str | None = None) -> str | None:
-        """The task's signature as this pass leaves it. None keeps the one that it has."""
+        """Sign the task as this pass leaves it. Returns None if the old signature must stay."""
         if self.signed is None:
             return None
         changes = {"output_digest": digest_of(output), "follows": self.chain.heads}
         return self.signed_task.sign(self.signed._replace(**changes))
 
     def check_still_claimed(self) -> None:
-        """After a write was refused: stop for a takeover or a pause, and take note of a fork."""
+        """Find out why a write was refused. Raise for a takeover or a pause, and note a fork."""
         place = (self.claim.id, self.claim.epoch)
         rows = self.persist(lambda: database().execute(statements.IS_RUNNING, place))
         if not rows:
@@ -133,6 +136,7 @@ class ClaimedTask:
         self.counterpart_id = self.counterpart_id or rows[0][0]
 
     def run_workflow_code(self, work: Callable[[], T]) -> T:
+        """Run the workflow's own code as a job, which the worker can abandon if it stalls."""
         job = Job()
         self.jobs.add(job)
         try:
@@ -141,7 +145,7 @@ class ClaimedTask:
             self.jobs.discard(job)
 
     def seconds_left(self) -> float | None:
-        """Until the task's deadline. Raises once there are none."""
+        """Return the seconds until the task's deadline, if it has one. Raise once it has passed."""
         if self.claim.deadline_at is None or self.claim.closing:
             return None
         left = (self.claim.deadline_at - now()).total_seconds()
@@ -150,4 +154,5 @@ class ClaimedTask:
         return left
 
     def diagnose(self, error: BaseException, **called: str) -> DiagnosedFailure:
+        """Describe an exception, and match it against the failure patterns."""
         return self.persist(lambda: examine(error, **called))

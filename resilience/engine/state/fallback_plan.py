@@ -16,17 +16,19 @@ K = TypeVar("K", bound=Fallback)
 
 @dataclass(slots=True)
 class FallbackPlan:
-    # Whose fallbacks these are. For a call to a model, the agent that makes it.
+    """The result of the code's declarations and the operators' settings, for one call."""
+
+    # The step that declares the fallbacks. For a call to a model, the agent that makes it.
     owner: Step[..., Any] | None = None
     controls: Controls = USUAL
-    # Those in play.
+    # The fallbacks that may answer this call.
     fallbacks: list[Fallback] = field(default_factory=list)
     # The layer that is to answer without the step being tried.
     forced: str = ""
-    # The level that its output is cut down to.
+    # The level of fidelity that the output is cut down to.
     fidelity: int | None = None
     model: str = ""
-    # The model that it would have had, when an operator has forced a lighter one.
+    # The model that the call would have used, when an operator has forced a lighter one.
     model_passed_over: str = ""
     # On an outage another model is tried, and not the same one again.
     has_other_models: bool = False
@@ -35,22 +37,27 @@ class FallbackPlan:
     details: dict[str, Any] = field(default_factory=dict)
 
     def find(self, kind: type[K]) -> K | None:
+        """Return the available fallback of one kind, if there is one."""
         return next((one for one in self.fallbacks if isinstance(one, kind)), None)
 
     def steps_down_for(self, found: Diagnosis) -> bool:
+        """Whether this failure moves the step to another model, in place of a retry."""
         is_covered = self.controls.rule("ladder").covers(found.cause, found.pattern)
         return self.has_other_models and found.cause in OUTAGES and is_covered
 
     @property
     def covers_outages(self) -> bool:
+        """Whether some fallback can answer when the step's own code cannot run at all."""
         return any(not isinstance(one, Fidelity) for one in self.fallbacks)
 
     @property
     def has_substitutes(self) -> bool:
+        """Whether some fallback gives an answer, and does not merely skip the step."""
         return any(not isinstance(one, Skip) for one in self.fallbacks)
 
     @property
     def wanted_fields(self) -> frozenset[str] | None:
+        """The fields of the output that the present level of fidelity keeps."""
         declared = self.find(Fidelity)
         return declared.levels.fields[self.fidelity - 1] if declared and self.fidelity else None
 

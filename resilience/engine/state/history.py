@@ -1,4 +1,4 @@
-"""What earlier passes left behind, read once at the start of a pass."""
+"""A task's checkpoints and failures, as one pass has read and written them."""
 
 import json
 import threading
@@ -30,7 +30,7 @@ from resilience.statuses import CheckpointState
 
 
 class RetryState(NamedTuple):
-    """What a step's attempts have used, and how the last failed. No `retry_at` means no retry."""
+    """What a step's attempts have used, and how the last one failed."""
 
     attempts: int = 0
     seconds: float = 0.0
@@ -39,6 +39,7 @@ class RetryState(NamedTuple):
     action: Action = Action.RETRY
     wanted: Action = Action.RETRY
     layer: str = ""
+    # None if there is no retry.
     retry_at: datetime | None = None
     error_type: str = ""
     message: str = ""
@@ -47,9 +48,11 @@ class RetryState(NamedTuple):
 
     @property
     def is_over(self) -> bool:
+        """Whether the step has failed, and will not be tried again."""
         return bool(self.error_type) and self.retry_at is None
 
     def after(self, failure: EarlierFailure | FailureRecord, seconds: float = 0.0) -> "RetryState":
+        """Return the state after one more failure, which used up `seconds`."""
         return RetryState(
             failure.attempt - failure.waived,
             self.seconds + seconds,
@@ -61,6 +64,7 @@ class RetryState(NamedTuple):
         )
 
     def failure(self, path: str, behind: Sequence[str] = ()) -> StepFailed:
+        """Return the error with which the step at `path` fails for good."""
         reported = (self.error_type, self.message, self.cause, max(self.attempts, 1))
         return StepFailed(path, *reported, behind, final=self.wanted in FINAL)
 
@@ -69,6 +73,8 @@ NO_ATTEMPTS = RetryState()
 
 
 class History:
+    """The latest checkpoint and the attempts of each step. A pass reads them once, at its start."""
+
     def __init__(self, task: ClaimedTask) -> None:
         self._task = task
         self._claim = task.claim
@@ -79,13 +85,13 @@ class History:
         # By path: the last failure that was not retried, even if budgets were renewed since.
         self.gave_up: dict[str, EarlierFailure | FailureRecord] = {}
         self.resume_at: datetime | None = None
-        # Over the whole task, for its budget.
+        # These count over the whole task, for its budget.
         self.retries = self.resumes = 0
         self.seconds_lost = 0.0
         # The paths that have had a degraded result of their own.
         self.degraded: set[str] = set()
         self._edited: set[str] = set()
-        # By path: those of the calls to models inside it.
+        # By path: the paths of the calls to models inside that step.
         self._answers: dict[str, set[str]] = defaultdict(set)
 
         # The rest is about this pass alone. These are paths that it has reached, and of those, the
@@ -111,11 +117,12 @@ class History:
         self.stale_questions = task.persist(lambda: questions.open_ids(task.claim.id))
 
     def attempts_in(self, record: Record) -> int:
-        """Those that still count: a person's resume starts every budget again."""
+        """Count a checkpoint's attempts, or 0 if a person's resume has renewed the budget since."""
         refilled_at = self._claim.refilled_at
         return 0 if refilled_at and record.created_at < refilled_at else record.attempt
 
     def degradations(self) -> list[Degradation]:
+        """Describe the degraded results that this pass has used."""
         used = (
             self.latest[path]
             for path in sorted(self.degraded)
@@ -125,6 +132,7 @@ class History:
         return [Degradation(**fields) for some in listed for fields in some]
 
     def record_failure(self, diagnosed: DiagnosedFailure, action: Action, **details: Any) -> None:
+        """Store a failure with the action that was chosen. Raises if the pass was fenced."""
         claim = self._claim
         task = {"task_id": claim.id, "trace_id": claim.trace_id, "repairs": claim.repairs}
         failure = diagnosed.as_record(action, **{"name": claim.workflow, **task, **details})
@@ -153,6 +161,7 @@ class History:
             self.resume_at = failure.retry_at
 
     def failed_inside(self, path: str) -> list[str]:
+        """Return the paths of the failed steps inside the step at `path`."""
         failed = (r.path for r in list(self.latest.values()) if r.state == CheckpointState.FAILED)
         return [inner for inner in failed if step_paths.is_inside(inner, path)]
 
@@ -161,7 +170,7 @@ class History:
         return any(self.latest[one].is_edit for one in inside)
 
     def last_failure(self, failure: StepFailed) -> RetryState:
-        """The attempt that a failed step comes down to, which may be further in."""
+        """Return the last attempt behind a step's failure, which may be an inner step's."""
         for path in (failure.path, *failure.behind):
             revision = self.latest[path].revision if path in self.latest else 0
             if found := self.attempts.get((path, revision)):
@@ -169,6 +178,7 @@ class History:
         return NO_ATTEMPTS
 
     def answers_inside(self, path: str) -> list[Record]:
+        """Return the checkpoints of the calls to models inside the step at `path`."""
         return [self.latest[inner] for inner in sorted(self._answers.get(path, ()))]
 
     def _keep(self, record: Record) -> None:
@@ -182,13 +192,17 @@ class History:
                 self._answers[parent].add(record.path)
 
     def add(self, record: Record) -> None:
-        """Only a retry or a woken branch reads it again, so its content is not kept."""
+        """Take in a checkpoint that this pass has committed.
+
+        Its content is not kept, because only a retry or a woken branch reads it again.
+        """
         self._task.chain.add(record.link)
         self._keep(record._replace(output=None, input=""))  # type: ignore[arg-type]
         if "_siblings" in vars(self):
             self._index(self._siblings, record)
 
     def with_output(self, record: Record) -> Record:
+        """Return the checkpoint with its output, which is read now if it is not in memory."""
         if record.output is not None:
             return record
         place = (record.task_id, record.path, record.revision)
@@ -196,12 +210,13 @@ class History:
         return record._replace(output=blobs.fetch(found[0][0], or_name=True) if found else "")
 
     def calls_with(self, parent: str, name: str, input_hash: str) -> list[str]:
-        """The paths at which `name` was called with this input, directly inside `parent`."""
+        """Return the paths at which `name` was called with this input, directly inside `parent`."""
         found = self._siblings.get((parent, name, input_hash), ())
         # By count: `roll#2` comes before `roll#10`.
         return sorted(found, key=lambda path: (len(path), path))
 
     def edited_calls(self, parent: str, name: str) -> list[str]:
+        """Return the paths of the edited calls of `name`, directly inside `parent`."""
         return self.calls_with(parent, name, "edited")
 
     @cached_property

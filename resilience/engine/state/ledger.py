@@ -23,12 +23,14 @@ from resilience.engine.state.cancellation import CancellationScope
 from resilience.engine.state.claimed_task import ClaimedTask
 from resilience.statuses import EffectState, UndoState
 
-# Given an entry as it now stands, the changes to make, or None to leave it.
+# Given an entry as it is now, returns the changes to make, or None for none.
 Amendment = Callable[[Entry], dict[str, Any] | None]
 
 
 @dataclass
 class Saga:
+    """An open `saga` block, with the keys of the side effects that were claimed inside it."""
+
     path: str
     keys: set[str] = field(default_factory=set)
 
@@ -37,6 +39,7 @@ open_sagas: ContextVar[tuple[Saga, ...]] = ContextVar("resilience_sagas", defaul
 
 
 def saga_paths() -> list[str]:
+    """Return the paths of the sagas around the calling code, the outermost first."""
     return [saga.path for saga in open_sagas.get()]
 
 
@@ -45,8 +48,11 @@ def new_key() -> str:
 
 
 class Ledger:
-    """Claims name their scope, and it is checked under the lock. Otherwise an attempt that has
-    timed out could take an entry from under its successor, which would then send it again."""
+    """The entries of one task, and for each the step of this pass that answers for it.
+
+    A claim names its scope, which is checked under the lock. Otherwise an attempt that has timed
+    out could take an entry from its successor, which would then send the effect again.
+    """
 
     def __init__(self, task: ClaimedTask, visited: Container[str]) -> None:
         self._task = task
@@ -66,7 +72,7 @@ class Ledger:
         self._unaccounted: set[str] = set()
         # By saga: effects that it undid, whose results its replay still needs.
         self._undone_results: dict[str, set[str]] = defaultdict(set)
-        # By saga: the ghosts that this pass has given up, which another branch may have used.
+        # By saga: the undone results that this pass discarded. Another branch may have used them.
         self._discarded: dict[str, set[str]] = {}
         # By path: the effects that a step had done when it failed.
         self.left_by: dict[str, list[str]] = {}
@@ -82,26 +88,29 @@ class Ledger:
 
     @property
     def is_clear(self) -> bool:
+        """Whether every effect that may have happened is accounted for."""
         return not self._unaccounted
 
     def has_at(self, path: str) -> bool:
         return path in self._at_path
 
     def enclosing(self, path: str) -> list[Entry]:
-        """The entries of the tools whose fallbacks `path` lies inside."""
+        """Return the entries of the tools whose fallbacks contain the step at `path`."""
         with self._lock:
             keys = (self._at_path.get(place) for place in step_paths.ancestors(path))
             return [self.entries[key] for key in keys if key]
 
     def unaccounted(self) -> list[Entry]:
+        """Return the effects that may have happened, and that no step claims."""
         return self.in_order(self._unaccounted)
 
     def in_order(self, keys: Iterable[str]) -> list[Entry]:
+        """Return the entries with these keys, the earliest first."""
         with self._lock:
             return sorted((self.entries[key] for key in keys), key=lambda entry: entry.sequence)
 
     def draft(self, path: str, kind: str, name: str, input_hash: str, arguments: str) -> Entry:
-        """An entry that is not stored yet."""
+        """Make an entry for a new effect, without storing it."""
         claim, moment = self._task.claim, now()
         key = self.derive_key(path, (claim.identity, claim.key_generation, path, name, input_hash))
         with self._lock:
@@ -111,7 +120,7 @@ class Ledger:
         return Entry(*place, sagas, claim.trace_id, arguments, moment, moment, moment)
 
     def derive_key(self, path: str, source: tuple[object, ...], used: Container[str] = ()) -> str:
-        """The first idempotency key from `source` that no other effect has had."""
+        """Return the first idempotency key from `source` that no other effect has had."""
         self._task.persist(ledger.secret)
         with self._lock:
             for number in itertools.count():
@@ -124,13 +133,13 @@ class Ledger:
     def adopt(
         self, scope: CancellationScope, path: str, name: str, input_hash: str
     ) -> Entry | None:
-        """Claim an earlier entry for the same call: at this path if there is one, or anywhere."""
+        """Claim and return an earlier entry for the same call, preferring one at this path."""
 
         def preference(entry: Entry) -> tuple[bool, bool, int]:
             return entry.state == EffectState.NOT_DONE, entry.path != path, entry.sequence
 
         def is_anothers_failure(entry: Entry) -> bool:
-            """Its attempts were another call's, and this one has its own."""
+            """Whether the entry records another call's failed attempts, and not this one's."""
             is_anothers = entry.path != path and entry.path in self._visited
             return is_anothers and entry.state == EffectState.NOT_DONE
 
@@ -163,14 +172,15 @@ class Ledger:
         return entry.state == EffectState.NOT_DONE and any(
             step_paths.is_inside(one.path, entry.path)
             and one.key not in self._claims
-            and one.kind != "undo"
-            and one.state != EffectState.NOT_DONE
-            and one.fate != UndoState.UNDONE
+            and one.may_be_in_effect
             for one in inside
         )
 
     def claim_all(self, scope: CancellationScope, keys: list[str], path: str) -> bool:
-        """For a checkpoint. False if one of its effects was undone, or serves another step."""
+        """Claim the effects of a checkpoint that is being reused.
+
+        Returns False, and claims none, if one of them was undone or belongs to another step.
+        """
         known = [key for key in keys if key in self.entries]
         with self._lock:
             if any(key in self._claims or not self._is_live(key) for key in known):
@@ -182,6 +192,7 @@ class Ledger:
         return True
 
     def claim(self, scope: CancellationScope, key: str, path: str) -> None:
+        """Make the step at `path` answer for an effect."""
         with self._lock:
             scope.check_not_revoked()
             self._claims[key] = path
@@ -193,7 +204,7 @@ class Ledger:
                 self._track(self.entries[key])
 
     def release(self, scope: CancellationScope, path: str) -> None:
-        """The step at `path` failed or is starting over, and no longer answers for its effects."""
+        """Drop the claims of the step at `path`, which has failed or is starting again."""
         if path not in self._beneath:
             return
         with self._lock:
@@ -205,19 +216,23 @@ class Ledger:
             self._beneath.pop(path, None)
 
     def defer(self, failed_path: str, *, deferred: bool) -> None:
-        """While its neighbours still run, a branch's failure has been neither caught nor raised,
-        so the effects that it left are not yet bypassed."""
+        """Stop or start counting the effects of a failed branch as unaccounted for.
+
+        While the other branches still run, the failure has been neither caught nor raised. So the
+        task has not yet gone on without those effects.
+        """
         with self._lock:
             for entry in filter(None, map(self.entries.get, self.left_by.get(failed_path, ()))):
                 _include(self._deferred, entry.key, deferred)
                 self._track(entry)
 
     def done_beneath(self, path: str) -> list[str]:
+        """Return the keys of the finished effects that the step at `path` answers for."""
         if path not in self._beneath:
             return []
         with self._lock:
             found = self.in_order(key for key in self._keys_beneath(path) if key in self.entries)
-            # A checkpoint that names a retired one is never reused.
+            # A checkpoint that names a discarded result is never reused.
             return [
                 e.key
                 for e in found
@@ -228,7 +243,7 @@ class Ledger:
             ]
 
     def begun_inside(self, path: str) -> list[Entry]:
-        """The effects of steps inside `path` that have or may have happened, in any pass."""
+        """Return the effects of steps inside `path` that may have happened, in any pass."""
         if path not in self._filed:
             return []
         with self._lock:
@@ -236,8 +251,11 @@ class Ledger:
         return [e for e in found if step_paths.is_inside(e.path, path) and needs_accounting(e)]
 
     def discard_undone_results(self, sagas: Iterable[str]) -> None:
-        """A saga that was rolled back is going further this time. The results that it has just
-        replayed are void, so it must start over, and do its effects again under new keys."""
+        """Restart the pass if one of these sagas has replayed results of undone effects.
+
+        A saga that was rolled back is getting further this time. It must start again, and send its
+        effects again under new keys.
+        """
         undone: list[str] = []
         with self._lock:
             for saga in sagas:
@@ -250,7 +268,7 @@ class Ledger:
             raise HandOver
 
     def begin(self, scope: CancellationScope, seen: Entry, **changes: Any) -> Entry | None:
-        """Claim the draft or entry `seen`, and store it with changes. None if that was refused."""
+        """Claim the draft or entry `seen`, and store it with changes. Returns None on a refusal."""
         task, is_new = self._task, seen.key not in self.entries
         new = seen.changed(**changes, follows=task.chain.heads if is_new else seen.follows)
         self.claim(scope, new.key, new.path)
@@ -258,7 +276,10 @@ class Ledger:
         return new if self._write(None if is_new else seen, new, fence) else None
 
     def amend(self, key: str, amendment: Amendment, *, fenced: bool = True) -> Entry:
-        """Unfenced only for the outcome of a call that was already sent."""
+        """Change a stored entry, and try again if someone else changed it first.
+
+        `fenced` is False only for the outcome of a call that was already sent.
+        """
         fence = Fence(self._task.claim.epoch) if fenced else None
         while changes := amendment(old := self.entries[key]):
             if self._write(old, old.changed(**changes), fence):
@@ -268,6 +289,7 @@ class Ledger:
         return old
 
     def refresh(self, key: str) -> Entry:
+        """Read an entry from the database again."""
         found = self._task.persist(lambda: ledger.by_key(self._task.claim.id, key))
         return self._accept(found) if found else self.entries[key]
 
@@ -301,8 +323,8 @@ class Ledger:
         """Record where an adopted entry now belongs."""
 
         def refiled(entry: Entry) -> dict[str, Any] | None:
-            # What a saga undid, or a person let stand when it could not, stays so on its replay.
-            if entry.fate == UndoState.UNDONE or entry.undone_by:
+            # What a saga undid, or a person kept when it could not, stays so in a replay.
+            if entry.is_undone or entry.undone_by:
                 return None
             wanted = {"path": path, "fate": UndoState.IN_EFFECT.value}
             if entry.path != path or not set(saga_paths()) <= set(json.loads(entry.sagas)):
@@ -313,7 +335,7 @@ class Ledger:
 
     def _is_live(self, key: str) -> bool:
         entry = self.entries[key]
-        return entry.fate != UndoState.UNDONE or entry.undone_by in saga_paths()
+        return not entry.is_undone or entry.undone_by in saga_paths()
 
     def _keys_beneath(self, path: str) -> list[str]:
         claimed = ((key, self._claims.get(key, "")) for key in self._beneath.get(path, ()))
@@ -340,8 +362,8 @@ class Ledger:
 
 
 def needs_accounting(entry: Entry) -> bool:
-    is_forward = entry.kind != "undo"
-    return is_forward and entry.fate == UndoState.IN_EFFECT and entry.state != EffectState.NOT_DONE
+    """Whether an entry may have happened, and nobody has kept it or begun to undo it."""
+    return entry.may_be_in_effect and entry.fate == UndoState.IN_EFFECT
 
 
 def _include(keys: set[str], key: str, included: bool) -> None:

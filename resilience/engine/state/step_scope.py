@@ -1,4 +1,4 @@
-"""What the steps around a call bring to it."""
+"""The scope in which a step runs, and the context that it inherits from the steps around it."""
 
 from __future__ import annotations
 
@@ -27,13 +27,15 @@ from resilience.engine.state.ledger import Ledger, new_key
 
 
 class InheritedContext(NamedTuple):
+    """The fallbacks, budgets, permits and time limit that enclosing steps pass to a call."""
+
     agent: Step[..., Any] | None = None
-    # Of the nearest step that is no call to a model.
+    # The plan of the nearest step that is not a call to a model.
     plan: FallbackPlan = NO_PLAN
     # The path of the nearest step that has a fallback.
     degradable: str = ""
     budgets: tuple[tuple[str, Budget], ...] = ()
-    # By dependency: the seat that a step lends to those inside it.
+    # By dependency: the lock by which nested calls share their caller's concurrency permit.
     permits: Mapping[str, threading.Lock] = {}
     # The calls to dependencies that unwinding the outermost attempt would make again.
     calls_made: list[str] | None = None
@@ -45,6 +47,7 @@ class InheritedContext(NamedTuple):
     def inside(
         self, step: Step[..., Any], path: str, plan: FallbackPlan, ends: float | None
     ) -> InheritedContext:
+        """Return the context for the calls that one attempt of `step` makes."""
         permit_lock = {step.dependency.name: threading.Lock()} if step.dependency else None
         return InheritedContext(
             step if step.kind == "agent" else self.agent,
@@ -118,6 +121,7 @@ class StepScope(CancellationScope, ABC):
 
     @property
     def traceparent(self) -> str:
+        """The W3C header that names the nearest attempt as the parent span."""
         claim, scope = self.task.claim, self
         while scope._began_at is None and scope._parent:
             scope = scope._parent
@@ -140,12 +144,15 @@ class StepScope(CancellationScope, ABC):
         self.set_active()
 
     def set_active(self) -> None:
+        """Make this the scope that calls from the present context belong to."""
         active_scope.set(cast(Scope, self))
 
     def run_here(self) -> None:
+        """Make the calling thread this scope's own."""
         self._thread = threading.get_ident()
 
     def run_in_this_coroutine(self) -> None:
+        """Make the running coroutine this scope's own."""
         self._coroutine = asyncio.current_task()
 
     def is_in_sequence(self) -> bool:
@@ -155,7 +162,7 @@ class StepScope(CancellationScope, ABC):
         return self._coroutine is not None and self._coroutine is asyncio.current_task()
 
     def enter(self, path: str, attempt: int) -> Self:
-        """The scope of one attempt of a step."""
+        """Return a new scope for one attempt of a step."""
         inner = self._nest(path, attempt)
         inner._in_step = True
         return inner
@@ -163,24 +170,26 @@ class StepScope(CancellationScope, ABC):
     def enter_step(
         self, path: str, attempt: int, inherited: InheritedContext, feedback: str
     ) -> Self:
+        """Return a new scope for one attempt of an agent, a read-only tool or a model."""
         inner = self.enter(path, attempt)
         inner.inherited, inner.feedback = inherited, feedback
         return inner
 
     def detached(self, path: str) -> Self:
-        """For code that serves other tasks too. Nothing revokes it, and it takes no steps."""
+        """Return a scope for code that serves other tasks too. It is never revoked."""
         inner = type(self)(self.task, self.history, self.ledger, None, path)
         inner.idempotency_key = new_key()
         return inner
 
     def enter_effect(self, path: str, attempt: int, key: str) -> Self:
+        """Return a new scope for a side effect or its hooks. Nothing in it is a step."""
         inner = self.enter(path, attempt)
         inner.idempotency_key = key
         return inner
 
     @contextmanager
     def as_attempt(self, started_at: datetime) -> Iterator[None]:
-        """Show it as in flight, and close it afterwards."""
+        """Show the scope's step as in flight, and close the scope afterwards."""
         self._began_at = started_at
         self.task.in_flight[self.path] = (self.attempt, started_at)
         try:
@@ -191,6 +200,7 @@ class StepScope(CancellationScope, ABC):
             self.close()
 
     def branch(self, path: str) -> Self:
+        """Return a new scope that can be stopped alone, and reports to this one."""
         inner = self._nest(path, self.attempt)
         inner.degraded_steps, inner.model_uses, inner.feedback = (
             self.degraded_steps,
@@ -205,11 +215,12 @@ class StepScope(CancellationScope, ABC):
         return any(place and not self.ledger.begun_inside(place) for place in covered)
 
     def seconds_left(self) -> float | None:
-        """Until the task's deadline, or the timeout of a step around it."""
+        """Return the seconds until the task's deadline or an enclosing step's timeout."""
         left = (self.task.seconds_left(), self.inherited.seconds_left)
         return min((seconds for seconds in left if seconds is not None), default=None)
 
     def degradation(self) -> str:
+        """Say in a sentence which of this scope's steps failed or were degraded, if any."""
         if not self.degraded_steps:
             return ""
         others = len(self.degraded_steps) - 1
@@ -225,7 +236,7 @@ class StepScope(CancellationScope, ABC):
 
 
 class Call(NamedTuple):
-    """A call of a step that needs an answer."""
+    """One call of a step, with its caller's scope and the fallbacks that apply to it."""
 
     scope: StepScope
     step: Step[..., Any]
