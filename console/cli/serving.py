@@ -1,5 +1,6 @@
 """The commands that run until they are stopped: demo, up, web and worker."""
 
+import gc
 import os
 import socket
 import threading
@@ -14,6 +15,8 @@ from console.cli.shared import DEFAULT_APP, READY, app_option, django_option, sa
 from resilience.limits import DEFAULT_SLOTS
 
 _GRACE_SECONDS = 25.0
+# Start-up is mostly imports. Collecting garbage among them would add a tenth to its time.
+_STARTING_GC_THRESHOLD = 100_000
 
 host_option = click.option("--host", default="127.0.0.1", show_default=True)
 port_option = click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True)
@@ -103,6 +106,8 @@ def _serve(
     *,
     is_demo: bool = False,
 ) -> NoReturn:
+    usual_threshold = gc.get_threshold()[0]
+    gc.set_threshold(_STARTING_GC_THRESHOLD)
     from console.logs import configure_logging
     from console.shutdown import Lifetime
     from resilience.db.config import config
@@ -161,6 +166,9 @@ def _serve(
         threading.Thread(target=import_module, args=["resilience.archive.parquet"]).start()
     if is_demo:
         threading.Thread(target=feed_examples, daemon=True).start()
+    # Unless the user's code has set a threshold of its own.
+    if gc.get_threshold()[0] == _STARTING_GC_THRESHOLD:
+        gc.set_threshold(usual_threshold)
     lifetime.serve(queue_worker, server)
 
 
