@@ -1,3 +1,4 @@
+import contextlib
 import json
 
 import httpx
@@ -81,6 +82,15 @@ def test_the_websocket_needs_credentials_and_its_own_origin(address, link):
         assert "tasks" in json.loads(socket.recv(30))
 
 
+def read_on(socket, messages):
+    """Read that many new messages. Any number of earlier ones may be waiting."""
+    with contextlib.suppress(TimeoutError):
+        while True:
+            socket.recv(0)
+    for _ in range(messages):
+        socket.recv(30)
+
+
 def test_the_websocket_names_changed_tasks_until_its_token_is_revoked(address):
     token = cli("token", "--role", "viewer").strip()
     assert token not in str(list(ApiToken.objects.values()))
@@ -89,4 +99,4 @@ def test_the_websocket_names_changed_tasks_until_its_token_is_revoked(address):
         assert any(task.id in (json.loads(socket.recv(30))["tasks"] or ()) for _ in range(8))
         cli("token", "--revoke", cli("token", "--list").splitlines()[-1].split()[0])
         with pytest.raises(ConnectionClosed):
-            any(socket.recv(30) is None for _ in range(8))
+            read_on(socket, messages=8)
