@@ -1,4 +1,7 @@
-PYTHON ?= python3
+# The system's Python, if it is new enough, is about a fifth faster than one that pyenv has built.
+ifndef PYTHON
+PYTHON := $(shell /usr/bin/python3 -c 'import ensurepip, tomllib' 2>/dev/null && echo /usr/bin/)python3
+endif
 VENV ?= .venv
 PORT ?= 8000
 BIN := $(VENV)/bin

@@ -43,7 +43,7 @@ def pytest_configure(config):
     # For the tests that run pytest as a user would. These plugins are slow to load.
     slow = ("langsmith_plugin", "schemathesis", "hypothesispytest")
     os.environ["PYTEST_ADDOPTS"] = " ".join(f"-p no:{plugin}" for plugin in slow)
-    # Start-up is mostly imports, and collecting garbage among those is wasted time.
+    # At Python's default of 700, this process would spend much of its time collecting garbage.
     gc.set_threshold(50_000)
     stack = contextlib.ExitStack()
     config.add_cleanup(stack.close)
