@@ -84,7 +84,7 @@ class StepCheckpoint:
         self._schema_version = schema_version
         self._previous = self._history.latest.get(path)
         self.revision = self._previous.revision + 1 if self._previous else 1
-        # Attempts from a revision that the engine voided. A rerun gets no fresh budget.
+        # Attempts from a revision that the engine invalidated. A rerun gets no new budget.
         self._inherited = NO_ATTEMPTS
         self._history.visited.add(path)
         self._task.last_step_at = time.monotonic()

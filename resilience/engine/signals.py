@@ -47,7 +47,7 @@ class HandOver(Unwind):
 
 
 class StartOver(HandOver):
-    """A checkpoint was voided, so the task needs a new pass.
+    """A checkpoint was invalidated, so the task needs a new pass.
 
     The other branches go on first, so that one new pass serves them all.
     """

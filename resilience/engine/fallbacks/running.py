@@ -22,7 +22,7 @@ from resilience.engine.fallbacks.answers import Answer
 from resilience.engine.fallbacks.saving import save_answer
 from resilience.engine.recovery import dependency_limiter
 from resilience.engine.recovery.decision import rules_out_fallback
-from resilience.engine.recovery.reruns import set_aside
+from resilience.engine.recovery.reruns import invalidate
 from resilience.engine.state.history import RetryState
 from resilience.engine.state.step_scope import Call
 from resilience.errors import InvalidValue, NoAnswer, StepFailed
@@ -192,7 +192,7 @@ def _fail(
     for path in (*failure.behind, checkpoint.path):
         record = scope.history.latest.get(path)
         if record and record.state == CheckpointState.FAILED:
-            set_aside(scope, record)
+            invalidate(scope, record)
     scope.degraded_steps.pop(checkpoint.path, None)
     dependency_limiter.wait_in_queue(
         scope, name, checkpoint.path, "its breaker is open, and no fallback has an answer"

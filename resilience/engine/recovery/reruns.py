@@ -23,10 +23,10 @@ from resilience.hashing import digest
 from resilience.statuses import CheckpointState
 
 
-def set_aside(scope: StepScope, record: Record, *, attempts: int = 0, feedback: str = "") -> None:
-    """Void a checkpoint. The step's next run has used `attempts`, and is told `feedback`."""
+def invalidate(scope: StepScope, record: Record, *, attempts: int = 0, feedback: str = "") -> None:
+    """Invalidate a checkpoint. The step's next run has used `attempts`, and is told `feedback`."""
     task, moment = scope.task, now()
-    with scope.history.voiding:
+    with scope.history.invalidating:
         if scope.history.latest[record.path].revision != record.revision:
             return
         scope.check_not_revoked()
@@ -54,7 +54,7 @@ def forget_answers(scope: StepScope, path: str, given_before: datetime | None = 
         is_free = last_effect_at is None or record.created_at > last_effect_at
         is_free &= given_before is None or record.created_at <= given_before
         if is_own and is_free and record.state == CheckpointState.DONE and not record.is_edit:
-            set_aside(scope, record, attempts=record.attempt)
+            invalidate(scope, record, attempts=record.attempt)
 
 
 def find_upstream(
@@ -92,7 +92,7 @@ def find_upstream(
 def replay_upstream(
     scope: StepScope, upstream: list[Record], path: str, complaint: str
 ) -> NoReturn:
-    """Void the upstream checkpoints and those that enclose them, and start a new pass."""
+    """Invalidate the upstream checkpoints and those that enclose them, and start a new pass."""
     feedback = f"{f'`{path}`' if path else 'The workflow'} could not use the output: {complaint}"
     for record in upstream:
         if record.state == CheckpointState.VOID:
@@ -106,9 +106,9 @@ def replay_upstream(
                 and around.state == CheckpointState.DONE
                 and not step_paths.is_within(path, parent)
             ):
-                set_aside(scope, around)
+                invalidate(scope, around)
         forget_answers(scope, record.path)
-        set_aside(scope, record, attempts=_attempts(scope, record), feedback=feedback)
+        invalidate(scope, record, attempts=_attempts(scope, record), feedback=feedback)
     raise StartOver
 
 
@@ -154,5 +154,5 @@ def resume_later(root: StepScope, error: BaseException, delays: Sequence[float])
     root.history.record_failure(diagnosed, Action.RETRY, retry_at=wake_at)
     for path in failed_steps(error):
         if (record := history.latest.get(path)) and record.state == CheckpointState.FAILED:
-            set_aside(root, record)
+            invalidate(root, record)
     raise Suspend(wake_at, diagnosed.message, first.path)

@@ -101,7 +101,7 @@ class History:
         self.degraded_in_use: set[str] = set()
         # The agents that it has sent back to run again.
         self.replaying: set[str] = set()
-        self.voiding = threading.Lock()
+        self.invalidating = threading.Lock()
         # Open questions from earlier passes that it has not asked again.
         self.stale_questions: set[int] = set()
         # By hash: where a large value is already stored, as (path, revision, argument or None).
