@@ -1,1 +1,1 @@
-"""Notice trouble, make one alert of it, and deliver that."""
+"""Alerts: find what is wrong, combine related conditions into one alert, and deliver it."""

@@ -1,4 +1,4 @@
-"""Read alerts, and acknowledge or silence one."""
+"""Operators' operations on alerts: list, show, acknowledge and silence them."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -24,6 +24,8 @@ _LONGEST_SILENCE_DAYS = 30
 
 @dataclass(frozen=True)
 class ConditionView:
+    """One alert condition, as the pages and the API show it."""
+
     # `no_worker`, `breaker`, `signature`, `logic_error`, `new_group`, `returning_group`, `guard`,
     # `held`, `burn` or `failover`.
     kind: str
@@ -35,15 +37,18 @@ class ConditionView:
 
 @dataclass(frozen=True)
 class AlertView:
+    """One alert, as the pages and the API show it. `signs` lists its conditions."""
+
     id: str
     message: str
     link: str
     severity: str
-    # Of the first guard among its signs, if there is one.
+    # The agent and the rule of the alert's first rule warning. Empty if it has none.
     agent: str
     rule: str
     acknowledged_by: str
-    # How often it has become a page or gained a new outage. Each ends an acknowledgement.
+    # How often the alert has become a page or gained a new outage. Each escalation clears the
+    # acknowledgement.
     escalations: int
     silenced_until: datetime | None
     opened_at: datetime
@@ -53,6 +58,8 @@ class AlertView:
 
 @dataclass(frozen=True)
 class AlertPage:
+    """One page of a list of alerts."""
+
     results: list[AlertView]
     # Pass it as `before` for the next page.
     next: str | None
@@ -60,13 +67,16 @@ class AlertPage:
 
 @dataclass(frozen=True)
 class Urgent:
+    """The most urgent open alerts, and how many other open alerts there are."""
+
     shown: list[AlertView]
-    # The open alerts that are left out.
+    # The numbers of open alerts that are not in `shown`, by severity.
     more_pages: int
     more_tickets: int
 
 
 def count_unacknowledged(actor: Actor) -> int:
+    """Return the number of open alerts that nobody has acknowledged."""
     actor.require(Role.VIEWER)
     return Alert.objects.filter(resolved_at=None, acknowledged_by="").count()
 
@@ -74,21 +84,26 @@ def count_unacknowledged(actor: Actor) -> int:
 def list_alerts(
     actor: Actor, *, state: str = "open", before: str = "", limit: int = 50
 ) -> AlertPage:
+    """Return a page of the alerts that are `open`, `resolved` or `all`, newest first."""
     actor.require(Role.VIEWER)
     state, alerts = (
         check_choice("state", state, ("open", "resolved", "all")),
         Alert.objects.prefetch_related("alertcondition_set"),
     )
-    found, following = newest(
+    found, cursor = newest(
         alerts if state == "all" else alerts.filter(resolved_at__isnull=state == "open"),
         before,
         limit,
     )
-    return AlertPage([_view(one) for one in found], following)
+    return AlertPage([_view(one) for one in found], cursor)
 
 
 def most_urgent(actor: Actor, limit: int) -> Urgent:
-    """Open alerts: pages before tickets, then those that nobody is on, then the newest."""
+    """Return up to `limit` open alerts, the most urgent first.
+
+    Pages come before tickets, then unacknowledged alerts before acknowledged ones, then newer
+    alerts before older ones.
+    """
     actor.require(Role.VIEWER)
     alerts = sorted(
         Alert.objects.filter(resolved_at=None),
@@ -105,7 +120,10 @@ def show_alert(actor: Actor, alert_id: str | int) -> AlertView:
 
 
 def acknowledge_alert(actor: Actor, alert_id: str | int, reason: str = "") -> None:
-    """Someone is on it, so it goes no further unless it escalates. Its resolution is still sent."""
+    """Record that someone is working on the alert.
+
+    The alert then sends no more notifications unless it escalates. Its resolution is still sent.
+    """
     actor.require(Role.OPERATOR)
     alert, reason = _find(alert_id), check_reason(reason)
     with connections.atomic():
@@ -123,21 +141,26 @@ def acknowledge_alert(actor: Actor, alert_id: str | int, reason: str = "") -> No
 
 
 def silence_alert(actor: Actor, alert_id: str | int, seconds: float, reason: str = "") -> None:
-    """Its signs tell nobody for that long, unless they grow graver. 0 ends a silence."""
+    """Stop notifications about the alert's conditions for `seconds`, or end a silence with 0.
+
+    A condition that was silenced as a ticket still notifies if it becomes a page.
+    """
     actor.require(Role.OPERATOR)
     alert, reason = _find(alert_id), check_reason(reason)
     if check_seconds("silence", seconds, allow_zero=True) > _LONGEST_SILENCE_DAYS * DAY:
-        raise InvalidValue(f"A silence lasts up to {_LONGEST_SILENCE_DAYS} days.")
-    signs, ends_at = list(alert.alertcondition_set.all()), now() + timedelta(seconds=seconds)
+        raise InvalidValue(f"A silence can last up to {_LONGEST_SILENCE_DAYS} days.")
+    conditions, ends_at = list(alert.alertcondition_set.all()), now() + timedelta(seconds=seconds)
     with connections.atomic():
-        before = {"until": silenced_until(signs)}
-        pages = {one.key for one in signs if one.severity == PAGE}
-        if not (alert.resolved_at or any(one.key in pages and not one.ended_at for one in signs)):
-            # Only tickets are left of it, so the next outage is to be heard.
+        before = {"until": silenced_until(conditions)}
+        pages = {one.key for one in conditions if one.severity == PAGE}
+        if not (
+            alert.resolved_at or any(one.key in pages and not one.ended_at for one in conditions)
+        ):
+            # Only its tickets are still active, so the next outage must still page someone.
             pages = set()
-        for key in sorted({one.key for one in signs}):
-            terms = {"ends_at": ends_at, "severity": PAGE if key in pages else TICKET}
-            Silence.objects.update_or_create(key=key, defaults=terms)
+        for key in sorted({one.key for one in conditions}):
+            fields = {"ends_at": ends_at, "severity": PAGE if key in pages else TICKET}
+            Silence.objects.update_or_create(key=key, defaults=fields)
         audit(
             actor,
             "silence",
@@ -154,22 +177,26 @@ def _find(alert_id: str | int) -> Alert:
 
 
 def _view(alert: Alert) -> AlertView:
-    signs: list[AlertCondition] = sorted(alert.alertcondition_set.all(), key=lambda one: one.pk)
-    guard = next((one.key.removeprefix("rule:") for one in signs if one.kind == "guard"), "")
+    conditions: list[AlertCondition] = sorted(
+        alert.alertcondition_set.all(), key=lambda one: one.pk
+    )
+    warning_key = next(
+        (one.key.removeprefix("rule:") for one in conditions if one.kind == "guard"), ""
+    )
     return AlertView(
         id=str(alert.pk),
         message=alert.title,
         link=alert.link,
         severity=alert.severity,
-        agent=guard.partition(" ")[0],
-        rule=guard.partition(" ")[2],
+        agent=warning_key.partition(" ")[0],
+        rule=warning_key.partition(" ")[2],
         acknowledged_by=alert.acknowledged_by,
         escalations=alert.escalations,
-        silenced_until=None if alert.resolved_at else silenced_until(signs),
+        silenced_until=None if alert.resolved_at else silenced_until(conditions),
         opened_at=alert.opened_at,
         resolved_at=alert.resolved_at,
         signs=[
             ConditionView(one.kind, one.message, one.link, one.began_at, one.ended_at)
-            for one in signs
+            for one in conditions
         ],
     )

@@ -1,4 +1,4 @@
-"""Look for every sign of trouble. Causes come before what they cause, so that they lead."""
+"""The checks that find alert conditions, such as an open breaker or a burning error budget."""
 
 import logging
 from collections import defaultdict
@@ -10,7 +10,7 @@ from django.db import InterfaceError, InternalError, OperationalError
 from django.db.models import Count, Q
 from django.utils.http import urlencode
 
-from resilience.alerts.incidents import ANYTHING, BURN, PAGE, TICKET, Seen
+from resilience.alerts.incidents import ANYTHING, BURN, PAGE, TICKET, ActiveCondition
 from resilience.db.connections import connection
 from resilience.db.database import now
 from resilience.db.failovers import latest_failover
@@ -38,11 +38,11 @@ logger = logging.getLogger(__name__)
 
 # Long enough for a restart of the only worker.
 NO_WORKER_SECONDS = 30.0
-# A group's sign ends once it has been quiet for this long.
+# A failure group's condition ends once the group has had no failure for this long.
 _QUIET = timedelta(minutes=2)
-# A bug or a forgery does not mend itself, and may take a while to be met again.
-_QUIET_WHEN_GRAVE = timedelta(hours=1)
-_DAMAGE = ("DamagedCheckpoint", "DamagedEffect", "DamagedTask", "UnknownKey")
+# A bug or a tampered record does not fix itself, and may not cause another failure soon.
+_QUIET_WHEN_SEVERE = timedelta(hours=1)
+_INTEGRITY_ERRORS = ("DamagedCheckpoint", "DamagedEffect", "DamagedTask", "UnknownKey")
 _FAILURES_READ = 2_000
 _MOST_GROUPS = 100
 _FAILOVER_SHOWN = timedelta(hours=24)
@@ -50,53 +50,63 @@ _WORKERS = frozenset({"workers"})
 
 
 class ConditionFinder:
-    """`holding` has the keys of the signs that held at the last look."""
+    """Runs every check once, to find the alert conditions that are active now.
 
-    def __init__(self, holding: Collection[str]) -> None:
-        self._holding = holding
-        # Those of them that this look could not check.
-        self.unknown: set[str] = set()
+    `active_keys` has the keys of the conditions that were active at the previous review.
+    """
 
-    def look(self) -> list[Seen]:
-        # Before `_met` is read, or a group that another process has just filed seems unrelated.
+    def __init__(self, active_keys: Collection[str]) -> None:
+        self._active_keys = active_keys
+        # The previously active conditions whose check failed this time. They stay active.
+        self.unchecked: set[str] = set()
+
+    def find_all(self) -> list[ActiveCondition]:
+        """Return the active conditions.
+
+        Causes come before their effects, so that a cause gives the alert its title.
+        """
+        # Check groups before `_failure_topics` is cached. Otherwise a group that another process
+        # has just created would seem unrelated to everything.
         groups = self._check("group:", self._groups)
         return [
             *self._check("failover:", self._failovers),
             *self._check("workers", self._workers),
             *self._check("dependency:", self._breakers),
             *groups,
-            *self._check("rule:", self._guards),
+            *self._check("rule:", self._rule_warnings),
             *self._check("held:", self._held),
             *self._check("burn:", self._burns),
         ]
 
-    def _check(self, prefix: str, find: Callable[[], Iterator[Seen]]) -> list[Seen]:
-        """One check that fails must not keep the others' pages from going out."""
-        found: list[Seen] = []
+    def _check(
+        self, prefix: str, find: Callable[[], Iterator[ActiveCondition]]
+    ) -> list[ActiveCondition]:
+        """Run one check and log its error, so that one broken check does not block other alerts."""
+        found: list[ActiveCondition] = []
         try:
             found.extend(find())
         except (StoreUnavailable, OperationalError, InterfaceError, InternalError) as error:
-            # A statement that timed out is one check's trouble, but an outage is everyone's.
+            # A statement that timed out affects only this check, but a lost connection affects all.
             if connection.connection is None or not connection.is_usable():
                 raise
-            logger.warning("The alerts of `%s` could not be checked. %s", prefix, error)
+            logger.warning("The check for `%s` alert conditions failed. %s", prefix, error)
         except Exception:
-            logger.exception("The alerts of `%s` could not be checked.", prefix)
+            logger.exception("The check for `%s` alert conditions failed.", prefix)
         else:
             return found
-        self.unknown.update(key for key in self._holding if key.startswith(prefix))
+        self.unchecked.update(key for key in self._active_keys if key.startswith(prefix))
         return found
 
     @cached_property
-    def _met(self) -> dict[str, set[str]]:
-        """By dependency or group: the dependencies, agents and workflows of its failures."""
+    def _failure_topics(self) -> dict[str, set[str]]:
+        """The dependencies, agents and workflows of recent failures, by dependency or group."""
         found: dict[str, set[str]] = defaultdict(set)
         latest = list(
             Failure.objects.order_by("-id").values_list(
                 "task_id", "group_id", "dependency", "agent", "tool", "created_at"
             )[:_FAILURES_READ]
         )
-        recent = [row for row in latest if row[5] > now() - _QUIET_WHEN_GRAVE]
+        recent = [row for row in latest if row[5] > now() - _QUIET_WHEN_SEVERE]
         workflows = dict(
             Task.objects.filter(id__in={row[0] for row in recent}).values_list("id", "workflow")
         )
@@ -111,108 +121,116 @@ class ConditionFinder:
                 found[source].update(f"{kind}:{name}" for kind, name in named if name)
         return found
 
-    def _failovers(self) -> Iterator[Seen]:
+    def _failovers(self) -> Iterator[ActiveCondition]:
         if not latest_failover():
             return
         is_over = ~Q(alert__acknowledged_by="") | Q(began_at__lt=now() - _FAILOVER_SHOWN)
-        signs = AlertCondition.objects.filter(is_over | Q(ended_at__isnull=False), kind="failover")
-        over = set(signs.values_list("key", flat=True))
+        conditions = AlertCondition.objects.filter(
+            is_over | Q(ended_at__isnull=False), kind="failover"
+        )
+        over = set(conditions.values_list("key", flat=True))
         for one in Failover.objects.order_by("id"):
             if (key := f"failover:{one.pk}") not in over:
                 # A crash alone loses nothing that was committed.
                 severity = TICKET if one.kind == Failover.CRASH else PAGE
-                message = f"{one.describe()} {_what_is_lost(one)}"
-                yield Seen(key, "failover", severity, message, "/tasks/", frozenset({key}))
+                message = f"{one.describe()} {_describe_data_loss(one)}"
+                yield ActiveCondition(
+                    key, "failover", severity, message, "/tasks/", frozenset({key})
+                )
 
-    def _workers(self) -> Iterator[Seen]:
+    def _workers(self) -> Iterator[ActiveCondition]:
         if not served_workflows() and (
             names := set(Definition.objects.filter(kind="workflow").values_list("name", flat=True))
         ):
             stopped = frozenset(f"workflow:{name}" for name in names)
-            yield Seen(
+            yield ActiveCondition(
                 "workers",
                 "no_worker",
                 PAGE,
-                "No worker is alive, so no task moves.",
+                "No worker is alive, so no task can run.",
                 "/workers/",
                 _WORKERS,
                 stopped,
                 NO_WORKER_SECONDS,
             )
 
-    def _breakers(self) -> Iterator[Seen]:
+    def _breakers(self) -> Iterator[ActiveCondition]:
         for name, text in Dependency.objects.values_list("name", "condition"):
-            # One that an operator has forced open is no news.
+            # A breaker that an operator has forced open needs no alert.
             if (condition := parse_condition(text)).opened_at is not None and not condition.forced:
                 key, message = (
                     f"dependency:{name}",
-                    f"The breaker of `{name}` is open ({condition.last_cause}).",
+                    f"The breaker of `{name}` is open ({condition.last_cause}), "
+                    "so calls to it are blocked.",
                 )
-                yield Seen(
+                yield ActiveCondition(
                     key,
                     "breaker",
                     PAGE,
                     message,
                     "/dependencies/",
                     frozenset({key}),
-                    frozenset(self._met[key]),
+                    frozenset(self._failure_topics[key]),
                 )
 
-    def _groups(self) -> Iterator[Seen]:
+    def _groups(self) -> Iterator[ActiveCondition]:
         file_failures()
-        is_grave = Q(cause=Cause.BUG) | Q(error_type__in=_DAMAGE)
+        is_severe = Q(cause=Cause.BUG) | Q(error_type__in=_INTEGRITY_ERRORS)
         recent = Q(last_seen_at__gt=now() - _QUIET) | Q(
-            is_grave, last_seen_at__gt=now() - _QUIET_WHEN_GRAVE
+            is_severe, last_seen_at__gt=now() - _QUIET_WHEN_SEVERE
         )
         groups = FailureGroup.objects.filter(recent, state=GroupState.OPEN).order_by("-latest_id")
-        # Apart, so that a storm of lesser failures crowds out no page.
-        grave, lesser = groups.filter(is_grave), groups.exclude(is_grave)
-        for group in (*grave[:_MOST_GROUPS], *lesser[:_MOST_GROUPS]):
+        # Limit each kind separately, so that a flood of minor failures cannot hide a page.
+        severe, minor = groups.filter(is_severe), groups.exclude(is_severe)
+        for group in (*severe[:_MOST_GROUPS], *minor[:_MOST_GROUPS]):
             key, link, what = (
                 f"group:{group.pk}",
                 f"/failures/{group.pk}/",
                 f"`{group.name}` ({group.error_type}, {group.cause})",
             )
-            if group.error_type in _DAMAGE:
-                yield Seen(
+            if group.error_type in _INTEGRITY_ERRORS:
+                yield ActiveCondition(
                     key,
                     "signature",
                     PAGE,
-                    f"A signature was refused in {what}.",
+                    f"A signature check failed in {what}. Run `resilience verify`.",
                     link,
                     frozenset({"signatures"}),
-                    frozenset(self._met[key]),
+                    frozenset(self._failure_topics[key]),
                 )
             elif group.cause == Cause.BUG:
                 own = frozenset({f"bug in {group.name}"})
-                yield Seen(
+                yield ActiveCondition(
                     key,
                     "logic_error",
                     PAGE,
-                    f"A logic error in {what}.",
+                    f"There is a logic error in {what}. The code needs a fix.",
                     link,
                     own,
-                    frozenset(self._met[key]),
+                    frozenset(self._failure_topics[key]),
                 )
             elif (
-                key in self._holding or (group.reopened_at or group.first_seen_at) > now() - _QUIET
+                key in self._active_keys
+                or (group.reopened_at or group.first_seen_at) > now() - _QUIET
             ):
-                met = frozenset(self._met[key])
+                topics = frozenset(self._failure_topics[key])
                 # Two failures in one workflow need not have one cause.
-                close = frozenset(one for one in met if not one.startswith("workflow:"))
-                follows = _WORKERS if group.error_type == WORKER_LOST else close | {key}
-                kind, news = (
-                    ("returning_group", "has come back")
+                specific = frozenset(one for one in topics if not one.startswith("workflow:"))
+                joins = _WORKERS if group.error_type == WORKER_LOST else specific | {key}
+                kind, headline = (
+                    ("returning_group", "A resolved failure has come back")
                     if group.reopened_at
-                    else ("new_group", "is new")
+                    else ("new_group", "There is a new kind of failure")
                 )
-                yield Seen(key, kind, TICKET, f"A failure of {what} {news}.", link, follows, met)
+                yield ActiveCondition(
+                    key, kind, TICKET, f"{headline} in {what}.", link, joins, topics
+                )
 
-    def _guards(self) -> Iterator[Seen]:
+    def _rule_warnings(self) -> Iterator[ActiveCondition]:
         for agent, rule, message in RuleWarning.objects.filter(resolved_at=None).values_list(
             "agent", "rule", "message"
         ):
-            yield Seen(
+            yield ActiveCondition(
                 f"rule:{agent} {rule}",
                 "guard",
                 TICKET,
@@ -221,57 +239,67 @@ class ConditionFinder:
                 frozenset({f"agent:{agent}"}),
             )
 
-    def _held(self) -> Iterator[Seen]:
+    def _held(self) -> Iterator[ActiveCondition]:
         by_the_engine = Task.objects.filter(~Q(step="") | Q(crashes__gt=0), status=Status.HELD)
         held = by_the_engine.filter(is_paused=False).values_list("workflow")
         for name, count in held.annotate(count=Count("*")):
             message = f"`{name}` has {count:,} task{'s' * (count > 1)} held for a person."
             link = "/tasks/?" + urlencode({"status": "held", "workflow": name})
-            yield Seen(
+            yield ActiveCondition(
                 f"held:{name}", "held", TICKET, message, link, frozenset({f"workflow:{name}"})
             )
 
-    def _burns(self) -> Iterator[Seen]:
+    def _burns(self) -> Iterator[ActiveCondition]:
         # The narrowest scope first, since it says most about where to look.
         for one in reversed(dashboards.statuses(None)):
             is_wide = not one.scope.startswith(("agent:", "workflow:"))
-            for standing in one.objectives:
+            for status in one.objectives:
                 firing = (
                     (rule, burn)
-                    for rule, burn in zip(BURN_RULES, standing.burns, strict=True)
+                    for rule, burn in zip(BURN_RULES, status.burns, strict=True)
                     if burn.is_firing
                 )
                 for rule, burn in firing:
-                    speed = f"{burn.long_rate:.1f} times as fast as it may ({rule.name} burn)"
-                    yield Seen(
-                        f"burn:{standing.objective} {one.scope} {rule.name}",
+                    speed = f"{burn.long_rate:.1f} times as fast as allowed ({rule.name} burn)"
+                    yield ActiveCondition(
+                        f"burn:{status.objective} {one.scope} {rule.name}",
                         BURN,
                         rule.severity,
-                        f"{standing.title} of `{one.scope}` uses its error budget {speed}.",
+                        f"{status.title} of `{one.scope}` is using its error budget {speed}.",
                         "/slos/?" + urlencode({"scope": one.scope, "window": "24h"}),
                         frozenset({ANYTHING if is_wide else one.scope, one.scope}),
-                        self._around(one.scope),
-                        lingers=rule.short,
+                        self._related_topics(one.scope),
+                        linger_seconds=rule.short,
                     )
 
-    def _around(self, scope: str) -> frozenset[str]:
-        """An agent's burn is also that of the workflows in which it has been failing."""
+    def _related_topics(self, scope: str) -> frozenset[str]:
+        """Return the topics of the failure groups in which an agent has recently failed.
+
+        An agent's burn also explains the burn of the workflows in which it has been failing.
+        """
         if not scope.startswith("agent:"):
             return frozenset()
         return frozenset(
             one
-            for source, met in self._met.items()
-            if source.startswith("group:") and scope in met
-            for one in met
+            for source, topics in self._failure_topics.items()
+            if source.startswith("group:") and scope in topics
+            for one in topics
         )
 
 
-def _what_is_lost(failover: Failover) -> str:
+def _describe_data_loss(failover: Failover) -> str:
     if failover.kind == Failover.CRASH:
-        return "A crash loses nothing. A copy lacks whatever was written after it was made."
-    kept = failover.last_write_at
-    since = f"after {kept:%Y-%m-%d %H:%M:%S} UTC" if kept else "last"
+        return (
+            "A crash loses no data. If this database is a copy, "
+            "it lacks whatever was written after the copy was made."
+        )
+    last_write_at = failover.last_write_at
+    data = (
+        f"Data written after {last_write_at:%Y-%m-%d %H:%M:%S} UTC"
+        if last_write_at
+        else "The latest data"
+    )
     return (
-        f"What was written {since} may be lost, such as tasks after number "
+        f"{data} may be lost, such as tasks after number "
         f"{failover.last_task_id} and the records of side effects."
     )

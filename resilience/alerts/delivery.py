@@ -1,4 +1,4 @@
-"""Send one piece of news to one address: a signed webhook, or a service that Apprise knows."""
+"""Deliver the outbox's messages, with retries, as signed webhooks or through Apprise."""
 
 import contextlib
 import json
@@ -14,7 +14,7 @@ from urllib.parse import parse_qs, urlencode
 import httpx
 from django.db.models import Exists, F, OuterRef, QuerySet
 
-from resilience.alerts.incidents import GIVE_UP_AFTER, PAGE, pause_after
+from resilience.alerts.incidents import GIVE_UP_AFTER, PAGE, retry_delay
 from resilience.db.connections import connection, orm
 from resilience.db.database import now, timestamp
 from resilience.db.keyring import keyring
@@ -26,8 +26,10 @@ from resilience.hashing import short_digest
 from resilience.integrations.webhooks import signature
 from resilience.validation import check_label
 
+logger = logging.getLogger(__name__)
+
 WEBHOOKS = ("http", "https")
-# Apprise also has ones that run programs or write files on this host.
+# The allowed Apprise services. Some of its others run programs or write files on this host.
 SERVICES = (
     "mailto",
     "mailtos",
@@ -44,14 +46,23 @@ TIMEOUT_SECONDS = 10
 _LONGEST_ADDRESS = 2_000
 _FILE_OPTIONS = ("template", "pgp", "key_file", "pem", "attach")
 
-# These log the addresses that they call, whose paths hold credentials.
+# These libraries log the URLs that they call, and a destination's URL contains a credential.
 _is_sending = ContextVar("is_sending", default=False)
-for _talker in ("httpx", "urllib3.connectionpool"):
-    logging.getLogger(_talker).addFilter(lambda _: not _is_sending.get())
+for _library in ("httpx", "urllib3.connectionpool"):
+    logging.getLogger(_library).addFilter(lambda _: not _is_sending.get())
+
+# If the sending process dies, another process retries the delivery after this long.
+_LEASE = timedelta(seconds=6 * TIMEOUT_SECONDS)
+_AT_ONCE = 8
+
+_draining: dict[int, threading.Thread] = {}
 
 
 def check_address(address: str) -> str:
-    """Returns what may be shown of it. No error quotes it, since it holds a credential."""
+    """Validate a destination's address, and return the part of it that is safe to show.
+
+    No error quotes the address, because it contains a credential.
+    """
     check_label("address", address, _LONGEST_ADDRESS)
     scheme = address.partition("://")[0].lower()
     if scheme not in (*WEBHOOKS, *SERVICES):
@@ -74,14 +85,17 @@ def check_address(address: str) -> str:
 
 
 def send(address: str, secret: str, message_id: str, payload: str) -> str:
-    """Returns what went wrong, if anything did, without the address."""
+    """Send one message to one address, and return the problem, or "" if it was delivered.
+
+    The problem never contains the address.
+    """
     sending = _is_sending.set(True)
     try:
         if address.lower().startswith(tuple(f"{one}://" for one in WEBHOOKS)):
             return _post(address, secret, message_id, payload)
         return _notify(address, json.loads(payload))
     except Exception as error:
-        return f"It could not be reached ({type(error).__name__})."
+        return f"The destination could not be reached ({type(error).__name__})."
     finally:
         _is_sending.reset(sending)
 
@@ -98,50 +112,58 @@ def _post(address: str, secret: str, message_id: str, payload: str) -> str:
     with _http().stream(
         "POST", address, content=payload, headers=headers, timeout=TIMEOUT_SECONDS
     ) as response:
-        return "" if response.is_success else f"It answered {response.status_code}."
+        return "" if response.is_success else f"The destination answered {response.status_code}."
 
 
 @per_process
 def _http() -> httpx.Client:
-    """Making one costs more than a delivery. No receiver's cookie is kept for another."""
+    """Return the process's HTTP client, which is shared because it is slow to create.
+
+    It keeps no cookies, so that one receiver's cookie never goes to another.
+    """
     return httpx.Client(cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])))
 
 
-def _notify(address: str, news: dict[str, Any]) -> str:
-    alert, is_resolved = news["data"], news["type"] == "alert.resolved"
+def _notify(address: str, message: dict[str, Any]) -> str:
+    alert, is_resolved = message["data"], message["type"] == "alert.resolved"
     scheme = address.partition("://")[0].lower()
     if scheme not in ("pagerduty", "opsgenie"):
-        was_sent = _tell(address, alert, is_resolved)
+        was_sent = _send_with_apprise(address, alert, is_resolved)
     else:
-        # An escalation is a new incident, since one that is acknowledged there wakes nobody.
+        # An escalation opens a new incident, because the service does not page again for an
+        # incident that has been acknowledged.
         was_sent = is_resolved or _open_incident(scheme, address, alert)
         replaces = alert.get("replaces", 0 if is_resolved else None)
         if was_sent and replaces is not None:
-            was_sent = _close_incident(scheme, address, alert, _incident(alert, replaces))
-    return "" if was_sent else "The service refused it, or could not be reached."
+            was_sent = _close_incident(scheme, address, alert, _incident_key(alert, replaces))
+    return "" if was_sent else "The service refused the message, or could not be reached."
 
 
-def _incident(alert: dict[str, Any], escalations: int) -> str:
+def _incident_key(alert: dict[str, Any], escalations: int) -> str:
     name = f"resilience-{short_digest(alert['id'], alert['opened_at'])}"
     return f"{name}-{escalations}" if escalations else name
 
 
 def _open_incident(scheme: str, address: str, alert: dict[str, Any]) -> bool:
-    name = _incident(alert, alert.get("escalations", 0))
+    name = _incident_key(alert, alert.get("escalations", 0))
     if scheme == "pagerduty":
-        return _tell(_with(address, action="trigger", dedup=name), alert, False)
+        return _send_with_apprise(
+            _with_options(address, action="trigger", dedup=name), alert, False
+        )
     if "priority" not in parse_qs(address.partition("?")[2]):
-        address = _with(address, priority="1" if alert["severity"] == PAGE else "3")
+        address = _with_options(address, priority="1" if alert["severity"] == PAGE else "3")
     # In one request, or Opsgenie would drop the second responder's as a repeat of the alias.
-    return _tell(_with(address, action="new", alias=name, batch="yes"), alert, False)
+    return _send_with_apprise(
+        _with_options(address, action="new", alias=name, batch="yes"), alert, False
+    )
 
 
 def _close_incident(scheme: str, address: str, alert: dict[str, Any], name: str) -> bool:
     if scheme == "pagerduty":
-        return _tell(_with(address, action="resolve", dedup=name), alert, True)
+        return _send_with_apprise(_with_options(address, action="resolve", dedup=name), alert, True)
     from apprise.plugins.opsgenie import OPSGENIE_API_LOOKUP
 
-    # Apprise closes only by ids that the same object has stored.
+    # Call the API directly, because Apprise can close only alerts that the same object opened.
     service = _apprise(address)[0]
     answer = _http().post(
         f"{OPSGENIE_API_LOOKUP[service.region_name]}/{name}/close",
@@ -153,11 +175,11 @@ def _close_incident(scheme: str, address: str, alert: dict[str, Any], name: str)
     return answer.is_success
 
 
-def _with(address: str, **options: str) -> str:
+def _with_options(address: str, **options: str) -> str:
     return f"{address}{'&' if '?' in address else '?'}{urlencode(options)}"
 
 
-def _tell(address: str, alert: dict[str, Any], is_resolved: bool) -> bool:
+def _send_with_apprise(address: str, alert: dict[str, Any], is_resolved: bool) -> bool:
     others = [one["message"] for one in alert["signs"] if one["message"] != alert["title"]]
     kind = "success" if is_resolved else "failure" if alert["severity"] == PAGE else "warning"
     return bool(
@@ -174,25 +196,19 @@ def _apprise(address: str) -> Any:
     # Imported here, because it is slow to import and most processes never need it.
     from apprise import Apprise
 
-    # Its messages may quote the address.
+    # Apprise's log messages may quote the address.
     logging.getLogger("apprise").setLevel(logging.CRITICAL)
     notifier = Apprise()
-    # As a list of one, or it would take a comma as the start of a second address.
+    # Pass a list, or Apprise would read a comma as the start of a second address.
     notifier.add([address])
     return notifier
 
 
-logger = logging.getLogger(__name__)
-
-# If its sender dies, another takes it up after this long.
-_LEASE = timedelta(seconds=6 * TIMEOUT_SECONDS)
-_AT_ONCE = 8
-
-_draining: dict[int, threading.Thread] = {}
-
-
 def deliver_due() -> None:
-    """Together, so that a destination that hangs holds up no other for long."""
+    """Deliver the alert messages that are due, in order for each alert and destination.
+
+    Several are sent at once, so that a destination that hangs does not delay the others for long.
+    """
     pending = Delivery.objects.filter(state="pending", task=None)
     earlier = pending.filter(
         alert=OuterRef("alert"), destination=OuterRef("destination"), id__lt=OuterRef("id")
@@ -201,7 +217,10 @@ def deliver_due() -> None:
 
 
 def deliver_endings() -> None:
-    """Each destination on a thread of its own, so that neither an alert nor another one waits."""
+    """Start delivering the due webhooks about tasks that have ended.
+
+    Each destination gets its own thread, so that it delays neither alerts nor other destinations.
+    """
     due = Delivery.objects.filter(state="pending", alert=None, next_at__lte=now())
     for number in due.values_list("destination", flat=True).distinct():
         if not (number in _draining and _draining[number].is_alive()):
@@ -217,8 +236,9 @@ def _drain(destination_id: int) -> None:
 
 
 def _deliver_some(pending: QuerySet[Delivery], most: int) -> bool:
+    """Try up to `most` of the due deliveries, and return whether any were due."""
     due = pending.filter(next_at__lte=now()).select_related("destination")
-    # The least tried first, so that a dead destination's backlog does not bury fresh news.
+    # Fewest attempts first, so that a dead destination's backlog does not delay new messages.
     if found := list(due.order_by("attempts", "id")[:most]):
         connection.close()
         with ThreadPoolExecutor(_AT_ONCE) as pool:
@@ -227,30 +247,31 @@ def _deliver_some(pending: QuerySet[Delivery], most: int) -> bool:
 
 
 def send_to(destination: Destination, payload: str) -> str:
+    """Send `payload` to a stored destination, and return the problem, or "" if it was delivered."""
     address, secret = json.loads(keyring().decrypt(destination.sealed))
-    # The same for each attempt, so that the receiver can drop a repeat.
+    # The message id is the same for each attempt, so that the receiver can drop a duplicate.
     return send(address, secret, f"msg_{short_digest(destination.pk, payload)}", payload)
 
 
-def _is_wanted(delivery: Delivery) -> bool:
-    """A page is tried for as long as its alert is open."""
+def _should_retry(delivery: Delivery) -> bool:
+    """Whether to retry a failed delivery. A page is retried for as long as its alert is open."""
     open_page = Alert.objects.filter(id=delivery.alert_id or 0, severity=PAGE, resolved_at=None)
     return now() - delivery.created_at < GIVE_UP_AFTER or open_page.exists()
 
 
 def _deliver(delivery: Delivery) -> None:
-    untouched = Delivery.objects.filter(id=delivery.pk, state="pending", attempts=delivery.attempts)
+    unclaimed = Delivery.objects.filter(id=delivery.pk, state="pending", attempts=delivery.attempts)
     with orm():
-        if not untouched.update(attempts=F("attempts") + 1, next_at=now() + _LEASE):
+        if not unclaimed.update(attempts=F("attempts") + 1, next_at=now() + _LEASE):
             return
     problem = send_to(delivery.destination, delivery.payload)
     if problem:
         logger.warning("A message did not reach %s. %s", delivery.destination.name, problem)
     with orm():
         Delivery.objects.filter(id=delivery.pk, state="pending").update(
-            state="sent" if not problem else "pending" if _is_wanted(delivery) else "given_up",
+            state="sent" if not problem else "pending" if _should_retry(delivery) else "given_up",
             problem=problem,
-            next_at=now() + pause_after(delivery.attempts + 1),
+            next_at=now() + retry_delay(delivery.attempts + 1),
         )
     if delivery.alert_id:
         announce_other()

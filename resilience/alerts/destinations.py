@@ -1,4 +1,4 @@
-"""Where alerts and the endings of tasks go. Only admins see or set these."""
+"""Admins' operations on destinations, which receive alerts or webhooks about ended tasks."""
 
 import base64
 import json
@@ -27,25 +27,31 @@ from resilience.workflows.published import find_workflow
 
 @dataclass(frozen=True)
 class DestinationView:
+    """One destination as an admin sees it, without its secret address."""
+
     name: str
     # The service, or a webhook's host.
     shown: str
     pages_only: bool
-    # If there are any, it hears of the endings of their tasks, and of no alerts.
+    # If any are listed, the destination is told when their tasks end, and receives no alerts.
     workflows: list[str]
     pending: int
-    # Of the last attempt.
+    # Why the last delivery attempt failed. Empty if it succeeded.
     problem: str
 
 
 @dataclass(frozen=True)
 class Added:
-    # For a webhook: what its messages are signed with. It is shown this once.
+    """The result of adding a destination."""
+
+    # The secret that signs a webhook's messages. It is shown only this once.
     secret: str | None
 
 
 @dataclass(frozen=True)
 class Tried:
+    """The result of sending a test message to a destination."""
+
     was_delivered: bool
     problem: str
 
@@ -82,6 +88,10 @@ def add_destination(
     workflows: Sequence[str] = (),
     reason: str = "",
 ) -> Added:
+    """Add a destination, and return its signing secret if it is a webhook.
+
+    With `workflows`, the destination is told when their tasks end, and receives no alerts.
+    """
     actor.require(Role.ADMIN)
     name, address = check_name(name), address.strip()
     shown, secret = (
@@ -93,7 +103,7 @@ def add_destination(
         one if one == EVERY_WORKFLOW else find_workflow(actor, one).name for one in workflows
     ]
     if followed and not is_webhook:
-        raise InvalidValue("The endings of tasks go to a webhook, at an https:// address.")
+        raise InvalidValue("Only a webhook can be told when tasks end. Give an https:// address.")
     fields = {
         "workflows": " ".join(followed),
         "created_at": now(),
@@ -103,7 +113,7 @@ def add_destination(
     }
     with connections.atomic():
         if Destination.objects.count() >= limits.DESTINATIONS:
-            raise Conflict(f"There may be up to {limits.DESTINATIONS} destinations.")
+            raise Conflict(f"The limit is {limits.DESTINATIONS} destinations. Remove one first.")
         if not Destination.objects.get_or_create(name=name, defaults=fields)[1]:
             raise Conflict(
                 f"There is a destination `{name}` already. Remove it, or choose another name."
@@ -114,7 +124,7 @@ def add_destination(
 
 
 def remove_destination(actor: Actor, name: str, reason: str = "") -> None:
-    """What it has yet to be sent is dropped."""
+    """Delete a destination, and drop the messages that have not yet been sent to it."""
     destination = _find(actor, name)
     with connections.atomic():
         before = {"to": destination.shown, "pages_only": destination.pages_only}
@@ -123,14 +133,15 @@ def remove_destination(actor: Actor, name: str, reason: str = "") -> None:
 
 
 def try_destination(actor: Actor, name: str) -> Tried:
+    """Send a test message to a destination now, and return whether it was delivered."""
     destination, moment = _find(actor, name), now()
-    news = {
+    alert = {
         "id": "test",
         "title": "This is a test from Resilience Console.",
         "severity": TICKET,
         "url": f"{console_url()}/alerts/",
     }
-    data: dict[str, object] = {**news, "opened_at": moment, "resolved_at": None, "signs": []}
+    data: dict[str, object] = {**alert, "opened_at": moment, "resolved_at": None, "signs": []}
     data |= {"escalations": 0, "replaces": None}
     problem = delivery.send_to(
         destination, to_json({"type": "alert.test", "timestamp": moment, "data": data}).decode()

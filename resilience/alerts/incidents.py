@@ -1,4 +1,4 @@
-"""Signs of trouble, and which of them are the same trouble."""
+"""The pure rules of alerts: which conditions belong together, and when to escalate or resolve."""
 
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
@@ -11,57 +11,71 @@ _LONGEST_PAUSE_SECONDS = 900
 GIVE_UP_AFTER = timedelta(hours=24)
 
 
-class Seen(NamedTuple):
-    """A condition that holds now. Its message names things, and quotes nothing from a task."""
+class ActiveCondition(NamedTuple):
+    """An alert condition that is active now.
+
+    Its message names things, but never quotes a task's data. A topic is a name such as
+    `agent:assess` or `dependency:payments`. Conditions that share a topic belong to one alert.
+    """
 
     key: str
     kind: str
     severity: str
     message: str
     link: str
-    # It belongs to an alert that concerns any of these.
-    follows: frozenset[str]
-    # Other signs may follow it by these too.
+    # The condition joins an alert that has any of these topics.
+    joins: frozenset[str]
+    # More topics, through which other conditions can join the same alert.
     explains: frozenset[str] = frozenset()
-    # How long it must hold before it counts.
-    patience: float = 0
-    # For a burn: how long it goes on after its cause has gone.
-    lingers: float = 0
+    # How many seconds the condition must be active before it opens or joins an alert.
+    delay_seconds: float = 0
+    # For a burning error budget: how many seconds it stays active after its cause has ended.
+    linger_seconds: float = 0
 
     @property
     def about(self) -> frozenset[str]:
-        return (self.follows | self.explains) - {ANYTHING}
+        """The topics that this condition adds to its alert."""
+        return (self.joins | self.explains) - {ANYTHING}
 
 
-def alert_for(seen: Seen, about_by_alert: Mapping[int, Iterable[str]]) -> int | None:
-    """The oldest that it belongs to."""
-    fitting = (
+def alert_for(
+    condition: ActiveCondition, topics_by_alert: Mapping[int, Iterable[str]]
+) -> int | None:
+    """Return the id of the oldest alert that the condition belongs to, or None."""
+    matching = (
         number
-        for number, about in about_by_alert.items()
-        if ANYTHING in seen.follows or not seen.follows.isdisjoint(about)
+        for number, about in topics_by_alert.items()
+        if ANYTHING in condition.joins or not condition.joins.isdisjoint(about)
     )
-    return min(fitting, default=None)
+    return min(matching, default=None)
 
 
-def escalates(seen: Seen, is_explained: bool) -> bool:
-    """Whether a sign that is new to an alert is news to everyone, even those who are on it.
+def escalates(condition: ActiveCondition, is_explained: bool) -> bool:
+    """Whether a condition that joins an alert notifies everyone again, even after an
+    acknowledgement.
 
-    `is_explained` says that a page of the alert holds, or did so lately. A burn then adds nothing.
+    `is_explained` says that the alert has a condition of page severity that is active, or was
+    recently. A burning error budget then adds no information.
     """
-    return seen.severity == PAGE and not (seen.kind == BURN and is_explained)
+    return condition.severity == PAGE and not (condition.kind == BURN and is_explained)
 
 
 def covers(silenced_as: str, severity: str) -> bool:
+    """Whether a silence or alert of severity `silenced_as` is at least as severe as `severity`."""
     return silenced_as == PAGE or severity != PAGE
 
 
-def is_over(signs: Iterable[tuple[str, bool]]) -> bool:
-    """Given each sign's kind and whether it holds. A burn outlasts its cause by up to hours, and
-    must not keep the alert open, or the next outage would join it and page nobody."""
-    listed = list(signs)
-    causes = [holds for kind, holds in listed if kind != BURN]
-    return not any(causes or [holds for _, holds in listed])
+def is_over(conditions: Iterable[tuple[str, bool]]) -> bool:
+    """Whether an alert can be resolved, given each condition's kind and whether it is active.
+
+    A burn can last for hours after its cause. It must not keep the alert open, or the next outage
+    would join that alert and page nobody.
+    """
+    listed = list(conditions)
+    causes = [is_active for kind, is_active in listed if kind != BURN]
+    return not any(causes or [is_active for _, is_active in listed])
 
 
-def pause_after(attempts: int) -> timedelta:
+def retry_delay(attempts: int) -> timedelta:
+    """Return how long to wait before retrying a delivery that has failed `attempts` times."""
     return timedelta(seconds=min(2 ** min(attempts, 20), _LONGEST_PAUSE_SECONDS))

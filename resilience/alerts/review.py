@@ -1,4 +1,4 @@
-"""Open, widen and resolve alerts by the signs that hold now, and put the news in the outbox."""
+"""The life cycle of alerts: open, escalate and resolve them, and queue their notifications."""
 
 import json
 import logging
@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from resilience.alerts import incidents
 from resilience.alerts.conditions import ConditionFinder
-from resilience.alerts.incidents import BURN, PAGE, Seen
+from resilience.alerts.incidents import BURN, PAGE, ActiveCondition
 from resilience.db import connections
 from resilience.db.database import now
 from resilience.db.live_updates import announce_other
@@ -21,158 +21,191 @@ logger = logging.getLogger(__name__)
 
 _LAST_REVIEW = "alerts reviewed"
 _LONGEST_LINGER = timedelta(hours=6)
-_SIGNS_SENT = 20
+_CONDITIONS_SENT = 20
 
 
 def review_alerts() -> None:
-    last, holding = Setting.claim(_LAST_REVIEW, ""), AlertCondition.objects.filter(ended_at=None)
-    lookout = ConditionFinder(set(holding.values_list("key", flat=True)))
-    seen = {one.key: one for one in lookout.look()}
-    if not (seen or holding.exists() or Alert.objects.filter(resolved_at=None).exists()):
+    """Check the alert conditions, update the alerts to match, and queue their notifications."""
+    last, active = Setting.claim(_LAST_REVIEW, ""), AlertCondition.objects.filter(ended_at=None)
+    finder = ConditionFinder(set(active.values_list("key", flat=True)))
+    observed = {one.key: one for one in finder.find_all()}
+    if not (observed or active.exists() or Alert.objects.filter(resolved_at=None).exists()):
         return
     moment = now()
     with connections.atomic():
-        # If another process has reviewed meanwhile, what this one saw may be the older view.
+        # If another process has reviewed meanwhile, this one's findings may be out of date.
         if not Setting.objects.filter(name=_LAST_REVIEW, value=last).update(
             value=moment.isoformat()
         ):
             return
-        signs = {one.key: one for one in holding.all()}
-        holding.exclude(key__in=[*seen, *lookout.unknown]).update(ended_at=moment)
+        conditions = {one.key: one for one in active.all()}
+        active.exclude(key__in=[*observed, *finder.unchecked]).update(ended_at=moment)
         AlertCondition.objects.filter(alert=None, ended_at__isnull=False).delete()
         alerts = Alert.objects.filter(
             Q(resolved_at=None) | Q(resolved_at__gt=moment - _LONGEST_LINGER)
         ).in_bulk()
         # An alert notifies once in a review, however many pages it gains.
         unescalated = set(alerts)
-        for one in seen.values():
-            sign = signs.get(one.key) or AlertCondition(key=one.key, began_at=moment)
-            _place(one, sign, alerts, unescalated, moment)
+        for one in observed.values():
+            condition = conditions.get(one.key) or AlertCondition(key=one.key, began_at=moment)
+            _attach(one, condition, alerts, unescalated, moment)
         for alert in (one for one in alerts.values() if one.resolved_at is None):
-            _carry_on(alert, moment)
-        if signs.keys() != seen.keys() or unescalated != alerts.keys():
+            _resolve_or_notify(alert, moment)
+        if conditions.keys() != observed.keys() or unescalated != alerts.keys():
             connections.on_commit(announce_other)
 
 
-def silenced_until(signs: list[AlertCondition]) -> datetime | None:
-    """A sign that nobody has silenced speaks up, unless it is a burn no graver than its causes."""
-    silences = Silence.objects.filter(ends_at__gt=now()).in_bulk({one.key for one in signs})
+def silenced_until(conditions: list[AlertCondition]) -> datetime | None:
+    """Return when the silence on these conditions' alert ends, or None if it is not silenced.
 
-    def is_silenced(sign: AlertCondition) -> bool:
-        found = silences.get(sign.key)
-        return bool(found and (sign.ended_at or incidents.covers(found.severity, sign.severity)))
+    Every condition must be silenced, except a burn that is no more severe than its silenced causes.
+    """
+    silences = Silence.objects.filter(ends_at__gt=now()).in_bulk({one.key for one in conditions})
 
-    causes = [one for one in signs if one.kind != BURN] or signs
+    def is_silenced(condition: AlertCondition) -> bool:
+        found = silences.get(condition.key)
+        return bool(
+            found and (condition.ended_at or incidents.covers(found.severity, condition.severity))
+        )
+
+    causes = [one for one in conditions if one.kind != BURN] or conditions
     if not (silences and all(map(is_silenced, causes))):
         return None
-    pages = [one for one in signs if one.severity == PAGE and not one.ended_at]
+    pages = [one for one in conditions if one.severity == PAGE and not one.ended_at]
     is_page_silenced = any(silences[one.key].severity == PAGE for one in causes)
     if not (is_page_silenced or all(map(is_silenced, pages))):
         return None
     return min(silences[one.key].ends_at for one in causes)
 
 
-def _place(
-    seen: Seen,
-    sign: AlertCondition,
+def _attach(
+    observed: ActiveCondition,
+    condition: AlertCondition,
     alerts: dict[int, Alert],
     unescalated: set[int],
     moment: datetime,
 ) -> None:
-    def may_take(alert: Alert) -> bool:
+    """Update a condition's row, and attach it to an alert. Open or escalate the alert if needed."""
+
+    def can_join(alert: Alert) -> bool:
         return alert.resolved_at is None or (
-            (moment - alert.resolved_at).total_seconds() < seen.lingers
-            and incidents.covers(alert.severity, seen.severity)
+            (moment - alert.resolved_at).total_seconds() < observed.linger_seconds
+            and incidents.covers(alert.severity, observed.severity)
         )
 
-    before, was = (sign.pk, sign.kind, sign.message), (sign.alert_id, sign.severity)
-    sign.kind, sign.message, sign.link = seen.kind, seen.message, seen.link
-    sign.severity = seen.severity
-    home = alerts.get(sign.alert_id or 0)
-    # A burn that outlasts what explained it is a trouble of its own.
-    if not (home and may_take(home)) and (moment - sign.began_at).total_seconds() >= seen.patience:
+    before, was = (
+        (condition.pk, condition.kind, condition.message),
+        (condition.alert_id, condition.severity),
+    )
+    condition.kind, condition.message, condition.link = (
+        observed.kind,
+        observed.message,
+        observed.link,
+    )
+    condition.severity = observed.severity
+    parent = alerts.get(condition.alert_id or 0)
+    # A burn that lasts well beyond its cause is a separate problem.
+    if (
+        not (parent and can_join(parent))
+        and (moment - condition.began_at).total_seconds() >= observed.delay_seconds
+    ):
         number = incidents.alert_for(
-            seen, {n: json.loads(a.about) for n, a in alerts.items() if may_take(a)}
+            observed, {n: json.loads(a.about) for n, a in alerts.items() if can_join(a)}
         )
-        home = alerts[number] if number else _open(seen, moment)
-        sign.alert = alerts[home.pk] = home
-    is_news = was != (sign.alert_id, sign.severity)
-    if home and home.resolved_at is None:
-        if is_news and incidents.escalates(seen, _has_paged_lately(home, seen, moment)):
-            _escalate(home, seen, unescalated)
-        _widen(home, seen)
-    if is_news or before != (sign.pk, sign.kind, sign.message):
-        sign.save()
+        parent = alerts[number] if number else _open(observed, moment)
+        condition.alert = alerts[parent.pk] = parent
+    has_changed = was != (condition.alert_id, condition.severity)
+    if parent and parent.resolved_at is None:
+        if has_changed and incidents.escalates(
+            observed, _has_paged_lately(parent, observed, moment)
+        ):
+            _escalate(parent, observed, unescalated)
+        _add_topics(parent, observed)
+    if has_changed or before != (condition.pk, condition.kind, condition.message):
+        condition.save()
 
 
-def _open(seen: Seen, moment: datetime) -> Alert:
-    logger.warning("Alert: %s", seen.message)
+def _open(observed: ActiveCondition, moment: datetime) -> Alert:
+    logger.warning("Alert: %s", observed.message)
     return Alert.objects.create(
-        title=seen.message, link=seen.link, severity=seen.severity, about="[]", opened_at=moment
+        title=observed.message,
+        link=observed.link,
+        severity=observed.severity,
+        about="[]",
+        opened_at=moment,
     )
 
 
-def _has_paged_lately(alert: Alert, seen: Seen, moment: datetime) -> bool:
-    lately = Q(ended_at=None) | Q(ended_at__gt=moment - timedelta(seconds=seen.lingers))
+def _has_paged_lately(alert: Alert, observed: ActiveCondition, moment: datetime) -> bool:
+    lately = Q(ended_at=None) | Q(ended_at__gt=moment - timedelta(seconds=observed.linger_seconds))
     return AlertCondition.objects.filter(lately, alert=alert, severity=PAGE).exists()
 
 
-def _escalate(alert: Alert, seen: Seen, unescalated: set[int]) -> None:
-    """Whoever acknowledged it took on something else, so the acknowledgement ends."""
+def _escalate(alert: Alert, observed: ActiveCondition, unescalated: set[int]) -> None:
+    """Make the alert a page about this condition.
+
+    The acknowledgement is cleared, because it was given for a different problem.
+    """
     if alert.pk in unescalated:
-        logger.warning("Alert: %s", seen.message)
+        logger.warning("Alert: %s", observed.message)
         unescalated.remove(alert.pk)
         alert.escalations += 1
     elif alert.severity == PAGE:
         return
-    alert.severity, alert.title, alert.link = PAGE, seen.message, seen.link
+    alert.severity, alert.title, alert.link = PAGE, observed.message, observed.link
     alert.acknowledged_by = ""
     alert.save(update_fields=["severity", "title", "link", "acknowledged_by", "escalations"])
-    # Messages go in order, and the page must not wait out an earlier one's pause.
+    # Messages are sent in order, and the page must not wait for an earlier one's backoff.
     Delivery.objects.filter(alert=alert, state="pending").update(next_at=now())
 
 
-def _widen(alert: Alert, seen: Seen) -> None:
-    about = json.dumps(sorted({*json.loads(alert.about), *seen.about}))
+def _add_topics(alert: Alert, observed: ActiveCondition) -> None:
+    about = json.dumps(sorted({*json.loads(alert.about), *observed.about}))
     if about != alert.about:
         alert.about = about
         alert.save(update_fields=["about"])
 
 
-def _carry_on(alert: Alert, moment: datetime) -> None:
-    signs = list(AlertCondition.objects.filter(alert=alert).order_by("id"))
-    # By destination: the alert's count of escalations when it was last told.
-    told = dict(
+def _resolve_or_notify(alert: Alert, moment: datetime) -> None:
+    """Resolve the alert if it is over, or else notify the destinations that are not up to date."""
+    conditions = list(AlertCondition.objects.filter(alert=alert).order_by("id"))
+    # For each destination: the alert's count of escalations when it was last notified.
+    notified = dict(
         Delivery.objects.filter(alert=alert)
         .values_list("destination")
         .annotate(last=Max("escalations"))
     )
-    if incidents.is_over((one.kind, one.ended_at is None) for one in signs):
+    if incidents.is_over((one.kind, one.ended_at is None) for one in conditions):
         alert.resolved_at = moment
         alert.save(update_fields=["resolved_at"])
         logger.info("Resolved: %s", alert.title)
-        _post(alert, signs, "resolved", told)
-    elif not (alert.acknowledged_by or silenced_until(signs)):
+        _queue_messages(alert, conditions, "resolved", notified)
+    elif not (alert.acknowledged_by or silenced_until(conditions)):
         listening = Destination.objects.filter(workflows="")
         if alert.severity != PAGE:
             listening = listening.filter(pages_only=False)
         behind = {
-            number: told.get(number)
+            number: notified.get(number)
             for number in listening.values_list("id", flat=True)
-            if told.get(number) != alert.escalations
+            if notified.get(number) != alert.escalations
         }
-        _post(alert, signs, "opened", behind)
+        _queue_messages(alert, conditions, "opened", behind)
 
 
-def _post(
-    alert: Alert, signs: list[AlertCondition], event: str, told: Mapping[int, int | None]
+def _queue_messages(
+    alert: Alert, conditions: list[AlertCondition], event: str, notified: Mapping[int, int | None]
 ) -> None:
-    """`told` has the destinations, each with the count of escalations that it last heard."""
-    if not told:
+    """Queue one message about the alert for each destination in `notified`.
+
+    `notified` maps a destination's id to the count of escalations that it was last sent.
+    """
+    if not notified:
         return
     address, moment = console_url(), now()
-    gravest = sorted(signs, key=lambda one: (one.ended_at is not None, one.severity != PAGE))
-    news = {
+    by_severity = sorted(
+        conditions, key=lambda one: (one.ended_at is not None, one.severity != PAGE)
+    )
+    data = {
         "id": str(alert.pk),
         "title": alert.title,
         "severity": alert.severity,
@@ -182,7 +215,7 @@ def _post(
         "resolved_at": alert.resolved_at,
         "signs": [
             {"kind": s.kind, "message": s.message, "url": address + s.link}
-            for s in gravest[:_SIGNS_SENT]
+            for s in by_severity[:_CONDITIONS_SENT]
         ],
     }
     message = {"type": f"alert.{event}", "timestamp": moment}
@@ -192,10 +225,10 @@ def _post(
             destination_id=number,
             event=event,
             escalations=alert.escalations,
-            payload=to_json(message | {"data": news | {"replaces": last}}).decode(),
+            payload=to_json(message | {"data": data | {"replaces": last}}).decode(),
             state="pending",
             created_at=moment,
             next_at=moment,
         )
-        for number, last in told.items()
+        for number, last in notified.items()
     )

@@ -1,4 +1,4 @@
-"""Put tasks' endings in the outbox, for the destinations that follow their workflows."""
+"""Queue a webhook when a task ends, for each destination that follows its workflow."""
 
 from collections.abc import Collection
 from datetime import timedelta
@@ -9,17 +9,20 @@ from resilience.db.database import now
 from resilience.db.models import Delivery, Destination, Task
 
 EVERY_WORKFLOW = "*"
-# A delivery's row is what stops a second one, so it outlasts the time in which one is made.
-_TOLD_WITHIN = timedelta(days=7)
-_KEPT = _TOLD_WITHIN + timedelta(days=1)
+# A delivery's row prevents a duplicate, so it is kept for longer than a webhook can be queued.
+_QUEUED_WITHIN = timedelta(days=7)
+_KEPT = _QUEUED_WITHIN + timedelta(days=1)
 
 
 def post_endings(task_ids: Collection[int]) -> None:
-    """In the transaction that measures them, which every ending passes through."""
+    """Queue the webhooks about these ended tasks.
+
+    Call it in the transaction that measures the tasks, because every ended task is measured.
+    """
     if not (task_ids and (followers := list(Destination.objects.exclude(workflows="")))):
         return
     moment = now()
-    ended = Task.objects.filter(id__in=task_ids, ended_at__gt=moment - _TOLD_WITHIN)
+    ended = Task.objects.filter(id__in=task_ids, ended_at__gt=moment - _QUEUED_WITHIN)
     rows = ended.values("id", "workflow", "status", "key", "subject", "degraded", "ended_at")
     Delivery.objects.bulk_create(
         (
@@ -42,10 +45,11 @@ def post_endings(task_ids: Collection[int]) -> None:
 
 
 def prune_endings() -> None:
+    """Delete the old deliveries of webhooks about ended tasks."""
     Delivery.objects.filter(alert=None, created_at__lt=now() - _KEPT).delete()
 
 
 def _payload(task: dict[str, object]) -> str:
     data = {**task, "id": str(task["id"]), "degraded": bool(task["degraded"])}
-    news = {"type": f"task.{task['status']}", "timestamp": task["ended_at"], "data": data}
-    return to_json(news).decode()
+    message = {"type": f"task.{task['status']}", "timestamp": task["ended_at"], "data": data}
+    return to_json(message).decode()

@@ -1,1 +1,1 @@
-"""Give each failure a cause and an action, and group the failures that are alike."""
+"""Diagnosis: give each failure a cause and an action, and group similar failures."""

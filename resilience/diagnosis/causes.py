@@ -1,11 +1,18 @@
-"""The words of a diagnosis, and what follows from each cause."""
+"""The causes of failures, each with its default action and advice, and the types of a diagnosis."""
 
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+# The error type that is recorded when a task's worker dies.
+WORKER_LOST = "WorkerLost"
+# The error type of an attempt that was not made because the breaker was open.
+NOT_CALLED = "DependencyDown"
+
 
 class Cause(StrEnum):
+    """Why a step failed."""
+
     RATE_LIMIT = "rate_limit"
     OVERLOADED = "overloaded"
     TIMEOUT = "timeout"
@@ -28,6 +35,8 @@ class Cause(StrEnum):
 
 
 class Kind(StrEnum):
+    """The broad type of a cause, such as a transient fault or an error of logic."""
+
     TRANSIENT = "transient"
     STATE = "state"
     SIDE_EFFECT = "side_effect"
@@ -36,6 +45,8 @@ class Kind(StrEnum):
 
 
 class Category(StrEnum):
+    """The part of the system in which a failure happened."""
+
     NETWORK = "network"
     MODEL = "model"
     TOOL = "tool"
@@ -44,12 +55,16 @@ class Category(StrEnum):
 
 
 class Impact(StrEnum):
+    """What a failure did to its task: blocked it, degraded its result, or left it unharmed."""
+
     BLOCKING = "blocking"
     DEGRADED = "degraded"
     UNNOTICED = "unnoticed"
 
 
 class Action(StrEnum):
+    """What the engine does about a failure."""
+
     RETRY = "retry"
     FALLBACK = "fallback"
     REPLAY_UPSTREAM = "replay_upstream"
@@ -59,12 +74,12 @@ class Action(StrEnum):
     FAIL = "fail"
 
 
-# A diagnosis that asks for one of these rules out a fallback.
+# No fallback is used when the diagnosis asks for one of these actions.
 FINAL = (Action.FAIL, Action.REPLAY_UPSTREAM)
 
 
 class Layer(StrEnum):
-    """Of a fallback."""
+    """What a fallback replaces: the step's input, its path, its output or its capability."""
 
     INPUT = "input"
     PATH = "path"
@@ -73,7 +88,7 @@ class Layer(StrEnum):
 
 
 class Reach(StrEnum):
-    """A pattern's scope: one call, its workflow, or everyone who calls the same dependency."""
+    """How widely a failure applies: to one call, its workflow, or every caller of a dependency."""
 
     AGENT = "agent"
     CHAIN = "chain"
@@ -81,8 +96,10 @@ class Reach(StrEnum):
 
 
 class Nature(NamedTuple):
+    """The kind and category of one cause, with its default action, scope and advice."""
+
     kind: Kind
-    # None where it depends on what was called.
+    # None if the category depends on what was called.
     category: Category | None
     action: Action
     scope: Reach
@@ -94,53 +111,61 @@ _SHARED, _OWN = Reach.CROSS_SERVICE, Reach.AGENT
 # fmt: off
 NATURES = {
     Cause.RATE_LIMIT: Nature(Kind.TRANSIENT, None, Action.RETRY, _SHARED,
-        "Calls come faster than the service allows. If it goes on, give its dependency a rate."),
+        "The service is receiving more calls than it allows. "
+        "If this continues, set a rate limit on the dependency."),
     Cause.OVERLOADED: Nature(Kind.TRANSIENT, None, Action.RETRY, _SHARED,
-        "The service is in trouble. If it goes on, look at its status page."),
+        "The service is overloaded or failing. If this continues, check its status page."),
     Cause.TIMEOUT: Nature(Kind.TRANSIENT, Category.NETWORK, Action.RETRY, _SHARED,
-        "No answer came in time. If that is usual, raise the timeout or ask for less."),
+        "The call timed out. "
+        "If this happens often, raise the timeout or send a smaller request."),
     Cause.CONNECTION: Nature(Kind.TRANSIENT, Category.NETWORK, Action.RETRY, _SHARED,
-        "The connection failed or broke. If it goes on, check the address and the network."),
+        "The connection failed or was lost. If this continues, check the address and the network."),
     Cause.QUOTA: Nature(Kind.STATE, None, Action.FALLBACK, _SHARED,
-        "The account is out of money or allowance. Top it up, then resume the task."),
+        "The account has run out of credit or quota. Add more, then resume the task."),
     Cause.AUTH: Nature(Kind.STATE, None, Action.REPAIR, _SHARED,
-        "The credential was refused. Renew it or grant it access, then resume the task."),
+        "The service refused the credential. Renew it or grant it access, then resume the task."),
     Cause.CONTEXT_OVERFLOW: Nature(Kind.LOGIC, Category.MODEL, Action.FALLBACK, _OWN,
-        "The request will never fit. Shorten it, or use a model with a larger context."),
+        "The request is too long for the model. Shorten it, or use a model with a larger context."),
     Cause.CONTENT_FILTER: Nature(Kind.LOGIC, Category.MODEL, Action.FALLBACK, _OWN,
-        "The provider's filter refused the text. Review the input before you resume."),
+        "The provider's content filter blocked the text. "
+        "Review the input before you resume the task."),
     Cause.MODEL_UNAVAILABLE: Nature(Kind.STATE, Category.MODEL, Action.FALLBACK, _SHARED,
         "The model is unknown, retired or cannot be loaded. Check its name and its server."),
     Cause.BAD_OUTPUT: Nature(Kind.TRANSIENT, Category.MODEL, Action.RETRY, _OWN,
-        "The answer was unusable. If it goes on, tighten the prompt or use a stronger model."),
+        "The model's answer could not be used. "
+        "If this continues, make the prompt more specific or use a stronger model."),
     Cause.CONTRACT: Nature(Kind.STATE, Category.TOOL, Action.FALLBACK, _SHARED,
-        "The tool no longer answers in its declared shape. Update its contract and version."),
+        "The tool's response no longer matches its declared type. "
+        "Update the tool's contract and version."),
     Cause.BAD_REQUEST: Nature(Kind.LOGIC, None, Action.FALLBACK, _OWN,
-        "The service refuses this request as it stands. Correct it, then resume the task."),
+        "The service rejected the request. Correct the request, then resume the task."),
     Cause.CONFLICT: Nature(Kind.TRANSIENT, Category.DATA, Action.RETRY, _OWN,
-        "Something else holds or has changed what this step needs."),
+        "Another caller has locked or changed something that this step needs."),
     Cause.LOOP_LIMIT: Nature(Kind.LOGIC, Category.LOGIC, Action.FALLBACK, Reach.CHAIN,
-        "It ran into a limit on turns, steps or spending. Find the loop, or raise the limit."),
+        "The task reached a limit on turns, steps or spending. "
+        "Check whether it is in a loop, or raise the limit."),
     Cause.BUG: Nature(Kind.LOGIC, Category.LOGIC, Action.FAIL, _OWN,
-        "The code is at fault. Deploy a fix, then resume the task."),
+        "The code has a bug. Deploy a fix, then resume the task."),
     Cause.BAD_INPUT: Nature(Kind.STATE, Category.DATA, Action.REPLAY_UPSTREAM, Reach.CHAIN,
-        "Its input is unusable. Edit the checkpoint that it came from, or run that step again."),
+        "The step cannot use its input. "
+        "Edit the checkpoint of the step that produced the input, or run that step again."),
     Cause.CORRUPT_STATE: Nature(Kind.STATE, Category.DATA, Action.HOLD, Reach.CHAIN,
         "A stored record cannot be used. Run `resilience verify`."),
     Cause.UNKNOWN_OUTCOME: Nature(Kind.SIDE_EFFECT, Category.TOOL, Action.HOLD, Reach.CHAIN,
-        "The side effect may have happened. Look at the target, and answer in the inbox."),
+        "The side effect may have happened. "
+        "Check in the outside service whether it did, then answer in the inbox."),
     Cause.UNKNOWN: Nature(Kind.UNKNOWN, None, Action.FALLBACK, _OWN,
-        "No pattern knows this failure, so it is not retried. Make a pattern from it."),
+        "No pattern matches this failure, so it is not retried. Make a pattern from it."),
 }
 # fmt: on
 
-# With these, the dependency is at fault and not its caller.
+# The causes for which the dependency is at fault, and not its caller.
 OUTAGES = frozenset({Cause.RATE_LIMIT, Cause.OVERLOADED, Cause.TIMEOUT, Cause.CONNECTION})
 
 
 @dataclass(frozen=True, slots=True)
 class Symptoms:
-    """What a pattern can match."""
+    """The facts about a failure that a pattern can match."""
 
     # The exception's class, its bases and its causes, each as `Name` and as `package.Name`.
     classes: frozenset[str] = frozenset()
@@ -155,6 +180,8 @@ class Symptoms:
 
 @dataclass(frozen=True, slots=True)
 class Diagnosis:
+    """A failure's cause and the action to take, with the pattern that decided them."""
+
     # Empty when no pattern matched, or the engine knew the cause without one.
     pattern: str
     cause: Cause
@@ -165,22 +192,19 @@ class Diagnosis:
 
     @classmethod
     def of(cls, cause: Cause) -> "Diagnosis":
-        nature = NATURES[cause]
-        return cls("", cause, nature.action, None, nature.scope, nature.advice)
+        """Return the default diagnosis for a cause, with no pattern."""
+        defaults = NATURES[cause]
+        return cls("", cause, defaults.action, None, defaults.scope, defaults.advice)
 
     @property
     def is_outage(self) -> bool:
-        """Whether it counts against the dependency's breaker."""
+        """Whether the failure counts against the dependency's breaker."""
         retried = self.action is Action.RETRY
         return retried and self.cause in OUTAGES and self.scope is Reach.CROSS_SERVICE
 
 
 def category_of(cause: Cause, *, tool: str, model: str) -> Category:
+    """Return a failure's category, from its cause or else from whether a tool or a model failed."""
     is_tool = tool and not model
-    unplaced = Category.LOGIC if cause is Cause.UNKNOWN and not model else Category.MODEL
-    return NATURES[cause].category or (Category.TOOL if is_tool else unplaced)
-
-
-WORKER_LOST = "WorkerLost"
-# An attempt that an open breaker kept from being made.
-NOT_CALLED = "DependencyDown"
+    otherwise = Category.LOGIC if cause is Cause.UNKNOWN and not model else Category.MODEL
+    return NATURES[cause].category or (Category.TOOL if is_tool else otherwise)

@@ -1,4 +1,4 @@
-"""Diagnose a failure that is known only from a log. It needs no Django until there is a store."""
+"""Diagnose a failure that is known only from a log, for `resilience classify`. Needs no Django."""
 
 import json
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ from resilience.validation import storable
 
 @dataclass(frozen=True)
 class Verdict:
+    """The diagnosis of a logged failure. `pattern` is None if no pattern matched."""
+
     pattern: str | None
     cause: str
     action: str
@@ -25,7 +27,11 @@ class Verdict:
 
 
 def classify(library: Library, given: Any) -> Verdict:
-    """`given` has `exception`, `status`, `message`, `provider`, `tool` and `model`, or some."""
+    """Diagnose a logged failure with the patterns in `library`.
+
+    `given` is a dict with one or more of `exception`, `status`, `message`, `provider`, `tool` and
+    `model`.
+    """
     found = library.diagnose(_example(given).symptoms())
     layer, kind = found.layer and found.layer.value, NATURES[found.cause].kind.value
     return Verdict(

@@ -1,4 +1,4 @@
-"""Describe and diagnose an exception, for the record and for the decision that follows."""
+"""Turn a raised exception into a diagnosed failure, which the engine records and acts on."""
 
 import json
 import traceback
@@ -27,16 +27,19 @@ _OWN_FOLDERS = tuple(str(Path(__file__).parents[1] / name) for name in ("engine"
 
 @dataclass(frozen=True, slots=True)
 class DiagnosedFailure:
+    """A failure's redacted details together with its diagnosis."""
+
     error_type: str
     message: str
     diagnosis: Diagnosis
     traceback: str = ""
     http_status: int | None = None
     response: str = ""
+    # The symptoms that have no column of their own, as JSON: classes, codes, provider, more text.
     clues: str = ""
     # The wait that the service asked for, in seconds.
     retry_after: float | None = None
-    # The agent that a bad input names.
+    # For a bad input: the agent whose step should run again.
     upstream: str | None = None
     # The output that was refused. It is not redacted, and not recorded.
     partial: str = ""
@@ -45,7 +48,7 @@ class DiagnosedFailure:
     def known(
         cls, error_type: str, message: str, cause: Cause, wanted: Action = Action.FAIL
     ) -> "DiagnosedFailure":
-        """For what the engine itself refuses or notices, which no pattern overrides."""
+        """Return a failure that the engine detected itself, whose cause no pattern can override."""
         return cls(error_type, message, replace(Diagnosis.of(cause), action=wanted))
 
     @property
@@ -53,7 +56,10 @@ class DiagnosedFailure:
         return self.diagnosis.cause
 
     def as_bug_if_unstorable(self, error: BaseException) -> "DiagnosedFailure":
-        """For an error in an output. It is about what the code returned, not what it was given."""
+        """Return this failure as a bug if `error` says that an output cannot be stored.
+
+        Such an error is about what the code returned, and not about the input that it was given.
+        """
         return (
             replace(self, diagnosis=Diagnosis.of(Cause.BUG))
             if type(error) is InvalidValue
@@ -61,14 +67,20 @@ class DiagnosedFailure:
         )
 
     def wanting(self, action: Action) -> "DiagnosedFailure":
+        """Return a copy whose diagnosis asks for `action`."""
         return replace(self, diagnosis=replace(self.diagnosis, action=action))
 
     def advising(self, advice: str) -> "DiagnosedFailure":
+        """Return a copy with different advice."""
         return replace(self, diagnosis=replace(self.diagnosis, advice=advice))
 
     def as_record(
         self, action: Action, *, started_at: datetime | None = None, **place: Any
     ) -> FailureRecord:
+        """Return the record to store.
+
+        `action` is what the engine actually does about the failure.
+        """
         moment, diagnosis = now(), self.diagnosis
         return FailureRecord(
             error_type=self.error_type,
@@ -92,7 +104,10 @@ class DiagnosedFailure:
 def examine(
     error: BaseException, *, tool: str = "", model: str = "", provider: str = ""
 ) -> DiagnosedFailure:
-    """The patterns see what is stored and no more, so a dry run on the record agrees with them."""
+    """Redact an exception and diagnose it with the current patterns.
+
+    The patterns see only what is stored, so a later dry run on the record gives the same result.
+    """
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = [f for f in report.stack if not f.filename.startswith(_OWN_FOLDERS)]
     if tool and isinstance(error, ValidationError):
@@ -103,23 +118,23 @@ def examine(
     more = [clean(cause, MESSAGE_LENGTH // _CAUSES_READ) for cause in causes]
     # A refused answer is a model's own words, and says nothing about why it was refused.
     more += [response] * (not isinstance(error, ValidationFailure))
-    seen = symptoms_of(error)
-    noted = {
-        "classes": sorted(seen.classes),
-        "codes": sorted(clean(code).lower() for code in seen.codes),
-        "provider": provider or seen.provider,
+    raw = symptoms_of(error)
+    extra = {
+        "classes": sorted(raw.classes),
+        "codes": sorted(clean(code).lower() for code in raw.codes),
+        "provider": provider or raw.provider,
         "more": "\n".join(text for text in dict.fromkeys(more) if text not in message),
     }
-    noted_text = json.dumps(noted)
-    symptoms = recorded_symptoms("", message, seen.status, noted_text, tool, model)
+    extra_json = json.dumps(extra)
+    symptoms = recorded_symptoms("", message, raw.status, extra_json, tool, model)
     return DiagnosedFailure(
         error_type=type(error).__name__,
         message=message,
         diagnosis=diagnose(symptoms),
         traceback=clean("".join(report.format()), _TRACEBACK_LENGTH),
-        http_status=seen.status,
+        http_status=raw.status,
         response=response,
-        clues=noted_text,
+        clues=extra_json,
         retry_after=error_text.seconds_to_wait(headers_of(error), symptoms.message, now()),
         partial=error.partial if isinstance(error, ValidationFailure) else "",
         upstream=error.replay if isinstance(error, BadInput) else None,
@@ -127,23 +142,25 @@ def examine(
 
 
 def recorded_symptoms(
-    error_type: str, message: str, status: int | None, noted_text: str, tool: str, model: str
+    error_type: str, message: str, status: int | None, extra_json: str, tool: str, model: str
 ) -> Symptoms:
-    if not noted_text:
-        return error_text.reported(error_type, status, message, None)
-    noted = json.loads(noted_text)
-    text = f"{message}\n{noted['more']}".strip()
-    classes, codes = frozenset(noted["classes"]), frozenset(noted["codes"])
-    return Symptoms(classes, status, text, codes, noted["provider"], tool, model)
+    """Rebuild the symptoms of a failure from the fields that are stored for it."""
+    if not extra_json:
+        return error_text.symptoms_from_log(error_type, status, message, None)
+    extra = json.loads(extra_json)
+    text = f"{message}\n{extra['more']}".strip()
+    classes, codes = frozenset(extra["classes"]), frozenset(extra["codes"])
+    return Symptoms(classes, status, text, codes, extra["provider"], tool, model)
 
 
 def failed_steps(error: BaseException) -> list[str]:
-    """The paths of the failed steps that led to this error: the ones that a resume retries."""
+    """Return the paths of the failed steps that led to this error, which a resume retries."""
     steps = step_failures(error)
     return list(dict.fromkeys(path for step in steps for path in (step.path, *step.behind)))
 
 
 def step_failures(error: BaseException) -> list[StepFailed]:
+    """Return every `StepFailed` in the error's chain, including those that were being handled."""
     return [link for link in chain_of(error, implicit=True) if isinstance(link, StepFailed)]
 
 

@@ -1,4 +1,4 @@
-"""Read the facts that are buried in an error's text: its status, its codes, a time to wait."""
+"""Extract facts from an error's text: its HTTP status, its error codes and how long to wait."""
 
 import builtins
 import re
@@ -45,36 +45,46 @@ def _both_ends(message: str) -> str:
     return message if len(message) <= _HEAD + _TAIL else f"{message[:_HEAD]} … {message[-_TAIL:]}"
 
 
-def plain(text: str) -> str:
-    """In lower case, with the escapes that JSON and `repr` put into words undone."""
+def normalize(text: str) -> str:
+    """Return the text in lower case, with the escapes of JSON and `repr` decoded."""
     if "\\" in text:
         text = _ESCAPED.sub(lambda found: chr(int(found[1], 16)) if found[1] else "'", text)
     return text.lower().replace("\u2019", "'").replace("\u00a0", " ")
 
 
 def readable_part(message: str) -> str:
-    """Both ends, made plain. What lies between is a prompt or a page, echoed back."""
-    return plain(_both_ends(message))
+    """Return the start and end of a message, normalized for matching.
+
+    The middle of a long message is usually a prompt or a web page that the service echoed back.
+    """
+    return normalize(_both_ends(message))
 
 
 def status_in(text: str) -> int | None:
-    """For a diagnosis only: a number in a message never proves that a request was refused."""
+    """Return the HTTP error status that the text mentions, or None.
+
+    Use it only for a diagnosis: a number in a message never proves that a request was refused.
+    """
     found = _STATUS.search(text)
     return int(found[1]) if found else None
 
 
 def codes_in(text: str) -> set[str]:
+    """Return the provider's error codes that the text mentions."""
     codes = {"".join(groups).rstrip(".") for groups in _CODE.findall(text)}
     return codes | {f"x-should-retry:{answer}" for answer in _SHOULD_RETRY.findall(text)}
 
 
 def class_names(dotted: str) -> set[str]:
-    """`a.b.Name` is known as `Name` and as `a.Name`: libraries move classes between modules."""
+    """Return the names by which a pattern can match a class: `Name` and `a.Name` for `a.b.Name`.
+
+    The inner modules are left out, because libraries move classes between modules.
+    """
     package, name = dotted.partition(".")[0], dotted.rpartition(".")[2]
     return {name, f"{package}.{name}"} if package not in (name, "builtins") else {name}
 
 
-def reported(
+def symptoms_from_log(
     exception: str | None,
     status: int | None,
     message: str | None,
@@ -82,7 +92,7 @@ def reported(
     tool: str = "",
     model: str = "",
 ) -> Symptoms:
-    """The symptoms of a failure that is known only from a log."""
+    """Return the symptoms of a failure that is known only from a log."""
     classes = class_names(exception) if exception else set()
     # A log names wrapped errors only in its text, and a base class only by the end of a name.
     classes.update(_CLASS.findall(_both_ends(message or "")))
@@ -96,7 +106,10 @@ def reported(
 
 
 def seconds_to_wait(headers: Mapping[str, str], message: str, now: datetime) -> float | None:
-    """What the service asked for, by header or in words. `headers` has lower-case names."""
+    """Return the wait that the service asked for in a header or its message, or None.
+
+    The names in `headers` must be in lower case.
+    """
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         with suppress(KeyError, ValueError):
             if (seconds := float(headers[name]) * unit) >= 0:

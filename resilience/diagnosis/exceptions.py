@@ -1,4 +1,4 @@
-"""Read an exception from any library, without importing that library."""
+"""Extract symptoms from any library's exception object, without importing that library."""
 
 import contextlib
 import json
@@ -24,7 +24,10 @@ _PROVIDERS = {
 
 
 def chain_of(error: BaseException, *, implicit: bool = False) -> Iterator[BaseException]:
-    """The error and its causes. `implicit` adds those that were being handled at the time."""
+    """Yield the error and its causes.
+
+    `implicit` adds the errors that were being handled when each was raised.
+    """
     seen: set[int] = set()
     waiting: list[object] = [error]
     while waiting and len(seen) < _LONGEST_CHAIN:
@@ -42,7 +45,7 @@ def chain_of(error: BaseException, *, implicit: bool = False) -> Iterator[BaseEx
 
 
 def symptoms_of(error: BaseException) -> Symptoms:
-    """All but the text, which has to be redacted first."""
+    """Return an exception's symptoms, except for its message, which must be redacted first."""
     chain = list(chain_of(error))
     kinds = {kind for link in chain for kind in type(link).__mro__[:-1]}
     classes = {n for k in kinds for n in error_text.class_names(f"{k.__module__}.{k.__name__}")}
@@ -59,6 +62,7 @@ def symptoms_of(error: BaseException) -> Symptoms:
 
 
 def headers_of(error: BaseException) -> dict[str, str]:
+    """Return the response headers that the error or a cause carries, with lower-case names."""
     for link in chain_of(error):
         for holder in (link, _get(link, "response")):
             with contextlib.suppress(Exception):
@@ -67,7 +71,11 @@ def headers_of(error: BaseException) -> dict[str, str]:
 
 
 def response_of(error: BaseException) -> str:
-    """The raw answer, where it has already been read: asking for it could wait on the network."""
+    """Return the response body that the error carries, or "".
+
+    Only a body that has already been read is returned, because reading one could wait on the
+    network.
+    """
     for link in chain_of(error):
         response = _get(link, "response")
         for body in (_get(response, "_content"), _get(link, "body"), response):
@@ -83,7 +91,7 @@ def response_of(error: BaseException) -> str:
 
 def _codes(error: BaseException) -> Iterator[object]:
     response = _get(error, "response")
-    # As boto has it.
+    # boto keeps the code in `response["Error"]["Code"]`.
     detail = response.get("Error") if isinstance(response, Mapping) else None
     found = [detail.get("Code")] if isinstance(detail, Mapping) else []
     # aiohttp's `code` is a deprecated name for its status, and warns when it is read.

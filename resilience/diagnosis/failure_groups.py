@@ -1,4 +1,4 @@
-"""Groups of failures: list them, look into one, and mute or resolve it."""
+"""Operators' operations on groups of similar failures: list, show, mute and resolve them."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -26,7 +26,7 @@ from resilience.diagnosis.failure_list import (
     window_of,
 )
 from resilience.diagnosis.grouping import GroupState
-from resilience.diagnosis.matching import why_it_fits
+from resilience.diagnosis.matching import explain_match
 from resilience.diagnosis.pattern_dry_runs import symptoms_of_record, was_examined
 from resilience.diagnosis.pattern_store import patterns_in_force
 from resilience.monitoring.filters import FailureFilter
@@ -36,12 +36,14 @@ from resilience.validation import check_choice
 
 UNMATCHED = "unmatched"
 _SAMPLES = 10
-# The queue is worked from its newest end, and each entry costs a match.
-_UNMATCHED_LOOKED_AT = 500
+# Only the newest unmatched groups are checked, because each one has to be diagnosed again.
+_UNMATCHED_CHECKED = 500
 
 
 @dataclass(frozen=True)
 class Group:
+    """A group of similar failures, as a list shows it."""
+
     id: str
     state: str
     name: str
@@ -50,11 +52,12 @@ class Group:
     cause: str
     pattern: str
     count: int
-    # For each of the last 24 hours, the oldest first.
+    # The number of failures in each of the last 24 hours, oldest first.
     hourly: list[int]
-    # The same over the window that was asked for, of the failures that match the facets.
+    # The same for each period of the requested window, counting only failures that match the
+    # filter.
     recent: list[int]
-    # What is going on, and what to do about it.
+    # A summary of what is failing, and what to do about it.
     sentence: str
     latest_failure: str
     first_seen_at: datetime
@@ -64,6 +67,8 @@ class Group:
 
 @dataclass(frozen=True)
 class GroupPage:
+    """One page of a list of failure groups."""
+
     results: list[Group]
     # Pass it as `before` for the next page.
     next: str | None
@@ -71,21 +76,24 @@ class GroupPage:
 
 @dataclass(frozen=True)
 class GroupDetail(Group):
+    """A failure group with sample failures and the tasks that it affects."""
+
     # The newest first.
     samples: list[FailureView]
     tasks_by_status: dict[str, int]
-    # Failed or held tasks that did not get past it.
+    # The number of failed or held tasks that this failure blocked.
     blocked_tasks: int
-    # What its pattern sees in the latest sample.
+    # The reasons why the group's pattern matches the latest sample.
     evidence: list[str]
 
 
 def list_groups(
     actor: Actor, *, state: str = "open", before: str = "", limit: int = 50, **filters: str
 ) -> GroupPage:
-    """The most recently seen first. `filters` are the fields of `FailureFilter`.
+    """Return a page of failure groups, with the most recent failure first.
 
-    Beside a group's own states there are `all`, and `unmatched`: open, and known to no pattern.
+    `filters` are the fields of `FailureFilter`. `state` is a group's state, `all`, or `unmatched`
+    for the open groups that no pattern explains.
     """
     actor.require(Role.VIEWER)
     state, wanted = (
@@ -96,11 +104,12 @@ def list_groups(
     groups = _matching(actor, wanted)
     if state != "all":
         groups = _unmatched(groups) if state == UNMATCHED else groups.filter(state=state)
-    found, following = newest(groups, before, limit, by="latest_id")
-    return GroupPage(summarise_groups(actor, found, wanted), following)
+    found, cursor = newest(groups, before, limit, by="latest_id")
+    return GroupPage(summarise_groups(actor, found, wanted), cursor)
 
 
 def count_groups(actor: Actor, **filters: str) -> dict[str, int]:
+    """Return the number of matching groups in each state, and the number that are unmatched."""
     actor.require(Role.VIEWER)
     groups = _matching(actor, read_filter(filters))
     counts = dict(groups.values_list("state").annotate(Count("id")))
@@ -130,7 +139,10 @@ def show_group(actor: Actor, group_id: str | int) -> GroupDetail:
 
 
 def set_group_state(actor: Actor, group_id: str | int, state: str, reason: str = "") -> None:
-    """A resolved group opens again when its failure returns. A muted one stays muted."""
+    """Mark a group as open, muted or resolved.
+
+    A resolved group opens again when its failure returns. A muted group stays muted.
+    """
     actor.require(Role.OPERATOR)
     state, reason = check_choice("state", state, GroupState), check_reason(reason)
     with connections.atomic():
@@ -161,14 +173,17 @@ def _matching(actor: Actor, wanted: FailureFilter) -> QuerySet[FailureGroup]:
 def _evidence(failure: Failure) -> list[str]:
     library = patterns_in_force().get(within=0)
     pattern = next((one for one in library.patterns if one.name == failure.pattern), None)
-    return why_it_fits(pattern, symptoms_of_record(failure)) if pattern else []
+    return explain_match(pattern, symptoms_of_record(failure)) if pattern else []
 
 
 def _unmatched(groups: QuerySet[FailureGroup]) -> QuerySet[FailureGroup]:
-    """By today's patterns, so that a group leaves the queue as soon as one is made for it."""
+    """Return the open groups that no pattern explains.
+
+    It uses the current patterns, so that a group leaves the list as soon as it has a pattern.
+    """
     unknown = groups.filter(state=GroupState.OPEN, cause=Cause.UNKNOWN)
     ids = list(
-        unknown.order_by("-latest_id").values_list("latest_id", flat=True)[:_UNMATCHED_LOOKED_AT]
+        unknown.order_by("-latest_id").values_list("latest_id", flat=True)[:_UNMATCHED_CHECKED]
     )
     if not ids:
         return groups.none()
@@ -186,6 +201,7 @@ def _unmatched(groups: QuerySet[FailureGroup]) -> QuerySet[FailureGroup]:
 def summarise_groups(
     actor: Actor, groups: list[FailureGroup], wanted: FailureFilter
 ) -> list[Group]:
+    """Return the groups as a list shows them, with counts over time and masked for the actor."""
     counts = FailureCount.objects.filter(group__in=[group.pk for group in groups])
     day, window = WINDOWS["24h"], window_of(wanted) or WINDOWS["24h"]
     hourly = recent = over_time(counts, day, "group")

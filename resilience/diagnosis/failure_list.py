@@ -1,4 +1,4 @@
-"""Counts of failures by agent, cause and the rest, and over time."""
+"""List, filter and show single failures, and count them by facet and over time."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -21,81 +21,21 @@ FACETS = ("cause", "category", "impact", "agent", "tool", "model")
 _CHOICES = {"cause": Cause, "category": Category, "impact": Impact}
 _VALUES_SHOWN = 12
 
-
-@dataclass(frozen=True)
-class FacetValue:
-    value: str
-    count: int
-
-
-def read_filter(filters: dict[str, str]) -> FailureFilter:
-    given = {k: check_label(k, text).strip() for k, text in filters.items() if text.strip()}
-    for name in given.keys() & _CHOICES:
-        given[name] = check_choice(name, given[name], _CHOICES[name])
-    return FailureFilter(**given)
-
-
-def facet_values(wanted: FailureFilter) -> dict[str, str]:
-    return wanted.model_dump(include=set(FACETS), exclude_defaults=True)
-
-
-def counts_in(window: Window | None) -> QuerySet[FailureCount]:
-    counts = FailureCount.objects.filter(count__gt=0, seconds=window.grain if window else HOUR)
-    return counts.filter(start__gte=window.start(timestamp())) if window else counts
-
-
-def window_of(wanted: FailureFilter) -> Window | None:
-    return window_named(wanted.window) if wanted.window else None
-
-
-def searched_groups(actor: Actor, search: str) -> QuerySet[FailureGroup]:
-    if not search:
-        return FailureGroup.objects.all()
-    # A search of messages would let a viewer guess at what is masked in them.
-    fields = ["name", "error_type", "pattern", *["message"] * sees_everything(actor)]
-    anywhere = (Q(**{f"{name}__icontains": search}) for name in fields)
-    return FailureGroup.objects.filter(Q(*anywhere, _connector=Q.OR))
-
-
-def list_facets(actor: Actor, **filters: str) -> dict[str, list[FacetValue]]:
-    """Each is counted under the other filters, so that it shows what choosing otherwise gives."""
-    actor.require(Role.VIEWER)
-    wanted = read_filter(filters)
-    counts, chosen = counts_in(window_of(wanted)), facet_values(wanted)
-    if wanted.search:
-        counts = counts.filter(group__in=searched_groups(actor, wanted.search))
-    sums: dict[str, Counter[str]] = {name: Counter() for name in FACETS}
-    for row in counts.values(*FACETS).annotate(total=Sum("count")):
-        unmet = {name for name, value in chosen.items() if row[name] != value}
-        for name in FACETS:
-            if row[name] and unmet <= {name}:
-                sums[name][row[name]] += int(row["total"])
-    return {
-        name: [FacetValue(*one) for one in _commonest(sums[name], chosen.get(name))]
-        for name in FACETS
-    }
-
-
-def over_time(counts: QuerySet[FailureCount], window: Window, by: str) -> dict[object, list[int]]:
-    """For each value of `by`, a count for each period of the window, the oldest first."""
-    start, series = window.start(timestamp()), dict[object, list[int]]()
-    rows = counts.filter(seconds=window.grain, start__gte=start).values_list(by, "start")
-    for key, moment, total in rows.annotate(Sum("count")):
-        period = min((moment - start) // window.seconds, window.periods - 1)
-        series.setdefault(key, [0] * window.periods)[period] += int(total)
-    return series
-
-
-def _commonest(counts: Counter[str], chosen: str | None) -> list[tuple[str, int]]:
-    shown = dict(sorted(counts.items(), key=lambda one: (-one[1], one[0]))[:_VALUES_SHOWN])
-    return list({**shown, **({chosen: counts[chosen]} if chosen else {})}.items())
-
-
 FAILURES_SHOWN = 200
 
 
 @dataclass(frozen=True)
+class FacetValue:
+    """One value of a facet, such as one cause or one agent, with its number of failures."""
+
+    value: str
+    count: int
+
+
+@dataclass(frozen=True)
 class FailureView:
+    """One failure with its diagnosis, as the pages and the API show it."""
+
     id: str
     task: str
     group: str | None
@@ -124,7 +64,7 @@ class FailureView:
     kind: str
     category: str
     impact: str
-    # What the diagnosis asked for, and what was possible.
+    # The action that the diagnosis asked for, and the action that the engine took.
     wanted: str
     action: str
     advice: str
@@ -134,9 +74,82 @@ class FailureView:
 
 @dataclass(frozen=True)
 class FailurePage:
+    """One page of a list of failures."""
+
     results: list[FailureView]
     # Pass it as `before` for the next page.
     next: str | None
+
+
+def read_filter(filters: dict[str, str]) -> FailureFilter:
+    """Validate the filter fields that a user gave, and return them as a `FailureFilter`."""
+    given = {k: check_label(k, text).strip() for k, text in filters.items() if text.strip()}
+    for name in given.keys() & _CHOICES:
+        given[name] = check_choice(name, given[name], _CHOICES[name])
+    return FailureFilter(**given)
+
+
+def facet_values(wanted: FailureFilter) -> dict[str, str]:
+    """Return the facets that the filter sets, each with its chosen value."""
+    return wanted.model_dump(include=set(FACETS), exclude_defaults=True)
+
+
+def counts_in(window: Window | None) -> QuerySet[FailureCount]:
+    """Return the rows of failure counts within the window, or for all time if it is None."""
+    counts = FailureCount.objects.filter(count__gt=0, seconds=window.grain if window else HOUR)
+    return counts.filter(start__gte=window.start(timestamp())) if window else counts
+
+
+def window_of(wanted: FailureFilter) -> Window | None:
+    """Return the filter's time window, or None if it has none."""
+    return window_named(wanted.window) if wanted.window else None
+
+
+def searched_groups(actor: Actor, search: str) -> QuerySet[FailureGroup]:
+    """Return the failure groups that match the search text, or all groups if it is empty."""
+    if not search:
+        return FailureGroup.objects.all()
+    # A search of messages would let a viewer guess at what is masked in them.
+    fields = ["name", "error_type", "pattern", *["message"] * sees_everything(actor)]
+    anywhere = (Q(**{f"{name}__icontains": search}) for name in fields)
+    return FailureGroup.objects.filter(Q(*anywhere, _connector=Q.OR))
+
+
+def list_facets(actor: Actor, **filters: str) -> dict[str, list[FacetValue]]:
+    """Return the most common values of each facet, with their numbers of failures.
+
+    A facet's counts ignore its own filter, so they show what choosing another value would give.
+    """
+    actor.require(Role.VIEWER)
+    wanted = read_filter(filters)
+    counts, chosen = counts_in(window_of(wanted)), facet_values(wanted)
+    if wanted.search:
+        counts = counts.filter(group__in=searched_groups(actor, wanted.search))
+    sums: dict[str, Counter[str]] = {name: Counter() for name in FACETS}
+    for row in counts.values(*FACETS).annotate(total=Sum("count")):
+        unmet = {name for name, value in chosen.items() if row[name] != value}
+        for name in FACETS:
+            if row[name] and unmet <= {name}:
+                sums[name][row[name]] += int(row["total"])
+    return {
+        name: [FacetValue(*one) for one in _commonest(sums[name], chosen.get(name))]
+        for name in FACETS
+    }
+
+
+def over_time(counts: QuerySet[FailureCount], window: Window, by: str) -> dict[object, list[int]]:
+    """Return the counts in each period of the window, oldest first, for each value of `by`."""
+    start, series = window.start(timestamp()), dict[object, list[int]]()
+    rows = counts.filter(seconds=window.grain, start__gte=start).values_list(by, "start")
+    for key, moment, total in rows.annotate(Sum("count")):
+        period = min((moment - start) // window.seconds, window.periods - 1)
+        series.setdefault(key, [0] * window.periods)[period] += int(total)
+    return series
+
+
+def _commonest(counts: Counter[str], chosen: str | None) -> list[tuple[str, int]]:
+    shown = dict(sorted(counts.items(), key=lambda one: (-one[1], one[0]))[:_VALUES_SHOWN])
+    return list({**shown, **({chosen: counts[chosen]} if chosen else {})}.items())
 
 
 def list_failures(
@@ -150,7 +163,7 @@ def list_failures(
     pattern: str = "",
     **filters: str,
 ) -> FailurePage:
-    """Newest first. `filters` are the fields of `FailureFilter`."""
+    """Return a page of failures, newest first. `filters` are the fields of `FailureFilter`."""
     actor.require(Role.VIEWER)
     catch_up()
     failures = _matching(actor, read_filter(filters))
@@ -162,8 +175,8 @@ def list_failures(
         failures = failures.filter(task_id=parse_id("task", task))
     if group:
         failures = failures.filter(group_id=parse_id("group", group))
-    found, following = newest(failures, before, limit)
-    return masked(actor, FailurePage(describe(found), following), {one.task_id for one in found})
+    found, cursor = newest(failures, before, limit)
+    return masked(actor, FailurePage(describe(found), cursor), {one.task_id for one in found})
 
 
 def _matching(actor: Actor, wanted: FailureFilter) -> QuerySet[Failure]:
@@ -174,7 +187,7 @@ def _matching(actor: Actor, wanted: FailureFilter) -> QuerySet[Failure]:
             created_at__gte=datetime.fromtimestamp(window.start(timestamp()), UTC)
         )
     if wanted.category:
-        # It follows from these three, and is stored only with the counts.
+        # Only the counts store the category, which follows from the cause, tool and model.
         kinds = counts_in(window).filter(**chosen).values_list("cause", "tool", "model").distinct()
         alike = (Q(cause=cause, tool=tool, model=model) for cause, tool, model in kinds)
         failures = failures.filter(Q(Q(id=0), *alike, _connector=Q.OR))
@@ -194,11 +207,12 @@ def find_failure(failure_id: str | int) -> Failure:
 
 
 def failure_views(failures: QuerySet[Failure]) -> list[FailureView]:
-    """The latest ones, oldest first."""
+    """Return unmasked views of the latest of these failures, oldest first."""
     return describe(list(failures.order_by("-id")[:FAILURES_SHOWN]))[::-1]
 
 
 def describe(failures: list[Failure]) -> list[FailureView]:
+    """Return an unmasked view of each failure, with its current impact."""
     impacts = Impacts(failures)
     return [_view(one, impacts.of(one)) for one in failures]
 

@@ -1,4 +1,4 @@
-"""Find the first pattern of a library that fits a failure."""
+"""Find the first pattern that matches a failure, and explain why it matches."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -13,25 +13,40 @@ from resilience.diagnosis.patterns import Pattern, regex_options
 
 _UNKNOWN = Diagnosis.of(Cause.UNKNOWN)
 
-# For one set of keywords: RE2 refuses a huge one. It takes memory only as texts call for it.
+# The size limit of one set of keywords, because RE2 refuses a huge set. RE2 allocates the memory
+# only when a text needs it.
 _KEYWORD_BYTES = 100_000
 _KEYWORD_MEMORY = 32 * 1024 * 1024
-# In one set, for the same reason.
+# The most wildcards in one set, for the same reason.
 _WILDCARDS = 200
-# The last in rank, which are the shipped ones.
+# How many patterns warm up RE2. They are the last in rank, which are the shipped ones.
 _WARMED_PATTERNS = 400
 
 # A condition's name and one value that satisfies it.
 Fact = tuple[str, object]
 
+_SENTENCES = {
+    "exceptions": "The exception, or one of its causes, is `{}`.",
+    "statuses": "The HTTP status is `{}`.",
+    "codes": "The error has the code `{}`.",
+    "providers": "The error came from `{}`.",
+    "tools": "The tool is `{}`.",
+    "models": "The model is `{}`.",
+    "keywords": "The error's text contains `{}`.",
+}
+_QUOTE_LENGTH = 200
+
 
 class _Keywords:
-    """Kept apart from the regexes, whose filter has a fixed cache that so many words overflow."""
+    """Finds every pattern's keywords in one scan of a text.
+
+    They are kept out of the regex filter, whose fixed cache would overflow with so many words.
+    """
 
     def __init__(self, words: Iterable[str]) -> None:
         batches: dict[int, list[str]] = defaultdict(list)
         size = 0
-        for word in sorted({error_text.plain(word) for word in words}):
+        for word in sorted({error_text.normalize(word) for word in words}):
             size += len(word.encode())
             batches[size // _KEYWORD_BYTES].append(word)
         self._sets = [(self._compile(batch), batch) for batch in batches.values()]
@@ -51,14 +66,14 @@ class _Keywords:
 
 
 class _Wildcards:
-    """Class names with `*` in them, such as `*Timeout*`."""
+    """Matches exception classes against names with `*` in them, such as `*Timeout*`."""
 
     def __init__(self, names: Iterable[str]) -> None:
         starred = sorted({_known_as(name) for name in names if "*" in name})
         batches = [starred[n : n + _WILDCARDS] for n in range(0, len(starred), _WILDCARDS)]
         self._sets = [(self._compile(batch), batch) for batch in batches]
 
-    def fitting(self, classes: Iterable[str]) -> list[str]:
+    def matching(self, classes: Iterable[str]) -> list[str]:
         lines = "\n".join(classes).encode(errors="replace")
         return [names[n] for compiled, names in self._sets for n in compiled.Match(lines) or ()]
 
@@ -74,7 +89,11 @@ class _Wildcards:
 
 
 def _filters(regexes: list[str]) -> list[tuple[Any, list[str]]]:
-    """Usually one. RE2 refuses a filter with too many literal parts, so that one is halved."""
+    """Compile the regexes into RE2 filters, and return each filter with its regexes.
+
+    One filter is usually enough. If RE2 refuses it for having too many literals, the list is
+    halved.
+    """
     if not regexes:
         return []
     compiled = re2.Filter()
@@ -90,10 +109,11 @@ def _filters(regexes: list[str]) -> list[tuple[Any, list[str]]]:
 
 
 class Library:
-    """Each fact about a failure points at the patterns that want it, so most are never looked at.
+    """A set of patterns, indexed so that a failure is compared with only a few of them.
 
-    One pass over the text finds every keyword. Another finds the literal parts of every regex, and
-    a regex is run only if its parts are all present and no earlier pattern has fitted.
+    Each fact about a failure leads to the patterns that require it. One scan of the text finds
+    every keyword, and another finds the literal parts of every regex. A regex is run only if its
+    parts are all present and no earlier pattern has matched.
     """
 
     def __init__(self, patterns: Iterable[Pattern]) -> None:
@@ -107,34 +127,35 @@ class Library:
             for compiled, regexes in self._filters
             for n, regex in enumerate(regexes)
         }
-        self._wanted = [self._conditions(pattern) for pattern in self.patterns]
+        self._required = [self._conditions(pattern) for pattern in self.patterns]
         self._unless = {p.unless: re2.compile(p.unless, regex_options()) for p in self.patterns}
         self._wildcards = _Wildcards(name for p in self.patterns for name in p.exceptions)
         self._by_fact: dict[Fact, list[int]] = defaultdict(list)
-        for place, conditions in enumerate(self._wanted):
+        for index, conditions in enumerate(self._required):
             for fact in conditions[0]:
-                self._by_fact[fact].append(place)
-        # RE2 builds its automata as texts call for them. These texts pay, not the first failures.
+                self._by_fact[fact].append(index)
+        # RE2 builds its automata lazily. Warm them up now, so that the first failures are not slow.
         for pattern in self.patterns[-_WARMED_PATTERNS:]:
             for example in pattern.examples[:1]:
                 self.diagnose(example.symptoms())
 
     def diagnose(self, symptoms: Symptoms) -> Diagnosis:
+        """Return the first matching pattern's diagnosis, or the cause `unknown` if none matches."""
         readable = error_text.readable_part(symptoms.message)
         text = readable.encode(errors="replace")
         facts = _facts(symptoms, readable)
-        facts.update(("class", name) for name in self._wildcards.fitting(symptoms.classes))
+        facts.update(("class", name) for name in self._wildcards.matching(symptoms.classes))
         facts.update(("keyword", word) for word in self._keywords.found_in(text))
         for compiled, regexes in self._filters:
             possible = compiled.Match(text, potential=True) or ()
             facts.update(("regex", regexes[n]) for n in possible)
-        for place in sorted({place for fact in facts for place in self._by_fact.get(fact, ())}):
-            if self._fits(place, facts, text, symptoms):
-                return self._diagnoses[place]
+        for index in sorted({index for fact in facts for index in self._by_fact.get(fact, ())}):
+            if self._matches(index, facts, text, symptoms):
+                return self._diagnoses[index]
         return _UNKNOWN
 
-    def _fits(self, place: int, facts: set[Fact], text: bytes, symptoms: Symptoms) -> bool:
-        pattern, conditions = self.patterns[place], self._wanted[place]
+    def _matches(self, index: int, facts: set[Fact], text: bytes, symptoms: Symptoms) -> bool:
+        pattern, conditions = self.patterns[index], self._required[index]
         for condition in conditions:
             if facts.isdisjoint(condition):
                 return False
@@ -146,10 +167,10 @@ class Library:
         )
 
     def _conditions(self, pattern: Pattern) -> list[list[Fact]]:
-        """The rarest first."""
+        """Return the facts that can satisfy each of the pattern's conditions, rarest first."""
         conditions: list[list[Fact]] = [
             [("code", code.lower()) for code in pattern.codes],
-            [("keyword", error_text.plain(word)) for word in pattern.keywords],
+            [("keyword", error_text.normalize(word)) for word in pattern.keywords],
             [("regex", pattern.regex)] if pattern.regex else [],
             [("class", _known_as(name)) for name in pattern.exceptions],
             [("status", status) for status in pattern.statuses],
@@ -180,30 +201,21 @@ def _is_named(name: str, wanted: tuple[str, ...]) -> bool:
     return not wanted or any(name and fnmatchcase(name.lower(), one.lower()) for one in wanted)
 
 
-_SENTENCES = {
-    "exceptions": "The exception, or one behind it, is `{}`.",
-    "statuses": "The HTTP status is `{}`.",
-    "codes": "It carries the code `{}`.",
-    "providers": "It came from `{}`.",
-    "tools": "The tool is `{}`.",
-    "models": "The model is `{}`.",
-    "keywords": "Its text has `{}`.",
-}
-_QUOTED = 200
+def explain_match(pattern: Pattern, symptoms: Symptoms) -> list[str]:
+    """Return one sentence for each condition that the failure meets, or [] if it misses one.
 
+    Each value is tested by the real matcher, as a pattern of its own.
+    """
 
-def why_it_fits(pattern: Pattern, symptoms: Symptoms) -> list[str]:
-    """Empty if it does not. Each value is tried by the matcher itself, as a pattern of its own."""
-
-    def fits(**condition: object) -> bool:
+    def matches(**condition: object) -> bool:
         blank = {**dict.fromkeys((*_SENTENCES, "examples"), ()), "enabled": True, "regex": ""}
-        trial = pattern.model_copy(update={**blank, **condition})
-        return bool(Library([trial]).diagnose(symptoms).pattern)
+        single = pattern.model_copy(update={**blank, **condition})
+        return bool(Library([single]).diagnose(symptoms).pattern)
 
     found = []
     for field, sentence in _SENTENCES.items():
         if values := getattr(pattern, field):
-            value = next((one for one in values if fits(**{field: (one,)})), None)
+            value = next((one for one in values if matches(**{field: (one,)})), None)
             if value is None:
                 return []
             found.append(sentence.format(value))
@@ -211,5 +223,7 @@ def why_it_fits(pattern: Pattern, symptoms: Symptoms) -> list[str]:
         text = error_text.readable_part(symptoms.message).encode(errors="replace")
         if not (match := re2.search(pattern.regex, text, regex_options())):
             return []
-        found.append(f"Its regex finds `{match[0].decode(errors='replace')[:_QUOTED]}`.")
+        found.append(
+            f"The pattern's regex matches `{match[0].decode(errors='replace')[:_QUOTE_LENGTH]}`."
+        )
     return found

@@ -1,4 +1,4 @@
-"""Try patterns on past failures before they are saved, and draft one from a failure."""
+"""Test patterns on past failures before they are saved, and draft a pattern from a failure."""
 
 import functools
 import json
@@ -18,7 +18,7 @@ from resilience.diagnosis.causes import Diagnosis, Symptoms
 from resilience.diagnosis.classify_log import Verdict, classify
 from resilience.diagnosis.diagnose import recorded_symptoms
 from resilience.diagnosis.failure_list import find_failure
-from resilience.diagnosis.grouping import steady_parts, template_of
+from resilience.diagnosis.grouping import constant_parts, template_of
 from resilience.diagnosis.matching import Library
 from resilience.diagnosis.pattern_store import patterns_in_force
 from resilience.diagnosis.patterns import Pattern
@@ -31,6 +31,8 @@ _EXAMPLE_LENGTH = 500
 
 @dataclass(frozen=True)
 class Outcome:
+    """The pattern, cause and action that a failure gets in a dry run."""
+
     pattern: str
     cause: str
     action: str
@@ -42,7 +44,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Shift:
-    """Alike failures that would be diagnosed otherwise."""
+    """A set of similar failures whose diagnosis the new patterns would change."""
 
     count: int
     name: str
@@ -55,34 +57,43 @@ class Shift:
 
 @dataclass(frozen=True)
 class PatternDryRun:
+    """The result of a dry run: how new patterns would change the diagnoses of past failures."""
+
     tried: int
     changed: int
     # The commonest first.
     shifts: list[Shift]
-    # Examples that their own pattern would not win.
+    # A warning for each example that its own pattern would not be the first to match.
     warnings: list[str]
 
 
 def was_examined() -> Q:
-    """As against noticed by the engine itself, which asks no pattern."""
+    """Return a filter for the failures that were matched against patterns.
+
+    The others were detected by the engine itself, which knows their cause without a pattern.
+    """
     return ~Q(clues="", traceback="")
 
 
 def symptoms_of_record(one: Failure) -> Symptoms:
+    """Return the symptoms of a stored failure."""
     return recorded_symptoms(
         one.error_type, one.message, one.http_status, one.clues, one.tool, one.model
     )
 
 
 def try_patterns(patterns: Sequence[Pattern]) -> PatternDryRun:
-    """Against what the present patterns make of each failure, so that only this change shows."""
-    present = patterns_in_force().get(within=0)
-    gone = {pattern.name for pattern in patterns}
-    proposed = Library([*(one for one in present.patterns if one.name not in gone), *patterns])
+    """Return how saving `patterns` would change the diagnoses of recent failures.
+
+    It compares with the current patterns, not the stored diagnoses, so that only this change shows.
+    """
+    current = patterns_in_force().get(within=0)
+    replaced = {pattern.name for pattern in patterns}
+    proposed = Library([*(one for one in current.patterns if one.name not in replaced), *patterns])
 
     @functools.cache
     def compare(symptoms: Symptoms) -> tuple[Outcome, Outcome]:
-        return Outcome.of(present.diagnose(symptoms)), Outcome.of(proposed.diagnose(symptoms))
+        return Outcome.of(current.diagnose(symptoms)), Outcome.of(proposed.diagnose(symptoms))
 
     recent = Failure.objects.filter(was_examined()).defer("traceback", "input", "response")
     failures = list(recent.order_by("-id")[:FAILURES_TRIED])
@@ -99,26 +110,32 @@ def try_patterns(patterns: Sequence[Pattern]) -> PatternDryRun:
         for kind, count in counts.most_common(_CHANGES_SHOWN)
         for one in [newest[kind]]
     ]
-    return PatternDryRun(len(failures), counts.total(), shifts, _lost_examples(proposed, patterns))
+    return PatternDryRun(
+        len(failures), counts.total(), shifts, _example_warnings(proposed, patterns)
+    )
 
 
 def classify_failure(actor: Actor, given: Any) -> Verdict:
+    """Diagnose a logged failure with the current patterns."""
     actor.require(Role.VIEWER)
     return classify(patterns_in_force().get(within=0), given)
 
 
 def draft_pattern(actor: Actor, failure_id: str | int) -> dict[str, Any]:
-    """A pattern that matches this failure and its like. Its cause is the present diagnosis."""
+    """Return an unsaved pattern that matches this failure and similar ones.
+
+    The draft keeps the failure's current cause.
+    """
     actor.require(Role.VIEWER)
     one = find_failure(failure_id)
     # Every viewer can read a pattern and its examples.
     one.message = masked_for_all(one.message, [one.task_id])
-    stretches = (
+    parts = (
         part
         for line in one.message.replace(MASK, "\n").splitlines()[:3]
-        for part in steady_parts(line)
+        for part in constant_parts(line)
     )
-    keyword = max((part.strip(" :,.") for part in stretches), key=len, default="")[
+    keyword = max((part.strip(" :,.") for part in parts), key=len, default="")[
         :_KEYWORD_LENGTH
     ].strip()
     stem = "-".join(re.findall(r"[^\W_]+", f"{one.name} {one.error_type}".lower()))[:80]
@@ -140,9 +157,11 @@ def draft_pattern(actor: Actor, failure_id: str | int) -> dict[str, Any]:
     }
 
 
-def _lost_examples(library: Library, patterns: Sequence[Pattern]) -> list[str]:
+def _example_warnings(library: Library, patterns: Sequence[Pattern]) -> list[str]:
+    """Return a warning for each example that its own pattern would not be the first to match."""
     return [
-        f"Example {number} of `{pattern.name}` goes to {f'`{winner}`' if winner else 'no pattern'}."
+        f"Example {number} of `{pattern.name}` is matched by "
+        + (f"`{winner}` instead." if winner else "no pattern.")
         for pattern in patterns
         for number, example in enumerate(pattern.examples * pattern.enabled, 1)
         if (winner := library.diagnose(example.symptoms()).pattern) != pattern.name

@@ -1,4 +1,4 @@
-"""Browse, change, order, import and export the failure patterns."""
+"""Operators' operations on failure patterns: list, edit, reorder, import and export them."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -38,6 +38,8 @@ _HISTORY_SHOWN = 20
 
 @dataclass(frozen=True)
 class PatternView:
+    """One failure pattern, as a list shows it."""
+
     name: str
     # `own`, `shipped`, or `changed` for a shipped one that an operator has changed.
     origin: str
@@ -47,13 +49,15 @@ class PatternView:
     action: str
     scope: str
     advice: str
-    # In the groups that it last diagnosed.
+    # The number of failures in the groups whose latest failure this pattern diagnosed.
     failures: int
     definition: dict[str, Any]
 
 
 @dataclass(frozen=True)
 class PatternChange:
+    """One entry in a pattern's history: who changed which fields, and why."""
+
     actor: str
     action: str
     reason: str
@@ -63,22 +67,26 @@ class PatternChange:
 
 @dataclass(frozen=True)
 class PatternDetail(PatternView):
+    """A failure pattern with its history of changes."""
+
     history: list[PatternChange]
 
 
 @dataclass(frozen=True)
 class Saved:
+    """The result of saving or importing patterns: which were added, and which were changed."""
+
     added: list[str]
     changed: list[str]
     unchanged: int
-    # For a dry run, which saves nothing.
+    # The result of a dry run, which saves nothing. None for a real save.
     trial: PatternDryRun | None
 
 
 def list_patterns(
     actor: Actor, *, search: str = "", cause: str = "", origin: str = ""
 ) -> list[PatternView]:
-    """In the order in which they are tried."""
+    """Return the patterns that match the filters, in the order in which they are tried."""
     actor.require(Role.VIEWER)
     cause = cause and check_choice("cause", cause, Cause)
     origin = origin and check_choice("origin", origin, ORIGINS)
@@ -111,7 +119,10 @@ def save_pattern(
     revision: int | None = None,
     dry_run: bool = False,
 ) -> Saved:
-    """`revision` is the one that was edited, or 0 for a new pattern: a stale edit is refused."""
+    """Add or change one pattern, or with `dry_run` only report what that would do.
+
+    `revision` is the revision that was edited, or 0 for a new pattern. A stale edit is refused.
+    """
     _check_may_save(actor, dry_run)
     pattern = read_pattern(given)
     return _save(
@@ -122,12 +133,16 @@ def save_pattern(
 def import_patterns(
     actor: Actor, content: bytes | str, reason: str = "", *, dry_run: bool = False
 ) -> Saved:
-    """All of the file or none of it. Patterns that it does not name are left as they are."""
+    """Save all the patterns of a YAML file, or none if any is invalid.
+
+    Patterns that the file does not name are left as they are.
+    """
     _check_may_save(actor, dry_run)
     return _save(actor, parse_patterns(content), reason, dry_run, {})
 
 
 def export_patterns(actor: Actor, *, changes_only: bool = False) -> str:
+    """Return the patterns as YAML. `changes_only` leaves out the unchanged shipped patterns."""
     actor.require(Role.VIEWER)
     ranked = _ranked()
     return write_patterns(
@@ -136,17 +151,18 @@ def export_patterns(actor: Actor, *, changes_only: bool = False) -> str:
 
 
 def move_pattern(actor: Actor, name: str, before: str | None, reason: str = "") -> None:
-    """Have it tried just ahead of `before`; or with None, last."""
+    """Reorder a pattern so that it is tried just before `before`, or last if that is None."""
     with _changing(actor):
         row, others = _find(name), [one for _, one in _ranked() if one.name != name]
         if before == name or not others:
             return
-        place = others.index(_parse(_find(before))) if before else len(others)
-        above = others[place - 1].rank if place else others[0].rank - 2
-        below = others[place].rank if before else above + 2
+        index = others.index(_parse(_find(before))) if before else len(others)
+        above = others[index - 1].rank if index else others[0].rank - 2
+        below = others[index].rank if before else above + 2
         if not above < (rank := (above + below) / 2) < below:
             raise Conflict(
-                f"`{before}` has the rank of the pattern above it. Give it another first."
+                f"`{before}` has the same rank as the pattern above it, so nothing fits between "
+                "them. Change the rank of one of them first."
             )
         _write(
             actor, "move", row, _parse(row).model_copy(update={"rank": rank}), check_reason(reason)
@@ -154,19 +170,23 @@ def move_pattern(actor: Actor, name: str, before: str | None, reason: str = "") 
 
 
 def remove_pattern(actor: Actor, name: str, reason: str = "") -> None:
-    """Delete an operator's own pattern, or put a shipped one back as it was shipped."""
+    """Delete an operator's own pattern, or reset a changed shipped pattern to its original."""
     with _changing(actor):
         row = _find(name)
         if row.definition == row.shipped:
             raise Conflict(
-                f"`{name}` is shipped, so an upgrade would bring it back. Turn it off instead."
+                f"`{name}` is a shipped pattern, so an upgrade would add it again. "
+                "Turn it off instead."
             )
         original = parse_stored(row.shipped) if row.shipped else None
         _write(actor, "reset" if original else "delete", row, original, check_reason(reason))
 
 
 def _check_may_save(actor: Actor, dry_run: bool) -> None:
-    """A dry run searches the text of failures, and so would find what is masked in it."""
+    """Require the role to save patterns, or to run a dry run.
+
+    A dry run searches the text of failures, so a viewer could use it to guess masked values.
+    """
     actor.require(Role.VIEWER if dry_run and sees_everything(actor) else Role.OPERATOR)
 
 
@@ -188,10 +208,13 @@ def _save(
 def _changes(
     given: Sequence[Pattern], expected: dict[str, int]
 ) -> list[tuple[FailurePattern, Pattern]]:
-    """A pattern with no rank keeps the one that it has; a new one goes first."""
+    """Return each pattern that differs from its stored row, with that row.
+
+    A pattern that gives no rank keeps its stored rank, or goes first if it is new.
+    """
     stored = {row.name: (row, pattern) for row, pattern in _ranked()}
     if len(stored.keys() | {pattern.name for pattern in given}) > limits.PATTERNS:
-        raise InvalidValue(f"That would make more than {limits.PATTERNS:,} patterns, the limit.")
+        raise InvalidValue(f"That would exceed the limit of {limits.PATTERNS:,} patterns.")
     top = min([OPERATORS_RANK, *(pattern.rank for _, pattern in stored.values())])
     changes = []
     for written, pattern in zip(given, in_order(given, top - len(given)), strict=True):
@@ -209,7 +232,7 @@ def _changes(
 
 
 def _without_secrets(pattern: Pattern, row: FailurePattern) -> Pattern:
-    """Examples get pasted from logs."""
+    """Return the pattern with its examples redacted, because people paste them from logs."""
     shipped = parse_stored(row.shipped).examples if row.shipped else ()
     examples = tuple(
         one
@@ -223,11 +246,11 @@ def _without_secrets(pattern: Pattern, row: FailurePattern) -> Pattern:
 def _saved(
     given: Sequence[Pattern],
     changes: list[tuple[FailurePattern, Pattern]],
-    trial: PatternDryRun | None,
+    dry_run: PatternDryRun | None,
 ) -> Saved:
     added = [row.name for row, _ in changes if not row.definition]
     changed = [row.name for row, _ in changes if row.definition]
-    return Saved(added, changed, len(given) - len(changes), trial)
+    return Saved(added, changed, len(given) - len(changes), dry_run)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The patterns in force: their rows, their upgrades, and each process's copy of them."""
+"""The stored patterns: install and upgrade the shipped ones, and cache them all in each process."""
 
 from __future__ import annotations
 
@@ -27,18 +27,24 @@ _EXIT_SECONDS = 10
 
 
 def as_text(pattern: Pattern) -> str:
+    """Return the JSON text that is stored for a pattern."""
     return json.dumps({**pattern.as_data(), "rank": pattern.rank}, sort_keys=True)
 
 
 @functools.lru_cache(maxsize=2 * limits.PATTERNS)
 def parse_stored(text: str) -> Pattern:
+    """Return the pattern that a stored JSON text describes."""
     from resilience.diagnosis.patterns import Pattern
 
     return Pattern.model_validate_json(text)
 
 
 def install_shipped() -> None:
-    """Once for each edition, so that old and new processes do not undo each other's."""
+    """Store the shipped patterns, unless this version of them has been installed before.
+
+    Each version is installed only once, so that old and new processes do not undo each other's
+    work.
+    """
     edition = f"library {shipped_edition()}"
     if Setting.read(edition) is None:
         with connections.atomic():
@@ -47,7 +53,10 @@ def install_shipped() -> None:
 
 
 def upgrade_to(patterns: list[Pattern]) -> None:
-    """What an operator changed stays, and only its place in the order follows the release."""
+    """Replace the stored shipped patterns with `patterns`, and keep operators' changes.
+
+    A pattern that an operator has changed gets only its new rank, unless the operator moved it.
+    """
     note_change(Setting.PATTERNS)
     rows = FailurePattern.objects.in_bulk()
     upgraded = []
@@ -82,23 +91,28 @@ def _read_library() -> Library:
 
 @per_process
 def patterns_in_force() -> Snapshot[Library]:
+    """Return this process's cached copy of the stored patterns."""
     return Snapshot(Setting.PATTERNS, _read_library)
 
 
 def diagnose(symptoms: Symptoms) -> Diagnosis:
-    lock = _matching()
-    # With a limit, for a task that one of the user's own exit handlers runs.
-    has_turn = lock.acquire(timeout=_EXIT_SECONDS)
+    """Diagnose the symptoms with the current patterns."""
+    lock = _matching_lock()
+    # The timeout is for a task that a user's exit handler runs, after exit has taken the lock.
+    has_lock = lock.acquire(timeout=_EXIT_SECONDS)
     try:
         return patterns_in_force().get().diagnose(symptoms)
     finally:
-        if has_turn:
+        if has_lock:
             lock.release()
 
 
 @per_process
-def _matching() -> threading.Lock:
-    """Exit takes it, since a thread that is inside RE2 by then aborts the process."""
+def _matching_lock() -> threading.Lock:
+    """Return the lock that is held while patterns are matched.
+
+    The process takes it at exit, because a thread that is still inside RE2 then aborts the process.
+    """
     lock = threading.Lock()
     atexit.register(lock.acquire, timeout=_EXIT_SECONDS)
     return lock

@@ -1,4 +1,4 @@
-"""A failure pattern: the conditions that recognise a failure, and what to make of it."""
+"""The definition of a failure pattern, its validation, and the YAML files that hold patterns."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -35,8 +35,11 @@ CONDITIONS = (
     "regex",
 )
 
+_MAX_DEPTH = 8
+
 
 def regex_options() -> Any:
+    """Return the RE2 options with which every pattern's regex is compiled."""
     options = re2.Options()
     options.case_sensitive, options.dot_nl = False, True
     options.never_capture, options.log_errors = True, False
@@ -49,14 +52,19 @@ def _check_regex(text: str) -> str:
             compiled = re2.compile(check_label("regex", text, limits.REGEX_LENGTH), regex_options())
         except re2.error as error:
             why = error.args[0].decode(errors="replace")
-            raise ValueError(f"RE2 refuses it ({why}). It has no look-around or \\1") from None
+            raise ValueError(
+                f"RE2 cannot compile it ({why}). RE2 supports no look-around or \\1"
+            ) from None
         if compiled.programsize > limits.REGEX_INSTRUCTIONS:
             raise ValueError("it is too large. Use smaller counts in {n,m}, or split the pattern")
     return text
 
 
 def _listed(given: Any) -> Any:
-    """One value stands for a list of one; and YAML reads the code 1210 as a number."""
+    """Return the value as a list.
+
+    A single value becomes a list of one, and a number such as the code 1210 becomes text.
+    """
     items = given if isinstance(given, list | tuple) else [] if given is None else [given]
     return [str(item) if type(item) is int else item for item in items]
 
@@ -78,7 +86,7 @@ _Word = BeforeValidator(_word)
 
 
 class Example(BaseModel):
-    """A failure as a log would report it. It is also a line of `resilience classify`."""
+    """A failure as a log reports it: a pattern's example, or a line for `resilience classify`."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -91,7 +99,7 @@ class Example(BaseModel):
 
     def symptoms(self) -> Symptoms:
         called = {"tool": self.tool or "", "model": self.model or ""}
-        return error_text.reported(
+        return error_text.symptoms_from_log(
             self.exception, self.status, self.message, self.provider, **called
         )
 
@@ -101,7 +109,10 @@ def _example(given: Any) -> Any:
 
 
 class Pattern(BaseModel):
-    """Every condition that is given must hold. Within a list, any one value will do."""
+    """A description of one kind of error, with its cause and the action to take.
+
+    Every condition that is given must hold. Within a condition's list, any one value is enough.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -120,7 +131,7 @@ class Pattern(BaseModel):
     unless: Regex = ""
 
     cause: Annotated[Cause, _Word]
-    # These three follow from the cause unless they are given.
+    # The cause gives the defaults for these three.
     action: Annotated[Action | None, _Word] = None
     scope: Annotated[Reach | None, _Word] = None
     advice: Annotated[str, _text(limits.REASON_LENGTH)] = ""
@@ -134,28 +145,27 @@ class Pattern(BaseModel):
         if not any(getattr(self, condition) for condition in CONDITIONS):
             raise ValueError(f"it would match everything. Give one of: {', '.join(CONDITIONS)}")
         if self.layer and self.diagnosis().action is not Action.FALLBACK:
-            raise ValueError("`layer` goes with the action `fallback`")
+            raise ValueError("`layer` can be used only with the action `fallback`")
         if len(self.model_dump_json()) > limits.PATTERN_BYTES:
             raise ValueError(f"it is over {limits.PATTERN_BYTES:,} bytes. Shorten its examples")
         return self
 
     def diagnosis(self) -> Diagnosis:
-        usual = NATURES[self.cause]
-        action, scope = self.action or usual.action, self.scope or usual.scope
+        """Return the diagnosis that this pattern gives, with the cause's defaults filled in."""
+        defaults = NATURES[self.cause]
+        action, scope = self.action or defaults.action, self.scope or defaults.scope
         return Diagnosis(
-            self.name, self.cause, action, self.layer, scope, self.advice or usual.advice
+            self.name, self.cause, action, self.layer, scope, self.advice or defaults.advice
         )
 
     def as_data(self) -> dict[str, Any]:
+        """Return the fields that differ from their defaults, as JSON values."""
         return self.model_dump(mode="json", exclude_defaults=True)
-
-
-_DEEPEST = 8
 
 
 class _Loader(yaml.CBaseLoader):
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        """PyYAML would keep the last of two equal keys, and drop the other in silence."""
+        """Refuse a repeated key. PyYAML would silently keep only its last value."""
         keys = Counter(str(key.value).lower() for key, _ in node.value)
         for key in (key for key, count in keys.items() if count > 1):
             line = node.start_mark.line + 1
@@ -164,6 +174,7 @@ class _Loader(yaml.CBaseLoader):
 
 
 def read_pattern(given: Any, label: str = "The pattern") -> Pattern:
+    """Validate `given` as a pattern, and return it. An error's message starts with `label`."""
     try:
         return Pattern.model_validate(given)
     except ValidationError as error:
@@ -176,7 +187,10 @@ def read_pattern(given: Any, label: str = "The pattern") -> Pattern:
 
 
 def parse_patterns(content: bytes | str) -> list[Pattern]:
-    """A pattern that gives no rank has none in `model_fields_set`, for the caller to choose."""
+    """Return the validated patterns of a YAML file.
+
+    If a pattern gives no rank, `rank` is not in its `model_fields_set`, and the caller chooses one.
+    """
     listed = _load(text_of_file(content))
     if not isinstance(listed, list) or not listed:
         raise InvalidValue("The file must hold a list of patterns, each beginning `- name:`.")
@@ -195,21 +209,24 @@ def parse_patterns(content: bytes | str) -> list[Pattern]:
 def in_order(
     patterns: Iterable[Pattern], first: float = OPERATORS_RANK, gap: float = 1
 ) -> list[Pattern]:
+    """Give each pattern that has no rank a rank from its position, starting at `first`."""
     return [
         pattern
         if "rank" in pattern.model_fields_set
-        else pattern.model_copy(update={"rank": first + place * gap})
-        for place, pattern in enumerate(patterns)
+        else pattern.model_copy(update={"rank": first + index * gap})
+        for index, pattern in enumerate(patterns)
     ]
 
 
 def write_patterns(patterns: Iterable[Pattern]) -> str:
+    """Return the patterns as the text of a YAML file."""
     listed = [{"name": one.name, "rank": one.rank, **one.as_data()} for one in patterns]
     options: dict[str, Any] = {"sort_keys": False, "allow_unicode": True, "width": 100}
     return "\n".join(yaml.safe_dump([pattern], **options) for pattern in listed)
 
 
 def text_of_file(content: bytes | str) -> str:
+    """Return an uploaded file as text, or raise `InvalidValue` if it is too large or not UTF-8."""
     if len(content) > limits.PATTERN_FILE_BYTES:
         raise InvalidValue(f"The file is over {limits.PATTERN_FILE_BYTES // 2**20} MiB, the limit.")
     try:
@@ -221,21 +238,25 @@ def text_of_file(content: bytes | str) -> str:
 def _load(content: str) -> Any:
     try:
         _check_shape(content)
-        # Every value as text: YAML would read the keyword `no` as false, and the code 0123 as 83.
+        # Load every value as text, or YAML would read the keyword `no` as false and the code 0123
+        # as 83.
         return _without_blanks(yaml.load(content, _Loader))
     except (yaml.YAMLError, UnicodeError) as error:
         raise InvalidValue(f"The file is not valid YAML: {' '.join(str(error).split())}") from None
 
 
 def _check_shape(content: str) -> None:
-    """Aliases can multiply a small file into a huge one, and nesting overflows libyaml's stack."""
+    """Refuse YAML that has aliases or deep nesting.
+
+    Aliases can expand a small file into a huge one, and deep nesting overflows libyaml's stack.
+    """
     depth = 0
     for event in yaml.parse(content, yaml.CBaseLoader):
         depth += isinstance(event, yaml.CollectionStartEvent)
         depth -= isinstance(event, yaml.CollectionEndEvent)
-        if depth > _DEEPEST or isinstance(event, yaml.AliasEvent):
+        if depth > _MAX_DEPTH or isinstance(event, yaml.AliasEvent):
             problem = "an alias (quote a value that starts with *)"
-            problem = "too deep a nesting" if depth > _DEEPEST else problem
+            problem = "too many levels of nesting" if depth > _MAX_DEPTH else problem
             line = event.start_mark.line + 1 if event.start_mark else 1
             raise InvalidValue(f"Line {line} of the file has {problem}.")
 

@@ -1,1 +1,1 @@
-"""The levels, rules, experiments and drills with which operators steer fallbacks."""
+"""The levels, rules, experiments and drills with which operators control fallbacks."""

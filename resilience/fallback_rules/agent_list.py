@@ -1,4 +1,4 @@
-"""Read the agents and tools: what they can fall back on, how they are set, and what has fired."""
+"""List and show agents and tools, with their fallbacks, their settings and their recent counts."""
 
 import json
 from dataclasses import dataclass
@@ -25,22 +25,26 @@ _HISTORY_SHOWN = 30
 
 @dataclass(frozen=True)
 class RuleView:
+    """One fallback of an agent, with its rule and its recent counts."""
+
     name: str
     # `substitute`, `table`, `last_good`, `skip`, `fidelity` or `ladder`.
     kind: str
     layer: Layer
     weight: float
-    # As the code has it: its cost, its notice, and its rows, levels or models.
+    # The fallback as the code declares it: its cost, its notice, and its rows, levels or models.
     declared: dict[str, Any]
     settings: Rule
     revision: int
-    # In the guard's window.
+    # Counts for the last `WINDOW_MINUTES`.
     fired: int
     failed: int
 
 
 @dataclass(frozen=True)
 class RuleWarningView:
+    """An open warning that a fallback rule fires too often, or that its results are poor."""
+
     agent: str
     rule: str
     message: str
@@ -49,19 +53,21 @@ class RuleWarningView:
 
 @dataclass(frozen=True)
 class AgentView:
+    """One agent or tool as a list shows it, with its fallback level and recent counts."""
+
     name: str
     kind: str
     version: str
     summary: str
     dependency: str | None
     layers: list[str]
-    # The agents whose fallback it is.
+    # The agents that use this one as a fallback.
     stands_in_for: list[str]
-    # As they are now, under any override.
+    # The level and fidelity that apply now, including any override.
     level: str
     fidelity: int | None
     override: Override | None
-    # In the guard's window. Counted only for those that have a fallback.
+    # Counts for the last `WINDOW_MINUTES`. Only agents that have a fallback are counted.
     calls: int
     fired: int
     alerts: list[RuleWarningView]
@@ -70,6 +76,8 @@ class AgentView:
 
 @dataclass(frozen=True)
 class Parameter:
+    """One of an agent's parameters that operators can set, with its default and current value."""
+
     name: str
     schema: dict[str, Any]
     default: Any
@@ -78,10 +86,12 @@ class Parameter:
 
 @dataclass(frozen=True)
 class SettingChange:
+    """One entry in the history of an agent's settings and rules."""
+
     id: str
     actor: str
     action: str
-    # Empty for the agent's own switch.
+    # The rule that was changed. Empty for a change of the agent's level or parameters.
     rule: str
     reason: str
     before: dict[str, Any]
@@ -91,6 +101,8 @@ class SettingChange:
 
 @dataclass(frozen=True)
 class AgentDetail(AgentView):
+    """An agent or tool with its rules, parameters, history and versions."""
+
     revision: int
     fidelity_levels: int
     # In the order in which they are tried.
@@ -98,11 +110,12 @@ class AgentDetail(AgentView):
     parameters: list[Parameter]
     examples: list[dict[str, Any]]
     history: list[SettingChange]
-    # Every one that a worker has published, the newest first.
+    # Every version that a worker has published, newest first.
     versions: list[str]
 
 
 def find_definition(name: str) -> Definition:
+    """Return the latest published definition of an agent or tool, or raise `NotFound`."""
     named = Definition.objects.filter(kind__in=_STEPS, name=storable(name))
     if found := named.order_by("-kind", "published_at").last():
         return found
@@ -110,32 +123,37 @@ def find_definition(name: str) -> Definition:
 
 
 def declared_fallbacks(definition: Definition) -> dict[str, dict[str, Any]]:
+    """Return the fallbacks that the agent's code declares, by name."""
     return {one["name"]: one for one in json.loads(definition.abilities).get("fallbacks", ())}
 
 
 def list_agents(actor: Actor) -> list[AgentView]:
-    """Those that need attention first, then those that can degrade."""
+    """Return every published agent and tool.
+
+    Those with a rule warning come first, then those whose level is not `auto`, then those with a
+    fallback.
+    """
     actor.require(Role.VIEWER)
-    board = _Board()
-    views = map(board.view, board.latest.values())
+    agents = _AgentViews()
+    views = map(agents.view, agents.latest.values())
     return sorted(views, key=lambda v: (not v.alerts, v.level == "auto", not v.layers, v.name))
 
 
 def show_agent(actor: Actor, name: str) -> AgentDetail:
     actor.require(Role.VIEWER)
-    definition, board = find_definition(name), _Board()
-    abilities, controls = json.loads(definition.abilities), board.in_force.of(name)
+    definition, agents = find_definition(name), _AgentViews()
+    abilities, controls = json.loads(definition.abilities), agents.in_force.of(name)
     revisions = dict(FallbackRule.objects.filter(agent=name).values_list("name", "revision"))
     rules = [
         RuleView(
             *(rule, one["kind"], Layer(one["layer"]), one["weight"], one, controls.rule(rule)),
-            *(revisions.get(rule, 0), *board.counts.get((name, rule), Counts())[1:]),
+            *(revisions.get(rule, 0), *agents.counts.get((name, rule), Counts())[1:]),
         )
         for rule, one in declared_fallbacks(definition).items()
     ]
     published = Definition.objects.filter(kind=definition.kind, name=name)
     return AgentDetail(
-        **vars(board.view(definition)),
+        **vars(agents.view(definition)),
         revision=switch_row(name).revision,
         fidelity_levels=max((len(rule.declared.get("levels", ())) for rule in rules), default=0),
         rules=in_order(rules, controls, ""),
@@ -147,11 +165,14 @@ def show_agent(actor: Actor, name: str) -> AgentDetail:
 
 
 def list_concerns(actor: Actor) -> list[RuleWarningView]:
+    """Return the open rule warnings, oldest first."""
     actor.require(Role.VIEWER)
-    return _concerns()
+    return _open_warnings()
 
 
-class _Board:
+class _AgentViews:
+    """Loads the settings and counts of all agents once, and builds each agent's view from them."""
+
     def __init__(self) -> None:
         published = Definition.objects.filter(kind__in=_STEPS).defer(
             "input_schema", "output_schema"
@@ -159,15 +180,15 @@ class _Board:
         self.latest = {one.name: one for one in published.order_by("-kind", "published_at")}
         self.in_force = controls_in_force().get(within=0)
         self.counts = counts_since(this_minute() - rules.WINDOW_MINUTES)
-        self._concerns = _concerns()
+        self._warnings = _open_warnings()
         self._experiments = dict(
             Experiment.objects.filter(state="running").values_list("agent", "id")
         )
-        self._covered: dict[str, list[str]] = {}
+        self._substitute_for: dict[str, list[str]] = {}
         for owner in self.latest.values():
             for name, one in declared_fallbacks(owner).items():
                 if one["kind"] == "substitute":
-                    self._covered.setdefault(name, []).append(owner.name)
+                    self._substitute_for.setdefault(name, []).append(owner.name)
 
     def view(self, definition: Definition) -> AgentView:
         name, declared = definition.name, declared_fallbacks(definition)
@@ -183,18 +204,18 @@ class _Board:
                 for layer in Layer
                 if any(one["layer"] == layer for one in declared.values())
             ],
-            stands_in_for=self._covered.get(name, []),
+            stands_in_for=self._substitute_for.get(name, []),
             level=setting.level,
             fidelity=setting.fidelity,
             override=setting if isinstance(setting, Override) else None,
             calls=self.counts.get((name, ""), Counts()).calls,
             fired=sum(self.counts.get((name, rule), Counts()).fired for rule in declared),
-            alerts=[one for one in self._concerns if one.agent == name],
+            alerts=[one for one in self._warnings if one.agent == name],
             experiment=str(self._experiments[name]) if name in self._experiments else None,
         )
 
 
-def _concerns() -> list[RuleWarningView]:
+def _open_warnings() -> list[RuleWarningView]:
     still_open = RuleWarning.objects.filter(resolved_at=None).order_by("id")
     return [
         RuleWarningView(*row) for row in still_open.values_list(*RuleWarningView.__annotations__)

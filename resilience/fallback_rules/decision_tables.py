@@ -1,4 +1,7 @@
-"""Decision tables. A condition is a CEL expression with no loops, so its cost is bounded."""
+"""Check and evaluate decision tables.
+
+A condition is a CEL expression with no loops, so its cost is bounded.
+"""
 
 import functools
 import re
@@ -12,16 +15,21 @@ from resilience.fallback_rules.rules import Row
 _FUNCTIONS = ("size", "contains", "startsWith", "endsWith", "matches", "int", "double", "string")
 _OPERATOR = re.compile(r"[^a-zA-Z]+|@in")
 _TEXT = re.compile(r"""r?"(?:[^"\\]|\\.)*"|r?'(?:[^'\\]|\\.)*'""")
-# Looked for in the whole source, since a string or a comment can be written to hide what follows.
+# Search the whole source, because a string or a comment can be written to hide what follows it.
 _LOOP = re.compile(r"(?<![\w-])(all|exists\w*|map|filter|opt\w*Map|transform\w*)`?\s*(\(|//)")
-# Each one can copy a whole list or text.
+# The limit on `+` operators, each of which can copy a whole list or text.
 _MOST_SUMS = 10
-_PLACE = re.compile(
+_FIELD_PATH = re.compile(
     r"(?<![\w.\])])[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+(?![\w.]*\s*\()|[A-Za-z_][\w.]*(?=\.\w+\s*\()"
 )
 
 
 class Condition:
+    """The compiled condition of one row.
+
+    It refuses an expression that could be slow to evaluate.
+    """
+
     def __init__(self, source: str) -> None:
         # Imported here, because it is slow to import and most programs have no table.
         import cel
@@ -44,14 +52,18 @@ class Condition:
         if source.count("+") > _MOST_SUMS:
             raise InvalidValue(f"it has more than {_MOST_SUMS} plus signs")
         self.arguments: list[str] = self.program.variables()
-        self.places: list[str] = [*self.arguments, *_PLACE.findall(code)]
+        self.field_paths: list[str] = [*self.arguments, *_FIELD_PATH.findall(code)]
 
 
 compiled = functools.lru_cache(maxsize=20_000)(Condition)
 
 
 def first_match(rows: Sequence[Row], arguments: Mapping[str, Any]) -> Row | None:
-    """A condition that cannot be judged is an error. A later row must not answer in its place."""
+    """Return the first row whose condition is true for the arguments, or None.
+
+    A condition that cannot be evaluated raises an error, so that a later row does not answer
+    instead.
+    """
     import cel
 
     conditions = [compiled(row.when) for row in rows]
@@ -59,41 +71,43 @@ def first_match(rows: Sequence[Row], arguments: Mapping[str, Any]) -> Row | None
     context = cel.Context({name: value for name, value in arguments.items() if name in used})
     for row, condition in zip(rows, conditions, strict=True):
         try:
-            verdict = condition.program.execute(context)
+            result = condition.program.execute(context)
         except Exception as error:
             why = f"there is no {error}" if isinstance(error, KeyError) else str(error)[:300]
             raise InvalidValue(f"The rule `{row.name}` cannot be judged: {why}") from None
-        if not isinstance(verdict, bool):
+        if not isinstance(result, bool):
             raise InvalidValue(
-                f"The rule `{row.name}` gives a {type(verdict).__name__}, not true or false."
+                f"The rule `{row.name}` gives a {type(result).__name__}, not true or false."
             )
-        if verdict:
+        if result:
             return row
     return None
 
 
 def check_conditions(rows: Sequence[Row], input_schema: Mapping[str, Any]) -> None:
+    """Refuse rows that share a name, or whose condition is invalid or reads an unknown field."""
     for name, count in Counter(row.name for row in rows).most_common(1):
         if count > 1:
             raise InvalidValue(f"{count} rules are named `{name}`.")
     for row in rows:
         try:
-            for place in compiled(row.when).places:
-                if not _has(input_schema, place.split("."), input_schema):
-                    raise InvalidValue(f"the input has no `{place}`")
+            for field_path in compiled(row.when).field_paths:
+                if not _has_field(input_schema, field_path.split("."), input_schema):
+                    raise InvalidValue(f"the input has no `{field_path}`")
         except InvalidValue as error:
             raise InvalidValue(f"The condition of `{row.name}` is refused: {error}.") from None
 
 
-def _has(schema: Any, names: Sequence[str], root: Mapping[str, Any]) -> bool:
+def _has_field(schema: Any, names: Sequence[str], root: Mapping[str, Any]) -> bool:
+    """Whether a value with this JSON Schema can have the nested field that `names` leads to."""
     if not names or not isinstance(schema, dict):
         return True
     if reference := schema.get("$ref"):
-        return _has(root.get("$defs", {}).get(reference.rpartition("/")[2]), names, root)
+        return _has_field(root.get("$defs", {}).get(reference.rpartition("/")[2]), names, root)
     if options := schema.get("anyOf") or schema.get("oneOf"):
-        return any(_has(option, names, root) for option in options)
+        return any(_has_field(option, names, root) for option in options)
     if "properties" in schema:
-        return names[0] in schema["properties"] and _has(
+        return names[0] in schema["properties"] and _has_field(
             schema["properties"][names[0]], names[1:], root
         )
     return bool(schema.get("type", "object") == "object")

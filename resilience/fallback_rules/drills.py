@@ -1,4 +1,4 @@
-"""Start and stop drills: a named fault, in a share of an agent's or a dependency's calls."""
+"""Start and stop drills, which inject a fault into some of an agent's or a dependency's calls."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -20,6 +20,8 @@ LONGEST_SECONDS = 4 * 3600
 
 @dataclass(frozen=True)
 class DrillView:
+    """One running drill, as the pages and the API show it."""
+
     id: str
     kind: str
     target: str
@@ -30,7 +32,7 @@ class DrillView:
 
 
 def list_drills(actor: Actor) -> list[DrillView]:
-    """Those that are running."""
+    """Return the drills that are running."""
     actor.require(Role.VIEWER)
     running = Drill.objects.filter(ends_at__gt=now()).order_by("id")
     return [
@@ -49,6 +51,10 @@ def start_drill(
     seconds: float = 300,
     reason: str = "",
 ) -> str:
+    """Start injecting `fault` into a share of the target's calls, and return the drill's id.
+
+    `kind` says whether `target` names an `agent` or a `dependency`.
+    """
     actor.require(Role.ADMIN)
     if not config().allows_drills:
         raise Forbidden(
@@ -60,7 +66,8 @@ def start_drill(
     )
     if not 0 < share <= 1 or check_seconds("drill's length", seconds) > LONGEST_SECONDS:
         raise InvalidValue(
-            f"A drill takes up to 100% of the calls, for up to {LONGEST_SECONDS // 3600} hours."
+            "A drill's share must be above 0% and at most 100% of the calls, "
+            f"and it can last up to {LONGEST_SECONDS // 3600} hours."
         )
     if kind == "agent":
         find_definition(target)
@@ -77,7 +84,7 @@ def start_drill(
 
 
 def stop_drill(actor: Actor, drill_id: str | int) -> None:
-    """Whoever is on call may stop one."""
+    """Stop a drill early. Any operator may stop one, although only an admin may start one."""
     actor.require(Role.OPERATOR)
     number = by_id(Drill.objects.all(), "drill", drill_id).pk
     with changing_controls():

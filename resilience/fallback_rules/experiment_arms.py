@@ -1,4 +1,4 @@
-"""Give a subject or a task its arm, and measure the arms."""
+"""Assign subjects and tasks to an experiment's arms, and measure each arm's results."""
 
 from typing import Any
 
@@ -21,10 +21,14 @@ _READ_ARM = "SELECT is_candidate FROM resilience_assignment WHERE experiment_id 
 
 
 def is_candidate(experiment: RunningExperiment, unit: object, task_id: int) -> bool:
-    place = (experiment.id, short_digest(unit))
-    chosen = is_in_share(experiment.share, "experiment", *place)
-    stored = database().execute(_ASSIGN, (*place, chosen, task_id)) or database().execute(
-        _READ_ARM, place
+    """Whether `unit`, a subject or a task, is in the experiment's candidate arm.
+
+    The first call for a unit stores its arm, and the task that will be measured.
+    """
+    key = (experiment.id, short_digest(unit))
+    chosen = is_in_share(experiment.share, "experiment", *key)
+    stored = database().execute(_ASSIGN, (*key, chosen, task_id)) or database().execute(
+        _READ_ARM, key
     )
     return bool(stored[0][0]) if stored else chosen
 
@@ -38,7 +42,10 @@ class _Seconds(Func):
 
 
 def measure(experiment: Experiment) -> Reading:
-    """Of the tasks that have ended. A cancelled one says nothing about its arm."""
+    """Compare the experiment's arms on the tasks that have ended.
+
+    Cancelled tasks are left out, because they say nothing about their arm.
+    """
     has_ended = Q(task__status__in=(Status.SUCCEEDED, Status.FAILED))
     calls = ModelCall.objects.filter(task_id=OuterRef("task_id")).values("task_id")
     paid = Subquery(calls.annotate(paid=Sum("cost")).values("paid"))

@@ -9,15 +9,17 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
-# The goal's error and the two guardrails' add up to 5%.
+# The false positive rates of the goal metric and the two guardrail metrics add up to 5%.
 GOAL_ALPHA, GUARDRAIL_ALPHA = 0.04, 0.005
-# The sizes of difference that the test is keenest for: 4 points of a rate, a fifth of a deviation.
+# The test is most sensitive to a difference of 4 points in a rate, or 0.2 standard deviations.
 _RATE_PRIOR, _SPREAD_PRIOR = 0.04**2, 0.2**2
 FEWEST_UNITS, _FEWEST_OF_EACH = 30, 10
 _MISMATCH_ODDS, _MISMATCH_PRIOR = 1_000, 100
 
 
 class Metric(StrEnum):
+    """A measure on which an experiment compares its arms."""
+
     SUCCESS = "success"
     SATISFACTION = "satisfaction"
     LATENCY = "latency"
@@ -28,6 +30,8 @@ RATES = (Metric.SUCCESS, Metric.SATISFACTION)
 
 
 class Outcome(StrEnum):
+    """What an experiment's results show so far."""
+
     TOO_EARLY = "too_early"
     NO_DIFFERENCE = "no_difference"
     CANDIDATE_WINS = "candidate_wins"
@@ -37,6 +41,8 @@ class Outcome(StrEnum):
 
 
 class Sample(NamedTuple):
+    """One arm's values of one metric: their number, their sum and the sum of their squares."""
+
     size: int = 0
     total: float = 0.0
     squares: float = 0.0
@@ -52,45 +58,52 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True)
 class Comparison:
+    """The two arms' means for one metric, with a confidence interval for their difference."""
+
     metric: Metric
     control_size: int
     candidate_size: int
     control: float | None
     candidate: float | None
-    # Of the candidate less the control. None until there is enough to go on.
+    # The interval for the candidate's mean minus the control's. None until there is enough data.
     low: float | None = None
     high: float | None = None
 
     @property
     def lean(self) -> int:
-        """1 if the candidate is surely better, and -1 if it is surely worse."""
+        """The result's direction: 1 if the candidate is clearly better, -1 if worse, or else 0."""
         if self.low is None or self.high is None:
             return 0
         return ((self.low > 0) - (self.high < 0)) * (1 if self.metric in RATES else -1)
 
 
 def half_width(variance: float, prior: float, alpha: float) -> float:
+    """Return half the width of the confidence interval for a difference with this variance."""
     spread = variance * (variance + prior) / prior
     return math.sqrt(spread * math.log((variance + prior) / (variance * alpha**2)))
 
 
 def compare(metric: Metric, control: Sample, candidate: Sample, alpha: float) -> Comparison:
+    """Compare two arms on one metric. The result has no interval if there is too little data."""
     a, b = control, candidate
-    seen = (metric, a.size, b.size, a.mean if a.size else None, b.mean if b.size else None)
+    observed = (metric, a.size, b.size, a.mean if a.size else None, b.mean if b.size else None)
     both = Sample(a.size + b.size, a.total + b.total, a.squares + b.squares)
     is_lopsided = metric in RATES and min(both.total, both.size - both.total) < _FEWEST_OF_EACH
     if min(a.size, b.size) < FEWEST_UNITS or is_lopsided or not both.variance:
-        return Comparison(*seen)
+        return Comparison(*observed)
     # The larger of two estimates: an arm with no failure yet would otherwise look certain.
     pooled = both.variance * (1 / a.size + 1 / b.size)
     variance = max(a.variance / a.size + b.variance / b.size, pooled)
     prior = _RATE_PRIOR if metric in RATES else _SPREAD_PRIOR * both.variance
     difference, half = b.mean - a.mean, half_width(variance, prior, alpha)
-    return Comparison(*seen, difference - half, difference + half)
+    return Comparison(*observed, difference - half, difference + half)
 
 
 def is_unbalanced(control: int, candidate: int, share: float) -> bool:
-    """Whether the arms' sizes rule out the share that was set. Also valid under peeking."""
+    """Whether the arms' sizes are too far from the configured share to be chance.
+
+    Like the intervals, this test stays valid however often it is run.
+    """
 
     def log_beta(x: float, y: float) -> float:
         return math.lgamma(x) + math.lgamma(y) - math.lgamma(x + y)
@@ -104,9 +117,11 @@ def is_unbalanced(control: int, candidate: int, share: float) -> bool:
 
 @dataclass(frozen=True)
 class Reading:
+    """An experiment's results so far: its outcome, that outcome in words, and each comparison."""
+
     outcome: Outcome
     verdict: str
-    # Subjects or tasks, by arm.
+    # The number of subjects or tasks in each arm.
     control_units: int
     candidate_units: int
     comparisons: list[Comparison]
@@ -118,31 +133,40 @@ def read(
     units: tuple[int, int],
     samples: Mapping[Metric, tuple[Sample, Sample]],
 ) -> Reading:
+    """Decide an experiment's outcome from its samples.
+
+    `goal` is the metric that it aims to improve. `units` and each pair in `samples` have the
+    control arm first and the candidate second.
+    """
     by_metric = {metric: compare(metric, *arms, GOAL_ALPHA) for metric, arms in samples.items()}
     guardrails = (
         compare(metric, *samples[metric], GUARDRAIL_ALPHA) for metric in RATES if metric in samples
     )
-    aim = by_metric[goal]
-    # Harm stops it even when the split is off, since a broken arm is a likely reason for that.
+    on_goal = by_metric[goal]
+    # Report harm even when the split is unbalanced, because a broken arm is a likely cause of that.
     if harm := next((one for one in guardrails if one.lean < 0), None):
-        outcome, verdict = Outcome.HARMFUL, f"The candidate harms {_stated(harm)}"
+        outcome, verdict = Outcome.HARMFUL, f"The candidate harms {_describe(harm)}"
     elif is_unbalanced(*units, share):
         got = f"The candidate has {units[1] / sum(units):.1%} of the traffic, not {share:.1%}"
-        outcome, verdict = Outcome.UNBALANCED, f"{got}. Until that is explained, no verdict holds."
-    elif aim.lean > 0:
-        outcome, verdict = Outcome.CANDIDATE_WINS, f"The candidate wins on {_stated(aim)}"
+        outcome, verdict = (
+            Outcome.UNBALANCED,
+            f"{got}. Do not trust the results until you know why.",
+        )
+    elif on_goal.lean > 0:
+        outcome, verdict = Outcome.CANDIDATE_WINS, f"The candidate wins on {_describe(on_goal)}"
         if worse := [metric for metric, one in by_metric.items() if one.lean < 0]:
             verdict += f" But it is worse on {' and '.join(worse)}."
-    elif aim.lean < 0:
-        outcome, verdict = Outcome.CONTROL_WINS, f"The present settings win on {_stated(aim)}"
-    elif aim.low is None:
+    elif on_goal.lean < 0:
+        outcome, verdict = Outcome.CONTROL_WINS, f"The present settings win on {_describe(on_goal)}"
+    elif on_goal.low is None:
         outcome, verdict = Outcome.TOO_EARLY, f"It is too early to compare {goal}."
     else:
-        outcome, verdict = Outcome.NO_DIFFERENCE, f"No difference shows yet in {_stated(aim)}"
+        outcome, verdict = Outcome.NO_DIFFERENCE, f"No difference shows yet in {_describe(on_goal)}"
     return Reading(outcome, verdict, *units, list(by_metric.values()))
 
 
 def show(metric: str, value: float | None, *, signed: bool = False) -> str:
+    """Format a metric's value for display, or with `signed`, a difference between two values."""
     if value is None:
         return "none"
     sign = "+" * signed
@@ -151,7 +175,7 @@ def show(metric: str, value: float | None, *, signed: bool = False) -> str:
     return f"{value:{sign},.3f} s" if metric == Metric.LATENCY else f"{value:{sign}.4g}"
 
 
-def _stated(one: Comparison) -> str:
+def _describe(one: Comparison) -> str:
     low, high = (show(one.metric, end, signed=True) for end in (one.low, one.high))
     ours, theirs = show(one.metric, one.candidate), show(one.metric, one.control)
     arms = f"{ours} for the candidate, against {theirs}"

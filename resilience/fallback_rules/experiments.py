@@ -1,4 +1,4 @@
-"""Start, read, stop and promote experiments."""
+"""Operators' operations on experiments: start, list, show, stop and promote them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -25,6 +25,8 @@ _LISTED = 100
 
 @dataclass(frozen=True)
 class ExperimentView:
+    """One experiment, as a list shows it. `goal` is the metric that it aims to improve."""
+
     id: str
     agent: str
     name: str
@@ -40,10 +42,13 @@ class ExperimentView:
 
 @dataclass(frozen=True)
 class ExperimentDetail(ExperimentView):
+    """An experiment with its results so far."""
+
     reading: Reading
 
 
 def list_experiments(actor: Actor, agent: str = "") -> list[ExperimentView]:
+    """Return the latest experiments, newest first, of one agent or of all."""
     actor.require(Role.VIEWER)
     found = Experiment.objects.filter(**({"agent": storable(agent)} if agent else {}))
     return [_view(one) for one in found.order_by("-id")[:_LISTED]]
@@ -64,8 +69,12 @@ def start_experiment(
     share: float = USUAL_SHARE,
     goal: str = Metric.SUCCESS,
 ) -> str:
-    """`changes` has any of `rules` (each with the fields to change), `parameters`, `level` and
-    `fidelity`. The share and the goal are fixed from here on, or the intervals would not hold."""
+    """Start trying changed settings on a share of an agent's traffic, and return the experiment's
+    id.
+
+    `changes` has any of `rules` (each with the fields to change), `parameters`, `level` and
+    `fidelity`. The share and the goal cannot change later, or the intervals would not be valid.
+    """
     actor.require(Role.OPERATOR)
     definition, goal = find_definition(agent), check_choice("goal", goal, Metric)
     if not 0.001 <= share <= 0.9:
@@ -74,9 +83,9 @@ def start_experiment(
         if running := Experiment.objects.filter(agent=agent, state="running").first():
             raise Conflict(f"`{agent}` is in experiment {running.pk}. Stop or promote that first.")
         asked = rule_editing.changed(Candidate, "{}", changes)
-        present, rules = rule_store.stored_controls(agent), {}
+        current, rules = rule_store.stored_controls(agent), {}
         for rule, fields in asked.rules.items():
-            old = present.rule(rule).model_dump(mode="json")
+            old = current.rule(rule).model_dump(mode="json")
             new = rule_editing.checked_rule(
                 definition, rule_store.rule_row(agent, storable(rule)), fields
             )
@@ -86,10 +95,10 @@ def start_experiment(
                 if v != old[k] and k != "paused"
             }
         candidate = asked.model_copy(update={"rules": rules})
-        other = present.with_candidate(candidate)
+        other = current.with_candidate(candidate)
         rule_editing.check_level(definition, candidate.level, candidate.fidelity, other.rules)
         defaults = rule_editing.check_parameters(definition, candidate.parameters)
-        if other.means_the_same(present, defaults):
+        if other.means_the_same(current, defaults):
             raise InvalidValue("The candidate is the same as the present settings.")
         experiment = Experiment.objects.create(
             agent=agent,
@@ -106,6 +115,7 @@ def start_experiment(
 
 
 def stop_experiment(actor: Actor, experiment_id: str | int, reason: str = "") -> None:
+    """Stop a running experiment, so that all traffic uses the agent's current settings."""
     actor.require(Role.OPERATOR)
     with rule_store.changing_controls():
         if (experiment := _find(experiment_id)).state == "running":
@@ -113,11 +123,14 @@ def stop_experiment(actor: Actor, experiment_id: str | int, reason: str = "") ->
 
 
 def promote_experiment(actor: Actor, experiment_id: str | int, reason: str = "") -> None:
-    """Its candidate becomes the agent's settings. Each part of that can be reverted as usual."""
+    """End an experiment, and make its candidate the agent's settings.
+
+    Each of the resulting changes can be reverted like any other.
+    """
     actor.require(Role.OPERATOR)
     reading = measure(_find(experiment_id))
     if reading.outcome is Outcome.HARMFUL:
-        raise Conflict(f"It cannot be promoted. {reading.verdict}")
+        raise Conflict(f"This experiment cannot be promoted. {reading.verdict}")
     with rule_store.changing_controls():
         experiment = _find(experiment_id)
         if experiment.state == "promoted":

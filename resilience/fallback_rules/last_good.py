@@ -1,4 +1,7 @@
-"""Find the checkpoint of a step's last good output. Notes are hints, written in the background."""
+"""Record and find a step's last good output, for the `last_good` fallback.
+
+A pointer to the output's checkpoint is written in the background, so it is only a hint.
+"""
 
 from contextlib import suppress
 from datetime import datetime
@@ -12,11 +15,11 @@ from resilience.db.records.checkpoints import Record
 from resilience.db.statements import columns
 from resilience.errors import ArchiveUnavailable, Restoring
 
-_NOTE = """
+_WRITE_POINTER = """
     INSERT INTO resilience_lastgood ("key", task_id, path)
     SELECT $1, $2, $3 WHERE EXISTS (SELECT 1 FROM resilience_task WHERE id = $2 FOR SHARE)
     ON CONFLICT ("key") DO UPDATE SET task_id = $2, path = $3 RETURNING task_id"""
-_FIND_PLACE = """
+_READ_POINTER = """
     SELECT g.task_id, g.path, t.bundle_id, t.ended_at, t.touched_at
     FROM resilience_lastgood g JOIN resilience_task t ON t.id = g.task_id
     WHERE g."key" = $1 AND COALESCE(t.subject, '') = $2"""
@@ -24,23 +27,28 @@ _READ = f"""
     SELECT {columns(Record)} FROM resilience_checkpoint
     WHERE task_id = $1 AND path = $2 ORDER BY revision DESC LIMIT 1"""
 
-# When, then the key, the task and the path.
-Note = tuple[float, str, int, str]
+# A pointer to a good output: its time, its key, its task's id and its step's path.
+Pointer = tuple[float, str, int, str]
 
 
-def _send(notes: set[Note]) -> None:
-    for key, place in {key: place for _, key, *place in sorted(notes)}.items():
-        database().execute(_NOTE, (key, *place))
+def _write_pointers(pointers: set[Pointer]) -> None:
+    for key, location in {key: location for _, key, *location in sorted(pointers)}.items():
+        database().execute(_WRITE_POINTER, (key, *location))
 
 
 @per_process
-def notes() -> Batcher[Note]:
-    return Batcher("last good values", _send, 0.2)
+def notes() -> Batcher[Pointer]:
+    """Return this process's background writer of pointers to last good outputs."""
+    return Batcher("last good values", _write_pointers, 0.2)
 
 
 def find(key: str, subject: str | None, name: str, oldest: datetime) -> Record | None:
-    """Its latest revision, so that a value that an operator has corrected or discarded stays so."""
-    for task_id, path, bundle_id, *times in database().execute(_FIND_PLACE, (key, subject or "")):
+    """Return the checkpoint of the last good output for this key and subject, or None.
+
+    It returns the latest revision, so that an operator's correction or discard applies. The archive
+    is read only for a task that has ended or been touched since `oldest`.
+    """
+    for task_id, path, bundle_id, *times in database().execute(_READ_POINTER, (key, subject or "")):
         found = [Record(*row) for row in database().execute(_READ, (task_id, path))]
         # A fallback does not wait for the archive.
         with suppress(ArchiveUnavailable, Restoring):

@@ -1,4 +1,4 @@
-"""Change how an agent degrades: its level, its parameters, its rules and their tables."""
+"""Operators' changes to an agent's fallback level, parameters, rules and decision tables."""
 
 import json
 import time
@@ -27,6 +27,8 @@ S = TypeVar("S", bound=Setting)
 
 @dataclass(frozen=True)
 class TableResult:
+    """The result of testing a decision table on one input."""
+
     # None when no rule matches.
     rule: str | None
     output: Any
@@ -42,7 +44,11 @@ def set_level(
     fidelity: int | None = None,
     seconds: float | None = None,
 ) -> None:
-    """With `seconds`, it is an override that ends by itself. With no `fidelity`, that is full."""
+    """Set an agent's fallback level, and its highest fidelity.
+
+    With `seconds`, the change is an override that ends by itself. No `fidelity` means full
+    fidelity.
+    """
     actor.require(Role.OPERATOR)
     level, definition = check_choice("level", level, LEVELS), find_definition(agent)
     changes: dict[str, Any] = {"level": level, "fidelity": fidelity, "override": None}
@@ -57,7 +63,10 @@ def set_level(
 
 
 def set_parameters(actor: Actor, agent: str, values: Mapping[str, Any], reason: str = "") -> None:
-    """Those that it does not name stay. One that is set to its default follows the code again."""
+    """Set some of an agent's parameters, and leave the others as they are.
+
+    A parameter that is set to its default follows the code's default from then on.
+    """
     actor.require(Role.OPERATOR)
     definition = find_definition(agent)
     defaults = check_parameters(definition, values)
@@ -82,21 +91,27 @@ def change_rule(
     *,
     revision: int | None = None,
 ) -> None:
-    """`revision` is the one that was edited: a stale edit is refused."""
+    """Change some fields of the rule of the agent's fallback `name`.
+
+    `revision` is the revision that was edited. A stale edit is refused.
+    """
     actor.require(Role.OPERATOR)
     definition = find_definition(agent)
     with rule_store.changing_controls():
         row = rule_store.rule_row(agent, storable(name))
         if revision not in (None, row.revision):
             raise Conflict(f"The rule `{name}` has changed since you opened it.")
-        # Turning a rule on or off is an answer to the guard.
-        answered = {"paused": ""} if "enabled" in changes else {}
-        rule = checked_rule(definition, row, {**answered, **changes})
+        # Turning a rule on or off also ends its automatic pause.
+        unpaused = {"paused": ""} if "enabled" in changes else {}
+        rule = checked_rule(definition, row, {**unpaused, **changes})
         rule_store.write(row, rule, actor.name, "change rule", check_reason(reason))
 
 
 def revert_change(actor: Actor, agent: str, change_id: str | int, reason: str = "") -> None:
-    """Put back what that change changed, and leave alone what has been changed beside it since."""
+    """Undo one change in an agent's history.
+
+    Only the fields that it changed are reset, so later changes to other fields stay.
+    """
     actor.require(Role.OPERATOR)
     definition, number = find_definition(agent), parse_id("change", change_id)
     entry = AuditEntry.objects.filter(id=number, task_id=None).first()
@@ -117,13 +132,13 @@ def revert_change(actor: Actor, agent: str, change_id: str | int, reason: str = 
             value = checked_rule(definition, row, undone)
         else:
             if "parameters" in undone:
-                old, new, present = (
+                old, new, current = (
                     before["parameters"],
                     after["parameters"],
                     json.loads(row.definition),
                 )
                 touched = {key for key in old | new if old.get(key) != new.get(key)}
-                kept = {k: v for k, v in present.get("parameters", {}).items() if k not in touched}
+                kept = {k: v for k, v in current.get("parameters", {}).items() if k not in touched}
                 undone["parameters"] = kept | {k: v for k, v in old.items() if k in touched}
             value = changed(Switch, row.definition, undone)
             _check_switch(definition, value)
@@ -133,7 +148,11 @@ def revert_change(actor: Actor, agent: str, change_id: str | int, reason: str = 
 
 
 def try_table(actor: Actor, agent: str, name: str, arguments: Any, rows: Any = None) -> TableResult:
-    """On `rows` if they are given, which are checked as for a save; otherwise on those in force."""
+    """Evaluate a decision table on `arguments`, and save nothing.
+
+    It uses `rows` if they are given, after checking them as for a save, and otherwise the current
+    rows.
+    """
     actor.require(Role.VIEWER if rows is None else Role.OPERATOR)
     definition = find_definition(agent)
     rule = checked_rule(
@@ -143,7 +162,7 @@ def try_table(actor: Actor, agent: str, name: str, arguments: Any, rows: Any = N
     )
     declared = declared_fallbacks(definition)[name]
     if declared["kind"] != "table":
-        raise InvalidValue(f"The fallback `{name}` is no decision table.")
+        raise InvalidValue(f"The fallback `{name}` is not a decision table.")
     check_against(definition.input_schema, arguments, "The input")
     table = [Row(**row) for row in declared["rows"]] if rule.rows is None else rule.rows
     schema = json.loads(definition.input_schema)
@@ -156,6 +175,7 @@ def try_table(actor: Actor, agent: str, name: str, arguments: Any, rows: Any = N
 
 
 def changed(kind: type[S], stored: str, changes: Mapping[str, Any]) -> S:
+    """Apply `changes` to a setting's stored JSON, and return the validated setting."""
     try:
         setting = kind.model_validate({**json.loads(stored), **changes})
     except ValidationError as error:
@@ -168,6 +188,7 @@ def changed(kind: type[S], stored: str, changes: Mapping[str, Any]) -> S:
 
 
 def checked_rule(definition: Definition, row: FallbackRule, changes: Mapping[str, Any]) -> Rule:
+    """Apply `changes` to a stored rule, check it against the agent's definition, and return it."""
     declared = declared_fallbacks(definition)
     if row.name not in declared:
         known = ", ".join(declared) or "none"
@@ -176,12 +197,14 @@ def checked_rule(definition: Definition, row: FallbackRule, changes: Mapping[str
     if rule.rows is None or "rows" not in changes:
         return rule
     if declared[row.name]["kind"] != "table":
-        raise InvalidValue(f"The fallback `{row.name}` is no decision table, and has no rows.")
+        raise InvalidValue(f"The fallback `{row.name}` is not a decision table, so it has no rows.")
     decision_tables.check_conditions(rule.rows, json.loads(definition.input_schema))
     for one in rule.rows:
         check_against(definition.output_schema, one.then, f"The output of the rule `{one.name}`")
-    is_the_codes = [one.model_dump(mode="json") for one in rule.rows] == declared[row.name]["rows"]
-    return rule.model_copy(update={"rows": None}) if is_the_codes else rule
+    is_as_declared = [one.model_dump(mode="json") for one in rule.rows] == declared[row.name][
+        "rows"
+    ]
+    return rule.model_copy(update={"rows": None}) if is_as_declared else rule
 
 
 def _check_switch(definition: Definition, switch: Switch) -> None:
@@ -192,6 +215,7 @@ def _check_switch(definition: Definition, switch: Switch) -> None:
 def check_level(
     definition: Definition, level: str | None, fidelity: int | None, rules: Mapping[str, Rule]
 ) -> None:
+    """Raise an error unless the agent has this fidelity, and a usable fallback for this level."""
     declared, name = declared_fallbacks(definition), definition.name
     if level not in (None, "auto", "off"):
         in_layer = [
@@ -210,7 +234,7 @@ def check_level(
 
 
 def check_parameters(definition: Definition, values: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the defaults."""
+    """Validate values for an agent's parameters, and return the defaults of all its parameters."""
     declared = json.loads(definition.abilities).get("parameters", {})
     for name, value in values.items():
         if name not in declared:
@@ -223,7 +247,7 @@ def check_parameters(definition: Definition, values: Mapping[str, Any]) -> dict[
 
 
 def _with_defaults(schema: Any, value: Any, root: Mapping[str, Any]) -> Any:
-    """As the agent would see it."""
+    """Return the value as the agent would receive it, with its schema's defaults filled in."""
     if reference := schema.get("$ref"):
         schema = root["$defs"][reference.rpartition("/")[2]]
     if not isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""What operators set for an agent, and which of its fallbacks that leaves in play."""
+"""The pure rules of fallbacks: operators' settings, the order of fallbacks, and when to warn."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -19,8 +19,13 @@ Share = Annotated[float, Field(ge=0, le=1)]
 FidelityLevel = Annotated[int, Field(ge=1, le=FIDELITY_LEVELS)]
 _Label = Annotated[str, AfterValidator(lambda text: check_label("name", text))]
 
+# Rule warnings are based on the counts of this many recent minutes.
+WINDOW_MINUTES = 10
+
 
 class Setting(BaseModel):
+    """The base class of operators' settings, which are immutable and refuse unknown fields."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
@@ -35,52 +40,60 @@ class Row(Setting):
 
 
 class Rule(Setting):
-    """When one fallback is used. As it comes, it is used whenever it can be."""
+    """The settings that say when one fallback is used. By default it is used whenever it can be."""
 
     enabled: bool = True
-    # With both empty, for any failure. Otherwise for one that either names.
+    # If both are empty, the rule applies to any failure. Otherwise a failure must match either.
     causes: tuple[Cause, ...] = ()
     patterns: Annotated[tuple[_Label, ...], Field(max_length=limits.PATTERN_VALUES)] = ()
-    # Lower goes first, and ahead of all that have none.
+    # A lower number is tried first, and any number is tried before a rule that has none.
     order: Annotated[int, Field(ge=0, le=1_000)] | None = None
     share: Share = 1.0
 
+    # A rule that fires too often is paused if `trial` is true or `on_guard` is "pause".
     trial: bool = False
     on_guard: Literal["alert", "pause"] = "alert"
+    # The largest share of calls that the rule may answer, and the fewest events for a warning.
     guard_share: Share = 0.05
     guard_minimum: Annotated[int, Field(ge=1, le=10**9)] = 20
-    # Why the guard has paused it.
+    # Why the rule was paused automatically. Empty if it is not paused.
     paused: Annotated[str, Field(max_length=limits.REASON_LENGTH)] = ""
 
-    # For a decision table: in place of the code's rows.
+    # For a decision table: rows that replace the ones in the code.
     rows: Annotated[tuple[Row, ...], Field(max_length=limits.TABLE_ROWS)] | None = None
 
     def covers(self, cause: str, pattern: str) -> bool:
+        """Whether the rule applies to a failure with this cause and pattern."""
         return (
             not (self.causes or self.patterns) or cause in self.causes or pattern in self.patterns
         )
 
 
 class Override(Setting):
+    """A temporary level and fidelity, which replace the agent's own until a given time."""
+
     level: Level
     fidelity: FidelityLevel | None = None
     until: datetime
 
 
 class Switch(Setting):
+    """An agent's own settings: its fallback level, its fidelity and its parameters."""
+
     level: Level = "auto"
-    # The most that the agent gives. None is all of it.
+    # The highest fidelity that the agent gives. None means full fidelity.
     fidelity: FidelityLevel | None = None
-    # It ends by itself: nothing has to run at that time.
+    # An override expires when it is read after its end, so no job has to remove it.
     override: Override | None = None
     parameters: dict[str, Any] = {}
 
     def at(self, now: datetime) -> "Switch | Override":
+        """Return the override if one is active at `now`, or else this switch."""
         return self.override if self.override and now < self.override.until else self
 
 
 class Candidate(Setting):
-    """An experiment's other arm: what it changes."""
+    """The changes to an agent's settings that an experiment tries in its candidate arm."""
 
     # Only the fields that differ, so that an operator's later changes hold in both arms.
     rules: dict[str, dict[str, Any]] = {}
@@ -89,25 +102,33 @@ class Candidate(Setting):
     fidelity: FidelityLevel | None = None
 
 
-USUAL_RULE = Rule()
+DEFAULT_RULE = Rule()
 
 
 class Controls(Setting):
+    """Everything that operators have set for one agent: its switch and its rules."""
+
     switch: Switch = Switch()
     rules: dict[str, Rule] = {}
 
     def rule(self, name: str) -> Rule:
-        return self.rules.get(name, USUAL_RULE)
+        """Return the rule of the fallback `name`, or the default rule if none is set."""
+        return self.rules.get(name, DEFAULT_RULE)
 
     def means_the_same(self, other: "Controls", defaults: dict[str, Any]) -> bool:
+        """Whether both have the same level, fidelity, parameters and rules, counting defaults."""
+
         def meaning(one: Controls) -> tuple[object, ...]:
-            rules = {name: rule for name, rule in one.rules.items() if rule != USUAL_RULE}
+            rules = {name: rule for name, rule in one.rules.items() if rule != DEFAULT_RULE}
             return one.switch.level, one.switch.fidelity, defaults | one.switch.parameters, rules
 
         return meaning(self) == meaning(other)
 
     def with_candidate(self, candidate: Candidate) -> "Controls":
-        """An operator's level and a guard's pause hold in both arms."""
+        """Return these controls with an experiment's changes applied.
+
+        A level that an operator has set, and a rule's automatic pause, apply in both arms.
+        """
         switch = self.switch
         changes = {
             "parameters": switch.parameters | candidate.parameters,
@@ -121,13 +142,18 @@ class Controls(Setting):
 
 
 def is_in_share(share: float, *names: object) -> bool:
-    """Stable: the same names always get the same answer, and a larger share keeps those it had."""
+    """Whether the item that `names` identify falls within `share` of all items.
+
+    The same names always get the same answer, and a larger share keeps the items of a smaller one.
+    """
     if share >= 1:
         return True
     return int.from_bytes(sha256(repr(names).encode()).digest()[:8]) < share * 2**64
 
 
-class Offer(Protocol):
+class Orderable(Protocol):
+    """What `in_order` needs to know about a fallback."""
+
     @property
     def name(self) -> str: ...
     @property
@@ -136,45 +162,49 @@ class Offer(Protocol):
     def weight(self) -> float: ...
 
 
-O = TypeVar("O", bound=Offer)  # noqa: E741
+F = TypeVar("F", bound=Orderable)
 
 
 def in_order(
-    offers: Sequence[O], controls: Controls, layer: str, *, insist: bool = False
-) -> list[O]:
-    """By the operator's order, then `layer` first, then the weightiest, then as declared.
+    fallbacks: Sequence[F], controls: Controls, layer: str, *, insist: bool = False
+) -> list[F]:
+    """Return the fallbacks in the order in which they are tried.
 
-    With `insist`, the layer goes ahead of the operator's order too.
+    The operator's order decides first. Then fallbacks in `layer` come first, then those with more
+    weight, then those that were declared earlier. With `insist`, `layer` outranks the operator's
+    order.
     """
 
-    def place(offer: O) -> tuple[bool, float, bool, float]:
-        order, is_other = controls.rule(offer.name).order, offer.layer != layer
+    def sort_key(fallback: F) -> tuple[bool, float, bool, float]:
+        order, is_other = controls.rule(fallback.name).order, fallback.layer != layer
         return (
             insist and is_other,
             float("inf") if order is None else order,
             is_other,
-            -offer.weight,
+            -fallback.weight,
         )
 
-    return sorted(offers, key=place)
-
-
-WINDOW_MINUTES = 10
+    return sorted(fallbacks, key=sort_key)
 
 
 class Counts(NamedTuple):
+    """How often an agent was called, and how often one of its fallbacks answered or failed."""
+
     calls: int = 0
     fired: int = 0
-    # It was tried, and crashed or broke the contract. An outage is not its own failure.
+    # The times that the fallback crashed or broke the contract. An outage does not count.
     failed: int = 0
 
 
 class RuleWarningDraft(NamedTuple):
+    """A rule warning that is not yet stored: its message, and whether to pause the rule."""
+
     message: str
     pauses: bool
 
 
-def judge(rule: Rule, counts: Counts) -> RuleWarningDraft | None:
+def warning_for(rule: Rule, counts: Counts) -> RuleWarningDraft | None:
+    """Return the warning that a rule's recent counts call for, or None."""
     calls, fired, failed = counts
     if failed >= rule.guard_minimum and failed >= fired:
         return RuleWarningDraft(

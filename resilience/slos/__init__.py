@@ -1,1 +1,1 @@
-"""Measure tasks against their objectives, and export metrics and spans."""
+"""Service level objectives (SLOs): measure tasks against them, and export metrics and spans."""

@@ -1,4 +1,4 @@
-"""Where the objectives stand. All of it is read from the rollups."""
+"""The statuses of objectives, and a scope's figures and charts, all read from the rollups."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,13 +17,13 @@ from resilience.slos.objectives import (
     BURN_RULES,
     LONGEST_DAYS,
     OBJECTIVES,
-    Goal,
     Share,
     Sums,
+    TargetSpec,
     buckets,
     state_of,
 )
-from resilience.slos.rollups import Goals, scope_of
+from resilience.slos.rollups import TargetLookup, scope_of
 from resilience.slos.task_counts import EVERYTHING
 from resilience.time_windows import DAY, HOUR, MINUTE, Window, window_named
 from resilience.validation import check_label
@@ -33,9 +33,13 @@ MEASURING = "measure tasks"
 MEASURE_EVERY_SECONDS = 2.0
 _ORDER = (EVERYTHING, "team", "workflow", "agent")
 
+_MARKERS_SHOWN = 200
+
 
 @dataclass(frozen=True)
 class Burn:
+    """How fast an objective is using its error budget, in the two windows of one burn rule."""
+
     name: str
     long_seconds: int
     short_seconds: int
@@ -47,6 +51,8 @@ class Burn:
 
 @dataclass(frozen=True)
 class ObjectiveStatus:
+    """One objective in one scope: its target, its actual result and its remaining error budget."""
+
     objective: str
     title: str
     # `met`, `burning`, `missed`, `too_little_data` or `no_target`.
@@ -54,34 +60,88 @@ class ObjectiveStatus:
     target: float | None
     days: int
     seconds: float | None
-    # It is set for this scope, and not inherited.
+    # Whether the target is set for this scope, and not inherited.
     is_own: bool
     good: int
     events: int
     actual: float | None
-    # 1 is untouched, and under 0 is overspent.
+    # The share of the error budget that is left. It is negative when the budget is overspent.
     budget_left: float | None
-    # For a duration. Null if there is none, or if over 5% never ended.
+    # Only for an objective about a duration. Null if there is no data, or if over 5% never ended.
     p95_seconds: float | None
-    # For acceptance: the degraded results that nobody has judged.
+    # Only for acceptance: the number of degraded results that nobody has rated.
     unrated: int | None
     burns: list[Burn]
 
 
 @dataclass(frozen=True)
 class ScopeStatus:
+    """The statuses of the objectives of one scope: everything, a team, a workflow or an agent."""
+
     scope: str
     objectives: list[ObjectiveStatus]
 
 
+@dataclass(frozen=True)
+class Point:
+    """One period of an objective's chart."""
+
+    start: datetime
+    good: int
+    events: int
+    actual: float | None
+    p95_seconds: float | None
+    # The error budget left over the objective's own window, at the end of this period.
+    budget_left: float | None
+    # The value of the `point` filter that lists this period's tasks.
+    point: str
+
+
+@dataclass(frozen=True)
+class Figures:
+    """A scope's summary numbers. They count steps for an agent, and tasks for any other scope."""
+
+    ended: int
+    success_share: float | None
+    degraded_share: float | None
+    latency_p50_seconds: float | None
+    latency_p95_seconds: float | None
+    retries_per_failure: float | None
+    saved_seconds: float
+    saved_tokens: int
+
+
+@dataclass(frozen=True)
+class Marker:
+    """A deploy or a change of settings, to mark on a chart."""
+
+    at: datetime
+    # `deploy` or `change`.
+    kind: str
+    label: str
+
+
+@dataclass(frozen=True)
+class Dashboard:
+    """Everything that the SLO page shows for one scope."""
+
+    scope: str
+    objectives: list[ObjectiveStatus]
+    # The remaining fields cover the chart's window, in periods of this length.
+    period_seconds: int
+    figures: Figures
+    points: dict[str, list[Point]]
+    markers: list[Marker]
+
+
 def catch_up() -> None:
-    """For when no web or worker process is doing it."""
+    """Measure tasks for about a second, unless a web or worker process is already doing that."""
     if take_lease(MEASURING, MEASURE_EVERY_SECONDS):
         measure_tasks(seconds=1)
 
 
 def known_scopes() -> list[str]:
-    """Those that are published, and those that only history has."""
+    """Return every scope that is published or has measurements, widest first."""
     found = {
         EVERYTHING,
         *Rollup.objects.filter(seconds=rollups.ALL_TIME).values_list("scope", flat=True),
@@ -92,6 +152,7 @@ def known_scopes() -> list[str]:
 
 
 def check_scope(scope: str) -> str:
+    """Return the scope's name, with "" read as `all`, or raise `NotFound` if it is unknown."""
     if (scope := check_label("scope", scope or EVERYTHING).strip()) not in known_scopes():
         raise NotFound(
             f"There is no scope {scope!r}. Write all, team:NAME, workflow:NAME or agent:NAME."
@@ -100,36 +161,41 @@ def check_scope(scope: str) -> str:
 
 
 def list_statuses(actor: Actor) -> list[ScopeStatus]:
-    """Every scope that has had an event, with its objectives that have a target."""
+    """Return the statuses of the objectives with a target, in every scope that has had an event."""
     actor.require(Role.VIEWER)
     catch_up()
     return statuses(None)
 
 
 def statuses(scopes: Iterable[str] | None, *, in_full: bool = False) -> list[ScopeStatus]:
-    """`in_full` adds the objectives that have no target."""
-    goals, moment, named = Goals(), timestamp(), None if scopes is None else list(scopes)
-    days = max((goal.days for goal in goals.own.values()), default=0)
-    reach = {
+    """Return the objectives' statuses for `scopes`, or for all scopes with events if that is None.
+
+    `in_full` adds the objectives that have no target.
+    """
+    targets, moment, named = TargetLookup(), timestamp(), None if scopes is None else list(scopes)
+    days = max((spec.days for spec in targets.own.values()), default=0)
+    span_by_grain = {
         MINUTE: HOUR,
         HOUR: max(rule.long for rule in BURN_RULES),
         DAY: min(max(days, 30), LONGEST_DAYS) * DAY,
     }
     read = {
         grain: rollups.read(
-            grain, _start(moment, span, grain), named, with_latency=in_full or goals.need_latency
+            grain, _start(moment, span, grain), named, with_latency=in_full or targets.need_latency
         )
-        for grain, span in reach.items()
+        for grain, span in span_by_grain.items()
     }
     found = []
     for scope in named or [one for one in known_scopes() if one == EVERYTHING or one in read[DAY]]:
         recent = _Recent({grain: series[scope] for grain, series in read.items()}, moment)
-        wanted = (name for name in OBJECTIVES if in_full or goals.of(scope, name).target)
+        wanted = (name for name in OBJECTIVES if in_full or targets.of(scope, name).target)
         found.append(
             ScopeStatus(
                 scope,
                 [
-                    _standing(name, goals.of(scope, name), (scope, name) in goals.own, recent)
+                    _objective_status(
+                        name, targets.of(scope, name), (scope, name) in targets.own, recent
+                    )
                     for name in wanted
                 ],
             )
@@ -138,10 +204,11 @@ def statuses(scopes: Iterable[str] | None, *, in_full: bool = False) -> list[Sco
 
 
 def p95_of(objective: str, sums: Sums) -> float | None:
-    if OBJECTIVES[objective].usual.seconds is None:
+    """Return the 95th percentile of an objective's durations, or None if it has none."""
+    if OBJECTIVES[objective].default.seconds is None:
         return None
-    endless = sums.get("unrecovered", 0) if objective == "recovery" else 0
-    return objectives.percentile(buckets(sums, objective), 0.95, endless)
+    unfinished = sums.get("unrecovered", 0) if objective == "recovery" else 0
+    return objectives.percentile(buckets(sums, objective), 0.95, unfinished)
 
 
 def as_time(seconds: float) -> datetime:
@@ -149,11 +216,13 @@ def as_time(seconds: float) -> datetime:
 
 
 def _start(moment: float, span: int, grain: int) -> int:
-    """A span is whole periods, of which the last is the present one."""
+    """Return the start of a span of whole periods whose last period is the current one."""
     return (int(moment) // grain + 1) * grain - span
 
 
 class _Recent:
+    """Sums one scope's rollups over recent spans of time, and caches the sums."""
+
     def __init__(self, series: dict[int, rollups.Series], moment: float) -> None:
         self._series = series
         self._moment = moment
@@ -168,15 +237,17 @@ class _Recent:
         return self._sums[span, grain]
 
 
-def _standing(name: str, goal: Goal, is_own: bool, recent: _Recent) -> ObjectiveStatus:
-    objective, sums = OBJECTIVES[name], recent.over(goal.days * DAY, DAY)
-    share, burns = objective.share(sums, goal), []
-    for rule in BURN_RULES if goal.target else ():
+def _objective_status(
+    name: str, spec: TargetSpec, is_own: bool, recent: _Recent
+) -> ObjectiveStatus:
+    objective, sums = OBJECTIVES[name], recent.over(spec.days * DAY, DAY)
+    share, burns = objective.share(sums, spec), []
+    for rule in BURN_RULES if spec.target else ():
         long, short = (
-            objective.share(recent.over(span), goal) if share.events else Share()
+            objective.share(recent.over(span), spec) if share.events else Share()
             for span in (rule.long, rule.short)
         )
-        rates = (one.burn(goal.target or 0) for one in (long, short))
+        rates = (one.burn(spec.target or 0) for one in (long, short))
         burns.append(
             Burn(
                 rule.name,
@@ -184,75 +255,27 @@ def _standing(name: str, goal: Goal, is_own: bool, recent: _Recent) -> Objective
                 rule.short,
                 next(rates),
                 next(rates),
-                rule.threshold(goal),
-                rule.fires(goal, long, short),
+                rule.threshold(spec),
+                rule.fires(spec, long, short),
             )
         )
     return ObjectiveStatus(
         objective=name,
         title=objective.title,
-        state=state_of(share, goal.target, is_burning=any(one.is_firing for one in burns)),
-        **goal._asdict(),
+        state=state_of(share, spec.target, is_burning=any(one.is_firing for one in burns)),
+        **spec._asdict(),
         is_own=is_own,
         **share._asdict(),
         actual=share.actual,
-        budget_left=share.budget_left(goal.target) if goal.target else None,
+        budget_left=share.budget_left(spec.target) if spec.target else None,
         p95_seconds=p95_of(name, sums),
         unrated=sums.get("unrated", 0) if name == "acceptance" else None,
         burns=burns,
     )
 
 
-_MARKERS_SHOWN = 200
-
-
-@dataclass(frozen=True)
-class Point:
-    start: datetime
-    good: int
-    events: int
-    actual: float | None
-    p95_seconds: float | None
-    # Over the objective's own window, up to the end of this period.
-    budget_left: float | None
-    # The `point` filter that finds its tasks.
-    point: str
-
-
-@dataclass(frozen=True)
-class Figures:
-    """For an agent, of its steps. For any other scope, of tasks."""
-
-    ended: int
-    success_share: float | None
-    degraded_share: float | None
-    latency_p50_seconds: float | None
-    latency_p95_seconds: float | None
-    retries_per_failure: float | None
-    saved_seconds: float
-    saved_tokens: int
-
-
-@dataclass(frozen=True)
-class Marker:
-    at: datetime
-    # `deploy` or `change`.
-    kind: str
-    label: str
-
-
-@dataclass(frozen=True)
-class Dashboard:
-    scope: str
-    objectives: list[ObjectiveStatus]
-    # The rest covers the chart's window, in periods of this length.
-    period_seconds: int
-    figures: Figures
-    points: dict[str, list[Point]]
-    markers: list[Marker]
-
-
 def show_dashboard(actor: Actor, scope: str = "", window: str = "30d") -> Dashboard:
+    """Return a scope's objectives, with its figures and charts over `window`."""
     actor.require(Role.VIEWER)
     catch_up()
     scope, chosen = check_scope(scope), window_named(window)
@@ -284,22 +307,22 @@ def show_dashboard(actor: Actor, scope: str = "", window: str = "30d") -> Dashbo
 
 def _points(
     scope: str,
-    standing: ObjectiveStatus,
+    status: ObjectiveStatus,
     window: Window,
     periods: rollups.Series,
     days: rollups.Series,
 ) -> list[Point]:
-    name, goal = standing.objective, Goal(standing.target, standing.days, standing.seconds)
-    shares = {start: OBJECTIVES[name].share(sums, goal) for start, sums in periods.items()}
+    name, spec = status.objective, TargetSpec(status.target, status.days, status.seconds)
+    shares = {start: OBJECTIVES[name].share(sums, spec) for start, sums in periods.items()}
     daily = (
-        {day: OBJECTIVES[name].share(sums, goal) for day, sums in days.items()}
-        if goal.target
+        {day: OBJECTIVES[name].share(sums, spec) for day, sums in days.items()}
+        if spec.target
         else {}
     )
 
     def budget_after(start: int, target: float) -> float | None:
         today = start - start % DAY
-        within = [one for day, one in daily.items() if today - goal.days * DAY < day <= today]
+        within = [one for day, one in daily.items() if today - spec.days * DAY < day <= today]
         later = [one for other, one in shares.items() if start < other < today + DAY]
         return Share(
             *(sum(one[n] for one in within) - sum(one[n] for one in later) for n in range(2))
@@ -312,7 +335,7 @@ def _points(
             share.events,
             share.actual,
             p95_of(name, periods[start]),
-            budget_after(start, goal.target) if goal.target else None,
+            budget_after(start, spec.target) if spec.target else None,
             f"{name} {scope} {start} {window.seconds}",
         )
         for start, share in shares.items()
@@ -321,10 +344,10 @@ def _points(
 
 def _figures(sums: Sums) -> Figures:
     success, full = (
-        OBJECTIVES[name].share(sums, Goal(None)) for name in ("success", "full_quality")
+        OBJECTIVES[name].share(sums, TargetSpec(None)) for name in ("success", "full_quality")
     )
     failures, latency = (
-        OBJECTIVES["recovery"].share(sums, Goal(None)).events,
+        OBJECTIVES["recovery"].share(sums, TargetSpec(None)).events,
         buckets(sums, "latency"),
     )
     return Figures(

@@ -1,4 +1,7 @@
-"""Read the chronicles of many tasks at once. The ORM costs more for a row than its step did."""
+"""Measure the tasks that have changed: read their histories, and update the rollups.
+
+Histories are read with plain SQL, because the ORM takes longer for a row than its step took.
+"""
 
 import time
 from collections import Counter
@@ -14,18 +17,25 @@ from resilience.db.database import database, now
 from resilience.db.live_updates import announce_other
 from resilience.db.models import Failure, Measurement, ObjectiveEvent, Setting, Task
 from resilience.slos.objectives import OBJECTIVES
-from resilience.slos.rollups import Additions, Goals, teams_by_scope
-from resilience.slos.task_counts import EVERYTHING, Counts, Measure
-from resilience.slos.task_history import Output, PastFailure, Rating, Run, TaskHistory, Use
+from resilience.slos.rollups import Additions, TargetLookup, teams_by_scope
+from resilience.slos.task_counts import EVERYTHING, Counts, TaskCounts
+from resilience.slos.task_history import (
+    ModelUsage,
+    Output,
+    PastFailure,
+    Rating,
+    TaskHistory,
+    TaskRow,
+)
 from resilience.statuses import ENDED, Status
 from resilience.worker.maintenance import is_being_done
 
 _OF_TASKS = "task_id = ANY($1::bigint[])"
-_RUNS = """
+_TASKS = """
     SELECT id, workflow, status, degraded <> '', unreached, trace_id, traceparent, created_at,
         due_at, ended_at
     FROM resilience_task WHERE id = ANY($1::bigint[])"""
-# A migration's revision is no step.
+# A revision that a migration wrote is not a step.
 _CHECKPOINTS = f"""
     SELECT task_id, path, kind, name, state, degraded <> '', author <> '', started_at, created_at
     FROM resilience_checkpoint
@@ -38,7 +48,7 @@ _FAILURES = f"""
         retry_at IS NOT NULL AND attempt > 0 AND action IN ('retry', 'repair'),
         started_at, created_at
     FROM resilience_failure WHERE {_OF_TASKS} ORDER BY created_at, id"""
-_USES = f"""
+_MODEL_CALLS = f"""
     SELECT task_id, path, name, provider, model, input_tokens, output_tokens, started_at, created_at
     FROM resilience_modelcall WHERE {_OF_TASKS}"""
 _RESTARTS = f"SELECT task_id, created_at FROM resilience_restart WHERE {_OF_TASKS}"
@@ -46,48 +56,53 @@ _RATINGS = f"""
     SELECT task_id, degraded_at, degraded_accepted FROM resilience_feedback
     WHERE {_OF_TASKS} AND degraded_at IS NOT NULL"""
 
+EXPORTING_SPANS = "export spans"
+_BATCH = 200
+# Spans are kept for an exporter that was alive this recently.
+_EXPORTER_ALIVE_SECONDS = 3_600
+_OBJECTIVE_OF = {name: objective for objective, one in OBJECTIVES.items() for name in one.marked_by}
+
 
 def read_task_histories(task_ids: list[int]) -> list[TaskHistory]:
+    """Return the history of each of these tasks that exists."""
     execute = database().execute
-    found = {row[0]: TaskHistory(Run._make(row)) for row in execute(_RUNS, (task_ids,))}
+    found = {row[0]: TaskHistory(TaskRow._make(row)) for row in execute(_TASKS, (task_ids,))}
     ids = (list(found),)
     for row in (*execute(_CHECKPOINTS, ids), *execute(_EFFECTS, ids)):
         found[row[0]].outputs.append(Output._make(row[1:]))
     for row in execute(_FAILURES, ids):
         found[row[0]].mishaps.append(PastFailure._make(row[1:]))
-    for row in execute(_USES, ids):
-        found[row[0]].uses.append(Use._make(row[1:]))
+    for row in execute(_MODEL_CALLS, ids):
+        found[row[0]].model_calls.append(ModelUsage._make(row[1:]))
     for task_id, moment in execute(_RESTARTS, ids):
         found[task_id].restarts.append(moment)
     for task_id, moment, accepted in execute(_RATINGS, ids):
         found[task_id].rating = Rating(moment, bool(accepted))
-    for chronicle in found.values():
-        chronicle.outputs.sort(key=lambda one: one.created_at)
+    for history in found.values():
+        history.outputs.sort(key=lambda one: one.created_at)
     return list(found.values())
 
 
-EXPORTING_SPANS = "export spans"
-_BATCH = 200
-# Spans are kept for an exporter that was alive this recently.
-_EXPORTER_PATIENCE_SECONDS = 3_600
-_OBJECTIVE_OF = {name: objective for objective, one in OBJECTIVES.items() for name in one.marked_by}
-
-
 def unmeasured() -> QuerySet[Task]:
+    """Return the tasks that have changed since they were last measured."""
     return Task.objects.filter(~Q(measured_epoch=F("epoch")))
 
 
 def is_exporting() -> bool:
-    return is_being_done(EXPORTING_SPANS, _EXPORTER_PATIENCE_SECONDS)
+    """Whether any process has exported spans recently."""
+    return is_being_done(EXPORTING_SPANS, _EXPORTER_ALIVE_SECONDS)
 
 
 def measure_again(task_id: int) -> None:
-    """For a change that leaves the epoch alone. Each gives a new mark, so that none is missed."""
+    """Mark a task for measuring after a change that leaves its epoch as it is.
+
+    Each call writes a different mark, so that a measurement in progress cannot miss the change.
+    """
     Task.objects.filter(id=task_id).update(measured_epoch=Least("measured_epoch", 0) - 1)
 
 
 def measure_tasks(*, seconds: float = float("inf")) -> None:
-    """The newest first. It starts no batch after `seconds`."""
+    """Measure the tasks that have changed, newest first. No new batch starts after `seconds`."""
     stop_at, waiting = time.monotonic() + seconds, unmeasured().order_by("-id")
     columns = ("id", "epoch", "measured_epoch", "status")
     rows = list(waiting.values_list(*columns)[:_BATCH])
@@ -105,26 +120,27 @@ def measure_tasks(*, seconds: float = float("inf")) -> None:
 
 
 def _measure(task_ids: list[int]) -> list[int]:
-    """Returns those that need no other look until they change."""
+    """Measure the tasks, and return the ids of those that need no measuring until they change."""
     stored = Measurement.objects.filter(task_id__in=task_ids)
-    # Read before the chronicles: if it is the same at the write, nobody has written a newer one.
+    # Read the revisions before the histories. If a revision is the same at the write, nobody has
+    # stored a newer measurement.
     earlier = {row[0]: row[1:] for row in stored.values_list("task_id", "revision", "counts")}
-    teams, grace = teams_by_scope(), Goals().of(EVERYTHING, "recovery").seconds or 0
+    teams, grace = teams_by_scope(), TargetLookup().of(EVERYTHING, "recovery").seconds or 0
     measures = [
-        (one.run, Measure(one, teams, now(), grace)) for one in read_task_histories(task_ids)
+        (one.run, TaskCounts(one, teams, now(), grace)) for one in read_task_histories(task_ids)
     ]
     is_traced = is_exporting()
     with connections.atomic():
-        # It makes the writers of rollups take turns.
+        # This write locks a row, so that only one process writes rollups at a time.
         Setting.write("measuring", "")
         revisions = dict(stored.values_list("task_id", "revision"))
-        # Of one that has been archived or erased, the chronicle may have been read in part.
-        homes = dict(Task.objects.filter(id__in=task_ids).values_list("id", "bundle_id"))
-        recall(task_id for task_id, bundle_id in homes.items() if bundle_id)
-        additions, rows, settled, changed = Additions(), [], [], {}
+        # If a task has been archived or erased, only part of its history may have been read.
+        bundle_ids = dict(Task.objects.filter(id__in=task_ids).values_list("id", "bundle_id"))
+        recall(task_id for task_id, bundle_id in bundle_ids.items() if bundle_id)
+        additions, rows, finished, changed = Additions(), [], [], {}
         for run, measure in measures:
             revision, old_text = earlier.get(run.id, (0, "[]"))
-            if revisions.get(run.id, 0) != revision or homes.get(run.id, 0) is not None:
+            if revisions.get(run.id, 0) != revision or bundle_ids.get(run.id, 0) is not None:
                 continue
             text = to_json([(*place, +named) for place, named in measure.counts.items()]).decode()
             if text != old_text:
@@ -141,7 +157,7 @@ def _measure(task_ids: list[int]) -> list[int]:
                 )
             )
             if not (measure.is_pending or run.status == Status.RUNNING):
-                settled.append(run.id)
+                finished.append(run.id)
         Measurement.objects.bulk_create(
             rows,
             update_conflicts=True,
@@ -156,27 +172,31 @@ def _measure(task_ids: list[int]) -> list[int]:
                 one for item in changed.items() for one in _events(*item)
             )
             connections.on_commit(announce_other)
-    return settled
+    return finished
 
 
 def _events(task_id: int, counts: Counts) -> list[ObjectiveEvent]:
-    places = {
+    """Return the rows that link a task to the chart points that it counts in."""
+    keys = {
         (objective, scope, minute)
         for (minute, scopes), named in counts.items()
         for name in named
         if (objective := _OBJECTIVE_OF.get(name.partition(":")[0]))
         for scope in scopes.split()
     }
-    return [ObjectiveEvent(task_id=task_id, objective=o, scope=s, minute=m) for o, s, m in places]
+    return [ObjectiveEvent(task_id=task_id, objective=o, scope=s, minute=m) for o, s, m in keys]
 
 
-def _mark(seen: dict[int, tuple[int, int]]) -> None:
-    """Apart from the counts, and waiting for no lock. One that it misses is only measured again."""
+def _mark(epochs_read: dict[int, tuple[int, int]]) -> None:
+    """Mark the tasks as measured, unless they have changed or are locked.
+
+    This is a separate transaction that waits for no lock. A task that it skips is measured again.
+    """
     with connections.atomic():
-        free = Task.objects.select_for_update(skip_locked=True).filter(id__in=list(seen))
+        free = Task.objects.select_for_update(skip_locked=True).filter(id__in=list(epochs_read))
         same = [
             n
             for n, *marks in free.values_list("id", "epoch", "measured_epoch")
-            if tuple(marks) == seen[n]
+            if tuple(marks) == epochs_read[n]
         ]
         Task.objects.filter(id__in=same).update(measured_epoch=F("epoch"))

@@ -1,4 +1,7 @@
-"""The figures for Prometheus. They come from the database, so any web process gives the whole."""
+"""The Prometheus metrics.
+
+They come from the database, so every web process reports the same totals.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -21,11 +24,12 @@ from resilience.slos import dashboards, objectives, rollups
 from resilience.slos.measuring import unmeasured
 from resilience.slos.objectives import buckets
 
-# Of workflows, of agents and of dependencies. No label has a task's or an error's text.
+# The most workflows, agents or dependencies that get their own label. No label contains a task's or
+# an error's text.
 MOST_NAMES = 200
 OTHERS = "(others)"
 _BOUNDS = (0.01, 0.1, 0.5, 1, 2, 4, 8, 15, 30, 60, 300, 1_800)
-# Each with what it says, its scopes, its second label, and that label's values.
+# Each counter's name, help text, kind of scope, second label, and that label's values.
 _COUNTERS = (
     (
         "tasks_ended",
@@ -38,7 +42,7 @@ _COUNTERS = (
     ("restarts", "Takeovers and resumes.", "workflow", "checkpoints", ("hits", "misses")),
     (
         "degraded_results_rated",
-        "Verdicts on degraded results.",
+        "Degraded results that a person accepted or rejected.",
         "workflow",
         "verdict",
         ("accepted", "rejected"),
@@ -59,13 +63,19 @@ _COUNTERS = (
     ),
 )
 _HISTOGRAMS = (
-    ("task_duration_seconds", "From when a task was due to its success.", "workflow", "latency"),
-    ("step_duration_seconds", "Of the attempt that succeeded.", "agent", "latency"),
-    ("recovery_seconds", "From a failure to the next good output.", "workflow", "recovery"),
+    (
+        "task_duration_seconds",
+        "Time from when a task was due until it succeeded.",
+        "workflow",
+        "latency",
+    ),
+    ("step_duration_seconds", "Duration of a step's successful attempt.", "agent", "latency"),
+    ("recovery_seconds", "Time from a failure to the next good output.", "workflow", "recovery"),
 )
 
 
 def show_metrics(actor: Actor) -> bytes:
+    """Return all the metrics in Prometheus's text format."""
     actor.require(Role.VIEWER)
     dashboards.catch_up()
     return generate_latest(_Collector([*_totals(), *_gauges(actor), *_objectives()]))
@@ -81,36 +91,38 @@ class _Collector:
 
 def _totals() -> Iterator[Metric]:
     by_kind: dict[str, dict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
-    # In the order of their first events, so that no name ever moves into or out of the others.
+    # Scopes come in the order of their first events, so no name ever moves into or out of `OTHERS`.
     for scope, series in rollups.read(rollups.ALL_TIME, 0, with_latency=True).items():
         kind, _, name = scope.partition(":")
         by_kind[kind][name if len(by_kind[kind]) < MOST_NAMES else OTHERS].update(series[0])
-    for name, about, kind, label, values in _COUNTERS:
-        counter = CounterMetricFamily(f"resilience_{name}", about, labels=[kind, label])
+    for name, help_text, kind, label, values in _COUNTERS:
+        counter = CounterMetricFamily(f"resilience_{name}", help_text, labels=[kind, label])
         for owner, sums in by_kind[kind].items():
             for value in values:
                 counter.add_metric([owner, value], sums[value])
         yield counter
     failures = CounterMetricFamily(
-        "resilience_failures", "Failures, rescued or not.", labels=["workflow", "cause"]
+        "resilience_failures",
+        "Failures, whether or not the task recovered.",
+        labels=["workflow", "cause"],
     )
     for owner, sums in by_kind["workflow"].items():
         for key in (one for one in sums if one.startswith("cause:")):
             failures.add_metric([owner, key.removeprefix("cause:")], sums[key])
     yield failures
-    for name, about, kind, counted in _HISTOGRAMS:
+    for name, help_text, kind, counted in _HISTOGRAMS:
         yield _histogram(
             name,
-            about,
+            help_text,
             kind,
             {owner: buckets(sums, counted) for owner, sums in by_kind[kind].items()},
         )
 
 
 def _histogram(
-    name: str, about: str, label: str, by_owner: Mapping[str, Mapping[int, int]]
+    name: str, help_text: str, label: str, by_owner: Mapping[str, Mapping[int, int]]
 ) -> Metric:
-    family = HistogramMetricFamily(f"resilience_{name}", about, labels=[label])
+    family = HistogramMetricFamily(f"resilience_{name}", help_text, labels=[label])
     for owner, found in by_owner.items():
         within = [(str(float(bound)), objectives.count_within(found, bound)) for bound in _BOUNDS]
         total = sum(objectives.middle_of(bucket) * count for bucket, count in found.items())
@@ -119,9 +131,9 @@ def _histogram(
 
 
 def _gauge(
-    name: str, about: str, labels: list[str], rows: Iterable[tuple[list[str], float | None]]
+    name: str, help_text: str, labels: list[str], rows: Iterable[tuple[list[str], float | None]]
 ) -> Metric:
-    family = GaugeMetricFamily(f"resilience_{name}", about, labels=labels)
+    family = GaugeMetricFamily(f"resilience_{name}", help_text, labels=labels)
     for values, number in rows:
         if number is not None:
             family.add_metric(values, number)
@@ -135,41 +147,45 @@ def _gauges(actor: Actor) -> Iterator[Metric]:
     )
     yield _gauge(
         "tasks",
-        "Tasks now.",
+        "Tasks that have each status now.",
         ["status"],
         (([s], n) for s, n in task_list.count_by_status(actor).items()),
     )
     yield _gauge(
         "breaker_open",
-        "1 while it is open.",
+        "1 while the dependency's circuit breaker is open.",
         ["dependency"],
         (([one.name], one.breaker != BreakerState.CLOSED) for one in services),
     )
-    for name, about, number in (
+    for name, help_text, number in (
         ("workers", "Workers that are alive.", fleet.workers),
-        ("worker_slots", "Tasks that they can run at once.", fleet.slots),
-        ("inbox_items", "Open items.", inbox.count_open(actor)),
+        ("worker_slots", "Tasks that the live workers can run at once.", fleet.slots),
+        ("inbox_items", "Open items in the inbox.", inbox.count_open(actor)),
         ("alerts", "Open alerts that nobody has acknowledged.", count_unacknowledged(actor)),
-        ("tasks_unmeasured", "Tasks whose latest pass the counters lack.", unmeasured().count()),
+        (
+            "tasks_unmeasured",
+            "Tasks whose latest pass is not yet in the counters.",
+            unmeasured().count(),
+        ),
     ):
-        yield _gauge(name, about, [], [([], number)])
+        yield _gauge(name, help_text, [], [([], number)])
 
 
 def _objectives() -> Iterator[Metric]:
     found = [
-        ([one.scope, standing.objective], standing)
+        ([one.scope, status.objective], status)
         for one in dashboards.statuses(None)[: 2 * MOST_NAMES]
-        for standing in one.objectives
+        for status in one.objectives
     ]
-    for name, about in (
-        ("target", "The share of events that are to be good."),
-        ("actual", "The share that was, in its window."),
-        ("events", "Events in its window."),
-        ("budget_left", "1 is untouched, and under 0 is overspent."),
+    for name, help_text in (
+        ("target", "The share of events that should be good."),
+        ("actual", "The share of events that were good in the objective's window."),
+        ("events", "Events in the objective's window."),
+        ("budget_left", "The share of the error budget that is left. Negative if it is overspent."),
     ):
         yield _gauge(
             f"objective_{name}",
-            about,
+            help_text,
             ["scope", "objective"],
             ((labels, getattr(one, name)) for labels, one in found),
         )

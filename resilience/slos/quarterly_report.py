@@ -10,7 +10,7 @@ from resilience.errors import InvalidValue
 from resilience.monitoring.csv_export import as_csv
 from resilience.slos import dashboards, rollups
 from resilience.slos.objectives import OBJECTIVES, state_of
-from resilience.slos.rollups import Goals
+from resilience.slos.rollups import TargetLookup
 from resilience.slos.task_counts import EVERYTHING
 from resilience.time_windows import DAY
 
@@ -19,6 +19,8 @@ _QUARTERS = 4
 
 @dataclass(frozen=True)
 class Result:
+    """One objective's result in one quarter."""
+
     quarter: str
     is_over: bool
     state: str
@@ -30,26 +32,33 @@ class Result:
 
 @dataclass(frozen=True)
 class ReportLine:
+    """One line of the report: one objective in one scope, with its result in each quarter."""
+
     scope: str
     objective: str
     title: str
-    # As they are set now.
+    # The target and the limit on duration as they are set now, not as they were in each quarter.
     target: float
     seconds: float | None
     # The oldest first.
     quarters: list[Result]
-    # It was missed in each of the last two quarters that are over.
+    # Whether the target was missed in both of the last two finished quarters.
     missed_twice: bool
 
 
 @dataclass(frozen=True)
 class Report:
+    """The quarterly report: the quarters' names, and a line for each scope and objective."""
+
     quarters: list[str]
     lines: list[ReportLine]
 
 
 def quarterly_report(actor: Actor, *, quarter: str = "", team: str = "") -> Report:
-    """Four calendar quarters in UTC, up to this one or the one that is named, such as 2027-Q1."""
+    """Return the report for four calendar quarters in UTC.
+
+    The last is the current quarter, or the one that `quarter` names, such as 2027-Q1.
+    """
     actor.require(Role.VIEWER)
     dashboards.catch_up()
     last, moment = _number_of(quarter), now().timestamp()
@@ -59,38 +68,39 @@ def quarterly_report(actor: Actor, *, quarter: str = "", team: str = "") -> Repo
     teams = [
         one for one in dashboards.known_scopes() if one == EVERYTHING or one.startswith("team:")
     ]
-    scopes, goals = [dashboards.check_scope(f"team:{team}")] if team else teams, Goals()
+    scopes, targets = [dashboards.check_scope(f"team:{team}")] if team else teams, TargetLookup()
     read = rollups.read(
-        DAY, _start_of(last - _QUARTERS + 1), scopes, with_latency=goals.need_latency
+        DAY, _start_of(last - _QUARTERS + 1), scopes, with_latency=targets.need_latency
     )
     lines = []
     for scope in scopes:
         sums = {name: rollups.summed(read[scope], *span) for name, span in spans.items()}
         for name, objective in OBJECTIVES.items():
-            if (goal := goals.of(scope, name)).target is None:
+            if (spec := targets.of(scope, name)).target is None:
                 continue
             results = [
                 Result(
                     one,
                     spans[one][1] <= moment,
-                    state_of(share, goal.target),
+                    state_of(share, spec.target),
                     share.good,
                     share.events,
                     share.actual,
                     dashboards.p95_of(name, sums[one]),
                 )
                 for one in spans
-                for share in [objective.share(sums[one], goal)]
+                for share in [objective.share(sums[one], spec)]
             ]
             twice = [one.state for one in results if one.is_over][-2:] == ["missed"] * 2
             lines.append(
-                ReportLine(scope, name, objective.title, goal.target, goal.seconds, results, twice)
+                ReportLine(scope, name, objective.title, spec.target, spec.seconds, results, twice)
             )
     return Report(list(spans), lines)
 
 
 def report_as_csv(report: Report) -> str:
-    heading = ("scope", "objective", "target", "seconds", "missed_twice", *Result.__annotations__)
+    """Return the report as CSV, with a row for each line and quarter."""
+    header = ("scope", "objective", "target", "seconds", "missed_twice", *Result.__annotations__)
     rows = (
         (
             line.scope,
@@ -103,7 +113,7 @@ def report_as_csv(report: Report) -> str:
         for line in report.lines
         for one in line.quarters
     )
-    return as_csv([heading, *rows])
+    return as_csv([header, *rows])
 
 
 def _number_of(quarter: str) -> int:

@@ -1,5 +1,8 @@
-"""Export the spans of tasks that have ended. They are made from the stored rows, so a wait, a
-takeover or a collector's outage loses none, and a step pays nothing for them."""
+"""Export the spans of ended tasks to an OpenTelemetry collector.
+
+Spans are built from stored rows, so they add no time to a step, and none is lost to a wait, a
+takeover or a collector's outage.
+"""
 
 import functools
 import os
@@ -20,7 +23,7 @@ from resilience.redaction import clean, mask_fields
 from resilience.slos import spans
 from resilience.slos.measuring import read_task_histories
 from resilience.slos.spans import Span
-from resilience.slos.task_history import Run
+from resilience.slos.task_history import TaskRow
 from resilience.statuses import CheckpointState
 from resilience.tasks import checkpoints
 
@@ -39,12 +42,14 @@ class _Content:
 
 
 def is_wanted() -> bool:
+    """Whether the environment names an OTLP endpoint and leaves OpenTelemetry enabled."""
     named = any(os.environ.get(f"OTEL_EXPORTER_OTLP_{name}ENDPOINT") for name in ("", "TRACES_"))
     return named and not _is_on("OTEL_SDK_DISABLED")
 
 
 @functools.cache
 def exporter() -> Any:
+    """Return the OTLP exporter, or raise `SetupError` if the `otel` extra is not installed."""
     try:
         from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     except ImportError:
@@ -53,14 +58,14 @@ def exporter() -> Any:
 
 
 def export_spans() -> bool:
-    """Returns whether there may be more to export at once."""
+    """Export the spans of one batch of tasks, and return whether another batch may be ready."""
     waiting = Measurement.objects.filter(is_untraced=True).order_by("task")
     due = {
         row[0]: row[1:]
         for row in waiting.values_list("task_id", "revision", "traced_at")[:_TASKS_AT_ONCE]
     }
-    chronicles, ready = read_task_histories(list(due)) if due else [], []
-    for one in chronicles:
+    histories, ready = read_task_histories(list(due)) if due else [], []
+    for one in histories:
         run, traced_at = one.run, due[one.run.id][1]
         if run.ended_at and run.ended_at != traced_at and trace_context.is_sampled(run.traceparent):
             found = spans.spans_of(one, traced_at)
@@ -71,7 +76,7 @@ def export_spans() -> bool:
         if exporter().export(ready[start : start + _SPANS_AT_ONCE]).name != "SUCCESS":
             return False
     with connections.atomic():
-        for run in (one.run for one in chronicles):
+        for run in (one.run for one in histories):
             revision, traced_at = due[run.id]
             # If it was measured again meanwhile, it may have ended again too.
             is_newer = ExpressionWrapper(
@@ -80,14 +85,15 @@ def export_spans() -> bool:
             Measurement.objects.filter(task_id=run.id).update(
                 traced_at=run.ended_at or traced_at, is_untraced=is_newer
             )
-    return len(chronicles) == _TASKS_AT_ONCE
+    return len(histories) == _TASKS_AT_ONCE
 
 
 def _is_on(name: str) -> bool:
     return os.environ.get(name, "").strip().lower() == "true"
 
 
-def _add_content(run: Run, found: list[Span]) -> None:
+def _add_content(run: TaskRow, found: list[Span]) -> None:
+    """Add each step's masked input and output to its span."""
     done = Checkpoint.objects.filter(task_id=run.id, state=CheckpointState.DONE)
     records = list(checkpoints.records(done))
     contents = [
@@ -105,12 +111,12 @@ def _add_content(run: Run, found: list[Span]) -> None:
         contents.append(
             _Content("", "workflow", run.ended_at, stored_json(given), stored_json(output))
         )
-    by_place = {
+    by_step = {
         (raw.path, raw.ended_at): one
         for raw, one in zip(contents, masked_for_all(contents, [run.id]), strict=True)
     }
     for span in found:
-        if content := by_place.get((span.path, span.ended_at)):
+        if content := by_step.get((span.path, span.ended_at)):
             texts = (
                 clean(mask_fields(to_json(one).decode()), _LONGEST_CONTENT)
                 for one in (content.input, content.output)
@@ -127,7 +133,7 @@ def _resource() -> Any:
     return Resource.create({"service.name": os.environ.get("OTEL_SERVICE_NAME") or "resilience"})
 
 
-def _for_the_sdk(run: Run, span: Span) -> Any:
+def _for_the_sdk(run: TaskRow, span: Span) -> Any:
     from opentelemetry.sdk.trace import ReadableSpan
     from opentelemetry.sdk.util.instrumentation import InstrumentationScope
     from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags

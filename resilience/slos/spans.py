@@ -1,4 +1,7 @@
-"""A task's chronicle as spans, under OpenTelemetry's GenAI names. Those are all written here."""
+"""Turn a task's history into spans.
+
+All of OpenTelemetry's GenAI attribute names are in this module.
+"""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -6,7 +9,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from resilience import step_paths, trace_context
-from resilience.slos.task_history import PastFailure, TaskHistory, Use
+from resilience.slos.task_history import ModelUsage, PastFailure, TaskHistory
 from resilience.statuses import CheckpointState, Status
 
 _OPERATIONS = {
@@ -15,7 +18,7 @@ _OPERATIONS = {
     "tool": "execute_tool",
     "model": "chat",
 }
-# For each kind, the names of its input and of its output.
+# The attribute names for a span's input and output, by kind of span.
 CONTENT = {"tool": ("gen_ai.tool.call.arguments", "gen_ai.tool.call.result")}
 OTHER_CONTENT = ("resilience.input", "resilience.output")
 
@@ -23,6 +26,8 @@ Attributes = dict[str, str | int | bool]
 
 
 class Span(NamedTuple):
+    """One span of a task's trace, in a form that does not need the OpenTelemetry SDK."""
+
     id: str
     parent_id: str | None
     name: str
@@ -43,9 +48,13 @@ class _Attempt(NamedTuple):
     more: Attributes
 
 
-def spans_of(chronicle: TaskHistory, since: datetime | None) -> list[Span]:
-    """Of a task that has ended. `since` is when it had ended before, if it had."""
-    run, attempts = chronicle.run, _attempts(chronicle)
+def spans_of(history: TaskHistory, since: datetime | None) -> list[Span]:
+    """Return the spans of an ended task: one for the task, and one for each attempt of a step.
+
+    If the task was resumed, `since` is when it previously ended, and only later attempts are
+    included.
+    """
+    run, attempts = history.run, _attempts(history)
     assert run.ended_at is not None
     starts: dict[str, list[datetime]] = defaultdict(list)
     for one in attempts:
@@ -55,7 +64,8 @@ def spans_of(chronicle: TaskHistory, since: datetime | None) -> list[Span]:
     def parent_of(inner: _Attempt) -> str:
         for path in step_paths.ancestors(inner.path):
             if path in starts:
-                # An attempt that a wait or a crash cut short left no record. The next stands in.
+                # An attempt that a wait or a crash interrupted has no record, so use the next
+                # attempt.
                 index = max(bisect_right(starts[path], inner.started_at) - 1, 0)
                 return trace_context.span_id(run.id, path, starts[path][index])
         return root
@@ -65,11 +75,9 @@ def spans_of(chronicle: TaskHistory, since: datetime | None) -> list[Span]:
         "resilience.degraded": bool(run.is_degraded),
     }
     if run.status == Status.FAILED:
-        outcome["error.type"] = (
-            chronicle.mishaps[-1].error_type if chronicle.mishaps else "TaskFailed"
-        )
+        outcome["error.type"] = history.mishaps[-1].error_type if history.mishaps else "TaskFailed"
     whole = _Attempt("", "workflow", run.workflow, since or run.created_at, run.ended_at, outcome)
-    # A span cannot be sent twice, so what follows a resume gets one of its own inside the first.
+    # A span cannot be sent twice, so the work after a resume gets a new span inside the first.
     place = (
         (trace_context.span_id(run.id, "", since), root)
         if since
@@ -87,14 +95,14 @@ def spans_of(chronicle: TaskHistory, since: datetime | None) -> list[Span]:
     ]
 
 
-def _attempts(chronicle: TaskHistory) -> list[_Attempt]:
-    uses = {(one.path, one.started_at): one for one in chronicle.uses}
-    models = {one.path for one in chronicle.outputs if one.kind == "model"}
-    models |= {one.path for one in chronicle.uses}
-    failed = [one for one in chronicle.mishaps if one.path and one.attempt]
+def _attempts(history: TaskHistory) -> list[_Attempt]:
+    model_calls = {(one.path, one.started_at): one for one in history.model_calls}
+    models = {one.path for one in history.outputs if one.kind == "model"}
+    models |= {one.path for one in history.model_calls}
+    failed = [one for one in history.mishaps if one.path and one.attempt]
     found = {(one.path, one.started_at): _failed(one, one.path in models) for one in failed}
     has_own_failure = {one.path for one in failed}
-    for one in chronicle.outputs:
+    for one in history.outputs:
         is_done = one.state == CheckpointState.DONE
         ends_an_attempt = is_done or (
             one.state == CheckpointState.FAILED and one.path not in has_own_failure
@@ -109,7 +117,7 @@ def _attempts(chronicle: TaskHistory) -> list[_Attempt]:
                 one.path, one.kind, one.name, one.started_at, one.created_at, more
             )
     return sorted(
-        (_with_use(one, uses.get(place)) for place, one in found.items()),
+        (_with_usage(one, model_calls.get(place)) for place, one in found.items()),
         key=lambda one: one.started_at,
     )
 
@@ -124,17 +132,17 @@ def _failed(one: PastFailure, is_model: bool) -> _Attempt:
     return _Attempt(one.path, kind, one.name, one.started_at, one.created_at, more)
 
 
-def _with_use(attempt: _Attempt, use: Use | None) -> _Attempt:
-    if use is None or attempt.kind != "model":
+def _with_usage(attempt: _Attempt, usage: ModelUsage | None) -> _Attempt:
+    if usage is None or attempt.kind != "model":
         return attempt
     more: Attributes = {
-        "gen_ai.provider.name": use.provider,
-        "gen_ai.request.model": use.name,
-        "gen_ai.response.model": use.model,
-        "gen_ai.usage.input_tokens": use.input_tokens,
-        "gen_ai.usage.output_tokens": use.output_tokens,
+        "gen_ai.provider.name": usage.provider,
+        "gen_ai.request.model": usage.name,
+        "gen_ai.response.model": usage.model,
+        "gen_ai.usage.input_tokens": usage.input_tokens,
+        "gen_ai.usage.output_tokens": usage.output_tokens,
     }
-    return attempt._replace(name=use.name, more=attempt.more | more)
+    return attempt._replace(name=usage.name, more=attempt.more | more)
 
 
 def _span(task_id: int, span_id: str, parent_id: str | None, one: _Attempt) -> Span:

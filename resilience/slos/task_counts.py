@@ -1,4 +1,4 @@
-"""What one task adds to the counts behind the objectives. It follows from its chronicle alone."""
+"""Work out what one task adds to the objectives' counts, from its history alone."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -11,26 +11,29 @@ from resilience.slos.task_history import STEPS, TaskHistory
 from resilience.statuses import ENDED, CheckpointState, Status
 
 EVERYTHING = "all"
-# By a minute's start and the scopes, joined by spaces: counts by name.
+# Counts by name. The key is a minute's start and the names of the scopes, joined by spaces.
 Counts = dict[tuple[int, str], Counter[str]]
 
 
-class Measure:
-    """`teams` has the owners of scopes such as `agent:assess`. A failure that is younger than
-    `grace` seconds is not yet held against its step."""
+class TaskCounts:
+    """The counts that one task adds to the rollups, worked out from its history.
+
+    `teams` maps scopes such as `agent:assess` to their owners. A failure that is less than `grace`
+    seconds old is not yet counted as unrecovered.
+    """
 
     def __init__(
-        self, chronicle: TaskHistory, teams: Mapping[str, str], now: datetime, grace: float
+        self, history: TaskHistory, teams: Mapping[str, str], now: datetime, grace: float
     ) -> None:
         self.counts: Counts = defaultdict(Counter)
-        # Time alone will change it.
+        # Whether the counts will change as time passes, even if the task does not.
         self.is_pending = False
-        self._chronicle = chronicle
+        self._history = history
         self._teams = teams
         self._of_workflow = self._scopes(())
         self._count_task()
         self._count_steps()
-        if chronicle.mishaps or chronicle.restarts:
+        if history.mishaps or history.restarts:
             self._count_recoveries(now, grace)
             self._count_restarts()
 
@@ -38,13 +41,16 @@ class Measure:
         return self.counts[int(moment.timestamp()) // 60 * 60, scopes]
 
     def _scopes(self, agents: Iterable[str]) -> str:
-        """An event counts once in each, however many of a team's agents it concerns."""
-        own = {f"workflow:{self._chronicle.run.workflow}", *(f"agent:{name}" for name in agents)}
+        """Return the scopes that an event of these agents counts in, joined by spaces.
+
+        The event counts once for a team, however many of the team's agents it involves.
+        """
+        own = {f"workflow:{self._history.run.workflow}", *(f"agent:{name}" for name in agents)}
         owners = {f"team:{self._teams[scope]}" for scope in own if scope in self._teams}
         return " ".join(sorted({EVERYTHING, *own, *owners}))
 
     def _count_task(self) -> None:
-        run, rating = self._chronicle.run, self._chronicle.rating
+        run, rating = self._history.run, self._history.rating
         if run.ended_at and run.status in ENDED:
             counts = self._at(run.ended_at, self._of_workflow)
             is_degraded = run.status == Status.SUCCEEDED and run.is_degraded
@@ -57,18 +63,18 @@ class Measure:
             self._count_result(rating.ended_at, "accepted" if rating.accepted else "rejected")
 
     def _count_result(self, ended_at: datetime, verdict: str) -> None:
-        standing = {one.path: one for one in self._chronicle.outputs if one.created_at <= ended_at}
-        agents = {one.name for one in standing.values() if one.is_degraded and one.kind in STEPS}
+        latest = {one.path: one for one in self._history.outputs if one.created_at <= ended_at}
+        agents = {one.name for one in latest.values() if one.is_degraded and one.kind in STEPS}
         self._at(ended_at, self._scopes(agents))[verdict] += 1
 
     def _count_steps(self) -> None:
-        # What is older than the task was copied from the one that it is a fork of.
-        born = self._chronicle.run.created_at
-        for one in self._chronicle.outputs:
+        # An output that is older than the task was copied from the task that it was forked from.
+        created_at = self._history.run.created_at
+        for one in self._history.outputs:
             if (
                 one.kind in STEPS
                 and not one.is_by_a_person
-                and one.created_at >= born
+                and one.created_at >= created_at
                 and not step_paths.is_rung(one.path)
             ):
                 if one.state == CheckpointState.DONE:
@@ -80,41 +86,41 @@ class Measure:
                     self._at(one.created_at, self._of_workflow)["steps"] += 1
                 elif one.state == CheckpointState.FAILED:
                     self._at(one.created_at, f"agent:{one.name}")["failed"] += 1
-        for use in self._chronicle.uses:
-            counts = self._at(use.created_at, self._of_workflow)
-            counts.update(input_tokens=use.input_tokens, output_tokens=use.output_tokens)
+        for usage in self._history.model_calls:
+            counts = self._at(usage.created_at, self._of_workflow)
+            counts.update(input_tokens=usage.input_tokens, output_tokens=usage.output_tokens)
 
     def _count_recoveries(self, now: datetime, grace: float) -> None:
-        for mishap in self._chronicle.mishaps:
-            self._at(mishap.created_at, self._of_workflow)[f"cause:{mishap.cause}"] += 1
-        for episode in task_history.episodes(self._chronicle):
-            if episode.ended_at:
+        for failure in self._history.mishaps:
+            self._at(failure.created_at, self._of_workflow)[f"cause:{failure.cause}"] += 1
+        for recovery in task_history.episodes(self._history):
+            if recovery.ended_at:
                 outcome = (
-                    f"recovery:{bucket_of((episode.ended_at - episode.began_at).total_seconds())}"
+                    f"recovery:{bucket_of((recovery.ended_at - recovery.began_at).total_seconds())}"
                 )
             elif (
-                self._chronicle.run.status in ENDED
-                or (now - episode.began_at).total_seconds() > grace
+                self._history.run.status in ENDED
+                or (now - recovery.began_at).total_seconds() > grace
             ):
                 outcome = "unrecovered"
             else:
                 self.is_pending = True
                 continue
-            self._at(episode.began_at, self._scopes(episode.agents)).update(
-                {outcome: 1, "retries": episode.retries}
+            self._at(recovery.began_at, self._scopes(recovery.agents)).update(
+                {outcome: 1, "retries": recovery.retries}
             )
 
     def _count_restarts(self) -> None:
-        for restart in task_history.restarts(self._chronicle):
+        for restart in task_history.restarts(self._history):
             kept = {one.path for one in restart.reused}
             seconds = sum(
                 (one.created_at - one.started_at).total_seconds() for one in restart.reused
             )
             tokens = sum(
-                use.input_tokens + use.output_tokens
-                for use in self._chronicle.uses
-                if use.created_at <= restart.at
-                and not kept.isdisjoint((use.path, *step_paths.ancestors(use.path)))
+                usage.input_tokens + usage.output_tokens
+                for usage in self._history.model_calls
+                if usage.created_at <= restart.at
+                and not kept.isdisjoint((usage.path, *step_paths.ancestors(usage.path)))
             )
             self._at(restart.at, self._scopes(restart.agents)).update(
                 {

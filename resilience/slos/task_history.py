@@ -1,4 +1,7 @@
-"""What happened in a task and when, without its values."""
+"""A task's history, which says what happened and when, and the recoveries and restarts in it.
+
+The history holds none of the task's inputs or outputs.
+"""
 
 import json
 from bisect import bisect_left
@@ -12,9 +15,15 @@ from resilience import step_paths
 from resilience.diagnosis.causes import NOT_CALLED, WORKER_LOST
 from resilience.statuses import CheckpointState, Status
 
+# The error type that is recorded when a task resumes automatically. The failure of its step has its
+# own record.
+_RESUMES = "TaskFailed"
+STEPS = ("agent", "tool")
+_WORK = (*STEPS, "model", "workflow")
 
-class Run(NamedTuple):
-    """The task itself."""
+
+class TaskRow(NamedTuple):
+    """The fields of a task's own row that measuring needs."""
 
     id: int
     workflow: str
@@ -29,7 +38,7 @@ class Run(NamedTuple):
 
 
 class Output(NamedTuple):
-    """A revision of a checkpoint, or an effect that happened."""
+    """One revision of a step's checkpoint, or one side effect that happened."""
 
     path: str
     kind: str
@@ -42,7 +51,7 @@ class Output(NamedTuple):
 
 
 class PastFailure(NamedTuple):
-    """A failure."""
+    """One recorded failure of a task or of one of its steps."""
 
     path: str
     name: str
@@ -57,8 +66,8 @@ class PastFailure(NamedTuple):
     created_at: datetime
 
 
-class Use(NamedTuple):
-    """A call to a model."""
+class ModelUsage(NamedTuple):
+    """One call to a model, with the tokens that it used."""
 
     path: str
     name: str
@@ -71,7 +80,7 @@ class Use(NamedTuple):
 
 
 class Rating(NamedTuple):
-    """Of a degraded result, which may have been redone since."""
+    """A person's rating of a degraded result. The task may have been redone since."""
 
     ended_at: datetime
     accepted: bool
@@ -79,25 +88,21 @@ class Rating(NamedTuple):
 
 @dataclass
 class TaskHistory:
-    run: Run
-    # Each oldest first.
+    """Everything that happened in one task, without its values."""
+
+    run: TaskRow
+    # Each list has the oldest entry first.
     outputs: list[Output] = field(default_factory=list)
     mishaps: list[PastFailure] = field(default_factory=list)
-    uses: list[Use] = field(default_factory=list)
-    # When a person set it going again after it had failed.
+    model_calls: list[ModelUsage] = field(default_factory=list)
+    # The times at which a person resumed the task after it had failed.
     restarts: list[datetime] = field(default_factory=list)
     rating: Rating | None = None
 
 
-# The record of a task that resumes by itself. Its step's failure has a record too.
-_RESUMES = "TaskFailed"
-STEPS = ("agent", "tool")
-_WORK = (*STEPS, "model", "workflow")
-
-
 @dataclass
-class Episode:
-    """From a step's first failure, or a worker's death, to the next good output."""
+class Recovery:
+    """The time from a step's first failure, or a worker's death, to the next good output."""
 
     began_at: datetime
     ended_at: datetime | None
@@ -106,89 +111,100 @@ class Episode:
 
 
 class Restart(NamedTuple):
+    """One takeover or resume of a task, with the work that its checkpoints saved."""
+
     at: datetime
     agents: set[str]
-    # The finished work that it did not have to do again.
+    # The finished steps that did not have to run again.
     reused: list[Output]
 
 
-def episodes(chronicle: TaskHistory) -> list[Episode]:
+def episodes(history: TaskHistory) -> list[Recovery]:
+    """Return the task's recoveries. One that has not yet succeeded has no `ended_at`."""
     good: dict[str, list[Output]] = defaultdict(list)
-    for one in filter(_is_good, chronicle.outputs):
+    for one in filter(_is_good, history.outputs):
         good[one.path].append(one)
         good[""].append(one)
-    run, found, latest = chronicle.run, [], dict[str, Episode]()
-    # By each step around one that has given up: the name that it lies under, and its episode.
-    given_up: dict[str, tuple[str, Episode]] = {}
-    retried = _called_again(chronicle.mishaps, good)
-    for mishap in (one for one in chronicle.mishaps if one.error_type != _RESUMES):
-        places = (mishap.path, *step_paths.ancestors(mishap.path))
-        inside = {outer: step_paths.name_of(inner) for inner, outer in pairwise(places)}
-        # A fallback that fails is part of the recovery that it was meant to be.
+    run, found, latest = history.run, [], dict[str, Recovery]()
+    # For each ancestor of a step that has given up: the name of the child that leads to that step,
+    # and the step's recovery.
+    given_up: dict[str, tuple[str, Recovery]] = {}
+    retried = _called_again(history.mishaps, good)
+    for failure in (one for one in history.mishaps if one.error_type != _RESUMES):
+        paths = (failure.path, *step_paths.ancestors(failure.path))
+        inside = {outer: step_paths.name_of(inner) for inner, outer in pairwise(paths)}
+        # A fallback's failure belongs to the recovery that the fallback was part of.
         rescued = (
             given_up[p][1] for p, name in inside.items() if given_up.get(p, (name,))[0] != name
         )
         ongoing = (
             one
-            for one in (*map(latest.get, places), *rescued)
-            if one and not (one.ended_at and one.ended_at < mishap.created_at)
+            for one in (*map(latest.get, paths), *rescued)
+            if one and not (one.ended_at and one.ended_at < failure.created_at)
         )
-        if (episode := next(ongoing, None)) is None:
-            # A step around it may have answered for it, with a fallback.
-            nexts = (_first_from(good[place], mishap.created_at) for place in places)
+        if (recovery := next(ongoing, None)) is None:
+            # An enclosing step may have answered in its place, with a fallback.
+            nexts = (_first_from(good[path], failure.created_at) for path in paths)
             output = min(filter(None, nexts), key=lambda one: one.created_at, default=None)
-            whole = run.ended_at if run.status == Status.SUCCEEDED and not mishap.path else None
-            episode = latest[mishap.path] = Episode(
-                mishap.started_at if mishap.error_type == WORKER_LOST else mishap.created_at,
+            whole = run.ended_at if run.status == Status.SUCCEEDED and not failure.path else None
+            recovery = latest[failure.path] = Recovery(
+                failure.started_at if failure.error_type == WORKER_LOST else failure.created_at,
                 output.created_at if output else whole,
-                _agents_of(mishap, output),
+                _agents_of(failure, output),
             )
-            found.append(episode)
-        episode.retries += mishap in retried
-        if not mishap.wants_retry:
-            given_up |= {outer: (name, episode) for outer, name in inside.items()}
+            found.append(recovery)
+        recovery.retries += failure in retried
+        if not failure.wants_retry:
+            given_up |= {outer: (name, recovery) for outer, name in inside.items()}
     return found
 
 
-def restarts(chronicle: TaskHistory) -> list[Restart]:
-    """Takeovers, and resumes after a failure. Waking from a timer or a backoff is not one."""
-    by_itself = (one for one in chronicle.mishaps if one.error_type in (WORKER_LOST, _RESUMES))
-    moments = sorted([*chronicle.restarts, *(one.created_at for one in by_itself)])
-    unused = set(json.loads(chronicle.run.unreached))
-    troubles, found = episodes(chronicle), []
+def restarts(history: TaskHistory) -> list[Restart]:
+    """Return the task's takeovers, and its resumes after a failure.
+
+    Waking from a timer or a backoff is not a restart.
+    """
+    automatic = (one for one in history.mishaps if one.error_type in (WORKER_LOST, _RESUMES))
+    moments = sorted([*history.restarts, *(one.created_at for one in automatic)])
+    unused = set(json.loads(history.run.unreached))
+    recoveries, found = episodes(history), []
     for moment, until in pairwise([*moments, None]):
         assert moment is not None
         # A checkpoint that was refused, or whose input changed, has got a newer revision.
-        standing = {
-            one.path: one for one in chronicle.outputs if until is None or one.created_at < until
+        latest = {
+            one.path: one for one in history.outputs if until is None or one.created_at < until
         }
         kept = {
             p: one
-            for p, one in standing.items()
+            for p, one in latest.items()
             if _is_good(one) and one.created_at <= moment and p not in unused
         }
         reused = [
             one for path, one in kept.items() if kept.keys().isdisjoint(step_paths.ancestors(path))
         ]
-        # It is counted for the agents that it was waiting for.
-        unsolved = (one for one in troubles if one.began_at <= moment <= (one.ended_at or moment))
+        # A restart counts for the agents whose recovery was in progress.
+        unsolved = (one for one in recoveries if one.began_at <= moment <= (one.ended_at or moment))
         found.append(Restart(moment, {name for one in unsolved for name in one.agents}, reused))
     return found
 
 
-def _called_again(mishaps: list[PastFailure], good: dict[str, list[Output]]) -> set[PastFailure]:
-    """A lookup may settle what was to be retried, and so may a fallback once a breaker opens."""
-    found, called, turned_away = set(), set[str](), set[str]()
-    for one in reversed([one for one in mishaps if one.attempt]):
+def _called_again(failures: list[PastFailure], good: dict[str, list[Output]]) -> set[PastFailure]:
+    """Return the failures after which the step was really called again.
+
+    A planned retry may not happen: a lookup can reconcile it, or a fallback can answer once a
+    breaker opens.
+    """
+    found, called, blocked = set(), set[str](), set[str]()
+    for one in reversed([one for one in failures if one.attempt]):
         output = _first_from(good[one.path], one.created_at)
         has_answered = (
             output is not None
             and output.started_at >= one.created_at
-            and not (output.is_degraded and one.path in turned_away)
+            and not (output.is_degraded and one.path in blocked)
         )
         if one.wants_retry and (has_answered or one.path in called):
             found.add(one)
-        (turned_away if one.error_type == NOT_CALLED else called).add(one.path)
+        (blocked if one.error_type == NOT_CALLED else called).add(one.path)
     return found
 
 
@@ -201,8 +217,11 @@ def _first_from(outputs: list[Output], moment: datetime) -> Output | None:
     return outputs[index] if index < len(outputs) else None
 
 
-def _agents_of(mishap: PastFailure, following: Output | None) -> set[str]:
-    """A worker's death names no step, so it goes to the one that was next to finish."""
-    if not mishap.path and following and following.kind in STEPS:
+def _agents_of(failure: PastFailure, following: Output | None) -> set[str]:
+    """Return the agents and tools that a failure counts against.
+
+    A worker's death names no step, so it counts against the step that finished next.
+    """
+    if not failure.path and following and following.kind in STEPS:
         return {following.name}
-    return {mishap.agent, mishap.tool} - {""}
+    return {failure.agent, failure.tool} - {""}

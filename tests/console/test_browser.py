@@ -131,7 +131,7 @@ def test_an_operator_makes_a_pattern_from_an_unmatched_failure(page, diary):
     page.locator("[name=cause]").select_option("conflict")
     page.get_by_label("The text matches this regex").fill("<b>(")
     page.get_by_role("button", name="Dry run").click()
-    expect(page.get_by_role("alert")).to_contain_text("RE2 refuses it (missing ): <b>(")
+    expect(page.get_by_role("alert")).to_contain_text("RE2 cannot compile it (missing ): <b>(")
     page.get_by_label("The text matches this regex").fill("")
     page.get_by_role("button", name="Dry run").click()
     expect(

@@ -78,7 +78,7 @@ def test_a_viewer_changes_nothing(address, token, diary):
 
 def test_an_operator_s_round_by_command(address, diary):
     task = failed(diary)
-    assert "Cause: unknown. No pattern knows" in cli("show", task.id)
+    assert "Cause: unknown. No pattern matches" in cli("show", task.id)
     [group] = json.loads(cli("failures", "--json"))["results"]
     assert "is resolved" in cli("failures", group["id"], "--mark", "resolved")
     assert "1 of the last 1" in cli("patterns", "import", "-", "--dry-run", input=json.dumps([OWN]))

@@ -37,7 +37,7 @@ def test_an_operator_finds_why_tasks_fail(page, diary):
     expect(page.locator("#connection")).to_have_text("Live")
     page.keyboard.press("j")
     page.keyboard.press("Enter")
-    expect(page.locator("#evidence")).to_contain_text("Its text has unauthorized")
+    expect(page.locator("#evidence")).to_contain_text("The error's text contains unauthorized")
     expect(page.locator("#fixes")).to_contain_text("3 tasks stopped because of this failure")
 
 

@@ -137,7 +137,7 @@ def test_a_70_percent_objective_burns_in_every_scope_as_one_alert(history, hook)
     [alert] = look()
     assert {sign.kind for sign in alert.signs} == {"burn"}
     assert alert.message.startswith(
-        "Checkpoint hit rate of `agent:gather` uses its error budget 3.3"
+        "Checkpoint hit rate of `agent:gather` is using its error budget 3.3"
     )
     targets.set_target(OPERATOR, "checkpoint_hits", target=None)
     assert kinds() == []
@@ -173,7 +173,7 @@ def test_the_outbox_retries_in_order_under_one_id_and_gives_up_after_a_day(hook)
     look()
     assert len(hook.refused) == 1
     [listed] = destinations.list_destinations(ADMIN)
-    assert (listed.pending, listed.problem) == (2, "It answered 503.")
+    assert (listed.pending, listed.problem) == (2, "The destination answered 503.")
     hook.status = 200
     for _ in range(3):
         try_again()

@@ -11,7 +11,7 @@ from resilience import Backoff, TaskError, tool
 from resilience.access.actors import Actor
 from resilience.alerts import acknowledging, conditions, destinations
 from resilience.alerts.delivery import deliver_due
-from resilience.alerts.incidents import ANYTHING, BURN, PAGE, TICKET, Seen
+from resilience.alerts.incidents import ANYTHING, BURN, PAGE, TICKET, ActiveCondition
 from resilience.alerts.review import review_alerts
 from resilience.db.database import now, timestamp
 from resilience.db.models import Delivery, Failure, FailureGroup
@@ -57,7 +57,9 @@ def burns(monkeypatch):
     return holding
 
 
-FAST_BURN = Seen("burn:fast", BURN, PAGE, "It burns.", "/", frozenset({ANYTHING}), lingers=300)
+FAST_BURN = ActiveCondition(
+    "burn:fast", BURN, PAGE, "It burns.", "/", frozenset({ANYTHING}), linger_seconds=300
+)
 
 
 def set_breaker(service, *, is_open):

@@ -119,7 +119,7 @@ def test_a_read_waits_for_the_sweep_that_holds_its_failure(monkeypatch):
 
     # The workers' own sweeps must leave it alone.
     monkeypatch.setattr(runner, "file_failures", lambda: 0)
-    monkeypatch.setattr(counting, "_PATIENCE_SECONDS", 30)
+    monkeypatch.setattr(counting, "_MAX_WAIT_SECONDS", 30)
     clock = SimpleNamespace(**{**vars(time), "sleep": lambda _: is_awaited.set()})
     monkeypatch.setattr(counting, "time", clock)
     buggy = agent(name="buggy")(lambda: {}["x"])

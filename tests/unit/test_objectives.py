@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from resilience.slos import objectives
-from resilience.slos.objectives import BURN_RULES, Goal, Share
+from resilience.slos.objectives import BURN_RULES, Share, TargetSpec
 from resilience.trace_context import parse_parent
 
 TRACE, SPAN = "ab" * 16, "cd" * 8
@@ -23,15 +23,19 @@ def test_a_percentile_is_within_two_percent_and_a_count_under_a_limit_is_exact(v
 
 @given(st.floats(0.01, 0.99999), st.integers(1, 90), st.sampled_from(BURN_RULES))
 def test_each_burn_rule_can_fire_for_any_target_and_none_does_while_it_is_met(target, days, rule):
-    goal, dead, healthy = Goal(target, days), Share(0, 20), Share(math.ceil(target * 1e6), 10**6)
-    assert rule.fires(goal, dead, dead)
-    assert not rule.fires(goal, healthy, healthy)
-    assert not rule.fires(goal, dead, healthy)
-    assert not rule.fires(goal, Share(0, 19), Share(0, 19))
+    spec, dead, healthy = (
+        TargetSpec(target, days),
+        Share(0, 20),
+        Share(math.ceil(target * 1e6), 10**6),
+    )
+    assert rule.fires(spec, dead, dead)
+    assert not rule.fires(spec, healthy, healthy)
+    assert not rule.fires(spec, dead, healthy)
+    assert not rule.fires(spec, Share(0, 19), Share(0, 19))
 
 
 def test_a_tight_target_gets_the_usual_thresholds():
-    assert [rule.threshold(Goal(0.999)) for rule in BURN_RULES] == [14.4, 6, 1]
+    assert [rule.threshold(TargetSpec(0.999)) for rule in BURN_RULES] == [14.4, 6, 1]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,9 @@
 - name: engine.timeout
   exceptions: [resilience.StepTimeout]
   cause: timeout
-  advice: The attempt outlived the step's timeout. If that is usual, raise `timeout=` or ask for less.
+  advice: >-
+    The attempt took longer than the step's timeout. If this happens often, raise `timeout=` or give
+    the step less work.
   examples:
     - {exception: resilience.StepTimeout, message: no answer within its timeout of 8 s}
 
@@ -26,7 +28,9 @@
   cause: bad_output
   action: fallback
   layer: output
-  advice: The answer reached its limit of tokens, and would again. Raise `max_tokens`, or ask for less.
+  advice: >-
+    The answer was cut off at its token limit, and a retry would be too. Raise `max_tokens`, or ask
+    for a shorter answer.
   examples:
     - {exception: resilience.BadAnswer, message: "cut off (finish reason: length)"}
 
@@ -43,7 +47,7 @@
   cause: context_overflow
   layer: capability
   advice: >-
-    The server had no room for the whole prompt. Shorten it, or raise the server's context size
+    The prompt is too long for the server. Shorten the prompt, or raise the server's context size
     (`num_ctx` on Ollama).
   examples:
     - {exception: resilience.BadAnswer, message: "finish reason: model_context_window_exceeded"}
@@ -52,7 +56,8 @@
   exceptions: [resilience.BadAnswer]
   codes: [insufficient_system_resource, error, network_error, abort]
   cause: overloaded
-  advice: The provider stopped in the middle of the answer. If it goes on, look at its status page.
+  advice: >-
+    The provider stopped in the middle of the answer. If this continues, check its status page.
   examples:
     - {exception: resilience.BadAnswer, message: "finish reason: insufficient_system_resource"}
 
@@ -67,14 +72,16 @@
   cause: bad_output
   action: fallback
   layer: capability
-  advice: A heavier model was asked. If that is usual, start higher on the ladder.
+  advice: >-
+    The answer's confidence was too low, so a stronger model was asked. If this happens often, start
+    with a stronger model of the ladder.
   examples:
     - {exception: resilience.LowConfidence, message: "`small` has a confidence of 0.4, below 0.6."}
 
 - name: engine.no-answer
   exceptions: [resilience.NoAnswer]
   cause: bad_request
-  advice: The fallback has no answer for this input, so the next was tried.
+  advice: The fallback has no answer for this input, so the next fallback was tried.
   examples:
     - {exception: resilience.NoAnswer, message: The atlas has no such city.}
 
@@ -87,14 +94,16 @@
 - name: engine.model-not-configured
   exceptions: [resilience.ModelNotConfigured]
   cause: model_unavailable
-  advice: Add the model to resilience.toml on every worker, then resume the task. No restart is needed.
+  advice: >-
+    The model is not configured. Add it to resilience.toml on every worker, then resume the task. No
+    restart is needed.
   examples:
     - {exception: resilience.ModelNotConfigured, message: No model is named `large`.}
 
 - name: engine.missing-credential
   exceptions: [resilience.MissingCredential]
   cause: auth
-  advice: Give every worker the key, then resume the task.
+  advice: The API key is missing. Give every worker the key, then resume the task.
   examples:
     - {exception: resilience.MissingCredential, message: OPENAI_API_KEY is not set.}
 

@@ -11,7 +11,8 @@
   unless: invalid_request_error|messages[.\[]\d|(finish|stop)_reason\W{1,6}(length|max_tokens)
   cause: bad_output
   advice: >-
-    The model's answer could not be read. If it goes on, tighten the prompt or use a stronger model.
+    The model's answer could not be read. If this continues, make the prompt more specific or use a
+    stronger model.
   examples:
     - "Could not parse LLM output: `The rate limit is exceeded`"
 
@@ -27,8 +28,8 @@
   exceptions: [KeyError, IndexError]
   cause: bug
   advice: >-
-    The code read a key or index that is not there. Check the data it was given, fix it, then resume
-    the task.
+    The code read a key or index that does not exist. Check the step's input, fix the code or the
+    data, then resume the task.
   examples:
     - {exception: KeyError, message: "'timeout'"}
 
@@ -69,7 +70,8 @@
     required|input should be)
   cause: bad_output
   advice: >-
-    The model called a tool with arguments that do not fit. If it goes on, describe them better.
+    The model called a tool with invalid arguments. If this continues, improve the descriptions of
+    the tool's parameters.
   examples:
     - "1 validation error for call[search]: Unexpected keyword argument"
 

@@ -1,4 +1,4 @@
-# Faults in how a graph, a prompt or an application is put together.
+# Mistakes in how a graph, a prompt or an application is set up.
 
 - name: bug.bad-configuration
   regex: >-
@@ -6,7 +6,8 @@
     .{0,30}(invalid|not valid))
   unless: api.?key|credential|token|\b40[013]\b|model(_name)? (is |not )
   cause: bug
-  advice: The configuration does not fit what the code expects. Correct it, then resume the task.
+  advice: >-
+    The configuration is not what the code expects. Correct the configuration, then resume the task.
   examples:
     - The config file app.toml is invalid.
 
@@ -30,7 +31,7 @@
      circular dependency, no lm is loaded, has no component]
   unless: invalid_request|must be unique
   cause: bug
-  advice: The graph or its prompt template is wired wrongly. Deploy a fix, then resume the task.
+  advice: The graph or its prompt template is set up wrongly. Deploy a fix, then resume the task.
   examples:
     - "At key 'notes': Can receive only one value per step."
 
@@ -41,7 +42,7 @@
     \[|(start|end|entry|answer) (node|point) (\w+ )?not (set|found|defined)
   unless: cluster|redis|figma
   cause: bug
-  advice: The graph or its prompt template is wired wrongly. Deploy a fix, then resume the task.
+  advice: The graph or its prompt template is set up wrongly. Deploy a fix, then resume the task.
   examples:
     - Node `review` is not reachable
 
@@ -53,7 +54,8 @@
   unless: api.?key|login|auth|\b40[0-3]\b|websocket|already (running|processing)
   cause: bug
   advice: >-
-    The code uses a library in a way that it does not allow. Deploy a fix, then resume the task.
+    The code uses a library in a way that the library does not allow. Deploy a fix, then resume the
+    task.
   examples:
     - Make sure you call connect() first.
 
@@ -63,6 +65,7 @@
     function)|service of type|no (\w+ )?(storage|checkpointer|embedding function|bean) (\w+
     )?(configured|provided|found|set)|unable to resolve service
   cause: bug
-  advice: The configuration does not fit what the code expects. Correct it, then resume the task.
+  advice: >-
+    The configuration is not what the code expects. Correct the configuration, then resume the task.
   examples:
     - Memory requires a storage provider.

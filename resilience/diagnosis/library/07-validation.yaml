@@ -8,7 +8,8 @@
   action: fallback
   layer: output
   advice: >-
-    The answer reached its limit of tokens, and would again. Raise `max_tokens`, or ask for less.
+    The answer was cut off at its token limit, and a retry would be too. Raise `max_tokens`, or ask
+    for a shorter answer.
   examples:
     - "1 validation error for Trip: EOF while parsing a list at line 9 column 4"
 
@@ -19,7 +20,8 @@
   unless: >-
     api.?key|credential|\b4(00|01|03|22|29)\b|invalid_request|environment variable|json_invalid
   cause: bug
-  advice: The configuration does not fit what the code expects. Correct it, then resume the task.
+  advice: >-
+    The configuration is not what the code expects. Correct the configuration, then resume the task.
   examples:
     - "1 validation error for Settings port: Input should be a valid integer"
 
@@ -31,8 +33,8 @@
   unless: api.?key|credential|\b4(00|01|03|22|29)\b|invalid_request
   cause: bad_output
   advice: >-
-    The answer does not fit its schema. If it goes on, tighten the prompt, or check that the schema
-    is current.
+    The answer does not match its schema. If this continues, make the prompt more specific, or check
+    that the schema is current.
   examples:
     - {exception: InstructorRetryException, message: 1 validation error for Trip}
 
@@ -42,8 +44,8 @@
   unless: jsonrpc|<!doctype|<html|api.?key|credential|\b4(00|01|03|22|29)\b|invalid_request
   cause: bad_output
   advice: >-
-    The answer does not fit its schema. If it goes on, tighten the prompt, or check that the schema
-    is current.
+    The answer does not match its schema. If this continues, make the prompt more specific, or check
+    that the schema is current.
   examples:
     - "1 validation error for Trip: Invalid JSON: expected value"
 
@@ -68,8 +70,8 @@
   unless: api.?key|credential|\b4(00|01|03|22|29)\b|invalid_request
   cause: bad_output
   advice: >-
-    The answer does not fit its schema. If it goes on, tighten the prompt, or check that the schema
-    is current.
+    The answer does not match its schema. If this continues, make the prompt more specific, or check
+    that the schema is current.
   examples:
     - {status: 502, message: 2 validation errors for AgentOutput}
 
@@ -83,8 +85,8 @@
   scope: agent
   layer: path
   advice: >-
-    Data does not fit the class that it was read into. Correct the class or the data's source, then
-    resume the task.
+    Some data does not match the class that it was parsed into. Correct the class or the data's
+    source, then resume the task.
   examples:
     - exception: pydantic.ValidationError
       message: "1 validation error for Booking timeout: Field required"

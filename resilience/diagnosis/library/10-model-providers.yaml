@@ -24,8 +24,8 @@
   cause: context_overflow
   layer: capability
   advice: >-
-    One request is larger than the account's tokens per minute, so waiting cannot help. Shorten it,
-    or raise the tier.
+    This one request is larger than the account's limit of tokens per minute, so waiting will not
+    help. Shorten the request, or move the account to a higher tier.
   examples:
     - status: 429
       message: "Request too large for gpt-4o on tokens per min (TPM): Limit 30000, Requested 41000."
@@ -37,7 +37,8 @@
   unless: free allocated
   cause: rate_limit
   advice: >-
-    DashScope words its per-minute throttle as a quota. If it goes on, give the dependency a rate.
+    DashScope reports its per-minute rate limit as a quota error. If this continues, set a rate
+    limit on the dependency.
   examples:
     - status: 429
       message: "insufficient_quota: Allocated quota exceeded, please increase your quota limit."
@@ -48,7 +49,8 @@
   unless: free|month|week|hour|arrear|balance
   cause: rate_limit
   advice: >-
-    DashScope words its per-minute throttle as a quota. If it goes on, give the dependency a rate.
+    DashScope reports its per-minute rate limit as a quota error. If this continues, set a rate
+    limit on the dependency.
   examples:
     - {status: 429, provider: dashscope, message: '{"code": "insufficient_quota"}'}
 
@@ -116,7 +118,8 @@
   keywords: [organization must be verified, must be a member of an organization]
   cause: auth
   advice: >-
-    The provider wants the organization verified for this model. Verify it, or use another model.
+    The provider allows this model only for verified organizations. Verify your organization, or use
+    another model.
   examples:
     - {status: 400, message: Your organization must be verified to stream this model.}
 
@@ -182,7 +185,9 @@
 - name: anthropic.needs-streaming
   keywords: [streaming is required for operations, streaming is strongly recommended]
   cause: bad_request
-  advice: The SDK refuses a call that may run this long. Stream it, or lower `max_tokens`.
+  advice: >-
+    The SDK requires streaming for a call that may take this long. Stream the call, or lower
+    `max_tokens`.
   examples:
     - exception: ValueError
       message: Streaming is required for operations that may take longer than 10 minutes.

@@ -5,7 +5,7 @@
   regex: 'limit: 0\b|quota_?(limit_)?value\W{1,10}0\W|t have a free quota tier'
   cause: quota
   layer: capability
-  advice: This account has no allowance at all for the model. Enable billing, or use another model.
+  advice: This account has no quota for the model. Enable billing, or use another model.
   examples:
     - status: 429
       message: "Quota exceeded for metric: generate_content_free_tier_requests, limit: 0"
@@ -16,7 +16,7 @@
   cause: quota
   layer: capability
   advice: >-
-    The day's allowance is spent. Wait for it to reset or raise the tier, then resume the task.
+    The daily quota is used up. Wait for it to reset or move to a higher tier, then resume the task.
   examples:
     - {status: 429, message: '"quotaId": "GenerateRequestsPerDayPerProjectPerModel"'}
 
@@ -56,8 +56,8 @@
   action: fallback
   layer: output
   advice: >-
-    The answer reached its limit of tokens, and would again. Raise `max_output_tokens`, or ask for
-    less.
+    The answer was cut off at its token limit, and a retry would be too. Raise `max_output_tokens`,
+    or ask for a shorter answer.
   examples:
     - The response has no valid Part. The candidate's finish_reason is 2.
 

@@ -11,8 +11,8 @@
     [expected last role, not the same number of function calls, invalid_request_message_order]
   cause: bad_request
   advice: >-
-    Mistral refuses this order of messages. End on a user or tool message, with one result for each
-    call.
+    Mistral refuses this order of messages. End with a user or tool message, and give one result for
+    each tool call.
   examples:
     - {status: 400, message: Expected last role User or Tool but got assistant}
 
@@ -36,8 +36,8 @@
   unless: empty (response|content)|content is empty
   cause: bad_request
   advice: >-
-    The model needs its earlier reasoning sent back with each tool call. Keep assistant messages
-    whole.
+    The model needs its earlier reasoning sent back with each tool call. Send assistant messages
+    back unchanged.
   examples:
     - status: 400
       message: The reasoning_content in the thinking mode must be passed back to the API.
@@ -82,8 +82,8 @@
   cause: quota
   layer: capability
   advice: >-
-    The account has reached the limit set for this model. Raise it in the console, then resume the
-    task.
+    The account has reached the limit set for this model. Raise the limit in Volcengine's console,
+    then resume the task.
   examples:
     - {status: 429, message: '{"code": "SetLimitExceeded"}'}
 
@@ -94,7 +94,8 @@
   cause: model_unavailable
   layer: capability
   advice: >-
-    The model that the address names is not served there. Check its name, or use another provider.
+    The provider does not serve the model that the URL names. Check the model's name, or use another
+    provider.
   examples:
     - status: 404
       message: "Not Found for url: https://router.huggingface.co/hf-inference/models/org/small"
@@ -120,8 +121,8 @@
   keywords: [no endpoints found that support, no endpoints found that can handle]
   cause: bad_request
   advice: >-
-    No provider of this model takes something in the request, such as tools or images. Leave it out,
-    or use another model.
+    No provider of this model supports a feature of the request, such as tools or images. Remove
+    that feature, or use another model.
   examples:
     - {status: 404, message: No endpoints found that support image input.}
 
@@ -175,7 +176,8 @@
   cause: quota
   layer: capability
   advice: >-
-    The budget for this key or deployment is spent. Raise it in the gateway, then resume the task.
+    The budget for this key or deployment is used up. Raise the budget in the gateway, then resume
+    the task.
   examples:
     - {status: 400, message: "Budget has been exceeded! Current cost: 11, Max budget: 10"}
 
@@ -189,6 +191,8 @@
   keywords: [llm provider not provided, no healthy deployments, model isn't mapped yet]
   cause: model_unavailable
   layer: capability
-  advice: LiteLLM cannot tell where this model lives. Check its name and provider prefix.
+  advice: >-
+    LiteLLM cannot tell which provider serves this model. Check the model's name and provider
+    prefix.
   examples:
     - {status: 400, message: LLM Provider NOT provided.}

@@ -1,4 +1,4 @@
-# Ollama, vLLM, llama.cpp and their like, which answer 500 to faults that no retry will cure.
+# Ollama, vLLM, llama.cpp and similar servers, which answer 500 to errors that a retry cannot fix.
 
 - name: ollama.model-not-pulled
   keywords:
@@ -6,7 +6,9 @@
      requires a newer version of ollama]
   cause: model_unavailable
   layer: capability
-  advice: Pull the model on the Ollama server (update Ollama if it asks), then resume the task.
+  advice: >-
+    The Ollama server does not have this model. Pull the model there (update Ollama if it asks),
+    then resume the task.
   examples:
     - {status: 404, message: 'model "small" not found, try pulling it first'}
 
@@ -19,7 +21,8 @@
   cause: model_unavailable
   layer: capability
   advice: >-
-    The model does not fit in the server's memory. Free some, or use a smaller model or context.
+    The model does not fit in the server's memory. Free some memory, or use a smaller model or
+    context.
   examples:
     - {status: 500, message: model requires more system memory (9 GiB) than is available (4 GiB)}
 
@@ -33,7 +36,8 @@
   cause: model_unavailable
   layer: capability
   advice: >-
-    The model does not fit in the server's memory. Free some, or use a smaller model or context.
+    The model does not fit in the server's memory. Free some memory, or use a smaller model or
+    context.
   examples:
     - "Cannot load large: it needs 90 GB of memory."
 
@@ -62,8 +66,8 @@
      default chat template is no longer allowed]
   cause: bad_request
   advice: >-
-    The server was started without a flag that this request needs. Restart it with the flag that it
-    names.
+    The server was started without a flag that this request needs. Restart the server with the flag
+    that the error names.
   examples:
     - {status: 500, message: The tools parameter requires --jinja}
 
@@ -92,8 +96,8 @@
   cause: context_overflow
   layer: capability
   advice: >-
-    The prompt is larger than the server's context or batch. Shorten it, or restart the server with
-    more room.
+    The prompt is larger than the server's context or batch size. Shorten the prompt, or restart the
+    server with a larger size.
   examples:
     - {status: 500, message: The request exceeds the available context size}
 
@@ -102,7 +106,7 @@
     loading model|model (\S+ )?is (currently |still )?loading|still being loaded|model is warming up
   unless: (error|fail\w*|while|when):? loading model
   cause: overloaded
-  advice: The server is still loading the model. If it goes on, read its log.
+  advice: The server is still loading the model. If this continues, read the server's log.
   examples:
     - {status: 503, message: Loading model}
 
@@ -112,7 +116,7 @@
   unless: jinja|template
   cause: bad_output
   advice: >-
-    The server could not read what its model wrote. If it goes on, update the server or the chat
+    The server could not read what its model wrote. If this continues, update the server or the chat
     template.
   examples:
     - "XML syntax error: element <parameter> is never closed"
@@ -126,7 +130,7 @@
      xml syntax error on line, failed to parse xml, repeated tokens]
   cause: bad_output
   advice: >-
-    The server could not read what its model wrote. If it goes on, update the server or the chat
+    The server could not read what its model wrote. If this continues, update the server or the chat
     template.
   examples:
     - {status: 500, message: Failed to parse input at pos 120}
@@ -153,8 +157,8 @@
   unless: context (length|size|window)|too long
   cause: bad_request
   advice: >-
-    The model's chat template or grammar refuses this request, and would again. Change the messages
-    or the template.
+    The model's chat template or grammar refuses this request, and a retry will not help. Change the
+    messages or the template.
   examples:
     - {status: 500, message: Conversation roles must alternate user/assistant}
 
@@ -162,7 +166,7 @@
   regex: at row \d+, column \d+
   cause: bad_request
   advice: >-
-    The model's chat template refuses these messages, and would again. Change the messages or the
-    template.
+    The model's chat template refuses these messages, and a retry will not help. Change the messages
+    or the template.
   examples:
     - {status: 500, message: "Value is not callable: null at row 12, column 7"}

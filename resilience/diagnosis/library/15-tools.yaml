@@ -15,8 +15,8 @@
   cause: bad_request
   action: fail
   advice: >-
-    An idempotency key came back with other parameters. Check what the first request did before you
-    resume.
+    An idempotency key was reused with different parameters. Check what the first request did before
+    you resume the task.
   examples:
     - status: 400
       message: Keys for idempotent requests can only be used with the same parameters.
@@ -48,7 +48,7 @@
   regex: '\b4[25]\d\W{1,5}(b.)?4\.\d\.\d|\(4[25][012], b[''"]|greylist'
   unless: timeout|timed out
   cause: overloaded
-  advice: The mail server put the message off. If it goes on, check the sender's reputation.
+  advice: The mail server deferred the message. If this continues, check the sender's reputation.
   examples:
     - 451 4.3.0 Temporary local problem
 
@@ -77,7 +77,9 @@
     [database is locked, database table is locked, database is busy, sqlite_busy, lock wait timeout,
      lock timeout, could not obtain lock, lock request time out, could not set lock]
   cause: conflict
-  advice: Another transaction holds the lock. If it goes on, look for one that stays open too long.
+  advice: >-
+    Another transaction holds the lock. If this continues, look for a transaction that stays open
+    too long.
   examples:
     - {exception: sqlite3.OperationalError, message: "database table is locked: orders"}
 
@@ -92,7 +94,7 @@
   keywords: [duplicate key, unique constraint, duplicate entry, uniqueviolation, unique violation]
   cause: conflict
   action: fallback
-  advice: A row with this key is already there. Check whether the work was done before.
+  advice: A row with this key already exists. Check whether the work was done before.
   examples:
     - duplicate key value violates unique constraint "orders_pkey"
 
@@ -104,7 +106,9 @@
      not get a connection after, max_user_connections, connection pool is full,
      "connection is not available, request"]
   cause: overloaded
-  advice: Every connection is in use. If it goes on, look for a leak, or raise the pool's size.
+  advice: >-
+    Every database connection is in use. If this continues, look for a connection leak, or raise the
+    pool's size.
   examples:
     - "FATAL: remaining connection slots are reserved"
 
@@ -121,8 +125,8 @@
   regex: '(relation|column|table) \S{1,80} (of relation \S+ )?does ?n.t exist'
   cause: bad_request
   advice: >-
-    The table or column is not there. Correct the statement or migrate the schema, then resume the
-    task.
+    The table or column does not exist. Correct the SQL statement or migrate the schema, then resume
+    the task.
   examples:
     - relation "models" does not exist
 
@@ -137,7 +141,8 @@
      '": syntax error', incorrect syntax near, readonly database, read-only transaction]
   cause: bad_request
   advice: >-
-    The database refuses this statement. Correct it or migrate the schema, then resume the task.
+    The database rejected the SQL statement. Correct the statement or migrate the schema, then
+    resume the task.
   examples:
     - "no such column: timeout"
 
@@ -188,7 +193,7 @@
   unless: '\bssl|\btls'
   cause: contract
   layer: path
-  advice: Client and server share no version of the protocol. Update the older one.
+  advice: The MCP client and server have no protocol version in common. Update the older one.
   examples:
     - {status: 400, message: "Unsupported protocol version: 2024-01-01"}
 
@@ -198,6 +203,7 @@
      inputvalidationerror]
   cause: bad_output
   advice: >-
-    The model called a tool with arguments that do not fit. If it goes on, describe them better.
+    The model called a tool with invalid arguments. If this continues, improve the descriptions of
+    the tool's parameters.
   examples:
     - "MCP error -32602: Invalid arguments for tool search"

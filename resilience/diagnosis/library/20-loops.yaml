@@ -1,4 +1,4 @@
-# Wording for an agent that ran out of turns, or goes round in circles.
+# Wording for an agent that ran out of turns, or is stuck in a loop.
 
 - name: framework.loop-class
   exceptions:

@@ -1,4 +1,4 @@
-# Wording for a request that will never fit.
+# Wording for a request that is too large.
 
 - name: wording.output-limit-too-high
   regex: >-
@@ -169,7 +169,7 @@
   cause: context_overflow
   layer: capability
   advice: >-
-    The request has more bytes than the service or its proxy accepts. Send less, or raise the
+    The request is larger than the service or its proxy accepts. Send less data, or raise the
     proxy's limit.
   examples:
     - {status: 413, message: Request Entity Too Large}

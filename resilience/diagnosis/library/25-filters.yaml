@@ -7,7 +7,7 @@
   unless: balance|billing|payment|quota|credit|limit|too many|invoice|overdue|recharge
   cause: auth
   advice: >-
-    The provider has closed or restricted the account. Take it up with them, or use another account.
+    The provider has closed or restricted the account. Contact the provider, or use another account.
   examples:
     - Your resource has been temporarily blocked for abuse.
 
@@ -96,7 +96,9 @@
     guardrail.{0,40}(tripwire|triggered|intervened|blocked|violat)|(violated|blocked
     by).{0,20}guardrail|(prompt injection|jailbreak) (\w+ )?detected
   cause: content_filter
-  advice: A guardrail stopped the text. Review it and the guardrail's rule before you resume.
+  advice: >-
+    A guardrail blocked the text. Review the text and the guardrail's rule before you resume the
+    task.
   examples:
     - Guardrail InputGuardrail triggered tripwire
 

@@ -1,4 +1,4 @@
-# Errors of the application's own code, whose everyday words would pass for an outage further down.
+# Errors of the application's own code, whose everyday words later patterns would read as an outage.
 
 - name: own.quotes-a-person
   exceptions: [ValueError]
@@ -6,8 +6,8 @@
   unless: \{|\bllm|model|status code|error code
   cause: unknown
   advice: >-
-    The application's own code refused this, so it is not retried. Read the message, or make a
-    pattern from it.
+    The application's own code raised this error, so it is not retried. Read the error message, or
+    make a pattern from this failure.
   examples:
     - {exception: ValueError, message: "Cannot classify ticket: 'the server is busy'"}
 
@@ -27,8 +27,8 @@
     stale)|(error|status)\W{1,3}[45]\d\d
   cause: unknown
   advice: >-
-    The application's own code refused this, so it is not retried. Read the message, or make a
-    pattern from it.
+    The application's own code raised this error, so it is not retried. Read the error message, or
+    make a pattern from this failure.
   examples:
     - {exception: ValueError, message: The doctor is busy at that time.}
 
@@ -38,8 +38,8 @@
   regex: ^[45]\d\d (is|are|was|items|units|rows|exceeds)\b
   cause: unknown
   advice: >-
-    The application's own code refused this, so it is not retried. Read the message, or make a
-    pattern from it.
+    The application's own code raised this error, so it is not retried. Read the error message, or
+    make a pattern from this failure.
   examples:
     - {exception: ValueError, message: 500 is more than the stock}
 
@@ -57,8 +57,8 @@
     later
   cause: unknown
   advice: >-
-    The application's own code refused this, so it is not retried. Read the message, or make a
-    pattern from it.
+    The application's own code raised this error, so it is not retried. Read the error message, or
+    make a pattern from this failure.
   examples:
     - {exception: RuntimeError, message: The kitchen is too busy for this order.}
 
@@ -77,6 +77,6 @@
   keywords: [errno, winerror]
   unless: \.sock|connect(ion)? (aborted|error|failed)|credential|\.gguf|safetensors
   cause: bad_request
-  advice: The file is not there. Correct the path or put the file in place, then resume the task.
+  advice: The file does not exist. Correct the path or add the file, then resume the task.
   examples:
     - {exception: FileNotFoundError, message: "[Errno 2] No such file or directory: 'timeout.txt'"}

@@ -1,4 +1,4 @@
-# Wording for empty accounts, spent allowances and rates. A named window decides between them.
+# Wording for no credit, used-up quotas and rate limits. The time window in the message decides which.
 
 - name: wording.out-of-money
   regex: >-
@@ -56,8 +56,7 @@
   cause: quota
   layer: capability
   advice: >-
-    The account has no active plan or billing. Put that right with the provider, then resume the
-    task.
+    The account has no active plan or billing. Set that up with the provider, then resume the task.
   examples:
     - {status: 403, message: This method requires billing to be enabled.}
 
@@ -84,7 +83,8 @@
   cause: quota
   layer: capability
   advice: >-
-    The service asks for a wait of hours. Resume the task after it, or use another account or model.
+    The service asks you to wait for hours. Resume the task after that time, or use another account
+    or model.
   examples:
     - {status: 429, message: Rate limit exceeded. Please retry after 86400 seconds.}
 
@@ -120,8 +120,8 @@
   cause: quota
   layer: capability
   advice: >-
-    The allowance for the day, week or month is spent. Wait for it to reset or raise it, then resume
-    the task.
+    The daily, weekly or monthly quota is used up. Wait for it to reset or raise it, then resume the
+    task.
   examples:
     - {status: 429, message: Rate limit reached on tokens per day (TPD).}
 
@@ -134,8 +134,8 @@
   cause: quota
   layer: capability
   advice: >-
-    The allowance for the day, week or month is spent. Wait for it to reset or raise it, then resume
-    the task.
+    The daily, weekly or monthly quota is used up. Wait for it to reset or raise it, then resume the
+    task.
   examples:
     - Limit reached. It resets on 2030-01-01 00:00.
 
@@ -145,8 +145,8 @@
   cause: quota
   layer: capability
   advice: >-
-    The allowance for the day, week or month is spent. Wait for it to reset or raise it, then resume
-    the task.
+    The daily, weekly or monthly quota is used up. Wait for it to reset or raise it, then resume the
+    task.
   examples:
     - 今日调用次数已达上限
 
@@ -155,7 +155,7 @@
     too many (\w+ )?(concurrent|simultaneous|parallel)|concurren\w+[ _](\w+[
     _])?(limit|quota|exceeded)|max\w* (\w+ ){0,2}concurren|concurrent \w+ (has )?exceeded
   cause: rate_limit
-  advice: Too many calls are running at once. If it goes on, limit the dependency's concurrency.
+  advice: Too many calls are running at once. If this continues, limit the dependency's concurrency.
   examples:
     - {status: 429, message: Concurrency limit exceeded.}
 
@@ -181,7 +181,7 @@
     ?s|rate.?limit.{0,200}(retry|try again) (in|after) \d\d?(\.\d+)? ?m?s
   cause: quota
   layer: capability
-  advice: The plan's allowance is spent. Wait for it to reset or raise it, then resume the task.
+  advice: The plan's quota is used up. Wait for it to reset or raise it, then resume the task.
   examples:
     - {status: 429, message: You have hit your usage limit.}
 

@@ -1,4 +1,4 @@
-# Wording for a busy service or a rate, where no window of time is named.
+# Wording for a busy service or a rate limit, when the message names no time window.
 
 - name: wording.overloaded
   keywords:

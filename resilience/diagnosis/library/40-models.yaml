@@ -1,4 +1,4 @@
-# Wording for a model that cannot be had.
+# Wording for a model that is unavailable.
 
 - name: wording.rate-under-another-name
   statuses: [429]
@@ -18,8 +18,8 @@
      所在地区]
   cause: auth
   advice: >-
-    The provider does not serve the place that the call came from. Use a region or provider that
-    does.
+    The provider does not accept calls from this country or region. Call from a supported region, or
+    use another provider.
   examples:
     - {status: 400, message: User location is not supported for the API use.}
 
@@ -31,7 +31,8 @@
     (parameter|value)
   cause: bad_request
   advice: >-
-    The model does not take something in this request. Leave that out, or use a model that does.
+    The model does not support a feature of this request. Remove that feature, or use a model that
+    supports it.
   examples:
     - {status: 400, message: The model small does not support tools}
 

@@ -1,4 +1,4 @@
-# Looser wording for a model that cannot be had: the model as a subject, and a complaint near it.
+# Looser wording for an unavailable model: a mention of the model, with an error word near it.
 
 - name: wording.deployment-is-missing
   regex: >-
@@ -31,7 +31,8 @@
   cause: model_unavailable
   layer: capability
   advice: >-
-    The server cannot load or run this model. Check its memory, its version and the model's files.
+    The server cannot load or run this model. Check the server's memory and version, and the model's
+    files.
   examples:
     - {status: 500, message: unable to load model}
 

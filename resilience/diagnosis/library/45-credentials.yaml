@@ -76,7 +76,7 @@
     ){0,3}(deactivated|suspended|disabled|banned|restricted|terminated|blocked|locked)|account_inactive|deactivated_workspace
   cause: auth
   advice: >-
-    The provider has closed or restricted the account. Take it up with them, or use another account.
+    The provider has closed or restricted the account. Contact the provider, or use another account.
   examples:
     - {status: 400, message: This workspace is suspended.}
 

@@ -10,7 +10,8 @@
   action: fallback
   layer: output
   advice: >-
-    The answer reached its limit of tokens, and would again. Raise `max_tokens`, or ask for less.
+    The answer was cut off at its token limit, and a retry would be too. Raise `max_tokens`, or ask
+    for a shorter answer.
   examples:
     - "The response was truncated (finish_reason: length)."
 
@@ -24,7 +25,8 @@
   action: fallback
   layer: output
   advice: >-
-    The answer reached its limit of tokens, and would again. Raise `max_tokens`, or ask for less.
+    The answer was cut off at its token limit, and a retry would be too. Raise `max_tokens`, or ask
+    for a shorter answer.
   examples:
     - Max tokens reached.
 
@@ -38,7 +40,8 @@
   action: fallback
   layer: output
   advice: >-
-    The answer reached its limit of tokens, and would again. Raise `max_tokens`, or ask for less.
+    The answer was cut off at its token limit, and a retry would be too. Raise `max_tokens`, or ask
+    for a shorter answer.
   examples:
     - "Unterminated string starting at: line 1 column 9"
 
@@ -50,7 +53,8 @@
   action: fallback
   layer: output
   advice: >-
-    The answer reached its limit of tokens, and would again. Raise `max_tokens`, or ask for less.
+    The answer was cut off at its token limit, and a retry would be too. Raise `max_tokens`, or ask
+    for a shorter answer.
   examples:
     - {exception: openai.LengthFinishReasonError}
 
@@ -63,7 +67,7 @@
     request)|error\W{1,4}(code|message)|tool_calls\W{1,3}\[\W?\w
   cause: bad_output
   advice: >-
-    The model answered with nothing, or with reasoning alone. If it goes on, raise `max_tokens` or
+    The model's answer was empty, or had only reasoning. If this continues, raise `max_tokens` or
     use another model.
   examples:
     - status: 200
@@ -78,7 +82,7 @@
   unless: >-
     empty response from server|err_empty_response|non-empty|invalid_request|timed out|\b50[234]\b
   cause: bad_output
-  advice: The model answered with nothing. If it goes on, raise `max_tokens` or use another model.
+  advice: The model's answer was empty. If this continues, raise `max_tokens` or use another model.
   examples:
     - The model returned an empty response.
 
@@ -106,7 +110,8 @@
      did not generate, failed to generate a valid, failed to produce, could not generate a valid]
   unless: timed out|invalid_request_error|\b400\b|within \d
   cause: bad_output
-  advice: The model gave no usable answer. If it goes on, raise `max_tokens` or use another model.
+  advice: >-
+    The model gave no usable answer. If this continues, raise `max_tokens` or use another model.
   examples:
     - The response contained no choices.
 

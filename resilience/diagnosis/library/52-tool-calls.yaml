@@ -8,7 +8,7 @@
   unless: invalid_request_error|messages[.\[]\d
   cause: bad_output
   advice: >-
-    The model wrote a tool call that cannot be read. If it goes on, simplify the tool or use a
+    The model wrote a tool call that cannot be read. If this continues, simplify the tool or use a
     stronger model.
   examples:
     - The model wrote a malformed tool call.
@@ -20,7 +20,8 @@
     .{1,60} don.t exist|工具.{0,30}不存在|未知的?工具
   unless: 'invalid_request_error|tool_choice|unknown tool type|\bhint:'
   cause: bad_output
-  advice: The model called a tool that it was not given. If it goes on, name the tools more clearly.
+  advice: >-
+    The model called a tool that it was not given. If this continues, name the tools more clearly.
   examples:
     - lookup is not a valid tool, try one of [search].
 
@@ -30,7 +31,8 @@
     (named|called|found|with name)
   unless: 'invalid_request_error|tool_choice|unknown tool type|\bhint:'
   cause: bad_output
-  advice: The model called a tool that it was not given. If it goes on, name the tools more clearly.
+  advice: >-
+    The model called a tool that it was not given. If this continues, name the tools more clearly.
   examples:
     - There is no tool named lookup.
 
@@ -41,7 +43,8 @@
     )?name|tried to call|attempted to call|could not find tool|未找到.{0,6}工具
   unless: 'invalid_request_error|tool_choice|unknown tool type|\bhint:'
   cause: bad_output
-  advice: The model called a tool that it was not given. If it goes on, name the tools more clearly.
+  advice: >-
+    The model called a tool that it was not given. If this continues, name the tools more clearly.
   examples:
     - The model tried to call lookup.
 
@@ -62,7 +65,8 @@
   unless: invalid_request_error|\b400\b|messages\[
   cause: bad_output
   advice: >-
-    The model called a tool with arguments that do not fit. If it goes on, describe them better.
+    The model called a tool with invalid arguments. If this continues, improve the descriptions of
+    the tool's parameters.
   examples:
     - The search tool was called with invalid arguments.
 
@@ -74,7 +78,8 @@
   unless: invalid_request|\b(400|422)\b|messages[.\[]|tools[.\[]\d
   cause: bad_output
   advice: >-
-    The model called a tool with arguments that do not fit. If it goes on, describe them better.
+    The model called a tool with invalid arguments. If this continues, improve the descriptions of
+    the tool's parameters.
   examples:
     - Missing parameters for function 'edit'
 
@@ -86,7 +91,8 @@
   unless: invalid_request|\b(400|422)\b|messages[.\[]|tools[.\[]\d
   cause: bad_output
   advice: >-
-    The model called a tool with arguments that do not fit. If it goes on, describe them better.
+    The model called a tool with invalid arguments. If this continues, improve the descriptions of
+    the tool's parameters.
   examples:
     - Tool edit requires the path argument.
 
@@ -96,7 +102,8 @@
   unless: \b400\b|请求参数
   cause: bad_output
   advice: >-
-    The model called a tool with arguments that do not fit. If it goes on, describe them better.
+    The model called a tool with invalid arguments. If this continues, improve the descriptions of
+    the tool's parameters.
   examples:
     - 模型未提供工具的有效参数
 
@@ -107,8 +114,8 @@
   unless: invalid_request|\b400\b|messages[.\[]|tool.result
   cause: bad_output
   advice: >-
-    The model did not make the call that it was asked for. If it goes on, force the tool or use a
-    stronger model.
+    The model did not call the tool that it was asked to call. If this continues, force the tool
+    call or use a stronger model.
   examples:
     - Expected a tool call, but found none.
 

@@ -18,7 +18,7 @@
     \S+ is (not supported|too old|unsupported)|版本过低|版本不兼容|no longer supported in
   cause: contract
   layer: path
-  advice: The two sides run versions that do not fit together. Update the older one.
+  advice: The client and the server have incompatible versions. Update the older one.
   examples:
     - This client is too old.
 
@@ -39,7 +39,7 @@
   regex: 'invalid arguments: \S+: (required|expected)'
   cause: contract
   layer: path
-  advice: The MCP server's own schema no longer fits the service behind it. Update the server.
+  advice: The MCP server's schema no longer matches the service behind it. Update the MCP server.
   examples:
     - "MCP error -32603: Invalid arguments: 0.owner: Required"
 
@@ -51,7 +51,7 @@
   cause: contract
   layer: path
   advice: >-
-    The server writes something other than protocol messages to its output. Send its logs to stderr.
+    The MCP server writes something other than protocol messages to stdout. Send its logs to stderr.
   examples:
     - 'MCP stdio: Unexpected token ''S'', "Starting" is not valid JSON'
 
@@ -62,7 +62,7 @@
   cause: contract
   layer: path
   advice: >-
-    The server writes something other than protocol messages to its output. Send its logs to stderr.
+    The MCP server writes something other than protocol messages to stdout. Send its logs to stderr.
   examples:
     - 'Failed to parse message: "12:00 [info] ready"'
 
@@ -142,6 +142,6 @@
   unless: timed out|connect
   cause: contract
   layer: path
-  advice: The two sides run versions that do not fit together. Update the older one.
+  advice: The client and the server have incompatible versions. Update the older one.
   examples:
     - The database schema is newer than this version supports.

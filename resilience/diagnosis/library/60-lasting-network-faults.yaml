@@ -1,12 +1,12 @@
-# Network faults that waiting cannot cure.
+# Network faults that a retry cannot fix.
 
 - name: tls.certificate-class
   exceptions: [SSLCertVerificationError, CertificateError, ClientConnectorCertificateError]
   cause: connection
   action: fallback
   advice: >-
-    The server's certificate is not trusted, and a retry will not change that. Renew it, or install
-    the CA on the worker.
+    The server's certificate is not trusted, and a retry will not help. Renew the certificate, or
+    install its CA on the worker.
   examples:
     - {exception: ssl.SSLCertVerificationError}
 
@@ -20,8 +20,8 @@
   cause: connection
   action: fallback
   advice: >-
-    The server's certificate is not trusted, and a retry will not change that. Renew it, or install
-    the CA on the worker.
+    The server's certificate is not trusted, and a retry will not help. Renew the certificate, or
+    install its CA on the worker.
   examples:
     - {exception: ConnectError, message: "certificate verify failed: certificate has expired"}
 
@@ -32,7 +32,9 @@
      unsafe legacy renegotiation, does not support ssl]
   cause: connection
   action: fallback
-  advice: The two ends do not agree on TLS. Check the scheme, the port and any proxy.
+  advice: >-
+    The client and the server could not agree on TLS. Check the URL's scheme, the port and any
+    proxy.
   examples:
     - "[SSL: WRONG_VERSION_NUMBER] wrong version number"
 
@@ -54,6 +56,6 @@
      unsupportedprotocol, invalid port, missingschema, relative url without a base]
   cause: connection
   action: fallback
-  advice: The address cannot be used as it is written. Correct the base URL, then resume the task.
+  advice: The URL is not valid. Correct the base URL, then resume the task.
   examples:
     - Request URL is missing an 'http://' or 'https://' protocol.

@@ -1,4 +1,4 @@
-# Wording for something that another caller holds or has changed.
+# Wording for something that another caller has locked or changed.
 
 - name: wording.already-exists
   keywords:
@@ -16,8 +16,8 @@
   cause: conflict
   action: fallback
   advice: >-
-    It changed after it was read, so the same write would fail again. Read it afresh, then resume
-    the task.
+    The resource changed after it was read, so the same write would fail again. Read the resource
+    again, then resume the task.
   examples:
     - The file has been modified since it was last read.
 
@@ -28,7 +28,8 @@
   cause: conflict
   action: fallback
   advice: >-
-    Another instance holds this for as long as it runs. Stop that one, or give this one its own.
+    Another instance has locked this resource for as long as it runs. Stop that instance, or give
+    each instance its own resource.
   examples:
     - Only one instance may open this folder.
 

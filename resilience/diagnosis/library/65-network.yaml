@@ -7,7 +7,8 @@
     request|422\W{1,3}unprocessable)|(status|code|http|error|returned)\W{1,5}(400|422)\b
   cause: bad_request
   advice: >-
-    A gateway passed on a refusal as a fault of its own. Correct the request, then resume the task.
+    The request was rejected, but a gateway reported that as its own error. Correct the request,
+    then resume the task.
   examples:
     - {status: 502, message: "Upstream error: 400 Bad Request"}
 
@@ -33,7 +34,7 @@
      no address associated, nameresolutionerror]
   unless: filenotfound|resourcenotfound|[a-z]enotfound
   cause: connection
-  advice: The host's name did not resolve. If it goes on, check the name and the worker's DNS.
+  advice: The host's name did not resolve. If this continues, check the name and the worker's DNS.
   examples:
     - "[Errno -2] Name or service not known"
 
@@ -45,8 +46,8 @@
      refused the connection, refused to connect, refusing connections]
   cause: connection
   advice: >-
-    Nothing answers at that address. If it goes on, check that the service runs, and its host and
-    port.
+    The connection was refused. If this continues, check that the service is running, and that the
+    host and port are right.
   examples:
     - connect ECONNREFUSED 127.0.0.1:8000
 
@@ -76,7 +77,8 @@
   cause: timeout
   action: fallback
   advice: >-
-    The service says that the same call would time out again. Ask for less, or raise its limit.
+    The service says that the same call would time out again. Make the request smaller, or raise the
+    service's time limit.
   examples:
     - The run timed out. Do not retry it unchanged.
 
@@ -150,8 +152,8 @@
     error|invalid_request|\b(40[0-4]|422|429|50[03])\W{1,3}[a-z]|not supported|unsupported
   cause: connection
   advice: >-
-    The stream ended before the answer did. If it goes on, look for a proxy that cuts long
-    responses.
+    The stream ended before the answer was complete. If this continues, look for a proxy that cuts
+    off long responses.
   examples:
     - The stream ended without a finish reason.
 

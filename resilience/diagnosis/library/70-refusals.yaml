@@ -5,7 +5,7 @@
   codes: ["x-should-retry:false"]
   cause: overloaded
   action: fallback
-  advice: The service marked this failure as one that a retry will not cure. Read its message.
+  advice: The service says that a retry will not help. Read its error message.
   examples:
     - {status: 500, message: "Internal Server Error (x-should-retry: false)"}
 
@@ -38,7 +38,8 @@
   unless: key|token|secret|password|credential|\b4\d\d\b
   cause: bug
   action: fallback
-  advice: The configuration does not fit what the code expects. Correct it, then resume the task.
+  advice: >-
+    The configuration is not what the code expects. Correct the configuration, then resume the task.
   examples:
     - "Invalid value for APP_USE_DOCKER: maybe"
 
@@ -84,7 +85,8 @@
   unless: try again|retry|retries|temporar|\b(429|50[234])\b
   cause: bad_request
   advice: >-
-    A value in the request is outside what the service takes. Correct it, then resume the task.
+    A value in the request is outside the range that the service accepts. Correct the value, then
+    resume the task.
   examples:
     - The max batch size is 16.
 
@@ -108,7 +110,8 @@
   unless: try again|retry|temporar|upstream|<html|retried
   cause: bad_request
   advice: >-
-    The server answers 500 to a request that it cannot take, and would again. Correct the request.
+    The server answered HTTP 500 because it cannot accept this request, so a retry will not help.
+    Correct the request.
   examples:
     - {status: 500, message: Field `messages` must be an array}
 

@@ -108,7 +108,7 @@
   exceptions: [SMTPResponseException]
   codes: [421, 450, 451, 452, 454]
   cause: overloaded
-  advice: The mail server put the message off. If it goes on, check the sender's reputation.
+  advice: The mail server deferred the message. If this continues, check the sender's reputation.
   examples:
     - {exception: SMTPResponseException, message: code=451}
 
@@ -116,7 +116,9 @@
   exceptions: [SMTPRecipientsRefused, SMTPSenderRefused, SMTPDataError, SMTPResponseException]
   cause: bad_request
   action: fail
-  advice: The mail server refuses this message for good. Check its sender, recipients and content.
+  advice: >-
+    The mail server permanently rejected this message. Check the message's sender, recipients and
+    content.
   examples:
     - {exception: smtplib.SMTPRecipientsRefused}
 
@@ -124,7 +126,9 @@
   regex: '\b55\d\W{1,5}(b.)?5\.\d\.\d|\(55\d, b[''"]'
   cause: bad_request
   action: fail
-  advice: The mail server refuses this message for good. Check its sender, recipients and content.
+  advice: >-
+    The mail server permanently rejected this message. Check the message's sender, recipients and
+    content.
   examples:
     - 554 5.6.0 Message rejected
 

@@ -3,8 +3,7 @@
 - name: header.should-retry
   codes: ["x-should-retry:true"]
   cause: overloaded
-  advice: >-
-    The service marked this failure as worth another try. If it goes on, look at its status page.
+  advice: The service says that a retry may succeed. If this continues, check its status page.
   examples:
     - {status: 400, message: "x-should-retry: true"}
 
@@ -12,7 +11,7 @@
   statuses: [408, 409, 429]
   codes: ["x-should-retry:false"]
   cause: bad_request
-  advice: The service marked this failure as one that a retry will not cure. Read its message.
+  advice: The service says that a retry will not help. Read its error message.
   examples:
     - {status: 409, message: "x-should-retry: false"}
 
@@ -42,7 +41,8 @@
   statuses: [404]
   cause: bad_request
   advice: >-
-    Nothing is at this address. Check the base URL, the path and the name of what was asked for.
+    The service found nothing at this URL. Check the base URL, the path and the name of the
+    resource.
   examples:
     - {status: 404}
 
@@ -65,7 +65,7 @@
   cause: context_overflow
   layer: capability
   advice: >-
-    The request has more bytes than the service or its proxy accepts. Send less, or raise the
+    The request is larger than the service or its proxy accepts. Send less data, or raise the
     proxy's limit.
   examples:
     - {status: 413, message: The body is over the limit.}
@@ -82,8 +82,8 @@
   cause: conflict
   action: fallback
   advice: >-
-    It changed after it was read, so the same write would fail again. Read it afresh, then resume
-    the task.
+    The resource changed after it was read, so the same write would fail again. Read the resource
+    again, then resume the task.
   examples:
     - {status: 412, message: "Precondition Failed: the ETag differs"}
 

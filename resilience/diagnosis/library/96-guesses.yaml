@@ -1,4 +1,4 @@
-# Best guesses from the shape of a class's name, or from a subject and a complaint in one message.
+# Guesses from the form of a class's name, or from a topic and an error word in one message.
 
 - name: guess.loop-class
   exceptions:
@@ -122,7 +122,7 @@
   unless: graphql|got invalid value|environment variable|api.?key|knowledge
   cause: bug
   action: fallback
-  advice: The graph or its prompt template is wired wrongly. Deploy a fix, then resume the task.
+  advice: The graph or its prompt template is set up wrongly. Deploy a fix, then resume the task.
   examples:
     - The workflow has a duplicate edge.
 
@@ -134,7 +134,8 @@
   unless: request|response|output|\bcall
   cause: bug
   action: fallback
-  advice: The configuration does not fit what the code expects. Correct it, then resume the task.
+  advice: >-
+    The configuration is not what the code expects. Correct the configuration, then resume the task.
   examples:
     - {exception: ValueError, message: Agent names must be unique.}
 

@@ -1,4 +1,4 @@
-# The last guesses, from the subject of a message alone. Those that retry also need a sign of trouble.
+# The last guesses, from a message's topic alone. Those that retry also need an error word.
 
 - name: guess.too-many-rounds
   keywords: [iteration, turns, steps, rounds, loop, repeated, repetit, recursion, tool calls]
@@ -58,7 +58,7 @@
   unless: request|python|conversion
   cause: contract
   layer: path
-  advice: The two sides run versions that do not fit together. Update the older one.
+  advice: The client and the server have incompatible versions. Update the older one.
   examples:
     - That version is older than ours.
 
@@ -96,7 +96,8 @@
   cause: bug
   action: fallback
   advice: >-
-    The framework itself complains, so the fault is probably in how it is used. Read its message.
+    The framework raised this error, so the code probably uses the framework wrongly. Read the error
+    message.
   examples:
     - {provider: haystack, message: There is nothing to run.}
 
@@ -136,8 +137,8 @@
   cause: contract
   layer: path
   advice: >-
-    Client and server probably disagree about the protocol. Read the message, and compare their
-    versions.
+    The MCP client and server probably disagree about the protocol. Read the error message, and
+    compare their versions.
   examples:
     - {provider: mcp, message: Error sending message}
 

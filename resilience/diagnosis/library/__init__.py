@@ -1,4 +1,7 @@
-"""The shipped failure patterns. A file named `20-…` ranks from 20,000, in steps of one."""
+"""The shipped failure patterns.
+
+Those in a file named `20-…` have ranks 20,000, 20,001 and so on.
+"""
 
 import functools
 from hashlib import sha256
@@ -14,6 +17,7 @@ _FILES = sorted(Path(__file__).parent.glob("*.yaml"))
 
 @functools.cache
 def shipped_patterns() -> list["Pattern"]:
+    """Return the patterns of all the library's files, in the order in which they are tried."""
     from resilience.diagnosis.patterns import in_order, parse_patterns
 
     return [
@@ -24,5 +28,5 @@ def shipped_patterns() -> list["Pattern"]:
 
 
 def shipped_edition() -> str:
-    """Changes whenever the files do."""
+    """Return a hash of the library's files, which changes whenever they do."""
     return sha256(b"".join(file.name.encode() + file.read_bytes() for file in _FILES)).hexdigest()

@@ -1,12 +1,12 @@
-# Single words, trusted only when there is no status or class to go by.
+# Single words, which are weak evidence. They apply only when no status or class has matched.
 
 - name: faint.not-json
   keywords: [unexpected token '<', unexpected token <, invalid character '<', "<!doctype"]
   cause: contract
   layer: path
   advice: >-
-    A web page came back where data was expected. Check the base URL, and any proxy or login page on
-    the way.
+    The response was a web page, not data. Check the base URL, and whether a proxy or a login page
+    answered instead.
   examples:
     - Unexpected token '<' at position 0
 
@@ -22,7 +22,7 @@
      expected value at line, json syntax, not a valid json, invalid escape]
   cause: bad_output
   advice: >-
-    The answer is not valid JSON. If it goes on, ask for structured output, or check what the
+    The answer is not valid JSON. If this continues, ask for structured output, or check what the
     service sent.
   examples:
     - "Expecting value: line 1 column 1 (char 0)"
@@ -31,8 +31,8 @@
   regex: validation errors? for
   cause: bad_output
   advice: >-
-    The answer does not fit its schema. If it goes on, tighten the prompt, or check that the schema
-    is current.
+    The answer does not match its schema. If this continues, make the prompt more specific, or check
+    that the schema is current.
   examples:
     - 1 validation error for Itinerary
 
@@ -49,7 +49,7 @@
   unless: '\buser\b'
   cause: timeout
   advice: >-
-    The client gave up on the call, usually at its own deadline. If that is usual, raise the
+    The client cancelled the call, usually at its own timeout. If this happens often, raise the
     timeout.
   examples:
     - This operation was aborted

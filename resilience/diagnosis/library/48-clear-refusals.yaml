@@ -1,4 +1,4 @@
-# Refusals that are surer than the broad wording in the files that follow.
+# Clear refusals, which must come before the broad wording in the files that follow.
 
 - name: refused.credential
   statuses: [401, 403]
@@ -29,8 +29,8 @@
      must not be empty, expected toolresult blocks, in thinking block]
   cause: bad_request
   advice: >-
-    The conversation breaks the provider's rules for messages. Look for an empty one, or a tool call
-    without its result.
+    The conversation breaks the provider's rules for messages. Look for an empty message, or a tool
+    call without its result.
   examples:
     - A message with role 'tool' must be a response to a preceding tool call.
 
