@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""The `resilience` commands, and Django's own."""
+"""Django's `manage.py`, which also runs the `resilience` commands."""
 
 import os
 import sys

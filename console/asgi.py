@@ -1,4 +1,4 @@
-"""The ASGI application."""
+"""The ASGI application, which serves HTTP and the WebSocket, and limits the size of requests."""
 
 import asyncio
 import contextlib
@@ -18,20 +18,23 @@ from resilience.errors import StoreUnavailable
 
 configure_django("console.settings")
 _django = get_asgi_application()
-# Before the server says that it is ready, or its first request would wait for every page to load.
+# Load the views before the server reports that it is ready, or the first request waits for them.
 import_module("console.urls")
 
 from console.errors import problem  # noqa: E402 - needs the settings
 from console.live import LiveTasks  # noqa: E402 - needs the models
 from console.middleware import bearer_actor  # noqa: E402 - needs the models
-from console.page_refresh import in_turn  # noqa: E402 - needs the models
+from console.page_refresh import queue_refresh  # noqa: E402 - needs the models
 from resilience.access.actors import Role  # noqa: E402 - needs the models
 
 _UPLOADS = "/api/v1/files/"
 
 
 def _may_upload(headers: dict[bytes, bytes]) -> bool:
-    """In an outage, the middleware says so."""
+    """Whether the request's token may upload files.
+
+    It is false while the database is down, and the middleware then reports the outage.
+    """
     with contextlib.suppress(StoreUnavailable):
         given = headers.get(b"authorization", b"").decode("latin-1")
         actor = off_thread(lambda: bearer_actor(given))
@@ -42,7 +45,10 @@ def _may_upload(headers: dict[bytes, bytes]) -> bool:
 async def _http(
     scope: Any, receive: Callable[[], Awaitable[Any]], send: Callable[[Any], Awaitable[None]]
 ) -> None:
-    """Django reads a whole body to disk before it checks the size or the credentials."""
+    """Pass an HTTP request to Django, and refuse it as soon as its body is over the limit.
+
+    Django would write the whole body to disk before it checks the size or the credentials.
+    """
     headers = dict(scope["headers"])
     declared, limit = int(headers.get(b"content-length", 0)), limits.REQUEST_BYTES
     if scope["path"] == _UPLOADS and await asyncio.to_thread(_may_upload, headers):
@@ -63,10 +69,10 @@ async def _http(
         return {"type": "http.disconnect"}
 
     if declared or b"transfer-encoding" in headers:
-        # A slow body must not hold up the pages that wait for their turn.
+        # A slow body must not hold up the page refreshes that are queued.
         await _django(scope, receive_within_limit, send)
         return
-    async with in_turn(scope):
+    async with queue_refresh(scope):
         await _django(scope, receive_within_limit, send)
 
 

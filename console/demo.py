@@ -1,4 +1,4 @@
-"""Keeps example tasks flowing, so that the demo has something to show."""
+"""The demo's simulated services, and its steady stream of example tasks."""
 
 import itertools
 import json
@@ -23,7 +23,10 @@ _PACE_SECONDS = 3.0
 
 
 def simulate_services() -> None:
-    """Before the worker starts, so that a task left from an earlier demo reaches nothing real."""
+    """Start the simulated shop and model server, and point the agents at them.
+
+    Call this before the worker starts, so that a task left from an earlier demo calls nothing real.
+    """
     os.environ["SHOP_URL"] = Shop().start().url
     server = models.ModelServer().start()
     for rule in json.loads((folders.AGENTS / "simulated_model.json").read_bytes()):
@@ -34,6 +37,7 @@ def simulate_services() -> None:
 
 
 def _reply(listed: Any) -> Any:
+    """Convert a reply in `simulated_model.json` to one that the model server can send."""
     if isinstance(listed, dict) and "cut_off" in listed:
         return models.completion(listed["cut_off"], "length")
     return (
@@ -42,6 +46,7 @@ def _reply(listed: Any) -> Any:
 
 
 def feed_examples() -> None:
+    """Start the example tasks one after another, forever."""
     examples = json.loads((folders.AGENTS / "examples.json").read_bytes())
     for count, listed in enumerate(itertools.cycle(examples), 1):
         # An order is refunded once, so each round needs new ones.

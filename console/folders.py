@@ -1,4 +1,6 @@
-"""The data folders: inside this package in a wheel, and beside it in a checkout."""
+"""The paths of the data folders, which are inside this package in a wheel, and beside it in a
+checkout.
+"""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""The WebSocket at `/live/`, which tells a page when to read the database again."""
+"""The WebSocket at `/live/`, which tells open pages when to refresh."""
 
 import asyncio
 import contextlib
@@ -29,15 +29,18 @@ _listeners: set["LiveTasks"] = set()
 
 
 class LiveTasks(AsyncWebsocketConsumer):  # type: ignore[misc]
-    """Sends `{"tasks": [ids]}`, or `{"tasks": null}` when any task may have changed."""
+    """The WebSocket of one open page, which says which tasks have changed.
 
-    # It hears through the process's one subscription, and needs no channel of its own.
+    It sends `{"tasks": [ids]}`, or `{"tasks": null}` when any task may have changed.
+    """
+
+    # Updates come from the process's one subscription, so a socket needs no channel of its own.
     channel_layer_alias = None
 
     def __init__(self) -> None:
         super().__init__()
-        self._news: asyncio.Queue[str] = asyncio.Queue(_LONGEST_BACKLOG)
-        self._duties: list[asyncio.Task[None]] = []
+        self._outbox: asyncio.Queue[str] = asyncio.Queue(_LONGEST_BACKLOG)
+        self._background: list[asyncio.Task[None]] = []
         self._must_check = False
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
@@ -48,8 +51,8 @@ class LiveTasks(AsyncWebsocketConsumer):  # type: ignore[misc]
             await self.close()
         finally:
             _listeners.discard(self)
-            for duty in self._duties:
-                duty.cancel()
+            for job in self._background:
+                job.cancel()
 
     async def connect(self) -> None:
         if self.scope["path"] != "/live/" or not await self._is_allowed():
@@ -57,19 +60,24 @@ class LiveTasks(AsyncWebsocketConsumer):  # type: ignore[misc]
             return
         _listeners.add(self)
         await self.accept()
-        self._duties = [asyncio.create_task(duty()) for duty in (self._pass_on, self._catch_up)]
+        self._background = [
+            asyncio.create_task(job()) for job in (self._send_queued, self._catch_up)
+        ]
 
-    def tell(self, message: str, *, access_changed: bool = False) -> None:
-        """A page that is too slow to keep up misses some, and is caught up later."""
+    def notify(self, message: str, *, access_changed: bool = False) -> None:
+        """Queue a message for the page, and note whether its access must be checked again.
+
+        If the queue is full, the message is dropped, and the next catch-up refreshes the page.
+        """
         self._must_check |= access_changed
         with contextlib.suppress(asyncio.QueueFull):
-            self._news.put_nowait(message)
+            self._outbox.put_nowait(message)
 
-    async def _pass_on(self) -> None:
-        # The connection may close under it, a moment before it is cancelled.
+    async def _send_queued(self) -> None:
+        # The connection may close a moment before this coroutine is cancelled.
         with contextlib.suppress(OSError, RuntimeError):
             while True:
-                message = await self._news.get()
+                message = await self._outbox.get()
                 if self._must_check and not await self._is_still_allowed():
                     await self.close()
                     return
@@ -82,11 +90,13 @@ class LiveTasks(AsyncWebsocketConsumer):  # type: ignore[misc]
         return False
 
     async def _catch_up(self) -> None:
-        """Hints get lost, and credentials expire."""
+        """Refresh the page and recheck its access regularly: updates get lost, and credentials
+        expire.
+        """
         # Pages that connected together must not all read the database together.
         await asyncio.sleep(_CATCH_UP_SECONDS * random.uniform(0.2, 1))
         while True:
-            self.tell(_ANYTHING, access_changed=True)
+            self.notify(_ANYTHING, access_changed=True)
             await asyncio.sleep(_CATCH_UP_SECONDS)
 
     async def _is_allowed(self) -> bool:
@@ -106,38 +116,44 @@ class LiveTasks(AsyncWebsocketConsumer):  # type: ignore[misc]
 
 
 async def relay_to_pages() -> None:
-    """One subscription for all of this process's pages: one each would cost more than the pages."""
+    """Forward live updates from the channel layer to all of this process's WebSockets.
+
+    They share one subscription, because one for each would cost more than serving the pages.
+    """
     layer = get_channel_layer()
     channel = await layer.new_channel()
 
     async def stay_in_the_group() -> None:
         while True:
-            # Again and again, since a flushed Redis forgets its groups.
+            # Join repeatedly, because a flushed Redis forgets its groups.
             with contextlib.suppress(RedisError, OSError):
                 await layer.group_add(live_updates.GROUP, channel)
             await asyncio.sleep(_CATCH_UP_SECONDS)
 
-    async def hear() -> None:
+    async def forward_updates() -> None:
         marker = _Marker()
         while True:
             try:
-                hint = await layer.receive(channel)
+                update = await layer.receive(channel)
             except (RedisError, OSError):
-                # Meanwhile each page is read at its own catch-up.
+                # Meanwhile each page refreshes at its own catch-up.
                 await asyncio.sleep(1)
                 continue
-            live_updates.wake_listeners(hint["tasks"])
-            message = json.dumps({"tasks": hint["tasks"]})
+            live_updates.wake_listeners(update["tasks"])
+            message = json.dumps({"tasks": update["tasks"]})
             # A command that ended someone's access may have finished since the marker was polled.
-            access_changed = marker.was_touched() or hint.get("access", False)
+            access_changed = marker.was_touched() or update.get("access", False)
             for listener in _listeners:
-                listener.tell(message, access_changed=access_changed)
+                listener.notify(message, access_changed=access_changed)
 
-    await asyncio.gather(stay_in_the_group(), hear())
+    await asyncio.gather(stay_in_the_group(), forward_updates())
 
 
 async def relay_local_changes() -> None:
-    """With no Redis, carry hints from this process and its neighbours to the in-memory layer."""
+    """Forward updates from this and other local processes to the in-memory channel layer.
+
+    This is used only when there is no Redis.
+    """
     live_updates.deliver_on(asyncio.get_running_loop())
     marker = _Marker()
     while True:
@@ -147,13 +163,13 @@ async def relay_local_changes() -> None:
 
 
 class _Marker:
-    """The file by which other processes announce changes when there is no Redis."""
+    """The file that other processes touch to announce a change when there is no Redis."""
 
     def __init__(self) -> None:
         self._seen = 0
 
     def was_touched(self) -> bool:
-        """Since the last call."""
+        """Whether the file was touched since the last call."""
         before = self._seen
         with contextlib.suppress(FileNotFoundError):
             self._seen = live_updates.marker_path().stat().st_mtime_ns

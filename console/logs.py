@@ -1,4 +1,4 @@
-"""The log of a long-running process: redacted, and with a task's ids on each of its lines."""
+"""Logging for long-running processes: secrets are redacted, and each line has its task's ids."""
 
 import json
 import logging
@@ -10,10 +10,10 @@ from resilience.errors import SetupError
 from resilience.redaction import clean, mask_fields
 
 _LONGEST_ENTRY = 32_000
-_USUAL_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+_STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
 
-class _AsText(logging.Formatter):
+class _TextFormatter(logging.Formatter):
     def __init__(self) -> None:
         super().__init__("%(asctime)s %(levelname)s %(name)s: %(message)s")
 
@@ -23,18 +23,18 @@ class _AsText(logging.Formatter):
             for name in ("trace_id", "task_id")
             if (value := vars(record).get(name))
         )
-        # On each line of a traceback too, so that a search for the id finds all of it.
+        # Each line of a traceback gets the ids too, so that a search for an id finds all of it.
         return "\n".join(
             line + ids for line in clean(super().format(record), _LONGEST_ENTRY).split("\n")
         )
 
 
-class _AsJson(logging.Formatter):
+class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         fields = {
             name: value
             for name, value in vars(record).items()
-            if name not in _USUAL_FIELDS and value != ""
+            if name not in _STANDARD_FIELDS and value != ""
         }
         fields |= {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(),
@@ -52,7 +52,8 @@ class _AsJson(logging.Formatter):
 
 
 def configure_logging() -> None:
-    formats = {"text": _AsText, "json": _AsJson}
+    """Log to standard error, as text or JSON according to `RESILIENCE_LOG_FORMAT`."""
+    formats = {"text": _TextFormatter, "json": _JsonFormatter}
     if (
         chosen := os.environ.get("RESILIENCE_LOG_FORMAT", "").strip().lower() or "text"
     ) not in formats:

@@ -1,4 +1,4 @@
-"""What every request passes through."""
+"""The middleware for authentication, security headers, TLS exemptions and error responses."""
 
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +18,7 @@ from resilience.db.database import unavailable
 from resilience.errors import ResilienceError
 
 _OPEN_PATHS = ("/healthz", "/sign-in/", "/sign-in/link/", "/sign-in/sso/", "/sign-in/sso/back/")
-_FOR_PROGRAMS = ("/api/", "/metrics")
+_API_PATHS = ("/api/", "/metrics")
 _LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
 _POLICY = (
     "default-src 'self'; object-src 'none'; base-uri 'none'; form-action 'self'; "
@@ -27,23 +27,27 @@ _POLICY = (
 
 
 class SignedRequest(HttpRequest):
+    """A request whose sender has been authenticated, and is in `actor`."""
+
     actor: Actor
 
 
 class Middleware:
+    """The base class of the console's Django middleware."""
+
     def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
         self.get_response = get_response
 
 
 class PlainLoopback(Middleware):
-    """Production insists on TLS, except for a request that never left the machine."""
+    """Middleware that allows plain HTTP for a direct request to localhost, even in production."""
 
     def __call__(self, request: HttpRequest) -> HttpResponse:
         host, _ = split_domain_port(request.headers.get("Host", ""))
         proxied = "X-Forwarded-Proto" in request.headers or "X-Forwarded-For" in request.headers
         if proxied or host not in _LOOPBACK:
             return self.get_response(request)
-        # For SecurityMiddleware's redirect only: `process_view` takes it back.
+        # This only stops SecurityMiddleware's redirect to HTTPS. `process_view` removes it.
         vars(request)["is_secure"] = lambda: True
         response = self.get_response(request)
         response.headers.pop("Strict-Transport-Security")
@@ -56,6 +60,8 @@ class PlainLoopback(Middleware):
 
 
 class ContentPolicy(Middleware):
+    """Middleware that adds the Content-Security-Policy header, and forbids caching."""
+
     def __call__(self, request: HttpRequest) -> HttpResponse:
         response = self.get_response(request)
         response["Content-Security-Policy"] = _POLICY
@@ -64,17 +70,21 @@ class ContentPolicy(Middleware):
 
 
 class RequireActor(Middleware):
-    """Refuses before the URL is resolved, so that a new route is closed unless it is listed."""
+    """Middleware that authenticates each request, and turns the product's errors into responses.
+
+    It refuses a request before the URL is resolved, so a new route needs authentication unless it
+    is in `_OPEN_PATHS`.
+    """
 
     def __call__(self, request: SignedRequest) -> HttpResponse:
         if request.path_info in _OPEN_PATHS:
             return self.get_response(request)
         try:
-            return self._answer(request)
+            return self._authenticate_and_respond(request)
         except (OperationalError, InterfaceError) as error:
             return error_response(request, unavailable(error), detailed=False)
 
-    def _answer(self, request: SignedRequest) -> HttpResponse:
+    def _authenticate_and_respond(self, request: SignedRequest) -> HttpResponse:
         if (actor := self._identify_despite_restart(request)) is None:
             return _refuse(request)
         request.actor = actor
@@ -106,12 +116,13 @@ class RequireActor(Middleware):
 
 
 def bearer_actor(authorization: str) -> Actor | None:
+    """Return the actor for an `Authorization: Bearer` header, or None if it has no valid token."""
     scheme, _, token = authorization.partition(" ")
     return tokens.actor_for_token(token.strip()) if scheme.lower() == "bearer" else None
 
 
 def _identify(request: HttpRequest) -> Actor | None:
-    is_api = request.path_info.startswith(_FOR_PROGRAMS)
+    is_api = request.path_info.startswith(_API_PATHS)
     if is_api and "Authorization" in request.headers:
         return bearer_actor(request.headers["Authorization"])
     # The API has no CSRF check, so a browser's cookie may only read from it.
@@ -121,7 +132,7 @@ def _identify(request: HttpRequest) -> Actor | None:
 
 
 def _refuse(request: HttpRequest) -> HttpResponse:
-    if not request.path_info.startswith(_FOR_PROGRAMS):
+    if not request.path_info.startswith(_API_PATHS):
         return redirect_to_login(request.get_full_path())
     message = "Send `Authorization: Bearer TOKEN`, with a token from `resilience token`."
     response = problem_response(request, 401, "unauthenticated", message)

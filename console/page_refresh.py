@@ -1,5 +1,8 @@
-"""Open pages read themselves again whenever tasks change. A hundred of them must crowd out
-neither a person's own click nor the live updates, so they take turns, and share what they read."""
+"""The queue and the shared query results for pages that refresh themselves.
+
+Open pages refresh whenever tasks change. A hundred of them must delay neither a person's click nor
+the live updates, so refreshes run one at a time and share the results of their queries.
+"""
 
 import asyncio
 import time
@@ -13,46 +16,52 @@ T = TypeVar("T")
 
 _HEADER = (b"x-reread", b"1")
 _ARRIVED = "reread_arrived"
-# A download could keep its turn for as long as its client liked.
-_NO_PAGES = ("/api/", "/static/")
+# A download could hold the lock for as long as its client liked.
+_NOT_PAGES = ("/api/", "/static/")
 
-_turn = asyncio.Lock()
-_in_line = 0
-# By address and role: when the reading began, and what it found.
-_found: dict[tuple[str, str], tuple[float, Any]] = {}
+_lock = asyncio.Lock()
+_queued = 0
+# By URL and role: when the query began, and its result.
+_results: dict[tuple[str, str], tuple[float, Any]] = {}
 
 
 @asynccontextmanager
-async def in_turn(scope: dict[str, Any]) -> AsyncIterator[None]:
-    """A page that has to wait then also waits longer before its next reading."""
-    global _in_line
+async def queue_refresh(scope: dict[str, Any]) -> AsyncIterator[None]:
+    """Run automatic page refreshes one at a time. Other requests do not wait.
+
+    A page whose refresh had to wait also waits longer before its next refresh.
+    """
+    global _queued
     if (
         scope["method"] != "GET"
         or _HEADER not in scope["headers"]
-        or scope["path"].startswith(_NO_PAGES)
+        or scope["path"].startswith(_NOT_PAGES)
     ):
         yield
         return
     scope[_ARRIVED] = time.monotonic()
-    _in_line += 1
+    _queued += 1
     try:
-        async with _turn:
+        async with _lock:
             yield
     finally:
-        _in_line -= 1
-        if not _in_line:
-            _found.clear()
+        _queued -= 1
+        if not _queued:
+            _results.clear()
 
 
-def shared(request: SignedRequest, read: Callable[[], T]) -> T:
-    """`read` depends only on the address and the role. It is never older than the request."""
+def shared_read(request: SignedRequest, read: Callable[[], T]) -> T:
+    """Return the result of `read`, or reuse that of another refresh of the same page.
+
+    `read` must depend only on the URL and the role. The result is never older than the request.
+    """
     arrived = getattr(request, "scope", {}).get(_ARRIVED)
     if arrived is None:
         return read()
     key = (request.get_full_path(), request.actor.role)
-    if key not in _found or _found[key][0] < arrived:
-        for old in [one for one, (began, _) in _found.items() if began < arrived]:
-            del _found[old]
-        _found[key] = time.monotonic(), read()
-    found: T = _found[key][1]
+    if key not in _results or _results[key][0] < arrived:
+        for old in [one for one, (began, _) in _results.items() if began < arrived]:
+            del _results[old]
+        _results[key] = time.monotonic(), read()
+    found: T = _results[key][1]
     return found

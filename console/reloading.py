@@ -1,4 +1,4 @@
-"""Run a command again whenever its code changes."""
+"""The `--reload` option, which restarts a command whenever the agents' code changes."""
 
 import os
 import signal
@@ -14,9 +14,13 @@ from console.cli.shared import READY, say
 
 
 def run_and_reload(arguments: Sequence[str], apps: Sequence[str]) -> None:
-    """One that dies is started again at once, and one that fails to start at the next change."""
+    """Run `resilience` in a child process, and restart it when a Python file of `apps` changes.
+
+    A process that dies is restarted at once. One that fails to start is restarted at the next
+    change.
+    """
     places = [Path(app).expanduser() for app in apps]
-    # A file's neighbours are what it imports, and a module is looked for in the working folder.
+    # Watch a file's whole folder, which holds its imports. For a module, watch the working folder.
     folders = {one if one.is_dir() else one.parent if one.is_file() else Path() for one in places}
     stopping = threading.Event()
     process = _Child(arguments)
@@ -40,7 +44,7 @@ def run_and_reload(arguments: Sequence[str], apps: Sequence[str]) -> None:
             say(f"Starting again, since the process died with status {process.returncode}.")
         else:
             continue
-        # Steps in flight finish first, so that an edit leaves no side effect in doubt.
+        # Running steps finish first, so that a reload leaves no side effect's outcome unknown.
         process.terminate()
         process.wait()
         if not stopping.is_set():
@@ -49,16 +53,18 @@ def run_and_reload(arguments: Sequence[str], apps: Sequence[str]) -> None:
 
 
 class _Child(subprocess.Popen[str]):
+    """The child process, whose output is forwarded and watched for the ready message."""
+
     has_started = False
 
     def __init__(self, arguments: Sequence[str]) -> None:
-        # Compiled files go by the second, so one could hide an edit that keeps the length.
+        # A .pyc file is checked by size and by whole seconds, so it could hide a quick edit.
         fresh = os.environ | {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
         command = [sys.executable, "-P", "-m", "console", *arguments]
         super().__init__(command, env=fresh, stdout=subprocess.PIPE, text=True, errors="replace")
-        threading.Thread(target=self._pass_on, daemon=True).start()
+        threading.Thread(target=self._forward_output, daemon=True).start()
 
-    def _pass_on(self) -> None:
+    def _forward_output(self) -> None:
         for line in self.stdout or ():
             self.has_started |= line.startswith(READY)
             say(line.rstrip("\n"))

@@ -16,9 +16,11 @@ from resilience.errors import SetupError
 
 
 class WebServer:
+    """The Uvicorn server of the console, which binds its port as soon as it is created."""
+
     def __init__(self, host: str, port: int) -> None:
         keyring()
-        # A wrong setting is reported now, and not to the first person who signs in.
+        # Report a wrong single sign-on setting now, and not to the first person who signs in.
         sso.provider()
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
@@ -42,7 +44,7 @@ class WebServer:
                 access_log=False,
                 server_header=False,
                 ws_max_size=4096,
-                # Its messages are small, and would be compressed anew for each page.
+                # WebSocket messages are small, and would be compressed again for each page.
                 ws_per_message_deflate=False,
                 timeout_graceful_shutdown=5,
             )
@@ -50,6 +52,7 @@ class WebServer:
         self.thread = threading.Thread(target=lambda: asyncio.run(self._serve()), daemon=True)
 
     def start(self) -> None:
+        """Record the console's address, start serving, and return when the server is ready."""
         off_thread(lambda: Setting.write(Setting.CONSOLE_URL, self.address))
         self.thread.start()
         while not self._server.started:
@@ -58,6 +61,7 @@ class WebServer:
             self.thread.join(0.01)
 
     def stop(self) -> None:
+        """Ask the server to stop, and wake the requests that are waiting for a task."""
         self._server.should_exit = True
         live_updates.stopping.set()
         live_updates.wake_listeners(None)
@@ -65,8 +69,10 @@ class WebServer:
     async def _serve(self) -> None:
         from console.live import relay_local_changes, relay_to_pages
 
-        duties = [relay_to_pages] if config().redis_url else [relay_to_pages, relay_local_changes]
-        relays = [asyncio.create_task(duty()) for duty in duties]
+        relay_functions = (
+            [relay_to_pages] if config().redis_url else [relay_to_pages, relay_local_changes]
+        )
+        relays = [asyncio.create_task(relay()) for relay in relay_functions]
         await self._server.serve([self._socket])
         for relay in relays:
             relay.cancel()

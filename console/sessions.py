@@ -1,4 +1,4 @@
-"""Begin a browser's session, and find out whose it still is."""
+"""Browser sessions: starting one, and finding out whether it is still valid."""
 
 from django.contrib import auth
 from django.contrib.auth.models import User
@@ -12,6 +12,7 @@ _SIGN_OUTS = "sign_outs"
 
 
 def begin(request: HttpRequest, user: User) -> None:
+    """Sign a user in on this request's session."""
     sign_outs = sign_in.begin_session(user)
     if request.session.get(_SIGN_OUTS, 0) != sign_outs:
         # Signing in again would keep the key, and so revive any copy of the old cookie.
@@ -19,11 +20,12 @@ def begin(request: HttpRequest, user: User) -> None:
     auth.login(request, user)
     request.session[_SIGN_OUTS] = sign_outs
     if roles.uses_sso(user):
-        # A moment, since a number of seconds would start again with each change of the session.
+        # Use a fixed time, because a duration would restart whenever the session changes.
         request.session.set_expiry(now() + roles.SSO_SESSION)
 
 
 def actor_of(request: HttpRequest) -> Actor | None:
+    """Return the actor of the request's session, or None if nobody is signed in any more."""
     user = auth.get_user(request)
     if not isinstance(user, User):
         return None

@@ -28,13 +28,13 @@ INSTALLED_APPS = [
 ]
 
 DEBUG = False
-# Lazy, so that a host that lacks the shared keyring is told so, and does not get a new one.
+# The key is lazy, so that a host without the shared keyring gets an error and not a new keyring.
 SECRET_KEY = lazy(cache(lambda: read_keyring().session_secret), str)()
 # No link is ever built from the Host header.
 ALLOWED_HOSTS = ["*"]
 ROOT_URLCONF = "console.urls"
 ASGI_APPLICATION = "console.asgi.application"
-# Three fields for each rule of a decision table.
+# The form of a decision table has three fields for each row.
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 4 * limits.TABLE_ROWS
 DATA_UPLOAD_MAX_MEMORY_SIZE = limits.REQUEST_BYTES
 
@@ -91,7 +91,7 @@ SESSION_COOKIE_NAME = "resilience_session"
 CSRF_COOKIE_NAME = "resilience_csrf"
 MESSAGE_STORAGE = "django.contrib.messages.storage.session.SessionStorage"
 
-# Both bind other sites of the domain, and browsers take months to forget them.
+# These are opt-in: both affect the domain's other sites, and browsers remember them for months.
 _hsts = set(
     os.environ.get("RESILIENCE_HSTS", "").lower().replace(",", " ").replace(";", " ").split()
 )

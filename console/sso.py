@@ -15,13 +15,18 @@ _TIMEOUT_SECONDS = 10
 
 @dataclass(frozen=True)
 class Provider:
+    """An OpenID Connect provider, with the groups that grant each role."""
+
     issuer: str
     client: Any
     groups_claim: str
     groups: dict[Role, set[str]]
 
     def role_in(self, claims: Mapping[str, Any]) -> Role | None:
-        """The highest that its groups give. `*` stands for everyone whom the provider signs in."""
+        """Return the highest role that a user's groups grant, or None.
+
+        The group `*` matches everyone whom the provider signs in.
+        """
         listed = claims.get(self.groups_claim) or []
         held = {"*", *map(str, listed if isinstance(listed, list) else [listed])}
         return next((role for role in reversed(Role) if self.groups[role] & held), None)
@@ -33,6 +38,7 @@ def _setting(name: str, default: str = "") -> str:
 
 @functools.cache
 def provider() -> Provider | None:
+    """Return the provider that the `RESILIENCE_OIDC_*` settings describe, if any."""
     if not (issuer := _setting("ISSUER")):
         return None
     try:

@@ -1,1 +1,1 @@
-"""The REST API under `/api/v1/`. An endpoint calls one operation and returns what it gives."""
+"""The REST API under `/api/v1/`. Each endpoint calls one operation and returns its result."""

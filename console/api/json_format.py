@@ -1,4 +1,4 @@
-"""JSON in and out."""
+"""The Django REST framework classes that parse requests and render responses as JSON."""
 
 from collections.abc import Iterable, Mapping
 from typing import IO, Any
@@ -16,6 +16,8 @@ from resilience.authoring.json_schemas import parse_json
 
 
 class JsonParser(BaseParser):
+    """A parser that reads a request's body with the product's own JSON checks and messages."""
+
     media_type = "application/json"
 
     def parse(self, stream: IO[Any], *_: Any, **__: Any) -> Any:
@@ -23,6 +25,8 @@ class JsonParser(BaseParser):
 
 
 class JsonRenderer(BaseRenderer):
+    """A renderer that writes dataclasses and Pydantic models as JSON."""
+
     media_type = "application/json"
     charset = None
 
@@ -31,7 +35,7 @@ class JsonRenderer(BaseRenderer):
 
 
 class AlwaysJson(BaseContentNegotiation):
-    """`curl -d` labels its JSON as a form."""
+    """Content negotiation that always picks JSON, because `curl -d` labels its JSON as a form."""
 
     def select_parser(self, request: Request, parsers: Iterable[BaseParser]) -> BaseParser:
         return next(iter(parsers))
@@ -43,7 +47,10 @@ class AlwaysJson(BaseContentNegotiation):
 
 
 def handle_exception(error: Exception, context: Mapping[str, Any]) -> Response | None:
-    """The product's own errors pass through, to the middleware that pages use too."""
+    """Return the error response for one of Django REST framework's own exceptions.
+
+    For any other exception it returns None, which leaves it to the middleware that pages use too.
+    """
     if isinstance(error, APIException):
         return Response(problem(error.default_code, str(error.detail)), error.status_code)
     return None

@@ -1,7 +1,8 @@
-"""The API's OpenAPI description, made from its routes."""
+"""The API's OpenAPI document, generated from its routes."""
 
 import functools
 import inspect
+import json
 import re
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -11,55 +12,74 @@ from django.http.response import HttpResponseBase
 from pydantic import TypeAdapter
 from pydantic.json_schema import JsonSchemaMode
 
-from console.api.routes import ROUTES, Made, Route, route
+from console.api.routes import ROUTES, Created, Route, Tag, route
 from resilience.access.actors import Actor, Role
+from resilience.diagnosis import pattern_dry_runs
+from resilience.fallback_rules import experiment_statistics
+from resilience.monitoring import task_events
+from resilience.slos import quarterly_report
 
 _PARAMETER = re.compile(r"<(?:\w+:)?(\w+)>")
 _ABOUT = (
-    "Send `Authorization: Bearer TOKEN`. A list that has `next` has more pages: pass it back as "
-    '`before` or `after`, as the list has it. Every error is `{"error": {"code", "message"}}`.'
+    "Send `Authorization: Bearer TOKEN`. If a list's response has a value in `next`, there are "
+    "more pages: pass that value as `before` or `after`, whichever the endpoint takes. "
+    'Every error has the form `{"error": {"code", "message"}}`.'
 )
+# Pydantic names a component after its module when two classes share a name. Generated clients
+# use these names, so they are fixed here and do not follow the modules.
+_COMPONENT_NAMES = {
+    task_events.Result: "resilience__operations__following__Result",
+    quarterly_report.Result: "resilience__operations__reports__Result",
+    pattern_dry_runs.Outcome: "resilience__operations__trials__Outcome",
+    experiment_statistics.Outcome: "resilience__policy__experiments__Outcome",
+}
 
 Key = tuple[Route | None, JsonSchemaMode]
 
 
 @dataclass(frozen=True)
 class Problem:
+    """An error's code, for programs, and its message, for people."""
+
     code: str
     message: str
 
 
 @dataclass(frozen=True)
 class Error:
+    """The body of every error response."""
+
     error: Problem
 
 
-@route("GET openapi.json", name="api-schema")
+@route(Tag.OPENAPI, "GET openapi.json", name="api-schema")
 def show_schema(actor: Actor) -> dict[str, Any]:
-    """Read this description."""
+    """Get the OpenAPI document of this API."""
     actor.require_role(Role.VIEWER)
     return describe_api()
 
 
 @functools.cache
 def describe_api() -> dict[str, Any]:
+    """Return the OpenAPI 3.1 document of all the declared routes."""
     types: dict[Key, Any] = {(None, "serialization"): Error}
     for one in ROUTES:
         if "body" in one.hints:
             types[one, "validation"] = one.hints["body"]
         if (result := one.hints["return"]) not in (type(None), HttpResponseBase):
             types[one, "serialization"] = (
-                get_args(result)[0] if get_origin(result) is Made else result
+                get_args(result)[0] if get_origin(result) is Created else result
             )
     schemas, shared = TypeAdapter.json_schemas(
         [(one, mode, TypeAdapter(kind)) for (one, mode), kind in types.items()],
         ref_template="#/components/schemas/{model}",
     )
-    paths: dict[str, dict[str, Any]] = {}
+    # The document lists its own path first.
+    paths: dict[str, dict[str, Any]] = {"/api/v1/openapi.json": {}}
     for one in ROUTES:
         address = "/api/v1/" + _PARAMETER.sub(r"{\1}", one.path)
         paths.setdefault(address, {})[one.method.lower()] = _operation(one, schemas)
-    return {
+    document = {
         "openapi": "3.1.0",
         "info": {
             "title": "Resilience Console",
@@ -73,17 +93,26 @@ def describe_api() -> dict[str, Any]:
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
         },
     }
+    return _with_fixed_names(document)
+
+
+def _with_fixed_names(document: dict[str, Any]) -> dict[str, Any]:
+    """Return a copy of the document in which the components of `_COMPONENT_NAMES` are renamed."""
+    text = json.dumps(document)
+    for kind, name in _COMPONENT_NAMES.items():
+        text = text.replace(f"{kind.__module__}.{kind.__name__}".replace(".", "__"), name)
+    return dict(json.loads(text))
 
 
 def _operation(one: Route, schemas: dict[Key, Any]) -> dict[str, Any]:
     error = {"description": "An error.", **_content(schemas[None, "serialization"])}
     described = {
         "operationId": one.function.__name__,
-        "tags": [one.function.__module__.rpartition(".")[2]],
-        "summary": inspect.getdoc(one.function),
-        "description": f"It needs the {one.role} role.",
+        "tags": [one.tag.value],
+        "summary": " ".join((inspect.getdoc(one.function) or "").split()),
+        "description": f"This endpoint needs the {one.role} role.",
         "parameters": _parameters(one),
-        "responses": {**_successes(one, schemas), "4XX": error, "503": error},
+        "responses": {**_success_responses(one, schemas), "4XX": error, "503": error},
     }
     if body := schemas.get((one, "validation")):
         is_required = any(field.is_required() for field in one.hints["body"].model_fields.values())
@@ -111,15 +140,19 @@ def _parameters(one: Route) -> list[dict[str, Any]]:
     return found
 
 
-def _successes(one: Route, schemas: dict[Key, Any]) -> dict[str, Any]:
+def _success_responses(one: Route, schemas: dict[Key, Any]) -> dict[str, Any]:
     result = one.hints["return"]
     if result is type(None):
-        return {"204": {"description": "It is done."}}
+        return {"204": {"description": "The request succeeded."}}
     if result is HttpResponseBase:
         return {"200": {"description": "A file.", **_content({}, one.file)}}
     content = _content(schemas[one, "serialization"])
-    made = {"201": {"description": "It is new.", **content}} if get_origin(result) is Made else {}
-    return {"200": {"description": "The result.", **content}, **made}
+    created = (
+        {"201": {"description": "The resource was created.", **content}}
+        if get_origin(result) is Created
+        else {}
+    )
+    return {"200": {"description": "The result.", **content}, **created}
 
 
 def _content(schema: dict[str, Any], media_type: str = "application/json") -> dict[str, Any]:

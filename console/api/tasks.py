@@ -1,11 +1,11 @@
-"""Start, read and steer tasks."""
+"""The endpoints that start, read and control tasks."""
 
 from typing import Any
 
 from pydantic import Field, StrictBool
 from rest_framework.request import Request
 
-from console.api.routes import Made, Paged, ReasonBody, Shape, route
+from console.api.routes import Created, PageQuery, ReasonBody, RequestModel, Tag, route
 from resilience import limits
 from resilience.access.actors import Actor
 from resilience.archive import verification
@@ -24,54 +24,64 @@ from resilience.repair import redo_degraded, task_actions
 from resilience.workflows import published
 
 
-class StartBody(Shape):
+class StartBody(RequestModel):
     workflow: str
-    input: Any = Field({}, description="An object with a member for each argument.")
-    key: str | None = Field(None, description="Or send it as the Idempotency-Key header.")
+    input: Any = Field(
+        {}, description="An object with one member for each argument of the workflow."
+    )
+    key: str | None = Field(
+        None, description="An idempotency key. You can also send it as the Idempotency-Key header."
+    )
     subject: str | None = None
     concurrency_key: str | None = None
     priority: int | None = None
-    delay: float | None = Field(None, description="In seconds.")
-    deadline: float | None = Field(None, description="In seconds.")
-    traceparent: str | None = Field(None, description="Or send it as that header.")
+    delay: float | None = Field(None, description="Seconds to wait before the task starts.")
+    deadline: float | None = Field(
+        None, description="Fail the task if it has not ended this many seconds after its due start."
+    )
+    traceparent: str | None = Field(
+        None, description="The W3C trace context. You can also send it as the traceparent header."
+    )
 
 
-class TaskQuery(Paged, TaskFilter):
+class TaskQuery(PageQuery, TaskFilter):
     pass
 
 
-class WaitQuery(Shape):
-    wait: float = Field(0, description=f"Seconds to wait for news, up to {limits.WAIT_SECONDS}.")
+class WaitQuery(RequestModel):
+    wait: float = Field(
+        0, description=f"Seconds to wait for a change, up to {limits.WAIT_SECONDS}."
+    )
 
 
 class EventQuery(WaitQuery):
-    after: str = Field("", description="The `next` of the answer before.")
-    status: str = Field("", description="The `status` of the answer before.")
+    after: str = Field("", description="The `next` value of the previous response.")
+    status: str = Field("", description="The `status` value of the previous response.")
 
 
-class StepQuery(Shape):
+class StepQuery(RequestModel):
     path: str
 
 
 class ResumeBody(ReasonBody):
-    rerun: list[str] = Field([], description="Steps to run afresh.")
+    rerun: list[str] = Field([], description="Finished steps to run again.")
 
 
-class FeedbackBody(Shape):
+class FeedbackBody(RequestModel):
     accepted: StrictBool
     score: float | None = None
     comment: str = ""
 
 
-@route("GET tasks/")
+@route(Tag.TASKS, "GET tasks/")
 def list_tasks(actor: Actor, query: TaskQuery) -> task_list.TaskPage:
     """List tasks, newest first."""
     return task_list.list_tasks(actor, **dict(query))
 
 
-@route("POST tasks/")
-def start_task(actor: Actor, body: StartBody, request: Request) -> Made[TaskSummary]:
-    """Start a task. A known key returns its task, with 200."""
+@route(Tag.TASKS, "POST tasks/")
+def start_task(actor: Actor, body: StartBody, request: Request) -> Created[TaskSummary]:
+    """Start a task. If the key was used before, the existing task is returned with status 200."""
     options = dict(body)
     header = request.headers.get("Idempotency-Key", "").strip('"') or None
     if header and body.key not in (None, header):
@@ -79,88 +89,89 @@ def start_task(actor: Actor, body: StartBody, request: Request) -> Made[TaskSumm
     options["key"] = header or body.key
     options["traceparent"] = body.traceparent or request.headers.get("traceparent")
     workflow, arguments = options.pop("workflow"), options.pop("input")
-    return made_task(actor, *published.start_task(actor, workflow, arguments, **options))
+    return created_task(actor, *published.start_task(actor, workflow, arguments, **options))
 
 
-def made_task(actor: Actor, task_id: int, is_new: bool = True) -> Made[TaskSummary]:
-    return Made(
+def created_task(actor: Actor, task_id: int, is_new: bool = True) -> Created[TaskSummary]:
+    """Return the response for a task that was started or forked, with its `Location` header."""
+    return Created(
         task_list.summarise_task(actor, task_id), is_new, {"Location": f"/api/v1/tasks/{task_id}/"}
     )
 
 
-@route("GET tasks/<task_id>/", name="api-task")
+@route(Tag.TASKS, "GET tasks/<task_id>/", name="api-task")
 def show_task(actor: Actor, task_id: str) -> task_detail.TaskDetail:
-    """Read a task, with its steps and its last 200 failures. An output over 64 KiB is left out."""
+    """Get a task, with its steps and its last 200 failures. An output over 64 KiB is left out."""
     return task_detail.show_task(actor, task_id)
 
 
-@route("GET tasks/<task_id>/result/")
+@route(Tag.TASKS, "GET tasks/<task_id>/result/")
 def await_result(actor: Actor, task_id: str, query: WaitQuery) -> task_events.Result:
-    """Read a task's status and output, once it has ended or is held, or the wait is over."""
+    """Get a task's status and output. Wait up to `wait` seconds for it to end or be held."""
     return task_events.await_result(actor, task_id, query.wait)
 
 
-@route("GET tasks/<task_id>/events/", name="api-events")
+@route(Tag.TASKS, "GET tasks/<task_id>/events/", name="api-events")
 def list_events(actor: Actor, task_id: str, query: EventQuery) -> task_events.EventPage:
-    """List what a task has emitted, oldest first."""
+    """List the events that a task has emitted, oldest first."""
     return task_events.list_events(actor, task_id, **dict(query))
 
 
-@route("GET tasks/<task_id>/step/", name="api-step")
+@route(Tag.TASKS, "GET tasks/<task_id>/step/", name="api-step")
 def show_step(actor: Actor, task_id: str, query: StepQuery) -> step_detail.StepDetail:
-    """Read a step's last 20 revisions, whole."""
+    """Get a step's last 20 revisions, with their full inputs and outputs."""
     return step_detail.show_step(actor, task_id, query.path)
 
 
-@route("GET tasks/<task_id>/graph/")
+@route(Tag.TASKS, "GET tasks/<task_id>/graph/")
 def show_graph(actor: Actor, task_id: str) -> task_graph.Graph:
-    """Read which steps fed which."""
+    """Get a task's data flow graph, which shows whose output each step used."""
     return task_graph.show_graph(actor, task_id)
 
 
-@route("GET tasks/<task_id>/signatures/")
+@route(Tag.TASKS, "GET tasks/<task_id>/signatures/")
 def verify_task(actor: Actor, task_id: str) -> verification.Verification:
-    """Check the signature of each of a task's checkpoints and effects."""
+    """Verify the signatures of a task's checkpoints and side effects."""
     return verification.verify_checkpoints(actor, task_id)
 
 
-@route("POST tasks/<task_id>/resume/")
+@route(Tag.TASKS, "POST tasks/<task_id>/resume/")
 def resume_task(actor: Actor, task_id: str, body: ResumeBody) -> TaskSummary:
     """Resume a failed or held task from its checkpoints."""
     task_actions.resume_task(actor, task_id, body.reason, body.rerun)
     return task_list.summarise_task(actor, task_id)
 
 
-@route("POST tasks/<task_id>/pause/")
+@route(Tag.TASKS, "POST tasks/<task_id>/pause/")
 def pause_task(actor: Actor, task_id: str, body: ReasonBody) -> TaskSummary:
-    """Hold a task once its steps in flight have finished."""
+    """Hold a task after its running steps have finished."""
     task_actions.pause_task(actor, task_id, body.reason)
     return task_list.summarise_task(actor, task_id)
 
 
-@route("POST tasks/<task_id>/cancel/")
+@route(Tag.TASKS, "POST tasks/<task_id>/cancel/")
 def cancel_task(actor: Actor, task_id: str, body: ReasonBody) -> TaskSummary:
-    """End a task and its children for good."""
+    """Cancel a task and its child tasks. This cannot be undone."""
     task_actions.cancel_task(actor, task_id, body.reason)
     return task_list.summarise_task(actor, task_id)
 
 
-@route("POST tasks/<task_id>/rollback/")
+@route(Tag.TASKS, "POST tasks/<task_id>/rollback/")
 def roll_back_task(actor: Actor, task_id: str, body: ReasonBody) -> TaskSummary:
-    """Undo the effects of a failed or cancelled task."""
+    """Undo the side effects of a failed or cancelled task."""
     task_actions.roll_back_task(actor, task_id, body.reason)
     return task_list.summarise_task(actor, task_id)
 
 
-@route("POST tasks/<task_id>/redo/")
+@route(Tag.TASKS, "POST tasks/<task_id>/redo/")
 def redo_task(actor: Actor, task_id: str, body: ReasonBody) -> TaskSummary:
-    """Run a degraded task's fallen-back steps again."""
+    """Run the steps of a degraded task that used a fallback again, at full quality."""
     redo_degraded.redo_task(actor, task_id, body.reason)
     return task_list.summarise_task(actor, task_id)
 
 
-@route("POST tasks/<task_id>/feedback/")
+@route(Tag.TASKS, "POST tasks/<task_id>/feedback/")
 def give_feedback(actor: Actor, task_id: str, body: FeedbackBody) -> FeedbackBody:
-    """Accept or reject a task's result."""
+    """Record whether a task's result is accepted or rejected."""
     feedback.give_feedback(actor, task_id, **dict(body))
     return body

@@ -1,3 +1,5 @@
+"""The URL patterns of the REST API, built from the declared routes."""
+
 from collections import defaultdict
 from importlib import import_module
 
@@ -5,12 +7,25 @@ from django.urls import path
 
 from console.api.routes import ROUTES, Route, view_for
 
-# In the order of the documentation. Each declares its routes as it is imported.
-SECTIONS = ["tasks", "checkpoints", "inbox", "bulk", "failures", "agents", "patterns"]
-SECTIONS += ["workflows", "slos", "alerts", "storage", "watching", "access", "openapi"]
+# Each module declares its routes when it is imported. Where two modules share a tag, this order
+# is the order of their endpoints in the documentation.
+_MODULES = (
+    "tasks",
+    "archive",
+    "repair",
+    "diagnosis",
+    "dependencies",
+    "fallback_rules",
+    "workflows",
+    "slos",
+    "alerts",
+    "monitoring",
+    "access",
+    "openapi",
+)
 
-for _section in SECTIONS:
-    import_module(f"console.api.{_section}")
+for _module in _MODULES:
+    import_module(f"console.api.{_module}")
 
 _by_path: dict[str, list[Route]] = defaultdict(list)
 for _route in ROUTES:

@@ -1,27 +1,29 @@
-"""Workflows and their schedules."""
+"""The endpoints for workflows and their schedules."""
 
 from typing import Any
 
 from pydantic import Field
 
-from console.api.routes import Listing, ReasonBody, Shape, route
+from console.api.routes import Listing, ReasonBody, RequestModel, Tag, route
 from resilience.access.actors import Actor
 from resilience.workflows import published, schedules
 from resilience.workflows.published import WorkflowSummary
 from resilience.workflows.schedules import ScheduleView
 
 
-class ScheduleQuery(Shape):
+class ScheduleQuery(RequestModel):
     workflow: str = ""
 
 
 class ScheduleBody(ReasonBody):
     workflow: str
-    cron: str = Field(description="Five fields, such as `0 9 * * MON-FRI`.")
+    cron: str = Field(description="A cron expression of five fields, such as `0 9 * * MON-FRI`.")
     zone: str = "UTC"
     input: Any = {}
     subject: str | None = None
-    overlaps: bool = Field(False, description="Start a task even if the last is still going.")
+    overlaps: bool = Field(
+        False, description="Start a task even if the schedule's previous task has not ended."
+    )
     enabled: bool = True
 
 
@@ -29,59 +31,59 @@ class SwitchBody(ReasonBody):
     enabled: bool
 
 
-@route("GET workflows/")
+@route(Tag.WORKFLOWS, "GET workflows/")
 def list_workflows(actor: Actor) -> Listing[WorkflowSummary]:
     """List the workflows, with their JSON Schemas."""
     return Listing(published.list_workflows(actor))
 
 
-@route("GET workflows/<name>/")
+@route(Tag.WORKFLOWS, "GET workflows/<name>/")
 def show_workflow(actor: Actor, name: str) -> WorkflowSummary:
-    """Read a workflow."""
+    """Get a workflow."""
     return published.show_workflow(actor, name)
 
 
-@route("POST workflows/<name>/pause/")
+@route(Tag.WORKFLOWS, "POST workflows/<name>/pause/")
 def pause_workflow(actor: Actor, name: str, body: ReasonBody) -> WorkflowSummary:
-    """Stop all of a workflow's tasks between steps, until it is released."""
+    """Pause a workflow. All its tasks stop between steps until you release it."""
     published.pause_workflow(actor, name, body.reason)
     return published.show_workflow(actor, name)
 
 
-@route("POST workflows/<name>/release/")
+@route(Tag.WORKFLOWS, "POST workflows/<name>/release/")
 def release_workflow(actor: Actor, name: str, body: ReasonBody) -> WorkflowSummary:
-    """Let a paused workflow go on."""
+    """Release a paused workflow, so that its tasks continue."""
     published.release_workflow(actor, name, body.reason)
     return published.show_workflow(actor, name)
 
 
-@route("GET schedules/")
+@route(Tag.WORKFLOWS, "GET schedules/")
 def list_schedules(actor: Actor, query: ScheduleQuery) -> Listing[ScheduleView]:
     """List the schedules."""
     return Listing(schedules.list_schedules(actor, query.workflow))
 
 
-@route("GET schedules/<name>/")
+@route(Tag.WORKFLOWS, "GET schedules/<name>/")
 def show_schedule(actor: Actor, name: str) -> ScheduleView:
-    """Read a schedule."""
+    """Get a schedule."""
     return schedules.show_schedule(actor, name)
 
 
-@route("PUT schedules/<name>/")
+@route(Tag.WORKFLOWS, "PUT schedules/<name>/")
 def save_schedule(actor: Actor, name: str, body: ScheduleBody) -> ScheduleView:
     """Create or replace a schedule."""
     schedules.save_schedule(actor, name, **dict(body))
     return schedules.show_schedule(actor, name)
 
 
-@route("PATCH schedules/<name>/")
+@route(Tag.WORKFLOWS, "PATCH schedules/<name>/")
 def switch_schedule(actor: Actor, name: str, body: SwitchBody) -> ScheduleView:
     """Turn a schedule on or off."""
     schedules.switch_schedule(actor, name, body.enabled, body.reason)
     return schedules.show_schedule(actor, name)
 
 
-@route("DELETE schedules/<name>/")
+@route(Tag.WORKFLOWS, "DELETE schedules/<name>/")
 def remove_schedule(actor: Actor, name: str, body: ReasonBody) -> None:
-    """Remove a schedule. Its tasks stay."""
+    """Remove a schedule. The tasks that it started are kept."""
     schedules.remove_schedule(actor, name, body.reason)

@@ -23,6 +23,8 @@ from resilience.errors import ResilienceError
 
 
 class Commands(click.Group):
+    """The command group, which prints the product's errors as messages without a traceback."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

@@ -1,4 +1,4 @@
-"""The commands for users and tokens."""
+"""The commands for users, sign-in links and API tokens."""
 
 import sys
 from collections.abc import Sequence
@@ -13,12 +13,19 @@ _ROLES = click.Choice(["viewer", "operator", "admin"])
 
 @click.command()
 @click.option("--role", type=_ROLES, help="Create a token with this role, and print it.")
-@click.option("--name", default="api", show_default=True, help="Its name in the audit record.")
+@click.option("--name", default="api", show_default=True, help="The token's name in the audit log.")
 @click.option("--list", "listing", is_flag=True, help="List the active tokens.")
-@click.option("--revoke", type=click.IntRange(1, 2**62), metavar="ID", help="Revoke a token.")
-@click.option("--workflow", "workflows", multiple=True, help="Confine it to this workflow's tasks.")
-@click.option("--expires", metavar="DURATION", help="Such as 12h or 90d.")
-@click.option("--owner", default="", metavar="USER", help="The user whose token it is.")
+@click.option(
+    "--revoke", type=click.IntRange(1, 2**62), metavar="ID", help="Revoke the token with this id."
+)
+@click.option(
+    "--workflow",
+    "workflows",
+    multiple=True,
+    help="Limit the token to this workflow's tasks. May be repeated.",
+)
+@click.option("--expires", metavar="DURATION", help="How long the token works, such as 12h or 90d.")
+@click.option("--owner", default="", metavar="USER", help="The user who owns the token.")
 @json_option
 def token(
     role: str | None,
@@ -65,9 +72,20 @@ def token(
 
 @click.command()
 @click.argument("name")
-@click.option("--role", type=_ROLES, help="[default: as it is, or operator for a new user]")
-@click.option("--password", "with_password", is_flag=True, help="Ask for one, or read it on stdin.")
-@click.option("--disable", is_flag=True, help="End the user's sessions, links and tokens.")
+@click.option(
+    "--role", type=_ROLES, help="The user's role. [default: unchanged, or operator for a new user]"
+)
+@click.option(
+    "--password",
+    "with_password",
+    is_flag=True,
+    help="Set a password, from a prompt or from standard input.",
+)
+@click.option(
+    "--disable",
+    is_flag=True,
+    help="Disable the user, and revoke their sessions, sign-in links and tokens.",
+)
 @click.option("--enable", is_flag=True, help="Let a disabled user sign in again.")
 def user(name: str, role: str | None, with_password: bool, disable: bool, enable: bool) -> None:
     """Add or change a user of the console."""
@@ -94,7 +112,10 @@ def user(name: str, role: str | None, with_password: bool, disable: bool, enable
 @click.command()
 @click.argument("name", default="admin")
 def link(name: str) -> None:
-    """Print a link that signs a user in. It works once, within an hour."""
+    """Print a sign-in link for a user.
+
+    The link works once, and expires after an hour. NAME is `admin` by default.
+    """
     actor = connect()
     from resilience.access.sign_in import create_sign_in_link
 

@@ -16,9 +16,18 @@ from resilience.validation import parse_duration
 
 @click.command()
 @click.argument("alert", required=False)
-@click.option("--state", default="open", show_default=True, help="Or resolved, or all.")
-@click.option("--acknowledge", is_flag=True)
-@click.option("--silence", metavar="DURATION", help="Such as 4h. 0s ends a silence.")
+@click.option(
+    "--state",
+    default="open",
+    show_default=True,
+    help="Which alerts to list: open, resolved or all.",
+)
+@click.option("--acknowledge", is_flag=True, help="Tell others that you are working on the alert.")
+@click.option(
+    "--silence",
+    metavar="DURATION",
+    help="Stop the alert's notifications for this long, such as 4h. 0s ends a silence.",
+)
 @reason_option
 @json_option
 def alerts(
@@ -29,7 +38,7 @@ def alerts(
     reason: str,
     as_json: bool,
 ) -> None:
-    """List the alerts; or show, acknowledge or silence one."""
+    """List alerts, or show, acknowledge or silence one."""
     if (acknowledge or silence) and not alert:
         raise click.UsageError("Name the alert.")
     actor = connect()
@@ -47,19 +56,29 @@ def alerts(
     return report(
         as_json,
         one,
-        "\n".join(f"{sign.message}{' (over)' * bool(sign.ended_at)}" for sign in one.signs),
+        "\n".join(
+            f"{condition.message}{' (over)' * bool(condition.ended_at)}" for condition in one.signs
+        ),
     )
 
 
 @click.command()
 @click.argument("name", required=False)
-@click.option("--add", "action", flag_value="add", help="Ask for its address, or read it on stdin.")
-@click.option("--test", "action", flag_value="test")
-@click.option("--remove", "action", flag_value="remove")
-@click.option("--pages-only", is_flag=True, help="Send it only what needs someone now.")
+@click.option(
+    "--add",
+    "action",
+    flag_value="add",
+    help="Add the destination. Its address comes from a prompt or from standard input.",
+)
+@click.option("--test", "action", flag_value="test", help="Send the destination a test message.")
+@click.option("--remove", "action", flag_value="remove", help="Remove the destination.")
+@click.option("--pages-only", is_flag=True, help="Send only the alerts that need someone now.")
 @json_option
 @click.option(
-    "--workflow", "workflows", multiple=True, help="Send its tasks' endings, and no alerts."
+    "--workflow",
+    "workflows",
+    multiple=True,
+    help="Report each ended task of this workflow, and send no alerts. May be repeated.",
 )
 def destinations(
     name: str | None,
@@ -68,7 +87,7 @@ def destinations(
     workflows: tuple[str, ...],
     as_json: bool,
 ) -> None:
-    """List where alerts go; or add, test or remove a destination."""
+    """List, add, test or remove alert destinations."""
     if bool(name) != bool(action):
         raise click.UsageError("Give a name with one of --add, --test and --remove.")
     actor = connect()
@@ -84,7 +103,7 @@ def destinations(
         rows = [(one.name, one.shown, one.pending, one.problem) for one in listed]
         return report_rows(as_json, {"results": listed}, ("NAME", "TO", "PENDING", "PROBLEM"), rows)
     if action == "add":
-        # Not an argument, where it would stay in the shell's history.
+        # The address is secret, and as an argument it would stay in the shell's history.
         address = (
             click.prompt("Address", hide_input=True) if sys.stdin.isatty() else sys.stdin.readline()
         )
@@ -94,7 +113,7 @@ def destinations(
         remove_destination(actor, name)
         return report(as_json, {"removed": name}, f"`{name}` is removed.")
     tried = try_destination(actor, name)
-    report(as_json, tried, tried.problem or "It was delivered.")
+    report(as_json, tried, tried.problem or "The test message was delivered.")
     raise SystemExit(not tried.was_delivered)
 
 

@@ -1,4 +1,4 @@
-"""The commands that search, archive and erase what is stored."""
+"""The commands for checkpoint search, storage tiers, erasure, verification, keys and backups."""
 
 from __future__ import annotations
 
@@ -35,21 +35,32 @@ if TYPE_CHECKING:
     from resilience.archive.erasure.requests import Extent, Receipt
     from resilience.archive.lifecycle import Run
 
-
-_MOST_NAMED = 50
+_MAX_NAMES = 50
+folder_argument = click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 
 
 @click.command()
 @click.argument("tests", required=False)
 @filter_options(CheckpointFilter)
-@click.option("--before", default="", metavar="ID", help="Only checkpoints older than this one.")
-@click.option("--limit", type=int, default=50, show_default=True)
-@click.option("--restore", is_flag=True, help="Ask deep storage for the files that it needs.")
+@click.option(
+    "--before", default="", metavar="ID", help="List only checkpoints older than this one."
+)
+@click.option(
+    "--limit", type=int, default=50, show_default=True, help="The most checkpoints to list."
+)
+@click.option(
+    "--restore",
+    is_flag=True,
+    help="Start restoring from deep storage the files that the search needs.",
+)
 @json_option
 def search(
     tests: str | None, before: str, limit: int, restore: bool, as_json: bool, **filters: str
 ) -> None:
-    """Find checkpoints in every tier, newest first. TESTS are such as 'credit_score < 600'."""
+    """Search checkpoints in every storage tier.
+
+    The newest come first. TESTS are conditions on a step's output, such as 'credit_score < 600'.
+    """
     actor = connect()
     from resilience.archive.checkpoint_search import list_checkpoints, restore_for_search
 
@@ -81,12 +92,23 @@ def search(
 
 @click.command()
 @click.option(
-    "--older-than", metavar="DURATION", help="Such as 24h or 0s. The default is the setting."
+    "--older-than",
+    metavar="DURATION",
+    help="Archive tasks that ended this long ago, such as 24h or 0s. [default: the storage "
+    "setting]",
 )
-@click.option("--cold-older-than", metavar="DURATION", help="The same, for the cold tier.")
+@click.option(
+    "--cold-older-than",
+    metavar="DURATION",
+    help="Move tasks of this age to the cold tier. [default: the storage setting]",
+)
 @json_option
 def archive(older_than: str | None, cold_older_than: str | None, as_json: bool) -> None:
-    """Run the lifecycle now: archive ended tasks, compact, cool, and delete what has expired."""
+    """Run the storage lifecycle now.
+
+    It archives ended tasks, compacts the archive, moves old files to the cold tier, and deletes the
+    tasks that are past the retention limit.
+    """
     warm, cold = (
         None if text is None else parse_duration(text) for text in (older_than, cold_older_than)
     )
@@ -96,31 +118,53 @@ def archive(older_than: str | None, cold_older_than: str | None, as_json: bool) 
     from resilience.archive.lifecycle import run_lifecycle
 
     run = run_lifecycle(
-        actor, warm_after=warm, cold_after=cold, progress=lambda run: say_progress(_in_words(run))
+        actor,
+        warm_after=warm,
+        cold_after=cold,
+        progress=lambda run: say_progress(_describe_run(run)),
     )
     say_progress("", is_last=True)
-    report(as_json, run, _in_words(run))
+    report(as_json, run, _describe_run(run))
     if run.problem:
         raise ResilienceError(run.problem)
 
 
 @click.command()
 @click.option(
-    "--hot", "hot_seconds", metavar="DURATION", help="How long a copy stays cached. 0s is off."
+    "--hot",
+    "hot_seconds",
+    metavar="DURATION",
+    help="How long a copy stays in the cache. 0s turns the cache off.",
 )
-@click.option("--warm-after", "warm_after_seconds", metavar="DURATION")
-@click.option("--cold-after", "cold_after_seconds", metavar="DURATION")
-@click.option("--cold-class", type=click.Choice(COLD_CLASSES, case_sensitive=False))
-@click.option("--keep-days", type=int, help="Delete ended tasks for good after this many days.")
 @click.option(
-    "--keep-tasks", type=int, help="Delete all but this many of the ended tasks, for good."
+    "--warm-after",
+    "warm_after_seconds",
+    metavar="DURATION",
+    help="The age at which an ended task is archived, such as 24h.",
 )
-@click.option("--keep-all", is_flag=True, help="Turn final deletion off.")
-@click.option("--yes", is_flag=True, help="Do not ask before a limit that deletes tasks.")
+@click.option(
+    "--cold-after",
+    "cold_after_seconds",
+    metavar="DURATION",
+    help="The age at which an archived task moves to the cold tier, such as 30d.",
+)
+@click.option(
+    "--cold-class",
+    type=click.Choice(COLD_CLASSES, case_sensitive=False),
+    help="The S3 storage class of the cold tier.",
+)
+@click.option("--keep-days", type=int, help="Permanently delete ended tasks after this many days.")
+@click.option("--keep-tasks", type=int, help="Permanently delete all but this many ended tasks.")
+@click.option(
+    "--keep-all", is_flag=True, help="Remove the retention limit, so that no task is deleted."
+)
+@click.option(
+    "--yes", is_flag=True, help="Do not ask for confirmation of a limit that deletes tasks."
+)
 @reason_option
 @json_option
 def storage(keep_all: bool, yes: bool, reason: str, as_json: bool, **given: Any) -> None:
-    """Show what each tier holds, or set the ages."""
+    """Show the storage tiers, or change their settings."""
     changes = {
         name: parse_duration(value) if name.endswith("_seconds") else value
         for name, value in given.items()
@@ -154,25 +198,33 @@ def storage(keep_all: bool, yes: bool, reason: str, as_json: bool, **given: Any)
     say(f"\nArchive   {found.archive or 'none'}")
     say(f"Ages      hot for {hot}, warm after {warm}, cold after {cold}; keeps {kept}")
     if run := found.last_run:
-        say(f"Last run  {run.started_at:%Y-%m-%d %H:%M} UTC. {run.problem or _in_words(run)}")
+        say(f"Last run  {run.started_at:%Y-%m-%d %H:%M} UTC. {run.problem or _describe_run(run)}")
     return say("\n".join(found.problems)) if found.problems else None
 
 
 @click.command()
 @click.argument("task", default="")
 @click.option("--subject", default="", help="Erase every task of this subject.")
-@click.option("--yes", is_flag=True, help="Do not ask first.")
+@click.option("--yes", is_flag=True, help="Do not ask for confirmation.")
 @reason_option
 @json_option
 def erase(task: str, subject: str, yes: bool, reason: str, as_json: bool) -> None:
-    """Erase a task or a subject from every tier, for good, and print the receipt."""
+    """Permanently erase a task or a subject's tasks.
+
+    It erases them from every storage tier, and prints a receipt. The exit status is 3 if the
+    erasure has not finished yet.
+    """
     actor = connect()
     from resilience.archive.erasure import requests
 
     if not yes:
         _confirm_erasure(requests.preview_erasure(actor, subject=subject, task=task))
     receipt = requests.erase(
-        actor, subject=subject, task=task, reason=reason, watch=lambda one: say_progress(_gone(one))
+        actor,
+        subject=subject,
+        task=task,
+        reason=reason,
+        watch=lambda one: say_progress(_describe_erased(one)),
     )
     say_progress("", is_last=True)
     _report_receipt(receipt, as_json)
@@ -180,11 +232,11 @@ def erase(task: str, subject: str, yes: bool, reason: str, as_json: bool) -> Non
 
 @click.command()
 @click.argument("erasure", required=False)
-@click.option("--subject", default="", help="Only this subject's.")
-@click.option("--finish", is_flag=True, help="First go on with any that have not ended.")
+@click.option("--subject", default="", help="List only the erasures of this subject.")
+@click.option("--finish", is_flag=True, help="First continue any erasures that have not finished.")
 @json_option
 def erasures(erasure: str | None, subject: str, finish: bool, as_json: bool) -> None:
-    """List the erasures, or print one's receipt."""
+    """List erasures, or print the receipt of one."""
     actor = connect()
     from resilience.archive.erasure import requests
 
@@ -207,82 +259,22 @@ def erasures(erasure: str | None, subject: str, finish: bool, as_json: bool) -> 
     return report_rows(as_json, page, ("ERASURE", "OF", "BY", "ASKED", "STATE", "REASON"), rows)
 
 
-def _set_lifecycle(actor: Actor, reason: str, changes: dict[str, Any], yes: bool) -> None:
-    from resilience.archive import storage_settings
-    from resilience.archive.erasure import final_deletion
-
-    confirmed: dict[str, Any] = {}
-    while True:
-        try:
-            return storage_settings.set_lifecycle(actor, reason, **changes, **confirmed)
-        except final_deletion.Unconfirmed as question:
-            deletion = question.deletion
-        click.echo(deletion.in_words, err=True)
-        if not yes:
-            click.confirm("Save it?", abort=True, err=True)
-        confirmed = {"confirm_tasks": deletion.tasks, "counted_at": deletion.counted_at}
-
-
-def _confirm_erasure(extent: Extent) -> None:
-    for title, names in (
-        ("These mention it, and stay", extent.kept_others),
-        ("These subjects differ only in letter case, and stay", extent.similar_subjects),
-    ):
-        if names:
-            click.echo(f"{title}: {_some_of(names)}", err=True)
-    what = (
-        f"{extent.tasks:,} task(s) ({extent.unfinished:,} unfinished), "
-        f"{extent.schedules:,} schedule(s) and {extent.mentions:,} mention(s)"
-    )
-    click.confirm(f"Erase {what} for good?", abort=True, err=True)
-
-
-def _some_of(names: list[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
-
-
-def _report_receipt(receipt: Receipt, as_json: bool) -> None:
-    lines = [
-        f"Erasure {receipt.id} is {'done' if receipt.ended_at else 'not done yet'}.",
-        _gone(receipt),
-    ]
-    if receipt.kept_parents:
-        lines.append(f"Parents that stay, and may hold its data: {', '.join(receipt.kept_parents)}")
-    if receipt.kept_others:
-        lines.append(f"These also stay, and may hold its data: {_some_of(receipt.kept_others)}")
-    if receipt.ended_at:
-        lines.append(f"Signed with key {receipt.key_id}: {receipt.signature}")
-    else:
-        lines.append(f"{receipt.waiting_for} A running console or worker finishes it.".strip())
-    report(as_json, receipt, "\n".join(lines))
-    sys.exit(0 if receipt.ended_at else 3)
-
-
-def _gone(receipt: Receipt) -> str:
-    counts = (f"{name.replace('_', ' ')}: {count:,}" for name, count in receipt.counts.items())
-    nothing = "Nothing was found." if receipt.found_nothing else "Nothing has been erased."
-    return ", ".join(counts).capitalize() or nothing
-
-
-def _in_words(run: Run) -> str:
-    return (
-        f"Archived {run.tasks_archived:,} of {run.tasks_due:,} tasks "
-        f"({run.checkpoints_archived:,} checkpoints), compacted {run.bundles_compacted:,} bundles, "
-        f"cooled {run.bundles_cooled:,}, and deleted {run.tasks_deleted:,} tasks."
-    )
-
-
-folder_argument = click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
-
-
 @click.command()
 @click.argument("task", required=False)
-@click.option("--export", "file", type=click.File("rb"), help="Check an exported task, offline.")
-@click.option("--public-key", metavar="HEX", help="The key that signed that export.")
+@click.option(
+    "--export",
+    "file",
+    type=click.File("rb"),
+    help="Check this file from `export-task`. No database is needed.",
+)
+@click.option("--public-key", metavar="HEX", help="The public key of the key that signed the file.")
 @json_option
 def verify(task: str | None, file: BinaryIO | None, public_key: str | None, as_json: bool) -> None:
-    """Check that no task's input, output or records were changed or removed."""
+    """Check that no task's records were altered.
+
+    It verifies the signatures of the input, output and records of TASK, or of every task, and finds
+    records that were removed. The exit status is 1 if it finds a fault.
+    """
     if bool(file) != bool(public_key) or (file and task):
         raise click.UsageError("Give --export with --public-key, and no task.")
     if file and public_key:
@@ -305,22 +297,20 @@ def verify(task: str | None, file: BinaryIO | None, public_key: str | None, as_j
     sys.exit(1 if result.faults else 0)
 
 
-def _verify_export(content: bytes, public_key: str, as_json: bool) -> None:
-    from resilience.archive.export_format import check_export
-
-    found = check_export(content, public_key)
-    summary = f"Task {found.task}: {found.checked:,} records checked, {len(found.faults):,} faults."
-    report(as_json, found, "\n".join([*found.faults, *[summary] * bool(found.task)]))
-    sys.exit(1 if found.faults else 0)
-
-
 @click.command("export-task")
 @task_argument
 @click.option(
-    "--output", "-o", type=click.File("wb"), default="-", help="The default is standard output."
+    "--output",
+    "-o",
+    type=click.File("wb"),
+    default="-",
+    help="The file to write. [default: standard output]",
 )
 def export(task: str, output: BinaryIO) -> None:
-    """Write a task as one signed file, for `verify --export` to check with a public key."""
+    """Export a task as one signed file.
+
+    Anyone who has the public key can check the file with `resilience verify --export`.
+    """
     actor = connect()
     from resilience.archive.task_export import export_task
 
@@ -330,7 +320,9 @@ def export(task: str, output: BinaryIO) -> None:
 
 @click.command()
 @click.option(
-    "--rotate", is_flag=True, help="Sign with a new key from now on. The old ones still verify."
+    "--rotate",
+    is_flag=True,
+    help="Sign with a new key from now on. The old keys still verify old records.",
 )
 @reason_option
 @json_option
@@ -351,12 +343,15 @@ def keys(rotate: bool, reason: str, as_json: bool) -> None:
 @click.command()
 @folder_argument
 def backup(folder: Path) -> None:
-    """Copy the database and the archive into a new folder, while tasks run on."""
+    """Back up the database and the archive.
+
+    FOLDER must be a new folder. Tasks keep running during the backup.
+    """
     actor = connect()
     from resilience.archive.backups import back_up
     from resilience.db.keyring import keyring_path
 
-    made = back_up(actor, folder, _files_so_far)
+    made = back_up(actor, folder, _say_files_copied)
     say_progress("", is_last=True)
     say(f"The database and {len(made.files):,} files are in {folder}.")
     if made.not_copied:
@@ -367,7 +362,10 @@ def backup(folder: Path) -> None:
 @click.command()
 @folder_argument
 def restore(folder: Path) -> None:
-    """Restore a backup into an empty database. Stop every other process first."""
+    """Restore a backup into an empty database.
+
+    Stop all workers and consoles first.
+    """
     from resilience.db.connections import orm
     from resilience.db.setup import configure_django
 
@@ -377,12 +375,91 @@ def restore(folder: Path) -> None:
     from resilience.archive import backups
 
     with orm():
-        held = backups.restore(Actor.local(), folder, _files_so_far)
+        held = backups.restore(Actor.local(), folder, _say_files_copied)
     say_progress("", is_last=True)
-    say(f"It is restored. {held:,} unfinished tasks are held: they may have gone on since.")
+    say(
+        f"The backup is restored. {held:,} unfinished tasks are held, "
+        "because they may have made progress after the backup."
+    )
 
 
-def _files_so_far(done: int, total: int) -> None:
+def _set_lifecycle(actor: Actor, reason: str, changes: dict[str, Any], yes: bool) -> None:
+    """Save the storage settings, after asking for confirmation if they would delete tasks."""
+    from resilience.archive import storage_settings
+    from resilience.archive.erasure import final_deletion
+
+    confirmed: dict[str, Any] = {}
+    while True:
+        try:
+            return storage_settings.set_lifecycle(actor, reason, **changes, **confirmed)
+        except final_deletion.Unconfirmed as question:
+            deletion = question.deletion
+        click.echo(deletion.in_words, err=True)
+        if not yes:
+            click.confirm("Save it?", abort=True, err=True)
+        confirmed = {"confirm_tasks": deletion.tasks, "counted_at": deletion.counted_at}
+
+
+def _confirm_erasure(extent: Extent) -> None:
+    for title, names in (
+        ("These mention what you are erasing, and will be kept", extent.kept_others),
+        ("These subjects differ only in letter case, and will be kept", extent.similar_subjects),
+    ):
+        if names:
+            click.echo(f"{title}: {_join_names(names)}", err=True)
+    what = (
+        f"{extent.tasks:,} task(s) ({extent.unfinished:,} unfinished), "
+        f"{extent.schedules:,} schedule(s) and {extent.mentions:,} mention(s)"
+    )
+    click.confirm(f"Erase {what} permanently?", abort=True, err=True)
+
+
+def _join_names(names: list[str]) -> str:
+    more = len(names) - _MAX_NAMES
+    return ", ".join(names[:_MAX_NAMES]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _report_receipt(receipt: Receipt, as_json: bool) -> None:
+    lines = [
+        f"Erasure {receipt.id} is {'done' if receipt.ended_at else 'not done yet'}.",
+        _describe_erased(receipt),
+    ]
+    if receipt.kept_parents:
+        lines.append(f"Parents that stay, and may hold its data: {', '.join(receipt.kept_parents)}")
+    if receipt.kept_others:
+        lines.append(f"These also stay, and may hold its data: {_join_names(receipt.kept_others)}")
+    if receipt.ended_at:
+        lines.append(f"Signed with key {receipt.key_id}: {receipt.signature}")
+    else:
+        lines.append(f"{receipt.waiting_for} A running console or worker finishes it.".strip())
+    report(as_json, receipt, "\n".join(lines))
+    sys.exit(0 if receipt.ended_at else 3)
+
+
+def _describe_erased(receipt: Receipt) -> str:
+    counts = (f"{name.replace('_', ' ')}: {count:,}" for name, count in receipt.counts.items())
+    nothing = "Nothing was found." if receipt.found_nothing else "Nothing has been erased."
+    return ", ".join(counts).capitalize() or nothing
+
+
+def _describe_run(run: Run) -> str:
+    return (
+        f"Archived {run.tasks_archived:,} of {run.tasks_due:,} tasks "
+        f"({run.checkpoints_archived:,} checkpoints), compacted {run.bundles_compacted:,} bundles, "
+        f"cooled {run.bundles_cooled:,}, and deleted {run.tasks_deleted:,} tasks."
+    )
+
+
+def _verify_export(content: bytes, public_key: str, as_json: bool) -> None:
+    from resilience.archive.export_format import check_export
+
+    found = check_export(content, public_key)
+    summary = f"Task {found.task}: {found.checked:,} records checked, {len(found.faults):,} faults."
+    report(as_json, found, "\n".join([*found.faults, *[summary] * bool(found.task)]))
+    sys.exit(1 if found.faults else 0)
+
+
+def _say_files_copied(done: int, total: int) -> None:
     say_progress(f"{done:,} of {total:,} files")
 
 

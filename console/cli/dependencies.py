@@ -1,4 +1,4 @@
-"""The commands for dependencies: their breakers and limits."""
+"""The commands for dependencies' circuit breakers and limits."""
 
 import click
 
@@ -16,7 +16,7 @@ from console.cli.shared import (
 @click.command()
 @json_option
 def dependencies(as_json: bool) -> None:
-    """List the dependencies, with their breakers and limits."""
+    """List dependencies, with their breakers and limits."""
     actor = connect()
     from resilience.dependencies.operator_controls import list_dependencies
 
@@ -27,8 +27,8 @@ def dependencies(as_json: bool) -> None:
         (d.name, d.breaker, d.mode, d.waiting, d.rate or "", d.concurrency or "", d.last_failure)
         for d in listed
     ]
-    heading = ("NAME", "BREAKER", "MODE", "WAITING", "RATE", "CONCURRENCY", "LAST FAILURE")
-    return say_table([heading, *rows]) if rows else say("No worker has declared a dependency.")
+    columns = ("NAME", "BREAKER", "MODE", "WAITING", "RATE", "CONCURRENCY", "LAST FAILURE")
+    return say_table([columns, *rows]) if rows else say("No worker has declared a dependency.")
 
 
 @click.command()
@@ -37,7 +37,11 @@ def dependencies(as_json: bool) -> None:
 @reason_option
 @json_option
 def breaker(dependency: str, mode: str, reason: str, as_json: bool) -> None:
-    """Pause a dependency by forcing its breaker open; force it closed; or release it."""
+    """Force a dependency's circuit breaker open or closed.
+
+    `open` pauses all calls to the dependency, `closed` lets them through, and `auto` lets the
+    breaker decide again.
+    """
     actor = connect()
     from resilience.dependencies.operator_controls import force_breaker
 
@@ -51,14 +55,19 @@ def breaker(dependency: str, mode: str, reason: str, as_json: bool) -> None:
 
 @click.command()
 @click.argument("dependency")
-@click.option("--rate", type=float, help="Calls a second, over all workers.")
-@click.option("--concurrency", type=int, help="Calls at once, over all workers.")
+@click.option("--rate", type=float, help="The most calls each second, across all workers.")
+@click.option(
+    "--concurrency", type=int, help="The most calls at the same time, across all workers."
+)
 @reason_option
 @json_option
 def limit(
     as_json: bool, dependency: str, rate: float | None, concurrency: int | None, reason: str
 ) -> None:
-    """Set a dependency's limits. One that is left out goes back to the code's."""
+    """Set a dependency's rate and concurrency limits.
+
+    A limit that you leave out returns to its value in the code.
+    """
     actor = connect()
     from resilience.dependencies.operator_controls import set_limits
 

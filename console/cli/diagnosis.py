@@ -1,4 +1,4 @@
-"""The command for groups of failures."""
+"""The commands for failure groups and failure patterns."""
 
 from __future__ import annotations
 
@@ -28,15 +28,20 @@ from resilience.monitoring.filters import FailureFilter
 if TYPE_CHECKING:
     from resilience.diagnosis.matching import Library
 
+_BLANK = object()
+
 
 @click.command()
 @click.argument("group", required=False)
 @click.option(
-    "--state", default="open", show_default=True, help="Or unmatched, muted, resolved or all."
+    "--state",
+    default="open",
+    show_default=True,
+    help="Which groups to list: open, unmatched, muted, resolved or all.",
 )
 @filter_options(FailureFilter)
-@click.option("--limit", type=int, default=50, show_default=True)
-@click.option("--mark", metavar="STATE", help="Mark the group as open, muted or resolved.")
+@click.option("--limit", type=int, default=50, show_default=True, help="The most groups to list.")
+@click.option("--mark", metavar="STATE", help="Set the group's state to open, muted or resolved.")
 @reason_option
 @json_option
 @csv_option
@@ -50,7 +55,7 @@ def failures(
     state: str,
     **filters: str,
 ) -> None:
-    """List the groups of failures; or show or mark one."""
+    """List failure groups, or show one or set its state."""
     if mark and not group:
         raise click.UsageError("Name the group to mark.")
     actor = connect()
@@ -83,27 +88,26 @@ def failures(
 @click.command()
 @click.argument("file", type=click.File("rb"), default="-")
 def classify(file: IO[bytes]) -> None:
-    """Diagnose failures: JSON lines with exception, status, message and provider.
+    """Diagnose the failures in a file of JSON lines.
 
-    Prints a JSON line for each. One that cannot be read has `error`, and the exit status is 1.
+    Each line of FILE, or of standard input, is an object with any of `exception`, `status`,
+    `message` and `provider`. The command prints one JSON line for each. If a line cannot be read,
+    its result has `error`, and the exit status is 1.
     """
     from resilience.diagnosis import classify_log
 
-    library, is_sound = _library(), True
+    library, all_valid = _library(), True
     for number, line in enumerate(_lines(file), 1):
         try:
             if (given := _parse(line)) is not _BLANK:
                 click.echo(json.dumps(vars(classify_log.classify(library, given))))
         except InvalidValue as error:
-            is_sound, problem = False, f"Line {number}: {error}"
+            all_valid, problem = False, f"Line {number}: {error}"
             click.echo(
                 json.dumps({"pattern": None, "cause": None, "action": None, "error": problem})
             )
             click.echo(problem, err=True)
-    sys.exit(0 if is_sound else 1)
-
-
-_BLANK = object()
+    sys.exit(0 if all_valid else 1)
 
 
 def _lines(file: IO[bytes]) -> Iterator[bytes]:
@@ -124,9 +128,10 @@ def _parse(line: bytes) -> Any:
 
 
 def _library() -> Library:
+    """Return the patterns in force, or the shipped ones if no database exists yet."""
     from resilience.db.config import config
 
-    # With no store there are no operators' patterns, and no reason to make one here.
+    # Do not create a database only to find that it has no patterns.
     if config().embedded and not config().sqlite_path.exists():
         from resilience.diagnosis.library import shipped_patterns
         from resilience.diagnosis.matching import Library
@@ -144,12 +149,14 @@ def patterns() -> None:
 
 
 @patterns.command("list")
-@click.option("--search", default="")
-@click.option("--cause", default="")
-@click.option("--origin", default="", help="own, changed or shipped.")
+@click.option("--search", default="", help="List only patterns that contain this text.")
+@click.option("--cause", default="", help="List only patterns with this cause.")
+@click.option(
+    "--origin", default="", help="List only patterns of this origin: own, changed or shipped."
+)
 @json_option
 def list_(as_json: bool, **filters: str) -> None:
-    """List them, in the order in which they are tried."""
+    """List the patterns, in the order in which they are tried."""
     actor = connect()
     from resilience.diagnosis.pattern_editing import list_patterns
 
@@ -164,10 +171,12 @@ def list_(as_json: bool, **filters: str) -> None:
 
 @patterns.command()
 @click.option(
-    "--changes-only", is_flag=True, help="Only your own, and shipped ones that you changed."
+    "--changes-only",
+    is_flag=True,
+    help="Print only your own patterns, and the shipped ones that you changed.",
 )
 def export(changes_only: bool) -> None:
-    """Print them as YAML."""
+    """Print the patterns as YAML."""
     actor = connect()
     from resilience.diagnosis.pattern_editing import export_patterns
 
@@ -176,11 +185,18 @@ def export(changes_only: bool) -> None:
 
 @patterns.command("import")
 @click.argument("file", type=click.File("rb"))
-@click.option("--dry-run", is_flag=True, help="Say what would change, for past failures too.")
+@click.option(
+    "--dry-run",
+    is_flag=True,
+    help="Show what would change, including the diagnosis of past failures, and save nothing.",
+)
 @reason_option
 @json_option
 def import_(file: IO[bytes], dry_run: bool, reason: str, as_json: bool) -> None:
-    """Add the patterns of a YAML file, and replace those of the same name."""
+    """Import patterns from a YAML file.
+
+    An imported pattern replaces an existing pattern of the same name.
+    """
     actor = connect()
     from resilience.diagnosis.pattern_editing import import_patterns
 
@@ -190,22 +206,26 @@ def import_(file: IO[bytes], dry_run: bool, reason: str, as_json: bool) -> None:
     if as_json:
         return say_json(saved)
     say(f"{len(saved.added):,} new, {len(saved.changed):,} changed, {saved.unchanged:,} the same.")
-    if trial := saved.trial:
-        say(f"Not saved. {trial.changed:,} of the last {trial.tried:,} failures would change.")
-        for shift in trial.shifts:
+    if preview := saved.trial:
+        say(f"Not saved. {preview.changed:,} of the last {preview.tried:,} failures would change.")
+        for shift in preview.shifts:
             outcomes = (f"{one.cause}, {one.action}" for one in (shift.before, shift.after))
             say(f"  {shift.count:,} of {shift.name}: from {' to '.join(outcomes)}")
-        for warning in trial.warnings:
+        for warning in preview.warnings:
             say(warning)
     return None
 
 
 @patterns.command()
 @click.argument("name")
-@click.option("--before", metavar="NAME", help="[default: last]")
+@click.option(
+    "--before",
+    metavar="NAME",
+    help="The pattern to place this one before. [default: place it last]",
+)
 @reason_option
 def move(name: str, before: str | None, reason: str) -> None:
-    """Change where a pattern is tried."""
+    """Change a pattern's position in the order of matching."""
     actor = connect()
     from resilience.diagnosis.pattern_editing import move_pattern
 
@@ -217,7 +237,7 @@ def move(name: str, before: str | None, reason: str) -> None:
 @click.argument("name")
 @reason_option
 def remove(name: str, reason: str) -> None:
-    """Delete a pattern of your own, or put a shipped one back as it was shipped."""
+    """Delete your own pattern, or reset a shipped one."""
     actor = connect()
     from resilience.diagnosis.pattern_editing import remove_pattern
 

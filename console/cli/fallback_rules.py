@@ -1,4 +1,4 @@
-"""The commands that steer agents: levels, rules, experiments and drills."""
+"""The commands for agents' levels, fallback rules and parameters, experiments and drills."""
 
 import json
 from collections.abc import Sequence
@@ -24,7 +24,12 @@ if TYPE_CHECKING:
 
 
 set_option = click.option(
-    "--set", "settings", multiple=True, required=True, metavar="FIELD=JSON", help="May be repeated."
+    "--set",
+    "settings",
+    multiple=True,
+    required=True,
+    metavar="FIELD=JSON",
+    help="A field and its new value as JSON, such as share=0.5. May be repeated.",
 )
 
 
@@ -32,7 +37,10 @@ set_option = click.option(
 @click.argument("agent", required=False)
 @json_option
 def agents(agent: str | None, as_json: bool) -> None:
-    """List the agents and their levels; or show one's fallbacks, parameters and changes."""
+    """List agents and their levels, or show one.
+
+    With AGENT, it shows that agent's fallbacks, parameters and recent changes.
+    """
     actor = connect()
     from resilience.fallback_rules.agent_list import list_agents, show_agent
 
@@ -64,14 +72,27 @@ def agents(agent: str | None, as_json: bool) -> None:
 @click.command()
 @click.argument("agent")
 @click.argument("chosen", metavar="auto|off|input|path|output|capability")
-@click.option("--fidelity", type=int, help="Cut its outputs down to this level. [default: full]")
-@click.option("--for", "length", metavar="DURATION", help="End by itself after, say, 30m or 2h.")
+@click.option(
+    "--fidelity",
+    type=int,
+    help="Reduce the agent's outputs to this fidelity level. [default: full]",
+)
+@click.option(
+    "--for",
+    "length",
+    metavar="DURATION",
+    help="End the change automatically after this long, such as 30m or 2h.",
+)
 @reason_option
 @json_option
 def level(
     as_json: bool, agent: str, chosen: str, fidelity: int | None, length: str | None, reason: str
 ) -> None:
-    """Let an agent fall back by itself, never, or always to one layer."""
+    """Set when an agent falls back.
+
+    With `auto` it falls back when needed, and with `off` it never does. With the name of a layer,
+    it always uses that layer's fallback.
+    """
     actor = connect()
     from resilience.fallback_rules.rule_editing import set_level
 
@@ -83,7 +104,7 @@ def level(
         fidelity=fidelity,
         seconds=parse_duration(length) if length else None,
     )
-    _report(
+    _report_agent(
         actor,
         agent,
         as_json,
@@ -98,12 +119,15 @@ def level(
 @reason_option
 @json_option
 def rule(as_json: bool, agent: str, name: str, settings: Sequence[str], reason: str) -> None:
-    """Change when one of an agent's fallbacks is used."""
+    """Change when one of an agent's fallbacks is used.
+
+    RULE is the fallback's name, as `resilience agents AGENT` lists it.
+    """
     actor = connect()
     from resilience.fallback_rules.rule_editing import change_rule
 
     change_rule(actor, agent, name, parse_settings(settings), reason)
-    _report(actor, agent, as_json, f"The rule {name} is changed.")
+    _report_agent(actor, agent, as_json, f"The rule {name} is changed.")
 
 
 @click.command()
@@ -112,12 +136,12 @@ def rule(as_json: bool, agent: str, name: str, settings: Sequence[str], reason: 
 @reason_option
 @json_option
 def tune(as_json: bool, agent: str, settings: Sequence[str], reason: str) -> None:
-    """Set an agent's parameters."""
+    """Set an agent's tunable parameters."""
     actor = connect()
     from resilience.fallback_rules.rule_editing import set_parameters
 
     set_parameters(actor, agent, parse_settings(settings), reason)
-    _report(actor, agent, as_json, f"{agent} is tuned.")
+    _report_agent(actor, agent, as_json, f"{agent} is tuned.")
 
 
 @click.command()
@@ -126,22 +150,35 @@ def tune(as_json: bool, agent: str, settings: Sequence[str], reason: str) -> Non
 @reason_option
 @json_option
 def revert(as_json: bool, agent: str, change: str, reason: str) -> None:
-    """Take back one of the changes that `resilience agents AGENT` lists."""
+    """Undo one change to an agent's settings.
+
+    CHANGE is one of the ids that `resilience agents AGENT` lists.
+    """
     actor = connect()
     from resilience.fallback_rules.rule_editing import revert_change
 
     revert_change(actor, agent, change, reason)
-    _report(actor, agent, as_json, f"Change {change} is reverted.")
+    _report_agent(actor, agent, as_json, f"Change {change} is reverted.")
 
 
 @click.command()
 @click.argument("experiment", required=False)
-@click.option("--stop", "ending", flag_value="stop")
-@click.option("--promote", "ending", flag_value="promote")
+@click.option(
+    "--stop",
+    "ending",
+    flag_value="stop",
+    help="Stop the experiment, and leave the agent's settings unchanged.",
+)
+@click.option(
+    "--promote",
+    "ending",
+    flag_value="promote",
+    help="End the experiment, and apply its candidate settings to all traffic.",
+)
 @reason_option
 @json_option
 def experiments(experiment: str | None, ending: str | None, reason: str, as_json: bool) -> None:
-    """List the experiments; or read, stop or promote one."""
+    """List experiments, or show, stop or promote one."""
     if ending and not experiment:
         raise click.UsageError("Name the experiment.")
     actor = connect()
@@ -171,11 +208,28 @@ def experiments(experiment: str | None, ending: str | None, reason: str, as_json
 @click.argument("target", required=False)
 @click.argument("fault", required=False)
 @click.option(
-    "--dependency", "kind", flag_value="dependency", default="agent", help="The target is one."
+    "--dependency",
+    "kind",
+    flag_value="dependency",
+    default="agent",
+    help="TARGET is a dependency, and not an agent.",
 )
-@click.option("--share", type=float, default=1.0, show_default=True, help="Of its calls.")
-@click.option("--for", "length", default="5m", show_default=True, metavar="DURATION")
-@click.option("--stop", metavar="DRILL")
+@click.option(
+    "--share",
+    type=float,
+    default=1.0,
+    show_default=True,
+    help="The share of the target's calls that fail, from 0 to 1.",
+)
+@click.option(
+    "--for",
+    "length",
+    default="5m",
+    show_default=True,
+    metavar="DURATION",
+    help="How long the drill runs.",
+)
+@click.option("--stop", metavar="DRILL", help="Stop the drill with this id.")
 @reason_option
 def drill(
     target: str | None,
@@ -186,7 +240,11 @@ def drill(
     stop: str | None,
     reason: str,
 ) -> None:
-    """Inject a fault into an agent or a dependency; then list the drills that are running."""
+    """Start, stop or list drills, which inject faults.
+
+    A drill makes calls to TARGET, an agent or a dependency, fail on purpose. FAULT is the cause to
+    simulate, such as timeout or rate_limit. The command always ends by listing the running drills.
+    """
     actor = connect()
     from resilience.fallback_rules import drills
 
@@ -216,11 +274,18 @@ def drill(
 @click.command()
 @click.argument("agent")
 @click.option(
-    "--unrated", is_flag=True, help="Also from tasks that nobody has accepted or rejected."
+    "--unrated", is_flag=True, help="Also include tasks that nobody has accepted or rejected."
 )
-@click.option("--chat", is_flag=True, help="As `messages`, which most fine-tuning services take.")
+@click.option(
+    "--chat",
+    is_flag=True,
+    help="Print each example as `messages`, the format that most fine-tuning services take.",
+)
 def export(agent: str, unrated: bool, chat: bool) -> None:
-    """Print an agent's accepted inputs and outputs as JSON lines."""
+    """Export an agent's examples for fine-tuning.
+
+    It prints the agent's inputs and outputs from accepted tasks, as JSON lines.
+    """
     actor = connect()
     from resilience.archive.fine_tuning_export import export_examples
 
@@ -232,7 +297,7 @@ def export(agent: str, unrated: bool, chat: bool) -> None:
         after = page.next
 
 
-def _report(actor: "Actor", agent: str, as_json: bool, text: str) -> None:
+def _report_agent(actor: "Actor", agent: str, as_json: bool, text: str) -> None:
     from resilience.fallback_rules.agent_list import show_agent
 
     report(as_json, show_agent(actor, agent), text)
@@ -242,8 +307,8 @@ def _as_chat(example: dict[str, Any]) -> dict[str, Any]:
     def text(value: Any) -> str:
         return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
-    turns = (("user", example["input"]), ("assistant", example["output"]))
-    return {"messages": [{"role": role, "content": text(value)} for role, value in turns]}
+    contents = (("user", example["input"]), ("assistant", example["output"]))
+    return {"messages": [{"role": role, "content": text(value)} for role, value in contents]}
 
 
 COMMANDS = (agents, level, rule, tune, revert, experiments, drill, export)

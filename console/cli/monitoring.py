@@ -1,4 +1,4 @@
-"""The commands that show the state of everything: the overview, workers and audit log."""
+"""The commands for the overview, the workers and the audit log."""
 
 import shlex
 
@@ -8,16 +8,21 @@ from console.cli.shared import connect, csv_option, json_option, report, report_
 
 
 @click.command()
-@click.option("--window", default="1h", show_default=True, help="Or 24h, 7d, 30d or 90d.")
+@click.option(
+    "--window",
+    default="1h",
+    show_default=True,
+    help="The period to report on: 1h, 24h, 7d, 30d or 90d.",
+)
 @json_option
 def status(window: str, as_json: bool) -> None:
-    """Say what needs a person, and how tasks have fared."""
+    """Show what needs attention, and how recent tasks ended."""
     actor = connect()
     from resilience.monitoring.overview import show_overview
 
     state = show_overview(actor, window)
     ended = ", ".join(f"{sum(counts):,} {name}" for name, counts in state.history.tasks.items())
-    queued = sum(line.queued for line in state.queue)
+    queued = sum(one.queued for one in state.queue)
     lines = [
         f"Workers: {state.fleet.workers}. Tasks: {state.running:,} running, {queued:,} queued.",
         f"Ended in the last {window}: {ended}.",
@@ -50,21 +55,23 @@ def workers(as_json: bool) -> None:
         (w.host, w.pid, w.running, w.slots, f"{w.clock_skew:+z.1f} s", ", ".join(w.workflows))
         for w in listed
     ]
-    heads = ("HOST", "PROCESS", "RUNNING", "SLOTS", "CLOCK SKEW", "WORKFLOWS")
-    report_rows(as_json, {"results": listed}, heads, rows)
+    columns = ("HOST", "PROCESS", "RUNNING", "SLOTS", "CLOCK SKEW", "WORKFLOWS")
+    report_rows(as_json, {"results": listed}, columns, rows)
 
 
 @click.command()
-@click.option("--who", default="")
-@click.option("--action", default="")
-@click.option("--task", default="")
-@click.option("--search", default="")
-@click.option("--before", default="", metavar="ENTRY")
-@click.option("--limit", type=int, default=50, show_default=True)
+@click.option("--who", default="", help="List only entries by this user or token.")
+@click.option("--action", default="", help="List only entries with this action.")
+@click.option("--task", default="", help="List only entries about this task.")
+@click.option("--search", default="", help="List only entries that contain this text.")
+@click.option(
+    "--before", default="", metavar="ENTRY", help="List only entries older than this one."
+)
+@click.option("--limit", type=int, default=50, show_default=True, help="The most entries to list.")
 @json_option
 @csv_option
 def audit(before: str, limit: int, as_json: bool, as_csv: bool, **filters: str) -> None:
-    """List who changed what, when and why."""
+    """List the audit log: who changed what, when and why."""
     actor = connect()
     from resilience.access.audit import list_audit
 

@@ -1,4 +1,4 @@
-"""The commands that edit checkpoints, and rewind or fork a task."""
+"""The commands that repair tasks: edit, rewind, fork, second approvals, bulk jobs and the inbox."""
 
 from __future__ import annotations
 
@@ -30,14 +30,14 @@ if TYPE_CHECKING:
     from resilience.repair.bulk_jobs import JobDetail
     from resilience.repair.downstream_steps import Downstream
 
-
 step_argument = click.argument("step")
 hold_option = click.option(
-    "--hold", is_flag=True, help="Hold the task afterwards, in place of running it."
+    "--hold", is_flag=True, help="Hold the task afterwards, and do not run it yet."
 )
 dry_run_option = click.option(
-    "--dry-run", is_flag=True, help="Say what would run again, and change nothing."
+    "--dry-run", is_flag=True, help="Show which steps would run again, and change nothing."
 )
+_FACTS_SHOWN = 2_000
 
 
 @click.command()
@@ -48,16 +48,32 @@ dry_run_option = click.option(
     "settings",
     multiple=True,
     metavar="FIELD=JSON",
-    help="Such as score=7, items[0].name='\"tea\"', or .=JSON for the whole output.",
+    help="A field and its new value, such as score=7 or items[0].name='\"tea\"'. Use .=JSON for "
+    "the whole output. May be repeated.",
 )
-@click.option("--restore", type=int, metavar="REVISION", help="Bring back this revision's output.")
 @click.option(
-    "--reason", default="", help="Why. It is required, and is signed into the new revision."
+    "--restore", type=int, metavar="REVISION", help="Use this earlier revision's output again."
+)
+@click.option(
+    "--reason",
+    default="",
+    help="Why you are making the edit. It is required, and is signed with the new revision.",
 )
 @hold_option
-@click.option("--record-only", is_flag=True, help="Correct a task that has ended, and run nothing.")
-@click.option("--revision", type=int, help="Refuse if this is no longer the latest revision.")
-@click.option("--app", "apps", multiple=True, help="Load this code, to run its own validators too.")
+@click.option(
+    "--record-only",
+    is_flag=True,
+    help="Correct the record of a task that has ended, and run nothing.",
+)
+@click.option(
+    "--revision", type=int, help="Refuse the edit if this is no longer the step's latest revision."
+)
+@click.option(
+    "--app",
+    "apps",
+    multiple=True,
+    help="Load the agents at this path, so that their own validators check the edit too.",
+)
 @dry_run_option
 @json_option
 def edit(
@@ -73,13 +89,17 @@ def edit(
     dry_run: bool,
     as_json: bool,
 ) -> None:
-    """Edit a step's output, or with @input the task's input. Only what that changes runs again."""
+    """Edit a step's output or a task's input.
+
+    STEP is the step's path, or @input for the task's input. Only the steps that the edit affects
+    run again.
+    """
     if (settings and restore is not None) or (hold and record_only):
         raise click.UsageError(
             "Give only one of --set and --restore, and one of --hold and --record-only."
         )
     if not (reason or dry_run):
-        raise click.UsageError("Say why, with --reason.")
+        raise click.UsageError("Say why you are making the edit, with --reason.")
     actor = connect()
     from resilience.repair import editing
     from resilience.worker.loading import load_apps
@@ -98,7 +118,9 @@ def edit(
         lines += [f"Refused: {one.message}" for one in preview.problems]
         lines += ["It needs a second approver."] * preview.needs_approval
         return report(
-            as_json, preview, "\n".join([*lines, _in_words(preview.reach, "may run again")])
+            as_json,
+            preview,
+            "\n".join([*lines, _describe_downstream(preview.reach, "may run again")]),
         )
     if restore is None:
         saved = editing.edit_checkpoint(
@@ -123,12 +145,15 @@ def edit(
 
 
 @click.command()
-@click.option("--approve", metavar="ID", help="Approve someone else's edit.")
-@click.option("--reject", metavar="ID", help="Reject an edit, or withdraw your own.")
+@click.option("--approve", metavar="ID", help="Approve an edit that someone else proposed.")
+@click.option("--reject", metavar="ID", help="Reject a proposed edit, or withdraw your own.")
 @reason_option
 @json_option
 def edits(approve: str | None, reject: str | None, reason: str, as_json: bool) -> None:
-    """List the edits that wait for a second person; or decide on one."""
+    """List, approve or reject proposed edits.
+
+    A proposed edit is one that is waiting for a second approver.
+    """
     if approve and reject:
         raise click.UsageError("Give --approve or --reject, not both.")
     actor = connect()
@@ -150,8 +175,8 @@ def edits(approve: str | None, reject: str | None, reason: str, as_json: bool) -
         (one.id, one.action, one.task, one.path, one.author, one.after, one.reason)
         for one in page.results
     ]
-    headings = ("ID", "ACTION", "TASK", "STEP", "BY", "SETS", "REASON")
-    return report_rows(as_json, page, headings, rows)
+    columns = ("ID", "ACTION", "TASK", "STEP", "BY", "SETS", "REASON")
+    return report_rows(as_json, page, columns, rows)
 
 
 @click.command()
@@ -162,13 +187,16 @@ def edits(approve: str | None, reject: str | None, reason: str, as_json: bool) -
 @dry_run_option
 @json_option
 def rewind(task: str, step: str, reason: str, hold: bool, dry_run: bool, as_json: bool) -> None:
-    """Run a task again from a step, or from @input. No side effect is sent twice."""
+    """Run a task again from a step.
+
+    STEP is the step's path, or @input to run from the start. No side effect is sent twice.
+    """
     actor = connect()
     from resilience.repair.rewind import preview_rewind, rewind_task
 
     if dry_run:
-        reach = preview_rewind(actor, task, step)
-        return report(as_json, reach, _in_words(reach, "would run again"))
+        downstream = preview_rewind(actor, task, step)
+        return report(as_json, downstream, _describe_downstream(downstream, "would run again"))
     rewind_task(actor, task, step, reason, hold=hold)
     return report_task(actor, task, as_json, f"Task {task} is rewound.")
 
@@ -179,12 +207,19 @@ def rewind(task: str, step: str, reason: str, hold: bool, dry_run: bool, as_json
 @reason_option
 @hold_option
 @click.option(
-    "--repeat-effects", is_flag=True, help="Send the effects from that step on again, unasked."
+    "--repeat-effects",
+    is_flag=True,
+    help="Send the side effects of that step and later steps again, without asking.",
 )
-@click.option("--key", help="The command, repeated with it, gives the same fork.")
+@click.option(
+    "--key", help="An idempotency key. Repeating the command with it returns the same fork."
+)
 @json_option
 def fork(task: str, step: str, as_json: bool, **options: Any) -> None:
-    """Start a task that has this one's checkpoints up to a step, and print its id."""
+    """Start a new task from another task's checkpoints.
+
+    The new task has a copy of the checkpoints of TASK up to STEP. The command prints its id.
+    """
     actor = connect()
     from resilience.repair.fork import fork_task
 
@@ -192,22 +227,23 @@ def fork(task: str, step: str, as_json: bool, **options: Any) -> None:
     report_task(actor, forked, as_json, str(forked))
 
 
-def _in_words(reach: Downstream, verb: str) -> str:
+def _describe_downstream(downstream: Downstream, verb: str) -> str:
     steps, effects = (
-        ", ".join(one.path for one in some) or "none" for some in (reach.steps, reach.effects)
+        ", ".join(one.path for one in some) or "none"
+        for some in (downstream.steps, downstream.effects)
     )
-    sent = f"{reach.effect_count:,} effect(s) already sent: {effects}"
-    return f"{reach.step_count:,} step(s) {verb}: {steps}\n{sent}"
+    sent = f"{downstream.effect_count:,} effect(s) already sent: {effects}"
+    return f"{downstream.step_count:,} step(s) {verb}: {steps}\n{sent}"
 
 
 @click.command()
 @click.argument("action")
 @filter_options(TaskFilter)
-@click.option("--yes", is_flag=True, help="Do it. Without this, it is a dry run.")
+@click.option("--yes", is_flag=True, help="Start the job. Without this option, nothing is changed.")
 @reason_option
-@click.option("--pace", type=float, help="Tasks a second. [default: 20]")
+@click.option("--pace", type=float, help="How many tasks to act on each second. [default: 20]")
 @click.option(
-    "--detach", is_flag=True, help="Return at once, and leave it to the running processes."
+    "--detach", is_flag=True, help="Return at once, and let a running worker or console do the job."
 )
 @json_option
 def bulk(
@@ -219,28 +255,32 @@ def bulk(
     as_json: bool,
     **filters: str,
 ) -> None:
-    """Resume, pause, cancel, rollback, redo or rerun all the tasks that match."""
+    """Apply one action to all the tasks that match.
+
+    ACTION is resume, pause, cancel, rollback, redo or rerun. Without --yes, the command is a dry
+    run that only counts what it would affect.
+    """
     actor = connect()
     from resilience.repair import bulk_jobs
     from resilience.repair.bulk_actions import dry_run
 
     if not yes:
-        trial = dry_run(actor, action, filters)
-        return report(as_json, trial, _forecast(trial))
+        preview = dry_run(actor, action, filters)
+        return report(as_json, preview, _describe_dry_run(preview))
     started = bulk_jobs.start_job(
         actor, action, filters, reason, pace=bulk_jobs.USUAL_PACE if pace is None else pace
     )
-    job = bulk_jobs.show_job(actor, started) if detach else _see_through(actor, started)
-    return report(as_json, job, _progress(job))
+    job = bulk_jobs.show_job(actor, started) if detach else _run_to_end(actor, started)
+    return report(as_json, job, _describe_progress(job))
 
 
 @click.command()
 @click.argument("job", required=False)
-@click.option("--stop", is_flag=True, help="Stop it. What it has done stays done.")
+@click.option("--stop", is_flag=True, help="Stop the job. What it has already done is not undone.")
 @reason_option
 @json_option
 def jobs(job: str | None, stop: bool, reason: str, as_json: bool) -> None:
-    """List the bulk jobs; or show or stop one."""
+    """List bulk jobs, or show or stop one."""
     if stop and not job:
         raise click.UsageError("Name the job to stop.")
     actor = connect()
@@ -258,57 +298,54 @@ def jobs(job: str | None, stop: bool, reason: str, as_json: bool) -> None:
         stop_job(actor, job, reason)
     detail = show_job(actor, job)
     skips = (f"\nTask {one.task}: {one.reason}" for one in detail.skips)
-    return report(as_json, detail, _progress(detail) + "".join(skips))
+    return report(as_json, detail, _describe_progress(detail) + "".join(skips))
 
 
-def _see_through(actor: Actor, job_id: str) -> JobDetail:
-    """This process takes part, so that the job moves even if no other is running."""
+def _run_to_end(actor: Actor, job_id: str) -> JobDetail:
+    """Wait for a bulk job to end, and work on it here in case no other process is running."""
     from resilience.repair.bulk_jobs import advance_for_a_while, show_job
 
     try:
         while (job := show_job(actor, job_id)).state == "running":
             if sys.stderr.isatty():
-                click.echo(f"{_progress(job)}\r", nl=False, err=True)
+                click.echo(f"{_describe_progress(job)}\r", nl=False, err=True)
             advance_for_a_while()
     except KeyboardInterrupt:
         raise click.ClickException(
-            f"Job {job_id} goes on. To stop it: resilience jobs {job_id} --stop"
+            f"Job {job_id} is still running. To stop it: resilience jobs {job_id} --stop"
         ) from None
     return job
 
 
-def _progress(job: JobDetail) -> str:
+def _describe_progress(job: JobDetail) -> str:
     counts = f"{job.done:,} done and {job.skipped:,} skipped, of {job.total:,}"
     return f"Job {job.id} is {job.state}: {counts}."
 
 
-def _forecast(trial: DryRun) -> str:
+def _describe_dry_run(preview: DryRun) -> str:
     def listed(counts: dict[str, int]) -> str:
         return ", ".join(f"{count:,} {name}" for name, count in counts.items()) or "none"
 
     return "\n".join(
         (
-            f"{trial.matching:,} match, and {trial.action} applies to {trial.count:,}.",
-            f"Statuses: {listed(trial.by_status)}.",
-            f"Workflows: {listed(trial.by_workflow)}.",
-            f"Effects already sent: {listed(trial.effects)}.",
-            *[trial.about_effects] * bool(trial.effects),
-            *trial.warnings,
+            f"{preview.matching:,} match, and {preview.action} applies to {preview.count:,}.",
+            f"Statuses: {listed(preview.by_status)}.",
+            f"Workflows: {listed(preview.by_workflow)}.",
+            f"Effects already sent: {listed(preview.effects)}.",
+            *[preview.about_effects] * bool(preview.effects),
+            *preview.warnings,
             "This was a dry run. To do it, add --yes and --reason.",
         )
     )
 
 
-_FACTS_SHOWN = 2_000
-
-
 @click.command()
-@click.option("--task", default="", help="Only this task's items.")
-@click.option("--after", default="", metavar="ITEM", help="Only items newer than this one.")
-@click.option("--limit", type=int, default=50, show_default=True)
+@click.option("--task", default="", help="List only this task's items.")
+@click.option("--after", default="", metavar="ITEM", help="List only items newer than this one.")
+@click.option("--limit", type=int, default=50, show_default=True, help="The most items to list.")
 @json_option
 def inbox(task: str, after: str, limit: int, as_json: bool) -> None:
-    """List what tasks need from a person."""
+    """List what tasks need from a person, such as approvals."""
     actor = connect()
     from resilience.repair.inbox import list_inbox
 
@@ -332,11 +369,16 @@ def inbox(task: str, after: str, limit: int, as_json: bool) -> None:
 @click.command()
 @click.argument("item")
 @click.argument("choice")
-@click.option("--value", metavar="JSON", help="A question's answer, or an effect's result.")
+@click.option(
+    "--value", metavar="JSON", help="The answer to a question, or the result of a side effect."
+)
 @reason_option
 @json_option
 def answer(as_json: bool, item: str, choice: str, value: str | None, reason: str) -> None:
-    """Answer an item with one of the choices that `resilience inbox` lists."""
+    """Answer an inbox item.
+
+    `resilience inbox` lists each ITEM with its choices.
+    """
     actor = connect()
     from resilience.authoring.json_schemas import parse_json
     from resilience.repair.inbox import NO_VALUE, answer_item, show_item

@@ -1,4 +1,4 @@
-"""The command that writes a first project."""
+"""The commands that set up a project: `init`, `migrate` and `check`."""
 
 import sys
 from collections.abc import Sequence
@@ -24,7 +24,11 @@ _NEXT = """
 @click.command()
 @click.argument("folder", default=".", type=click.Path(file_okay=False, path_type=Path))
 def init(folder: Path) -> None:
-    """Write a small working project: a workflow, its tests, and the settings of its model."""
+    """Create a small working project.
+
+    It writes a workflow, its tests and its model's settings into FOLDER, which is the current
+    folder by default.
+    """
     source = folders.TEMPLATES / "starter"
     names = sorted(
         one.relative_to(source) for one in source.rglob("*") if one.suffix in (".py", ".toml")
@@ -43,7 +47,10 @@ def init(folder: Path) -> None:
 
 @click.command()
 def migrate() -> None:
-    """Create or upgrade the schema, and on the first host the keyring."""
+    """Create or upgrade the database schema.
+
+    On the first host, it also creates the keyring.
+    """
     from resilience.db import setup
     from resilience.db.config import config
     from resilience.db.keyring import keyring, keyring_path
@@ -58,7 +65,7 @@ def migrate() -> None:
 @django_option
 @click.option("--fallbacks", is_flag=True, help="Also run each fallback on its agent's examples.")
 def check(apps: Sequence[str], django_settings: str | None, fallbacks: bool) -> None:
-    """Check the database, the keyring, Redis, the agents and the models."""
+    """Check the database, keyring, Redis, agents and models."""
     from resilience.db.setup import configure_as_guest, configure_django
 
     if django_settings:

@@ -1,4 +1,4 @@
-"""Options and output that several commands share."""
+"""The options, database connection and output functions that several commands share."""
 
 from __future__ import annotations
 
@@ -25,14 +25,16 @@ F = TypeVar("F", bound=Callable[..., Any])
 READY = "Resilience Console is ready."
 DEFAULT_APP = "./agents"
 
-# Text from models and users must not drive the terminal.
+# Control characters are escaped, so that text from models and users cannot control the terminal.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 _PROGRESS_SECONDS = 10.0
 _progress_said_at = time.monotonic()
 
 django_option = click.option(
-    "--django-settings", metavar="MODULE", help="Your own project's, for agents that use its ORM."
+    "--django-settings",
+    metavar="MODULE",
+    help="The settings module of your own Django project, for agents that use its ORM.",
 )
 app_option = click.option(
     "--app",
@@ -41,15 +43,19 @@ app_option = click.option(
     metavar="PATH",
     help=f"A file, folder or module of agents. May be repeated. [default: {DEFAULT_APP}]",
 )
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-csv_option = click.option("--csv", "as_csv", is_flag=True, help="Print all that match as CSV.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+csv_option = click.option(
+    "--csv", "as_csv", is_flag=True, help="Print all the matching rows as CSV."
+)
 task_argument = click.argument("task")
-reason_option = click.option("--reason", default="", help="Why, for the audit record.")
+reason_option = click.option(
+    "--reason", default="", help="Why you are doing this. The audit log records it."
+)
 
 
 def connect() -> Actor:
-    """Open the store for the length of the command, and return who is at the keyboard."""
-    # Most of what a command allocates is its imports, and collecting among those is wasted.
+    """Open the database until the command ends, and return the local user as an actor."""
+    # Most of what a command allocates is its imports, so garbage collection is wasted time.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     from resilience.db.connections import orm
@@ -66,7 +72,10 @@ def connect() -> Actor:
 
 
 def parse_settings(settings: Sequence[str]) -> dict[str, Any]:
-    """Each is FIELD=JSON. With no field, it is the whole value, `.`."""
+    """Parse `--set FIELD=JSON` options into values by field.
+
+    An empty field means `.`, the whole value.
+    """
     from resilience.authoring.json_schemas import parse_json
 
     values = {}
@@ -82,18 +91,26 @@ def parse_settings(settings: Sequence[str]) -> dict[str, Any]:
 
 
 def say_store() -> None:
-    """On standard error. A command in the wrong folder would otherwise look like lost data."""
+    """Print which database is in use, on standard error.
+
+    Without this, a command that is run in the wrong folder would look like lost data.
+    """
     from resilience.db.config import config
 
     click.echo(f"Store: {config().describe()}", err=True)
 
 
 def say(text: str = "") -> None:
-    click.echo(_CONTROL.sub(_spelled_out, text))
+    """Print a line, with its control characters escaped."""
+    click.echo(_CONTROL.sub(_escape_control, text))
 
 
 def say_progress(text: str, *, is_last: bool = False) -> None:
-    """On standard error. A terminal keeps it to one line, and a log gets a line now and then."""
+    """Print progress on standard error.
+
+    On a terminal it overwrites one line. Elsewhere it prints a line every ten seconds, and the
+    last.
+    """
     global _progress_said_at
     if sys.stderr.isatty():
         click.echo(f"\r\x1b[K{text}", nl=is_last and bool(text), err=True)
@@ -103,10 +120,12 @@ def say_progress(text: str, *, is_last: bool = False) -> None:
 
 
 def say_json(value: Any) -> None:
+    """Print a value as indented JSON."""
     click.echo(to_json(value, indent=2))
 
 
 def say_table(rows: list[tuple[object, ...]]) -> None:
+    """Print rows in aligned columns. Each cell is cut to 100 characters."""
     cells = [[" ".join(str(cell).split())[:100] for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
@@ -114,6 +133,7 @@ def say_table(rows: list[tuple[object, ...]]) -> None:
 
 
 def report(as_json: bool, result: Any, text: str) -> None:
+    """Print `result` as JSON if `--json` was given, and otherwise print `text`."""
     if as_json:
         say_json(result)
     else:
@@ -121,25 +141,27 @@ def report(as_json: bool, result: Any, text: str) -> None:
 
 
 def report_rows(
-    as_json: bool, result: Any, heading: tuple[str, ...], rows: list[tuple[Any, ...]]
+    as_json: bool, result: Any, columns: tuple[str, ...], rows: list[tuple[Any, ...]]
 ) -> None:
+    """Print `result` as JSON if `--json` was given, and otherwise print the rows as a table."""
     if as_json or not rows:
         report(as_json, result, "There are none.")
     else:
-        say_table([heading, *rows])
+        say_table([columns, *rows])
 
 
 def report_task(actor: Actor, task_id: str | int, as_json: bool, text: str) -> None:
+    """Print a task's summary as JSON if `--json` was given, and otherwise print `text`."""
     from resilience.monitoring.task_list import summarise_task
 
     report(as_json, summarise_task(actor, task_id) if as_json else None, text)
 
 
-def filter_options(shape: type[BaseModel]) -> Callable[[F], F]:
-    """An option for each field of a filter."""
+def filter_options(model: type[BaseModel]) -> Callable[[F], F]:
+    """Return a decorator that adds a command option for each field of a filter model."""
 
     def declare(command: F) -> F:
-        for name, field in reversed(shape.model_fields.items()):
+        for name, field in reversed(model.model_fields.items()):
             command = click.option(
                 f"--{name.replace('_', '-')}", default="", help=field.description
             )(command)
@@ -149,11 +171,12 @@ def filter_options(shape: type[BaseModel]) -> Callable[[F], F]:
 
 
 def say_csv(actor: Actor, what: str, filters: dict[str, str]) -> None:
+    """Print all the tasks, failures or audit entries that match the filters, as CSV."""
     from resilience.monitoring.csv_export import export_csv
 
     for piece in export_csv(actor, what, **filters):
-        click.echo(_CONTROL.sub(_spelled_out, piece.replace("\r\n", "\n")), nl=False)
+        click.echo(_CONTROL.sub(_escape_control, piece.replace("\r\n", "\n")), nl=False)
 
 
-def _spelled_out(found: re.Match[str]) -> str:
+def _escape_control(found: re.Match[str]) -> str:
     return f"\\x{ord(found.group()):02x}"

@@ -1,4 +1,4 @@
-"""The commands for objectives."""
+"""The commands for service level objectives and the quarterly report."""
 
 import click
 
@@ -12,19 +12,25 @@ from console.cli.shared import (
 )
 
 scope_option = click.option(
-    "--scope", default="all", show_default=True, help="Or team:NAME, workflow:NAME or agent:NAME."
+    "--scope",
+    default="all",
+    show_default=True,
+    help="One of all, team:NAME, workflow:NAME and agent:NAME.",
 )
 
 
 @click.command()
 @scope_option
 @click.option(
-    "--window", default="30d", show_default=True, help="Of the charts and figures in --json."
+    "--window",
+    default="30d",
+    show_default=True,
+    help="The period of the charts and figures that --json prints.",
 )
-@click.option("--every", is_flag=True, help="List every scope.")
+@click.option("--every", is_flag=True, help="List the objectives of every scope.")
 @json_option
 def slo(scope: str, window: str, every: bool, as_json: bool) -> None:
-    """Say where the objectives stand."""
+    """Show the status of the service level objectives."""
     actor = connect()
     from resilience.slos import dashboards
 
@@ -45,21 +51,27 @@ def slo(scope: str, window: str, every: bool, as_json: bool) -> None:
         for one in shown
         for s in one.objectives
     ]
-    heading = ("SCOPE", "OBJECTIVE", "STATE", "TARGET", "ACTUAL", "BUDGET LEFT", "EVENTS", "P95")
-    report_rows(as_json, {"results": shown} if every else shown[0], heading, rows)
+    columns = ("SCOPE", "OBJECTIVE", "STATE", "TARGET", "ACTUAL", "BUDGET LEFT", "EVENTS", "P95")
+    report_rows(as_json, {"results": shown} if every else shown[0], columns, rows)
 
 
 @click.command()
 @click.argument("objective")
 @click.argument("percent")
 @scope_option
-@click.option("--days", type=int, help="Its window.")
-@click.option("--seconds", type=float, help="For recovery and latency: the longest that is good.")
+@click.option("--days", type=int, help="The objective's window, in days.")
+@click.option(
+    "--seconds", type=float, help="For recovery and latency, the longest time that counts as good."
+)
 @reason_option
 def target(
     objective: str, percent: str, scope: str, days: int | None, seconds: float | None, reason: str
 ) -> None:
-    """Set an objective's target, such as 99.5; or turn it `off`; or let it `inherit` again."""
+    """Set the target of a service level objective.
+
+    PERCENT is a number such as 99.5, `off` to turn the objective off, or `inherit` to remove the
+    scope's own target.
+    """
     actor = connect()
     from resilience.slos import targets
 
@@ -74,12 +86,14 @@ def target(
 
 
 @click.command("report")
-@click.option("--quarter", default="", help="The last of the four, such as 2027-Q1.")
-@click.option("--team", default="")
+@click.option(
+    "--quarter", default="", help="The last of the report's four quarters, such as 2027-Q1."
+)
+@click.option("--team", default="", help="Show only this team.")
 @json_option
 @csv_option
 def report_(quarter: str, team: str, as_json: bool, as_csv: bool) -> None:
-    """Say how each team did in the last four quarters."""
+    """Show each team's results in the last four quarters."""
     actor = connect()
     from resilience.slos.quarterly_report import quarterly_report, report_as_csv
 

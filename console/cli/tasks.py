@@ -1,4 +1,4 @@
-"""The commands that start, read and repair tasks."""
+"""The commands that start, read and control tasks."""
 
 from collections.abc import Sequence
 from typing import Any, BinaryIO
@@ -26,19 +26,33 @@ from resilience.statuses import MOVING, Status
 
 @click.command()
 @click.argument("workflow")
-@click.option("--input", "text", metavar="JSON", help="The arguments, as a JSON object.")
-@click.option("--input-file", "file", type=click.File("rb"), help="The same from a file, or -.")
-@click.option("--key", help="The same key and input return the same task.")
-@click.option("--subject", help="Whom or what the task is about.")
-@click.option("--concurrency-key", help="Tasks that share one run one after another.")
-@click.option("--priority", type=int, help="Higher runs first.")
-@click.option("--delay", type=float, metavar="SECONDS")
-@click.option("--deadline", type=float, metavar="SECONDS")
+@click.option("--input", "text", metavar="JSON", help="The workflow's arguments, as a JSON object.")
+@click.option(
+    "--input-file",
+    "file",
+    type=click.File("rb"),
+    help="Read the arguments from this file, or from standard input with -.",
+)
+@click.option("--key", help="An idempotency key. The same key and input return the same task.")
+@click.option("--subject", help="Who or what the task is about, such as a customer's id.")
+@click.option(
+    "--concurrency-key", help="Tasks with the same concurrency key run one after another."
+)
+@click.option("--priority", type=int, help="Tasks with a higher priority run first.")
+@click.option(
+    "--delay", type=float, metavar="SECONDS", help="How long to wait before the task starts."
+)
+@click.option(
+    "--deadline",
+    type=float,
+    metavar="SECONDS",
+    help="Fail the task if it has not ended this long after it was due to start.",
+)
 @json_option
 def start(
     workflow: str, as_json: bool, text: str | None, file: BinaryIO | None, **options: Any
 ) -> None:
-    """Queue a task, and print its id."""
+    """Start a task of a workflow, and print its id."""
     if text is not None and file is not None:
         raise click.UsageError("Give --input or --input-file, not both.")
     actor = connect()
@@ -52,8 +66,8 @@ def start(
 
 @click.command("list")
 @filter_options(TaskFilter)
-@click.option("--before", default="", metavar="TASK", help="Only tasks older than this one.")
-@click.option("--limit", type=int, default=50, show_default=True)
+@click.option("--before", default="", metavar="TASK", help="List only tasks older than this one.")
+@click.option("--limit", type=int, default=50, show_default=True, help="The most tasks to list.")
 @json_option
 @csv_option
 def list_(before: str, limit: int, as_json: bool, as_csv: bool, **filters: str) -> None:
@@ -76,7 +90,10 @@ def list_(before: str, limit: int, as_json: bool, as_csv: bool, **filters: str) 
 @click.argument("step", required=False)
 @json_option
 def show(task: str, step: str | None, as_json: bool) -> None:
-    """Show a task and its steps; or one step, as JSON, with all its revisions."""
+    """Show a task and its steps, or one step.
+
+    With STEP, it prints that step and its revisions as JSON.
+    """
     actor = connect()
     from resilience.monitoring.step_detail import show_step
     from resilience.monitoring.task_detail import show_task
@@ -111,7 +128,12 @@ def show(task: str, step: str | None, as_json: bool) -> None:
 @click.command()
 @task_argument
 @reason_option
-@click.option("--rerun", multiple=True, metavar="STEP", help="Also run this step afresh.")
+@click.option(
+    "--rerun",
+    multiple=True,
+    metavar="STEP",
+    help="Also run this finished step again. May be repeated.",
+)
 @json_option
 def resume(task: str, reason: str, as_json: bool, rerun: Sequence[str]) -> None:
     """Resume a failed or held task from its checkpoints."""
@@ -124,10 +146,12 @@ def resume(task: str, reason: str, as_json: bool, rerun: Sequence[str]) -> None:
 
 @click.command()
 @task_argument
-@click.option("--follow", "-f", is_flag=True, help="Go on until the task has ended or is held.")
+@click.option(
+    "--follow", "-f", is_flag=True, help="Keep printing new events until the task ends or is held."
+)
 @json_option
 def events(task: str, follow: bool, as_json: bool) -> None:
-    """Print what a task has emitted, a line each."""
+    """Print the events that a task has emitted."""
     actor, after = connect(), ""
     from resilience.monitoring.task_events import list_events
 
@@ -145,7 +169,7 @@ def events(task: str, follow: bool, as_json: bool) -> None:
 @reason_option
 @json_option
 def pause(task: str, reason: str, as_json: bool) -> None:
-    """Hold a task once its steps in flight have finished."""
+    """Hold a task after its running steps have finished."""
     actor = connect()
     from resilience.repair.task_actions import pause_task
 
@@ -158,7 +182,10 @@ def pause(task: str, reason: str, as_json: bool) -> None:
 @reason_option
 @json_option
 def cancel(task: str, reason: str, as_json: bool) -> None:
-    """End a task and its children for good."""
+    """Cancel a task and its child tasks.
+
+    This cannot be undone.
+    """
     actor = connect()
     from resilience.repair.task_actions import cancel_task
 
@@ -171,7 +198,10 @@ def cancel(task: str, reason: str, as_json: bool) -> None:
 @reason_option
 @json_option
 def rollback(task: str, reason: str, as_json: bool) -> None:
-    """Undo the effects of a failed or cancelled task, the latest first."""
+    """Undo the side effects of a failed or cancelled task.
+
+    The latest side effect is undone first.
+    """
     actor = connect()
     from resilience.repair.task_actions import roll_back_task
 
@@ -184,7 +214,10 @@ def rollback(task: str, reason: str, as_json: bool) -> None:
 @reason_option
 @json_option
 def redo(task: str, reason: str, as_json: bool) -> None:
-    """Run a degraded task's fallen-back steps again, at full quality."""
+    """Redo a degraded task at full quality.
+
+    The steps that used a fallback run again.
+    """
     actor = connect()
     from resilience.repair.redo_degraded import redo_task
 

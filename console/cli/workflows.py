@@ -1,4 +1,4 @@
-"""The commands for whole workflows and their schedules."""
+"""The commands for workflows and their schedules."""
 
 import click
 
@@ -7,12 +7,12 @@ from console.cli.shared import connect, json_option, reason_option, report, repo
 
 @click.command()
 @click.argument("name", required=False)
-@click.option("--pause", is_flag=True, help="Stop all its tasks between steps.")
-@click.option("--release", is_flag=True, help="Let them go on.")
+@click.option("--pause", is_flag=True, help="Stop all the workflow's tasks between steps.")
+@click.option("--release", is_flag=True, help="Let the tasks of a paused workflow continue.")
 @reason_option
 @json_option
 def workflows(name: str | None, pause: bool, release: bool, reason: str, as_json: bool) -> None:
-    """List the workflows; or pause or release one."""
+    """List workflows, or pause or release one."""
     if pause + release > bool(name):
         raise click.UsageError("Name a workflow, and give one of --pause and --release.")
     actor = connect()
@@ -28,8 +28,8 @@ def workflows(name: str | None, pause: bool, release: bool, reason: str, as_json
             )
             for w in listed
         ]
-        heading = ("WORKFLOW", "STATE", *(status.upper() for status in published.UNFINISHED))
-        return report_rows(as_json, {"results": listed}, heading, rows)
+        columns = ("WORKFLOW", "STATE", *(status.upper() for status in published.UNFINISHED))
+        return report_rows(as_json, {"results": listed}, columns, rows)
     if pause or release:
         (published.pause_workflow if pause else published.release_workflow)(actor, name, reason)
     one = published.show_workflow(actor, name)
@@ -38,16 +38,33 @@ def workflows(name: str | None, pause: bool, release: bool, reason: str, as_json
 
 @click.command()
 @click.argument("name", required=False)
-@click.option("--workflow", help="With --cron, create or replace the schedule.")
-@click.option("--cron", help="Five fields, such as '0 9 * * MON-FRI'.")
-@click.option("--zone", default="UTC", show_default=True, help="Such as Europe/Berlin.")
 @click.option(
-    "--input", "text", default="{}", metavar="JSON", help="The arguments, as a JSON object."
+    "--workflow", help="The workflow to start. With --cron, this creates or replaces the schedule."
 )
-@click.option("--subject")
-@click.option("--overlap", is_flag=True, help="Start a task even if the last is still going.")
-@click.option("--on/--off", "enabled", default=None)
-@click.option("--remove", is_flag=True)
+@click.option("--cron", help="A cron expression of five fields, such as '0 9 * * MON-FRI'.")
+@click.option(
+    "--zone",
+    default="UTC",
+    show_default=True,
+    help="The time zone of the cron expression, such as Europe/Berlin.",
+)
+@click.option(
+    "--input",
+    "text",
+    default="{}",
+    metavar="JSON",
+    help="The workflow's arguments, as a JSON object.",
+)
+@click.option("--subject", help="The subject of the tasks that the schedule starts.")
+@click.option(
+    "--overlap",
+    is_flag=True,
+    help="Start a task even if the schedule's previous task has not ended.",
+)
+@click.option("--on/--off", "enabled", default=None, help="Turn the schedule on or off.")
+@click.option(
+    "--remove", is_flag=True, help="Remove the schedule. The tasks that it started are kept."
+)
 @reason_option
 @json_option
 def schedules(
@@ -63,7 +80,7 @@ def schedules(
     reason: str,
     as_json: bool,
 ) -> None:
-    """List the schedules; or save, switch or remove one."""
+    """List, save, turn on or off, or remove schedules."""
     if bool(workflow) != bool(cron) or (not name and (cron or remove or enabled is not None)):
         raise click.UsageError("Name the schedule. To save it, give both --workflow and --cron.")
     actor = connect()

@@ -1,4 +1,4 @@
-"""Users and tokens, for admins."""
+"""The sign-in pages, and the page on which admins manage users and tokens."""
 
 import logging
 from typing import Any
@@ -24,16 +24,43 @@ from resilience.time_windows import DAY
 from resilience.validation import storable
 from resilience.workflows import published
 
+logger = logging.getLogger(__name__)
+
+
+class SignIn(LoginView):
+    """The password sign-in page, which limits the number of attempts."""
+
+    template_name = "sign_in.html"
+
+    def get_context_data(self, **given: Any) -> dict[str, Any]:
+        return {**super().get_context_data(**given), "has_sso": sso.provider() is not None}
+
+    def form_valid(self, form: AuthenticationForm) -> HttpResponse:
+        sessions.begin(self.request, form.get_user())
+        return HttpResponseRedirect(self.get_success_url())
+
+    def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        # Normalize the name as the form does, or each spelling would get its own attempts.
+        name = self.get_form().fields["username"].to_python(request.POST.get("username", ""))
+        who = (name or "", request.META.get("REMOTE_ADDR", ""))
+        if not sign_in.may_try_password(*who):
+            return _refuse(request, "Too many attempts. Try again in five minutes.", 429)
+        response = super().post(request, *args, **kwargs)
+        if response.status_code == 302:
+            sign_in.note_good_password(*who)
+        return response
+
 
 @forms.reads_or_posts
 def access_page(request: SignedRequest) -> HttpResponse:
+    """Show the users and tokens, and handle the forms that change them."""
     request.actor.require(Role.ADMIN)
     secret, typed = None, request.POST
     if request.method == "POST":
-        # A secret is sent in this one answer. A message would put it in the stored session.
+        # Show a secret in this response only. A flash message would store it in the session.
         with forms.refusals_as_messages(request):
             try:
-                if not (secret := _act(request)):
+                if not (secret := _apply_access_form(request)):
                     return redirect("access")
                 typed = QueryDict()
             except AlreadySent as repeat:
@@ -58,8 +85,8 @@ def access_page(request: SignedRequest) -> HttpResponse:
     )
 
 
-def _act(request: SignedRequest) -> tuple[str, str] | None:
-    """Returns a secret that it has made, with what it is."""
+def _apply_access_form(request: SignedRequest) -> tuple[str, str] | None:
+    """Apply the posted form. If it created a secret, return the secret's label and the secret."""
     actor, form = request.actor, request.POST
     name, role, key = form.get("name", "").strip(), form.get("role", ""), form.get("form_key", "")
     if "token_name" in form:
@@ -83,7 +110,7 @@ def _act(request: SignedRequest) -> tuple[str, str] | None:
             if saved.active and not saved.uses_sso:
                 return f"sign-in link for {name}", sign_in.create_sign_in_link(actor, name)
     else:
-        # The page may be older than another admin's change, so a role left alone is not sent on.
+        # The page may be older than another admin's change, so save the role only if it was edited.
         changed = None if role == form.get("shown_role") else role
         password, enable = form.get("password") or None, "enable" in form
         if not users.save_user(actor, name, changed, password, enable=enable).active:
@@ -91,33 +118,9 @@ def _act(request: SignedRequest) -> tuple[str, str] | None:
     return None
 
 
-logger = logging.getLogger(__name__)
-
-
-class SignIn(LoginView):
-    template_name = "sign_in.html"
-
-    def get_context_data(self, **given: Any) -> dict[str, Any]:
-        return {**super().get_context_data(**given), "has_sso": sso.provider() is not None}
-
-    def form_valid(self, form: AuthenticationForm) -> HttpResponse:
-        sessions.begin(self.request, form.get_user())
-        return HttpResponseRedirect(self.get_success_url())
-
-    def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        # As the form will read it, or each spelling of one name would get its own attempts.
-        name = self.get_form().fields["username"].to_python(request.POST.get("username", ""))
-        who = (name or "", request.META.get("REMOTE_ADDR", ""))
-        if not sign_in.may_try_password(*who):
-            return _refuse(request, "Too many attempts. Try again in five minutes.", 429)
-        response = super().post(request, *args, **kwargs)
-        if response.status_code == 302:
-            sign_in.note_good_password(*who)
-        return response
-
-
 @require_GET
-def by_link(request: HttpRequest) -> HttpResponse:
+def sign_in_by_link(request: HttpRequest) -> HttpResponse:
+    """Sign a user in with a one-time link."""
     if user := sign_in.redeem_sign_in_link(request.GET.get("code", "")):
         sessions.begin(request, user)
     elif sessions.actor_of(request) is None:
@@ -126,7 +129,8 @@ def by_link(request: HttpRequest) -> HttpResponse:
 
 
 @require_GET
-def to_provider(request: HttpRequest) -> HttpResponse:
+def start_sso(request: HttpRequest) -> HttpResponse:
+    """Redirect the browser to the single sign-on provider."""
     provider, wanted = _provider(), request.GET.get("next", "")
     request.session["after_sso"] = wanted if forms.is_ours(wanted) else reverse("overview")
     try:
@@ -139,7 +143,8 @@ def to_provider(request: HttpRequest) -> HttpResponse:
 
 
 @require_GET
-def from_provider(request: HttpRequest) -> HttpResponse:
+def finish_sso(request: HttpRequest) -> HttpResponse:
+    """Verify the single sign-on provider's response, and sign the user in."""
     provider = _provider()
     checks = {
         "iss": {
@@ -150,7 +155,7 @@ def from_provider(request: HttpRequest) -> HttpResponse:
     try:
         claims = provider.client.authorize_access_token(request, claims_options=checks)["userinfo"]
     except Exception as error:
-        # The library and those beneath it have no common base for a token that they refuse.
+        # Authlib and its dependencies have no common exception class for a refused token.
         logger.warning("A single sign-on was refused: %s: %s", type(error).__name__, error)
         return _refuse(request, "The provider's answer was refused. Try again.", 403)
     name = storable(str(claims.get("preferred_username") or claims.get("email") or claims["sub"]))

@@ -1,4 +1,4 @@
-"""The alerts, and for admins their destinations."""
+"""The pages for alerts and their destinations."""
 
 from django.contrib import messages
 from django.http import HttpResponse
@@ -27,7 +27,8 @@ def alert_list(request: SignedRequest) -> HttpResponse:
 
 
 @require_POST
-def act(request: SignedRequest, alert_id: str) -> HttpResponse:
+def acknowledge_or_silence_alert(request: SignedRequest, alert_id: str) -> HttpResponse:
+    """Silence an alert if the form has `hours`, and otherwise acknowledge it."""
     with forms.refusals_as_messages(request):
         if (hours := forms.number(request, "hours")) is None:
             acknowledging.acknowledge_alert(request.actor, alert_id)
@@ -38,10 +39,11 @@ def act(request: SignedRequest, alert_id: str) -> HttpResponse:
 
 @forms.reads_or_posts
 def destination_list(request: SignedRequest) -> HttpResponse:
+    """Show the destinations, and handle the forms that add, test and remove one."""
     secret = None
     if request.method == "POST":
         with forms.refusals_as_messages(request):
-            if not (secret := _change(request)):
+            if not (secret := _apply_destination_form(request)):
                 return redirect("destinations")
     return page(
         request,
@@ -54,7 +56,8 @@ def destination_list(request: SignedRequest) -> HttpResponse:
     )
 
 
-def _change(request: SignedRequest) -> str | None:
+def _apply_destination_form(request: SignedRequest) -> str | None:
+    """Apply the posted form. If it added a webhook, return the webhook's signing secret."""
     actor, form = request.actor, request.POST
     if "drop" in form:
         destinations.remove_destination(actor, form.get("drop", ""))

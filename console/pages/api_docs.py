@@ -1,24 +1,42 @@
-"""The API's documentation, drawn from its OpenAPI description."""
+"""The page that documents the REST API, generated from its OpenAPI document."""
 
 import json
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 from django.http import HttpResponse
 from django.views.decorators.http import require_safe
 
 from console.api.openapi import describe_api
-from console.api.urls import SECTIONS
+from console.api.routes import Tag
 from console.middleware import SignedRequest
 from console.pages.shell import page
+
+_TITLES = {
+    Tag.TASKS: "Start, read and control tasks.",
+    Tag.CHECKPOINTS: "Search and edit checkpoints, and rewind or fork a task.",
+    Tag.INBOX: "The inbox: what tasks need from people.",
+    Tag.BULK: "Bulk jobs: one action on all the tasks that match a filter.",
+    Tag.FAILURES: "Failures, their groups, and the dependencies that they come from.",
+    Tag.AGENTS: "Agents and their fallbacks, experiments and drills.",
+    Tag.PATTERNS: "Failure patterns.",
+    Tag.WORKFLOWS: "Workflows and their schedules.",
+    Tag.SLOS: "Objectives, and the quarterly report.",
+    Tag.ALERTS: "Alerts and their destinations.",
+    Tag.STORAGE: "Storage tiers, erasure, signing keys, exports and files.",
+    Tag.WATCHING: "The overview, workers, search, the audit log and CSV exports.",
+    Tag.ACCESS: "Users and tokens.",
+    Tag.OPENAPI: "The API's OpenAPI description.",
+}
 
 
 @dataclass(frozen=True)
 class Member:
+    """A field of a schema, or a query parameter, as the page shows it."""
+
     name: str
     type: str
-    # The shape that its type names, if any.
+    # The name of the component that its type refers to, if any.
     shape: str
     is_required: bool
     about: str
@@ -26,6 +44,7 @@ class Member:
 
 @require_safe
 def api_docs(request: SignedRequest) -> HttpResponse:
+    """Show every endpoint, grouped by tag, and the schemas that they use."""
     described, sections = describe_api(), dict[str, list[dict[str, Any]]]()
     shapes = {name: _members(one) for name, one in described["components"]["schemas"].items()}
     for path, operations in described["paths"].items():
@@ -51,7 +70,7 @@ def api_docs(request: SignedRequest) -> HttpResponse:
                     "is_a_link": is_a_link,
                 }
             )
-    titled = [(import_module(f"console.api.{name}").__doc__, sections[name]) for name in SECTIONS]
+    titled = [(_TITLES[tag], sections[tag]) for tag in Tag]
     return page(
         request, "api-docs", "api_docs.html", info=described["info"], groups=titled, shapes=shapes
     )
@@ -78,6 +97,7 @@ def _member(name: str, schema: dict[str, Any], is_required: bool) -> Member:
 
 
 def _type_of(schema: Any, named: list[str]) -> str:
+    """Describe a schema's type in words, and collect the components that it uses in `named`."""
     if not isinstance(schema, dict):
         return "any"
     if "$ref" in schema:

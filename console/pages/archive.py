@@ -1,4 +1,4 @@
-"""The storage page."""
+"""The pages for storage tiers, checkpoint search and erasures."""
 
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -27,12 +27,13 @@ _FIELDS = (*_AGES, "cold_class", "keep", "count", "reason")
 
 @forms.reads_or_posts
 def storage_page(request: SignedRequest) -> HttpResponse:
+    """Show the storage tiers and keys, and handle the form for the storage settings."""
     actor, deletion = request.actor, None
     if request.method == "POST":
         actor.require(Role.ADMIN)
         with forms.refusals_as_messages(request):
             try:
-                _change(request)
+                _apply_storage_form(request)
                 return redirect("storage")
             except Unconfirmed as question:
                 deletion = question.deletion
@@ -54,7 +55,8 @@ def storage_page(request: SignedRequest) -> HttpResponse:
     )
 
 
-def _change(request: SignedRequest) -> None:
+def _apply_storage_form(request: SignedRequest) -> None:
+    """Save the posted storage settings, or request a lifecycle run."""
     form = request.POST
     if "save" not in form:
         storage_settings.ask_for_run(request.actor)
@@ -66,7 +68,7 @@ def _change(request: SignedRequest) -> None:
         changes[f"keep_{unit}"] = (forms.whole_number(request, "count") or 0) if is_chosen else None
     changes |= {"cold_class": form["cold_class"]} if "cold_class" in form else {}
     changes["confirm_tasks"] = forms.whole_number(request, "confirm_tasks") or 0
-    # Without it, the tasks are counted as of now.
+    # Without a valid `counted_at`, the tasks are counted as of now.
     with suppress(ValueError, OverflowError):
         changes["counted_at"] = datetime.fromisoformat(form.get("counted_at", "")).astimezone(UTC)
     storage_settings.set_lifecycle(request.actor, form.get("reason", ""), **changes)
@@ -75,10 +77,13 @@ def _change(request: SignedRequest) -> None:
 
 @forms.reads_or_posts
 def checkpoint_list(request: SignedRequest) -> HttpResponse:
+    """Show a checkpoint search. A POST restores the files that it needs from deep storage."""
     filters = forms.filters_in(request, CheckpointFilter.model_fields)
     if request.method == "POST":
-        coming = checkpoint_search.restore_for_search(request.actor, **filters)
-        messages.info(request, f"{coming:,} files are being restored. Search again in some hours.")
+        file_count = checkpoint_search.restore_for_search(request.actor, **filters)
+        messages.info(
+            request, f"{file_count:,} files are being restored. Search again in some hours."
+        )
         return redirect(request.get_full_path())
     found, refusal = None, ""
     try:
@@ -99,9 +104,10 @@ def checkpoint_list(request: SignedRequest) -> HttpResponse:
 
 @forms.reads_or_posts
 def erasure_list(request: SignedRequest) -> HttpResponse:
+    """Show past erasures, and handle the form that previews and starts a new one."""
     actor, form, extent = request.actor, request.POST, None
     actor.require(Role.ADMIN)
-    # Posted, so that no subject ends up in an address and from there in a log.
+    # The subject is posted, so that it never appears in a URL, and so in a log.
     target: dict[str, Any] = {name: form.get(name, "") for name in ("subject", "task")}
     if request.method == "POST":
         try:
@@ -122,5 +128,6 @@ def erasure_list(request: SignedRequest) -> HttpResponse:
 
 @require_safe
 def erasure_page(request: SignedRequest, erasure_id: str) -> HttpResponse:
+    """Show an erasure's receipt."""
     receipt = requests.show_erasure(request.actor, erasure_id)
     return page(request, "storage", "storage/receipt.html", receipt=receipt)

@@ -1,4 +1,4 @@
-"""The dependencies, with their breakers and limits."""
+"""The page for dependencies' circuit breakers and limits."""
 
 from django.http import HttpResponse
 from django.views.decorators.http import require_POST, require_safe
@@ -24,7 +24,8 @@ def dependency_list(request: SignedRequest) -> HttpResponse:
 
 
 @require_POST
-def act(request: SignedRequest) -> HttpResponse:
+def change_dependency(request: SignedRequest) -> HttpResponse:
+    """Force a dependency's breaker if the form has `mode`, and otherwise set its limits."""
     name, mode = request.POST.get("name", ""), request.POST.get("mode")
     with forms.refusals_as_messages(request):
         if mode:

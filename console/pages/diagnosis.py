@@ -1,4 +1,4 @@
-"""The groups of failures, and the page of one."""
+"""The pages for failure groups and failure patterns."""
 
 import contextlib
 import json
@@ -12,7 +12,7 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST, require_safe
 
 from console.middleware import SignedRequest
-from console.page_refresh import shared
+from console.page_refresh import shared_read
 from console.pages import forms
 from console.pages.shell import page
 from resilience import limits
@@ -27,12 +27,23 @@ from resilience.monitoring import task_list
 from resilience.monitoring.filters import FailureFilter
 from resilience.time_windows import WINDOWS
 
+_LISTS = ("keywords", "exceptions", "statuses", "codes", "providers", "tools", "models")
+_TEXTS = ("name", "rank", "regex", "unless", "cause", "action", "scope", "layer", "advice")
+FIELDS = (*_LISTS, *_TEXTS, "examples", "enabled")
+_CHOICES = {
+    "causes": list(Cause),
+    "actions": list(Action),
+    "scopes": list(Reach),
+    "layers": list(Layer),
+}
+
 
 @require_safe
 def group_list(request: SignedRequest) -> HttpResponse:
+    """Show the failure groups that match the filters, with counts by facet."""
     actor, filters = request.actor, forms.filters_in(request, FailureFilter.model_fields)
     state, before = request.GET.get("state", "open"), request.GET.get("before", "")
-    found = shared(
+    found = shared_read(
         request,
         lambda: {
             "page": failure_groups.list_groups(
@@ -56,10 +67,11 @@ def group_list(request: SignedRequest) -> HttpResponse:
 
 @require_safe
 def group_page(request: SignedRequest, group_id: str) -> HttpResponse:
+    """Show a failure group, its tasks, and the level controls of its agent and tool."""
     actor = request.actor
     group, steerable = failure_groups.show_group(actor, group_id), []
     for name in dict.fromkeys(n for one in group.samples[:1] for n in (one.tool, one.agent) if n):
-        # A model's call, or a step of code that no worker has published, has no switch.
+        # A model call, or a step that no worker has published, has no level to set.
         with contextlib.suppress(NotFound):
             steerable.append(agent_list.show_agent(actor, name))
     return page(
@@ -74,17 +86,14 @@ def group_page(request: SignedRequest, group_id: str) -> HttpResponse:
 
 
 @require_POST
-def mark(request: SignedRequest, group_id: str) -> HttpResponse:
+def set_group_state(request: SignedRequest, group_id: str) -> HttpResponse:
+    """Mute, resolve or reopen a failure group."""
     failure_groups.set_group_state(request.actor, group_id, request.POST.get("state", ""))
     return redirect("group", group_id)
 
 
-_LISTS = ("keywords", "exceptions", "statuses", "codes", "providers", "tools", "models")
-_TEXTS = ("name", "rank", "regex", "unless", "cause", "action", "scope", "layer", "advice")
-FIELDS = (*_LISTS, *_TEXTS, "examples", "enabled")
-
-
 def as_form(definition: Mapping[str, Any]) -> dict[str, str]:
+    """Convert a pattern's definition to the texts of the pattern form."""
     examples = (json.dumps(one, ensure_ascii=False) for one in definition.get("examples", ()))
     return {
         **{name: "\n".join(definition.get(name, ())) for name in _LISTS},
@@ -95,7 +104,10 @@ def as_form(definition: Mapping[str, Any]) -> dict[str, str]:
 
 
 def as_definition(form: Mapping[str, str], before: Mapping[str, Any]) -> dict[str, Any]:
-    """Spaces around a value are dropped, unless the value already had them."""
+    """Convert the texts of the pattern form to a pattern's definition.
+
+    Spaces around a value are dropped, unless the earlier definition, `before`, already had them.
+    """
 
     def tidy(value: str, known: Any) -> str:
         return value if value in known else value.strip()
@@ -116,7 +128,10 @@ def _lines(text: str) -> list[str]:
 
 
 def _example(line: str) -> Any:
-    """A provider's own JSON is a message like any other."""
+    """Parse a line of the form's examples.
+
+    Only JSON that starts with one of our field names is parsed. A provider's JSON stays a message.
+    """
     is_ours = line.startswith(
         tuple(
             f'{{"{name}"'
@@ -126,17 +141,12 @@ def _example(line: str) -> Any:
     return parse_json(line, "An example") if is_ours else line
 
 
-_CHOICES = {
-    "causes": list(Cause),
-    "actions": list(Action),
-    "scopes": list(Reach),
-    "layers": list(Layer),
-}
-
-
 @forms.reads_or_posts
 def pattern_list(request: SignedRequest) -> HttpResponse:
-    """A message to try is posted, since it may hold what does not belong in an address."""
+    """Show the patterns, and diagnose a test message.
+
+    The message is posted, because it may hold data that must not appear in a URL.
+    """
     filters = {name: request.GET.get(name, "") for name in ("search", "cause", "origin")}
     message = request.POST.get("message", "")
     context = {
@@ -153,7 +163,8 @@ def pattern_list(request: SignedRequest) -> HttpResponse:
 
 
 @forms.reads_or_posts
-def edit(request: SignedRequest, name: str = "") -> HttpResponse:
+def edit_pattern(request: SignedRequest, name: str = "") -> HttpResponse:
+    """Show the form for a new or existing pattern, and dry-run or save it."""
     stored = pattern_editing.show_pattern(request.actor, name) if name else None
     definition = stored.definition if stored else {}
     if failure := request.GET.get("failure"):
@@ -201,7 +212,8 @@ def edit(request: SignedRequest, name: str = "") -> HttpResponse:
 
 
 @require_POST
-def act(request: SignedRequest, name: str) -> HttpResponse:
+def move_or_remove_pattern(request: SignedRequest, name: str) -> HttpResponse:
+    """Remove a pattern if the form has `remove`, and otherwise move it."""
     try:
         if "remove" in request.POST:
             pattern_editing.remove_pattern(request.actor, name)
@@ -213,7 +225,8 @@ def act(request: SignedRequest, name: str) -> HttpResponse:
 
 
 @forms.reads_or_posts
-def import_file(request: SignedRequest) -> HttpResponse:
+def import_patterns(request: SignedRequest) -> HttpResponse:
+    """Show the form for a YAML file of patterns, and dry-run or import the file."""
     text = request.POST.get("text", "")
     context: dict[str, Any] = {"text": text}
     if request.method == "POST":
@@ -221,7 +234,7 @@ def import_file(request: SignedRequest) -> HttpResponse:
         dry_run = "save" not in request.POST
         try:
             if file:
-                # Into the form, so that what is imported next is what was tried.
+                # Copy the file into the form, so that the import uses the text of the dry run.
                 context["text"] = text = text_of_file(file.read(limits.PATTERN_FILE_BYTES + 1))
             saved = pattern_editing.import_patterns(
                 request.actor, text, request.POST.get("reason", ""), dry_run=dry_run

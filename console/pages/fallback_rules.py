@@ -1,4 +1,4 @@
-"""The page of an experiment."""
+"""The pages for agents, their fallback rules and parameters, experiments and drills."""
 
 import json
 from dataclasses import dataclass
@@ -27,10 +27,24 @@ from resilience.fallback_rules.rules import LEVELS
 
 _TONES = {1: "succeeded", 0: "", -1: "failed"}
 _HALF_WIDTH = 95
+_VALUE_SHOWN = 60
+_TEXTS = (
+    "order",
+    "share",
+    "patterns",
+    "on_guard",
+    "guard_share",
+    "guard_minimum",
+    "input",
+    "revision",
+)
+_CELLS = ("name", "when", "then")
 
 
 @dataclass(frozen=True)
-class Line:
+class ComparisonRow:
+    """One row of an experiment's results: a metric in both arms, and their difference."""
+
     of: Comparison
     control: str
     candidate: str
@@ -41,56 +55,10 @@ class Line:
     width: int
 
 
-def start_from_form(request: SignedRequest, agent: str, candidate: dict[str, Any]) -> HttpResponse:
-    name = request.POST.get("experiment_name", "").strip() or f"New {next(iter(candidate))}"
-    share = forms.share(request, "experiment_share", experiments.USUAL_SHARE)
-    goal = request.POST.get("goal", "success")
-    return redirect(
-        "experiment",
-        experiments.start_experiment(request.actor, agent, name, candidate, share=share, goal=goal),
-    )
-
-
-@require_safe
-def experiment_page(request: SignedRequest, experiment_id: str) -> HttpResponse:
-    experiment = experiments.show_experiment(request.actor, experiment_id)
-    lines = [_line(one) for one in experiment.reading.comparisons]
-    return page(request, "agents", "agents/experiment.html", experiment=experiment, lines=lines)
-
-
-@require_POST
-def end(request: SignedRequest, experiment_id: str) -> HttpResponse:
-    with forms.refusals_as_messages(request):
-        operation = (
-            experiments.promote_experiment
-            if "promote" in request.POST
-            else experiments.stop_experiment
-        )
-        operation(request.actor, experiment_id)
-    return redirect("experiment", experiment_id)
-
-
-def _line(one: Comparison) -> Line:
-    arms = (show(one.metric, one.control), show(one.metric, one.candidate))
-    if one.low is None or one.high is None:
-        return Line(one, *arms, "too little to go on", "", 0, 0)
-    scale = _HALF_WIDTH / max(-one.low, one.high)
-    interval = " to ".join(show(one.metric, end, signed=True) for end in (one.low, one.high))
-    return Line(
-        one,
-        *arms,
-        interval,
-        _TONES[one.lean],
-        round(100 + one.low * scale),
-        max(round((one.high - one.low) * scale), 2),
-    )
-
-
-_VALUE_SHOWN = 60
-
-
 @dataclass(frozen=True)
-class Field:
+class ParameterField:
+    """The form field for one of an agent's tunable parameters."""
+
     name: str
     # `slider`, `choice`, `text` or `json`.
     widget: str
@@ -101,7 +69,8 @@ class Field:
 
 
 @require_safe
-def board(request: SignedRequest) -> HttpResponse:
+def agent_board(request: SignedRequest) -> HttpResponse:
+    """Show all the agents, with level controls for those that have fallbacks."""
     listed = agent_list.list_agents(request.actor)
     context = {
         "steerable": [one for one in listed if one.layers],
@@ -113,12 +82,13 @@ def board(request: SignedRequest) -> HttpResponse:
 
 @require_safe
 def agent_page(request: SignedRequest, name: str) -> HttpResponse:
+    """Show an agent's level, fallback rules, parameters, experiments and history."""
     agent = agent_list.show_agent(request.actor, name)
     context = {
         "agent": agent,
         "levels": LEVELS,
         "fidelities": range(agent.fidelity_levels - 1, 0, -1),
-        "fields": [_field(parameter) for parameter in agent.parameters],
+        "fields": [_parameter_field(parameter) for parameter in agent.parameters],
         "history": [
             (change, _differences(change.before, change.after)) for change in agent.history
         ],
@@ -131,11 +101,18 @@ def agent_page(request: SignedRequest, name: str) -> HttpResponse:
 
 
 @require_POST
-def act(request: SignedRequest, name: str) -> HttpResponse:
+def change_agent(request: SignedRequest, name: str) -> HttpResponse:
+    """Apply a form of the agent page.
+
+    It starts an experiment, sets the level or the parameters, turns a rule on or off, or reverts a
+    change.
+    """
     actor, form = request.actor, request.POST
     with forms.refusals_as_messages(request):
         if "experiment" in form:
-            return start_from_form(request, name, {"parameters": _parameters(request, name)})
+            return _start_experiment(
+                request, name, {"parameters": _posted_parameters(request, name)}
+            )
         if "level" in form:
             minutes, fidelity = (
                 forms.number(request, "minutes"),
@@ -151,7 +128,7 @@ def act(request: SignedRequest, name: str) -> HttpResponse:
                 seconds=seconds,
             )
         elif "tune" in form:
-            rule_editing.set_parameters(actor, name, _parameters(request, name))
+            rule_editing.set_parameters(actor, name, _posted_parameters(request, name))
         elif "turn_on" in form:
             rule_editing.change_rule(actor, name, form["turn_on"], {"enabled": True})
         elif "turn_off" in form:
@@ -161,27 +138,7 @@ def act(request: SignedRequest, name: str) -> HttpResponse:
     return forms.back(request, reverse("agent", args=[name]))
 
 
-@require_POST
-def drill(request: SignedRequest) -> HttpResponse:
-    form = request.POST
-    kind, _, target = form.get("target", "").partition(" ")
-    with forms.refusals_as_messages(request):
-        if "stop" in form:
-            drills.stop_drill(request.actor, form["stop"])
-        else:
-            seconds, share = (
-                (forms.number(request, "minutes") or 0) * 60,
-                forms.share(request, "share", 1),
-            )
-            drills.start_drill(
-                request.actor, kind, target, form.get("fault", ""), share=share, seconds=seconds
-            )
-    if kind == "agent" and target:
-        return redirect("agent", agent_list.find_definition(target).name)
-    return redirect("dependencies" if kind == "dependency" else "agents")
-
-
-def _field(parameter: Parameter) -> Field:
+def _parameter_field(parameter: Parameter) -> ParameterField:
     schema = parameter.schema
     options = [True, False] if schema.get("type") == "boolean" else schema.get("enum", [])
     is_text = schema.get("type") == "string" and not options
@@ -193,7 +150,7 @@ def _field(parameter: Parameter) -> Field:
         v if is_text else json.dumps(v, ensure_ascii=False)
         for v in (parameter.value, parameter.default)
     )
-    return Field(
+    return ParameterField(
         parameter.name,
         widget,
         text,
@@ -203,8 +160,8 @@ def _field(parameter: Parameter) -> Field:
     )
 
 
-def _parameters(request: SignedRequest, name: str) -> dict[str, Any]:
-    fields = map(_field, agent_list.show_agent(request.actor, name).parameters)
+def _posted_parameters(request: SignedRequest, name: str) -> dict[str, Any]:
+    fields = map(_parameter_field, agent_list.show_agent(request.actor, name).parameters)
     given = [(field, request.POST.get(f"parameter-{field.name}")) for field in fields]
     if not given:
         raise InvalidValue(f"`{name}` has no parameters.")
@@ -218,6 +175,8 @@ def _parameters(request: SignedRequest, name: str) -> dict[str, Any]:
 
 
 def _differences(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+    """Describe each setting that a change altered, as `name: old → new`."""
+
     def shown(value: Any) -> str:
         text = "the default" if value is None else json.dumps(value, ensure_ascii=False).strip('"')
         return text if len(text) <= _VALUE_SHOWN else f"{text[:_VALUE_SHOWN]}…"
@@ -234,30 +193,18 @@ def _differences(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
     return [f"{name}: {shown(old.get(name))} → {shown(new.get(name))}" for name in changed]
 
 
-_TEXTS = (
-    "order",
-    "share",
-    "patterns",
-    "on_guard",
-    "guard_share",
-    "guard_minimum",
-    "input",
-    "revision",
-)
-_CELLS = ("name", "when", "then")
-
-
 @forms.reads_or_posts
-def edit(request: SignedRequest, name: str, rule_name: str) -> HttpResponse:
+def edit_rule(request: SignedRequest, name: str, rule_name: str) -> HttpResponse:
+    """Show the form for a fallback rule, and save it, test its table or start an experiment."""
     agent = agent_list.show_agent(request.actor, name)
     rule = next((one for one in agent.rules if one.name == rule_name), None)
     if rule is None:
         raise NotFound(f"`{name}` has no such fallback.")
-    context: dict[str, Any] = {"agent": agent, "rule": rule, "form": _as_form(agent, rule)}
+    context: dict[str, Any] = {"agent": agent, "rule": rule, "form": _rule_as_form(agent, rule)}
     if request.method == "POST":
-        context["form"] = form = _posted(request)
+        context["form"] = form = _posted_rule(request)
         try:
-            if response := _act(request, name, rule, form, context):
+            if response := _apply_rule_form(request, name, rule, form, context):
                 return response
         except (InvalidValue, Conflict) as error:
             context["problem"] = str(error)
@@ -268,12 +215,13 @@ def edit(request: SignedRequest, name: str, rule_name: str) -> HttpResponse:
     return page(request, "agents", "agents/rule.html", **context, causes=causes)
 
 
-def _act(
+def _apply_rule_form(
     request: SignedRequest, name: str, rule: RuleView, form: dict[str, Any], context: dict[str, Any]
 ) -> HttpResponse | None:
-    actor, changes = request.actor, _changes(request, rule, form)
+    """Do what the rule form's button asks. Return a redirect, or None after testing the table."""
+    actor, changes = request.actor, _rule_changes(request, rule, form)
     if "experiment" in request.POST:
-        return start_from_form(request, name, {"rules": {rule.name: changes}})
+        return _start_experiment(request, name, {"rules": {rule.name: changes}})
     if "save" in request.POST:
         revision = forms.whole_number(request, "revision")
         rule_editing.change_rule(
@@ -288,7 +236,7 @@ def _act(
     return None
 
 
-def _as_form(agent: AgentDetail, rule: RuleView) -> dict[str, Any]:
+def _rule_as_form(agent: AgentDetail, rule: RuleView) -> dict[str, Any]:
     settings = rule.settings.model_dump(mode="json")
     rows = rule.declared.get("rows", ()) if settings["rows"] is None else settings["rows"]
     return settings | {
@@ -303,7 +251,7 @@ def _as_form(agent: AgentDetail, rule: RuleView) -> dict[str, Any]:
     }
 
 
-def _posted(request: SignedRequest) -> dict[str, Any]:
+def _posted_rule(request: SignedRequest) -> dict[str, Any]:
     posted = request.POST
     cells = zip(*(posted.getlist(f"row-{cell}") for cell in _CELLS), strict=False)
     rows = [
@@ -318,7 +266,7 @@ def _posted(request: SignedRequest) -> dict[str, Any]:
     }
 
 
-def _changes(request: SignedRequest, rule: RuleView, form: dict[str, Any]) -> dict[str, Any]:
+def _rule_changes(request: SignedRequest, rule: RuleView, form: dict[str, Any]) -> dict[str, Any]:
     changes = {name: form[name] for name in ("enabled", "trial", "causes", "on_guard")} | {
         "paused": rule.settings.paused,
         "patterns": form["patterns"].replace(",", " ").split(),
@@ -334,3 +282,73 @@ def _changes(request: SignedRequest, rule: RuleView, form: dict[str, Any]) -> di
             for row in form["rows"]
         ]
     return changes
+
+
+def _start_experiment(
+    request: SignedRequest, agent: str, candidate: dict[str, Any]
+) -> HttpResponse:
+    """Start an experiment on the candidate settings, and redirect to its page."""
+    name = request.POST.get("experiment_name", "").strip() or f"New {next(iter(candidate))}"
+    share = forms.share(request, "experiment_share", experiments.USUAL_SHARE)
+    goal = request.POST.get("goal", "success")
+    return redirect(
+        "experiment",
+        experiments.start_experiment(request.actor, agent, name, candidate, share=share, goal=goal),
+    )
+
+
+@require_safe
+def experiment_page(request: SignedRequest, experiment_id: str) -> HttpResponse:
+    experiment = experiments.show_experiment(request.actor, experiment_id)
+    lines = [_comparison_row(one) for one in experiment.reading.comparisons]
+    return page(request, "agents", "agents/experiment.html", experiment=experiment, lines=lines)
+
+
+@require_POST
+def end_experiment(request: SignedRequest, experiment_id: str) -> HttpResponse:
+    """Promote an experiment if the form has `promote`, and otherwise stop it."""
+    with forms.refusals_as_messages(request):
+        operation = (
+            experiments.promote_experiment
+            if "promote" in request.POST
+            else experiments.stop_experiment
+        )
+        operation(request.actor, experiment_id)
+    return redirect("experiment", experiment_id)
+
+
+def _comparison_row(one: Comparison) -> ComparisonRow:
+    arms = (show(one.metric, one.control), show(one.metric, one.candidate))
+    if one.low is None or one.high is None:
+        return ComparisonRow(one, *arms, "too little to go on", "", 0, 0)
+    scale = _HALF_WIDTH / max(-one.low, one.high)
+    interval = " to ".join(show(one.metric, end, signed=True) for end in (one.low, one.high))
+    return ComparisonRow(
+        one,
+        *arms,
+        interval,
+        _TONES[one.lean],
+        round(100 + one.low * scale),
+        max(round((one.high - one.low) * scale), 2),
+    )
+
+
+@require_POST
+def start_or_stop_drill(request: SignedRequest) -> HttpResponse:
+    """Stop a drill if the form has `stop`, and otherwise start one."""
+    form = request.POST
+    kind, _, target = form.get("target", "").partition(" ")
+    with forms.refusals_as_messages(request):
+        if "stop" in form:
+            drills.stop_drill(request.actor, form["stop"])
+        else:
+            seconds, share = (
+                (forms.number(request, "minutes") or 0) * 60,
+                forms.share(request, "share", 1),
+            )
+            drills.start_drill(
+                request.actor, kind, target, form.get("fault", ""), share=share, seconds=seconds
+            )
+    if kind == "agent" and target:
+        return redirect("agent", agent_list.find_definition(target).name)
+    return redirect("dependencies" if kind == "dependency" else "agents")

@@ -1,11 +1,11 @@
-"""The overview, the workers, the audit log and the search box."""
+"""The overview, workers, audit log and search pages, and the health check and metrics."""
 
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect
 from django.views.decorators.http import require_safe
 
 from console.middleware import SignedRequest
-from console.page_refresh import shared
+from console.page_refresh import shared_read
 from console.pages import forms
 from console.pages.charts import chart
 from console.pages.shell import page
@@ -21,7 +21,7 @@ from resilience.time_windows import WINDOWS
 @require_safe
 def overview_page(request: SignedRequest) -> HttpResponse:
     window = request.GET.get("window", "1h").strip().lower()
-    state = shared(request, lambda: overview.show_overview(request.actor, window))
+    state = shared_read(request, lambda: overview.show_overview(request.actor, window))
     history = state.history
     return page(
         request,
@@ -32,7 +32,7 @@ def overview_page(request: SignedRequest) -> HttpResponse:
         windows=WINDOWS,
         window_words=WINDOWS[window].words,
         lesser_alerts=sum(one.severity != PAGE for one in state.alerts),
-        queued=sum(line.queued for line in state.queue),
+        queued=sum(one.queued for one in state.queue),
         failure_count=sum(map(sum, history.failures.values())),
         task_chart=chart(history.tasks, history.start, history.seconds),
         failure_chart=chart(history.failures, history.start, history.seconds),
@@ -55,7 +55,8 @@ def audit_log(request: SignedRequest) -> HttpResponse:
 
 
 @require_safe
-def search(request: SignedRequest) -> HttpResponse:
+def search_page(request: SignedRequest) -> HttpResponse:
+    """Show the search box's results, or redirect to the task if it is the only result."""
     if not (text := request.GET.get("q", "").strip()):
         return redirect("tasks")
     found = overview.find(request.actor, text)
@@ -65,12 +66,14 @@ def search(request: SignedRequest) -> HttpResponse:
 
 
 def healthz(request: HttpRequest) -> JsonResponse:
+    """Answer with status 200 if the database is reachable. It needs no sign-in."""
     database_answers()
     return JsonResponse({"status": "ok"})
 
 
 @require_safe
 def metrics(request: SignedRequest) -> HttpResponse:
+    """Return the metrics in Prometheus's text format."""
     return HttpResponse(
         show_metrics(request.actor), content_type="text/plain; version=0.0.4; charset=utf-8"
     )

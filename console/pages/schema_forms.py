@@ -1,4 +1,4 @@
-"""The fields of a form, made from a JSON Schema and a value."""
+"""Forms for editing a JSON value, generated from its JSON Schema."""
 
 import json
 import math
@@ -15,10 +15,13 @@ from resilience.errors import InvalidValue
 from resilience.hashing import short_digest
 from resilience.json_diff import ABSENT, Place, field_of, put, value_at
 
-# Past these, a list or an object is one field of JSON.
+# The largest value to edit. Form encoding makes it several times larger, and browsers get slow.
+LARGEST_BYTES = 2 * 2**20
+
+# Beyond these limits, a list or an object is edited as JSON in one field.
 _MOST_FIELDS, _DEEPEST = 400, 8
 _LONGEST_LINE = 70
-# A browser would alter these in a text field.
+# A browser would alter these characters in a text field.
 _UNTYPABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
 _BOUNDS = {
     "minimum": "at least",
@@ -30,13 +33,15 @@ _BOUNDS = {
 
 @dataclass
 class Field:
+    """One field of a generated form, or a group or list of fields."""
+
     place: Place
     label: str
     schema: Any
     # `group`, `list`, `line`, `text`, `number`, `choice`, `json`; or `unset`.
     widget: str = "json"
     text: str = ""
-    # Each as JSON, and as it is shown.
+    # The options of a `choice`: each one's JSON, and its label.
     options: list[tuple[str, str]] = field(default_factory=list)
     children: list["Field"] = field(default_factory=list)
     hint: str = ""
@@ -48,22 +53,27 @@ class Field:
 
     @property
     def key(self) -> str:
+        """A short, stable id for the field, which is used in the names of HTML inputs."""
         return short_digest(*self.place)[:12]
 
     @property
     def name(self) -> str:
+        """The field's path in the value, such as `items[0].price`."""
         return field_of(self.place)
 
     @property
     def is_typed_in(self) -> bool:
+        """Whether the field has an input of its own, unlike a group, a list or an unset value."""
         return self.widget not in ("group", "list", "unset")
 
     def walk(self) -> Iterator["Field"]:
+        """Yield this field and all the fields inside it."""
         yield self
         for child in self.children:
             yield from child.walk()
 
     def read(self, text: str) -> Any:
+        """Convert the text that was typed into this field to a value."""
         if self.widget in ("line", "text"):
             return text
         if self.widget != "number":
@@ -78,27 +88,30 @@ class Field:
 
 
 class Builder:
+    """A builder of one form's fields. With `obeys_marks`, it shows marks such as `Locked`."""
+
     def __init__(self, root: marks.Schema, *, obeys_marks: bool) -> None:
         self._root = root
         self._obeys_marks = obeys_marks
-        self._room = _MOST_FIELDS
+        self._fields_left = _MOST_FIELDS
 
     def build(
         self, schema: Any, value: Any, place: Place = (), *, is_locked: bool = False
     ) -> Field:
-        self._room -= 1
+        """Return the field for a value at `place`, with fields for its parts."""
+        self._fields_left -= 1
         alternatives = marks.alternatives(schema, self._root)
         kinds = _kinds(alternatives)
         shape = kinds[0] if len(kinds) == 1 else {}
-        said = (
+        keywords = (
             {key: one[key] for one in reversed(alternatives) for key in one}
             if self._obeys_marks
             else {}
         )
         made = Field(
-            place, _label(place), schema, hint=_hint(alternatives, shape), notes=_notes(said)
+            place, _label(place), schema, hint=_hint(alternatives, shape), notes=_notes(keywords)
         )
-        made.is_locked = is_locked or marks.LOCKED in said
+        made.is_locked = is_locked or marks.LOCKED in keywords
         is_nullable = any(one.get("type") == "null" for one in alternatives)
         if value is ABSENT:
             made.widget, made.text = "unset", "its default"
@@ -118,7 +131,7 @@ class Builder:
         return made
 
     def blank(self, schema: Any, depth: int = 0) -> Any:
-        """A first value of this type, for a person to fill in."""
+        """Return an initial value that has the schema's type, for a person to fill in."""
         alternatives = marks.alternatives(schema, self._root)
         if defaults := [one["default"] for one in alternatives if one.get("default") is not None]:
             return json.loads(json.dumps(defaults[0]))
@@ -137,6 +150,7 @@ class Builder:
         return "" if shape.get("type") == "string" else None
 
     def blank_item(self, schema: Any, index: int) -> Any:
+        """Return an initial value for a new item of a list."""
         return self.blank(marks.member(_kinds(marks.alternatives(schema, self._root))[0], index))
 
     def _first(self, schema: Any, depth: int) -> Any:
@@ -147,7 +161,7 @@ class Builder:
 
     def _fill(self, made: Field, shape: marks.Schema, value: Any) -> None:
         kind = shape.get("type")
-        fits = len(made.place) < _DEEPEST and len(marks.parts_of(value)) <= self._room
+        fits = len(made.place) < _DEEPEST and len(marks.parts_of(value)) <= self._fields_left
         if kind == "object" and isinstance(value, dict) and "properties" in shape and fits:
             made.widget = "group"
             for name in {**shape["properties"], **value}:
@@ -176,11 +190,12 @@ class Builder:
 
 
 def as_json(value: Any) -> str:
+    """Return a value as indented JSON."""
     return json.dumps(value, indent=2, ensure_ascii=False)
 
 
 def _kinds(alternatives: list[marks.Schema]) -> list[marks.Schema]:
-    """The alternatives that say what a value is, other than null."""
+    """Return the schema's alternatives that give a type other than null."""
     return [
         one
         for one in alternatives
@@ -189,7 +204,7 @@ def _kinds(alternatives: list[marks.Schema]) -> list[marks.Schema]:
 
 
 def _listed(kinds: list[marks.Schema], is_nullable: bool) -> list[Any]:
-    """Every value that it can have, if they can be listed."""
+    """Return every value that the schema allows, or an empty list if they cannot be listed."""
     found: list[Any] = []
     for one in kinds:
         if "const" in one or "enum" in one:
@@ -214,21 +229,22 @@ def _hint(alternatives: list[marks.Schema], shape: marks.Schema) -> str:
     return " ".join(filter(None, (described.partition("\n\n")[0], ", ".join(rules))))
 
 
-def _notes(said: Mapping[str, Any]) -> list[str]:
+def _notes(keywords: Mapping[str, Any]) -> list[str]:
     words = {
         marks.LOCKED: "locked",
         marks.SECOND_APPROVER: "needs a second approver",
         marks.SENSITIVE: "sensitive",
     }
-    held = [f"{value} holds the task" for value in said.get(marks.HOLDS, ())]
-    return [note for mark, note in words.items() if mark in said] + held
-
-
-# A form's encoding can make it several times larger, and a browser slows long before that.
-LARGEST_BYTES = 2 * 2**20
+    held = [f"{value} holds the task" for value in keywords.get(marks.HOLDS, ())]
+    return [note for mark, note in words.items() if mark in keywords] + held
 
 
 class Draft:
+    """A value that is being edited in a form.
+
+    The whole draft travels in the form with each request, so the server stores nothing.
+    """
+
     def __init__(
         self, schema: marks.Schema, value: Any = ABSENT, *, obeys_marks: bool = False
     ) -> None:
@@ -236,12 +252,12 @@ class Draft:
         self._obeys_marks = obeys_marks
         self.value = self._builder().blank(schema) if value is ABSENT else value
         self.is_raw = False
-        # What was typed and cannot be read, with why not. It is shown again as it was typed.
-        self._unread: dict[Place, tuple[str, str]] = {}
+        # Typed text that cannot be parsed, with the error. The form shows it again unchanged.
+        self._unparsed: dict[Place, tuple[str, str]] = {}
         self._problems: list[tuple[str, str]] = []
 
     def posted(self, form: QueryDict) -> Self:
-        """Take what the form holds, then do what its button asks."""
+        """Apply a posted form's fields and then its button's command, and return this draft."""
         if "document" not in form:
             return self
         self.value, self.is_raw = parse_json(form.get("document", ""), "The form"), "raw" in form
@@ -253,7 +269,7 @@ class Draft:
                 try:
                     self.value = put(self.value, one.place, one.read(text))
                 except InvalidValue as error:
-                    self._unread[one.place] = text, str(error)
+                    self._unparsed[one.place] = text, str(error)
         command, _, key = form.get("do", "").partition(" ")
         if command == "view" and self.is_readable:
             self.is_raw = key == "raw"
@@ -263,27 +279,30 @@ class Draft:
 
     @property
     def is_readable(self) -> bool:
-        return not self._unread
+        """Whether the text of every field could be parsed."""
+        return not self._unparsed
 
     @property
     def document(self) -> str:
+        """The value as JSON, for the form's hidden field."""
         return json.dumps(self.value)
 
     def note_problems(self, problems: Iterable[tuple[str, str]]) -> None:
-        """Each with the name of its field."""
+        """Add validation errors to show, each as a field's name and a message."""
         self._problems += problems
 
     def form(self) -> Field:
+        """Return the form's root field, with the errors attached to their fields."""
         root = self._build()
         fields = {one.name: one for one in root.walk()}
-        for place, (text, why) in self._unread.items():
+        for place, (text, why) in self._unparsed.items():
             if one := fields.get(field_of(place)):
                 one.text, one.errors = text, [why]
         for name, message in self._problems:
-            around = (
+            enclosing = (
                 other for other in fields if f"{name}.".startswith((f"{other}.", f"{other}["))
             )
-            fields[max(around, key=len, default=".")].errors.append(message)
+            fields[max(enclosing, key=len, default=".")].errors.append(message)
         return root
 
     def _builder(self) -> Builder:
@@ -305,13 +324,13 @@ class Draft:
             self._forget(one.place, shifts=command == "remove")
 
     def _forget(self, gone: Place, *, shifts: bool) -> None:
-        """What was typed into later items of a list moves up with them."""
+        """Drop the unparsed text of a removed field, and move that of later list items up."""
         depth, kept = len(gone) - 1, {}
-        for place, typed in self._unread.items():
+        for place, typed in self._unparsed.items():
             if place[: len(gone)] == gone:
                 continue
             is_sibling = len(place) > depth and place[:depth] == gone[:-1]
             if shifts and is_sibling and isinstance(gone[-1], int) and place[depth] > gone[-1]:
                 place = (*gone[:-1], place[depth] - 1, *place[depth + 1 :])
             kept[place] = typed
-        self._unread = kept
+        self._unparsed = kept

@@ -1,4 +1,4 @@
-"""The frame around every page."""
+"""The layout around every page: the navigation, its badges and the banners."""
 
 from typing import Any, NamedTuple
 
@@ -18,10 +18,12 @@ from resilience.workflows.published import paused_workflows
 
 
 class Section(NamedTuple):
-    # Of its URL, and of its icon.
+    """One entry of the navigation."""
+
+    # The name of its URL, and of its icon.
     name: str
     title: str
-    # Pressed after `g`.
+    # The keyboard shortcut, which is pressed after `g`.
     key: str
     role: Role = Role.VIEWER
 
@@ -47,7 +49,7 @@ SECTIONS = (
 )
 
 
-def _frame(request: SignedRequest, section: str) -> dict[str, Any]:
+def _layout_context(request: SignedRequest, section: str) -> dict[str, Any]:
     actor = request.actor
     badges = {
         "inbox": count_open(actor) + count_proposals(actor),
@@ -67,4 +69,5 @@ def _frame(request: SignedRequest, section: str) -> dict[str, Any]:
 
 
 def page(request: SignedRequest, section: str, template: str, /, **context: Any) -> HttpResponse:
-    return render(request, template, {**_frame(request, section), **context})
+    """Render a page's template inside the layout, with `section` selected in the navigation."""
+    return render(request, template, {**_layout_context(request, section), **context})

@@ -1,10 +1,10 @@
-"""The dashboard of objectives, its wall view, and the quarterly report."""
+"""The pages for service level objectives: dashboard, wall display, scopes and quarterly report."""
 
 from django.http import HttpResponse
 from django.views.decorators.http import require_POST, require_safe
 
 from console.middleware import SignedRequest
-from console.page_refresh import shared
+from console.page_refresh import shared_read
 from console.pages import forms
 from console.pages.charts import Plot
 from console.pages.shell import page
@@ -16,11 +16,13 @@ from resilience.time_windows import WINDOWS, window_named
 
 @require_safe
 def dashboard(request: SignedRequest) -> HttpResponse:
+    """Show one scope's objectives, error budgets and charts."""
     return _dashboard(request, "slos/dashboard.html", "30d")
 
 
 @require_safe
-def wall(request: SignedRequest) -> HttpResponse:
+def wall_dashboard(request: SignedRequest) -> HttpResponse:
+    """Show the dashboard for a wall display, with the most urgent alerts."""
     return _dashboard(
         request,
         "slos/wall.html",
@@ -31,7 +33,8 @@ def wall(request: SignedRequest) -> HttpResponse:
 
 @require_safe
 def scope_list(request: SignedRequest) -> HttpResponse:
-    listed = shared(request, lambda: dashboards.list_statuses(request.actor))
+    """Show the status of every scope's objectives in one table."""
+    listed = shared_read(request, lambda: dashboards.list_statuses(request.actor))
     names = [
         name
         for name in OBJECTIVES
@@ -51,7 +54,8 @@ def scope_list(request: SignedRequest) -> HttpResponse:
 
 
 @require_safe
-def report(request: SignedRequest) -> HttpResponse:
+def report_page(request: SignedRequest) -> HttpResponse:
+    """Show the quarterly report."""
     filters = forms.filters_in(request, ("quarter", "team"))
     return page(
         request,
@@ -64,6 +68,7 @@ def report(request: SignedRequest) -> HttpResponse:
 
 @require_POST
 def set_target(request: SignedRequest, objective: str) -> HttpResponse:
+    """Set a scope's target for an objective, or let the scope inherit it again."""
     scope, reason = request.POST.get("scope", ""), request.POST.get("reason", "")
     with forms.refusals_as_messages(request):
         if "inherit" in request.POST:
@@ -83,13 +88,13 @@ def set_target(request: SignedRequest, objective: str) -> HttpResponse:
 
 
 def _dashboard(
-    request: SignedRequest, template: str, usual_window: str, **more: object
+    request: SignedRequest, template: str, default_window: str, **more: object
 ) -> HttpResponse:
-    scope, window = request.GET.get("scope", ""), request.GET.get("window", usual_window)
-    board = shared(request, lambda: dashboards.show_dashboard(request.actor, scope, window))
+    scope, window = request.GET.get("scope", ""), request.GET.get("window", default_window)
+    board = shared_read(request, lambda: dashboards.show_dashboard(request.actor, scope, window))
     cards = [
         {
-            "standing": one,
+            "status": one,
             "events": OBJECTIVES[one.objective].events,
             "percent": f"{one.target * 100:.10g}" if one.target else "",
             "plots": [

@@ -1,4 +1,4 @@
-"""Lay a task's attempts out along one time axis."""
+"""The layout of the task page's two diagrams: the waterfall of attempts, and the graph of steps."""
 
 import contextlib
 from collections import Counter
@@ -17,10 +17,15 @@ from resilience.statuses import Status
 _ROWS_PER_PAGE = 100
 _ROWS_AT_A_GLANCE = 20
 _THINNEST_PERCENT = 0.8
+# The step graph's sizes, in pixels. `_LONGEST` is a label's length in characters.
+_HEIGHT, _ROW, _GAP, _MARGIN = 36, 50, 44, 12
+_LETTER, _PADDING, _LONGEST = 7.6, 42, 26
 
 
 @dataclass(frozen=True)
 class Bar:
+    """One attempt or wait in the waterfall. `left` and `width` are percentages of the time axis."""
+
     outcome: str
     left: str
     width: str
@@ -29,6 +34,8 @@ class Bar:
 
 @dataclass(frozen=True)
 class Row:
+    """One step in the waterfall, with a bar for each attempt and wait."""
+
     step: Step
     label: str
     depth: int
@@ -39,6 +46,12 @@ class Row:
 
 
 class Waterfall:
+    """One page of a task's steps, laid out along a time axis.
+
+    `find` keeps the steps whose path contains it. `only_trouble` keeps those that have not
+    succeeded, were degraded or were retried.
+    """
+
     def __init__(
         self,
         task: TaskDetail,
@@ -70,7 +83,7 @@ class Waterfall:
         self.rows = [self._row(step, attempts[step.path], order) for step in self.page]
 
     def _attempts(self, step: Step, task: TaskDetail) -> list[Attempt]:
-        """Its attempts, with the backoffs between them and the wait that follows."""
+        """Return a step's attempts, the backoffs between them, and the wait that follows."""
         if not step.attempts:
             return []
         since = step.attempts[-1].ended_at
@@ -116,12 +129,10 @@ def _has_trouble(step: Step) -> bool:
     return step.status != Status.SUCCEEDED or step.degraded or len(step.attempts) > 1
 
 
-_HEIGHT, _ROW, _GAP, _MARGIN = 36, 50, 44, 12
-_LETTER, _PADDING, _LONGEST = 7.6, 42, 26
-
-
 @dataclass(frozen=True)
 class Box:
+    """One node of the step graph, with its position in pixels."""
+
     node: Node
     label: str
     x: int
@@ -129,7 +140,9 @@ class Box:
     width: int
 
 
-class Drawing:
+class GraphLayout:
+    """The layout of a task's step graph, in which data flows from left to right."""
+
     def __init__(self, graph: Graph) -> None:
         nodes = [Node(step_paths.INPUT, "input", 1, "queued", ""), *graph.nodes]
         columns = {step_paths.INPUT: 0}

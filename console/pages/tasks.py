@@ -1,19 +1,18 @@
-"""The task list and the task page."""
+"""The task list, the task page, and the actions on one task."""
 
 import contextlib
 
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect
-from django.urls import reverse
 from django.views.decorators.http import require_POST, require_safe
 
 from console.middleware import SignedRequest
-from console.page_refresh import shared
+from console.page_refresh import shared_read
 from console.pages import forms
-from console.pages.inbox import cards
+from console.pages.repair import inbox_cards
 from console.pages.shell import page
-from console.pages.task_diagrams import Drawing, Waterfall
+from console.pages.task_diagrams import GraphLayout, Waterfall
 from resilience import step_paths
 from resilience.archive import lifecycle, verification
 from resilience.errors import Conflict, InvalidValue, NotFound, Restoring
@@ -35,7 +34,7 @@ from resilience.statuses import MOVING, Status
 from resilience.time_windows import WINDOWS
 from resilience.workflows import published
 
-_RESTORING_LOOK_SECONDS = 10
+_RESTORING_REFRESH_SECONDS = 10
 # A larger task's signatures are checked when someone asks.
 _VERIFIED_STEPS, _VERIFIED_BYTES = 100, 2**20
 _EVENTS_SHOWN = 8
@@ -45,7 +44,7 @@ _EVENTS_SHOWN = 8
 def task_list(request: SignedRequest) -> HttpResponse:
     actor, filters = request.actor, forms.filters_in(request, TaskFilter.model_fields)
     before = request.GET.get("before", "")
-    counts, listed = shared(
+    counts, listed = shared_read(
         request,
         lambda: (
             count_by_status(actor, **filters),
@@ -70,6 +69,7 @@ def task_list(request: SignedRequest) -> HttpResponse:
 
 @require_safe
 def task_page(request: SignedRequest, task_id: str) -> HttpResponse:
+    """Show a task: its waterfall, graph, selected step, side effects and inbox items."""
     try:
         task = task_detail.show_task(request.actor, task_id, step_outputs=False)
     except Restoring:
@@ -95,7 +95,7 @@ def task_page(request: SignedRequest, task_id: str) -> HttpResponse:
         "tasks/task.html",
         task=task,
         waterfall=waterfall,
-        drawing=Drawing(task_graph.graph_of(task)),
+        drawing=GraphLayout(task_graph.graph_of(task)),
         detail=detail,
         files=task_files.files_in(
             task.input,
@@ -106,7 +106,7 @@ def task_page(request: SignedRequest, task_id: str) -> HttpResponse:
         events=task_events.latest_events(request.actor, task.id, _EVENTS_SHOWN),
         signatures=verification.verify_checkpoints(request.actor, task.id) if is_small else None,
         is_moving=task.status in MOVING,
-        cards=cards(request, list_inbox(request.actor, task=task.id, limit=5).results),
+        cards=inbox_cards(request, list_inbox(request.actor, task=task.id, limit=5).results),
         proposals=list_proposals(request.actor, task=task.id, limit=5).results,
         can_roll_back=task.status in (Status.FAILED, Status.CANCELLED) and can_undo,
         editable_kinds=EDITABLE_KINDS,
@@ -114,31 +114,30 @@ def task_page(request: SignedRequest, task_id: str) -> HttpResponse:
 
 
 def _restoring(request: SignedRequest, task_id: str) -> HttpResponse:
+    """Show the page of a task that is being restored from deep storage. It reloads itself."""
     task, is_resumed = summarise_task(request.actor, task_id), lifecycle.will_resume(task_id)
     response = page(request, "tasks", "tasks/restoring.html", task=task, is_resumed=is_resumed)
-    response["Refresh"] = str(_RESTORING_LOOK_SECONDS)
+    response["Refresh"] = str(_RESTORING_REFRESH_SECONDS)
     return response
 
 
 @require_safe
-def verify(request: SignedRequest, task_id: str) -> HttpResponse:
+def verify_task(request: SignedRequest, task_id: str) -> HttpResponse:
+    """Verify a task's signatures, and show the result on the task page."""
     result = verification.verify_checkpoints(request.actor, task_id)
     for fault in result.faults[:10]:
         what = f"`{fault.path}`" if fault.path else "The task"
         messages.error(request, f"{what} cannot be trusted: {fault.problem}.")
     if not result.faults:
         messages.success(
-            request, f"All {result.checked + result.effects_checked:,} signatures hold."
+            request, f"All {result.checked + result.effects_checked:,} signatures are valid."
         )
     return redirect("task", task_id)
 
 
-def to_step(task_id: str, path: str) -> HttpResponse:
-    return redirect(reverse("task", args=[task_id], query={"step": path}))
-
-
 @require_POST
-def act(request: SignedRequest, task_id: str) -> HttpResponse:
+def act_on_task(request: SignedRequest, task_id: str) -> HttpResponse:
+    """Resume, pause, cancel, roll back or redo a task, as the form's `action` says."""
     action, reason = request.POST.get("action"), request.POST.get("reason", "")
     try:
         if action == "resume":
@@ -159,7 +158,8 @@ def act(request: SignedRequest, task_id: str) -> HttpResponse:
 
 
 @require_POST
-def rate(request: SignedRequest, task_id: str) -> HttpResponse:
+def give_feedback(request: SignedRequest, task_id: str) -> HttpResponse:
+    """Record whether a task's result is accepted or rejected."""
     with forms.refusals_as_messages(request):
         accepted, score = request.POST.get("accepted") == "yes", forms.number(request, "score")
         feedback.give_feedback(

@@ -1,4 +1,4 @@
-"""The workflows: start a task from a form, pause one, and keep its schedules."""
+"""The pages for workflows and their schedules."""
 
 import json
 
@@ -26,6 +26,7 @@ def workflow_list(request: SignedRequest) -> HttpResponse:
 
 @forms.reads_or_posts
 def workflow_page(request: SignedRequest, name: str) -> HttpResponse:
+    """Show a workflow and its schedules, and handle the form that starts a task."""
     actor, form = request.actor, request.POST
     workflow = published.show_workflow(actor, name)
     draft = Draft(workflow.input_schema).posted(form)
@@ -55,7 +56,8 @@ def workflow_page(request: SignedRequest, name: str) -> HttpResponse:
 
 
 @require_POST
-def act(request: SignedRequest, name: str) -> HttpResponse:
+def change_workflow_or_schedule(request: SignedRequest, name: str) -> HttpResponse:
+    """Pause or release a workflow, or turn on, turn off or remove a schedule."""
     actor, form = request.actor, request.POST
     with forms.refusals_as_messages(request):
         if "turn_on" in form or "turn_off" in form:
@@ -72,6 +74,7 @@ def act(request: SignedRequest, name: str) -> HttpResponse:
 
 @forms.reads_or_posts
 def schedule_page(request: SignedRequest, name: str, schedule_name: str = "") -> HttpResponse:
+    """Show the form for a new or existing schedule, and save it."""
     actor, form = request.actor, request.POST
     workflow = published.show_workflow(actor, name)
     stored = schedules.show_schedule(actor, schedule_name) if schedule_name else None
@@ -108,6 +111,7 @@ def schedule_page(request: SignedRequest, name: str, schedule_name: str = "") ->
 
 
 def _is_valid(draft: Draft, workflow: WorkflowSummary) -> bool:
+    """Whether the draft is a valid input for the workflow. Any errors are added to the draft."""
     problems = problems_in(json.dumps(workflow.input_schema), draft.value, "The input")
     draft.note_problems((field_of(place), message) for place, message in problems)
     return draft.is_readable and not problems

@@ -1,4 +1,7 @@
-"""How values look on a page. Everything that comes from a task is escaped."""
+"""The template filters and tags that format values.
+
+Everything that comes from a task is escaped.
+"""
 
 import json
 import re
@@ -25,6 +28,7 @@ _JSON_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*"?)(:)?|(-?\d[\d.eE+-]*|true|false|n
 
 @register.filter
 def duration(length: timedelta | None) -> str:
+    """Format a duration in its largest unit, such as `1.5 h` or `20 ms`."""
     if length is None:
         return ""
     seconds = abs(length.total_seconds())
@@ -38,6 +42,7 @@ def duration(length: timedelta | None) -> str:
 
 @register.filter
 def since(start: datetime | None, end: datetime | None) -> str:
+    """Format the time from `start` to `end`, or until now if there is no end."""
     return duration((end or now()) - start) if start else ""
 
 
@@ -46,7 +51,7 @@ register.filter("skew", describe_skew)
 
 @register.filter
 def moment(when: datetime | None) -> str:
-    """The page's script rewrites it as a distance from now, with the local time on hover."""
+    """Render a time that the page's script shows as relative, with the local time on hover."""
     if when is None:
         return ""
     return format_html('<time datetime="{}">{}</time>', when.isoformat(), f"{when:%H:%M:%S} UTC")
@@ -54,34 +59,37 @@ def moment(when: datetime | None) -> str:
 
 @register.filter
 def prose(text: str) -> SafeString:
-    """Sets `names` as code."""
+    """Escape a text, and render its `backticked` parts as code."""
     return mark_safe(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(text)))
 
 
 @register.filter
 def seconds(count: float) -> str:
+    """Format a number of seconds as a duration."""
     return duration(timedelta(seconds=count))
 
 
 @register.filter
 def span(count: int) -> str:
-    """Of whole minutes, hours or days."""
+    """Format seconds that make whole minutes, hours or days, such as `5 min`."""
     return seconds(count).replace(".0 ", " ")
 
 
 @register.filter
 def percent(share: float) -> str:
+    """Format a share as a percentage: 0.95 becomes `95%`."""
     return f"{share * 100:.4g}%"
 
 
 @register.filter
 def words(name: str) -> str:
+    """Replace the underscores in a name with spaces."""
     return name.replace("_", " ")
 
 
 @register.filter
 def clock(when: datetime | None) -> str:
-    """The page's script rewrites it in local time."""
+    """Render a date and time that the page's script shows in the local time zone."""
     if when is None:
         return ""
     return format_html(
@@ -91,23 +99,28 @@ def clock(when: datetime | None) -> str:
 
 @register.filter
 def as_query(fields: Mapping[str, str]) -> str:
+    """Encode a mapping as a URL's query string."""
     return urlencode(fields)
 
 
 @register.filter
 def item(mapping: Mapping[str, Any], key: str) -> Any:
+    """Return a mapping's value for a key, or None."""
     return mapping.get(key)
 
 
 @register.filter
 def pairs(fields: Mapping[str, Any] | None) -> list[tuple[str, str]]:
-    """With each value as JSON. `.items` would find a field of that name first."""
+    """Return a mapping's names, each with its value as JSON.
+
+    In a template, `.items` would find a field called `items` first.
+    """
     return [(name, to_json(one).decode()) for name, one in (fields or {}).items()]
 
 
 @register.simple_tag(takes_context=True)
 def toggled(context: template.Context, name: str, value: str) -> str:
-    """This page's address with a filter set; or without it, if it is set already."""
+    """Return the page's query string with a filter set, or removed if it has that value."""
     query = context["request"].GET.copy()
     query.pop("before", None)
     if query.pop(name, [None])[-1] != value:
@@ -117,12 +130,16 @@ def toggled(context: template.Context, name: str, value: str) -> str:
 
 @register.inclusion_tag("parts/changes.html")
 def changes(before: Any, after: Any) -> dict[str, Any]:
+    """Render the fields that differ between two values."""
     return {"changes": field_changes(before or {}, after or {})}
 
 
 @register.simple_tag
 def sparkline(counts: list[int]) -> str:
-    """Two paths, since a page may have fifty of these."""
+    """Render counts as a small SVG bar chart.
+
+    It has only two paths, because a page may show fifty of these charts.
+    """
     tallest, step = max(*counts, 1), 120 / len(counts)
     # Even one failure beside thousands must show.
     heights = [max(round(count / tallest * 24), 3) if count else 1 for count in counts]
@@ -142,6 +159,7 @@ def sparkline(counts: list[int]) -> str:
 
 @register.inclusion_tag("parts/value.html")
 def value(content: Any, whole_url: str) -> dict[str, Any]:
+    """Render a value as highlighted JSON. A long value is cut, with a link to `whole_url`."""
     text = to_json(content, indent=2, inf_nan_mode="strings").decode()
     return {
         "html": _highlight(text[:SHOWN_CHARACTERS]),
@@ -162,4 +180,5 @@ def _highlight(text: str) -> SafeString:
 
 @register.filter
 def as_line(data: object) -> str:
+    """Return text unchanged, and any other value as one line of JSON."""
     return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)

@@ -1,9 +1,9 @@
-"""The overview, workers, search, the audit log and exports."""
+"""The endpoints for the overview, workers, search, the audit log and CSV exports."""
 
 from django.http.response import HttpResponseBase
 from pydantic import Field
 
-from console.api.routes import Listing, Paged, Shape, route
+from console.api.routes import Listing, PageQuery, RequestModel, Tag, route
 from console.downloads import csv_response
 from resilience.access import audit
 from resilience.access.actors import Actor
@@ -11,62 +11,62 @@ from resilience.monitoring import overview, worker_list
 from resilience.monitoring.filters import FailureFilter, TaskFilter
 
 
-class OverviewQuery(Shape):
-    window: str = Field("24h", description="1h, 24h, 7d, 30d or 90d.")
+class OverviewQuery(RequestModel):
+    window: str = Field("24h", description="The period to report on: 1h, 24h, 7d, 30d or 90d.")
 
 
-class SearchQuery(Shape):
+class SearchQuery(RequestModel):
     q: str
 
 
-class AuditFilter(Shape):
+class AuditFilter(RequestModel):
     who: str = ""
     action: str = ""
     task: str = ""
     search: str = ""
 
 
-class AuditQuery(Paged, AuditFilter):
+class AuditQuery(PageQuery, AuditFilter):
     pass
 
 
-@route("GET overview/")
+@route(Tag.WATCHING, "GET overview/")
 def show_overview(actor: Actor, query: OverviewQuery) -> overview.Overview:
-    """Read what needs a person, and how tasks have fared."""
+    """Get the overview: what needs a person's attention, and how recent tasks ended."""
     return overview.show_overview(actor, query.window)
 
 
-@route("GET workers/")
+@route(Tag.WATCHING, "GET workers/")
 def list_workers(actor: Actor) -> Listing[worker_list.WorkerView]:
     """List the workers that are alive."""
     return Listing(worker_list.list_workers(actor))
 
 
-@route("GET search/")
+@route(Tag.WATCHING, "GET search/")
 def search(actor: Actor, query: SearchQuery) -> overview.Found:
     """Find tasks by id, trace id, subject or key, and other things by name."""
     return overview.find(actor, query.q)
 
 
-@route("GET audit/")
+@route(Tag.WATCHING, "GET audit/")
 def list_audit(actor: Actor, query: AuditQuery) -> audit.AuditPage:
-    """List who changed what, when and why, newest first."""
+    """List the audit log, newest first: who changed what, when and why."""
     return audit.list_audit(actor, **dict(query))
 
 
-@route("GET tasks.csv", name="api-tasks-csv", file="text/csv")
+@route(Tag.WATCHING, "GET tasks.csv", name="api-tasks-csv", file="text/csv")
 def export_tasks(actor: Actor, query: TaskFilter) -> HttpResponseBase:
-    """Download all the tasks that match."""
+    """Download all the tasks that match the filters, as CSV."""
     return csv_response(actor, "tasks", dict(query))
 
 
-@route("GET failures.csv", name="api-failures-csv", file="text/csv")
+@route(Tag.WATCHING, "GET failures.csv", name="api-failures-csv", file="text/csv")
 def export_failures(actor: Actor, query: FailureFilter) -> HttpResponseBase:
-    """Download all the failures that match."""
+    """Download all the failures that match the filters, as CSV."""
     return csv_response(actor, "failures", dict(query))
 
 
-@route("GET audit.csv", name="api-audit-csv", file="text/csv")
+@route(Tag.WATCHING, "GET audit.csv", name="api-audit-csv", file="text/csv")
 def export_audit(actor: Actor, query: AuditFilter) -> HttpResponseBase:
-    """Download all the entries of the audit log that match."""
+    """Download all the audit log entries that match the filters, as CSV."""
     return csv_response(actor, "audit", dict(query))

@@ -1,9 +1,11 @@
-"""Agents and their fallbacks, experiments and drills."""
+"""The endpoints for agents' levels, fallback rules and parameters, experiments and drills."""
 
 from dataclasses import dataclass
 from typing import Any
 
-from console.api.routes import Listing, Made, ReasonBody, Shape, route
+from pydantic import Field
+
+from console.api.routes import Created, Listing, ReasonBody, RequestModel, Tag, route
 from resilience.access.actors import Actor, Role
 from resilience.archive import fine_tuning_export
 from resilience.fallback_rules import agent_list, drills, experiments, rule_editing
@@ -12,9 +14,9 @@ from resilience.fallback_rules.experiments import ExperimentDetail
 
 
 class LevelBody(ReasonBody):
-    level: str
+    level: str = Field(description="One of auto, off, input, path, output and capability.")
     fidelity: int | None = None
-    seconds: float | None = None
+    seconds: float | None = Field(None, description="Seconds until the level ends by itself.")
 
 
 class ParametersBody(ReasonBody):
@@ -22,92 +24,103 @@ class ParametersBody(ReasonBody):
 
 
 class RuleBody(ParametersBody):
-    revision: int | None = None
+    revision: int | None = Field(
+        None, description="Refuse the change if this is no longer the rule's latest revision."
+    )
 
 
-class TryBody(Shape):
+class TryBody(RequestModel):
     input: Any
     rows: Any = None
 
 
-class ExamplesQuery(Shape):
+class ExamplesQuery(RequestModel):
     after: str = ""
     limit: int = fine_tuning_export.LARGEST_EXPORT
     unrated: bool = False
 
 
-class ExperimentQuery(Shape):
+class ExperimentQuery(RequestModel):
     agent: str = ""
 
 
-class ExperimentBody(Shape):
+class ExperimentBody(RequestModel):
     agent: str
     name: str
-    candidate: dict[str, Any]
-    share: float = experiments.USUAL_SHARE
-    goal: str = "success"
+    candidate: dict[str, Any] = Field(
+        description="The settings to test: `rules`, `parameters`, `level` or `fidelity`."
+    )
+    share: float = Field(
+        experiments.USUAL_SHARE,
+        description="The share of traffic that gets the candidate, from 0 to 1.",
+    )
+    goal: str = Field(
+        "success", description="What to improve: success, satisfaction, latency or cost."
+    )
 
 
 class DrillBody(ReasonBody):
-    kind: str = "agent"
+    kind: str = Field("agent", description="What the target is: agent or dependency.")
     target: str
-    fault: str
-    share: float = 1.0
+    fault: str = Field(description="The cause to simulate, such as timeout or rate_limit.")
+    share: float = Field(1.0, description="The share of the target's calls that fail, from 0 to 1.")
     seconds: float = 300
 
 
 @dataclass(frozen=True)
 class Started:
+    """The id of a drill that has started."""
+
     id: str
 
 
-@route("GET agents/")
+@route(Tag.AGENTS, "GET agents/")
 def list_agents(actor: Actor) -> Listing[agent_list.AgentView]:
     """List the agents and tools."""
     return Listing(agent_list.list_agents(actor))
 
 
-@route("GET agents/<name>/")
+@route(Tag.AGENTS, "GET agents/<name>/")
 def show_agent(actor: Actor, name: str) -> AgentDetail:
-    """Read an agent's rules, parameters and history."""
+    """Get an agent's fallback rules, parameters and history of changes."""
     return agent_list.show_agent(actor, name)
 
 
-@route("POST agents/<name>/level/")
+@route(Tag.AGENTS, "POST agents/<name>/level/")
 def set_level(actor: Actor, name: str, body: LevelBody) -> AgentDetail:
-    """Set whether an agent falls back: auto, off, or always to one layer."""
+    """Set an agent's level: fall back when needed (auto), never (off), or always to one layer."""
     rule_editing.set_level(actor, name, **dict(body))
     return agent_list.show_agent(actor, name)
 
 
-@route("POST agents/<name>/parameters/")
+@route(Tag.AGENTS, "POST agents/<name>/parameters/")
 def set_parameters(actor: Actor, name: str, body: ParametersBody) -> AgentDetail:
     """Set an agent's tunable parameters."""
     rule_editing.set_parameters(actor, name, body.set, body.reason)
     return agent_list.show_agent(actor, name)
 
 
-@route("POST agents/<name>/rules/<rule>/")
+@route(Tag.AGENTS, "POST agents/<name>/rules/<rule>/")
 def change_rule(actor: Actor, name: str, rule: str, body: RuleBody) -> AgentDetail:
-    """Change when a fallback is used."""
+    """Change a fallback rule, which decides when one of an agent's fallbacks is used."""
     rule_editing.change_rule(actor, name, rule, body.set, body.reason, revision=body.revision)
     return agent_list.show_agent(actor, name)
 
 
-@route("POST agents/<name>/rules/<rule>/try/", role=Role.VIEWER)
+@route(Tag.AGENTS, "POST agents/<name>/rules/<rule>/try/", role=Role.VIEWER)
 def try_table(actor: Actor, name: str, rule: str, body: TryBody) -> rule_editing.TableResult:
-    """Try a decision table on an input. Other rows in place of its own need an operator."""
+    """Test a decision table on an input. Testing your own `rows` needs the operator role."""
     return rule_editing.try_table(actor, name, rule, body.input, body.rows)
 
 
-@route("POST agents/<name>/changes/<change_id>/revert/")
+@route(Tag.AGENTS, "POST agents/<name>/changes/<change_id>/revert/")
 def revert_change(actor: Actor, name: str, change_id: str, body: ReasonBody) -> AgentDetail:
     """Undo one change to an agent's settings."""
     rule_editing.revert_change(actor, name, change_id, body.reason)
     return agent_list.show_agent(actor, name)
 
 
-@route("GET agents/<name>/examples/")
+@route(Tag.AGENTS, "GET agents/<name>/examples/")
 def export_examples(
     actor: Actor, name: str, query: ExamplesQuery
 ) -> fine_tuning_export.ExamplePage:
@@ -115,54 +128,54 @@ def export_examples(
     return fine_tuning_export.export_examples(actor, name, **dict(query))
 
 
-@route("GET experiments/")
+@route(Tag.AGENTS, "GET experiments/")
 def list_experiments(actor: Actor, query: ExperimentQuery) -> Listing[experiments.ExperimentView]:
     """List the experiments."""
     return Listing(experiments.list_experiments(actor, query.agent))
 
 
-@route("POST experiments/")
-def start_experiment(actor: Actor, body: ExperimentBody) -> Made[ExperimentDetail]:
-    """Try other `rules`, `parameters`, `level` or `fidelity` on a share of traffic."""
+@route(Tag.AGENTS, "POST experiments/")
+def start_experiment(actor: Actor, body: ExperimentBody) -> Created[ExperimentDetail]:
+    """Start an experiment that tests other settings of an agent on a share of its traffic."""
     started = experiments.start_experiment(
         actor, body.agent, body.name, body.candidate, share=body.share, goal=body.goal
     )
-    return Made(experiments.show_experiment(actor, started))
+    return Created(experiments.show_experiment(actor, started))
 
 
-@route("GET experiments/<experiment_id>/")
+@route(Tag.AGENTS, "GET experiments/<experiment_id>/")
 def show_experiment(actor: Actor, experiment_id: str) -> ExperimentDetail:
-    """Read an experiment's results."""
+    """Get an experiment and its results."""
     return experiments.show_experiment(actor, experiment_id)
 
 
-@route("POST experiments/<experiment_id>/stop/")
+@route(Tag.AGENTS, "POST experiments/<experiment_id>/stop/")
 def stop_experiment(actor: Actor, experiment_id: str, body: ReasonBody) -> ExperimentDetail:
-    """End an experiment, and keep the settings as they were."""
+    """Stop an experiment, and leave the agent's settings unchanged."""
     experiments.stop_experiment(actor, experiment_id, body.reason)
     return experiments.show_experiment(actor, experiment_id)
 
 
-@route("POST experiments/<experiment_id>/promote/")
+@route(Tag.AGENTS, "POST experiments/<experiment_id>/promote/")
 def promote_experiment(actor: Actor, experiment_id: str, body: ReasonBody) -> ExperimentDetail:
-    """Give all traffic to an experiment's candidate."""
+    """End an experiment, and apply its candidate settings to all traffic."""
     experiments.promote_experiment(actor, experiment_id, body.reason)
     return experiments.show_experiment(actor, experiment_id)
 
 
-@route("GET drills/")
+@route(Tag.AGENTS, "GET drills/")
 def list_drills(actor: Actor) -> Listing[drills.DrillView]:
     """List the drills that are running."""
     return Listing(drills.list_drills(actor))
 
 
-@route("POST drills/", role=Role.ADMIN)
-def start_drill(actor: Actor, body: DrillBody) -> Made[Started]:
-    """Put a fault in place of some calls to an agent or a dependency."""
-    return Made(Started(drills.start_drill(actor, **dict(body))))
+@route(Tag.AGENTS, "POST drills/", role=Role.ADMIN)
+def start_drill(actor: Actor, body: DrillBody) -> Created[Started]:
+    """Start a drill, which makes some calls to an agent or a dependency fail on purpose."""
+    return Created(Started(drills.start_drill(actor, **dict(body))))
 
 
-@route("DELETE drills/<drill_id>/")
+@route(Tag.AGENTS, "DELETE drills/<drill_id>/")
 def stop_drill(actor: Actor, drill_id: str) -> None:
     """Stop a drill."""
     drills.stop_drill(actor, drill_id)
