@@ -106,7 +106,7 @@ class Nature(NamedTuple):
     advice: str
 
 
-_SHARED, _OWN = Reach.CROSS_SERVICE, Reach.AGENT
+_SHARED, _CHAIN, _OWN = Reach.CROSS_SERVICE, Reach.CHAIN, Reach.AGENT
 
 # fmt: off
 NATURES = {
@@ -141,17 +141,17 @@ NATURES = {
         "The service rejected the request. Correct the request, then resume the task."),
     Cause.CONFLICT: Nature(Kind.TRANSIENT, Category.DATA, Action.RETRY, _OWN,
         "Another caller has locked or changed something that this step needs."),
-    Cause.LOOP_LIMIT: Nature(Kind.LOGIC, Category.LOGIC, Action.FALLBACK, Reach.CHAIN,
+    Cause.LOOP_LIMIT: Nature(Kind.LOGIC, Category.LOGIC, Action.FALLBACK, _CHAIN,
         "The task reached a limit on turns, steps or spending. "
         "Check whether it is in a loop, or raise the limit."),
     Cause.BUG: Nature(Kind.LOGIC, Category.LOGIC, Action.FAIL, _OWN,
         "The code has a bug. Deploy a fix, then resume the task."),
-    Cause.BAD_INPUT: Nature(Kind.STATE, Category.DATA, Action.REPLAY_UPSTREAM, Reach.CHAIN,
+    Cause.BAD_INPUT: Nature(Kind.STATE, Category.DATA, Action.REPLAY_UPSTREAM, _CHAIN,
         "The step cannot use its input. "
         "Edit the checkpoint of the step that produced the input, or run that step again."),
-    Cause.CORRUPT_STATE: Nature(Kind.STATE, Category.DATA, Action.HOLD, Reach.CHAIN,
+    Cause.CORRUPT_STATE: Nature(Kind.STATE, Category.DATA, Action.HOLD, _CHAIN,
         "A stored record cannot be used. Run `resilience verify`."),
-    Cause.UNKNOWN_OUTCOME: Nature(Kind.SIDE_EFFECT, Category.TOOL, Action.HOLD, Reach.CHAIN,
+    Cause.UNKNOWN_OUTCOME: Nature(Kind.SIDE_EFFECT, Category.TOOL, Action.HOLD, _CHAIN,
         "The side effect may have happened. "
         "Check in the outside service whether it did, then answer in the inbox."),
     Cause.UNKNOWN: Nature(Kind.UNKNOWN, None, Action.FALLBACK, _OWN,
