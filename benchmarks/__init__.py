@@ -1,1 +1,1 @@
-"""`make bench`. The method and the figures are in docs/benchmarks.md."""
+"""The benchmarks that `make bench` runs. docs/benchmarks.md has the method and the figures."""

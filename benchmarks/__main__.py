@@ -1,4 +1,4 @@
-"""Runs the three systems in turn on one private PostgreSQL, then ours alone."""
+"""Compare Resilience Console with DBOS and LangGraph, then run its own benchmarks."""
 
 import json
 import os
@@ -16,7 +16,7 @@ import psutil
 from resilience.testing.servers import PostgresServer, RedisServer
 
 SYSTEMS = {"resilience": "resilience-console", "dbos": "dbos", "langgraph": "langgraph"}
-# Each with its title, and whether more is better.
+# Each comparison's title, and whether a higher figure is better.
 COMPARISONS = {
     "chain": ("ms a step, in a chain of 200", False),
     "queued": ("ms for 5 steps through the queue", False),
@@ -32,6 +32,7 @@ _ON_BOTH_STORES = ["wide", "interfaces"]
 
 
 def run(module: str, database_url: str, redis_url: str, *, capture: bool = False) -> bytes:
+    """Run one benchmark module in a new process, with its own home folder."""
     with tempfile.TemporaryDirectory() as home:
         settings = {
             "BENCH_DATABASE_URL": database_url,
@@ -49,6 +50,7 @@ def run(module: str, database_url: str, redis_url: str, *, capture: bool = False
 
 
 def report(title: str, more_is_better: bool, samples: Samples) -> None:
+    """Print each system's median and range in one comparison, and our lead over it."""
     print(f"\n{title}")
     medians = {entry: statistics.median(values) for entry, values in samples.items()}
     ours = medians["resilience", "defaults"]

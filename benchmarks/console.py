@@ -1,4 +1,4 @@
-"""Every page and list on a large database, and live updates to many browsers under load."""
+"""Time every page and list on a large database, and live updates to many browsers under load."""
 
 import asyncio
 import json
@@ -51,11 +51,12 @@ LISTS = """
 
 
 def p95(samples: list[float]) -> float:
+    """Return the 95th percentile, in milliseconds, of samples in seconds."""
     return 1000 * statistics.quantiles(samples, n=20, method="inclusive")[-1]
 
 
 def seed() -> str:
-    """Returns the id of a task of 5,000 steps."""
+    """Fill the database with a long history, and return the id of a task of 5,000 steps."""
     from django.db import connection
 
     from benchmarks import history
@@ -68,7 +69,7 @@ def seed() -> str:
     command("link")
     history.fill()
     with connection.cursor() as cursor:
-        # As autovacuum would have, had it all come over a day.
+        # Autovacuum would have done this if the rows had arrived over a day.
         cursor.execute("ANALYZE")
         began = time.perf_counter()
         while file_failures():
@@ -84,7 +85,7 @@ def seed() -> str:
 
 @contextmanager
 def console_client() -> Iterator[httpx.Client]:
-    """An admin's, of a web process that has a worker beside it."""
+    """Start a web process and a worker, and yield an HTTP client that is signed in as an admin."""
     port = free_port()
     with worker(), running("-m", "console", "web", "--port", str(port)):
         headers = {"Authorization": f"Bearer {command('token', '--role', 'admin')}"}
@@ -95,15 +96,18 @@ def console_client() -> Iterator[httpx.Client]:
             yield client
 
 
-def time_read(client: httpx.Client, path: str, blanks: Callable[[], dict[str, object]]) -> None:
+def time_read(
+    client: httpx.Client, path: str, placeholders: Callable[[], dict[str, object]]
+) -> None:
+    """Request one path many times, and print the median and p95 of the response time."""
     samples = []
     for _ in range(REQUESTS + 1):
-        url, began = path.format(**blanks()), time.perf_counter()
+        url, began = path.format(**placeholders()), time.perf_counter()
         response = client.get(url)
         samples.append(time.perf_counter() - began)
         if response.status_code not in (200, 302):
             raise RuntimeError(f"{url} answered {response.status_code}.")
-    # The first also compiles the page's templates.
+    # The first request also compiles the page's templates.
     median = 1000 * statistics.median(samples[1:])
     print(f"  {path:<66}{median:>7.0f}{p95(samples[1:]):>7.0f}", flush=True)
 
@@ -111,17 +115,17 @@ def time_read(client: httpx.Client, path: str, blanks: Callable[[], dict[str, ob
 def time_reads(client: httpx.Client, long: str) -> None:
     from benchmarks.history import FIRST, TASKS
 
-    chance = random.Random(1)
+    rng = random.Random(1)
     groups = [one["id"] for one in client.get("/api/v1/failure-groups/").json()["results"]]
 
-    def blanks() -> dict[str, object]:
-        n = chance.randrange(TASKS)
-        trace, group = md5(f"t{n}".encode()).hexdigest(), chance.choice(groups)
+    def placeholders() -> dict[str, object]:
+        n = rng.randrange(TASKS)
+        trace, group = md5(f"t{n}".encode()).hexdigest(), rng.choice(groups)
         return {"task": FIRST + n, "long": long, "group": group, "subject": n // 5, "trace": trace}
 
     traces = ["/search/?q={trace}", "/api/v1/tasks/?search={trace}"]
     for path in (*PAGES.split(), *(f"/api/v1/{one}" for one in LISTS.split()), *traces):
-        time_read(client, path, blanks)
+        time_read(client, path, placeholders)
 
 
 def time_bulk(client: httpx.Client) -> None:
@@ -139,9 +143,9 @@ def time_bulk(client: httpx.Client) -> None:
 
 
 async def time_events(port: int, headers: dict[str, str], page: str) -> None:
-    """From just before a task is started until the last socket is told of it.
+    """Time how long the start of a task takes to reach the last WebSocket.
 
-    With a `page`, each listener also reads that again at the pace of the console's own script.
+    With a `page`, each listener also reloads that page as often as the console's own script does.
     """
     heard: dict[str, list[float]] = {}
     reads: list[float] = []
@@ -167,7 +171,7 @@ async def time_events(port: int, headers: dict[str, str], page: str) -> None:
             await asyncio.sleep(max(0.25, 2 * reads[-1]))
 
     listeners, delays = (
-        [asyncio.create_task(duty()) for duty in (listen, read_again) * BROWSERS],
+        [asyncio.create_task(job()) for job in (listen, read_again) * BROWSERS],
         [],
     )
     # The first announcement of a process also loads its Redis client.

@@ -1,4 +1,4 @@
-"""Fallbacks: their cost, how soon a switch takes effect, and briefs with the quotes down."""
+"""Measure what fallbacks cost, how soon a new level takes effect, and an outage of quotes."""
 
 import contextlib
 import itertools
@@ -22,10 +22,11 @@ from resilience.testing.models import ModelServer
 from resilience.testing.shop import Shop
 
 WORKERS, CHANGES, BRIEFS = 4, 100, 2_000
-_APPS = ("--app", "benchmarks.workflows", "--app", "agents.market_brief")
+_APPS = ("--app", "benchmarks.workflows", "--app", str(folders.AGENTS / "market_brief.py"))
 
 
 def costs() -> None:
+    """Time a large decision table, and a healthy step with and without a fallback."""
     rows = [
         Row(
             name=str(n),
@@ -47,6 +48,7 @@ def costs() -> None:
 
 
 def propagation() -> None:
+    """Time how long a change of an agent's level takes to reach every worker."""
     from resilience.access.actors import Actor
     from resilience.fallback_rules.rule_editing import set_level
 
@@ -67,10 +69,12 @@ def propagation() -> None:
 
 
 def briefs(shop: Shop) -> None:
+    """Run market briefs while the quote service is down, and count which fallbacks answered."""
     sys.path.append(str(folders.AGENTS))
     from market_brief import market_brief
 
     from resilience.db.models import Task
+    from resilience.repair.redo_degraded import degradations_of
 
     symbols = ["".join(letters) for letters in itertools.product("ABCDE", repeat=3)][:100]
     for task in [market_brief.start(symbol, ["News."]) for symbol in symbols[:50]]:
@@ -81,12 +85,13 @@ def briefs(shop: Shop) -> None:
     tasks = Task.objects.filter(id__gte=ids[0], workflow="market_brief")
     while tasks.filter(ended_at=None).exists() and time.monotonic() < began + 180:
         time.sleep(0.2)
+    took = time.monotonic() - began
     outcomes = Counter(
-        (status, degraded.partition("fallback `")[2].partition("`")[0] or "not degraded")
-        for status, degraded in tasks.values_list("status", "degraded")
+        (task.status, next((one.rule for one in degradations_of(task)), "not degraded"))
+        for task in tasks
     )
     print(f"  {BRIEFS:,} briefs with the quotes down, half on shares seen before: {dict(outcomes)}")
-    print(f"    in {time.monotonic() - began:.0f} s")
+    print(f"    in {took:.0f} s")
 
 
 def main() -> None:

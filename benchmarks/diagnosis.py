@@ -1,4 +1,4 @@
-"""How often the shipped patterns are right about labelled failures, and how fast they match.
+"""Measure how often the shipped patterns diagnose labelled failures correctly, and how fast.
 
 python -m benchmarks.diagnosis [--misses] [FILE.jsonl ...]
 """
@@ -21,12 +21,14 @@ _RETRIED_STATUSES = (408, 409, 429, *range(500, 600))
 
 
 def milliseconds(library: Library, symptoms: Symptoms) -> float:
+    """Return how long one diagnosis takes."""
     began = time.perf_counter()
     library.diagnose(symptoms)
     return (time.perf_counter() - began) * 1_000
 
 
 def score(file: Path, *, show_misses: bool) -> None:
+    """Print the accuracy and the speed of the patterns on one file of labelled failures."""
     lines: list[dict[str, Any]] = [json.loads(line) for line in file.read_bytes().splitlines()]
     failures = [Example.model_validate(line).symptoms() for line in lines]
     library = Library(shipped_patterns())

@@ -16,7 +16,10 @@ _CAUSES = (
 
 
 def _copy(model: type[Model], source: int, count: int, /, **changes: str) -> None:
-    """`changes` are SQL expressions of `n`, which counts from 0."""
+    """Insert `count` copies of the row `source`.
+
+    `changes` maps columns to SQL expressions of `n`, the number of the copy, which counts from 0.
+    """
     columns = [
         one.column for one in model._meta.concrete_fields if one.column != "id" or "id" in changes
     ]
@@ -31,7 +34,7 @@ def _copy(model: type[Model], source: int, count: int, /, **changes: str) -> Non
 
 
 def _when(task: str) -> str:
-    """All of it falls within one day, so that every window has to count all of it."""
+    """Return SQL for a task's time. All times fall in one day, so long windows count them all."""
     return f"now() - interval '0.8 s' * ({TASKS} - {task})"
 
 
@@ -40,7 +43,7 @@ def _first(model: Any, **wanted: object) -> int:
 
 
 def fill() -> None:
-    """Of the tasks, 8% have failed, 1% are held and 10% are degraded. Half have an effect."""
+    """Insert 100,000 tasks: 8% failed, 1% held and 10% degraded. Half have a side effect."""
     task, failing = f"n / {STEPS}", f"n / {FAILURES // TASKS}"
     _copy(
         Task,

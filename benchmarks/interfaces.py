@@ -1,4 +1,4 @@
-"""Each feature through each interface, small and large, on the store that the environment names."""
+"""Time each feature through each interface, at two sizes, on the store in the environment."""
 
 import signal
 import statistics
@@ -31,11 +31,13 @@ from resilience.testing.servers import free_port
 
 
 def show(what: str, *works: Callable[[], object], repeats: int = 3) -> None:
+    """Print a row with the median time of each piece of work, in milliseconds."""
     times = (statistics.median(seconds(work) for _ in range(repeats)) for work in works)
     print(f"  {what:<52}" + "".join(f"{1000 * took:>10,.1f}" for took in times), flush=True)
 
 
 def command(*arguments: str) -> str:
+    """Run a `resilience` command in a new process, and return its output."""
     done = subprocess.run(
         [sys.executable, "-m", "console", *arguments], capture_output=True, text=True
     )
@@ -155,7 +157,7 @@ def through_diagnosis(client: httpx.Client) -> None:
     )
 
 
-def through_steering(client: httpx.Client) -> None:
+def through_fallback_rules(client: httpx.Client) -> None:
     def get(path: str) -> Callable[[], object]:
         return lambda: client.get(path).raise_for_status()
 
@@ -194,7 +196,7 @@ def main() -> None:
         ) as client:
             client.get(command("link"))
             through_the_console(client)
-            through_steering(client)
+            through_fallback_rules(client)
             through_diagnosis(client)
         stuck = slow_chain.start(1, 500)
         while stuck.status() != "running":

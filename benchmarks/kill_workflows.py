@@ -1,4 +1,4 @@
-"""The drill's workflow: one side effect, of each of the three kinds of tool."""
+"""The workflow of the kill test. It sends one side effect, through one of three kinds of tool."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Kill real workers at random as they send effects. The target's log judges."""
+"""Kill real workers at random while they send side effects, then check the target's log."""
 
 import contextlib
 import itertools
@@ -19,10 +19,12 @@ from resilience.db.setup import open_store
 from resilience.testing.shop import Fault, Shop
 
 _WORKER = ("-m", "console", "worker", "--app", "benchmarks.kill_workflows")
-_PATIENCE_SECONDS = 150
+_TIMEOUT_SECONDS = 150
 
 
 class Drill:
+    """One run of the kill test against a simulated shop."""
+
     def __init__(self, shop: Shop, seed: int) -> None:
         self._shop = shop
         self._random = random.Random(seed)
@@ -32,7 +34,7 @@ class Drill:
         shop.fault = lambda _: Fault(acts=True, delay=self._random.uniform(0, 0.08))
 
     def storm(self, tasks: int, kills: int) -> None:
-        """Two workers share the tasks. After each batch, at a random moment, the busier dies."""
+        """Start tasks in batches on two workers, and kill the busier one soon after each batch."""
         from resilience.db.models import Task, Worker
 
         with contextlib.ExitStack() as stack:
@@ -52,12 +54,12 @@ class Drill:
                 workers.remove(victim)
 
     def recover(self) -> None:
-        """A truthful person answers the inbox from the target's log."""
+        """Finish the tasks, and answer the inbox truthfully from the target's log."""
         from resilience.access.actors import Actor
         from resilience.monitoring.task_list import count_by_status
         from resilience.repair.inbox import answer_item, list_inbox
 
-        person, give_up_at = Actor.local(), time.monotonic() + _PATIENCE_SECONDS
+        person, give_up_at = Actor.local(), time.monotonic() + _TIMEOUT_SECONDS
         with running(*_WORKER, stderr=subprocess.DEVNULL):
             while count_by_status(person)["succeeded"] < len(self._tasks):
                 if time.monotonic() > give_up_at:
@@ -73,6 +75,7 @@ class Drill:
                         answer_item(person, item.id, "did-not-happen")
 
     def report(self) -> bool:
+        """Print the counts of duplicate and lost effects, and return whether the test passed."""
         from resilience.db.models import Failure, Task
 
         applied = Counter(request.body["order"] for request in self._shop.log)

@@ -1,6 +1,6 @@
-"""Each stated limit: what it costs at the limit, and how soon it is refused past it.
+"""Measure what each documented limit costs, and how soon one more than the limit is refused.
 
-Each case has a process of its own, which is killed if it passes the cap on memory or time.
+Each case runs in its own process, which is killed if it exceeds the cap on memory or time.
 """
 
 import json
@@ -66,8 +66,8 @@ _WORK: dict[str, Callable[[int], object]] = {
     "branches": lambda count: parallel(*[partial(time.sleep, 0.1)] * count, limit=count),
     "event": lambda size: emit("x" * (size - len('""'))),
     "megabytes": lambda count: sum(len(text_of(2**20 - _ROW_BYTES)) for _ in range(count)),
-    # A second to either side of the limit, since it is looked at twice a second.
-    "dawdle": lambda length: time.sleep(length - (length == STALL_SECONDS)),
+    # Sleep a second less or more than the limit, because a worker checks it twice a second.
+    "stall": lambda length: time.sleep(length - (length == STALL_SECONDS)),
     "events": lambda count: list(map(emit, range(count))),
 }
 
@@ -90,6 +90,7 @@ def settings_of(size: int) -> None:
 
 
 def operate(name: str, *arguments: Any, **options: Any) -> Any:
+    """Call an operation as the local user. `name` is `module:function`, inside `resilience`."""
     from resilience.access.actors import Actor
 
     return pkgutil.resolve_name(f"resilience.{name}")(Actor.local(), *arguments, **options)
@@ -121,7 +122,11 @@ def schedules(count: int) -> None:
     from resilience.db.models import Schedule
 
     save = partial(
-        operate, "schedules:save_schedule", workflow="descend", cron="0 0 1 1 *", input={"depth": 0}
+        operate,
+        "workflows.schedules:save_schedule",
+        workflow="descend",
+        cron="0 0 1 1 *",
+        input={"depth": 0},
     )
     Schedule.objects.all().delete()
     save("first")
@@ -133,7 +138,7 @@ def schedules(count: int) -> None:
 
 
 def destinations(count: int) -> None:
-    """Nothing is sent to them, since this process runs no outbox."""
+    """Add alert destinations. Nothing is sent to them, because this process runs no outbox."""
     for number in range(len(operate("alerts.destinations:list_destinations")), count):
         operate("alerts.destinations:add_destination", f"hook{number}", "http://127.0.0.1/")
 
@@ -192,12 +197,13 @@ CASES: dict[str, tuple[int, Callable[[int], object]]] = {
     "MiB of an export": (limits.EXPORT_BYTES // 2**20, export),
     "bytes of a request": (limits.VALUE_BYTES, partial(post, "classify/")),
     "bytes of a file over REST": (limits.FILE_BYTES, partial(post, "files/?name=large")),
-    "seconds of a workflow's own code": (int(STALL_SECONDS), partial(attempt.run, "dawdle")),
+    "seconds of a workflow's own code": (int(STALL_SECONDS), partial(attempt.run, "stall")),
     "fields in a search": (limits.FIELD_TESTS, lambda n: parse_tests(" and ".join(["a < 1"] * n))),
 }
 
 
 def try_case(name: str) -> None:
+    """Run one case at its limit and then past it, and print the time and memory that it took."""
     configure_django("console.settings")
     open_store()
     descend.run(0)
@@ -214,11 +220,12 @@ def try_case(name: str) -> None:
 
 
 def is_within_the_caps(name: str, folder: str) -> bool:
+    """Run one case in a new process, and return whether it succeeded within the caps."""
     ends = time.monotonic() + _MOST_SECONDS
     with psutil.Popen([sys.executable, "-m", "benchmarks.limits", name], cwd=folder) as process:
         while process.poll() is None:
             if process.memory_info().rss > _MOST_BYTES or time.monotonic() > ends:
-                print(f"It passed a cap: {name}.")
+                print(f"This case exceeded the cap on memory or time: {name}.")
                 process.kill()
             time.sleep(0.02)
         return not process.returncode

@@ -1,4 +1,4 @@
-"""A day of loan applications, as signed checkpoints whose text is real English."""
+"""Generate a day of loan applications, as signed checkpoints whose text is real English."""
 
 import json
 import random
@@ -26,42 +26,44 @@ _TASK = "id, workflow, identity, subject, trace_id, input, input_hash, output, s
 
 
 class Prose:
-    """Each distinct sentence of the installed Python sources, shuffled. A sentence comes back only
-    after all the others, which is further back than the compressor looks."""
+    """A source of English text: the distinct sentences of the installed Python sources, shuffled.
 
-    def __init__(self, chance: random.Random) -> None:
+    A sentence repeats only after all the others, which is further back than the compressor looks.
+    """
+
+    def __init__(self, rng: random.Random) -> None:
         found = set()
         for folder in {sysconfig.get_path("stdlib"), sysconfig.get_path("purelib")}:
             for file in Path(folder).rglob("*.py"):
                 text = file.read_text(errors="replace").replace('"""', '""" ').replace("#", "")
                 found.update(_SENTENCE.findall(" ".join(text.split())))
-        sentences = chance.sample(sorted(found), len(found))
+        sentences = rng.sample(sorted(found), len(found))
         self.megabytes = sum(map(len, sentences)) / 1e6
-        self._chance, self._sentences = chance, cycle(sentences)
+        self._rng, self._sentences = rng, cycle(sentences)
 
     def __call__(self, usual: int) -> str:
-        """About `usual` sentences, of about 75 characters each."""
-        count = max(round(self._chance.lognormvariate(0, 0.5) * usual), 1)
+        """Return about `usual` sentences, of about 75 characters each."""
+        count = max(round(self._rng.lognormvariate(0, 0.5) * usual), 1)
         return " ".join(next(self._sentences) for _ in range(count))
 
 
-def steps(chance: random.Random, prose: Prose, who: str) -> Iterator[tuple[str, Any, Any]]:
-    """Each step's path, arguments and output."""
-    applicant = {"name": who, "age": chance.randint(18, 80), "income": chance.randrange(10**5)}
+def steps(rng: random.Random, prose: Prose, who: str) -> Iterator[tuple[str, Any, Any]]:
+    """Yield the path, arguments and output of each step of one application."""
+    applicant = {"name": who, "age": rng.randint(18, 80), "income": rng.randrange(10**5)}
     yield "intake", {"form": who}, {"applicant": applicant, "purpose": prose(2)}
-    credit = {"credit_score": chance.randint(300, 850), "bureau": chance.choice("ABC")}
+    credit = {"credit_score": rng.randint(300, 850), "bureau": rng.choice("ABC")}
     credit["accounts"] = [
-        {"kind": chance.choice(["card", "car", "home"]), "balance": chance.randrange(10**6) / 100}
-        for _ in range(chance.randint(1, 6))
+        {"kind": rng.choice(["card", "car", "home"]), "balance": rng.randrange(10**6) / 100}
+        for _ in range(rng.randint(1, 6))
     ]
     yield "credit", {"applicant": applicant}, credit
-    yield "fraud", {"applicant": applicant}, {"risk": round(chance.random(), 3), "flags": []}
+    yield "fraud", {"applicant": applicant}, {"risk": round(rng.random(), 3), "flags": []}
     for name, field, length in (
         ("extract", "facts", 8),
         ("assess", "reasons", 5),
         ("letter", "body", 12),
     ):
-        answer = {field: prose(length), "confidence": round(chance.random(), 2)}
+        answer = {field: prose(length), "confidence": round(rng.random(), 2)}
         messages = [
             {"role": "system", "content": _INSTRUCTION},
             {"role": "user", "content": prose(4)},
@@ -69,21 +71,21 @@ def steps(chance: random.Random, prose: Prose, who: str) -> Iterator[tuple[str, 
         turn = {"text": json.dumps(answer), "calls": [], "model": "large", "finish": "stop"}
         yield f"{name}/llm", {"messages": messages}, turn
         yield name, {"applicant": applicant}, answer
-    yield "decide", {"score": credit["credit_score"]}, {"approved": chance.random() < 0.6}
+    yield "decide", {"score": credit["credit_score"]}, {"approved": rng.random() < 0.6}
 
 
 def fill(tasks: int) -> float:
-    """They ended between three and two days ago. Returns how many MB of distinct text there are."""
-    chance, began = random.Random(1), now() - timedelta(days=3)
-    prose, rows = Prose(chance), []
+    """Insert tasks that ended two to three days ago, and return the MB of distinct text in them."""
+    rng, began = random.Random(1), now() - timedelta(days=3)
+    prose, rows = Prose(rng), []
     with connection.cursor() as cursor:
         with cursor.copy(f"COPY resilience_checkpoint ({columns(Record)}) FROM STDIN") as copy:
             for number in range(1, tasks + 1):
-                trace, who = chance.randbytes(16).hex(), f"customer-{chance.randrange(tasks)}"
+                trace, who = rng.randbytes(16).hex(), f"customer-{rng.randrange(tasks)}"
                 start = moment = began + timedelta(days=number / tasks)
                 link = task_link(trace)
-                for path, arguments, output in steps(chance, prose, who):
-                    times = moment, (moment := moment + timedelta(seconds=chance.expovariate(1)))
+                for path, arguments, output in steps(rng, prose, who):
+                    times = moment, (moment := moment + timedelta(seconds=rng.expovariate(1)))
                     record = _record(number, trace, link, path, arguments, output, *times)
                     copy.write_row(record)
                     link = record.link

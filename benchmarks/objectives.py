@@ -1,4 +1,4 @@
-"""The dashboard over 90 days and 10 million steps, and how far behind it is under load."""
+"""Time the SLO dashboard over 90 days and 10 million steps, and measure its lag under load."""
 
 import random
 import statistics
@@ -26,11 +26,11 @@ PATHS = """
 """
 
 
-def draw(start: int, length: int, chance: random.Random) -> Counts:
-    """What a period's tasks would add. A tenth of them fail once, and durations vary 100-fold."""
+def draw(start: int, length: int, rng: random.Random) -> Counts:
+    """Return random counts for a period. A tenth of tasks fail once; durations vary 100-fold."""
 
     def durations(name: str, count: int, usual: float) -> Counter[str]:
-        found = Counter(bucket_of(usual * chance.lognormvariate(0, 1.2)) for _ in range(count))
+        found = Counter(bucket_of(usual * rng.lognormvariate(0, 1.2)) for _ in range(count))
         return Counter({f"{name}:{bucket}": number for bucket, number in found.items()})
 
     tasks = -(-STEPS * length // (DAYS * DAY * WORKFLOWS * STEPS_A_TASK))
@@ -42,28 +42,30 @@ def draw(start: int, length: int, chance: random.Random) -> Counts:
         for step in range(STEPS_A_TASK):
             agent, failures = f"agent:agent_{flow * STEPS_A_TASK + step}", max(tasks // 100, 1)
             counts[start, agent] = durations("latency", tasks, 1) + Counter(succeeded=tasks)
-            troubles = Counter(hits=failures, accepted=failures, retries=failures)
-            counts[start, f"{scopes} {agent}"] = durations("recovery", failures, 0.8) + troubles
+            failure_counts = Counter(hits=failures, accepted=failures, retries=failures)
+            counts[start, f"{scopes} {agent}"] = (
+                durations("recovery", failures, 0.8) + failure_counts
+            )
     return counts
 
 
 def seed() -> None:
     from resilience.slos import rollups
 
-    chance, end = random.Random(1), int(time.time()) // HOUR * HOUR
+    rng, end = random.Random(1), int(time.time()) // HOUR * HOUR
     for day in range(end - DAYS * DAY, end, DAY):
         additions = rollups.Additions()
         for hour in range(day, day + DAY, HOUR):
             length = MINUTE if hour >= end - HOUR else HOUR
             for start in range(hour, hour + HOUR, length):
-                additions.replace({}, draw(start, length, chance))
+                additions.replace({}, draw(start, length, rng))
         additions.write()
     steps = rollups.read(rollups.ALL_TIME, 0, ["all"])["all"][0]["steps"]
     print(f"\nObjectives over {DAYS} days and {steps:,} steps: ms at the median, and at p95")
 
 
 def time_lag(client: httpx.Client) -> None:
-    """From the end of a task until its workflow's figures have it."""
+    """Time how long a task that has ended takes to appear in its workflow's figures."""
     lags = []
     for count in range(1, 21):
         time.sleep(random.random())

@@ -1,4 +1,4 @@
-"""Four workers: 1,000 tasks on a dead dependency; and how soon a changed pattern is in force."""
+"""Run 1,000 tasks against a dependency that is down, and time how soon a new pattern applies."""
 
 import contextlib
 import itertools
@@ -20,6 +20,8 @@ _WORKER = ("-m", "console", "worker", "--app", "benchmarks.outage_workflows")
 
 
 class Service(Loopback):
+    """A local service that answers 503 until it is switched on, and records when calls arrive."""
+
     def __init__(self) -> None:
         super().__init__()
         self.is_up = threading.Event()
@@ -31,6 +33,7 @@ class Service(Loopback):
 
 
 def outage(service: Service) -> None:
+    """Count the calls that reach the service before, during and after an open breaker."""
     from resilience.db.models import Failure, Question, Task
     from resilience.dependencies.shared_state import condition_of
 
@@ -61,6 +64,7 @@ def outage(service: Service) -> None:
 
 
 def propagation() -> None:
+    """Time how long a changed pattern takes to reach every worker."""
     from resilience.access.actors import Actor
     from resilience.diagnosis.pattern_editing import save_pattern
 

@@ -25,7 +25,7 @@ def misfire() -> None:
 
 @workflow
 def diagnose() -> tuple[int, str]:
-    """The worker, and the cause that it finds."""
+    """Fail a step, and return the id of the worker process and the cause that it diagnosed."""
     try:
         misfire()
     except StepFailed as failure:

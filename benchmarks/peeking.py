@@ -1,4 +1,4 @@
-"""Simulated experiments, read after every batch: how often a verdict is reached, and when."""
+"""Simulate experiments that are read after every batch, and count their verdicts."""
 
 import random
 import statistics
@@ -10,16 +10,19 @@ BATCH = 100
 
 
 def simulate(
-    chance: random.Random, rates: tuple[float, float], batches: int, share: float = 0.1
+    rng: random.Random, rates: tuple[float, float], batches: int, share: float = 0.1
 ) -> tuple[Outcome, int]:
-    """The first verdict, and how many tasks it took. Satisfaction is 90% in both arms."""
+    """Return an experiment's first verdict, and how many tasks it took.
+
+    `rates` are the success rates of the control and the candidate. Satisfaction is 90% in both.
+    """
     sizes, succeeded, accepted = [0, 0], [0, 0], [0, 0]
     for batch in range(1, batches + 1):
         for _ in range(BATCH):
-            arm = chance.random() < share
+            arm = rng.random() < share
             sizes[arm] += 1
-            succeeded[arm] += chance.random() < rates[arm]
-            accepted[arm] += chance.random() < 0.9
+            succeeded[arm] += rng.random() < rates[arm]
+            accepted[arm] += rng.random() < 0.9
         samples = {
             metric: (Sample(sizes[0], good[0], good[0]), Sample(sizes[1], good[1], good[1]))
             for metric, good in ((Metric.SUCCESS, succeeded), (Metric.SATISFACTION, accepted))
@@ -31,10 +34,10 @@ def simulate(
 
 
 def main() -> None:
-    chance = random.Random(1)
+    rng = random.Random(1)
     print(f"\n1,000 experiments of up to 30,000 tasks, 10% on the candidate, read every {BATCH}")
     for rates in ((0.8, 0.8), (0.99, 0.99), (0.8, 0.85)):
-        runs = [simulate(chance, rates, 300) for _ in range(1_000)]
+        runs = [simulate(rng, rates, 300) for _ in range(1_000)]
         took = [tasks for outcome, tasks in runs if outcome in _VERDICTS]
         won = sum(outcome is Outcome.CANDIDATE_WINS for outcome, _ in runs)
         when = f", after a median of {statistics.median(took):,.0f} tasks" if took else ""

@@ -12,7 +12,7 @@ from resilience.testing.servers import PostgresServer, RedisServer
 
 @contextmanager
 def running(*arguments: str, stderr: int | None = None) -> Iterator["subprocess.Popen[str]"]:
-    """A Python process, from its first line of output until the block ends."""
+    """Start a Python process, wait for its first line of output, and kill it after the block."""
     with subprocess.Popen(
         [sys.executable, *arguments],
         stdin=subprocess.PIPE,
@@ -29,12 +29,13 @@ def running(*arguments: str, stderr: int | None = None) -> Iterator["subprocess.
 
 
 def worker(*options: str) -> AbstractContextManager["subprocess.Popen[str]"]:
+    """Run a worker that serves the benchmarks' workflows."""
     return running("-m", "console", "worker", "--app", "benchmarks.workflows", *options)
 
 
 @contextmanager
 def private_store() -> Iterator[tuple[PostgresServer, RedisServer]]:
-    """For this process and those that it starts."""
+    """Start a new PostgreSQL and Redis, and point this process and its children at them."""
     with PostgresServer() as postgres, RedisServer() as redis, TemporaryDirectory() as home:
         os.environ.update(
             RESILIENCE_DATABASE_URL=postgres.new_database(),

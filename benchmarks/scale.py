@@ -1,4 +1,4 @@
-"""Resilience Console alone: many tasks, long tasks, and a killed worker."""
+"""Measure many tasks at once, long tasks, and the takeover from a killed worker."""
 
 import os
 import statistics
@@ -20,6 +20,7 @@ _observer = psycopg.connect(_URL, autocommit=True, application_name="observer")
 
 
 def ask(query: Any, *values: object) -> Any:
+    """Run a query, and return the first value of its first row."""
     return (_observer.execute(query, values).fetchone() or [None])[0]
 
 
@@ -36,6 +37,7 @@ def until(condition: Callable[[], object]) -> None:
 
 
 def in_flight() -> None:
+    """Measure one worker's memory and connections while it runs 1,000 tasks at once."""
     tasks = [slow_chain.start(8, 1.0) for _ in range(1_000)]
     most_running = most_bytes = most_connections = 0
     with worker("--slots", "1000") as process:
@@ -56,6 +58,7 @@ def in_flight() -> None:
 
 
 def sleepers() -> None:
+    """Measure what 10,000 sleeping tasks cost a worker."""
     with worker() as process:
         for _ in range(10_000):
             nap.start(3_600)
@@ -90,6 +93,7 @@ def effects() -> None:
 
 
 def takeover() -> None:
+    """Time how long another worker takes to continue the task of a killed worker."""
     saved = "SELECT count(*) FROM resilience_checkpoint WHERE task_id = %s"
     times = []
     for _ in range(5):
@@ -112,7 +116,7 @@ def takeover() -> None:
 
 
 def main() -> None:
-    # This process goes by another name, so that only the worker's connections are counted.
+    # This process uses another application name, so that only the worker's connections are counted.
     os.environ["RESILIENCE_DATABASE_URL"] = f"{_URL}?application_name={_OWN_NAME}"
     open_store()
     os.environ["RESILIENCE_DATABASE_URL"] = _URL

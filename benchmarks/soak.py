@@ -1,4 +1,4 @@
-"""The storm's tasks and faults, round after round on the same processes. Does anything grow?"""
+"""Repeat the storm's tasks and faults on the same processes, to find leaks."""
 
 import os
 import statistics
@@ -12,8 +12,8 @@ import psutil
 
 from benchmarks.processes import private_store, running
 from benchmarks.storm import tasks
+from benchmarks.storm.faults import LENGTH, FaultyServices
 from benchmarks.storm.ours import Ours
-from benchmarks.storm.weather import LENGTH, Weather
 from resilience import Client
 from resilience.db.connections import off_thread
 from resilience.testing.servers import free_port
@@ -24,6 +24,7 @@ _COLUMN_SECONDS = 2 * LENGTH
 
 
 def sample(process: psutil.Process, postgres_port: int) -> dict[str, float]:
+    """Return a process's memory, threads, database connections and open files."""
     sockets = process.net_connections()
     return {
         "MB": process.memory_info().rss / 1e6,
@@ -38,8 +39,8 @@ def sample(process: psutil.Process, postgres_port: int) -> dict[str, float]:
 def main(minutes: float) -> None:
     with ExitStack() as stack:
         postgres, _ = stack.enter_context(private_store())
-        weather, port = Weather(1), free_port()
-        os.environ.update(weather.settings)
+        services, port = FaultyServices(1), free_port()
+        os.environ.update(services.settings)
         ours = Ours(stack)
         from resilience.access.actors import Actor
         from resilience.access.tokens import create_token
@@ -51,9 +52,9 @@ def main(minutes: float) -> None:
         named = zip(("worker 1", "worker 2", "web"), (*ours.workers, web), strict=True)
         processes = {name: psutil.Process(one.pid) for name, one in named}
         samples: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
-        weather.began, count = time.monotonic(), int(minutes * 60 * _RATE)
+        services.began, count = time.monotonic(), int(minutes * 60 * _RATE)
         for number in range(count):
-            time.sleep(max(weather.began + number / _RATE - time.monotonic(), 0))
+            time.sleep(max(services.began + number / _RATE - time.monotonic(), 0))
             task = client.start(*tasks.task(number), key=str(number))
             if number % _RATE:
                 continue
@@ -61,10 +62,10 @@ def main(minutes: float) -> None:
             for name, process in processes.items():
                 for what, value in sample(process, postgres.port).items():
                     samples[f"{name}: {what}"][number // _RATE // _COLUMN_SECONDS].append(value)
-        weather.is_over = True
+        services.is_over = True
         time.sleep(30)
         print(*ours.reasons(), sep="\n")
-        done = sum(one.output is not None for one in ours.endings().values())
+        done = sum(one.output is not None for one in ours.results().values())
         print(f"{done:,} of {count:,} tasks succeeded. Median/most, for each {_COLUMN_SECONDS} s:")
         for name, columns in samples.items():
             cells = (f"{statistics.median(one):.0f}/{max(one):.0f}" for one in columns.values())

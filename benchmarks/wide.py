@@ -1,6 +1,6 @@
-"""Each main feature through each interface, at a usual size and at ten times that.
+"""Time each main feature through each interface, at a usual size and at ten times that size.
 
-Python runs a task in its own process. The others start it on a worker, and wait for its end.
+Python runs a task in its own process. The other interfaces start it on a worker, and wait for it.
 """
 
 import json
@@ -25,11 +25,13 @@ from resilience.db.connections import off_thread
 from resilience.db.setup import open_store
 from resilience.testing.servers import free_port
 
-Way = Callable[..., object]
-WAYS = ("Python", "REST", "CLI", "page")
+Interface = Callable[..., object]
+INTERFACES = ("Python", "REST", "CLI", "page")
 
 
 class Console:
+    """A signed-in client of the console's REST API and pages."""
+
     def __init__(self, http: httpx.Client) -> None:
         self._http = http
 
@@ -42,24 +44,27 @@ class Console:
         )
 
     def page(self, path: str, form: dict[str, Any] | None = None, **query: Any) -> httpx.Response:
-        """A form's post includes the page that it leads to."""
+        """Get a page, or post a form and get the page that it redirects to."""
         signed = form and {**form, "csrfmiddlewaretoken": self._http.cookies["resilience_csrf"]}
         answer = self._http.request("POST" if form else "GET", path, data=signed, params=query)
         return answer.raise_for_status()
 
 
-def row(title: str, sizes: tuple[int, ...], ways: list[Way | None], prepare: Way = int) -> None:
-    """Each way is timed once for each size, with what `prepare` makes of that size."""
+def row(
+    title: str, sizes: tuple[int, ...], interfaces: list[Interface | None], prepare: Interface = int
+) -> None:
+    """Print a table row that times each interface at each size. `prepare` makes the argument."""
     cells = [
-        " / ".join(f"{1000 * seconds(partial(way, prepare(size))):,.0f}" for size in sizes)
-        if way
+        " / ".join(f"{1000 * seconds(partial(interface, prepare(size))):,.0f}" for size in sizes)
+        if interface
         else ""
-        for way in ways
+        for interface in interfaces
     ]
     print(f"| {title} | {' | '.join(cells)} |", flush=True)
 
 
-def starts(console: Console, name: str, argument: str) -> list[Way | None]:
+def starts(console: Console, name: str, argument: str) -> list[Interface | None]:
+    """Return, for each interface, a function that starts a workflow and waits for its result."""
     flow = getattr(workflows, name)
 
     def by_rest(size: int) -> object:
@@ -89,7 +94,7 @@ def running_tasks(console: Console) -> None:
 
 
 def failed(folder: Path, count: int, steps: int) -> tuple[str, list[Any]]:
-    """Tasks of one subject, whose cause has been put right."""
+    """Make failed tasks with one subject, then fix the cause. Returns the subject and the tasks."""
     from resilience.db.models import Task
 
     subject = uuid.uuid4().hex
@@ -102,7 +107,7 @@ def failed(folder: Path, count: int, steps: int) -> tuple[str, list[Any]]:
 
 
 def repairs(console: Console, folder: Path) -> None:
-    def then_wait(act: Callable[[Any], object]) -> Way:
+    def then_wait(act: Callable[[Any], object]) -> Interface:
         return lambda task: (act(task), task.result())
 
     def long_task(steps: int) -> Any:
@@ -132,7 +137,7 @@ def repairs(console: Console, folder: Path) -> None:
 
 
 def in_bulk(console: Console, folder: Path) -> None:
-    def then_wait(begin: Callable[[str], object]) -> Way:
+    def then_wait(begin: Callable[[str], object]) -> Interface:
         def wait(made: tuple[str, list[Any]]) -> None:
             begin(made[0])
             while any(job["state"] == "running" for job in console.rest("bulk/")["results"]):
@@ -153,14 +158,14 @@ def in_bulk(console: Console, folder: Path) -> None:
     )
     prepare = partial(failed, folder, steps=0)
     row("Bulk resume of 1,000 tasks", (1_000,), [None, rest, cli, page], prepare)
-    # Whichever way it was begun, it is one job.
+    # Every interface starts the same kind of job, so one is enough at this size.
     row("Bulk resume of 10,000 tasks", (10_000,), [None, rest, None, None], prepare)
 
 
 def storing(console: Console) -> None:
     from resilience.db.models import Checkpoint
 
-    searches: list[Way | None] = [
+    searches: list[Interface | None] = [
         None,
         lambda size: console.rest("checkpoints/", agent="advance", limit=size),
         lambda size: command("search", "--agent", "advance", "--limit", str(size)),
@@ -177,8 +182,11 @@ def storing(console: Console) -> None:
 
 def main() -> None:
     open_store()
-    print(f"\n| ms, on {config().describe().split()[0]} | {' | '.join(WAYS)} |")
-    imports: Way = lambda _: subprocess.run([sys.executable, "-c", "import resilience"], check=True)  # noqa: E731
+    print(f"\n| ms, on {config().describe().split()[0]} | {' | '.join(INTERFACES)} |")
+
+    def imports(_: int) -> None:
+        subprocess.run([sys.executable, "-c", "import resilience"], check=True)
+
     row("`import resilience`; `--help`", (0,), [imports, None, lambda _: command("--help"), None])
     row("A command that reads the store", (0,), [None, None, lambda _: command("workers"), None])
     port = free_port()
@@ -194,8 +202,8 @@ def main() -> None:
         http.get(command("link"))
         console = Console(http)
         # Every path's first use loads its code.
-        for way in filter(None, starts(console, "chain", "steps")):
-            way(1)
+        for interface in filter(None, starts(console, "chain", "steps")):
+            interface(1)
         running_tasks(console)
         repairs(console, Path(folder))
         in_bulk(console, Path(folder))

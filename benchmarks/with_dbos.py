@@ -1,4 +1,4 @@
-"""One round for DBOS. It gets several tunings, and is judged by its best in each comparison."""
+"""One round of the comparisons for DBOS, with several tunings. Its best one counts in each."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from benchmarks.processes import running
 
 URL = os.environ["BENCH_DATABASE_URL"]
 RESULT_POLL_SECONDS = 0.001
-# Its default is to poll the queue once a second.
+# The default of DBOS is to poll the queue once a second.
 QUEUE_POLL_MS = (20, 5, 1)
 
 

@@ -1,4 +1,4 @@
-"""One round for LangGraph with PostgresSaver. It has no queue, so bursts run on threads."""
+"""One round of the comparisons for LangGraph. It has no queue, so bursts run on threads."""
 
 import json
 import os
@@ -29,7 +29,7 @@ def advance(state: State) -> State:
 
 
 def graph() -> Any:
-    """One for each thread, because a saver lets one thread write at a time."""
+    """Return this thread's own graph, because a saver lets only one thread write at a time."""
     if not hasattr(_own, "graph"):
         connection = psycopg.connect(
             os.environ["BENCH_DATABASE_URL"],

@@ -1,4 +1,4 @@
-"""One round of the three comparisons, for Resilience Console."""
+"""One round of the comparisons for Resilience Console."""
 
 import json
 

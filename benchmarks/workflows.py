@@ -100,7 +100,7 @@ guarded.fallback("path")(advance)
 
 @workflow
 def guarded_chain(steps: int) -> str:
-    """As `chain`, with a fallback that is never needed."""
+    """Run the same steps as `chain`, with a fallback that is never needed."""
     text = FIRST_TEXT
     for _ in range(steps):
         text = guarded(text)
@@ -129,7 +129,7 @@ def need_a_file(path: str) -> str:
 
 @workflow
 def stopped_by(path: str, steps: int = 0) -> str:
-    """It fails at its last step until the file is there."""
+    """Run a chain whose last step fails until the file at `path` exists."""
     text = FIRST_TEXT
     for _ in range(steps):
         text = advance(text)

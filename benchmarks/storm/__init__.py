@@ -1,1 +1,1 @@
-"""The shipped workflows under one seeded storm, on each system in turn."""
+"""The storm: run the example workflows on each system, under the same seeded faults."""

@@ -1,4 +1,4 @@
-"""What a worker loads: the shipped workflows, and the storm's models with their key."""
+"""The app that the storm's workers load: the example workflows, and their models and API key."""
 
 import functools
 import os
@@ -35,6 +35,7 @@ def renew() -> None:
 
 
 def shipped(name: str) -> Workflow[..., Any]:
+    """Return the example workflow with this name."""
     found = registry.find("workflow", name)
     assert isinstance(found, Workflow)
     return found

@@ -1,4 +1,4 @@
-"""Resilience Console in the storm: two workers, and the figures from its own records."""
+"""Run Resilience Console in the storm, and read its figures from its own records."""
 
 import json
 import subprocess
@@ -7,8 +7,8 @@ from typing import Any
 
 from benchmarks.processes import running
 from benchmarks.storm import tasks
-from benchmarks.storm.running import Ending, Recovery, System
-from benchmarks.storm.tasks import Cover
+from benchmarks.storm.runner import Recovery, System, TaskResult
+from benchmarks.storm.tasks import FallbackCoverage
 from resilience.authoring.durable import registry
 from resilience.db.connections import off_thread
 from resilience.db.setup import open_store
@@ -16,10 +16,12 @@ from resilience.diagnosis.causes import WORKER_LOST
 from resilience.slos.task_history import episodes
 
 WORKER = ("-m", "console", "worker", "--app", "benchmarks.storm.app")
-_AT_REST = ("succeeded", "failed", "held", "cancelled")
+_STOPPED = ("succeeded", "failed", "held", "cancelled")
 
 
 class Ours(System):
+    """Resilience Console with two workers."""
+
     def __init__(self, stack: ExitStack, *, has_fallbacks: bool = True) -> None:
         open_store()
         from benchmarks.storm.app import shipped
@@ -27,29 +29,29 @@ class Ours(System):
         from resilience.fallback_rules.rule_editing import set_level
 
         self._stack, self._shipped = stack, shipped
-        self._covers = {
-            one.name: tasks.cover_of(one)
+        self._coverage = {
+            one.name: tasks.coverage_of(one)
             for one in registry.all()
             if getattr(one, "fallbacks", None)
         }
         self.workers = [self._worker(), self._worker()]
-        for name in () if has_fallbacks else self._covers:
+        for name in () if has_fallbacks else self._coverage:
             off_thread(lambda: set_level(Actor.local(), name, "off"))  # noqa: B023
 
-    def start_worker(self, place: int) -> None:
-        self.workers[place] = self._worker()
+    def start_worker(self, index: int) -> None:
+        self.workers[index] = self._worker()
 
     def submit(self, number: int) -> None:
         workflow, arguments = tasks.task(number)
         self._shipped(workflow).options(key=str(number)).start(**arguments)
 
     def count_ended(self) -> int:
-        return off_thread(self._tasks().filter(status__in=_AT_REST).count)  # type: ignore[no-any-return]
+        return off_thread(self._tasks().filter(status__in=_STOPPED).count)  # type: ignore[no-any-return]
 
-    def endings(self) -> dict[int, Ending]:
-        found = off_thread(lambda: list(self._tasks().filter(status__in=_AT_REST)))
+    def results(self) -> dict[int, TaskResult]:
+        found = off_thread(lambda: list(self._tasks().filter(status__in=_STOPPED)))
         return {
-            int(one.key): Ending(
+            int(one.key): TaskResult(
                 json.loads(one.output or "null"),
                 ((one.ended_at or one.created_at) - one.created_at).total_seconds(),
                 bool(one.degraded),
@@ -58,7 +60,7 @@ class Ours(System):
         }
 
     def reasons(self) -> list[str]:
-        """Of the tasks that have not succeeded."""
+        """Return the status and the reason of each task that has not succeeded."""
         rows = self._tasks().exclude(status="succeeded").values_list("status", "reason")
         return [f"{status}: {reason}" for status, reason in off_thread(lambda: list(rows))]
 
@@ -66,15 +68,19 @@ class Ours(System):
         from resilience.slos.measuring import read_task_histories
 
         ids, found = self._tasks().values_list("id", flat=True), []
-        for chronicle in off_thread(lambda: list(read_task_histories(list(ids)))):
-            losses = {one.started_at for one in chronicle.mishaps if one.error_type == WORKER_LOST}
-            for one in episodes(chronicle):
+        for history in off_thread(lambda: list(read_task_histories(list(ids)))):
+            losses = {one.started_at for one in history.mishaps if one.error_type == WORKER_LOST}
+            for one in episodes(history):
                 took = (
                     (one.ended_at - one.began_at).total_seconds() if one.ended_at else float("inf")
                 )
-                covers = [self._covers.get(name, Cover.NONE) for name in one.agents]
-                cover = Cover.WHOLE if one.began_at in losses else max(covers, default=Cover.NONE)
-                found.append(Recovery(took, one.retries, cover))
+                coverages = [self._coverage.get(name, FallbackCoverage.NONE) for name in one.agents]
+                coverage = (
+                    FallbackCoverage.FULL
+                    if one.began_at in losses
+                    else max(coverages, default=FallbackCoverage.NONE)
+                )
+                found.append(Recovery(took, one.retries, coverage))
         return found
 
     def _tasks(self) -> Any:

@@ -11,16 +11,16 @@ _ATTEMPTS = 6
 
 
 class Engine:
-    """`retry(3)`, with backoff and nothing saved."""
+    """The baseline `retry(3)`: three attempts at each step, with backoff, and nothing saved."""
 
-    def __init__(self, play: Callable[[int], str]) -> None:
-        self._play = play
+    def __init__(self, run_workflow: Callable[[int], str]) -> None:
+        self._run_workflow = run_workflow
 
-    def launch(self, place: str) -> None:
-        """It has nothing to connect to."""
+    def launch(self, index: str) -> None:
+        """Connect to the system's store. The baseline has none."""
 
     def run(self, number: int) -> str:
-        return self._play(number)
+        return self._run_workflow(number)
 
     def step(self, work: Callable[[], str]) -> str:
         for pause in (1, 2):
@@ -32,19 +32,19 @@ class Engine:
 
 
 class Dbos(Engine):
-    def launch(self, place: str) -> None:
+    def launch(self, index: str) -> None:
         from dbos import DBOS
 
         def step(work: Callable[[], str]) -> str:
             return work()
 
-        def play(number: int) -> str:
-            return self._play(number)
+        def run_workflow(number: int) -> str:
+            return self._run_workflow(number)
 
         url = os.environ["RESILIENCE_DATABASE_URL"]
-        DBOS(config={"name": "storm", "system_database_url": url, "executor_id": place})
+        DBOS(config={"name": "storm", "system_database_url": url, "executor_id": index})
         self._step = DBOS.step(retries_allowed=True, max_attempts=_ATTEMPTS)(step)
-        self._workflow = DBOS.workflow()(play)
+        self._workflow = DBOS.workflow()(run_workflow)
         DBOS.launch()
 
     def run(self, number: int) -> str:
@@ -59,7 +59,7 @@ class Dbos(Engine):
 
 
 class LangGraph(Engine):
-    def launch(self, place: str) -> None:
+    def launch(self, index: str) -> None:
         from langgraph.checkpoint.postgres import PostgresSaver
         from langgraph.func import entrypoint, task
         from langgraph.types import RetryPolicy
@@ -69,8 +69,8 @@ class LangGraph(Engine):
         def step(work: Callable[[], str]) -> str:
             return work()
 
-        def play(given: dict[str, int]) -> str:
-            return self._play(given["number"])
+        def run_workflow(given: dict[str, int]) -> str:
+            return self._run_workflow(given["number"])
 
         options = {"autocommit": True, "prepare_threshold": 0, "row_factory": dict_row}
         url, check = os.environ["RESILIENCE_DATABASE_URL"], ConnectionPool.check_connection
@@ -79,7 +79,7 @@ class LangGraph(Engine):
         retries = RetryPolicy(initial_interval=1, max_attempts=_ATTEMPTS, retry_on=Exception)
         as_task: Any = task(retry_policy=retries)
         self._step = as_task(step)
-        self._graph: Any = entrypoint(checkpointer=self._saver)(play)
+        self._graph: Any = entrypoint(checkpointer=self._saver)(run_workflow)
 
     def run(self, number: int) -> str:
         import psycopg

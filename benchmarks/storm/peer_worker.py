@@ -1,7 +1,8 @@
-"""Runs the shipped workflows' own functions, with another system's steps and retries.
+"""A worker that runs the example workflows' functions with another system's steps and retries.
 
-Each tool and each request to a model is one of its steps. It is given our checks of an answer,
-our timeouts, the refund's guard and a stable idempotency key, as a careful team would write them.
+Each tool call and each request to a model is one step of that system. The system gets our checks of
+an answer, our timeouts, the refund's guard and a stable idempotency key, as a careful team would
+write them.
 """
 
 import asyncio
@@ -26,17 +27,20 @@ _loop = asyncio.new_event_loop()
 _printing = threading.Lock()
 
 
-def report(number: int, **news: Any) -> None:
+def report(number: int, **message: Any) -> None:
+    """Send the supervisor a line of JSON about a task."""
     with _printing:
-        print(json.dumps({"task": number, "at": time.time(), **news}), flush=True)
+        print(json.dumps({"task": number, "at": time.time(), **message}), flush=True)
 
 
 @dataclass
 class PeerScope:
+    """A replacement for the engine's scope, which hands each step to the other system."""
+
     engine: Engine
     number: int
     model: str = ""
-    cover: tasks.Cover = tasks.Cover.NONE
+    coverage: tasks.FallbackCoverage = tasks.FallbackCoverage.NONE
     path: str = ""
     idempotency_key: str | None = None
     model_uses: list[Any] = field(default_factory=list)
@@ -50,7 +54,7 @@ class PeerScope:
             self,
             path=f"{self.path}/{step.name}",
             model=ladders[0].start if ladders else self.model,
-            cover=max(self.cover, tasks.cover_of(step)),
+            coverage=max(self.coverage, tasks.coverage_of(step)),
         )
         if step.kind == "agent":
             return inner.run(lambda: step.function(*args, **kwargs))
@@ -92,12 +96,12 @@ class PeerScope:
         finally:
             if not is_ok:
                 app.key.forget()
-            report(self.number, step=self.path, ok=is_ok, cover=self.cover)
+            report(self.number, step=self.path, ok=is_ok, coverage=self.coverage)
         return text
 
 
-def main(name: str, place: str) -> None:
-    def play(number: int) -> str:
+def main(name: str, index: str) -> None:
+    def run_workflow(number: int) -> str:
         workflow, arguments = tasks.task(number)
         flow = app.shipped(workflow)
         values = flow.contract.bind((), arguments).values
@@ -114,10 +118,10 @@ def main(name: str, place: str) -> None:
     import_module("shop_return").shop().timeout = httpx.Timeout(10)
     import_module("openai")
     threading.Thread(target=_loop.run_forever, daemon=True).start()
-    engine = ENGINES[name](play)
-    # What it recovers as it starts must not be the first to speak.
+    engine = ENGINES[name](run_workflow)
+    # A task that is recovered at launch must not print before "ready".
     with _printing:
-        engine.launch(place)
+        engine.launch(index)
         print("ready", flush=True)
     for line in sys.stdin:
         threading.Thread(target=serve, args=(int(line),), daemon=True).start()

@@ -21,22 +21,28 @@ _DIGITS = str.maketrans("ABCDEFGHIJ", "0123456789")
 _NUMBER = re.compile(r"(?:kettle-|Town|amount=|#)(\d+)|\bS([A-J]+)\b")
 
 
-class Cover(IntEnum):
+class FallbackCoverage(IntEnum):
+    """How well a step's fallbacks protect it during an outage."""
+
     NONE = 0
     # A ladder or a lower fidelity, neither of which can answer while every model is down.
-    BY_MODEL = 1
-    WHOLE = 2
+    NEEDS_MODEL = 1
+    FULL = 2
 
 
-def cover_of(step: Any) -> Cover:
-    covers = (
-        Cover.BY_MODEL if isinstance(one, Ladder | Fidelity) else Cover.WHOLE
+def coverage_of(step: Any) -> FallbackCoverage:
+    """Return the best coverage among a step's fallbacks."""
+    coverages = (
+        FallbackCoverage.NEEDS_MODEL
+        if isinstance(one, Ladder | Fidelity)
+        else FallbackCoverage.FULL
         for one in step.fallbacks
     )
-    return max(covers, default=Cover.NONE)
+    return max(coverages, default=FallbackCoverage.NONE)
 
 
 def task(number: int) -> tuple[str, dict[str, Any]]:
+    """Return the workflow and the input of the storm's task with this number."""
     application = {"credit_score": 780, "amount": number, "yearly_income": 900_000}
     inputs: list[dict[str, Any]] = [
         {"order_id": f"kettle-{number}"},
@@ -50,12 +56,13 @@ def task(number: int) -> tuple[str, dict[str, Any]]:
 
 
 def number_in(text: str) -> int | None:
+    """Return the number of the task that a request belongs to, if the text names one."""
     found = _NUMBER.search(text)
     return found and int(found[1] or found[2].translate(_DIGITS))
 
 
 def answer_to(prompt: str) -> tuple[str, Any]:
-    """Which question it is, and the right answer."""
+    """Return the kind of question that a prompt asks, and the correct answer."""
     number, price = number_in(prompt), re.search(r"is at (\S+)\. ", prompt)
     sights = [f"Tower {number}", f"Park {number}"]
     opinion = {
@@ -77,7 +84,7 @@ def answer_to(prompt: str) -> tuple[str, Any]:
 
 
 def is_right(number: int, output: Any, *, degraded: bool, shop: Shop) -> bool:
-    """A fallback's answer is right only if it is marked as one."""
+    """Whether a task's output is correct. A fallback's answer must be marked as degraded."""
     workflow, _ = task(number)
     if workflow == "handle_return":
         made = {one.path for one in shop.log if one.body.get("order") == f"kettle-{number}"}
@@ -87,8 +94,8 @@ def is_right(number: int, output: Any, *, degraded: bool, shop: Shop) -> bool:
         return (output["days"], output["costs"]["total_euros"]) == (days, 190)
     if workflow == "market_brief":
         cents = 1_000 + sum(_symbol(number).encode()) * 7
-        lesser = [f"{_symbol(number)}: News {number}."] * degraded
-        return output["text"] in (f"{number} is at {cents / 100:.2f}", *lesser)
+        fallback_texts = [f"{_symbol(number)}: News {number}."] * degraded
+        return output["text"] in (f"{number} is at {cents / 100:.2f}", *fallback_texts)
     if workflow == "approve_credit":
         return output["outcome"] == "approve" and (degraded or output["reason"] == f"Loan {number}")
     if workflow == "support_desk":

@@ -1,4 +1,4 @@
-"""Lists as CSV that is safe to open in a spreadsheet."""
+"""Export the lists of tasks, failures and audit entries as CSV that is safe in a spreadsheet."""
 
 import csv
 import io
@@ -16,10 +16,10 @@ from resilience.diagnosis import failure_list
 from resilience.monitoring import task_list
 from resilience.validation import check_choice
 
-# With it, Excel reads a file as UTF-8.
+# Excel reads a file as UTF-8 only if it starts with this mark.
 BYTE_ORDER_MARK = "\ufeff"
 # A cell that begins with one of these, even after spaces, is run as a formula.
-_FORMULA = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+_FORMULA_PREFIXES = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 _LONGEST_CELL = 32_000
 
 
@@ -39,12 +39,15 @@ SOURCES = {
 
 
 def export_csv(actor: Actor, what: str, **filters: str) -> Iterator[str]:
-    """A page at a time, so that its size is not limited. A refusal is raised by this call."""
+    """Return the list named `what` as chunks of CSV, one for each page, so that any size works.
+
+    An error about access or filters is raised by this call, before the first chunk is read.
+    """
     source = SOURCES[check_choice("list", what, SOURCES)]
     columns = [one.name for one in fields(source.row) if one.name not in source.left_out]
     first = source.read(actor, limit=LARGEST_PAGE, **filters)
 
-    def pieces(page: Any) -> Iterator[str]:
+    def chunks(page: Any) -> Iterator[str]:
         yield BYTE_ORDER_MARK + as_csv([columns])
         while True:
             yield as_csv([getattr(one, name) for name in columns] for one in page.results)
@@ -52,12 +55,13 @@ def export_csv(actor: Actor, what: str, **filters: str) -> Iterator[str]:
                 return
             page = source.read(actor, limit=LARGEST_PAGE, before=page.next, **filters)
 
-    return pieces(first)
+    return chunks(first)
 
 
 def as_csv(rows: Iterable[Iterable[Any]]) -> str:
+    """Return rows as CSV text, escaping any cell that a spreadsheet would run as a formula."""
     text = io.StringIO()
-    # All are quoted, so that a spreadsheet that splits at semicolons finds no new cell in one.
+    # Every cell is quoted, so that a spreadsheet that splits at semicolons cannot split a cell.
     csv.writer(text, quoting=csv.QUOTE_ALL).writerows([_cell(one) for one in row] for row in rows)
     return text.getvalue()
 
@@ -67,5 +71,5 @@ def _cell(value: Any) -> str:
         return value.isoformat() if value else ""
     if not isinstance(value, str):
         return to_json(value).decode()[:_LONGEST_CELL]
-    is_formula = value.lstrip().startswith(_FORMULA) or value.startswith(("\t", "\r"))
+    is_formula = value.lstrip().startswith(_FORMULA_PREFIXES) or value.startswith(("\t", "\r"))
     return ("'" * is_formula + value)[:_LONGEST_CELL]

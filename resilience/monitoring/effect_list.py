@@ -1,4 +1,4 @@
-"""Read the ledger."""
+"""Read side effects from the ledger, as signed entries or as views for operators."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ _BATCH = 500
 
 @dataclass(frozen=True)
 class EffectView:
+    """A side effect, or the undo of one, as operators see it."""
+
     key: str
     path: str
     # `tool`, or `undo`.
@@ -47,12 +49,13 @@ class EffectView:
 
     @property
     def can_be_rolled_back(self) -> bool:
-        """Whether it happened, and nobody has kept it or begun to undo it."""
+        """Whether the side effect happened, and nobody has kept it or begun to undo it."""
         is_done = self.kind == "tool" and self.state == EffectState.DONE
         return is_done and self.fate == UndoState.IN_EFFECT
 
 
 def entries(effects: QuerySet[Effect]) -> Iterator[Entry]:
+    """Yield the ledger entries of a query in the order of their ids, reading a batch at a time."""
     after = 0
     while rows := list(
         effects.filter(id__gt=after).order_by("id").values_list("id", *Entry._fields)[:_BATCH]
@@ -62,11 +65,15 @@ def entries(effects: QuerySet[Effect]) -> Iterator[Entry]:
 
 
 def effect_views(effects: QuerySet[Effect], *, in_full: bool = True) -> list[EffectView]:
-    """In the order of their intents. Children, which the ledger tracks too, are left out."""
+    """Return views of side effects, oldest first. The entries for child tasks are left out."""
     return [view_of(entry, in_full=in_full) for entry in entries(effects.exclude(kind="child"))]
 
 
 def view_of(entry: Entry, *, in_full: bool = True) -> EffectView:
+    """Return the view of a ledger entry.
+
+    With `in_full=False`, the view has no arguments or output, and the signature is not checked.
+    """
     shared = {k: v for k, v in entry._asdict().items() if k in EffectView.__annotations__}
     for name in ("arguments", "output"):
         shared[name] = stored_json(shared[name]) if in_full else None

@@ -1,4 +1,4 @@
-"""What users made of a task's result."""
+"""Record and read users' feedback on the result of a task."""
 
 import math
 from dataclasses import dataclass
@@ -18,6 +18,8 @@ from resilience.statuses import ENDED, Status
 
 @dataclass(frozen=True)
 class FeedbackView:
+    """Whether a user accepted a task's result, with an optional score and comment."""
+
     accepted: bool
     score: float | None
     comment: str
@@ -28,7 +30,7 @@ class FeedbackView:
 def give_feedback(
     actor: Actor, task_id: str | int, accepted: bool, score: float | None = None, comment: str = ""
 ) -> None:
-    """It replaces any earlier feedback on the task."""
+    """Record feedback on a task that has ended. It replaces any earlier feedback on that task."""
     actor.require_role(Role.OPERATOR)
     task, comment = find_task(actor, task_id), check_reason(comment)
     if score is not None and not math.isfinite(score):
@@ -60,5 +62,6 @@ def give_feedback(
 
 
 def feedback_on(task: Task) -> FeedbackView | None:
+    """Return the feedback on a task, or None if it has none."""
     rows = Feedback.objects.filter(task_id=task.pk).values_list(*FeedbackView.__annotations__)
     return next((FeedbackView(*row) for row in rows), None)

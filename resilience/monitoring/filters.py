@@ -1,4 +1,7 @@
-"""The filters that pages, the API and the command line share. An empty field filters nothing."""
+"""The query parameters of the lists of tasks, checkpoints and failures.
+
+Pages, the REST API and the command line share them. An empty field filters nothing.
+"""
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -17,20 +20,29 @@ class TaskFilter(Filter):
     search: str = Field(default="", description="A task's id, trace id, subject or key.")
     degraded: str = Field(default="", description="true or false.")
     since: str = Field(default="", description="Created within this long, such as 30m, 2h or 7d.")
-    parent: str = Field(default="", description="The children of this task.")
-    group: str = Field(default="", description="Those that met a failure of this group.")
-    dependency: str = Field(default="", description="Those that met a failure of this dependency.")
-    impact: str = Field(default="", description="Of that failure: blocking, degraded or unnoticed.")
-    agent: str = Field(default="", description="Those in which an output of this agent stands.")
-    version: str = Field(default="", description="Of that agent.")
-    point: str = Field(default="", description="Those behind a point of an objective's chart.")
-    job: str = Field(default="", description="Those of this bulk job.")
+    parent: str = Field(default="", description="Children of the task with this id.")
+    group: str = Field(default="", description="Tasks that had a failure in this group.")
+    dependency: str = Field(default="", description="Tasks that had a failure of this dependency.")
+    impact: str = Field(
+        default="",
+        description="Tasks that had a failure with this impact: blocking, degraded or unnoticed.",
+    )
+    agent: str = Field(
+        default="", description="Tasks with a current, unedited output of this agent."
+    )
+    version: str = Field(default="", description="Only this version of the agent.")
+    point: str = Field(
+        default="", description="Tasks counted in one point of an objective's chart."
+    )
+    job: str = Field(default="", description="Tasks in this bulk job.")
 
 
 class CheckpointFilter(Filter):
-    where: str = Field(default="", description="Tests of its output, such as credit_score < 600.")
+    where: str = Field(
+        default="", description="Conditions on the output, such as credit_score < 600."
+    )
     agent: str = ""
-    version: str = Field(default="", description="Of that agent.")
+    version: str = Field(default="", description="Only this version of the agent.")
     task: str = ""
     trace_id: str = ""
     input_hash: str = ""
@@ -44,4 +56,4 @@ class FailureFilter(Filter):
     tool: str = ""
     model: str = ""
     window: str = Field(default="", description="1h, 24h, 7d, 30d or 90d.")
-    search: str = Field(default="", description="In the group's step, error or pattern.")
+    search: str = Field(default="", description="Text in the group's step, error or pattern.")

@@ -1,4 +1,4 @@
-"""The state of everything at a glance: what needs a person, and how tasks have fared."""
+"""The overview: what needs a person now, and how tasks have ended over a time window."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -32,7 +32,7 @@ _OUTAGES_SHOWN = 6
 
 @dataclass(frozen=True)
 class Outage:
-    """Tasks that one dependency, or else one group of failures, has stopped."""
+    """The tasks that are stopped by one dependency, or else by one failure group."""
 
     tasks: int
     dependency: str
@@ -44,6 +44,8 @@ class Outage:
 
 @dataclass(frozen=True)
 class History:
+    """Counts of ended tasks and of failures, for each period of a time window."""
+
     start: datetime
     # Each list has a count for each period of this length, the oldest first.
     seconds: int
@@ -52,16 +54,19 @@ class History:
     # Failures by impact.
     failures: dict[str, list[int]]
     ended: int
-    # Of those that were not cancelled; and of those that succeeded.
+    # The share that succeeded, of the ended tasks that were not cancelled.
     success_share: float | None
+    # The share that was degraded, of the tasks that succeeded.
     degraded_share: float | None
 
 
 @dataclass(frozen=True)
 class Overview:
+    """The current state of the whole system, as the console's home page shows it."""
+
     inbox: int
     proposed_edits: int
-    # Held with nothing in the inbox.
+    # Tasks that are held and have no item in the inbox.
     held: int
     failed: int
     outages: list[Outage]
@@ -71,16 +76,17 @@ class Overview:
     jobs: list[bulk_jobs.Job]
     fleet: worker_list.Fleet
     running: int
-    queue: list[worker_list.Line]
+    queue: list[worker_list.WorkflowQueue]
     history: History
 
 
 def show_overview(actor: Actor, window: str = "24h") -> Overview:
+    """Return the overview, with the history of a time window such as `24h`."""
     actor.require(Role.VIEWER)
     chosen = window_named(window)
     catch_up()
-    watched = Task.objects.filter(RESUMABLE | Q(status=Status.RUNNING))
-    counts = dict(watched.values_list("status").annotate(count=Count("*")))
+    counted = Task.objects.filter(RESUMABLE | Q(status=Status.RUNNING))
+    counts = dict(counted.values_list("status").annotate(count=Count("*")))
     return Overview(
         inbox=inbox.count_open(actor),
         proposed_edits=proposals.count_proposals(actor),
@@ -103,9 +109,11 @@ def show_overview(actor: Actor, window: str = "24h") -> Overview:
 
 
 def _outages(actor: Actor) -> list[Outage]:
+    """Return the dependencies and failure groups that have stopped the most tasks."""
     blocking = Failure.objects.filter(
         impact=Impact.BLOCKING, task_id__in=Task.objects.filter(RESUMABLE).values("id")
     ).exclude(group__in=FailureGroup.objects.filter(state=GroupState.MUTED))
+    # Failures with no dependency are counted by their group.
     owner = Case(When(dependency="", then="group"))
     sums = blocking.annotate(owner=owner).values_list("dependency", "owner")
     worst = list(
@@ -124,7 +132,7 @@ def _outages(actor: Actor) -> list[Outage]:
 
 
 class _Period(Func):
-    """Which period of a window a time falls in."""
+    """An SQL expression for the index of the period that a time falls in."""
 
     template = "floor((date_part('epoch', %(expressions)s) - %(start)s) / %(seconds)s)::int"
     output_field = IntegerField()
@@ -163,11 +171,13 @@ def _history(window: Window) -> History:
     )
 
 
-_SHOWN = 20
+_RESULTS_SHOWN = 20
 
 
 @dataclass(frozen=True)
 class Named:
+    """A workflow, agent, tool or dependency that a search found."""
+
     # `workflow`, `agent`, `tool` or `dependency`.
     kind: str
     name: str
@@ -175,17 +185,20 @@ class Named:
 
 @dataclass(frozen=True)
 class Found:
-    # By id, trace id, subject or key, the newest first.
+    """The results of a search."""
+
+    # The tasks with this id, trace id, subject or key, the newest first.
     tasks: list[TaskSummary]
     has_more_tasks: bool
-    # Whatever has the text in its name.
+    # The workflows, agents, tools and dependencies whose names contain the text.
     names: list[Named]
 
 
 def find(actor: Actor, text: str) -> Found:
+    """Search for tasks by id, trace id, subject or key, and for other things by name."""
     actor.require(Role.VIEWER)
     text = check_label("search", text).strip()
-    tasks = list_tasks(actor, search=text, limit=_SHOWN)
+    tasks = list_tasks(actor, search=text, limit=_RESULTS_SHOWN)
     published = Definition.objects.filter(
         name__icontains=text, kind__in=("workflow", "agent", "tool")
     )
@@ -194,5 +207,5 @@ def find(actor: Actor, text: str) -> Found:
         ("dependency", name)
         for (name,) in Dependency.objects.filter(name__icontains=text).values_list("name")
     }
-    ranked = sorted(names, key=lambda one: (len(one[1]), one))[:_SHOWN]
+    ranked = sorted(names, key=lambda one: (len(one[1]), one))[:_RESULTS_SHOWN]
     return Found(tasks.results, tasks.next is not None, [Named(*one) for one in ranked])

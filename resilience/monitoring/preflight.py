@@ -1,43 +1,76 @@
-"""`resilience check`: is everything that a worker or the console needs in place?"""
+"""The preflight checks of `resilience check`.
 
+They test the database, the broker, the archive and the models. With the user's code loaded, they
+also test its types and fallbacks, and whether it can replay the open tasks.
+"""
+
+import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+from django.db.models import Q
 
 from resilience import step_paths
 from resilience.archive.storage_settings import NOT_SHARED
+from resilience.authoring import marks
+from resilience.authoring.contracts import Arguments
+from resilience.authoring.durable import registry
+from resilience.authoring.fallbacks import Fallback, Ladder, Substitute, Table
+from resilience.authoring.steps import Agent, Step
+from resilience.authoring.tools import Tool
 from resilience.db.config import config
 from resilience.db.connections import connection
 from resilience.db.database import behind_pooler
 from resilience.db.keyring import keyring, keyring_path
-from resilience.db.models import Task
+from resilience.db.models import Checkpoint, Effect, Task
 from resilience.db.object_store import objects
+from resilience.db.records.checkpoints import Record
+from resilience.db.records.ledger import Entry
 from resilience.db.setup import open_store
-from resilience.errors import ResilienceError, SetupError
-from resilience.integrations.llm.settings import all_models, models_path
-from resilience.monitoring.code_checks import (
-    broken_contracts,
-    find_obstacles,
-    open_tasks,
-    rehearse,
-    without_fallback,
-)
+from resilience.engine.checkpoints import what_depends_on
+from resilience.errors import InvalidValue, NoAnswer, ResilienceError, SetupError
+from resilience.fallback_rules import decision_tables
+from resilience.fallback_rules.rule_store import controls_in_force
+from resilience.integrations.llm.settings import all_models, find_model, models_path
+from resilience.monitoring.effect_list import entries
 from resilience.redaction import clean
-from resilience.statuses import MOVING
+from resilience.statuses import MOVING, CheckpointState, Status
+from resilience.tasks import checkpoints
 from resilience.tasks.results import served_workflows
 from resilience.worker.loading import load_apps
 
 _TASKS_NAMED = 20
+_TASKS_AT_ONCE = 100
 
 
 @dataclass(frozen=True)
 class Check:
+    """The result of one preflight check."""
+
     name: str
     ok: bool
     detail: str
 
 
+@dataclass(frozen=True)
+class ReplayProblem:
+    """A stored value of an open task that the loaded code cannot read."""
+
+    task: int
+    path: str
+    problem: str
+    # Whether the task would stop here. If not, the step would only run again.
+    stops: bool
+
+
 def run_checks(apps: Sequence[str], *, rehearses: bool = False) -> Iterator[Check]:
+    """Run the preflight checks, and yield each result as soon as it is known.
+
+    `apps` is the code to load and check. `rehearses` also runs each fallback on its examples.
+    """
     store = _check("database", _database)
     yield store
     if store.ok:
@@ -47,13 +80,17 @@ def run_checks(apps: Sequence[str], *, rehearses: bool = False) -> Iterator[Chec
     if apps:
         yield (loaded := _check("agents", lambda: f"workflows: {', '.join(load_apps(apps))}"))
         if loaded.ok and store.ok:
-            broken = [Check("contracts", False, problem) for problem in broken_contracts()]
-            yield from broken or [Check("contracts", True, "all can be stored, and examples fit")]
-            bare = ", ".join(without_fallback())
+            broken = [Check("contracts", False, problem) for problem in _broken_contracts()]
+            yield from broken or [
+                Check("contracts", True, "all types can be stored, and all examples are valid")
+            ]
+            names = ", ".join(_agents_without_fallback())
             yield Check(
-                "fallbacks", True, f"these have none: {bare}" if bare else "every agent has one"
+                "fallbacks", True, f"these have none: {names}" if names else "every agent has one"
             )
-            yield from (Check("fallbacks", *result) for result in (rehearse() if rehearses else ()))
+            yield from (
+                Check("fallbacks", *result) for result in (_try_fallbacks() if rehearses else ())
+            )
             yield from _open_tasks()
     yield _check("models", _models)
     if store.ok:
@@ -61,6 +98,7 @@ def run_checks(apps: Sequence[str], *, rehearses: bool = False) -> Iterator[Chec
 
 
 def database_answers() -> None:
+    """Run a trivial query, which raises an error if the database is unreachable."""
     with connection.cursor() as cursor:
         cursor.execute("SELECT 1")
 
@@ -90,16 +128,17 @@ def _archive() -> str:
 
 
 def _open_tasks() -> Iterator[Check]:
-    ids, alike = open_tasks(), defaultdict[tuple[bool, str, str], set[int]](set)
-    for one in find_obstacles(ids):
-        alike[one.stops, step_paths.name_of(one.path), one.problem].add(one.task)
-    for (stops, name, problem), tasks in sorted(alike.items(), reverse=True):
+    """Check that the loaded code can replay the open tasks, with one result for each problem."""
+    ids, grouped = _open_task_ids(), defaultdict[tuple[bool, str, str], set[int]](set)
+    for one in _replay_problems(ids):
+        grouped[one.stops, step_paths.name_of(one.path), one.problem].add(one.task)
+    for (stops, name, problem), tasks in sorted(grouped.items(), reverse=True):
         listed = ", ".join(map(str, sorted(tasks)[:_TASKS_NAMED]))
         more = f" and {len(tasks) - _TASKS_NAMED:,} more" * (len(tasks) > _TASKS_NAMED)
         outcome = "would stop" if stops else "would run again"
         yield Check("tasks", not stops, f"task {listed}{more} {outcome} at `{name}`. {problem}")
-    if not alike:
-        yield Check("tasks", True, f"this code can load all {len(ids):,} that are open")
+    if not grouped:
+        yield Check("tasks", True, f"this code can load all {len(ids):,} open tasks")
 
 
 def _broker() -> str:
@@ -128,7 +167,163 @@ def _models() -> str:
 
 def _workers() -> str:
     served = served_workflows()
-    open_tasks = Task.objects.filter(status__in=MOVING, worker_id=None)
-    unserved = set(open_tasks.values_list("workflow", flat=True).distinct()) - served
+    unclaimed = Task.objects.filter(status__in=MOVING, worker_id=None)
+    unserved = set(unclaimed.values_list("workflow", flat=True).distinct()) - served
     detail = f"serving: {', '.join(sorted(served))}" if served else "none is running"
-    return detail + (f"; tasks wait for one of: {', '.join(sorted(unserved))}" if unserved else "")
+    return detail + (
+        f"; tasks wait for a worker that serves: {', '.join(sorted(unserved))}" if unserved else ""
+    )
+
+
+def _open_task_ids() -> list[int]:
+    """Return the open tasks of the loaded workflows.
+
+    A failed task counts as open until it is archived, because someone may resume it.
+    """
+    is_open = Q(ended_at=None) | Q(status=Status.FAILED, bundle_id=None)
+    own = Task.objects.filter(is_open, workflow__in=registry.workflow_names())
+    return list(own.order_by("id").values_list("id", flat=True))
+
+
+def _replay_problems(task_ids: list[int]) -> Iterator[ReplayProblem]:
+    """Yield each input, checkpoint and side effect result that the loaded code cannot read."""
+    for start in range(0, len(task_ids), _TASKS_AT_ONCE):
+        some = task_ids[start : start + _TASKS_AT_ONCE]
+        stored = checkpoints.only_latest(Checkpoint.objects.filter(task_id__in=some))
+        records = checkpoints.records(
+            stored.order_by("task_id"), with_input=False, output_up_to=2**16
+        )
+        steps = {n: list(same) for n, same in groupby(records, lambda one: one.task_id)}
+        ledgers: dict[int, list[Entry]] = {task_id: [] for task_id in some}
+        for entry in entries(Effect.objects.filter(task_id__in=some)):
+            ledgers[entry.task_id].append(entry)
+        tasks = Task.objects.filter(id__in=some).order_by("id")
+        for task_id, name, given in tasks.values_list("id", "workflow", "input"):
+            if problem := _load_error("workflow", name, given, is_input=True):
+                yield ReplayProblem(task_id, step_paths.INPUT, problem, stops=True)
+            yield from _step_problems(steps.get(task_id, []), ledgers[task_id])
+
+
+def _step_problems(latest: list[Record], ledger: list[Entry]) -> Iterator[ReplayProblem]:
+    reused: set[str] = set()
+    # Outer steps first: replay never looks inside one that it can reuse.
+    for record in sorted(latest, key=lambda one: one.path.count("/")):
+        if record.state != CheckpointState.DONE or not reused.isdisjoint(
+            step_paths.ancestors(record.path)
+        ):
+            continue
+        text = record.output or checkpoints.whole(record).output
+        step = registry.find(record.kind, record.name)
+        if not (problem := _load_error(record.kind, record.name, text, record.schema_version)):
+            reused.update([record.path] if step else [])
+        elif isinstance(step, Step):
+            dependent = what_depends_on(record, step.schema_version, latest, ledger)
+            yield ReplayProblem(
+                record.task_id, record.path, f"{problem} {dependent}".strip(), bool(dependent)
+            )
+        else:
+            yield ReplayProblem(record.task_id, record.path, problem, stops=True)
+    for entry in ledger:
+        is_read = (
+            entry.is_in_effect
+            and entry.kind == "tool"
+            and reused.isdisjoint(step_paths.ancestors(entry.path))
+        )
+        if is_read and (problem := _load_error("tool", entry.name, entry.output)):
+            yield ReplayProblem(entry.task_id, entry.path, problem, stops=True)
+
+
+def _load_error(
+    kind: str, name: str, text: str, version: int = 0, *, is_input: bool = False
+) -> str:
+    """Return why the loaded code cannot read a stored value, or an empty string if it can.
+
+    A step that the code no longer has is never reached, so it gives no error.
+    """
+    code = registry.find(kind, name)
+    try:
+        if isinstance(code, Step) and version:
+            code.migrations.load(text, version, code.contract.output)
+        elif code:
+            (code.contract.input if is_input else code.contract.output).decode(text)
+    except InvalidValue as error:
+        return clean(str(error))
+    return ""
+
+
+def _broken_contracts() -> Iterator[str]:
+    """Yield a message for each type that cannot be stored, and for each invalid example.
+
+    This runs no agent, so it calls no model.
+    """
+    for code in registry.all():
+        for side in (code.contract.input, code.contract.output):
+            for name in sorted(marks.marked_names(side.schema(), "writeOnly")):
+                yield f"{side.label} cannot be stored: {f'`{name}`' if name else 'it'} is a secret."
+        if not isinstance(code, Step):
+            continue
+        for number, example in enumerate(code.examples, 1):
+            try:
+                code.check_input(code.contract.bind((), example))
+            except Exception as error:
+                yield clean(f"Example {number} of `{code.name}` is not a valid input: {error}")
+
+
+def _agents_without_fallback() -> list[str]:
+    """Return the agents that have no fallback and are not a fallback themselves."""
+    steps = [one for one in registry.all() if isinstance(one, Step)]
+    substitutes = {
+        f.step.name for step in steps for f in step.fallbacks if isinstance(f, Substitute)
+    }
+    return sorted(
+        s.name
+        for s in steps
+        if isinstance(s, Agent) and not s.fallbacks and s.name not in substitutes
+    )
+
+
+def _try_fallbacks() -> Iterator[tuple[bool, str]]:
+    """Run each fallback on its step's examples, and yield whether it worked, with a message.
+
+    The fallbacks run outside any task, so they send no side effect.
+    """
+    for step in (one for one in registry.all() if isinstance(one, Step)):
+        for fallback in step.fallbacks:
+            label = f"{step.name}, {fallback.name}"
+            try:
+                yield True, f"{label}: {_try_fallback(step, fallback)}"
+            except Exception as error:
+                yield False, clean(f"{label}: {type(error).__name__}: {error}")
+
+
+def _try_fallback(step: Step[..., Any], fallback: Fallback) -> str:
+    """Run one fallback on its step's examples, and describe the result."""
+    if isinstance(fallback, Ladder):
+        return f"its models are {', '.join(find_model(name).model for name in fallback.models)}"
+    if not isinstance(fallback, Substitute | Table):
+        return "its types match, and it has no code to run"
+    if (
+        isinstance(fallback, Substitute)
+        and isinstance(fallback.step, Tool)
+        and not fallback.step.read_only
+    ):
+        return "not run, because it is a side effect"
+    if not step.examples:
+        return "not run, because the step has no `examples`"
+    answered = sum(_answers(step, fallback, step.contract.bind((), one)) for one in step.examples)
+    return f"it answers {answered} of {len(step.examples)} examples"
+
+
+def _answers(step: Step[..., Any], fallback: Substitute | Table, arguments: Arguments) -> bool:
+    """Whether the fallback gives an acceptable answer for these arguments."""
+    if isinstance(fallback, Table):
+        edited = controls_in_force().get().of(step.name).rule(fallback.name).rows
+        row = decision_tables.first_match(
+            fallback.rows if edited is None else edited, step.contract.as_json(arguments)
+        )
+        return bool(row and step.accept(json.loads(json.dumps(row.then)), arguments))
+    try:
+        args, kwargs = step.contract.for_substitute(arguments, fallback.step.contract)
+        return bool(step.accept(fallback.step(*args, **kwargs), arguments))
+    except NoAnswer:
+        return False

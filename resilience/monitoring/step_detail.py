@@ -1,4 +1,4 @@
-"""One step in full: its revisions with their signatures, its input and its failures."""
+"""Read one step in full: its revisions with their signatures, its side effects and its failures."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -15,7 +15,7 @@ from resilience.db.records.checkpoints import Record, Verdict, verify
 from resilience.diagnosis.failure_list import FailureView, failure_views
 from resilience.json_diff import differences
 from resilience.monitoring.effect_list import EffectView, effect_views
-from resilience.monitoring.model_usage import Usage, usage_of
+from resilience.monitoring.task_detail import Usage, usage_of
 from resilience.monitoring.task_list import find_task
 from resilience.statuses import CheckpointState
 from resilience.tasks.checkpoints import inputs_of, records, resolve_step
@@ -27,6 +27,8 @@ _CHANGES_SHOWN = 10
 
 @dataclass(frozen=True)
 class Revision:
+    """One version of a step's checkpoint. A rerun or an edit adds a new revision."""
+
     revision: int
     state: str
     kind: str
@@ -36,7 +38,7 @@ class Revision:
     author: str
     reason: str
     degraded_reason: str
-    # The parameters, model and arm that it ran with, and the fallbacks that answered.
+    # The parameters, model and experiment arm that it ran with, and the fallbacks that answered.
     details: dict[str, Any]
     input: Any
     output: Any
@@ -47,13 +49,15 @@ class Revision:
     trace_id: str
     key_id: str
     signature: str
-    # Empty when the hash and the signature hold.
+    # Why the revision cannot be trusted. Empty if its hash and signature are valid.
     problem: str
     created_at: datetime
 
 
 @dataclass(frozen=True)
 class StepDetail:
+    """One step with its revisions, side effects, failures and model usage."""
+
     task: str
     path: str
     # Newest first.
@@ -61,11 +65,12 @@ class StepDetail:
     # Its own side effect, or those of the tools that it called.
     effects: list[EffectView]
     failures: list[FailureView]
-    # Of the calls to models at it and inside it.
+    # Covers the model calls of this step and of the steps inside it.
     usage: Usage
 
 
 def show_step(actor: Actor, task_id: str | int, step: str) -> StepDetail:
+    """Return a step in full, given its path or an ending that only its path has."""
     task = find_task(actor, task_id)
     checkpoints = Checkpoint.objects.filter(task_id=task.pk)
     failures = Failure.objects.filter(task_id=task.pk).exclude(path="")
@@ -85,7 +90,10 @@ def show_step(actor: Actor, task_id: str | int, step: str) -> StepDetail:
         arguments = None if record.state == CheckpointState.VOID else given
         changed = differences(earlier_input, arguments) if earlier_input and arguments else ()
         shown.insert(
-            0, _view(record, arguments, [one.field for one in islice(changed, _CHANGES_SHOWN)])
+            0,
+            _revision_view(
+                record, arguments, [one.field for one in islice(changed, _CHANGES_SHOWN)]
+            ),
         )
         earlier_input = arguments or earlier_input
     detail = StepDetail(
@@ -99,7 +107,7 @@ def show_step(actor: Actor, task_id: str | int, step: str) -> StepDetail:
     return masked(actor, detail, [task.pk])
 
 
-def _view(record: Record, arguments: Any, input_changes: list[str]) -> Revision:
+def _revision_view(record: Record, arguments: Any, input_changes: list[str]) -> Revision:
     verdict = verify(keyring(), record)
     shared = {k: v for k, v in record._asdict().items() if k in Revision.__annotations__}
     shared.update(

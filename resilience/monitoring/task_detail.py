@@ -1,9 +1,11 @@
-"""A task in full: its steps in order, each with its attempts."""
+"""Read one task in full: its steps, attempts, side effects, failures and model usage."""
 
 import json
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
+
+from django.db.models import Count, QuerySet, Sum
 
 from resilience import step_paths
 from resilience.access.actors import Actor
@@ -11,13 +13,12 @@ from resilience.access.masking import masked
 from resilience.archive.restoring import was_archived
 from resilience.authoring.json_schemas import stored_json
 from resilience.db.database import now
-from resilience.db.models import AuditEntry, Checkpoint, Effect, Failure, Task, Worker
+from resilience.db.models import AuditEntry, Checkpoint, Effect, Failure, ModelCall, Task, Worker
 from resilience.db.records.checkpoints import Record
 from resilience.db.records.task_signatures import SignedTask
 from resilience.diagnosis.failure_list import FailureView, failure_views
 from resilience.monitoring.effect_list import EffectView, effect_views
 from resilience.monitoring.feedback import FeedbackView, feedback_on
-from resilience.monitoring.model_usage import UNUSED, Usage, usage_by_path
 from resilience.monitoring.task_list import TaskSummary, find_task, summarise
 from resilience.repair.redo_degraded import DegradationView, degradations_of, with_fresh_values
 from resilience.statuses import MOVING, CheckpointState, EffectState, Status
@@ -26,18 +27,52 @@ from resilience.tasks.checkpoints import records
 # Larger outputs are read one step at a time.
 INLINE_OUTPUT_BYTES = 64 * 1024
 # Enough for a sleep's wake-up time, which the waterfall draws.
-_A_TIME_BYTES = 40
-
+_TIMESTAMP_BYTES = 40
 _STEP_STATUS: dict[str, str] = {
     CheckpointState.DONE: "succeeded",
     CheckpointState.FAILED: "failed",
     CheckpointState.VOID: "queued",
     CheckpointState.STALE_EDIT: "held",
 }
+_USAGE_SUMS = {
+    "calls": Count("id"),
+    "read": Sum("input_tokens", default=0),
+    "written": Sum("output_tokens", default=0),
+    "paid": Sum("cost"),
+}
+
+
+@dataclass(frozen=True)
+class Usage:
+    """The calls, tokens and cost of requests to models, even if an answer was not kept."""
+
+    calls: int
+    input_tokens: int
+    output_tokens: int
+    # Covers only the models that have a price. Null if none has.
+    cost: float | None
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        costs = [one.cost for one in (self, other) if one.cost is not None]
+        return Usage(
+            self.calls + other.calls,
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            sum(costs) if costs else None,
+        )
+
+
+NO_USAGE = Usage(0, 0, 0, None)
 
 
 @dataclass(frozen=True)
 class Attempt:
+    """One try at running a step."""
+
     number: int
     outcome: str
     started_at: datetime
@@ -48,8 +83,10 @@ class Attempt:
 
 @dataclass
 class Step:
+    """One step of a task, with its latest output and all its attempts."""
+
     path: str
-    # A task's status; `undone`; or `unreached`, for a checkpoint that the last pass had no use for.
+    # One of a task's statuses, `undone`, or `unreached` if the last pass did not use the step.
     status: str = "queued"
     kind: str = ""
     name: str = ""
@@ -60,7 +97,7 @@ class Step:
     size: int = 0
     output: Any = None
     output_omitted: bool = False
-    # The fallback that answered for it.
+    # The name of the fallback that gave its output.
     fallback: str = ""
     usage: Usage | None = None
     attempts: list[Attempt] = field(default_factory=list)
@@ -68,6 +105,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Change:
+    """An entry of the audit log about a task."""
+
     actor: str
     action: str
     target: str
@@ -77,6 +116,8 @@ class Change:
 
 @dataclass(frozen=True)
 class TaskDetail(TaskSummary):
+    """A task with its input, output, steps and history."""
+
     input: Any
     output: Any
     # Whether the input and the output match the task's signature.
@@ -94,15 +135,20 @@ class TaskDetail(TaskSummary):
 
 
 def show_task(actor: Actor, task_id: str | int, *, step_outputs: bool = True) -> TaskDetail:
+    """Return a task in full, masked for the actor.
+
+    With `step_outputs=False`, the values of steps and side effects are left out, except tiny
+    outputs.
+    """
     task = find_task(actor, task_id)
-    # Again in one read, so that the status and the output belong together.
+    # Read the whole row again, so that the status and the output come from the same moment.
     task = Task.objects.get(id=task.pk)
     worker = Worker.objects.filter(id=task.worker_id).first() if task.worker_id else None
     failures = Failure.objects.filter(task_id=task.pk)
     effects = effect_views(Effect.objects.filter(task_id=task.pk), in_full=step_outputs)
     entries = AuditEntry.objects.filter(task_id=task.pk).order_by("id")
     usage, degradations = usage_by_path(task.pk), degradations_of(task)
-    steps = _steps(task, worker, effects, INLINE_OUTPUT_BYTES if step_outputs else _A_TIME_BYTES)
+    steps = _steps(task, worker, effects, INLINE_OUTPUT_BYTES if step_outputs else _TIMESTAMP_BYTES)
     fallbacks = {one.path: one.rule for one in degradations}
     for step in steps if usage or fallbacks else ():
         step.usage, step.fallback = usage.get(step.path), fallbacks.get(step.path, "")
@@ -117,7 +163,7 @@ def show_task(actor: Actor, task_id: str | int, *, step_outputs: bool = True) ->
         steps=steps,
         failures=failure_views(failures),
         failure_count=failures.count(),
-        usage=usage.get("", UNUSED),
+        usage=usage.get("", NO_USAGE),
         degradations=with_fresh_values(degradations),
         feedback=feedback_on(task),
         changes=[Change(*row) for row in entries.values_list(*Change.__annotations__)],
@@ -132,6 +178,7 @@ def show_task(actor: Actor, task_id: str | int, *, step_outputs: bool = True) ->
 def _steps(
     task: Task, worker: Worker | None, effects: list[EffectView], largest_output: int
 ) -> list[Step]:
+    """Build the task's steps from its failures, checkpoints, side effects and running attempts."""
     steps: dict[str, Step] = {}
 
     def at(path: str) -> Step:
@@ -150,12 +197,12 @@ def _steps(
         .order_by("revision")
     )
     for record in records(checkpoints, with_input=False, output_up_to=largest_output):
-        _absorb(at(record.path), record, has_failure=record.path in failed_at)
+        _apply_checkpoint(at(record.path), record, has_failure=record.path in failed_at)
     for path, revision in failed_at.items():
         if revision > at(path).revision:
             at(path).status = unfinished
     for effect in effects:
-        _absorb_effect(at(effect.path), effect)
+        _apply_effect(at(effect.path), effect)
     for path in json.loads(task.unreached):
         at(path).status = "unreached"
     if task.step and task.status in (Status.WAITING, Status.HELD):
@@ -174,7 +221,8 @@ def _steps(
     return _in_order(steps)
 
 
-def _absorb(step: Step, record: Record, *, has_failure: bool) -> None:
+def _apply_checkpoint(step: Step, record: Record, *, has_failure: bool) -> None:
+    """Update a step from one revision of its checkpoint."""
     step.status = _STEP_STATUS.get(record.state, "failed")
     step.kind, step.name, step.version = record.kind, record.name, record.version
     step.revision, step.size, step.degraded = record.revision, record.size, bool(record.degraded)
@@ -185,7 +233,7 @@ def _absorb(step: Step, record: Record, *, has_failure: bool) -> None:
     if record.state == CheckpointState.DONE:
         outcome = "edited" if record.is_edit else "succeeded"
         if not (record.is_edit or record.attempt):
-            # A migration ran nothing.
+            # This revision is a schema migration, not an attempt.
             return
     elif record.state == CheckpointState.FAILED and not has_failure:
         outcome = "failed"
@@ -194,8 +242,8 @@ def _absorb(step: Step, record: Record, *, has_failure: bool) -> None:
     step.attempts.append(Attempt(record.attempt, outcome, record.started_at, record.created_at))
 
 
-def _absorb_effect(step: Step, effect: EffectView) -> None:
-    """An effect has no checkpoint: the ledger is its record."""
+def _apply_effect(step: Step, effect: EffectView) -> None:
+    """Update a step from its ledger entry, because a side effect has no checkpoint."""
     step.kind, step.name = "tool", effect.name
     if effect.state == EffectState.DONE:
         step.status = "undone" if effect.is_undone else "succeeded"
@@ -209,7 +257,7 @@ def _absorb_effect(step: Step, effect: EffectView) -> None:
 
 
 def _in_order(steps: dict[str, Step]) -> list[Step]:
-    """By first start, with each step followed by those inside it. Branches are left out."""
+    """Sort steps by first start, each followed by the steps inside it. Branches are left out."""
     never, began = now(), dict[str, datetime]()
     for path, step in steps.items():
         step.attempts.sort(key=lambda attempt: attempt.started_at)
@@ -223,3 +271,22 @@ def _in_order(steps: dict[str, Step]) -> list[Step]:
         ]
 
     return sorted((step for step in steps.values() if step.kind != "branch"), key=position)
+
+
+def usage_of(calls: QuerySet[ModelCall]) -> Usage:
+    """Return the total usage of these model calls."""
+    return Usage(*calls.aggregate(**_USAGE_SUMS).values())
+
+
+def usage_by_path(task_id: int) -> dict[str, Usage]:
+    """Return the model usage of each step, including the steps inside it.
+
+    The usage of the whole task is under the empty path.
+    """
+    found: dict[str, Usage] = {}
+    for path, *sums in (
+        ModelCall.objects.filter(task_id=task_id).values_list("path").annotate(**_USAGE_SUMS)
+    ):
+        for place in {path, *step_paths.ancestors(path), ""}:
+            found[place] = found.get(place, NO_USAGE) + Usage(*sums)
+    return found

@@ -1,4 +1,4 @@
-"""Follow one task from an app: wait for its result, or for its next events."""
+"""Long polling for apps: wait for a task's result, or for its next events."""
 
 import time
 from collections.abc import Callable
@@ -21,17 +21,19 @@ from resilience.statuses import MOVING, Status
 from resilience.tasks.results import task_url
 from resilience.validation import parse_id
 
-_PAGE = 500
-# Hints come ten times a second at most, and get lost.
-_FIRST_LOOK_SECONDS = 0.005
-_LOOK_SECONDS = 1.0
+_PAGE_SIZE = 500
+# Live updates come at most ten times a second and can be lost, so a waiting request polls too.
+_FIRST_POLL_SECONDS = 0.005
+_LONGEST_POLL_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
 class Result:
+    """A task's status, with its output if it has succeeded."""
+
     status: str
     reason: str
-    # Null unless it has succeeded.
+    # Null unless the task has succeeded.
     output: Any
     degraded: bool
     url: str
@@ -39,10 +41,12 @@ class Result:
 
 @dataclass(frozen=True)
 class EventView:
+    """An event that a task sent with `emit`."""
+
     id: str
     path: str
     attempt: int
-    # From 0 in each attempt. One that is not above the last replaces what followed it.
+    # Counts from 0 in each attempt. A repeated number replaces that event and all that followed it.
     number: int
     data: Any
     created_at: datetime
@@ -50,15 +54,17 @@ class EventView:
 
 @dataclass(frozen=True)
 class EventPage:
+    """A task's next events, the oldest first."""
+
     results: list[EventView]
-    # Pass it as `after`.
+    # The value of `after` that gives the next events.
     next: str
-    # From before the events were read. If it has ended and there are none, no more will come.
+    # The task's status before the events were read. An empty page of an ended task is the last.
     status: str
 
 
 def await_result(actor: Actor, task_id: str | int, wait: float = 0) -> Result:
-    """It answers once the task has ended or is held, or after `wait` seconds."""
+    """Return a task's result as soon as the task has ended or is held, or after `wait` seconds."""
     task = find_row(actor, task_id)
     if task.status in MOVING and wait:
         _wait_for(task.pk, wait, lambda: _status_of(task.pk) not in MOVING)
@@ -67,7 +73,7 @@ def await_result(actor: Actor, task_id: str | int, wait: float = 0) -> Result:
     text = None
     if task.status == Status.SUCCEEDED:
         if (ended := row.defer("input").first()) is None:
-            # An edit has just set it going again.
+            # An edit has just restarted the task.
             return await_result(actor, task_id, wait)
         text = ended.output or ""
         SignedTask.of(ended).check(output=text)
@@ -80,23 +86,28 @@ def await_result(actor: Actor, task_id: str | int, wait: float = 0) -> Result:
 def list_events(
     actor: Actor, task_id: str | int, *, after: str = "", status: str = "", wait: float = 0
 ) -> EventPage:
-    """With none yet, it waits for one, or for the task to leave the `status` last seen."""
+    """Return a task's events that follow the event `after`.
+
+    If there are none, wait up to `wait` seconds for one, or for the task to leave `status`, which
+    is the status that the caller last saw.
+    """
     task = find_row(actor, task_id)
     later = Event.objects.filter(task_id=task.pk, id__gt=parse_id("event", after or "0"))
     if wait and task.status in MOVING:
         seen = status or task.status
         _wait_for(task.pk, wait, lambda: later.exists() or _status_of(task.pk) != seen)
-    status, found = _status_of(task.pk), list(later.order_by("id")[:_PAGE])
+    status, found = _status_of(task.pk), list(later.order_by("id")[:_PAGE_SIZE])
     return EventPage(_views(actor, found), str(found[-1].pk) if found else after, status)
 
 
 def latest_events(actor: Actor, task_id: str | int, count: int) -> list[EventView]:
+    """Return a task's last `count` events, the oldest first."""
     newest = Event.objects.filter(task_id=find_row(actor, task_id).pk).order_by("-id")
     return _views(actor, list(newest[:count])[::-1])
 
 
 def _views(actor: Actor, events: list[Event]) -> list[EventView]:
-    # A sensitive value may be spread over many events, where no search would find it.
+    # A sensitive value may be spread over many events, where masking would not find it.
     is_shown = not events or actor.may(Role.OPERATOR) or sees_everything(actor)
     views = [
         EventView(
@@ -126,6 +137,10 @@ def _wait_for(task_id: int, seconds: float, has_happened: Callable[[], bool]) ->
             # There are far more waiting requests than connections.
             connection.close()
             changed.wait(
-                min(left, _FIRST_LOOK_SECONDS + (time.monotonic() - began) / 2, _LOOK_SECONDS)
+                min(
+                    left,
+                    _FIRST_POLL_SECONDS + (time.monotonic() - began) / 2,
+                    _LONGEST_POLL_SECONDS,
+                )
             )
             changed.clear()

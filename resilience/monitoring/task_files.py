@@ -1,4 +1,4 @@
-"""Store a file for a task to come, and read one that a task holds."""
+"""Upload a file for a task's input, and download a file that belongs to a task."""
 
 from contextlib import suppress
 from typing import Any
@@ -21,6 +21,7 @@ _MOST_LISTED = 50
 
 
 def store_file(actor: Actor, content: bytes, name: str, media_type: str = "") -> File:
+    """Store an uploaded file, and return the `File` to put in the input of a future task."""
     actor.require_role(Role.OPERATOR)
     check_file(name, len(content))
     kind = media_type and check_label("media type", media_type)
@@ -28,7 +29,7 @@ def store_file(actor: Actor, content: bytes, name: str, media_type: str = "") ->
 
 
 def read_file(actor: Actor, task_id: str | int, digest: str) -> bytes:
-    """A file cannot be masked, so it takes an operator."""
+    """Return the content of a task's file. Only operators may, as a file cannot be masked."""
     actor.require_role(Role.OPERATOR)
     task = find_row(actor, task_id)
     own = BlobUse.objects.filter(Q(task_id=task.pk) | Q(task_id=0, identity=task.identity))
@@ -38,7 +39,7 @@ def read_file(actor: Actor, task_id: str | int, digest: str) -> bytes:
 
 
 def files_in(*values: Any) -> list[File]:
-    """Those that some JSON values name, each once."""
+    """Return the distinct files that JSON values refer to, up to 50."""
     found: dict[File, None] = {}
     pending = [value for value in values if FILE_PREFIX.encode() in to_json(value)]
     while pending and len(found) < _MOST_LISTED:

@@ -1,4 +1,4 @@
-"""A task as a graph. No graph is declared, so this is what its run shows."""
+"""Build a graph of a task's steps. Workflows declare no graph, so it is inferred from the run."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,33 +12,37 @@ from resilience.monitoring.task_detail import INLINE_OUTPUT_BYTES, Step, TaskDet
 from resilience.tasks import checkpoints
 
 MOST_NODES = 40
-# Of the calls of one step, those whose values are compared.
+# Values are compared for only this many of the first and last calls of each node.
 _FIRST, _LAST = 3, 1
 _WORST_FIRST = ("failed", "held", "running", "waiting", "queued", "degraded", "succeeded")
 
 
 @dataclass(frozen=True)
 class Node:
-    """All the calls that the workflow function made of one step."""
+    """All the calls that the workflow function made to one agent, tool or child workflow."""
 
     name: str
     kind: str
     calls: int
-    # The worst among them, and the path of a call that has it.
+    # The worst status among the calls, and the path of a call that has it.
     status: str
     path: str
 
 
 @dataclass(frozen=True)
 class Edge:
+    """An arrow from one node to a later one."""
+
     source: str
     target: str
-    # A value was seen to pass. Otherwise the target merely came next.
+    # Whether the source's output was found in the target's input. If not, the target only ran next.
     is_observed: bool
 
 
 @dataclass(frozen=True)
 class Graph:
+    """The top-level steps of a task, and how data flowed between them."""
+
     # In the order of their first calls. Every edge points forward, and may start at `@input`.
     nodes: list[Node]
     edges: list[Edge]
@@ -46,20 +50,24 @@ class Graph:
 
 
 def show_graph(actor: Actor, task_id: str | int) -> Graph:
+    """Load a task and return its graph."""
     return graph_of(show_task(actor, task_id, step_outputs=False))
 
 
 def graph_of(task: TaskDetail) -> Graph:
-    families: dict[str, list[Step]] = {}
+    """Return the graph of a task that is already loaded."""
+    calls_by_name: dict[str, list[Step]] = {}
     inside = "/"
     for step in task.steps:
         if not step.path.startswith(inside):
             inside = f"{step.path}/"
             if step.status != "unreached" and step.kind != "saga":
-                families.setdefault(step.name or step_paths.name_of(step.path), []).append(step)
-    shown = dict(list(families.items())[:MOST_NODES])
+                calls_by_name.setdefault(step.name or step_paths.name_of(step.path), []).append(
+                    step
+                )
+    shown = dict(list(calls_by_name.items())[:MOST_NODES])
     nodes = [_node(name, steps) for name, steps in shown.items()]
-    return Graph(nodes, _edges(task, shown), len(families) - len(shown))
+    return Graph(nodes, _edges(task, shown), len(calls_by_name) - len(shown))
 
 
 def _node(name: str, steps: list[Step]) -> Node:
@@ -68,10 +76,10 @@ def _node(name: str, steps: list[Step]) -> Node:
     return Node(name, steps[0].kind, len(steps), status, by_status[status].path)
 
 
-def _edges(task: TaskDetail, families: dict[str, list[Step]]) -> list[Edge]:
+def _edges(task: TaskDetail, calls_by_name: dict[str, list[Step]]) -> list[Edge]:
     samples = {
         step.path: name
-        for name, steps in families.items()
+        for name, steps in calls_by_name.items()
         for step in steps[:_FIRST] + steps[-_LAST:]
     }
     chosen = {"task_id": int(task.id), "path__in": list(samples)}
@@ -83,12 +91,12 @@ def _edges(task: TaskDetail, families: dict[str, list[Step]]) -> list[Edge]:
     values += [(path, stored_json(given), output) for path, given, output in sent]
     lineage, edges, ended = Lineage(), [], dict[str, datetime]()
     lineage.note(step_paths.INPUT, task.input)
-    for name, steps in families.items():
+    for name, steps in calls_by_name.items():
         own = [(given, output) for path, given, output in values if samples[path] == name]
         sources = {source for given, _ in own for source in lineage.sources(given)}
         attempts = steps[0].attempts
         earlier = [n for n, end in ended.items() if not attempts or end <= attempts[0].started_at]
-        # Nearly every step has something of the input, so that line is drawn only from the first.
+        # Nearly every step uses the task's input, so only the first steps get an edge from it.
         if earlier:
             sources.discard(step_paths.INPUT)
         edges += [Edge(source, name, True) for source in sorted(sources)]

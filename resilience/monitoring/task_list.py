@@ -1,4 +1,7 @@
-"""Which tasks are meant. A list, its export and a bulk job all read a filter in the same way."""
+"""Filter, list and find tasks.
+
+The task list, its CSV export and bulk jobs all use `matching_tasks`, so they agree on a filter.
+"""
 
 import re
 from collections import Counter
@@ -32,102 +35,17 @@ from resilience.validation import check_choice, check_label, parse_duration, par
 _POINT = re.compile(r"(\w+) (\S+) ([0-9]{1,10}) ([0-9]{1,8})")
 
 
-def matching_tasks(actor: Actor, **filters: str) -> QuerySet[Task]:
-    actor.require_role(Role.VIEWER)
-    wanted = TaskFilter(
-        **{name: check_label(name, text) for name, text in filters.items() if text.strip()}
-    )
-    tasks = Task.objects.filter(actor.in_scope("workflow"))
-    if wanted.workflow:
-        tasks = tasks.filter(workflow=wanted.workflow)
-    for name, text in wanted.model_dump(include={"subject", "key"}, exclude_defaults=True).items():
-        tasks = tasks.filter(unless_masked(actor, text, Q(**{name: text})))
-    if wanted.status:
-        tasks = tasks.filter(status=check_choice("status", wanted.status, Status))
-    if wanted.degraded:
-        is_degraded = check_choice("degraded filter", wanted.degraded, ("true", "false")) == "true"
-        tasks = tasks.exclude(degraded="") if is_degraded else tasks.filter(degraded="")
-    if wanted.since:
-        tasks = tasks.filter(created_at__gt=now() - timedelta(seconds=parse_duration(wanted.since)))
-    if wanted.parent:
-        tasks = tasks.filter(parent_id=parse_id("task", wanted.parent))
-    if wanted.job:
-        items = BulkItem.objects.filter(job_id=parse_id("job", wanted.job))
-        tasks = tasks.filter(id__in=items.values("task_id"))
-    if wanted.point:
-        tasks = tasks.filter(_behind(wanted.point))
-    if wanted.group or wanted.dependency or wanted.impact:
-        tasks = tasks.filter(id__in=_failures(wanted).values("task_id"))
-    if wanted.agent or wanted.version:
-        made = made_by(wanted.agent, wanted.version).values("task_id")
-        archived = Task.objects.filter(has_output_of(wanted.agent, wanted.version)).values("id")
-        tasks = tasks.filter(id__in=made.union(archived, all=True))
-    return tasks.filter(_named(actor, wanted.search.strip())) if wanted.search else tasks
-
-
-def made_by(agent: str, version: str) -> QuerySet[Checkpoint]:
-    """The outputs of an agent or a tool that still stand, and that nobody has edited."""
-    if not agent:
-        raise InvalidValue("A version needs the agent that it is of.")
-    made = Checkpoint.objects.filter(
-        name=agent, kind__in=("agent", "tool"), state=CheckpointState.DONE, author=""
-    )
-    return checkpoints.only_latest(made.filter(version=version) if version else made)
-
-
-def _failures(wanted: TaskFilter) -> QuerySet[Failure]:
-    failures = Failure.objects.all()
-    if wanted.group:
-        failures = failures.filter(group_id=parse_id("group", wanted.group))
-    if wanted.impact:
-        failures = failures.filter(impact=check_choice("impact", wanted.impact, Impact))
-    return failures.filter(dependency=wanted.dependency) if wanted.dependency else failures
-
-
-def _behind(point: str) -> Q:
-    """A point is an objective, a scope, and a period's start and length in seconds."""
-    if not (found := _POINT.fullmatch(point)) or found[1] not in OBJECTIVES:
-        raise InvalidValue("That is not a point of a chart.")
-    objective, scope, start, end = found[1], found[2], int(found[3]), int(found[3]) + int(found[4])
-    if OBJECTIVES[objective].marked_by:
-        events = ObjectiveEvent.objects.filter(
-            objective=objective, scope=scope, minute__gte=start, minute__lt=end
-        )
-        return Q(id__in=events.values("task_id"))
-    since, until = (datetime.fromtimestamp(moment, UTC) for moment in (start, end))
-    kind, _, name = scope.partition(":")
-    if kind == "agent":
-        steps = Checkpoint.objects.filter(name=name, created_at__gte=since, created_at__lt=until)
-        # An archived task keeps no times of its steps, so it counts if it was going at the time.
-        going = Task.objects.filter(has_output_of(name), ended_at__gte=since, created_at__lt=until)
-        return Q(id__in=steps.values("task_id").union(going.values("id"), all=True))
-    owned = (one.partition(":") for one, team in teams_by_scope().items() if team == name)
-    workflows = (
-        [name]
-        if kind == "workflow"
-        else [one for its_kind, _, one in owned if its_kind == "workflow"]
-    )
-    return Q(ended_at__gte=since, ended_at__lt=until) & (Q(workflow__in=workflows) if name else Q())
-
-
-def _named(actor: Actor, text: str) -> Q:
-    header = parse_parent(text.lower())
-    found = unless_masked(actor, text, Q(subject=text) | Q(key=text))
-    found |= Q(trace_id=header.trace_id if header else text.lower())
-    if (number := text.removeprefix("#")).isdecimal() and len(number) <= 18:
-        found |= Q(id=int(number))
-    return found
-
-
 @dataclass(frozen=True)
 class TaskSummary:
+    """A task as lists show it, without its input, output or steps."""
+
     id: str
     workflow: str
     status: str
     reason: str
     # The step that `reason` is about.
     step: str
-    # The status that it will end with, once its effects are settled and undone.
+    # The status that it will end with, once its side effects are reconciled and undone.
     closing: str
     degraded: bool
     degraded_reason: str
@@ -150,48 +68,159 @@ class TaskSummary:
 
 @dataclass(frozen=True)
 class TaskPage:
+    """One page of tasks, the newest first."""
+
     results: list[TaskSummary]
-    # Pass it as `before` for the next page.
+    # The value of `before` that gives the next page.
     next: str | None
 
 
+def matching_tasks(actor: Actor, **filters: str) -> QuerySet[Task]:
+    """Return the tasks that match the filters and that the actor may see.
+
+    `filters` are the fields of `TaskFilter`.
+    """
+    actor.require_role(Role.VIEWER)
+    wanted = TaskFilter(
+        **{name: check_label(name, text) for name, text in filters.items() if text.strip()}
+    )
+    tasks = Task.objects.filter(actor.in_scope("workflow"))
+    if wanted.workflow:
+        tasks = tasks.filter(workflow=wanted.workflow)
+    for name, text in wanted.model_dump(include={"subject", "key"}, exclude_defaults=True).items():
+        tasks = tasks.filter(unless_masked(actor, text, Q(**{name: text})))
+    if wanted.status:
+        tasks = tasks.filter(status=check_choice("status", wanted.status, Status))
+    if wanted.degraded:
+        is_degraded = check_choice("degraded filter", wanted.degraded, ("true", "false")) == "true"
+        tasks = tasks.exclude(degraded="") if is_degraded else tasks.filter(degraded="")
+    if wanted.since:
+        tasks = tasks.filter(created_at__gt=now() - timedelta(seconds=parse_duration(wanted.since)))
+    if wanted.parent:
+        tasks = tasks.filter(parent_id=parse_id("task", wanted.parent))
+    if wanted.job:
+        items = BulkItem.objects.filter(job_id=parse_id("job", wanted.job))
+        tasks = tasks.filter(id__in=items.values("task_id"))
+    if wanted.point:
+        tasks = tasks.filter(_counted_in_point(wanted.point))
+    if wanted.group or wanted.dependency or wanted.impact:
+        tasks = tasks.filter(id__in=_failures(wanted).values("task_id"))
+    if wanted.agent or wanted.version:
+        made = made_by(wanted.agent, wanted.version).values("task_id")
+        archived = Task.objects.filter(has_output_of(wanted.agent, wanted.version)).values("id")
+        tasks = tasks.filter(id__in=made.union(archived, all=True))
+    return tasks.filter(_matching_search(actor, wanted.search.strip())) if wanted.search else tasks
+
+
+def made_by(agent: str, version: str) -> QuerySet[Checkpoint]:
+    """Return the latest, unedited checkpoints of an agent or a tool. An empty version means any."""
+    if not agent:
+        raise InvalidValue("The version filter needs the agent filter too. Name the agent.")
+    made = Checkpoint.objects.filter(
+        name=agent, kind__in=("agent", "tool"), state=CheckpointState.DONE, author=""
+    )
+    return checkpoints.only_latest(made.filter(version=version) if version else made)
+
+
+def _failures(wanted: TaskFilter) -> QuerySet[Failure]:
+    failures = Failure.objects.all()
+    if wanted.group:
+        failures = failures.filter(group_id=parse_id("group", wanted.group))
+    if wanted.impact:
+        failures = failures.filter(impact=check_choice("impact", wanted.impact, Impact))
+    return failures.filter(dependency=wanted.dependency) if wanted.dependency else failures
+
+
+def _counted_in_point(point: str) -> Q:
+    """Return the condition for the tasks that one point of an objective's chart counts.
+
+    A point is an objective, a scope, and a period's start and length in seconds.
+    """
+    if not (found := _POINT.fullmatch(point)) or found[1] not in OBJECTIVES:
+        raise InvalidValue(
+            "That is not a point of a chart. Choose a point on an objective's chart."
+        )
+    objective, scope, start, end = found[1], found[2], int(found[3]), int(found[3]) + int(found[4])
+    if OBJECTIVES[objective].marked_by:
+        events = ObjectiveEvent.objects.filter(
+            objective=objective, scope=scope, minute__gte=start, minute__lt=end
+        )
+        return Q(id__in=events.values("task_id"))
+    since, until = (datetime.fromtimestamp(moment, UTC) for moment in (start, end))
+    kind, _, name = scope.partition(":")
+    if kind == "agent":
+        steps = Checkpoint.objects.filter(name=name, created_at__gte=since, created_at__lt=until)
+        # An archived task keeps no times of its steps, so it counts if it was active at the time.
+        archived = Task.objects.filter(
+            has_output_of(name), ended_at__gte=since, created_at__lt=until
+        )
+        return Q(id__in=steps.values("task_id").union(archived.values("id"), all=True))
+    owned = (one.partition(":") for one, team in teams_by_scope().items() if team == name)
+    workflows = (
+        [name]
+        if kind == "workflow"
+        else [one for its_kind, _, one in owned if its_kind == "workflow"]
+    )
+    return Q(ended_at__gte=since, ended_at__lt=until) & (Q(workflow__in=workflows) if name else Q())
+
+
+def _matching_search(actor: Actor, text: str) -> Q:
+    """Return the condition for the tasks whose id, trace id, subject or key is this text."""
+    header = parse_parent(text.lower())
+    found = unless_masked(actor, text, Q(subject=text) | Q(key=text))
+    found |= Q(trace_id=header.trace_id if header else text.lower())
+    if (number := text.removeprefix("#")).isdecimal() and len(number) <= 18:
+        found |= Q(id=int(number))
+    return found
+
+
 def find_task(actor: Actor, task_id: str | int) -> Task:
-    """With its checkpoints in the database. Raises `Restoring` while that has to be waited for."""
+    """Return a task that the actor may see, and restore its checkpoints if they are archived.
+
+    Raises `Restoring` while the restore from deep storage is still in progress.
+    """
     touch(task := find_row(actor, task_id))
     return task
 
 
 def find_row(actor: Actor, task_id: str | int) -> Task:
+    """Return a task that the actor may see, without restoring it from the archive."""
     actor.require_role(Role.VIEWER)
     number = parse_id("task", task_id)
-    if (task := _light(Task.objects.filter(id=number)).first()) is None:
+    if (task := _without_large_columns(Task.objects.filter(id=number)).first()) is None:
         raise missing_task(number)
     actor.require_workflow(task.workflow)
     return task
 
 
 def summarise_task(actor: Actor, task_id: str | int) -> TaskSummary:
+    """Return the summary of one task, masked for the actor."""
     task = find_row(actor, task_id)
     return masked(actor, summarise([task])[0], [task.pk])
 
 
 def list_tasks(actor: Actor, *, before: str = "", limit: int = 50, **filters: str) -> TaskPage:
-    """Newest first. `filters` are the fields of `TaskFilter`."""
-    found, following = newest(_light(matching_tasks(actor, **filters)), before, limit)
-    return masked(actor, TaskPage(summarise(found), following), [task.pk for task in found])
+    """Return a page of matching tasks, the newest first. `filters` are fields of `TaskFilter`."""
+    found, next_page = newest(
+        _without_large_columns(matching_tasks(actor, **filters)), before, limit
+    )
+    return masked(actor, TaskPage(summarise(found), next_page), [task.pk for task in found])
 
 
 def newest_summaries(tasks: QuerySet[Task], limit: int) -> list[TaskSummary]:
-    return summarise(newest(_light(tasks), "", limit)[0])
+    """Return unmasked summaries of the newest tasks of a query."""
+    return summarise(newest(_without_large_columns(tasks), "", limit)[0])
 
 
 def count_by_status(actor: Actor, **filters: str) -> dict[str, int]:
+    """Count the matching tasks of each status. A `status` filter is ignored."""
     tasks = matching_tasks(actor, **{**filters, "status": ""})
     counts = dict(tasks.values_list("status").annotate(count=Count("*")))
     return {status.value: counts.get(status, 0) for status in Status}
 
 
 def summarise(tasks: list[Task]) -> list[TaskSummary]:
+    """Return unmasked summaries of these tasks."""
     ids = [task.pk for task in tasks]
     steps: Counter[int] = Counter()
     for rows in (
@@ -233,11 +262,12 @@ def summarise(tasks: list[Task]) -> list[TaskSummary]:
     ]
 
 
-def _light(tasks: QuerySet[Task]) -> QuerySet[Task]:
+def _without_large_columns(tasks: QuerySet[Task]) -> QuerySet[Task]:
     return tasks.defer("input", "output", "escaped", "unreached")
 
 
 def _why_queued(tasks: list[Task]) -> dict[int, str]:
+    """Return, by task id, why each queued task cannot start. The reason is empty if it can."""
     served, paused = served_workflows(), controls_in_force().get(within=0).paused_workflows
     keys = {task.concurrency_key for task in tasks if not task.holds_key} - {None}
     holding = Task.objects.filter(concurrency_key__in=keys, holds_key=True)
@@ -245,7 +275,7 @@ def _why_queued(tasks: list[Task]) -> dict[int, str]:
     reasons = {}
     for task in tasks:
         if task.workflow in paused:
-            reasons[task.pk] = f"`{task.workflow}` is paused. It goes on when that is released."
+            reasons[task.pk] = f"`{task.workflow}` is paused. The task waits until it is released."
         elif task.workflow not in served:
             reasons[task.pk] = unserved_reason(task.workflow)
         elif not task.holds_key and (holder := holders.get(task.concurrency_key)):

@@ -1,4 +1,4 @@
-"""The workers that are alive, and the queue in front of them."""
+"""List the live workers, and the queued tasks that wait for them."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,12 +16,16 @@ _STEPS_SHOWN = 5
 
 @dataclass(frozen=True)
 class Fleet:
+    """How many live workers serve workflows, and their total number of slots."""
+
     workers: int
     slots: int
 
 
 @dataclass(frozen=True)
 class InFlight:
+    """An attempt at a step that a worker is running now."""
+
     task: str
     step: str
     attempt: int
@@ -30,6 +34,8 @@ class InFlight:
 
 @dataclass(frozen=True)
 class WorkerView:
+    """A live worker, and what it is running."""
+
     id: str
     host: str
     pid: int
@@ -37,7 +43,7 @@ class WorkerView:
     running: int
     # Empty for a process that runs only its own tasks, through `workflow.run`.
     workflows: list[str]
-    # The attempts that have been going for longest.
+    # The attempts that have been running for longest.
     oldest_steps: list[InFlight]
     started_at: datetime
     # How many seconds its host's clock is ahead of the database's. Negative if it is behind.
@@ -45,14 +51,18 @@ class WorkerView:
 
 
 @dataclass(frozen=True)
-class Line:
+class WorkflowQueue:
+    """How many tasks of one workflow are queued, and since when."""
+
     workflow: str
     queued: int
     oldest_at: datetime
+    # Whether a live worker runs this workflow.
     served: bool
 
 
 def describe_fleet(actor: Actor) -> Fleet:
+    """Return the number of live workers that serve workflows, and their total slots."""
     actor.require(Role.VIEWER)
     serving = [slots for slots, names in Worker.alive().values_list("slots", "workflows") if names]
     return Fleet(len(serving), sum(serving))
@@ -71,14 +81,14 @@ def list_workers(actor: Actor) -> list[WorkerView]:
     ]
 
 
-def describe_queue(actor: Actor) -> list[Line]:
-    """The longest line first."""
+def describe_queue(actor: Actor) -> list[WorkflowQueue]:
+    """Return the queue of each workflow that has queued tasks, the longest first."""
     actor.require(Role.VIEWER)
     queued = Task.objects.filter(status=Status.QUEUED).values_list("workflow")
-    served, lines = served_workflows(), queued.annotate(count=Count("*"), first=Min("due_at"))
+    served, queues = served_workflows(), queued.annotate(count=Count("*"), first=Min("due_at"))
     return [
-        Line(name, count, first, name in served)
-        for name, count, first in lines.order_by("-count", "workflow")
+        WorkflowQueue(name, count, first, name in served)
+        for name, count, first in queues.order_by("-count", "workflow")
     ]
 
 

@@ -1,7 +1,7 @@
-"""An edit that needed two people stands until two people decide otherwise.
+"""Stop one person from discarding an edit that two people approved.
 
-A change puts such an edit at risk if it runs or edits that step, a step around it, or an earlier
-one: after an earlier step has changed, the task may take a route that never meets the edit.
+A change puts such an edit at risk if it reruns or edits that step, an enclosing step or an earlier
+step. After an earlier step has changed, the task may take a route that never reaches the edit.
 """
 
 import json
@@ -40,13 +40,13 @@ class Action(StrEnum):
 
 
 class NeedsSecondPerson(Conflict):
-    """The action could discard edits that two people approved."""
+    """The error for an action that could discard edits that two people approved."""
 
     def __init__(self, edits: Collection[StepRevision], step: str) -> None:
         first = min(edits)
         super().__init__(
-            f"That could discard the edit of `{first.path}` in task {first.task_id}, which two "
-            "people approved, so it needs a second person too."
+            f"This action could discard the edit of `{first.path}` in task {first.task_id}, which "
+            "two people approved, so it needs a second person too."
         )
         self.edits, self.step = edits, step
 
@@ -54,9 +54,10 @@ class NeedsSecondPerson(Conflict):
 def check_none_at_risk(
     actor: Actor, task: Task, steps: Sequence[str], *, with_children: bool = False
 ) -> None:
-    """Call it inside `locked_task`, before those steps are run again or left out of a fork.
+    """Raise `NeedsSecondPerson` unless the edits at risk are those that the actor may discard.
 
-    `with_children` is for an action that also runs steps of the task's children again.
+    Call it inside `locked_task`, before `steps` run again or are left out of a fork. Set
+    `with_children` if the action also runs steps of the task's children again.
     """
     edits = at_risk(task, steps, with_children=with_children)
     if edits != actor.may_discard:
@@ -67,7 +68,7 @@ def check_none_at_risk(
 def or_propose(
     actor: Actor, task_id: str | int, action: Action, reason: str, **options: Any
 ) -> Iterator[None]:
-    """Put an action that needs a second person in the inbox, and raise a `Conflict` that says so.
+    """Turn a `NeedsSecondPerson` error into a proposal in the inbox, and raise a `Conflict`.
 
     Use it outside the action's transaction. `options` are the action's other arguments.
     """
@@ -78,7 +79,7 @@ def or_propose(
             raise
         number = parse_id("task", task_id)
         with connections.atomic():
-            # Locked, so that a request that is sent twice makes one proposal.
+            # The lock ensures that a request that is sent twice makes only one proposal.
             list(Task.objects.select_for_update().filter(id=number).values_list("id"))
             request = {
                 "task_id": number,
@@ -102,19 +103,22 @@ def or_propose(
                     actor, f"propose {action}", task_id=number, target=refusal.step, reason=reason
                 )
                 connections.on_commit(partial(announce, number))
-        raise Conflict(f"{refusal} It waits in the inbox, as proposal {proposal.pk}.") from None
+        raise Conflict(
+            f"{refusal} The action waits in the inbox, as proposal {proposal.pk}."
+        ) from None
 
 
 def at_risk(
     task: Task, steps: Collection[str], *, is_edit: bool = False, with_children: bool = False
 ) -> set[StepRevision]:
-    """The approved edits, in the task and its children, that a change to those steps could undo.
+    """Return the approved edits, in a task and its children, that changing `steps` could discard.
 
-    An edit keeps the fields of its own step that it leaves alone, but replaces a child's result.
-    `with_children` adds those of every child, wherever it was started.
+    Set `is_edit` if the change is itself an edit. An edit keeps the fields of its own step that it
+    does not set, but it replaces a child's result. `with_children` adds the approved edits of every
+    child, whichever step started the child.
     """
-    own, inherited = _standing(task), _standing_in_children(task)
-    if not (own or inherited):
+    own, in_children = _edits_in_force(task), _edits_in_force_in_children(task)
+    if not (own or in_children):
         return set()
     order = Order(task, checkpoints.latest_outlines(task.pk))
     reached = {one.path for step in steps for one in order.from_step(step)}
@@ -129,25 +133,28 @@ def at_risk(
 
     return found | {
         edit
-        for edit, child in inherited.items()
+        for edit, child in in_children.items()
         if with_children or any(reaches(step, child) for step in steps)
     }
 
 
 def was_approved(task: Task, path: str) -> bool:
-    """Whether the step's last output, even if it is set aside now, is an approved edit."""
+    """Whether the step's last output is an approved edit, even if that output is now void."""
     return _approved_revision(task, path, even_if_set_aside=True) is not None
 
 
 def to_text(edits: Collection[StepRevision]) -> str:
+    """Encode edits as the JSON that `Proposal.at_risk` stores."""
     return json.dumps(sorted(edits))
 
 
 def from_text(text: str) -> frozenset[StepRevision]:
+    """Decode the edits that `Proposal.at_risk` stores."""
     return frozenset(StepRevision(*one) for one in json.loads(text))
 
 
-def _standing(task: Task) -> set[StepRevision]:
+def _edits_in_force(task: Task) -> set[StepRevision]:
+    """Return the task's approved edits that no rerun has replaced."""
     edited = set(_approvals(task_id=task.pk).values_list("path", flat=True))
     if task.forked_from:
         copies = Checkpoint.objects.filter(task_id=task.pk, revision=1).exclude(author="")
@@ -156,8 +163,8 @@ def _standing(task: Task) -> set[StepRevision]:
     return {StepRevision(task.pk, path, revision) for path, revision in found if revision}
 
 
-def _standing_in_children(task: Task) -> dict[StepRevision, Task]:
-    """Each with the task's own child that it is in, at any depth."""
+def _edits_in_force_in_children(task: Task) -> dict[StepRevision, Task]:
+    """Map each approved edit in the task's descendants to the direct child that leads to it."""
     tasks = Task.objects.defer("input", "output")
     found: dict[StepRevision, Task] = {}
     in_family = _approvals(task__root_id=task.root_id or task.pk, task__depth__gt=task.depth)
@@ -166,27 +173,30 @@ def _standing_in_children(task: Task) -> dict[StepRevision, Task]:
         while child and child.parent_id != task.pk:
             child = tasks.filter(id=child.parent_id or 0).first()
         if child:
-            found |= dict.fromkeys(_standing(edited), child)
+            found |= dict.fromkeys(_edits_in_force(edited), child)
     return found
 
 
 def _approved_revision(task: Task, path: str, *, even_if_set_aside: bool = False) -> int | None:
-    """The newest approved revision that only other edits have followed."""
+    """Return the step's newest approved revision, if only other edits have followed it."""
     restore_tasks([task.pk])
     stored = Checkpoint.objects.filter(task_id=task.pk, path=path).order_by("-revision")
-    outlines = checkpoints.records(stored, with_input=False, output_up_to=0)
+    history = checkpoints.records(stored, with_input=False, output_up_to=0)
     if even_if_set_aside:
-        outlines = dropwhile(lambda one: one.state == CheckpointState.VOID, outlines)
-    edits = {one.revision for one in takewhile(lambda one: one.is_edit, outlines)}
-    followed = _approvals(task_id=task.pk, path=path).values_list("revision", flat=True)
-    approved = {revision + 1 for revision in followed}
+        history = dropwhile(lambda one: one.state == CheckpointState.VOID, history)
+    edits = {one.revision for one in takewhile(lambda one: one.is_edit, history)}
+    proposed_at = _approvals(task_id=task.pk, path=path).values_list("revision", flat=True)
+    approved = {revision + 1 for revision in proposed_at}
     if 1 in edits and _approved_before_fork(task, path):
         approved.add(1)
     return max(edits & approved, default=None)
 
 
 def _approved_before_fork(task: Task, path: str) -> bool:
-    """If the original has been deleted, nothing shows that one person was enough."""
+    """Whether an edit that a fork copied was approved in an original task.
+
+    A deleted original counts as approved, because nothing shows that one person was enough.
+    """
     original = task.forked_from
     while original:
         row = Task.objects.filter(id=original).values_list("forked_from").first()

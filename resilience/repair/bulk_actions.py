@@ -1,4 +1,4 @@
-"""What can be done to many tasks at once, and what doing it would come to."""
+"""The actions that a bulk job can apply to many tasks, and the dry run that previews one."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -22,21 +22,27 @@ from resilience.validation import check_choice
 Filters = Mapping[str, str]
 
 _SAMPLES = 10
-_NOT_AGAIN = "None of these is sent again. A task whose call has changed is held for a person."
+_NOT_SENT_AGAIN = (
+    "None of these side effects is sent again. "
+    "If a task now makes a different call, it is held until a person decides."
+)
 
 
 class BulkAction(NamedTuple):
+    """One action that a bulk job can apply, with the tasks that it applies to."""
+
     title: str
     applies_to: Q
-    # Those tasks, and what becomes of their side effects, in words.
+    # `applies_to` in words, such as "failed or cancelled".
     which: str
+    # What happens to the tasks' side effects, in words.
     effects: str
     apply: Callable[[Actor, int, str, Filters], None]
-    # The same for several, which are locked and which it applies to.
+    # Applies the action to a batch of tasks, which are already locked and match `applies_to`.
     apply_together: Callable[[Actor, Sequence[Task], str], None] | None = None
 
 
-def _plain(
+def _ignoring_filters(
     operation: Callable[[Actor, int, str], None],
 ) -> Callable[[Actor, int, str, Filters], None]:
     return lambda actor, task_id, reason, _: operation(actor, task_id, reason)
@@ -51,85 +57,94 @@ ACTIONS = {
         "Resume",
         transitions.RESUMABLE,
         "failed, or held with nothing in the inbox",
-        _NOT_AGAIN,
-        _plain(task_actions.resume_task),
+        _NOT_SENT_AGAIN,
+        _ignoring_filters(task_actions.resume_task),
         task_actions.resume_locked,
     ),
     "pause": BulkAction(
         "Pause",
         Q(status__in=MOVING),
         "queued, running or waiting",
-        "They stay as they are.",
-        _plain(task_actions.pause_task),
+        "These side effects stay as they are.",
+        _ignoring_filters(task_actions.pause_task),
     ),
     "cancel": BulkAction(
         "Cancel",
         Q(status__in=(*MOVING, Status.HELD, Status.FAILED)) & ~Q(closing=Status.CANCELLED),
         "neither succeeded nor cancelled",
-        "Those inside an unfinished saga are undone. A cancel is final.",
-        _plain(task_actions.cancel_task),
+        "Side effects inside an unfinished saga are undone. A cancelled task cannot be resumed.",
+        _ignoring_filters(task_actions.cancel_task),
     ),
     "rollback": BulkAction(
         "Roll back",
         Q(status__in=(Status.FAILED, Status.CANCELLED)),
         "failed or cancelled",
-        "Each that has an undo is undone, and so are those of their children.",
-        _plain(task_actions.roll_back_task),
+        "Each side effect whose tool has an undo is undone, in child tasks too.",
+        _ignoring_filters(task_actions.roll_back_task),
     ),
     "redo": BulkAction(
         "Redo",
         Q(status=Status.SUCCEEDED) & ~Q(degraded=""),
         "succeeded but degraded",
-        _NOT_AGAIN,
-        _plain(redo_degraded.redo_or_refuse),
+        _NOT_SENT_AGAIN,
+        _ignoring_filters(redo_degraded.redo_or_refuse),
     ),
     "rerun": BulkAction(
-        "Rerun", ~Q(status=Status.CANCELLED) & Q(closing=""), "not cancelled", _NOT_AGAIN, _rerun
+        "Rerun",
+        ~Q(status=Status.CANCELLED) & Q(closing=""),
+        "not cancelled",
+        _NOT_SENT_AGAIN,
+        _rerun,
     ),
 }
 
 
 @dataclass(frozen=True)
 class DryRun:
+    """A preview of which tasks and side effects a bulk job would touch."""
+
     action: str
     matching: int
-    # Of those, the ones that the action applies to.
+    # How many of the matching tasks the action applies to.
     count: int
     by_status: dict[str, int]
     by_workflow: dict[str, int]
-    # The side effects that stand in them, by tool, and what becomes of those.
+    # Counts, by tool, of those tasks' side effects that may be in effect.
     effects: dict[str, int]
+    # What the action does to those side effects, in words.
     about_effects: str
     warnings: list[str]
     samples: list[TaskSummary]
-    # Pass it when you start the job, so that no task created since is taken.
+    # The newest task id. A job that is started with it leaves out tasks created after the dry run.
     up_to: str
 
 
 def chosen_tasks(actor: Actor, action: str, filters: Filters) -> QuerySet[Task]:
+    """Return the tasks that match a bulk job's filters, even if the action does not apply."""
     actor.require(Role.OPERATOR)
     if action == "rerun" and not filters.get("agent", "").strip():
-        raise InvalidValue("A rerun needs the agent whose outputs are to be made again.")
+        raise InvalidValue("A rerun needs the agent filter. Name the agent that should run again.")
     return matching_tasks(actor, **filters)
 
 
 def dry_run(actor: Actor, action: str, filters: Filters) -> DryRun:
+    """Preview a bulk job without changing anything."""
     action = check_choice("action", action, ACTIONS)
     matching, applies_to = chosen_tasks(actor, action, filters), ACTIONS[action].applies_to
     up_to = Task.objects.aggregate(last=Max("id", default=0))["last"]
     counts = matching.values_list("status", "workflow").annotate(
-        every=Count("*"), fit=Count("id", filter=applies_to)
+        total=Count("*"), eligible=Count("id", filter=applies_to)
     )
-    by_status, by_workflow, every = Counter[str](), Counter[str](), 0
-    for status, workflow, all_of_them, fit in counts:
-        by_status[status] += fit
-        by_workflow[workflow] += fit
-        every += all_of_them
+    by_status, by_workflow, total = Counter[str](), Counter[str](), 0
+    for status, workflow, count, eligible in counts:
+        by_status[status] += eligible
+        by_workflow[workflow] += eligible
+        total += count
     tasks = matching.filter(applies_to)
     sent = Effect.objects.filter(Effect.MAY_BE_IN_EFFECT, task__in=tasks.values("id"), kind="tool")
     return DryRun(
         action=action,
-        matching=every,
+        matching=total,
         count=by_status.total(),
         by_status=dict(+by_status),
         by_workflow=dict((+by_workflow).most_common()),
@@ -148,9 +163,10 @@ def _warnings(actor: Actor, action: str, filters: Filters, workflows: set[str]) 
         return []
     paused = sorted(workflows & controls_in_force().get(within=0).paused_workflows)
     found = [f"`{name}` is paused, so its tasks will wait in the queue." for name in paused]
-    down = (one for one in list_dependencies(actor) if one.breaker != BreakerState.CLOSED)
+    unavailable = (one for one in list_dependencies(actor) if one.breaker != BreakerState.CLOSED)
     found += [
-        f"The breaker of `{one.name}` is open, so calls to it wait or fall back." for one in down
+        f"The breaker of `{one.name}` is open, so calls to it wait or fall back."
+        for one in unavailable
     ]
     if action == "rerun":
         agent = filters["agent"]

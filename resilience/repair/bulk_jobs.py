@@ -1,4 +1,7 @@
-"""Start, stop and read bulk jobs. A job is rows, so it outlasts a restart."""
+"""Start, stop and list bulk jobs, and run each one at its pace.
+
+A job and its progress are database rows, so the job survives a restart.
+"""
 
 import json
 import logging
@@ -39,10 +42,22 @@ from resilience.validation import check_choice, parse_id
 
 USUAL_PACE = 20.0
 _SKIPS_SHOWN = 50
+logger = logging.getLogger(__name__)
+_LARGEST_BATCH = 100
+_RESTORING_PAUSE = timedelta(minutes=1)
+_RUN_SECONDS = 0.5
+# On SQLite a writer that never pauses would keep the workers from the one write lock.
+_SHORTEST_PAUSE = 0.001
+# After a stall, a job catches up by no more than this, so its pace also holds over short spans.
+_CATCH_UP = timedelta(seconds=0.1)
+# A task may stop matching these filters over time, or when the job acts on its parent or child.
+_FILTERS_NOT_RECHECKED = ("since", "impact", "job", "agent", "version")
 
 
 @dataclass(frozen=True)
 class Job:
+    """A bulk job: one action that is applied to many tasks, at a pace in tasks a second."""
+
     id: str
     action: str
     filters: dict[str, str]
@@ -61,20 +76,26 @@ class Job:
 
 @dataclass(frozen=True)
 class Skip:
+    """A task that a bulk job skipped, and the reason."""
+
     task: str
     reason: str
 
 
 @dataclass(frozen=True)
 class JobDetail(Job):
-    # The first 50.
+    """A bulk job with the tasks that it skipped."""
+
+    # The first 50 tasks that were skipped.
     skips: list[Skip]
 
 
 @dataclass(frozen=True)
 class JobPage:
+    """One page of bulk jobs, the newest first."""
+
     results: list[Job]
-    # Pass it as `before` for the next page.
+    # The value of `before` that gives the next page.
     next: str | None
 
 
@@ -87,14 +108,18 @@ def start_job(
     pace: float = USUAL_PACE,
     up_to: str = "",
 ) -> str:
-    """`pace` is in tasks a second. `up_to` is that of a dry run."""
+    """Create a bulk job for the tasks that match the filters now, and return its id.
+
+    `pace` is in tasks a second. `up_to` comes from a dry run, and leaves out newer tasks.
+    """
     action = check_choice("action", action, ACTIONS)
     filters = {name: text for name, text in filters.items() if text.strip()}
     tasks = chosen_tasks(actor, action, filters).filter(ACTIONS[action].applies_to)
     reason = check_reason(reason, required=True)
     if not limits.SLOWEST_PACE <= pace <= limits.FASTEST_PACE:
         raise InvalidValue(
-            f"The pace must be from {limits.SLOWEST_PACE} to {limits.FASTEST_PACE:,} a second."
+            f"The pace must be from {limits.SLOWEST_PACE} to {limits.FASTEST_PACE:,} "
+            "tasks a second."
         )
     if up_to:
         tasks = tasks.filter(id__lte=parse_id("task", up_to))
@@ -110,9 +135,9 @@ def start_job(
             next_at=now(),
             created_at=now(),
         )
-        job.total = _list_items(job, tasks)
+        job.total = _insert_items(job, tasks)
         if not job.total:
-            raise Conflict(f"No task that matches is {ACTIONS[action].which}.")
+            raise Conflict(f"No task that matches the filters is {ACTIONS[action].which}.")
         job.save(update_fields=["total"])
         after = {"filters": filters, "tasks": job.total, "pace": pace}
         audit(actor, f"bulk {action}", target=f"job {job.pk}", reason=reason, after=after)
@@ -121,7 +146,7 @@ def start_job(
 
 
 def stop_job(actor: Actor, job_id: str | int, reason: str = "") -> None:
-    """What it has done stays done."""
+    """Stop a bulk job. The changes that it has already made are kept."""
     actor.require(Role.OPERATOR)
     job, reason = _find(job_id), check_reason(reason)
     with connections.atomic():
@@ -137,8 +162,8 @@ def list_jobs(actor: Actor, *, state: str = "", before: str = "", limit: int = 5
     jobs = BulkJob.objects.all()
     if state:
         jobs = jobs.filter(state=check_choice("state", state, ("running", "finished", "stopped")))
-    found, following = newest(jobs, before, limit)
-    return masked(actor, JobPage([_view(job) for job in found], following), [])
+    found, next_page = newest(jobs, before, limit)
+    return masked(actor, JobPage([_view(job) for job in found], next_page), [])
 
 
 def show_job(actor: Actor, job_id: str | int) -> JobDetail:
@@ -146,12 +171,14 @@ def show_job(actor: Actor, job_id: str | int) -> JobDetail:
     job = _find(job_id)
     skipped = BulkItem.objects.filter(job=job).exclude(skipped_for="").order_by("task_id")
     rows = list(skipped.values_list("task_id", "skipped_for")[: min(job.skipped, _SKIPS_SHOWN)])
-    detail = JobDetail(**vars(_view(job)), skips=[Skip(str(task), why) for task, why in rows])
+    detail = JobDetail(
+        **vars(_view(job)), skips=[Skip(str(task), skip_reason) for task, skip_reason in rows]
+    )
     return masked(actor, detail, [task for task, _ in rows])
 
 
-def _list_items(job: BulkJob, tasks: QuerySet[Task]) -> int:
-    """In one statement, since there may be a million."""
+def _insert_items(job: BulkJob, tasks: QuerySet[Task]) -> int:
+    """Store the job's task ids and return their count. One statement copes with a million tasks."""
     select, values = tasks.values("id").query.sql_with_params()
     with connection.cursor() as cursor:
         cursor.execute(
@@ -171,22 +198,9 @@ def _view(job: BulkJob) -> Job:
     return Job(**fields)
 
 
-logger = logging.getLogger(__name__)
-
-_MOST_TOGETHER = 100
-_RESTORING_PAUSE = timedelta(minutes=1)
-_WHILE_SECONDS = 0.5
-# On SQLite a writer that never pauses would keep the workers from the one write lock.
-_SHORTEST_PAUSE = 0.001
-# After a stall it makes up no more than this, so that the pace also holds over short spans.
-_CATCH_UP = timedelta(seconds=0.1)
-# These say how a task was found. Time, or the job's own work on a relative, may change them.
-_NOT_CHECKED_AGAIN = ("since", "impact", "job", "agent", "version")
-
-
 def advance_for_a_while() -> None:
-    """For half a second, at the jobs' own paces."""
-    stop_at = time.monotonic() + _WHILE_SECONDS
+    """Run the bulk jobs for half a second, each at its own pace."""
+    stop_at = time.monotonic() + _RUN_SECONDS
     while (left := stop_at - time.monotonic()) > 0:
         due_at = advance_jobs()
         wait = (due_at - now()).total_seconds() if due_at else left
@@ -194,37 +208,46 @@ def advance_for_a_while() -> None:
 
 
 def advance_jobs() -> datetime | None:
-    """Act on the next task or few that are due. Returns when more are, or None if no job runs."""
+    """Process the next task, or batch of tasks, of the bulk job that is due first.
+
+    Returns when to call it again, or None if no job is running.
+    """
     running = BulkJob.objects.filter(state="running")
     due_at: datetime | None = running.aggregate(first=Min("next_at"))["first"]
     if due_at is None or due_at > now():
         return due_at
-    # Before the transaction, because its first use writes from another connection.
+    # Load the keyring before the transaction: its first use writes from another connection.
     keyring()
-    # The action and the job's note of it commit together, so no task is acted on twice.
+    # The action and the job's progress commit together, so no task is acted on twice.
     with connections.atomic():
         due = running.select_for_update(skip_locked=True).filter(next_at__lte=now())
         if (job := due.order_by("next_at").first()) is None:
             return now() + _CATCH_UP
-        _take_next(job)
+        _process_next(job)
     return due_at
 
 
-def _take_next(job: BulkJob) -> None:
+def _process_next(job: BulkJob) -> None:
+    """Process the job's next task or batch, and set `next_at` so that the job keeps its pace."""
     remaining = BulkItem.objects.filter(job=job, task_id__gt=job.reached)
-    most = min(int(job.pace * _CATCH_UP.total_seconds()), _MOST_TOGETHER)
-    upcoming = list(remaining.order_by("task_id").values_list("task_id", flat=True)[: max(most, 1)])
-    taken, why = _act_together(job, upcoming) if most > 1 else [], ""
+    batch_size = min(int(job.pace * _CATCH_UP.total_seconds()), _LARGEST_BATCH)
+    upcoming = list(
+        remaining.order_by("task_id").values_list("task_id", flat=True)[: max(batch_size, 1)]
+    )
+    taken, skip_reason = _apply_to_batch(job, upcoming) if batch_size > 1 else [], ""
     if upcoming and not taken:
         try:
-            taken, why = upcoming[:1], _act(job, upcoming[0])
+            taken, skip_reason = upcoming[:1], _apply_to_task(job, upcoming[0])
         except Restoring:
-            _await_restoring(job, remaining)
+            _wait_for_restore(job, remaining)
             return
-        if why:
-            remaining.filter(task_id=upcoming[0]).update(skipped_for=why)
+        if skip_reason:
+            remaining.filter(task_id=upcoming[0]).update(skipped_for=skip_reason)
     job.reached = max(taken, default=job.reached)
-    job.done, job.skipped = job.done + len(taken) - bool(why), job.skipped + bool(why)
+    job.done, job.skipped = (
+        job.done + len(taken) - bool(skip_reason),
+        job.skipped + bool(skip_reason),
+    )
     job.next_at = max(job.next_at, now() - _CATCH_UP) + timedelta(seconds=len(taken) / job.pace)
     if not upcoming or job.done + job.skipped == job.total:
         job.state, job.ended_at = "finished", now()
@@ -232,21 +255,27 @@ def _take_next(job: BulkJob) -> None:
     connections.on_commit(announce_other)
 
 
-def _act_together(job: BulkJob, upcoming: list[int]) -> list[int]:
-    """On the first of them, as far as nothing is in the way. It waits for no task's lock."""
+def _apply_to_batch(job: BulkJob, upcoming: list[int]) -> list[int]:
+    """Apply the action to the first tasks of `upcoming` in one go, and return their ids.
+
+    The batch ends before the first task that is locked, claimed, archived or no longer matching. It
+    never waits for a task's lock.
+    """
     if (apply := ACTIONS[job.action].apply_together) is None:
         return []
-    at_rest = Task.objects.filter(id__in=upcoming, worker_id=None, bundle_id=None)
+    idle = Task.objects.filter(id__in=upcoming, worker_id=None, bundle_id=None)
     try:
         with connections.atomic(uses_archive=True):
-            free = {one.pk: one for one in locked(at_rest).select_for_update(skip_locked=True)}
-            fit = set(_still_matching(job).filter(id__in=list(free)).values_list("id", flat=True))
-            taken = list(takewhile(fit.__contains__, upcoming))
+            free = {one.pk: one for one in locked(idle).select_for_update(skip_locked=True)}
+            eligible = set(
+                _still_matching(job).filter(id__in=list(free)).values_list("id", flat=True)
+            )
+            taken = list(takewhile(eligible.__contains__, upcoming))
             apply(_author(job), [free[task_id] for task_id in taken], _reason(job))
     except (StoreUnavailable, OperationalError, InterfaceError):
         raise
     except Exception:
-        # One at a time, the task at fault is found and its reason kept.
+        # The caller then takes one task at a time, which finds the faulty one and records why.
         return []
     return taken
 
@@ -261,34 +290,37 @@ def _reason(job: BulkJob) -> str:
 
 def _still_matching(job: BulkJob) -> QuerySet[Task]:
     filters = json.loads(job.filters).items()
-    lasting = {name: text for name, text in filters if name not in _NOT_CHECKED_AGAIN}
-    return matching_tasks(_author(job), **lasting).filter(ACTIONS[job.action].applies_to)
+    rechecked = {name: text for name, text in filters if name not in _FILTERS_NOT_RECHECKED}
+    return matching_tasks(_author(job), **rechecked).filter(ACTIONS[job.action].applies_to)
 
 
-def _await_restoring(job: BulkJob, remaining: QuerySet[BulkItem]) -> None:
-    """All of its tasks are asked for at once, so that it waits those hours only once."""
+def _wait_for_restore(job: BulkJob, remaining: QuerySet[BulkItem]) -> None:
+    """Request a restore of the job's tasks that are in deep storage, and delay the job.
+
+    A restore takes hours, so requesting them all at once means that the job waits only once.
+    """
     deep = Bundle.objects.filter(storage_class__in=DEEP_CLASSES).values("id")
-    frozen = Task.objects.filter(id__in=remaining.values("task_id"), bundle_id__in=deep)
-    recall(frozen.values_list("id", flat=True))
+    in_deep_storage = Task.objects.filter(id__in=remaining.values("task_id"), bundle_id__in=deep)
+    recall(in_deep_storage.values_list("id", flat=True))
     job.next_at = now() + _RESTORING_PAUSE
     job.save()
 
 
-def _act(job: BulkJob, task_id: int) -> str:
-    """Returns why it was skipped, if it was."""
+def _apply_to_task(job: BulkJob, task_id: int) -> str:
+    """Apply the job's action to one task. Returns why the task was skipped, or an empty string."""
     try:
         with locked_task(_author(job), task_id) as task:
             if not _still_matching(job).filter(id=task_id).exists():
-                return f"It had moved on, and was {task.status}."
+                return f"The task no longer matched the job. Its status was {task.status}."
             ACTIONS[job.action].apply(_author(job), task_id, _reason(job), json.loads(job.filters))
-    except Missing as loss:
-        return str(loss)
+    except Missing as error:
+        return str(error)
     except (StoreUnavailable, Restoring, OperationalError, InterfaceError):
         raise
     except ResilienceError as refusal:
         return clean(str(refusal))
     except Exception as error:
-        # One damaged task must not stop the job for ever.
+        # One damaged task must not stop the job forever.
         logger.exception("Bulk job %s could not act on task %s.", job.pk, task_id)
-        return f"The action failed with {type(error).__name__}. The log says why."
+        return f"The action failed with {type(error).__name__}. The log has the details."
     return ""

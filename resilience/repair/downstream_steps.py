@@ -1,4 +1,4 @@
-"""What lies after a step: the steps that a change to it may reach, and the effects already sent."""
+"""Find what comes after a step: the steps that a change may rerun, and the side effects sent."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -19,15 +19,19 @@ SHOWN = 50
 
 @dataclass(frozen=True)
 class LaterStep:
+    """A step that may run again if an earlier step changes."""
+
     path: str
-    # Its input has a value of the output in question. Other steps may depend on it too.
+    # Whether its input holds a value from the changed output. If not, it may still depend on it.
     uses_it: bool = False
     edited_by: str = ""
 
 
 @dataclass(frozen=True)
 class Downstream:
-    # Each list has the first 50.
+    """The steps that a change may run again, and the side effects that were already sent."""
+
+    # Each list has only the first 50 items. The counts cover all of them.
     steps: list[LaterStep]
     step_count: int
     effects: list[EffectView]
@@ -35,16 +39,16 @@ class Downstream:
 
 
 class Order:
-    """By when each step first ran, since a later rerun does not move it in the workflow."""
+    """The order of a task's steps, by when each first ran. A rerun does not move a step."""
 
     def __init__(self, task: Task, latest: dict[str, Record]) -> None:
         self._task = task
         self.steps = {path: step for path, step in latest.items() if path != step_paths.INPUT}
         self._spans = {path: (one.started_at, one.created_at) for path, one in self.steps.items()}
         revised = [path for path, step in self.steps.items() if step.revision > 1]
-        firsts = Checkpoint.objects.filter(task_id=task.pk, revision=1)
+        first_revisions = Checkpoint.objects.filter(task_id=task.pk, revision=1)
         for path, *span in (
-            firsts.values_list("path", "started_at", "created_at") if revised else ()
+            first_revisions.values_list("path", "started_at", "created_at") if revised else ()
         ):
             self._spans[path] = span[0], span[1]
         self._effects = Effect.objects.filter(task_id=task.pk).exclude(state=EffectState.NOT_DONE)
@@ -53,29 +57,36 @@ class Order:
         self._spans[step_paths.INPUT] = task.created_at, task.created_at
 
     def resolve(self, step: str) -> str:
+        """Return the full path of a step, given that path or an ending that only it has."""
         return checkpoints.resolve_step(self._task.pk, step, self._spans)
 
     def ended(self, path: str) -> datetime:
+        """Return when the step's first run ended."""
         return self._spans[path][1]
 
     def from_step(self, path: str) -> list[Record]:
-        """The step, those inside and around it, and those that began after it had ended."""
+        """Return a step, the steps inside and around it, and those that began after it ended."""
         if path == step_paths.INPUT:
             return self.in_order(self.steps.values())
-        around, ended = set(step_paths.ancestors(path)), self.ended(path)
+        enclosing, ended = set(step_paths.ancestors(path)), self.ended(path)
         found = (
             step
             for other, step in self.steps.items()
-            if other in around
+            if other in enclosing
             or step_paths.is_within(other, path)
             or self._spans[other][0] >= ended
         )
         return self.in_order(found)
 
     def in_order(self, steps: Iterable[Record]) -> list[Record]:
+        """Sort steps by when each first ran."""
         return sorted(steps, key=lambda step: self._spans[step.path])
 
     def effects_from(self, path: str, *, with_its_own: bool) -> QuerySet[Effect]:
+        """Return the side effects that were first sent after the step ended.
+
+        `with_its_own` adds the effects of the step itself and of the steps inside it.
+        """
         after = Q(first_sent_at__gte=self.ended(path)) if path != step_paths.INPUT else Q()
         if with_its_own and after:
             after |= queries.within(path)
@@ -83,13 +94,20 @@ class Order:
 
 
 def downstream_of(
-    steps: list[Record], effects: QuerySet[Effect], users: Collection[str] = ()
+    steps: list[Record], effects: QuerySet[Effect], consumers: Collection[str] = ()
 ) -> Downstream:
-    standing = effects.filter(Effect.NOT_UNDONE, kind="tool")
-    first = list(standing.order_by("id").values_list("id", flat=True)[:SHOWN])
+    """Summarise steps and side effects for a preview.
+
+    `consumers` are the paths of the steps that are known to use the changed output.
+    """
+    in_effect = effects.filter(Effect.MAY_BE_IN_EFFECT, kind="tool")
+    first = list(in_effect.order_by("id").values_list("id", flat=True)[:SHOWN])
     return Downstream(
-        [LaterStep(one.path, one.path in users, one.author * one.is_edit) for one in steps[:SHOWN]],
+        [
+            LaterStep(one.path, one.path in consumers, one.author if one.is_edit else "")
+            for one in steps[:SHOWN]
+        ],
         len(steps),
-        effect_views(standing.filter(id__in=first)),
-        standing.count(),
+        effect_views(in_effect.filter(id__in=first)),
+        in_effect.count(),
     )

@@ -1,4 +1,4 @@
-"""What an operator is about to edit, and what its author allows."""
+"""Load the checkpoint to edit, and check a new value against its schema and its locked fields."""
 
 import copy
 import json
@@ -32,16 +32,18 @@ EDITABLE_KINDS = ("agent", "tool", "workflow", "model")
 
 @dataclass(frozen=True)
 class Editable:
+    """A step's checkpoint, or a task's input, with the rules that an edit of it must follow."""
+
     path: str
     previous: Record
-    # The outlines of it and of the steps around it.
+    # The latest checkpoints of this step and of the steps around it, without their values.
     latest: dict[str, Record]
     definition: Definition
     # `ABSENT` for a step that failed, and for a checkpoint that cannot be trusted or migrated.
     value: Any
     verdict: Verdict
-    # It feeds a step whose output needs a second approver.
-    is_inside_guarded: bool
+    # Whether the step is inside a step whose output needs a second approver.
+    enclosing_needs_approval: bool
 
     @property
     def is_input(self) -> bool:
@@ -52,7 +54,10 @@ class Editable:
         return self.definition.input_schema if self.is_input else self.definition.output_schema
 
     def with_changes(self, changes: Mapping[str, Any]) -> Any:
-        """`changes` maps fields (`items[0].price`, or `.` for all of it) to their new values."""
+        """Return a copy of the value with `changes` applied.
+
+        `changes` maps fields (`items[0].price`, or `.` for the whole value) to their new values.
+        """
         output: Any
         if WHOLE_OUTPUT in changes:
             output = changes[WHOLE_OUTPUT]
@@ -63,11 +68,11 @@ class Editable:
                 "Replace its whole output, or run the step again."
             )
         elif self.value is ABSENT and self.previous.state != CheckpointState.FAILED:
-            # The fields that it leaves alone would pass for today's, and never be migrated.
+            # The unchanged fields would get the current schema version, and never be migrated.
             raise Conflict(
                 f"The checkpoint of `{self.path}` has schema version {self.previous.schema_version}"
-                f", and its code {self.definition.schema_version}. Replace its whole output, or "
-                "edit it where that code is loaded: `resilience edit --app`."
+                f", but the code has version {self.definition.schema_version}. Replace its whole "
+                "output, or use `resilience edit --app`, which loads the code and can migrate it."
             )
         else:
             output = {} if self.value is ABSENT else copy.deepcopy(self.value)
@@ -77,6 +82,7 @@ class Editable:
         return output
 
     def problems(self, value: Any) -> list[Problem]:
+        """Return the reasons why `value` cannot be saved, for a preview."""
         found = self._lock_problems(value) + problems_in(self.schema_text, value, "That value")
         try:
             if not found:
@@ -86,19 +92,24 @@ class Editable:
         return found
 
     def checked(self, value: Any) -> str:
-        """The text to store."""
+        """Return `value` as the JSON text to store, or raise `InvalidValue`."""
         for problem in self._lock_problems(value):
-            raise InvalidValue(f"{problem.message}. Its author allows no edit of it.")
+            raise InvalidValue(
+                f"{problem.message}. The workflow's code does not allow it to be edited."
+            )
         return (checked_input if self.is_input else checked_output)(self.definition, value)
 
     def needs_approval(self, value: Any) -> bool:
-        return self.is_inside_guarded or bool(self._touched(value, marks.SECOND_APPROVER))
+        """Whether the workflow's code requires a second approver for this new value."""
+        return self.enclosing_needs_approval or bool(
+            self._changed_with_mark(value, marks.SECOND_APPROVER)
+        )
 
     def _lock_problems(self, value: Any) -> list[Problem]:
-        touched = self._touched(value, marks.LOCKED)
+        touched = self._changed_with_mark(value, marks.LOCKED)
         return [Problem(place, f"{field_name(place)} is locked") for place in touched]
 
-    def _touched(self, value: Any, mark: str) -> list[Place]:
+    def _changed_with_mark(self, value: Any, mark: str) -> list[Place]:
         if mark not in self.schema_text:
             return []
         schema, sides = json.loads(self.schema_text), (self.value, value)
@@ -113,6 +124,10 @@ class Editable:
 
 
 def find_editable(task: Task, step: str, *, even_if_set_aside: bool = False) -> Editable:
+    """Load a step for editing, or raise an error that says why it cannot be edited.
+
+    With `even_if_set_aside`, a step that is about to run again gives its last output.
+    """
     sent = Effect.objects.filter(Effect.MAY_BE_IN_EFFECT, task_id=task.pk, kind="tool")
     stored, path = Checkpoint.objects.filter(task_id=task.pk), storable(step)
     if path != step_paths.INPUT and not stored.filter(path=path).exists():
@@ -127,11 +142,11 @@ def find_editable(task: Task, step: str, *, even_if_set_aside: bool = False) -> 
     previous = checkpoints.whole(latest[path]) if path in latest else _first_input(task)
     if previous.state == CheckpointState.VOID:
         if not even_if_set_aside:
-            raise Conflict(f"`{path}` is about to run again. Edit it once it has.")
-        standing = Checkpoint.objects.filter(task_id=task.pk, path=path).exclude(
+            raise Conflict(f"`{path}` is about to run again. Edit it after it has run.")
+        not_void = Checkpoint.objects.filter(task_id=task.pk, path=path).exclude(
             state=previous.state
         )
-        before = next(checkpoints.records(standing.order_by("-revision")[:1]), previous)
+        before = next(checkpoints.records(not_void.order_by("-revision")[:1]), previous)
     else:
         before = previous
     verdict, definition = verify(keyring(), before), _definition_of(previous, task)
@@ -143,12 +158,15 @@ def find_editable(task: Task, step: str, *, even_if_set_aside: bool = False) -> 
         definition,
         current_value(before, definition) if has_value else ABSENT,
         verdict,
-        _check_around(path),
+        _check_enclosing_steps(path),
     )
 
 
 def current_value(record: Record, definition: Definition) -> Any:
-    """In today's schema version; or `ABSENT`, if this process cannot migrate it to that."""
+    """Return a checkpoint's output in the current schema version.
+
+    Returns `ABSENT` if this process cannot migrate the output to that version.
+    """
     if record.schema_version == definition.schema_version:
         return json.loads(record.output)
     step = registry.find(definition.kind, definition.name)
@@ -162,9 +180,10 @@ def current_value(record: Record, definition: Definition) -> Any:
 
 
 def checked_input(definition: Definition, arguments: Any) -> str:
+    """Validate a workflow's arguments against its types, and return them as JSON text."""
     label = f"The input of `{definition.name}`"
     if not isinstance(arguments, dict):
-        raise InvalidValue(f"{label} must be a JSON object, with a member for each argument.")
+        raise InvalidValue(f"{label} must be a JSON object, with a key for each argument.")
     text = to_text(arguments, label)
     check_against(definition.input_schema, arguments, label)
     if loaded := registry.find("workflow", definition.name):
@@ -173,6 +192,7 @@ def checked_input(definition: Definition, arguments: Any) -> str:
 
 
 def checked_output(definition: Definition, output: Any) -> str:
+    """Validate a step's output against its type, and return it as JSON text."""
     label = f"That output for `{definition.name}`"
     text = to_text(output, label)
     check_against(definition.output_schema, output, label)
@@ -183,7 +203,7 @@ def checked_output(definition: Definition, output: Any) -> str:
 
 
 def _first_input(task: Task) -> Record:
-    """The revision that keeps the original, which is stored only once there is a second."""
+    """Build revision 1 of the task's input. It is stored only when the input is first edited."""
     SignedTask.of(task).check(task.input)
     blank = dict.fromkeys(("version", "degraded", "effects", "author", "reason", "input_refs"), "")
     return seal(
@@ -211,14 +231,20 @@ def _definition_of(step: Record, task: Task) -> Definition:
         return catalog.describe(model_step())
     kind, name = ("workflow", task.workflow) if step.kind == "input" else (step.kind, step.name)
     if kind not in EDITABLE_KINDS:
-        raise InvalidValue(f"`{step.path}` is not the output of an agent, tool, model or child.")
+        raise InvalidValue(
+            f"`{step.path}` cannot be edited: it is not the output of an agent, tool, model or "
+            "child task."
+        )
     if definition := Definition.latest(kind, name):
         return definition
-    raise Conflict(f"No worker has published the type of `{name}`. Start one first.")
+    raise Conflict(f"No worker has published the type of `{name}`. Start a worker that loads it.")
 
 
-def _check_around(path: str) -> bool:
-    """An edit inside a step would get round the marks on that step's own output."""
+def _check_enclosing_steps(path: str) -> bool:
+    """Return whether an enclosing step needs a second approver. Raise if one has a locked field.
+
+    Otherwise an edit inside a step would bypass the marks on that step's own output.
+    """
     needs_approval = False
     for parent in step_paths.ancestors(path):
         found = (Definition.latest(kind, step_paths.name_of(parent)) for kind in ("agent", "tool"))
@@ -227,7 +253,7 @@ def _check_around(path: str) -> bool:
             if marks.marked_names(schema, marks.LOCKED):
                 raise Conflict(
                     f"`{path}` is inside `{parent}`, whose output has a locked field. "
-                    "Edit that step, or run it again."
+                    f"Edit `{parent}` instead, or run it again."
                 )
             needs_approval |= bool(marks.marked_names(schema, marks.SECOND_APPROVER))
     return needs_approval
@@ -238,8 +264,8 @@ def _set(output: Any, field: str, value: Any) -> None:
         output[field] = value
         return
     try:
-        *way, last = re.findall(r"[^.\[\]]+", field)
-        for part in way:
+        *parents, last = re.findall(r"[^.\[\]]+", field)
+        for part in parents:
             output = output[int(part)] if isinstance(output, list) else output.setdefault(part, {})
         output[int(last) if isinstance(output, list) else last] = value
     except (ValueError, LookupError, TypeError, AttributeError):

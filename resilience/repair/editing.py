@@ -1,4 +1,7 @@
-"""Edit a checkpoint, or a task's input. Only the steps whose input then changes run again."""
+"""Preview and save an edit of a checkpoint, or of a task's input.
+
+After an edit, only the steps whose input has changed run again.
+"""
 
 import json
 from collections.abc import Mapping
@@ -33,11 +36,14 @@ from resilience.tasks import checkpoints
 from resilience.tasks.transitions import check_may_change
 from resilience.validation import check_choice, check_count
 
-# Past this the audit names the revisions, which hold the rest.
+# For a larger change, the audit log records only the two revision numbers.
 _AUDITED_BYTES = 64 * 1024
+_CHANGES_SHOWN = 200
 
 
 class Then(StrEnum):
+    """What the task does after an edit is saved."""
+
     RESUME = "resume"
     HOLD = "hold"
     # Correct the record of a task that has ended, and run nothing.
@@ -46,10 +52,60 @@ class Then(StrEnum):
 
 @dataclass(frozen=True)
 class Edited:
+    """The result of an edit."""
+
     path: str
-    # One of these: the new revision, or the proposal that waits for a second person.
+    # One of these is set: the new revision, or the proposal that waits for a second person.
     revision: int | None = None
     proposal: str | None = None
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A checkpoint as the editor shows it, with the schema of its value."""
+
+    path: str
+    revision: int
+    # Who made that revision, and why, if it is an edit.
+    author: str
+    reason: str
+    state: str
+    schema: dict[str, Any]
+    # `ABSENT` if the step has no output that can be trusted.
+    value: Any
+    # Why the checkpoint cannot be trusted. Empty if it can.
+    problem: str
+
+
+@dataclass(frozen=True)
+class FieldChange:
+    """The old and the new value of one field."""
+
+    field: str
+    # Both values are JSON text, or null where the field does not exist.
+    before: str | None
+    after: str | None
+
+
+@dataclass(frozen=True)
+class FieldProblem:
+    """A validation error in one field of an edit."""
+
+    field: str
+    message: str
+
+
+@dataclass(frozen=True)
+class EditPreview:
+    """What an edit would change, and whether it can be saved."""
+
+    path: str
+    revision: int
+    changes: list[FieldChange]
+    problems: list[FieldProblem]
+    needs_approval: bool
+    # The steps that may run again, and the effects that were sent after this step.
+    reach: Downstream
 
 
 def edit_checkpoint(
@@ -62,9 +118,10 @@ def edit_checkpoint(
     then: str = Then.RESUME,
     revision: int | None = None,
 ) -> Edited:
-    """`changes` maps fields (`items[0].price`, or `.` for the whole output) to their new values.
+    """Change fields of a step's output, or propose the change if it needs a second person.
 
-    The step `@input` is the task's input. With `revision`, the edit is refused if that is no
+    `changes` maps fields (`items[0].price`, or `.` for the whole output) to their new values. The
+    step `@input` is the task's input. With `revision`, the edit is refused if that revision is no
     longer the step's latest.
     """
     with locked_task(actor, task_id, signs=True) as task:
@@ -85,7 +142,10 @@ def restore_revision(
     then: str = Then.RESUME,
     latest: int | None = None,
 ) -> Edited:
-    """Its output becomes the newest revision, unless that is no longer `latest`."""
+    """Save the output of an earlier revision as the step's newest revision.
+
+    With `latest`, this is refused if that revision is no longer the step's latest.
+    """
     with locked_task(actor, task_id, signs=True) as task:
         target = find_editable(task, step, even_if_set_aside=True)
         check_revision(target, latest)
@@ -95,6 +155,7 @@ def restore_revision(
 
 
 def output_at(target: Editable, revision: int) -> Any:
+    """Return the step's output at one revision, verified and in the current schema version."""
     check_count("revision", revision, 1, 2**31 - 1)
     place = {"task_id": target.previous.task_id, "path": target.path, "revision": revision}
     record = next(checkpoints.records(Checkpoint.objects.filter(**place)), None)
@@ -105,19 +166,24 @@ def output_at(target: Editable, revision: int) -> Any:
     if (verdict := verify(keyring(), record)) is not Verdict.VALID:
         raise Conflict(f"Revision {revision} of `{target.path}` cannot be trusted: {verdict}.")
     if (value := current_value(record, target.definition)) is ABSENT:
-        raise Conflict(f"Revision {revision} of `{target.path}` has another schema version.")
+        raise Conflict(
+            f"Revision {revision} of `{target.path}` has another schema version, "
+            "and cannot be migrated here."
+        )
     return value
 
 
 def check_revision(target: Editable, revision: int | None) -> None:
+    """Raise `StaleRevision` if the step has changed since the operator read `revision`."""
     if revision is not None and revision != target.previous.revision:
         raise StaleRevision(
             f"`{target.path}` is at revision {target.previous.revision}, not {revision}. "
-            "Read it again before you edit it."
+            "Load the latest revision, and make your edit again."
         )
 
 
 def changed_fields(before: Any, after: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the fields that differ between two values: their old values, then their new ones."""
     found = list(differences(before, after))
     return (
         {one.field: one.before for one in found if one.before is not ABSENT},
@@ -126,10 +192,13 @@ def changed_fields(before: Any, after: Any) -> tuple[dict[str, Any], dict[str, A
 
 
 def needs_approval(task: Task, target: Editable, value: Any) -> bool:
-    """Whether the edit changes a marked field, or could undo what two people have decided."""
+    """Whether an edit needs a second person.
+
+    It does if it changes a field that is marked so, or if it could discard an approved edit.
+    """
     if target.needs_approval(value) or approved_edits.at_risk(task, [target.path], is_edit=True):
         return True
-    # The approved output is in doubt, set aside or unreadable, so this edit decides all of it anew.
+    # If an approved output is stale, void or unreadable, this edit decides all its fields again.
     latest = target.latest.get(target.path, target.previous)
     is_in_force = latest.state == CheckpointState.DONE and target.value is not ABSENT
     return not is_in_force and approved_edits.was_approved(task, target.path)
@@ -138,13 +207,14 @@ def needs_approval(task: Task, target: Editable, value: Any) -> bool:
 def _submit(
     actor: Actor, task: Task, target: Editable, value: Any, reason: str, then: str
 ) -> Edited:
+    """Save the edit, or store it as a proposal if it needs a second person."""
     reason, then = (
         check_reason(reason, required=True),
         Then(check_choice("next action", then, Then)),
     )
     if not needs_approval(task, target, value):
         return Edited(target.path, revision=save(actor, task, target, value, reason, then))
-    _check_applies(task, target, then)
+    _check_may_save(task, target, then)
     proposal = Proposal.objects.create(
         task=task,
         path=target.path,
@@ -164,8 +234,11 @@ def _submit(
 
 
 def save(actor: Actor, task: Task, target: Editable, value: Any, reason: str, then: Then) -> int:
-    """Inside `locked_task`. Returns the new revision."""
-    _check_applies(task, target, then)
+    """Store an edit, apply `then` to the task, and return the new revision number.
+
+    Call it inside `locked_task`. It does not check whether a second person is needed.
+    """
+    _check_may_save(task, target, then)
     previous = target.previous
     edited = revisions.revised(
         previous,
@@ -173,7 +246,7 @@ def save(actor: Actor, task: Task, target: Editable, value: Any, reason: str, th
         reason,
         state=CheckpointState.DONE.value,
         output=target.checked(value),
-        # Whether a failed step's effects fit the output that it is given is for a person.
+        # A person must decide whether a failed step's side effects fit its new output.
         effects="" if previous.state == CheckpointState.FAILED else previous.effects,
         schema_version=target.definition.schema_version,
     )
@@ -181,20 +254,20 @@ def save(actor: Actor, task: Task, target: Editable, value: Any, reason: str, th
     revisions.append([*first, edited], keeps_output=then is Then.RECORD)
     only = Task.objects.filter(id=task.pk)
     if target.is_input:
-        # Its hash stays, so that starting it again with its key and first input still finds it.
+        # Keep the hash, so that a repeated start with the same key and input still finds the task.
         only.update(input=blobs.offload(edited["output"], task.pk))
     if then is Then.RECORD:
         connections.on_commit(partial(announce, task.pk))
     else:
-        around = checkpoints.enclosing(target.path, target.latest)
-        revisions.void(around, actor, f"`{target.path}` was edited.")
+        enclosing = checkpoints.enclosing(target.path, target.latest)
+        revisions.void(enclosing, actor, f"`{target.path}` was edited.")
         only.update(repairs=F("repairs") + 1)
-        restart_or_hold(task, actor, reason, held_as="Edited and held" * (then is Then.HOLD))
+        restart_or_hold(task, actor, reason, held_as="Edited and held" if then is Then.HOLD else "")
     _audit(actor, "correct" if then is Then.RECORD else "edit", task, target, value, reason)
     return previous.revision + 1
 
 
-def _check_applies(task: Task, target: Editable, then: Then) -> None:
+def _check_may_save(task: Task, target: Editable, then: Then) -> None:
     if then is not Then.RECORD:
         check_may_change(task)
         checkpoints.enclosing(target.path, target.latest)
@@ -222,49 +295,8 @@ def _audit(
     )
 
 
-_CHANGES_SHOWN = 200
-
-
-@dataclass(frozen=True)
-class Opened:
-    path: str
-    revision: int
-    # Who made that revision, and why, if it is an edit.
-    author: str
-    reason: str
-    state: str
-    schema: dict[str, Any]
-    # `ABSENT` if it has none that can be trusted.
-    value: Any
-    problem: str
-
-
-@dataclass(frozen=True)
-class FieldChange:
-    field: str
-    # As JSON. Null where there is no such field.
-    before: str | None
-    after: str | None
-
-
-@dataclass(frozen=True)
-class FieldProblem:
-    field: str
-    message: str
-
-
-@dataclass(frozen=True)
-class EditPreview:
-    path: str
-    revision: int
-    changes: list[FieldChange]
-    problems: list[FieldProblem]
-    needs_approval: bool
-    # The steps that may run again, and the effects that were sent after this step.
-    reach: Downstream
-
-
 def open_checkpoint(actor: Actor, task_id: str | int, step: str) -> Opened:
+    """Return a step's checkpoint for the editor."""
     target = _open(actor, task_id, step)[1]
     record = target.previous
     return Opened(
@@ -279,13 +311,14 @@ def open_checkpoint(actor: Actor, task_id: str | int, step: str) -> Opened:
 
 
 def earlier_output(actor: Actor, task_id: str | int, step: str, revision: int) -> Any:
+    """Return the output that a step had at one revision."""
     return output_at(_open(actor, task_id, step)[1], revision)
 
 
 def preview_edit(
     actor: Actor, task_id: str | int, step: str, changes: Mapping[str, Any]
 ) -> EditPreview:
-    """It changes nothing."""
+    """Return what an edit would do, without saving it."""
     task, target = _open(actor, task_id, step)
     value = target.with_changes(changes)
     return EditPreview(
@@ -294,11 +327,13 @@ def preview_edit(
         field_changes(target.value, value),
         [FieldProblem(field_of(place), message) for place, message in target.problems(value)],
         needs_approval(task, target, value),
-        _reach(task, target),
+        _downstream(task, target),
     )
 
 
 def field_changes(before: Any, after: Any) -> list[FieldChange]:
+    """Return the first 200 fields that differ between two values, for display."""
+
     def text(value: Any) -> str | None:
         return None if value is ABSENT else json.dumps(value, ensure_ascii=False)
 
@@ -312,20 +347,21 @@ def _open(actor: Actor, task_id: str | int, step: str) -> tuple[Task, Editable]:
     return task, find_editable(task, step, even_if_set_aside=True)
 
 
-def _reach(task: Task, target: Editable) -> Downstream:
+def _downstream(task: Task, target: Editable) -> Downstream:
+    """Return the steps that may run again after the edit, and the side effects sent after it."""
     order, path = Order(task, checkpoints.latest_outlines(task.pk)), target.path
-    around, ended = set(step_paths.ancestors(path)), order.ended(path)
+    enclosing, ended = set(step_paths.ancestors(path)), order.ended(path)
     later = order.in_order(
         step
         for other, step in order.steps.items()
         if step.state != CheckpointState.VOID and not step_paths.is_within(other, path)
-        # By its latest start: a deploy may have put this step ahead of one that had run before.
-        if other in around or target.is_input or step.started_at >= ended
+        # Use the latest start: a deploy may have moved the edited step ahead of an older one.
+        if other in enclosing or target.is_input or step.started_at >= ended
     )
     lineage = Lineage()
     lineage.note(path, target.value)
     first = Checkpoint.objects.filter(task_id=task.pk, path__in=[one.path for one in later[:SHOWN]])
     records = list(checkpoints.records(checkpoints.only_latest(first), output_up_to=0))
     inputs = zip(records, checkpoints.inputs_of(records), strict=True)
-    users = {one.path for one, given in inputs if lineage.sources(given)}
-    return downstream_of(later, order.effects_from(path, with_its_own=False), users | around)
+    consumers = {one.path for one, given in inputs if lineage.sources(given)}
+    return downstream_of(later, order.effects_from(path, with_its_own=False), consumers | enclosing)

@@ -1,4 +1,4 @@
-"""Fork a task: a new one that has its checkpoints up to a step, and goes on from there."""
+"""Fork a task: start a new task with copies of its checkpoints up to a step."""
 
 import json
 import os
@@ -23,7 +23,7 @@ from resilience.monitoring.effect_list import entries
 from resilience.repair import revisions
 from resilience.repair.approved_edits import Action, check_none_at_risk, or_propose
 from resilience.repair.downstream_steps import Order
-from resilience.repair.task_actions import locked_task, said
+from resilience.repair.task_actions import describe_action, locked_task
 from resilience.statuses import CheckpointState, Status, UndoState
 from resilience.tasks import checkpoints, forks, starting
 from resilience.tasks.transitions import notify_dependents
@@ -43,10 +43,11 @@ def fork_task(
     hold: bool = False,
     key: str | None = None,
 ) -> int:
-    """The fork reuses what the task has sent, and asks before it sends anything else.
+    """Create a fork that runs again from `step`, and return its id.
 
-    With `repeat_effects`, it sends the effects from that step on afresh, and asks nobody.
-    A request that is repeated with its `key` gives the same fork.
+    The fork reuses the side effects that the task has sent, and asks for approval before it sends
+    any other. With `repeat_effects`, it sends the effects from that step on again, without
+    approval. A request that is repeated with the same `key` returns the same fork.
     """
     reason = check_reason(reason)
     request = os.urandom(16).hex() if key is None else check_label("key", key)
@@ -56,18 +57,19 @@ def fork_task(
         locked_task(actor, task_id, signs=True) as task,
     ):
         identity = short_digest("fork", task.pk, step, repeat_effects, hold, request)
-        if made := Task.objects.filter(identity=identity).values_list("id", flat=True).first():
-            return made
+        if existing := Task.objects.filter(identity=identity).values_list("id", flat=True).first():
+            return existing
         ledger = Effect.objects.filter(task_id=task.pk)
         if task.closing or ledger.filter(Effect.UNFINISHED).exists():
             raise Conflict(
-                f"Task {task.pk} has a side effect whose outcome is not known yet. Settle it first."
+                f"Task {task.pk} has a side effect whose outcome is not known yet. "
+                "Wait until the task has reconciled it, or answer its item in the inbox."
             )
         _check_intact(task)
         order = Order(task, checkpoints.latest_outlines(task.pk))
         path = order.resolve(step)
-        held_for = said("Forked and held", actor, reason) * hold
-        fork = _create(task, identity, asks=not repeat_effects, held_for=held_for)
+        hold_reason = describe_action("Forked and held", actor, reason) if hold else ""
+        fork = _create(task, identity, asks=not repeat_effects, hold_reason=hold_reason)
         if repeat_effects:
             forks.require_approvals(fork.pk)
             ledger = ledger.exclude(id__in=order.effects_from(path, with_its_own=True).values("id"))
@@ -90,13 +92,15 @@ def fork_task(
 
 
 def _check_intact(task: Task) -> None:
-    """A fork gets signatures of its own, which would hide whatever was changed in the original."""
+    """Refuse to fork a damaged task, because the fork's new signatures would hide the damage."""
     for stored in read_tasks([task.pk]):
-        for flaw in inspect_task(stored).flaws:
-            raise Untrusted(f"Task {task.pk} cannot be trusted, or forked: {flaw.problem}.")
+        for fault in inspect_task(stored).flaws:
+            raise Untrusted(
+                f"Task {task.pk} cannot be trusted, so it cannot be forked: {fault.problem}."
+            )
 
 
-def _create(task: Task, identity: str, *, asks: bool, held_for: str) -> Task:
+def _create(task: Task, identity: str, *, asks: bool, hold_reason: str) -> Task:
     options = StartOptions(
         subject=task.subject,
         concurrency_key=task.concurrency_key,
@@ -109,22 +113,26 @@ def _create(task: Task, identity: str, *, asks: bool, held_for: str) -> Task:
     new = starting.describe(task.workflow, texts, options)._replace(identity=identity)
     fields = starting.signed(new)._asdict()
     fields.update(forked_from=task.pk, counterpart_id=task.pk if asks else None)
-    # A first claim reads no history, and this task has one.
+    # At epoch 0 a worker would not read the history, and a fork already has one.
     fields.update(epoch=1)
-    if held_for:
-        fields.update(status=Status.HELD.value, reason=held_for)
+    if hold_reason:
+        fields.update(status=Status.HELD.value, reason=hold_reason)
     return Task.objects.create(**fields)
 
 
 def _share_effects(ledger: QuerySet[Effect], task: Task, fork: Task) -> set[str]:
-    """Each task now relies on the other's copy, so neither's rollback undoes it."""
+    """Copy the side effects that are in effect into the fork's ledger, and return their keys.
+
+    Both tasks then rely on each effect, so a rollback of either task does not undo it.
+    """
     done = ledger.filter(Effect.IN_EFFECT)
     copies = []
     with changing([task.pk, fork.pk]) as changes:
         for entry in entries(done):
             if not entry.is_genuine:
                 raise Untrusted(
-                    f"The ledger's entry for `{entry.path}` is damaged, so it cannot be shared."
+                    f"The ledger's entry for `{entry.path}` is damaged, "
+                    "so the task cannot be forked."
                 )
             copy = entry.changed(
                 task_id=fork.pk,
@@ -151,14 +159,18 @@ def _share_effects(ledger: QuerySet[Effect], task: Task, fork: Task) -> set[str]
 
 
 def _is_reusable(step: Record, shared: set[str]) -> bool:
-    """A failure gets a new try. An output whose effect was undone would claim that it stands."""
+    """Whether the fork can reuse this checkpoint.
+
+    A failed step runs again. So does a step whose side effect is not shared, such as one that was
+    undone, because its output would claim that the effect is still there.
+    """
     is_done = step.state == CheckpointState.DONE and step.kind != "saga"
     return is_done and shared.issuperset(json.loads(step.effects or "[]"))
 
 
-def _copy_checkpoints(task: Task, outlines: list[Record], fork: Task) -> None:
-    for start in range(0, len(outlines), _BATCH):
-        some = [one.path for one in outlines[start : start + _BATCH]]
+def _copy_checkpoints(task: Task, steps: list[Record], fork: Task) -> None:
+    for start in range(0, len(steps), _BATCH):
+        some = [one.path for one in steps[start : start + _BATCH]]
         stored = checkpoints.only_latest(Checkpoint.objects.filter(task_id=task.pk, path__in=some))
         records = list(checkpoints.records(stored))
         inputs = zip(records, checkpoints.inputs_of(records), strict=True)

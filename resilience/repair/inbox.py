@@ -1,4 +1,4 @@
-"""The inbox: what tasks need from people, with the facts to decide on."""
+"""List and answer inbox items: the questions, approvals and decisions that tasks wait for."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -43,10 +43,14 @@ ABOUT_AN_EFFECT = (
     QuestionKind.BYPASSED,
     QuestionKind.UNDO_FAILED,
 )
+# Marks an answer that has no value, because None is a valid value.
+NO_VALUE: Any = object()
 
 
 @dataclass(frozen=True)
 class Item:
+    """One thing that a task needs a person to answer, with the facts and the choices."""
+
     id: str
     kind: str
     task: str
@@ -54,8 +58,8 @@ class Item:
     subject: str | None
     path: str
     prompt: str
-    # A question's facts, the arguments to approve, the output to review; or beside a bypassed
-    # effect, the arguments of the call that would follow.
+    # A question's facts, the arguments to approve, or the output to review. For a bypassed side
+    # effect, these are the arguments of the call that the task wants to make next.
     facts: Any
     effect: EffectView | None
     last_error: str
@@ -72,22 +76,25 @@ class Item:
 
 @dataclass(frozen=True)
 class InboxPage:
+    """One page of open inbox items, the oldest first."""
+
     results: list[Item]
-    # Pass it as `after` for the next page.
+    # The value of `after` that gives the next page.
     next: str | None
 
 
 def count_open(actor: Actor) -> int:
+    """Return how many inbox items wait for an answer."""
     actor.require(Role.VIEWER)
-    return _open().count()
+    return _open_questions().count()
 
 
 def list_inbox(actor: Actor, *, task: str = "", after: str = "", limit: int = 50) -> InboxPage:
-    """The open items, oldest first."""
+    """Return a page of open inbox items, the oldest first."""
     actor.require_role(Role.VIEWER)
     check_count("limit", limit, 1, LARGEST_PAGE)
     questions = (
-        _open()
+        _open_questions()
         .filter(actor.in_scope("task__workflow"), id__gt=parse_id("inbox item", after or "0"))
         .order_by("id")
     )
@@ -99,24 +106,27 @@ def list_inbox(actor: Actor, *, task: str = "", after: str = "", limit: int = 50
 
 
 def show_item(actor: Actor, item_id: str | int) -> Item:
+    """Return one inbox item, whether or not it is still open."""
     question = find_question(item_id)
     return masked(actor, _items([question])[0], [find_task(actor, question.task_id).pk])
 
 
 def find_question(item_id: str | int) -> Question:
+    """Return the database row of an inbox item. The caller must check access."""
     return by_id(Question.objects.all(), "inbox item", item_id)
 
 
 def choices_for(question: Question) -> list[str]:
+    """Return the choices that can answer an inbox item."""
     listed = list(CHOICES[QuestionKind(question.kind)])
     if question.kind == QuestionKind.BYPASSED and not stored_json(question.facts)["can_undo"]:
         listed.remove("undo")
     return listed
 
 
-def _open() -> QuerySet[Question]:
-    in_time = Q(expires_at=None) | Q(expires_at__gt=now())
-    return Question.objects.filter(in_time, state=QuestionState.OPEN)
+def _open_questions() -> QuerySet[Question]:
+    not_expired = Q(expires_at=None) | Q(expires_at__gt=now())
+    return Question.objects.filter(not_expired, state=QuestionState.OPEN)
 
 
 def _items(questions: list[Question]) -> list[Item]:
@@ -160,13 +170,13 @@ def _items(questions: list[Question]) -> list[Item]:
     return items
 
 
-NO_VALUE: Any = object()
-
-
 def answer_item(
     actor: Actor, item_id: str | int, choice: str, value: Any = NO_VALUE, reason: str = ""
 ) -> None:
-    """`value` is the answer to a question, or the result of an effect that happened."""
+    """Record a person's answer to an inbox item, and wake its task.
+
+    `value` is the answer to a question, or the result of a side effect that happened.
+    """
     actor.require_role(Role.OPERATOR)
     reason = check_reason(reason)
     with locked_task(actor, find_question(item_id).task_id, signs=True) as task:
@@ -174,14 +184,15 @@ def answer_item(
         actor.require_role(Role(question.role))
         _check_open(question)
         if choice not in choices_for(question):
-            raise InvalidValue(f"Item {question.pk} takes: {', '.join(choices_for(question))}.")
+            allowed = ", ".join(choices_for(question))
+            raise InvalidValue(f"Item {question.pk} takes one of these choices: {allowed}.")
         if value is not NO_VALUE and choice not in ("answer", "happened"):
-            raise InvalidValue(f"`{choice}` takes no value.")
+            raise InvalidValue(f"The choice `{choice}` takes no value.")
         about_effect = question.kind in ABOUT_AN_EFFECT
         changed = _change_effect(question, actor, choice, value, reason) if about_effect else None
         if applies := bool(changed or not about_effect):
             with changing([task.pk]) as changes:
-                for record in (changed, _record(question, actor, choice, value, reason)):
+                for record in (changed, _store_answer(question, actor, choice, value, reason)):
                     if record:
                         changes[task.pk].chain.add(record.link)
             audit(
@@ -204,7 +215,8 @@ def answer_item(
         transitions.wake_for_answer(task, celery_adapter.notify_workers, fresh_budget=about_effect)
     if not applies:
         raise Conflict(
-            f"The effect of item {question.pk} has changed since it was shown. Look again."
+            f"The side effect of item {question.pk} has changed since it was shown, "
+            "so the answer was not saved. Check the inbox again."
         )
 
 
@@ -218,10 +230,10 @@ def _check_open(question: Question) -> None:
             f"Item {question.pk} ran out of time, and its task went on without an answer."
         )
     if question.state != QuestionState.OPEN:
-        raise Conflict(f"Item {question.pk} was withdrawn: its task has changed or moved on.")
+        raise Conflict(f"Item {question.pk} was withdrawn, because its task no longer needs it.")
 
 
-def _record(question: Question, actor: Actor, choice: str, value: Any, reason: str) -> Asked:
+def _store_answer(question: Question, actor: Actor, choice: str, value: Any, reason: str) -> Asked:
     text = "null"
     if choice == "answer":
         if value is NO_VALUE:
@@ -246,7 +258,10 @@ def _record(question: Question, actor: Actor, choice: str, value: Any, reason: s
 def _change_effect(
     question: Question, actor: Actor, choice: str, value: Any, reason: str
 ) -> Entry | None:
-    """The changed entry; or None if it is no longer the one that the question was about."""
+    """Apply the answer to the side effect's ledger entry, and return the new entry.
+
+    Returns None if the entry has changed since the question was asked.
+    """
     shown = Effect.objects.filter(
         task_id=question.task_id,
         key=question.effect_key,
@@ -260,6 +275,7 @@ def _change_effect(
 
 
 def _changes_for(entry: Entry, question: Question, choice: str, value: Any) -> dict[str, Any]:
+    """Return the fields of a ledger entry that a choice changes."""
     if choice == "happened":
         return {
             "state": EffectState.DONE.value,
@@ -269,12 +285,18 @@ def _changes_for(entry: Entry, question: Question, choice: str, value: Any) -> d
     if choice == "did-not-happen":
         return {"state": EffectState.NOT_DONE.value, "ended_at": now()}
     if choice == "undone-by-hand":
-        moved_on = Effect.objects.filter(entity=entry.entity, move__gt=entry.move or 0).exists()
-        return {"fate": UndoState.UNDONE.value, "move": entry.move if moved_on else None}
+        has_later_transition = Effect.objects.filter(
+            entity=entry.entity, move__gt=entry.move or 0
+        ).exists()
+        return {
+            "fate": UndoState.UNDONE.value,
+            "move": entry.move if has_later_transition else None,
+        }
     return {"fate": (UndoState.KEPT if choice == "keep" else UndoState.UNDOING).value}
 
 
 def _result(entry: Entry, question: Question, value: Any) -> dict[str, str]:
+    """Return the ledger fields that hold the result of a side effect that happened."""
     tool = Definition.latest("tool", entry.name)
     if value is not NO_VALUE:
         text = checked_output(tool, value) if tool else to_text(value, "The result")
@@ -286,5 +308,5 @@ def _result(entry: Entry, question: Question, value: Any) -> dict[str, str]:
     try:
         return {"output": checked_output(tool, None) if tool else "null", "problem": ""}
     except InvalidValue:
-        # That it happened is worth recording at once. The task asks for the result if it needs it.
+        # Record now that the effect happened. The task asks for the result if it needs it.
         return {"output": "null", "problem": "Nobody has given its result yet."}

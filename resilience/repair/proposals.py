@@ -1,4 +1,8 @@
-"""Edits, and actions that could discard an approved edit, which wait for a second person."""
+"""List, approve and reject proposals, and enforce that the approver is a second person.
+
+A proposal is an edit that needs a second approver, or an action that could discard an approved
+edit.
+"""
 
 import json
 from collections.abc import Collection
@@ -33,12 +37,16 @@ from resilience.validation import parse_id
 
 @dataclass(frozen=True)
 class EditAtRisk:
+    """An approved edit that a proposal could discard."""
+
     task: str
     path: str
 
 
 @dataclass(frozen=True)
 class ProposalView:
+    """An edit or another action that waits for a second person's approval."""
+
     id: str
     task: str
     path: str
@@ -60,12 +68,15 @@ class ProposalView:
 
 @dataclass(frozen=True)
 class ProposalPage:
+    """One page of open proposals, the newest first."""
+
     results: list[ProposalView]
-    # Pass it as `before` for the next page.
+    # The value of `before` that gives the next page.
     next: str | None
 
 
 def count_proposals(actor: Actor) -> int:
+    """Return how many proposals are open."""
     actor.require(Role.VIEWER)
     return Proposal.objects.filter(state="open").count()
 
@@ -73,20 +84,21 @@ def count_proposals(actor: Actor) -> int:
 def list_proposals(
     actor: Actor, *, task: str = "", before: str = "", limit: int = 50
 ) -> ProposalPage:
-    """The open ones, newest first."""
+    """Return a page of open proposals, the newest first."""
     actor.require_role(Role.VIEWER)
     waiting = Proposal.objects.filter(actor.in_scope("task__workflow"), state="open")
     if task:
         waiting = waiting.filter(task_id=parse_id("task", task))
-    found, following = newest(waiting, before, limit)
-    page = ProposalPage([_view(one) for one in found], following)
+    found, next_page = newest(waiting, before, limit)
+    page = ProposalPage([_view(one) for one in found], next_page)
     return masked(actor, page, [one.task_id for one in found])
 
 
 def approve_proposal(actor: Actor, proposal_id: str | int, reason: str = "") -> editing.Edited:
-    """Carry it out in its author's name, with a reason that names the approver.
+    """Approve a proposal, and apply it in its author's name with a reason that names the approver.
 
-    What a token with no owner proposed takes two approvals. The first returns the proposal.
+    A proposal from a token with no owner needs two approvals. The first approval applies nothing,
+    and returns the proposal's id.
     """
     reason = check_reason(reason)
     with locked_task(actor, _find(actor, proposal_id).task_id, signs=True) as task:
@@ -99,31 +111,33 @@ def approve_proposal(actor: Actor, proposal_id: str | int, reason: str = "") -> 
             return editing.Edited(proposal.path, proposal=str(proposal.pk))
         note = f" (Approved by {actor.name}.)"
         why = (proposal.reason[: limits.REASON_LENGTH - len(note)] + note).strip()
-        carry_out = _edit if proposal.action == Action.EDIT else _act
+        carry_out = _apply_edit if proposal.action == Action.EDIT else _apply_action
         done = carry_out(author, task, proposal, why)
         _close(actor, proposal, "approved" if done else "outdated", reason)
     if done is None:
         raise Conflict(
             f"Task {task.pk} has changed since that {proposal.action} was proposed, "
-            "so it is dropped."
+            "so it was dropped. Propose it again if it is still needed."
         )
     return done
 
 
 def reject_proposal(actor: Actor, proposal_id: str | int, reason: str = "") -> None:
+    """Close a proposal without applying it."""
     reason = check_reason(reason)
     with locked_task(actor, _find(actor, proposal_id).task_id):
         _close(actor, _find(actor, proposal_id), "rejected", reason)
 
 
 def withdraw_proposals(actor: Actor, authors: Collection[str], reason: str) -> None:
-    """For users and tokens that have lost their access."""
+    """Close the open proposals of users and tokens that have lost their access."""
     theirs = Proposal.objects.filter(Q(author__in=authors) | Q(owner__in=authors), state="open")
     for proposal in theirs.select_for_update().order_by("id"):
         _close(actor, proposal, "withdrawn", reason)
 
 
 def _check_second_person(actor: Actor, author: Actor, proposal: Proposal) -> None:
+    """Raise `Forbidden` unless the approver is a person who has no part in the proposal."""
     if not actor.person:
         raise Forbidden(
             f"{actor.name} has no owner, so it is not a second person. "
@@ -131,13 +145,13 @@ def _check_second_person(actor: Actor, author: Actor, proposal: Proposal) -> Non
         )
     for person in sorted(actor.people & author.people):
         raise Forbidden(
-            f"That {proposal.action} is {person}'s, and needs a second person. "
-            "You can only withdraw it."
+            f"That {proposal.action} was proposed by {person}, and needs a second person to "
+            "approve it. You can only withdraw it."
         )
 
 
-def _edit(author: Actor, task: Task, proposal: Proposal, why: str) -> editing.Edited | None:
-    """Returns None if the proposal is outdated."""
+def _apply_edit(author: Actor, task: Task, proposal: Proposal, why: str) -> editing.Edited | None:
+    """Save a proposed edit. Returns None if the step has changed since it was proposed."""
     target = find_editable(task, proposal.path, even_if_set_aside=True)
     if target.previous.revision != proposal.revision:
         return None
@@ -145,8 +159,11 @@ def _edit(author: Actor, task: Task, proposal: Proposal, why: str) -> editing.Ed
     return editing.Edited(target.path, editing.save(author, task, target, value, why, then))
 
 
-def _act(author: Actor, task: Task, proposal: Proposal, why: str) -> editing.Edited | None:
-    """Returns None if the edits at risk are no longer those that the approver was shown."""
+def _apply_action(author: Actor, task: Task, proposal: Proposal, why: str) -> editing.Edited | None:
+    """Apply a proposed rerun, rewind, redo or fork.
+
+    Returns None if the edits at risk are no longer those that the approver was shown.
+    """
     author = replace(author, may_discard=approved_edits.from_text(proposal.at_risk))
     options = json.loads(proposal.output)
     try:
@@ -169,7 +186,7 @@ def _find(actor: Actor, proposal_id: str | int) -> Proposal:
     in_scope = Proposal.objects.filter(actor.in_scope("task__workflow"))
     found = by_id(in_scope, "proposed edit", proposal_id)
     if found.state != "open":
-        raise Conflict(f"That edit is already {found.state}. {found.decided_by} got there first.")
+        raise Conflict(f"That proposal is already {found.state}. {found.decided_by} decided it.")
     return found
 
 
@@ -212,13 +229,14 @@ def _view(one: Proposal) -> ProposalView:
 
 
 def _changes(one: Proposal) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the old and new fields of an edit, or the arguments of another action."""
     if one.action != Action.EDIT:
         return {}, json.loads(one.output)
     earlier = Checkpoint.objects.filter(
         task_id=one.task_id, path=one.path, revision__lte=one.revision
     )
-    standing = earlier.exclude(state=CheckpointState.VOID).order_by("-revision")
+    not_void = earlier.exclude(state=CheckpointState.VOID).order_by("-revision")
     # An input that has never been edited has no revision of its own.
-    state, text = standing.values_list("state", "output").first() or ("", one.task.input)
+    state, text = not_void.values_list("state", "output").first() or ("", one.task.input)
     before = ABSENT if state == CheckpointState.FAILED else stored_json(text)
     return editing.changed_fields(before, stored_json(one.output))

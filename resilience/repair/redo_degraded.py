@@ -1,4 +1,4 @@
-"""Degraded results: say which they are, and redo them at full quality."""
+"""List the degraded results of a task, and redo them at full quality."""
 
 import json
 from dataclasses import dataclass
@@ -26,22 +26,26 @@ DEGRADATIONS_SHOWN = 200
 
 @dataclass(frozen=True)
 class DegradationView(Degradation):
-    # What its refresh has fetched, once it has.
+    """A degradation, with the fresh value that its refresh task has fetched."""
+
+    # The output of its refresh task, once that task has succeeded.
     fresh: Any = None
     is_refreshed: bool = False
 
 
 def list_degradations(actor: Actor, task_id: str | int) -> list[Degradation]:
+    """Return a task's degradations, masked for the actor."""
     task = find_task(actor, task_id)
     return masked(actor, degradations_of(task), [task.pk])
 
 
 def degradations_of(task: Task) -> list[Degradation]:
-    standing = checkpoints.only_latest(
+    """Return the degradations in a task's latest checkpoints, leaving out unreached steps."""
+    latest = checkpoints.only_latest(
         Checkpoint.objects.filter(task_id=task.pk).exclude(degraded="")
     )
     rows, unreached = (
-        standing.order_by("id").values_list("path", "details"),
+        latest.order_by("id").values_list("path", "details"),
         set(json.loads(task.unreached)),
     )
     details = (stored_json(text) for path, text in rows if path not in unreached)
@@ -50,6 +54,7 @@ def degradations_of(task: Task) -> list[Degradation]:
 
 
 def with_fresh_values(degradations: list[Degradation]) -> list[DegradationView]:
+    """Return the first 200 degradations, each with the output of its refresh task if it has one."""
     shown = degradations[:DEGRADATIONS_SHOWN]
     done = Task.objects.filter(
         id__in=[d.refresh_task for d in shown if d.refresh_task], status=Status.SUCCEEDED
@@ -63,9 +68,10 @@ def with_fresh_values(degradations: list[Degradation]) -> list[DegradationView]:
 
 
 def redo_task(actor: Actor, task_id: str | int, reason: str = "") -> None:
-    """Its degraded and failed steps run again, and so does whatever then gets a new input.
+    """Run a task's degraded and failed steps again, and then any step whose input changes.
 
-    Its effects stand. One that the new results would change holds the task for a person.
+    Side effects that were sent stay in effect. If the new results would change one, the task is
+    held until a person decides.
     """
     reason = check_reason(reason)
     with or_propose(actor, task_id, Action.REDO, reason):
@@ -73,12 +79,16 @@ def redo_task(actor: Actor, task_id: str | int, reason: str = "") -> None:
 
 
 def redo_or_refuse(actor: Actor, task_id: str | int, reason: str) -> None:
-    """For a bulk job, which skips a task that needs a second person and proposes nothing."""
+    """Redo a task like `redo_task`, but make no proposal if a second person is needed.
+
+    A bulk job uses this, and skips a task that raises `NeedsSecondPerson`.
+    """
     with locked_task(actor, task_id, signs=True) as task:
         check_may_change(task)
         if not (task.status == Status.SUCCEEDED and task.degraded):
             raise Conflict(
-                f"Task {task.pk} has not finished degraded, so there is nothing to redo."
+                f"Task {task.pk} did not succeed with a degraded result, "
+                "so there is nothing to redo."
             )
         steps = [step.path for step in _degraded_or_failed(task)]
         check_none_at_risk(actor, task, steps, with_children=True)
@@ -86,6 +96,7 @@ def redo_or_refuse(actor: Actor, task_id: str | int, reason: str) -> None:
 
 
 def _degraded_or_failed(task: Task) -> list[Record]:
+    """Return the degraded and failed steps that are not inside an edited step."""
     latest = checkpoints.latest_outlines(task.pk)
     return [
         step
@@ -96,8 +107,8 @@ def _degraded_or_failed(task: Task) -> list[Record]:
 
 
 def _redo(task: Task, actor: Actor, reason: str) -> None:
-    lesser = _degraded_or_failed(task)
-    revisions.void(lesser, actor, reason or "To be redone at full quality.")
+    steps = _degraded_or_failed(task)
+    revisions.void(steps, actor, reason or "To be redone at full quality.")
     children = (
         Task.objects.select_for_update()
         .defer("input", "output")
@@ -105,7 +116,7 @@ def _redo(task: Task, actor: Actor, reason: str) -> None:
     )
     for child in children.filter(status=Status.SUCCEEDED).exclude(degraded=""):
         _redo(child, actor, reason)
-    awaited = {step.path for step in lesser}
+    awaited = {step.path for step in steps}
     for child in children.filter(status=Status.FAILED):
         if child.parent_path in awaited:
             restart([child], actor, reason)

@@ -16,7 +16,7 @@ _ROWS_AT_ONCE = 500
 
 
 def revised(previous: Record, actor: Actor, reason: str, **changes: Any) -> dict[str, Any]:
-    """The fields of an operator's next revision of a step."""
+    """Return the fields of a step's next revision, with the operator as its author."""
     moment = now()
     return {
         **previous._asdict(),
@@ -33,9 +33,10 @@ def revised(previous: Record, actor: Actor, reason: str, **changes: Any) -> dict
 
 
 def append(drafts: Sequence[dict[str, Any]], *, keeps_output: bool = False) -> None:
-    """Sign and store checkpoints, given as fields, at the end of their locked tasks' chains.
+    """Sign and store checkpoints, given as fields, at the end of their tasks' hash chains.
 
-    The tasks' outputs no longer count as signed afterwards, unless it `keeps_output`.
+    The tasks must be locked. Their outputs no longer count as signed afterwards, unless
+    `keeps_output` is set.
     """
     if not drafts:
         return
@@ -54,5 +55,6 @@ def append(drafts: Sequence[dict[str, Any]], *, keeps_output: bool = False) -> N
 
 
 def void(steps: Iterable[Record], actor: Actor, reason: str) -> None:
-    moment, standing = now(), (one for one in steps if one.state != CheckpointState.VOID)
-    append([voided(step, moment, actor.name, reason) for step in standing])
+    """Add a void revision to each step, so that the step runs again in the next pass."""
+    moment, not_void = now(), (one for one in steps if one.state != CheckpointState.VOID)
+    append([voided(step, moment, actor.name, reason) for step in not_void])

@@ -1,7 +1,7 @@
-"""Run finished steps again: all from one step on, or all that one version of an agent made.
+"""Run finished steps again: all from one step on, or all that one version of an agent produced.
 
-The ledger stays as it is. A call that was sent is not sent again, and one that has changed holds
-the task for a person.
+The ledger does not change. A side effect that was sent is not sent again. If the task now makes a
+different call, it is held until a person decides.
 """
 
 from django.db.models import F
@@ -23,18 +23,20 @@ from resilience.tasks.transitions import check_may_change
 
 
 def preview_rewind(actor: Actor, task_id: str | int, step: str) -> Downstream:
-    """What a rewind to this step, or a fork from it, runs again."""
+    """Return what a rewind to this step, or a fork from it, would run again."""
     task = find_task(actor, task_id)
     order = Order(task, checkpoints.latest_outlines(task.pk))
     path = order.resolve(step)
-    reach = downstream_of(_to_set_aside(order, path), order.effects_from(path, with_its_own=True))
-    return masked(actor, reach, [task.pk])
+    downstream = downstream_of(
+        _steps_to_void(order, path), order.effects_from(path, with_its_own=True)
+    )
+    return masked(actor, downstream, [task.pk])
 
 
 def rewind_task(
     actor: Actor, task_id: str | int, step: str, reason: str = "", *, hold: bool = False
 ) -> None:
-    """The step `@input` is the very start."""
+    """Run a task again from `step` on. The step `@input` means the start of the task."""
     reason = check_reason(reason)
     with (
         or_propose(actor, task_id, Action.REWIND, reason, hold=hold),
@@ -44,22 +46,26 @@ def rewind_task(
         order = Order(task, checkpoints.latest_outlines(task.pk))
         path = order.resolve(step)
         check_none_at_risk(actor, task, [path])
-        revisions.void(_to_set_aside(order, path), actor, reason or f"Rewound to `{path}`.")
+        revisions.void(_steps_to_void(order, path), actor, reason or f"Rewound to `{path}`.")
         Task.objects.filter(id=task.pk).update(repairs=F("repairs") + 1)
-        restart_or_hold(task, actor, reason, held_as="Rewound and held" * hold)
+        restart_or_hold(task, actor, reason, held_as="Rewound and held" if hold else "")
         audit_tasks(actor, "rewind", [task], reason, path)
 
 
 def rerun_outputs(
     actor: Actor, task_id: str | int, agent: str, version: str, reason: str = ""
 ) -> None:
-    """A parent that has taken this task's result takes it again."""
+    """Run again each step of a task whose output came from this agent and version.
+
+    An empty `version` means any version. A parent that has used this task's result reads the new
+    result too.
+    """
     reason = check_reason(reason)
     with locked_task(actor, task_id, signs=True) as task:
-        made = set(made_by(agent, version).filter(task_id=task.pk).values_list("path", flat=True))
-        if not made:
-            raise Conflict(f"No output of `{agent}` stands in task {task.pk}.")
-        _rerun(actor, task, made, reason, f"{agent} {version}".strip())
+        paths = set(made_by(agent, version).filter(task_id=task.pk).values_list("path", flat=True))
+        if not paths:
+            raise Conflict(f"Task {task.pk} has no current, unedited output of `{agent}` to rerun.")
+        _rerun(actor, task, paths, reason, f"{agent} {version}".strip())
 
 
 def _rerun(actor: Actor, task: Task, chosen: set[str], reason: str, target: str) -> None:
@@ -68,17 +74,19 @@ def _rerun(actor: Actor, task: Task, chosen: set[str], reason: str, target: str)
     latest = checkpoints.latest_outlines(task.pk)
     revisions.void(checkpoints.to_rerun(chosen, latest), actor, reason or "To be run again.")
     is_paused = task.status == Status.HELD and not task.asks
-    restart_or_hold(task, actor, reason, held_as="Set to run again, and held" * is_paused)
+    restart_or_hold(task, actor, reason, held_as="Set to run again, and held" if is_paused else "")
     audit_tasks(actor, "rerun", [task], reason, target)
     if task.parent_id:
         with locked_task(actor, task.parent_id) as parent:
-            taken = checkpoints.latest_outlines(parent.pk).get(task.parent_path)
-            is_standing = taken and taken.state == CheckpointState.DONE and not taken.is_edit
-            if is_standing and parent.status != Status.CANCELLED:
+            child_step = checkpoints.latest_outlines(parent.pk).get(task.parent_path)
+            has_used_result = (
+                child_step and child_step.state == CheckpointState.DONE and not child_step.is_edit
+            )
+            if has_used_result and parent.status != Status.CANCELLED:
                 _rerun(actor, parent, {task.parent_path}, reason, task.parent_path)
 
 
-def _to_set_aside(order: Order, path: str) -> list[Record]:
-    # A saga's seal says that its effects are safe from a cancel, and that is still so.
+def _steps_to_void(order: Order, path: str) -> list[Record]:
+    # Keep a finished saga's checkpoint: a cancel must still not undo that saga's side effects.
     later = (step for step in order.from_step(path) if step.kind != "saga")
     return [step for step in later if step.state != CheckpointState.VOID]

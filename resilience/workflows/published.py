@@ -1,4 +1,4 @@
-"""The published workflows: read them, and pause or release a whole one."""
+"""List the workflows that workers have published, pause or release one, and start its tasks."""
 
 import difflib
 import json
@@ -29,6 +29,8 @@ UNFINISHED = (*MOVING, Status.HELD, Status.FAILED)
 
 @dataclass(frozen=True)
 class Pause:
+    """Who paused a workflow, why and when."""
+
     author: str
     reason: str
     created_at: datetime
@@ -36,18 +38,22 @@ class Pause:
 
 @dataclass(frozen=True)
 class WorkflowSummary:
+    """A published workflow, with its schemas and the counts of its tasks."""
+
     name: str
     version: str
     summary: str
+    # Whether a live worker runs this workflow.
     served: bool
     input_schema: Any
     output_schema: Any
     paused: Pause | None
-    # Of its tasks that are still going, or that a person could set going, by status.
+    # Counts, by status, of its tasks that are unfinished or that a person could resume.
     tasks: dict[str, int]
 
 
 def workflow_names(actor: Actor) -> list[str]:
+    """Return the names of the published workflows that the actor may see."""
     actor.require_role(Role.VIEWER)
     published = Definition.objects.filter(actor.in_scope("name"), kind="workflow")
     return sorted(set(published.values_list("name", flat=True)))
@@ -64,15 +70,19 @@ def show_workflow(actor: Actor, name: str) -> WorkflowSummary:
 
 
 def find_workflow(actor: Actor, name: str) -> Definition:
+    """Return a workflow's latest definition, or raise `NotFound` with a suggestion."""
     actor.require_role(Role.VIEWER)
     actor.require_workflow(name)
     if found := Definition.latest("workflow", check_label("workflow", name)):
         return found
-    raise NotFound(_unknown(name, workflow_names(actor)))
+    raise NotFound(_unknown_workflow_message(name, workflow_names(actor)))
 
 
 def pause_workflow(actor: Actor, name: str, reason: str = "") -> None:
-    """Its running tasks stop between steps. They, and new ones, wait in the queue."""
+    """Pause all tasks of a workflow.
+
+    Running tasks stop between steps. They wait in the queue, and so do new tasks.
+    """
     actor.require(Role.OPERATOR)
     find_workflow(actor, name)
     pause = {"author": actor.name, "reason": check_reason(reason), "created_at": now()}
@@ -82,6 +92,7 @@ def pause_workflow(actor: Actor, name: str, reason: str = "") -> None:
 
 
 def release_workflow(actor: Actor, name: str, reason: str = "") -> None:
+    """End a workflow's pause, so that its queued tasks run."""
     actor.require(Role.OPERATOR)
     find_workflow(actor, name)
     with changing_controls():
@@ -90,6 +101,7 @@ def release_workflow(actor: Actor, name: str, reason: str = "") -> None:
 
 
 def paused_workflows(actor: Actor) -> list[str]:
+    """Return the names of the workflows that are paused."""
     actor.require(Role.VIEWER)
     return sorted(WorkflowPause.objects.values_list("workflow", flat=True))
 
@@ -130,7 +142,7 @@ def _summaries(latest: dict[str, Definition]) -> list[WorkflowSummary]:
     ]
 
 
-def _unknown(workflow: str, known: list[str]) -> str:
+def _unknown_workflow_message(workflow: str, known: list[str]) -> str:
     nearest = difflib.get_close_matches(workflow, known, n=1)
     if nearest:
         hint = f"Did you mean `{nearest[0]}`?"
@@ -142,7 +154,10 @@ def _unknown(workflow: str, known: list[str]) -> str:
 
 
 def start_task(actor: Actor, workflow: str, arguments: Any, **options: Any) -> tuple[int, bool]:
-    """Returns the task's id, and whether it is new. `options` are those of `Workflow.options`."""
+    """Start a task of a published workflow. Returns the task's id, and whether the task is new.
+
+    `options` are the arguments of `Workflow.options`.
+    """
     actor.require_role(Role.OPERATOR)
     definition = find_workflow(actor, workflow)
     checked_input(definition, arguments)

@@ -1,4 +1,4 @@
-"""Schedules: start a workflow at the times that a cron expression gives."""
+"""Create, list and remove schedules, which start a workflow at the times of a cron expression."""
 
 import json
 from dataclasses import dataclass
@@ -22,6 +22,8 @@ from resilience.workflows.published import find_workflow
 
 @dataclass(frozen=True)
 class ScheduleView:
+    """A schedule, with its next run and the last task that it started."""
+
     name: str
     workflow: str
     cron: str
@@ -66,7 +68,7 @@ def save_schedule(
     reason: str = "",
     must_be_new: bool = False,
 ) -> None:
-    """Create it, or replace the one of that name."""
+    """Create a schedule, or replace the one with this name unless `must_be_new` is set."""
     actor.require(Role.OPERATOR)
     fields = {
         "workflow": workflow,
@@ -82,7 +84,7 @@ def save_schedule(
         )
     with connections.atomic():
         if Schedule.objects.exclude(name=check_name(name)).count() >= limits.SCHEDULES:
-            raise Conflict(f"There may be up to {limits.SCHEDULES:,} schedules.")
+            raise Conflict(f"There may be up to {limits.SCHEDULES:,} schedules. Remove one first.")
         schedule, is_new = Schedule.objects.select_for_update().get_or_create(
             name=name, defaults=fields
         )
@@ -96,6 +98,7 @@ def save_schedule(
 
 
 def switch_schedule(actor: Actor, name: str, enabled: bool, reason: str = "") -> None:
+    """Enable or disable a schedule."""
     actor.require(Role.OPERATOR)
     with connections.atomic():
         schedule = _find(name, lock=True)
@@ -120,7 +123,8 @@ def remove_schedule(actor: Actor, name: str, reason: str = "") -> None:
 def _store(
     actor: Actor, schedule: Schedule, before: dict[str, Any], reason: str, *, enabled: bool
 ) -> None:
-    # A turn that is due and not yet taken stays due.
+    """Save a schedule with its next run, and record any change in the audit log."""
+    # A scheduled run that is due and has not started yet stays due.
     due_at = schedule.next_at or next_due(schedule.cron, schedule.zone, now())
     schedule.next_at = due_at if enabled else None
     schedule.save()

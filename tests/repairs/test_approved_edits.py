@@ -199,7 +199,7 @@ def test_a_token_made_for_someone_else_is_no_second_person_to_its_maker(claim):
     mia = Actor("mia", Role.ADMIN)
     noahs = token_of(mia, owner="noah")
     for author, approver in ((mia, noahs), (noahs, mia)):
-        with pytest.raises(Forbidden, match="is mia's"):
+        with pytest.raises(Forbidden, match="proposed by mia"):
             approve_proposal(approver, edit(claim.id, "assess", {"refund": 30}, by=author).proposal)
 
 

@@ -91,7 +91,7 @@ def test_a_job_takes_what_matched_at_its_dry_run_and_still_does(fleet):
     done = finish(job)
     assert (done.state, done.total, done.done) == ("finished", 3, 2)
     assert [(s.task, s.reason) for s in done.skips] == [
-        (moved.id, "It had moved on, and was cancelled.")
+        (moved.id, "The task no longer matched the job. Its status was cancelled.")
     ]
     assert [t.status() for t in (first, second, other, late)] == [
         "queued",

@@ -170,7 +170,7 @@ def test_a_person_and_their_tokens_cannot_approve_each_other(claim):
     for author in all_dana:
         proposed = edit(claim, "assess", {"refund": 20}, by=author, then="hold")
         for approver in all_dana:
-            with pytest.raises(Forbidden, match="is dana's, and needs a second person"):
+            with pytest.raises(Forbidden, match="proposed by dana, and needs a second person"):
                 approve_proposal(approver, proposed.proposal)
     assert approve_proposal(token_of(Actor.local(), owner="sam"), proposed.proposal).revision == 2
     with pytest.raises(NotFound, match="no user 'dan'"):

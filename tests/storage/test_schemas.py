@@ -72,7 +72,7 @@ def test_an_older_output_is_migrated_once_through_each_version_and_signed():
     quote, migrated = app.deploy(Price(cents=1), schema_version=3), []
     quote.migration(1)(lambda old: migrated.append(old) or Cents(amount=old["amount"] * 100))
     quote.migration(2)(lambda old: {"cents": old["amount"]})
-    assert app.checked() == [(True, "this code can load all 1 that are open")]
+    assert app.checked() == [(True, "this code can load all 1 open tasks")]
     migrated.clear()
     assert (app.task.resume(), app.calls) == ({"cents": 500}, [])
     edit_checkpoint(OPERATOR, app.task.id, "quote", {"cents": 501}, "Tax")

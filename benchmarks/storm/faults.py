@@ -1,4 +1,4 @@
-"""The far side: a model and a shop that fail by the seed and by the clock, and keep count."""
+"""A simulated model and shop that fail at random and on a timetable, and count their calls."""
 
 import json
 import random
@@ -33,7 +33,9 @@ _TOO_LATE_SECONDS = 12
 _NEEDED_TWICE = "GET /orders"
 
 
-class Weather:
+class FaultyServices:
+    """The storm's model server and shop, with the faults that they inject."""
+
     def __init__(self, seed: int) -> None:
         self.began = time.monotonic()
         self.is_over = False
@@ -52,14 +54,16 @@ class Weather:
 
     @property
     def wasted(self) -> int:
-        """The calls that failed, or that asked again what had been answered."""
+        """The number of calls that failed, or that repeated a request that had been answered."""
         needed = (min(n, 1 + (what == _NEEDED_TWICE)) for (_, what), n in self.answered.items())
         return self.asked.total() - sum(needed)
 
     def is_within(self, start: float, end: float) -> bool:
+        """Whether the current round of the storm is between these two seconds."""
         return not self.is_over and start <= (time.monotonic() - self.began) % LENGTH < end
 
     def key(self, *, in_the_vault: bool = False) -> str:
+        """Return the API key that the model accepts now, or the one that the vault holds."""
         if not self.is_over:
             self._expiries = int((time.monotonic() - self.began + LENGTH - KEY_EXPIRES) // LENGTH)
         expiries = self._expiries
@@ -72,54 +76,54 @@ class Weather:
         self._renewed_by_request = int(self.key().rpartition("-")[2])
 
     def draw(self, call: tuple[int | None, str], shares: dict[str, float]) -> str:
-        """The nth request for one thing meets the same fault on every system."""
+        """Choose a request's fault, if any. The nth try gets the same fault on every system."""
         with self._lock:
             self.asked[call] += 1
-            chance = random.Random(f"{self._seed} {call} {self.asked[call]}")
+            rng = random.Random(f"{self._seed} {call} {self.asked[call]}")
         if self.is_within(*OUTAGE):
             return "overloaded"
-        return chance.choices([*shares, ""], [*shares.values(), 1 - sum(shares.values())])[0]
+        return rng.choices([*shares, ""], [*shares.values(), 1 - sum(shares.values())])[0]
 
     def _answer(self, request: models.Received) -> models.Response:
         self.model.requests.clear()
         question, answer = tasks.answer_to(request.text)
         call = tasks.number_in(request.text), question
-        trouble = self.draw(call, MODEL_FAULTS)
+        fault = self.draw(call, MODEL_FAULTS)
         if request.headers["authorization"] != f"Bearer {self.key()}":
-            trouble = "auth"
+            fault = "auth"
         text = answer if isinstance(answer, str) else to_json(answer).decode()
-        if trouble == "cut_off":
+        if fault == "cut_off":
             return replace(
                 models.completion(text[: len(text) // 2], "length"), delay=_MODEL_SECONDS
             )
-        if trouble:
-            return models.fault(trouble)
+        if fault:
+            return models.fault(fault)
         self.answered[call] += 1
         return replace(models.completion(text), delay=_MODEL_SECONDS)
 
 
 class _StormShop(Shop):
-    def __init__(self, weather: Weather) -> None:
+    def __init__(self, services: FaultyServices) -> None:
         super().__init__()
-        self._weather = weather
+        self._services = services
 
     def handle(self, call: Call) -> None:
-        weather, path = self._weather, unquote(call.path)
+        services, path = self._services, unquote(call.path)
         if path == "/vault":
             if call.command == "POST":
-                weather.renew_key()
-            return call.answer(200, weather.key(in_the_vault=True))
+                services.renew_key()
+            return call.answer(200, services.key(in_the_vault=True))
         what = f"{call.command} {re.match('/[a-z]*', path)[0]}"  # type: ignore[index]
         place = tasks.number_in(f"{path} {json.dumps(call.body)}"), what
-        trouble = weather.draw(place, READ_FAULTS if call.command == "GET" else WRITE_FAULTS)
-        if trouble in ("rate_limit", "overloaded"):
-            refusal = models.fault(trouble)
+        fault = services.draw(place, READ_FAULTS if call.command == "GET" else WRITE_FAULTS)
+        if fault in ("rate_limit", "overloaded"):
+            refusal = models.fault(fault)
             return call.answer(refusal.status, refusal.body, refusal.headers)
-        if what == "GET /quotes" and weather.is_within(*CHANGED_SCHEMA):
+        if what == "GET /quotes" and services.is_within(*CHANGED_SCHEMA):
             _, quote = self.read(path)
             return call.answer(200, {"symbol": quote["symbol"], "price": quote["cents"] / 100})
-        if trouble:
+        if fault:
             call.answer = lambda *_: time.sleep(_TOO_LATE_SECONDS)  # type: ignore[method-assign]
         elif place[0] is not None:
-            weather.answered[place] += 1
+            services.answered[place] += 1
         return super().handle(call)
