@@ -25,9 +25,29 @@ from pydantic import (
 )
 
 from resilience import limits
+from resilience.authoring.degradations import Degradation
+from resilience.authoring.files import File
+from resilience.authoring.retries import Backoff, Budget
+from resilience.diagnosis.causes import Cause, Layer
 from resilience.errors import InvalidValue
+from resilience.integrations.client import TaskEvent
+from resilience.statuses import Status
 
 CLASS = "__class__"
+
+# The stored names of our own classes that users can import or receive. The names are hashed into
+# steps' inputs, so they are fixed labels, not import paths, and never change when a class moves.
+_STORED_NAMES: dict[type, str] = {
+    Backoff: "resilience.policy.retries:Backoff",
+    Budget: "resilience.policy.retries:Budget",
+    Cause: "resilience.policy.diagnosis:Cause",
+    Degradation: "resilience.authoring.degradations:Degradation",
+    File: "resilience.authoring.files:File",
+    Layer: "resilience.policy.diagnosis:Layer",
+    Status: "resilience.policy.statuses:Status",
+    TaskEvent: "resilience.integrations.client.plans:TaskEvent",
+}
+_OWN_CLASSES = {name: kind for kind, name in _STORED_NAMES.items()}
 
 # By class: how to take an object apart into a value that can be packed, and to put it together.
 _Form = tuple[Callable[[Any], Any], Callable[[Any], Any]]
@@ -64,7 +84,7 @@ def pack(value: Any, depth: int = 0) -> Any:
         return [pack(item, depth + 1) for item in value]
     if kind is dict and CLASS not in value and all(type(key) is str for key in value):
         return {key: pack(item, depth + 1) for key, item in value.items()}
-    name = f"{_module_of(kind)}:{kind.__qualname__}"
+    name = _STORED_NAMES.get(kind) or f"{_module_of(kind)}:{kind.__qualname__}"
     if "<locals>" in name:
         raise InvalidValue(f"the class `{kind.__name__}` is not defined at module level")
     return {CLASS: name} | {key: pack(part, depth + 1) for key, part in _parts(value).items()}
@@ -134,6 +154,8 @@ def _module_of(kind: type) -> str:
 
 
 def _class_named(name: str) -> type:
+    if name in _OWN_CLASSES:
+        return _OWN_CLASSES[name]
     module, _, inner = name.partition(":")
     for found in (sys.modules["__main__"], sys.modules.get(module)):
         for part in inner.split("."):
