@@ -1,4 +1,4 @@
-"""Split and rank text, for the document analysis."""
+"""Split text into passages and rank them, for `document_analysis.py`."""
 
 import math
 import re
@@ -20,11 +20,13 @@ _ENDING = re.compile(r"(?<=\w{3})(?:ing|ed|(?<!s)s)$")
 
 
 def terms_of(text: str) -> list[str]:
+    """Return a text's search terms: its words, without common words and simple endings."""
     words = _TERM.findall(unicodedata.normalize("NFKC", text).casefold())
     return [_ENDING.sub("", word) for word in words if word not in _COMMON]
 
 
 def passages_of(text: str) -> list[str]:
+    """Split a text into paragraphs, and split any long paragraph further."""
     passages = []
     for paragraph in re.split(r"\n\s*\n", text):
         flat = " ".join(paragraph.split())
@@ -39,7 +41,7 @@ def sentences_of(text: str) -> list[str]:
 
 
 def bm25(texts: list[str], terms: list[str]) -> list[int]:
-    """The indexes of the texts that have any of the terms, the best first."""
+    """Return the indexes of the texts that contain any of the terms, the best match first."""
     wanted = set(terms)
     lengths, hits = [], {}
     for index, text in enumerate(texts):

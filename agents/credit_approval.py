@@ -1,4 +1,4 @@
-"""Judge a loan with a model. When it cannot answer, a table of rules settles the clear cases."""
+"""Judge a loan with a model. If the model cannot answer, a decision table decides clear cases."""
 
 from typing import Annotated, Literal
 

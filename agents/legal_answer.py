@@ -1,4 +1,4 @@
-"""Answer a legal question. One that is cut off keeps what came whole, with less confidence."""
+"""Answer a legal question. If the answer is cut off, keep its complete fields, less confidently."""
 
 from typing import Annotated
 
@@ -8,7 +8,7 @@ from resilience import agent, llm, workflow
 
 
 class Opinion(BaseModel):
-    # The most important first, because that is what survives a cut.
+    # The most important fields come first, so that they survive if the answer is cut off.
     answer: str
     confidence: Annotated[float, Field(ge=0, le=1)] = 0.5
     statutes: list[str] = []

@@ -1,4 +1,4 @@
-"""A brief on a share, which still comes out when the quotes or the model are down, and says so.
+"""Write a brief on a share. If the quotes or the model are down, use a fallback and say so.
 
 Quotes come from the service at `SHOP_URL`, which the demo simulates.
 """
@@ -59,6 +59,6 @@ def headlines_only(symbol: str, headlines: list[str]) -> str:
 
 @workflow
 def market_brief(symbol: str, headlines: list[str]) -> Brief:
-    """Write a brief, and pass on to its reader whatever had to be made do with."""
+    """Write a brief on a share, with a notice for each fallback that was used."""
     text = write_brief(symbol, headlines)
     return Brief(text=text, notices=[one.notice for one in current().degradations if one.notice])

@@ -115,7 +115,7 @@ def void_label(label: Label) -> None:
 
 @workflow(team="shop")
 def handle_return(order_id: str, opened: bool = False) -> Return:
-    """Refund an order and make its return label. If there can be no label, take the refund back."""
+    """Refund an order and make its return label. If the label fails, undo the refund."""
     order, still_sold = parallel(lambda: check_order(order_id), lambda: check_stock(order_id))
     refund = compute_refund(order, opened, still_sold)
     with saga():

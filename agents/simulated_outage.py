@@ -51,7 +51,7 @@ async def check_stock(quote: Quote, down_until: float) -> bool:
 
 @workflow
 def compare_prices(part: str, trouble: Trouble = "none") -> Quote:
-    """Find the cheapest of four simulated suppliers, whatever `trouble` does to them."""
+    """Find the cheapest of four simulated suppliers. `trouble` chooses a failure to simulate."""
     began = current().now().timestamp()
     answers = fetch_quote.map(SUPPLIERS, key=str, errors="collect", part=part, trouble=trouble)
     best = choose([answer for answer in answers if not isinstance(answer, StepFailed)])

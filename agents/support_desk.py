@@ -27,5 +27,5 @@ answer_ticket.fallback_ladder(
 
 @workflow(team="shop")
 def support_desk(ticket: str) -> Reply:
-    """Urgent tickets go to the fastest model, and one that is unsure hands over to a larger."""
+    """Answer a ticket: an urgent one on the fastest model, and on a larger model if unsure."""
     return answer_ticket(ticket)

@@ -1,6 +1,6 @@
-"""Plan a trip with a model: understand the wish, pick sights, budget them, and lay out the days.
+"""Plan a trip with a model: read the request, pick sights, add up the costs and plan each day.
 
-It needs a model named `planner` in resilience.toml. The demo's is simulated.
+It needs a model named `planner` in resilience.toml. The demo simulates that model.
 """
 
 from typing import Annotated

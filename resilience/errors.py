@@ -1,23 +1,26 @@
-"""Every error that the product raises on purpose."""
+"""The exceptions that the product raises on purpose."""
 
 from collections.abc import Sequence
 from typing import Any
 
 
 class Signal(BaseException):
-    """The engine is unwinding a function, to wait or to stop. It is not an error."""
+    """The base of the exceptions with which the engine unwinds a function, to wait or to stop.
+
+    A signal is not an error, so `except Exception` does not catch it.
+    """
 
 
 class ResilienceError(Exception):
-    """Its message says what happened and what to do about it."""
+    """The base of the product's errors. The message says what happened and what to do."""
 
 
 class SetupError(ResilienceError):
-    """The settings, the keyring, the schema or the app's code is not usable."""
+    """The settings, the keyring, the database schema or the app's code cannot be used."""
 
 
 class StoreUnavailable(ResilienceError):
-    """The database did not answer. A write that raised this may or may not have landed."""
+    """The database did not answer. A write that raised this may or may not have been committed."""
 
 
 class ArchiveUnavailable(StoreUnavailable):
@@ -25,7 +28,7 @@ class ArchiveUnavailable(StoreUnavailable):
 
 
 class Missing(ArchiveUnavailable):
-    """It answers, but one of its files is gone or damaged."""
+    """The archive can be reached, but one of its files is missing or damaged."""
 
 
 class UsageError(ResilienceError):
@@ -33,12 +36,15 @@ class UsageError(ResilienceError):
 
 
 class InvalidValue(ResilienceError, ValueError):
-    """A value does not fit its declared type, or cannot be stored faithfully."""
+    """A value does not fit its declared type, or would change if it were stored."""
 
 
 class ValidationFailure(InvalidValue):
-    """What a step returned does not meet its contract. `response` is what came back, and
-    `partial` the part of that which a lower fidelity might keep."""
+    """A step's output does not fit its type, or fails one of the step's checks.
+
+    `response` is what the step or the model returned. `partial` is the part of the response that a
+    fidelity fallback may be able to keep.
+    """
 
     def __init__(self, message: str, response: str = "", code: str = "", partial: str = "") -> None:
         super().__init__(message)
@@ -48,23 +54,32 @@ class ValidationFailure(InvalidValue):
 
 
 class BadAnswer(ValidationFailure):
-    """Raise it in an agent to reject a model's answer. The model is told why, and asked again."""
+    """A model's answer is not acceptable.
+
+    Raise it in an agent to reject the answer. The engine tells the model why, and asks again.
+    """
 
 
 class LowConfidence(ValidationFailure):
-    """An answer is less sure of itself than its agent's ladder asks."""
+    """An answer's confidence is below the `step_up_below` of its agent's model ladder."""
 
 
 class NoAnswer(ResilienceError):
-    """Raise it in a fallback that has no answer for this input. The next one is tried."""
+    """A fallback has no answer for this input. Raise it to make the engine try the next one."""
 
 
 class ContractBreach(ValidationFailure):
-    """A tool's answer is not in its declared shape. The same call would get the same again."""
+    """A tool's output does not fit its declared type or schema, or fails an output check.
+
+    The same call would return the same output again.
+    """
 
 
 class BadInput(InvalidValue):
-    """Raise it in a step that cannot work with its input. `replay` is the agent to run again."""
+    """A step cannot work with its input.
+
+    Raise it in the step. `replay` names the agent that produced the input and must run again.
+    """
 
     def __init__(self, message: str, replay: object = None) -> None:
         super().__init__(message)
@@ -72,19 +87,19 @@ class BadInput(InvalidValue):
 
 
 class LimitReached(ResilienceError):
-    """A model's loop ran out of turns."""
+    """A model was still calling tools when `llm.ask` reached `max_turns`."""
 
 
 class ModelNotConfigured(SetupError):
-    """No model has that name, or the file of models cannot be read."""
+    """No model has the requested name, or the file of model settings cannot be read."""
 
 
 class MissingCredential(SetupError):
-    """A model's key is not where its settings say."""
+    """An API key is not in the variable or file where the settings say that it is."""
 
 
 class NotFound(ResilienceError, LookupError):
-    """No such task, step, workflow or user."""
+    """The requested task, step, workflow, user or other object does not exist."""
 
 
 class Forbidden(ResilienceError):
@@ -92,11 +107,11 @@ class Forbidden(ResilienceError):
 
 
 class Conflict(ResilienceError):
-    """The operation does not apply to the current state."""
+    """The operation is not possible in the object's current state."""
 
 
 class StaleRevision(Conflict):
-    """Someone else has changed it since it was read."""
+    """Someone else has changed the object since the caller read it."""
 
 
 class Untrusted(Conflict):
@@ -104,23 +119,31 @@ class Untrusted(Conflict):
 
 
 class KeyConflict(Conflict):
-    """An idempotency key was used again with another input."""
+    """A task's start key was used again with a different input."""
 
 
 class Erased(KeyConflict):
-    """The task that had this key or place was erased, so it is not started again."""
+    """The task that had this key, or this position in its parent, was erased.
+
+    An erased task is not started again.
+    """
 
 
 class Restoring(Conflict):
-    """It is in deep storage, and has been asked for."""
+    """The requested data is in deep storage, and a restore has been requested."""
 
 
 class StepTimeout(ResilienceError, TimeoutError):
-    """An attempt outlived its step's timeout."""
+    """An attempt of a step ran for longer than the step's timeout."""
 
 
 class StepFailed(ResilienceError):
-    """A step is out of options. It looks the same on the first pass and on every replay."""
+    """A step has failed, and no retry or fallback is left.
+
+    Catch it in a workflow to continue without the step. The exception is the same on the first pass
+    and on every replay. `path` names the step, `error_type` and `message` describe the original
+    error, and `cause` is the diagnosis, such as `rate_limit`.
+    """
 
     def __init__(
         self,
@@ -145,9 +168,9 @@ class StepFailed(ResilienceError):
         # Other failed steps that a resume must retry along with this one.
         self.behind = list(behind)
         self.child_id = child_id
-        # Its diagnosis rules out a fallback, for the steps around it too.
+        # Whether the diagnosis forbids a fallback, both here and in the enclosing steps.
         self.final = final
-        # The one whose outage it comes down to, if it does.
+        # The dependency whose outage caused the failure, or empty.
         self.dependency = dependency
 
     def __str__(self) -> str:
@@ -155,12 +178,16 @@ class StepFailed(ResilienceError):
         return f"`{self.path}` failed{tries}: {self.error_type}: {self.message}"
 
     def as_record(self) -> dict[str, Any]:
+        """Return the constructor's arguments as a dict that can be stored as JSON."""
         names = ("path", "error_type", "message", "cause", "attempts", "behind", "child_id")
         return {name: getattr(self, name) for name in (*names, "final", "dependency")}
 
 
 class TaskError(ResilienceError):
-    """A task has no output to give."""
+    """The base of the errors that `result()` raises when a task has no output.
+
+    `reason` says why, and `url` is the task's page in the console.
+    """
 
     summary = "has no result"
 
@@ -176,18 +203,24 @@ class TaskError(ResilienceError):
 
 
 class TaskFailed(TaskError):
+    """The task has failed. It can be resumed."""
+
     summary = "failed"
 
 
 class TaskHeld(TaskError):
+    """The task has stopped until a person acts."""
+
     summary = "is held"
 
 
 class TaskCancelled(TaskError):
+    """The task was cancelled. It cannot be resumed."""
+
     summary = "was cancelled"
 
 
-# By the status of a task that has stopped.
+# The error to raise for each status in which a task has stopped without an output.
 TASK_ERRORS: dict[str, type[TaskError]] = {
     "failed": TaskFailed,
     "held": TaskHeld,
@@ -196,21 +229,26 @@ TASK_ERRORS: dict[str, type[TaskError]] = {
 
 
 class ResultTimeout(TaskError, TimeoutError):
-    """The wait ended; the task itself goes on."""
+    """The timeout of `result()` ended before the task did. The task continues."""
 
     summary = "has not finished"
 
 
 class NoWorker(ResultTimeout):
+    """The task cannot start, because no worker serves its workflow."""
+
     summary = "cannot start"
 
 
 class NotDone(ResilienceError):
-    """Raise it in a tool to say that its effect surely did not happen.
+    """A side effect certainly did not happen. Raise it in a tool to tell the engine so.
 
-    Raised `from` a transient error, the call is retried; otherwise the step fails.
+    If you raise it `from` a transient error, the engine retries the call. Otherwise the step fails.
     """
 
 
 class OutcomeUnknown(ResilienceError):
-    """Raise it in a tool to say that its effect may have happened, whatever the cause suggests."""
+    """A side effect may have happened.
+
+    Raise it in a tool to tell the engine so, even if the original error looks like a refusal.
+    """

@@ -1,4 +1,4 @@
-"""Hashes that decide whether two inputs are the same."""
+"""Hashes of step inputs, and the references by hash to stored files and large values."""
 
 import json
 import re
@@ -6,6 +6,15 @@ from collections.abc import Mapping
 from hashlib import sha256
 
 _SORTED = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+
+FILE_PREFIX = "resilience-file:"
+FILE_PATTERN = f"{FILE_PREFIX}([0-9a-f]{{64}})"
+# Marks a reference to an offloaded value. No JSON text begins with this character.
+VALUE_PREFIX = "@"
+
+# Matches only a member of an object, because inside a string the quotes would be escaped.
+_FILE = re.compile(f'"content": ?"{FILE_PATTERN}"')
+_VALUE = re.compile(f"{VALUE_PREFIX}([0-9a-f]{{64}})")
 
 
 def _number(text: str) -> float:
@@ -18,11 +27,15 @@ _PLAIN = json.JSONDecoder(parse_float=_number)
 
 
 def digest(text: str) -> str:
+    """Return the SHA-256 hash of a text, in hexadecimal."""
     return sha256(text.encode()).hexdigest()
 
 
 def input_hash(arguments: Mapping[str, str]) -> str:
-    """Hash each argument's JSON text, whatever the order of arguments or of an object's keys."""
+    """Return the hash of a call's input, given each argument's JSON text.
+
+    The order of the arguments, and of an object's keys, does not affect the hash.
+    """
     total = sha256()
     for name in sorted(arguments):
         text = arguments[name]
@@ -38,23 +51,16 @@ def json_object(members: Mapping[str, str]) -> str:
 
 
 def short_digest(*parts: object) -> str:
+    """Return a 32-character hash of values that can be written as JSON."""
     return digest(json.dumps(parts))[:32]
 
 
-FILE_PREFIX = "resilience-file:"
-FILE_PATTERN = f"{FILE_PREFIX}([0-9a-f]{{64}})"
-# No JSON text begins with it.
-VALUE_PREFIX = "@"
-
-# As a member of an object. Inside a string its quotes would be escaped.
-_FILE = re.compile(f'"content": ?"{FILE_PATTERN}"')
-_VALUE = re.compile(f"{VALUE_PREFIX}([0-9a-f]{{64}})")
-
-
 def files_in(text: str) -> set[str]:
+    """Return the hashes of the `File` values that a JSON text refers to."""
     return set(_FILE.findall(text))
 
 
 def value_named_by(text: str) -> str | None:
+    """Return the hash if `text` is a reference to an offloaded value, or else None."""
     found = _VALUE.fullmatch(text)
     return found[1] if found else None

@@ -1,10 +1,11 @@
-"""Compare JSON values, and carry one person's changes over to another's."""
+"""Compare JSON values, and merge the changes that two people made to the same value."""
 
 import copy
 from collections.abc import Iterable, Iterator
 from enum import Enum
 from typing import Any, NamedTuple
 
+# The keys and indexes that lead to one part of a JSON value, such as ("items", 0, "price").
 Place = tuple[Any, ...]
 
 
@@ -17,6 +18,8 @@ ABSENT: Any = _Absent.ABSENT
 
 
 class Difference(NamedTuple):
+    """One part of a JSON value that has changed, with its old and its new value."""
+
     place: Place
     before: Any
     after: Any
@@ -27,13 +30,16 @@ class Difference(NamedTuple):
 
 
 def field_of(place: Iterable[Any]) -> str:
-    """Such as `items[0].price`. The whole value is `.`."""
+    """Return a path as text, such as `items[0].price`. The path of the whole value is `.`."""
     name = "".join(f"[{part}]" if isinstance(part, int) else f".{part!s:.80}" for part in place)
     return name.removeprefix(".") or "."
 
 
 def differences(before: Any, after: Any, place: Place = ()) -> Iterator[Difference]:
-    """A list whose length has changed is one difference."""
+    """Yield each part in which two JSON values differ.
+
+    A list whose length has changed counts as one difference.
+    """
     if isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
         before, after = dict(enumerate(before)), dict(enumerate(after))
     if isinstance(before, dict) and isinstance(after, dict):
@@ -44,6 +50,7 @@ def differences(before: Any, after: Any, place: Place = ()) -> Iterator[Differen
 
 
 def value_at(value: Any, place: Place) -> Any:
+    """Return the part of `value` at a path, or `ABSENT` if there is no such part."""
     for key in place:
         if isinstance(value, dict):
             value = value.get(key, ABSENT)
@@ -55,7 +62,10 @@ def value_at(value: Any, place: Place) -> Any:
 
 
 def put(value: Any, place: Place, new: Any) -> Any:
-    """Changes `value` where it can, and returns it. Putting `ABSENT` removes a field or item."""
+    """Set the part of `value` at a path, and return the whole value.
+
+    `value` is changed in place unless the path is empty. `ABSENT` removes the field or item.
+    """
     if not place:
         return new
     parent = value_at(value, place[:-1])
@@ -67,7 +77,10 @@ def put(value: Any, place: Place, new: Any) -> Any:
 
 
 def merge(base: Any, mine: Any, theirs: Any) -> Any:
-    """Theirs, with my changes on top. Where both changed the same thing, mine stands."""
+    """Apply the changes from `base` to `mine` on top of `theirs`, and return the result.
+
+    Where both sides changed the same part, `mine` wins.
+    """
     if next(differences(base, mine), None) is None:
         return copy.deepcopy(theirs)
     if all(isinstance(one, dict) for one in (base, mine, theirs)):

@@ -1,4 +1,4 @@
-"""The stated limits. Each is far above real use, and is refused by name."""
+"""The product's limits. Each is far above normal use, and the error for exceeding it names it."""
 
 VALUE_BYTES = 32 * 1024 * 1024
 REQUEST_BYTES = VALUE_BYTES + 1024 * 1024
@@ -19,26 +19,26 @@ REASON_LENGTH = 2_000
 PRIORITY = 1_000_000
 DURATION_SECONDS = 10 * 366 * 24 * 3600
 
-# A wait this short costs less than the replay that would follow a suspension.
+# A task waits this long on its worker, which costs less than suspending and replaying it.
 INLINE_WAIT_SECONDS = 1.0
 
-# How many tasks a process runs at once, unless it is told otherwise.
+# How many tasks a process runs at once by default.
 DEFAULT_SLOTS = 256
 
 PATTERNS = 5_000
 PATTERN_FILE_BYTES = 8 * 1024 * 1024
 PATTERN_BYTES = 64 * 1024
-# In one of a pattern's lists.
+# The most values in one of a pattern's lists.
 PATTERN_VALUES = 200
 REGEX_LENGTH = 4_000
 REGEX_INSTRUCTIONS = 20_000
 
 TABLE_ROWS = 1_000
 CONDITION_LENGTH = 500
-# One rule with its table, or one switch with its parameters, as JSON.
+# The JSON size of one rule with its table, or of one switch with its parameters.
 SETTING_BYTES = 1024 * 1024
 
-# Of a bulk job, in tasks a second.
+# The range of a bulk job's rate, in tasks per second.
 SLOWEST_PACE = 0.001
 FASTEST_PACE = 1_000
 SCHEDULES = 10_000
@@ -48,5 +48,5 @@ FIELD_TESTS = 8
 
 EVENT_BYTES = 64 * 1024
 EVENTS_PER_PASS = 100_000
-# Of one request that waits for a task.
+# The longest time that one REST request waits for a task.
 WAIT_SECONDS = 25

@@ -1,4 +1,4 @@
-"""When a worker counts as gone, and what becomes of a task that keeps losing its worker."""
+"""Decide when a worker counts as dead, and how to isolate a task that keeps crashing workers."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -9,11 +9,11 @@ LEASE_SECONDS = 15.0
 GRACE_SECONDS = 5.0
 # How long a workflow function may run without calling a step.
 STALL_SECONDS = 60.0
-# A host's clock that is this far from the database's is pointed out.
+# A host whose clock differs this much from the database's gets a warning.
 _NOTABLE_SKEW_SECONDS = 1.0
 
-# Workers lost in a row with no new checkpoint. A crash takes bystanders too, so the
-# company shrinks in stages until only the culprit is left to count a fourth.
+# How many workers a task may lose in a row without a new checkpoint. A crash also hits innocent
+# tasks, so suspects run in a small group and then alone. Only the guilty task loses a fourth.
 SUSPECT_AFTER = 2
 ALONE_AFTER = 3
 HOLD_AFTER = 4
@@ -21,7 +21,7 @@ SUSPECTS_AT_ONCE = 16
 
 
 def describe_skew(seconds: float) -> str:
-    """Empty for a clock that is near enough."""
+    """Describe how far a host's clock is from the database's. Return "" if it is close."""
     if abs(seconds) < _NOTABLE_SKEW_SECONDS:
         return ""
     return f"{abs(seconds):,.0f} s {'ahead of' if seconds > 0 else 'behind'} the database"
@@ -29,23 +29,30 @@ def describe_skew(seconds: float) -> str:
 
 @dataclass
 class FailureDetector:
-    """One worker's view of the others, fed once a heartbeat."""
+    """Decides which other workers are dead, from what one worker sees at each heartbeat."""
 
     _absent: frozenset[str] = field(default_factory=frozenset)
-    _last_look: float | None = None
-    _unsure_until: float = float("-inf")
+    _last_check: float | None = None
+    _grace_until: float = float("-inf")
 
     def doubt(self, now: float) -> None:
-        """This worker could not reach the database, so perhaps nobody could."""
+        """Declare no worker dead for a grace period.
+
+        Call it when this worker could not reach the database, because perhaps no worker could.
+        """
         self._absent = frozenset()
-        self._unsure_until = now + GRACE_SECONDS
+        self._grace_until = now + GRACE_SECONDS
 
     def gone(self, absent: Collection[str], expired: Collection[str], now: float) -> set[str]:
-        """`absent` workers hold no presence lock; `expired` ones have let their lease end."""
-        if self._last_look is not None and now - self._last_look > LEASE_SECONDS / 2:
+        """Return the ids of the workers that count as dead.
+
+        `absent` workers hold no presence lock, and are dead if the previous check found the same.
+        `expired` workers have not renewed their lease, and are dead at once.
+        """
+        if self._last_check is not None and now - self._last_check > LEASE_SECONDS / 2:
             self.doubt(now)
-        self._last_look = now
-        if now < self._unsure_until:
+        self._last_check = now
+        if now < self._grace_until:
             return set()
         twice_absent = self._absent.intersection(absent)
         self._absent = frozenset(absent)

@@ -1,4 +1,4 @@
-"""What `workflow.start`, `workflow.run` and a task's handle do."""
+"""The implementation of `workflow.start`, `workflow.run` and `TaskHandle` outside a task."""
 
 from typing import Any, TypeVar, cast
 
@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 
 class PythonRuntime:
+    """The `Runtime` that works directly on the database, as the local user."""
+
     def start(self, workflow: Workflow[..., Any], args: Args, kwargs: Kwargs) -> str:
         arguments = workflow.contract.bind(args, kwargs)
         task = starting.describe(workflow.name, arguments.texts, workflow.start_options)

@@ -1,4 +1,4 @@
-"""Keep credentials out of the text of errors."""
+"""Remove credentials from error messages and inputs before they are stored or shown."""
 
 import os
 import re
@@ -9,18 +9,41 @@ from typing import Any
 from pydantic import SecretBytes, SecretStr
 
 from resilience.hashing import json_object
-from resilience.validation import (
-    storable,
-)
+from resilience.validation import storable
 
 _SHORTEST_SECRET = 8
 _DEEPEST_SECRET = 3
 
-# Read from somewhere other than the environment, and so to be redacted by value.
+# Secrets that were read from somewhere other than the environment. They are redacted by value.
 known_secrets: deque[str] = deque(maxlen=1_000)
+
+MESSAGE_LENGTH = 2_000
+MASK = "[redacted]"
+
+_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
+_SECRET_FIELD = re.compile(
+    r"""((?:key|token|secret|passw(?:or)?d|credentials?|authorization|cookie)": ?)"""
+    r""""(?:[^"\\]|\\.)*+"?""",
+    re.IGNORECASE,
+)
+# In each pattern, group 1 is kept and the rest of the match is masked.
+_SECRET_PATTERNS = tuple(
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        r"(://[^\s/:@]{0,200}:)[^\s/]{1,500}(?=@)",
+        r"(\bBearer\s{1,5}|authorization\W{1,5}Basic\s{1,5})[\w.~+/=-]{8,}",
+        r"""((?:api[_-]?key|secret(?:[_-]?access)?(?:[_-]?key)?|passw(?:or)?d"""
+        r"""|(?:access|auth|refresh|session|api)[_-]?token)["']?\s{0,5}[=:]\s{0,5}["']?)"""
+        r"""[^\s"'&,;]{4,}""",
+        r"""([?&](?:key|token|sig|signature|x-amz-signature)=)[^\s"'&]+""",
+        r"()\b(?:[sr]k[-_]|gh[pousr]_|xox[abprs]-|hf_|gsk_|rsl_)[\w-]{16,}",
+        r"()\b(?-i:AKIA[A-Z0-9]{16}|AIza[\w-]{30,})",
+    )
+)
 
 
 def remember_secret(value: object, depth: int = 0) -> None:
+    """Register a secret, or every string inside an object, so that `clean` redacts it."""
     if isinstance(value, SecretStr | SecretBytes):
         value = value.get_secret_value()
     if isinstance(value, bytes):
@@ -42,52 +65,35 @@ def _parts_of(value: Any) -> Iterable[object]:
     return [*getattr(value, "__dict__", {}).values(), *slots]
 
 
-MASK = "[redacted]"
-
-_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
-_SECRET_FIELD = re.compile(
-    r"""((?:key|token|secret|passw(?:or)?d|credentials?|authorization|cookie)": ?)"""
-    r""""(?:[^"\\]|\\.)*+"?""",
-    re.IGNORECASE,
-)
-# In each, group 1 stays and the rest of the match goes.
-_SHAPES = tuple(
-    re.compile(shape, re.IGNORECASE)
-    for shape in (
-        r"(://[^\s/:@]{0,200}:)[^\s/]{1,500}(?=@)",
-        r"(\bBearer\s{1,5}|authorization\W{1,5}Basic\s{1,5})[\w.~+/=-]{8,}",
-        r"""((?:api[_-]?key|secret(?:[_-]?access)?(?:[_-]?key)?|passw(?:or)?d"""
-        r"""|(?:access|auth|refresh|session|api)[_-]?token)["']?\s{0,5}[=:]\s{0,5}["']?)"""
-        r"""[^\s"'&,;]{4,}""",
-        r"""([?&](?:key|token|sig|signature|x-amz-signature)=)[^\s"'&]+""",
-        r"()\b(?:[sr]k[-_]|gh[pousr]_|xox[abprs]-|hf_|gsk_|rsl_)[\w-]{16,}",
-        r"()\b(?-i:AKIA[A-Z0-9]{16}|AIza[\w-]{30,})",
-    )
-)
-
-
 def secrets_in(environment: Mapping[str, str]) -> list[str]:
-    """Longest first, so that a secret that contains another goes whole."""
+    """Return the values of the environment variables that are named like credentials.
+
+    The longest comes first, so that a secret that contains another is redacted whole.
+    """
     found = {v for name, v in environment.items() if len(v) >= 8 and _SECRET_NAME.search(name)}
     return sorted(found, key=len, reverse=True)
 
 
 def mask_fields(json_text: str) -> str:
-    """In a step's input, the text of any field that is named like a credential."""
+    """Mask the value of each text field in a JSON text that is named like a credential."""
     return _SECRET_FIELD.sub(rf'\g<1>"{MASK}"', json_text)
 
 
 def redact(text: str, secrets: Iterable[str] = ()) -> str:
+    """Mask the given secrets in a text, and anything else that looks like a credential."""
     for secret in secrets:
         text = text.replace(secret, MASK)
-    for shape in _SHAPES:
-        text = shape.sub(rf"\g<1>{MASK}", text)
+    for pattern in _SECRET_PATTERNS:
+        text = pattern.sub(rf"\g<1>{MASK}", text)
     return text
 
 
 def excerpt(text: str, longest: int, secrets: Iterable[str] = ()) -> str:
-    """Redact, and keep both ends: a traceback's cause is last and a message's is first."""
-    # Redacting a margin beyond each cut stops a cut from hiding a secret's tell-tale start.
+    """Redact a text, and shorten it to `longest` characters by cutting out the middle.
+
+    Both ends are kept, because a message gives its cause first and a traceback gives it last.
+    """
+    # Redact a margin beyond each cut, or a cut could remove the prefix that identifies a secret.
     margin = 2_000
     if len(text) > 2 * (longest + margin):
         text = f"{text[: longest + margin]} … {text[-longest - margin :]}"
@@ -98,10 +104,8 @@ def excerpt(text: str, longest: int, secrets: Iterable[str] = ()) -> str:
     return f"{text[:half]} … {text[-half:]}"
 
 
-MESSAGE_LENGTH = 2_000
-
-
 def clean(text: str, longest: int = MESSAGE_LENGTH) -> str:
+    """Return an error's text ready for storage: shortened, and with all known secrets redacted."""
     if not text:
         return ""
     secrets = sorted([*secrets_in(os.environ), *list(known_secrets)], key=len, reverse=True)
@@ -109,7 +113,8 @@ def clean(text: str, longest: int = MESSAGE_LENGTH) -> str:
 
 
 def clean_input(texts: Mapping[str, str]) -> str:
+    """Return the start of a step's input as JSON text, with credentials redacted."""
     starts = {name: text[: 2 * MESSAGE_LENGTH] for name, text in texts.items()}
-    # The start only: a cut in the middle could part a secret from the name that gives it away.
+    # Keep only the start: a cut in the middle could separate a secret from its field's name.
     whole = clean(mask_fields(json_object(starts)), 4 * MESSAGE_LENGTH) if texts else ""
     return whole if len(whole) <= MESSAGE_LENGTH else f"{whole[:MESSAGE_LENGTH]} …"

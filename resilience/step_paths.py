@@ -1,4 +1,4 @@
-"""A step's path: `assess`, `assess#2`, `summarise[17]`, `assess/llm#2`."""
+"""Build and read step paths, such as `assess`, `assess#2`, `summarise[17]` and `assess/llm#2`."""
 
 import re
 
@@ -6,21 +6,24 @@ from resilience import limits
 from resilience.errors import InvalidValue
 from resilience.validation import check_label
 
-# Where the revisions of a task's own input are kept, once it has been edited.
+# The path under which the revisions of a task's edited input are stored.
 INPUT = "@input"
 _RESERVED = re.compile(r"[%/\[\]]")
 
 
 def counted(name: str, count: int) -> str:
+    """Return the path segment for the nth call of a step: `assess`, then `assess#2`."""
     return name if count == 1 else f"{name}#{count}"
 
 
 def keyed(name: str, key: str | int) -> str:
+    """Return the path segment for a call with a key, such as `summarise[17]`."""
     text = check_label("step key", str(key) if isinstance(key, int) else key)
     return f"{name}[{_RESERVED.sub(lambda found: f'%{ord(found.group()):02X}', text)}]"
 
 
 def join(parent: str, segment: str) -> str:
+    """Append a segment to a path. Raise `InvalidValue` if the result is too long."""
     if not parent:
         return segment
     path = f"{parent}/{segment}"
@@ -32,11 +35,12 @@ def join(parent: str, segment: str) -> str:
 
 
 def parent_of(path: str) -> str:
+    """Return the path of the enclosing step, or "" for a step at the top level."""
     return path.rpartition("/")[0]
 
 
 def ancestors(path: str) -> list[str]:
-    """Nearest first."""
+    """Return the paths of all the enclosing steps, the nearest first."""
     found = []
     while path := parent_of(path):
         found.append(path)
@@ -44,19 +48,23 @@ def ancestors(path: str) -> list[str]:
 
 
 def is_inside(path: str, outer: str) -> bool:
+    """Whether `path` is nested inside the step `outer`, at any depth."""
     return path.startswith(f"{outer}/")
 
 
 def is_within(path: str, outer: str) -> bool:
-    """At it, or inside it."""
+    """Whether `path` is the step `outer` or is nested inside it."""
     return path == outer or is_inside(path, outer)
 
 
 def is_rung(path: str) -> bool:
-    """A run on another model of its ladder is inside the agent's own step."""
+    """Whether the step is an agent's rerun on another model of its ladder.
+
+    Such a rerun is nested inside the agent's own step, and has the same name.
+    """
     return "/" in path and name_of(parent_of(path)) == name_of(path)
 
 
 def name_of(path: str) -> str:
-    """The name of the step at `path`, without its item or its count."""
+    """Return the name of the step at `path`, without its key or its count."""
     return path.rpartition("/")[2].partition("[")[0].partition("#")[0]

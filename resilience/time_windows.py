@@ -1,4 +1,4 @@
-"""The spans of time that charts and facets cover."""
+"""The time windows that charts and filters offer, such as the last 24 hours."""
 
 from typing import NamedTuple
 
@@ -8,17 +8,20 @@ MINUTE, HOUR, DAY = 60, 3_600, 86_400
 
 
 class Window(NamedTuple):
+    """A time window that ends now, divided into periods of equal length."""
+
     words: str
-    # It is `periods` whole periods of `seconds` each, of which the last is the present one.
+    # The window has `periods` periods of `seconds` each. The last is the current period.
     seconds: int
     periods: int
 
     @property
     def grain(self) -> int:
-        """The stored counts that it is made from."""
+        """The length, in seconds, of the stored counts from which the window is built."""
         return min(self.seconds, HOUR)
 
     def start(self, now: float) -> int:
+        """Return the Unix time at which the window's first period begins."""
         return (int(now) // self.seconds - self.periods + 1) * self.seconds
 
 
@@ -32,4 +35,5 @@ WINDOWS = {
 
 
 def window_named(name: str) -> Window:
+    """Return the window with a name such as `24h`, or raise `InvalidValue`."""
     return WINDOWS[check_choice("window", name, WINDOWS)]

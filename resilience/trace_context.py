@@ -1,4 +1,4 @@
-"""W3C trace context. A span's id follows from its place, so every process agrees on it."""
+"""W3C trace context: the `traceparent` header, and span ids."""
 
 import re
 from datetime import datetime
@@ -12,6 +12,8 @@ _HEADER = re.compile(
 
 
 class Parent(NamedTuple):
+    """The contents of a `traceparent` header. `str()` gives the header's text."""
+
     trace_id: str
     span_id: str
     is_sampled: bool
@@ -21,7 +23,7 @@ class Parent(NamedTuple):
 
 
 def parse_parent(header: str | None) -> Parent | None:
-    """A header that is not valid is ignored, as the standard asks."""
+    """Parse a `traceparent` header. Return None for an invalid one, as the standard asks."""
     found = _HEADER.fullmatch((header or "").strip())
     if found is None or (found[1] == "00" and found[5]):
         return None
@@ -29,9 +31,13 @@ def parse_parent(header: str | None) -> Parent | None:
 
 
 def is_sampled(header: str) -> bool:
+    """Whether a `traceparent` header says that its trace is recorded."""
     return not header.endswith("-00")
 
 
 def span_id(task_id: int, path: str = "", began_at: datetime | None = None) -> str:
-    """Of the task itself, or of one attempt of a step."""
+    """Return the span id of a task, or of one attempt of a step.
+
+    The id is derived from the arguments, so every process computes the same one.
+    """
     return digest(f"{task_id} {path} {began_at and round(began_at.timestamp() * 1e6)}")[:16]

@@ -1,4 +1,8 @@
-"""Checks for the small options that users hand us: labels, counts and durations."""
+"""Validate the small values that users pass in: names, labels, counts, durations and ids.
+
+Each `check_` function returns the valid value or raises `InvalidValue`. Its `what` parameter names
+the value in the error message.
+"""
 
 import re
 from collections.abc import Iterable
@@ -16,15 +20,18 @@ _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
 def check_name(name: str) -> str:
+    """Validate the name of something defined in code, such as a workflow or a queue."""
     if not _NAME.fullmatch(name) or len(name) > limits.NAME_LENGTH:
         raise InvalidValue(
-            f"{name[: limits.NAME_LENGTH]!r} is not a usable name. Pass name= with up to "
-            f"{limits.NAME_LENGTH} letters, digits, dots, dashes or underscores."
+            f"{name[: limits.NAME_LENGTH]!r} is not a usable name. Use up to "
+            f"{limits.NAME_LENGTH} letters, digits, dots, hyphens or underscores, and begin with "
+            "a letter, as in daily-report."
         )
     return name
 
 
 def check_label(what: str, text: object, longest: int = limits.KEY_LENGTH) -> str:
+    """Validate a short free text: it must not be empty, too long or impossible to store."""
     if not isinstance(text, str):
         raise InvalidValue(f"The {what} must be text, not {type(text).__name__}.")
     if not text.strip():
@@ -37,12 +44,14 @@ def check_label(what: str, text: object, longest: int = limits.KEY_LENGTH) -> st
 
 
 def check_count(what: str, number: object, lowest: int, highest: int) -> int:
+    """Validate a whole number from `lowest` to `highest`."""
     if isinstance(number, bool) or not isinstance(number, int) or not lowest <= number <= highest:
         raise InvalidValue(f"The {what} must be a whole number from {lowest:,} to {highest:,}.")
     return number
 
 
 def check_seconds(what: str, duration: object, *, allow_zero: bool = False) -> float:
+    """Validate a number of seconds or a `timedelta`, and return it as seconds."""
     seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
     if isinstance(seconds, bool) or not isinstance(seconds, int | float):
         raise InvalidValue(f"The {what} must be seconds or a timedelta.")
@@ -53,13 +62,14 @@ def check_seconds(what: str, duration: object, *, allow_zero: bool = False) -> f
 
 
 def check_amount(what: str, number: object) -> float:
+    """Validate a positive number, such as a rate or a cost."""
     if isinstance(number, bool) or not isinstance(number, int | float) or not 1e-9 <= number <= 1e9:
         raise InvalidValue(f"The {what} must be a number above zero, and at most a billion.")
     return float(number)
 
 
 def check_choice(what: str, given: object, choices: Iterable[str]) -> str:
-    """In any letter case."""
+    """Return the one of `choices` that `given` names, in any letter case."""
     listed = [str(choice) for choice in choices]
     if (choice := str(given).strip().lower()) not in listed:
         raise InvalidValue(f"The {what} must be one of: {', '.join(listed)}.")
@@ -67,6 +77,7 @@ def check_choice(what: str, given: object, choices: Iterable[str]) -> str:
 
 
 def parse_duration(text: str) -> float:
+    """Return the seconds in a text such as `90s`, `30m`, `2h` or `1d`."""
     if text.strip() == "0":
         return 0.0
     if not (found := _DURATION.fullmatch(text.strip().lower())):
@@ -76,25 +87,27 @@ def parse_duration(text: str) -> float:
 
 
 def write_duration(seconds: float) -> str:
-    """As `parse_duration` reads it."""
+    """Format seconds as a text that `parse_duration` reads, such as `30m`."""
     unit = next((name for name, size in _UNITS.items() if seconds and not seconds % size), "s")
     return f"{seconds / _UNITS[unit]:.3f}".rstrip("0").rstrip(".") + unit
 
 
 def parse_id(what: str, text: str | int) -> int:
+    """Return an id as a number. Raise `NotFound` if it cannot be an id."""
     digits = str(text).strip()
     if not (digits.isascii() and digits.isdigit() and len(digits) <= 18):
         article = "an" if what[0] in "aeiou" else "a"
-        raise NotFound(f"{digits[:40]!r} is not {article} {what} id. That is a number.")
+        raise NotFound(f"{digits[:40]!r} is not {article} {what} id. An id is a number.")
     return int(digits)
 
 
 def check_role(role: object) -> str:
+    """Validate the role that a person needs to answer, review or approve something."""
     if role not in ("operator", "admin"):
         raise InvalidValue('The role must be "operator" or "admin".')
     return str(role)
 
 
 def storable(text: str) -> str:
-    """Spell out the characters that a text column refuses."""
+    """Escape the characters that a text column refuses: NUL and lone surrogates."""
     return _UNSTORABLE.sub(lambda found: f"\\u{ord(found.group()):04x}", text)

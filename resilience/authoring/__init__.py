@@ -1,1 +1,4 @@
-"""What users write with. Importing it needs no settings and no database."""
+"""The decorators, handles and values with which users write workflows.
+
+Importing this package needs no settings and no database.
+"""

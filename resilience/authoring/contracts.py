@@ -1,4 +1,4 @@
-"""A function's annotations, as codecs for its arguments and its output."""
+"""A function's contract: the types of its arguments and output, and the checks on them."""
 
 import inspect
 import json
@@ -17,7 +17,7 @@ from resilience.hashing import input_hash
 
 
 class Arguments(NamedTuple):
-    """One call's input: JSON text by parameter name, and the values read back from it."""
+    """One call's input: JSON text by parameter name, the values read back, and the hash."""
 
     texts: Mapping[str, str]
     values: Mapping[str, Any]
@@ -25,6 +25,7 @@ class Arguments(NamedTuple):
 
     @classmethod
     def of(cls, texts: Mapping[str, str]) -> "Arguments":
+        """Build the arguments from JSON text alone, without reading the values back."""
         return cls(texts, {}, input_hash(texts))
 
 
@@ -32,7 +33,10 @@ NO_ARGUMENTS = Arguments.of({})
 
 
 class Contract:
-    """Built lazily, so that annotations may name types defined further down the module."""
+    """Encodes and decodes a function's arguments and output, as its annotations declare.
+
+    The codecs are built lazily, so that annotations may name types defined later in the module.
+    """
 
     def __init__(self, function: Callable[..., Any], name: str) -> None:
         self._function = function
@@ -60,19 +64,23 @@ class Contract:
         return {name: self._signature.parameters[name].default for name in marked}
 
     def codec_of(self, name: str) -> Codec:
+        """Return the codec of one parameter."""
         return self._parameters[name]
 
     def for_substitute(
         self, arguments: Arguments, other: "Contract"
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """The same call, for a function that takes the same, or leaves out the tunable ones."""
+        """Return the `args` and `kwargs` with which to make the same call on a fallback.
+
+        The fallback's contract, `other`, has the same parameters or omits the tunable ones.
+        """
         given = self.with_defaults(self.reread(arguments.texts))
         if len(other.parameter_names) < len(self.parameter_names):
             return (), {name: given.arguments[name] for name in other.parameter_names}
         return given.args, given.kwargs
 
     def as_json(self, arguments: Arguments) -> dict[str, Any]:
-        """Every argument as plain values, the defaulted ones too."""
+        """Return every argument as plain JSON values, including those left at their default."""
         left_out = {
             n: p.default for n, p in self._signature.parameters.items() if p.default is not p.empty
         }
@@ -83,7 +91,7 @@ class Contract:
 
     @cached_property
     def input(self) -> Codec:
-        """All the arguments as one JSON object."""
+        """The codec for all the arguments together, as one JSON object."""
         fields = {
             name: annotation if self._is_required(name) else NotRequired[annotation]
             for name, annotation in self._annotations.items()
@@ -98,7 +106,7 @@ class Contract:
 
     @cached_property
     def holding_schema(self) -> dict[str, Any] | None:
-        """The output's schema, if it has a value that holds the task."""
+        """The output's schema if any of its fields is marked `Holds`, or else None."""
         try:
             schema = self.output.schema(with_marks=True)
         except UsageError:
@@ -107,9 +115,10 @@ class Contract:
         return schema if marks.marked_names(schema, marks.HOLDS) else None
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arguments:
+        """Validate and encode a call's arguments. Raise `InvalidValue` if they do not fit."""
         given: Mapping[str, Any]
         try:
-            # The usual call, for which `inspect` would take a thirtieth of the step.
+            # A fast path for the usual call: `inspect` would take about 3% of a step's time.
             if not kwargs and (names := self._positional) and len(args) == len(names):
                 given = dict(zip(names, args, strict=True))
             else:
@@ -124,21 +133,24 @@ class Contract:
         return Arguments(texts, values, input_hash(texts))
 
     def reread(self, texts: Mapping[str, str]) -> dict[str, Any]:
-        """Fresh values, untouched by whatever an earlier attempt did to its own."""
+        """Decode new copies of the arguments, free of any change that an earlier attempt made."""
         return {name: self._parameters[name].decode(text) for name, text in texts.items()}
 
     def invoke(self, function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
+        """Call `function` with arguments that are given by parameter name."""
         if self._takes_keywords_only:
             return function(**values)
         call = self.with_defaults(values)
         return function(*call.args, **call.kwargs)
 
     def as_given(self, values: Mapping[str, Any]) -> inspect.BoundArguments:
+        """Bind values to the function's parameters, without filling in defaults."""
         call = self._signature.bind_partial()
         call.arguments.update(values)
         return call
 
     def with_defaults(self, values: Mapping[str, Any]) -> inspect.BoundArguments:
+        """Bind values to the function's parameters, and fill in the defaults."""
         call = self.as_given(values)
         call.apply_defaults()
         return call
@@ -153,7 +165,7 @@ class Contract:
 
     @cached_property
     def _positional(self) -> list[str]:
-        """Empty unless every parameter can be given by position."""
+        """The parameter names if all can be given by position or by keyword, or else []."""
         parameters = self._signature.parameters
         is_plain = all(one.kind is one.POSITIONAL_OR_KEYWORD for one in parameters.values())
         return list(parameters) if is_plain else []
@@ -203,7 +215,10 @@ class Contract:
 def by_name(
     function: Callable[..., Any], given: Mapping[str, Any], skip: int
 ) -> Mapping[str, Any] | None:
-    """The arguments that `function` names, or None if it has other names for them."""
+    """Select from `given` the arguments that `function` declares after its first `skip`.
+
+    Return None if the function has a parameter that `given` cannot fill by name.
+    """
     parameters = list(inspect.signature(function).parameters.values())[skip:]
     named = [one for one in parameters if one.kind is not one.VAR_KEYWORD]
     by_keyword = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
@@ -213,7 +228,10 @@ def by_name(
 
 
 class _Check:
-    """It is given values of its own, so that nothing that it does to them reaches the step."""
+    """A user's function that checks a step's input or output.
+
+    The function gets its own copies of the values, so it cannot change what the step sees.
+    """
 
     def __init__(self, function: Callable[..., Any], contract: Contract, skip: int) -> None:
         self._function = function
@@ -245,18 +263,24 @@ class _Check:
 
 
 class InputCheck(_Check):
+    """A check on a step's input, declared with `@step.requires`."""
+
     def __init__(self, function: Callable[..., Any], contract: Contract, replay: object) -> None:
         super().__init__(function, contract, skip=0)
         self.replay = BadInput("", replay).replay
 
     def run(self, arguments: Arguments) -> None:
+        """Raise `BadInput` if the arguments fail the check."""
         if problem := self._problem(arguments):
             raise BadInput(problem, self.replay)
 
 
 class OutputCheck(_Check):
+    """A check on a step's output, declared with `@step.ensures`."""
+
     def __init__(self, function: Callable[..., Any], contract: Contract) -> None:
         super().__init__(function, contract, skip=1)
 
     def problem(self, output: Encoded, arguments: Arguments) -> str:
+        """Return why the output fails the check, or "" if it passes."""
         return self._problem(arguments, self._contract.output.decode(output.text))

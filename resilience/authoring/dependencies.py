@@ -1,4 +1,4 @@
-"""`dependency`: a service that steps call, with its limits, its credentials and its repair."""
+"""`dependency`: declare a service that steps call, with its limits and its credentials."""
 
 import inspect
 import os
@@ -17,10 +17,15 @@ from resilience.validation import Duration, check_amount, check_count, check_lab
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[[], Any])
 
-_KEPT_SECONDS = 300.0
+_CACHE_SECONDS = 300.0
 
 
 def usable_key(text: str, owner: str, source: str) -> str:
+    """Return an API key without surrounding spaces, and register it for redaction.
+
+    Raise `MissingCredential`, naming `owner` and `source`, if the key is empty or is not printable
+    ASCII.
+    """
     remember_secret(key := text.strip())
     if not (key.isascii() and key.isprintable() and key):
         raise MissingCredential(f"{owner} finds no usable key in {source}.")
@@ -28,7 +33,10 @@ def usable_key(text: str, owner: str, source: str) -> str:
 
 
 class Credentials(Generic[T]):
-    """Call it for the current value. It is read again after a refusal or a repair, and when old."""
+    """A dependency's cached credentials. Call this object to get the current value.
+
+    The value is read again after the service refuses it, after a repair, and after five minutes.
+    """
 
     def __init__(self, read: Callable[[], T]) -> None:
         self._read = read
@@ -38,17 +46,21 @@ class Credentials(Generic[T]):
         self._changed_at = float("-inf")
 
     def __call__(self) -> T:
-        return self._unless_read_since(time.monotonic() - _KEPT_SECONDS)
+        return self._read_if_older_than(time.monotonic() - _CACHE_SECONDS)
 
     def forget(self) -> None:
+        """Drop the cached value, so that the next call reads it again."""
         self._read_at = float("-inf")
 
     def changed_since(self, began: float, refused: float) -> bool:
-        """Whether a call that began and was refused at those times would now use another value."""
-        self._unless_read_since(refused)
+        """Whether the credentials now differ from those that a refused call used.
+
+        `began` and `refused` are the monotonic times at which that call began and was refused.
+        """
+        self._read_if_older_than(refused)
         return self._changed_at > began
 
-    def _unless_read_since(self, moment: float) -> T:
+    def _read_if_older_than(self, moment: float) -> T:
         with self._lock:
             if self._read_at < moment:
                 began, value = time.monotonic(), self._read()
@@ -60,6 +72,8 @@ class Credentials(Generic[T]):
 
 
 class DependencyOptions(TypedDict, total=False):
+    """The keyword options of `dependency`."""
+
     rate: float
     concurrency: int
     retry_rate: float
@@ -79,12 +93,18 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
 
 
 def checked_limits(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Validate the keyword options of `dependency`, and return them normalised."""
     for name in given.keys() - _CHECKS.keys():
         raise UsageError(f"A dependency has no `{name}`. It takes: {', '.join(_CHECKS)}.")
     return {name: _CHECKS[name](value) for name, value in given.items()}
 
 
 class Dependency:
+    """A named service that steps call. Get one from `dependency(name)`.
+
+    All workers share the service's circuit breaker and limits.
+    """
+
     def __init__(self, name: str) -> None:
         self.name = check_label("dependency", name)
         self.limits = Limits()
@@ -95,14 +115,21 @@ class Dependency:
         return f"<dependency {self.name}>"
 
     def credentials(self, read: Callable[[], T]) -> Credentials[T]:
-        """Declare how to read its key. Each worker calls this, and again when a key is refused."""
+        """Declare the function that reads the service's key. Use this as a decorator.
+
+        Each worker calls the function and caches the value, and calls it again when the service
+        refuses the key. Call the decorated function to get the current value.
+        """
         if inspect.iscoroutinefunction(read):
-            raise UsageError(f"The credentials of `{self.name}` are read by a plain `def`.")
+            raise UsageError(f"The credentials of `{self.name}` must be read by a plain `def`.")
         self.key = key = Credentials(read)
         return key
 
     def bearer(self, variable: str | None) -> str:
-        """Its key as text: from `credentials`, or else from that variable. Empty if neither."""
+        """Return the key as text, from `credentials` or else from the environment variable.
+
+        Return "" if there is no `credentials` function and `variable` is None.
+        """
         if self.key:
             given = self.key()
             key = given.get_secret_value() if isinstance(given, SecretStr) else str(given)
@@ -112,7 +139,10 @@ class Dependency:
         return ""
 
     def repair(self, function: F) -> F:
-        """Declare how to put a refused key right. One worker runs it; the others wait for it."""
+        """Declare the function that renews a refused key. Use this as a decorator.
+
+        One worker runs the function, and the other workers wait for it.
+        """
         self.repair_hook = function
         return function
 
@@ -121,17 +151,31 @@ _named: dict[str, Dependency] = {}
 
 
 def dependency(name: str, **limits: Unpack[DependencyOptions]) -> Dependency:
-    """The dependency of that name. Every step and model that names it shares its breaker."""
+    """Return the dependency with this name, and set any limits that are given.
+
+        payments = dependency("payments", rate=20, concurrency=5)
+
+    Every step and model that names the dependency shares its circuit breaker and these limits:
+
+    - `rate`: the most calls per second.
+    - `concurrency`: the most calls at once.
+    - `retry_rate`: the most retries per second.
+    - `opens_after`: the number of failures in a row that opens the breaker.
+    - `probe_every`: the longest pause between two probes of an open breaker.
+    - `patience`: how long an outage may last before steps fail instead of waiting.
+    """
     found = dependency_named(name)
     found.limits = found.limits._replace(**checked_limits(limits))
     return found
 
 
 def dependency_named(name: "str | Dependency") -> Dependency:
+    """Return the dependency with this name, and create it if it is new."""
     if isinstance(name, Dependency):
         return name
     return _named.get(name) or _named.setdefault(name, Dependency(name))
 
 
 def declared_dependencies() -> list[Dependency]:
+    """Return every dependency that this process has declared or named."""
     return list(_named.values())

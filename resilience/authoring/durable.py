@@ -1,4 +1,4 @@
-"""What agents, tools and workflows share: each call of one inside a task is a step."""
+"""The base class of agents, tools and workflows, and the registry of those that are defined."""
 
 from __future__ import annotations
 
@@ -41,6 +41,8 @@ class _TakesItem(Protocol[Item_contra, R_co]):
 
 
 class Durable(ABC, Generic[P, R]):
+    """The base class of agents, tools and workflows. Inside a task, each call is a step."""
+
     kind: ClassVar[str]
 
     def __init__(
@@ -57,7 +59,10 @@ class Durable(ABC, Generic[P, R]):
             raise UsageError(f"`{function.__name__}` is a generator. Return a list instead.")
         functools.update_wrapper(self, function, updated=())
         self.function: Callable[..., Any] = function
-        self.name = check_name(name or function.__name__)
+        try:
+            self.name = check_name(name or function.__name__)
+        except InvalidValue as error:
+            raise InvalidValue(f"{error} Set the name with @{self.kind}(name=...).") from None
         self.origin = f"{function.__module__}.{function.__qualname__}"
         self.version = check_label("version", version, limits.NAME_LENGTH)
         self.schema_version = check_count("schema version", schema_version, 1, 1_000_000)
@@ -78,7 +83,7 @@ class Durable(ABC, Generic[P, R]):
         return self._call(args, kwargs)
 
     def aio(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
-        """The same call for `await`, whether the function is `def` or `async def`."""
+        """Make the same call with `await`. The function may be a `def` or an `async def`."""
         if scope := step_scope():
             return scope.call_async(self, args, kwargs)
         return self._call_outside_async(args, kwargs)
@@ -117,11 +122,16 @@ class Durable(ABC, Generic[P, R]):
         errors: str = "raise",
         **shared: Any,
     ) -> list[Any]:
-        """Call once for each item, `limit` at a time, and return the results in order.
+        """Call the function once for each item, concurrently, and return the results in order.
 
-        `key` names each item's step, so that its checkpoint follows it when the list shifts.
-        With `errors="collect"`, a failed item's place holds its `StepFailed`.
-        Other keywords go to every call.
+            summaries = summarise.map(documents, key=lambda one: one.id, words=50)
+
+        - `limit`: the most calls that run at once.
+        - `key`: a function that names each item's step. With it, an item keeps its checkpoint when
+          its position in the list changes.
+        - `errors`: with `"collect"`, a failed item's `StepFailed` is put in the list, not raised.
+
+        Other keyword arguments are passed to every call.
         """
         check_count("limit", limit, 1, limits.BRANCHES_AT_ONCE)
         if errors not in ("raise", "collect"):
@@ -145,7 +155,7 @@ class Durable(ABC, Generic[P, R]):
 
     @abstractmethod
     def _call_outside(self, args: Args, kwargs: Kwargs) -> R:
-        """What a call means when no task is running."""
+        """Make the call when no task is running."""
 
     async def _call_outside_async(self, args: Args, kwargs: Kwargs) -> R:
         return await asyncio.to_thread(self._call_outside, args, kwargs)
@@ -156,6 +166,8 @@ def _inside_coroutine() -> bool:
 
 
 class Registry:
+    """The agents, tools and workflows that this process has defined, by kind and name."""
+
     def __init__(self) -> None:
         self._latest: dict[tuple[str, str], Durable[..., Any]] = {}
         self._origins: dict[tuple[str, str], set[str]] = {}
@@ -163,16 +175,17 @@ class Registry:
         self.generation = 0
 
     def add(self, definition: Durable[..., Any]) -> None:
-        place = (definition.kind, definition.name)
-        self._latest[place] = definition
-        self._origins.setdefault(place, set()).add(definition.origin)
+        key = (definition.kind, definition.name)
+        self._latest[key] = definition
+        self._origins.setdefault(key, set()).add(definition.origin)
         self.generation += 1
 
     def touch(self) -> None:
-        """A definition has gained a fallback."""
+        """Record that a definition has changed, as when it gains a fallback."""
         self.generation += 1
 
     def find(self, kind: str, name: str) -> Durable[..., Any] | None:
+        """Return the latest definition of that kind and name, or None."""
         return self._latest.get((kind, name))
 
     def all(self) -> list[Durable[..., Any]]:
@@ -182,6 +195,7 @@ class Registry:
         return sorted(name for kind, name in list(self._latest) if kind == "workflow")
 
     def clashes(self) -> list[str]:
+        """Return an error message for each name that two different functions use."""
         return [
             f"Two {kind}s are named `{name}`: {' and '.join(sorted(origins))}. "
             f"Give one another name with @{kind}(name=...)."
@@ -196,7 +210,10 @@ registry = Registry()
 def define(
     kind: Callable[..., Any], function: Callable[..., Any] | None, options: Mapping[str, Any]
 ) -> Any:
-    """The body of a decorator that works both bare and with options."""
+    """Create and register a definition, or return a decorator that does so.
+
+    This lets `@agent`, `@tool` and `@workflow` work both with and without options.
+    """
 
     def decorate(function: Callable[..., Any]) -> Any:
         definition = kind(function, **options)

@@ -1,4 +1,4 @@
-"""How an agent or a tool declares its fallbacks."""
+"""The methods with which an agent or a tool declares its fallbacks, and their validation."""
 
 import json
 from abc import abstractmethod
@@ -33,32 +33,50 @@ from resilience.validation import Duration, check_label, check_name, check_secon
 F = TypeVar("F", bound=Callable[..., Any])
 LayerName = Literal["input", "path", "output", "capability"]
 
-# After the first, as multiples of `refresh_after`.
+# The delays before each retry of a failed refresh, as multiples of `refresh_after`.
 _REFRESH_TRIES = (2, 4, 8)
 
 
-class Terms(TypedDict, total=False):
+class FallbackOptions(TypedDict, total=False):
+    """The options that most fallbacks take. `Degradable.fallback` describes them."""
+
     cost_ms: float
     weight: float
     notice: str
     refresh_after: Duration
 
 
-class SubstituteTerms(Terms, total=False):
+class SubstituteOptions(FallbackOptions, total=False):
+    """The options of `@step.fallback`, which also configure the fallback's own step."""
+
     name: str
     timeout: Duration | None
     attempts: int
 
 
 class Degradable(Durable[P, R]):
+    """An agent or a tool, seen as something that can have fallbacks."""
+
     # A list, so that the copies that `options` makes see later declarations too.
     fallbacks: list[Fallback]
     rung: Rung | None = None
     _fallbacks_checked = -1
 
-    def fallback(self, layer: LayerName, /, **terms: Unpack[SubstituteTerms]) -> Callable[[F], F]:
-        """Declare what answers in its place when it cannot: a function, an agent or a tool with
-        the same arguments. It may raise `NoAnswer`, to pass the call on to the next."""
+    def fallback(self, layer: LayerName, /, **terms: Unpack[SubstituteOptions]) -> Callable[[F], F]:
+        """Declare a function, agent or tool that answers when this step cannot.
+
+            @write_brief.fallback("path", notice="Headlines only.")
+            def headlines_only(symbol: str) -> str: ...
+
+        The fallback takes the same arguments as the step. It may raise `NoAnswer` to let the next
+        fallback try.
+
+        - `weight`: how well it replaces the step, from 0 to 1. The highest is tried first.
+        - `cost_ms`: the milliseconds that it needs. It is not tried if less time remains.
+        - `notice`: a message for the end user.
+        - `refresh_after`: how long after it answers to fetch a fresh value in a new task.
+        - `name`, `timeout`, `attempts`: as for `@agent`, if the fallback is a plain function.
+        """
         if layer not in list(Layer):
             raise UsageError(
                 f"Write @{self.name}.fallback(LAYER), with one of: {', '.join(Layer)}."
@@ -76,10 +94,13 @@ class Degradable(Durable[P, R]):
         return declare
 
     def fallback_table(
-        self, name: str, rows: Sequence[Mapping[str, Any]] = (), /, **terms: Unpack[Terms]
+        self, name: str, rows: Sequence[Mapping[str, Any]] = (), /, **terms: Unpack[FallbackOptions]
     ) -> None:
-        """Declare a decision table, which operators can edit. Each row has a `name`, a condition
-        `when` and an output `then`. The first whose condition holds answers."""
+        """Declare a decision table that answers when this step cannot. Operators can edit it.
+
+        Each row has a `name`, a condition `when` and an output `then`. The first row whose
+        condition is true gives the answer. The keyword options are those of `fallback`.
+        """
         try:
             read = TypeAdapter(tuple[Row, ...]).validate_python(rows)
         except ValidationError as error:
@@ -88,16 +109,25 @@ class Degradable(Durable[P, R]):
             ) from None
         self._declare(Table, name, Layer.INPUT, terms, rows=read)
 
-    def fallback_last_good(self, *, max_age: Duration, **terms: Unpack[Terms]) -> None:
-        """Let its last good output for the same input and subject stand in, up to `max_age` old."""
+    def fallback_last_good(self, *, max_age: Duration, **terms: Unpack[FallbackOptions]) -> None:
+        """Declare that the step's last good output answers when the step cannot.
+
+        The output must be for the same input and subject, and no older than `max_age`. The other
+        keyword options are those of `fallback`.
+        """
         seconds = check_seconds("maximum age", max_age)
         self._declare(LastGood, "last_good", Layer.PATH, terms, max_age=seconds)
 
     def fallback_fidelity(
         self, *levels: Sequence[str], confidence: str | None = None, notice: str = ""
     ) -> None:
-        """Declare up to five levels, each by the fields that it adds. The first are essential.
-        `confidence` names the field that is lowered when some are dropped."""
+        """Declare which output fields to keep when the whole output cannot be had.
+
+            give_opinion.fallback_fidelity(["answer"], ["statutes"], ["cases"])
+
+        Give two to five levels, each as the list of fields that it adds. The first level's fields
+        are essential. `confidence` names a field whose value is lowered when fields are dropped.
+        """
         read = Levels.of(levels, confidence)
         self._declare(Fidelity, "fidelity", Layer.OUTPUT, {"notice": notice}, levels=read)
 
@@ -108,10 +138,17 @@ class Degradable(Durable[P, R]):
         routes: Mapping[str, Route] | None = None,
         step_up_below: float | None = None,
         confidence: str = "confidence",
-        **terms: Unpack[Terms],
+        **terms: Unpack[FallbackOptions],
     ) -> None:
-        """Declare the models that it can run on, the lightest first. It starts on the heaviest,
-        on `start`, or on the first in `routes` whose keywords or condition fit the input."""
+        """Declare the models that this agent can run on, from the lightest to the heaviest.
+
+            answer_ticket.fallback_ladder("small", "medium", "large", start="medium")
+
+        The agent starts on the first model in `routes` whose keywords or function match the input,
+        or else on `start`, or else on the heaviest. If it fails, it runs on another model. It also
+        moves to a heavier model if the output field that `confidence` names is below
+        `step_up_below`.
+        """
         routes = {
             m: [route] if isinstance(route, str) else route for m, route in (routes or {}).items()
         }
@@ -137,7 +174,10 @@ class Degradable(Durable[P, R]):
         )
 
     def check_fallbacks(self) -> None:
-        """Ahead of the outage that would otherwise be the first to show a mistake in them."""
+        """Raise `UsageError` if a fallback does not fit the step's types.
+
+        This finds a mistake before the outage in which the fallback would first run.
+        """
         if self._fallbacks_checked == len(self.fallbacks):
             return
         try:
@@ -148,10 +188,12 @@ class Degradable(Durable[P, R]):
         self._fallbacks_checked = len(self.fallbacks)
 
     @abstractmethod
-    def _as_substitute(self, function: Callable[..., Any], options: Mapping[str, Any]) -> Any: ...
+    def _as_substitute(self, function: Callable[..., Any], options: Mapping[str, Any]) -> Any:
+        """Return the step that runs `function` as a fallback."""
 
     @abstractmethod
-    def _check_may_declare(self, fallback: Fallback) -> None: ...
+    def _check_may_declare(self, fallback: Fallback) -> None:
+        """Raise `UsageError` if this kind of step cannot have that fallback."""
 
     def _declare(
         self, kind: type[Fallback], name: str, layer: Layer, terms: Mapping[str, Any], **own: Any
@@ -166,6 +208,8 @@ class Degradable(Durable[P, R]):
         registry.touch()
 
     def _refresher(self, delay: float) -> Workflow[..., Any]:
+        """Build the workflow that runs this step again after a fallback has answered."""
+
         def refresh(arguments: dict[str, Any]) -> Any:
             """Fetches a fresh value for a result that was degraded. It does no side effect."""
             call = self.contract.as_given(self.contract.input.decode(json.dumps(arguments)))
@@ -195,13 +239,15 @@ class Degradable(Durable[P, R]):
             fallback.levels.check(contract.output_type, self.name)
         elif isinstance(fallback, Ladder) and fallback.step_up_below is not None:
             if fallback.confidence not in output.schema().get("properties", ()):
-                raise InvalidValue(f"Its output has no `{fallback.confidence}` to step up by.")
+                raise InvalidValue(
+                    f"The output has no field `{fallback.confidence}`, which `step_up_below` needs."
+                )
         elif isinstance(fallback, Skip):
             try:
                 output.encode(None)
             except InvalidValue:
                 raise InvalidValue(
-                    "When it is skipped it gives None. Add `| None` to its return type."
+                    "A skipped agent returns None. Add `| None` to its return type."
                 ) from None
 
 

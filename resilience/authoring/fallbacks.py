@@ -1,4 +1,4 @@
-"""Levels of fidelity: cut an output down to a declared set of fields, or rescue one to it."""
+"""The kinds of fallback that a step can declare, and the fidelity levels of an output."""
 
 from __future__ import annotations
 
@@ -22,16 +22,23 @@ _DECODER = json.JSONDecoder()
 _BEFORE_NAME, _BEFORE_VALUE = re.compile(r'\s*[{,]\s*(?=")'), re.compile(r"\s*:\s*")
 _AFTER_VALUE = re.compile(r"\s*[,}]")
 
+# When to start on a ladder's model: keywords to find in the input, or a function of the arguments.
+Route = Sequence[str] | Callable[..., object]
+
 
 @dataclass(frozen=True)
 class Levels:
-    """Each holds the fields of the one before. The first are essential, and the last is all."""
+    """The sets of output fields that a fidelity fallback can keep.
+
+    Each level includes the previous one. The first has the essential fields, and the last has all.
+    """
 
     fields: tuple[frozenset[str], ...]
     confidence: str | None
 
     @classmethod
     def of(cls, added: Sequence[Sequence[str]], confidence: str | None) -> Levels:
+        """Build the levels from the list of fields that each level adds."""
         if not 2 <= len(added) <= FIDELITY_LEVELS or any(
             isinstance(one, str) or not one for one in added
         ):
@@ -42,6 +49,7 @@ class Levels:
         return cls(tuple(so_far), confidence)
 
     def check(self, output: Any, owner: str) -> None:
+        """Raise `UsageError` unless the levels fit the output type of the step `owner`."""
         if not (isinstance(output, type) and issubclass(output, BaseModel)):
             raise UsageError(
                 f"`{owner}` has levels of fidelity, so it must return a Pydantic model."
@@ -56,7 +64,10 @@ class Levels:
                 raise UsageError(f"`{owner}` may drop `{name}`, so that field needs a default.")
 
     def cut(self, output: type[BaseModel], values: Mapping[str, Any], level: int) -> dict[str, Any]:
-        """Its confidence falls by the share of fields that are dropped."""
+        """Return only the fields of one level, counted from 1.
+
+        The confidence field is lowered by the share of fields that were dropped.
+        """
         kept = self.fields[level - 1]
         result = {name: value for name, value in values.items() if name in kept}
         if name := self.confidence:
@@ -69,7 +80,11 @@ class Levels:
     def rescue(
         self, output: type[BaseModel], text: str, highest: int
     ) -> tuple[int, dict[str, Any]] | None:
-        """The highest level whose fields all came whole and valid. None if the first did not."""
+        """Recover fields from an incomplete or invalid JSON answer.
+
+        Return the highest level, up to `highest`, whose fields are all complete and valid, with
+        those fields. Return None if not even the first level is.
+        """
         values, is_closed = _whole_members(text)
         invalid: set[object] = set()
         try:
@@ -78,13 +93,16 @@ class Levels:
             invalid = {place for item in error.errors() for place in item["loc"][:1]}
         values = {name: value for name, value in values.items() if name not in invalid}
         # In an answer that was finished, a field with a default may have been left out on purpose.
-        sound = self.fields[-1] - invalid if is_closed else values.keys()
-        level = min(sum(fields <= sound for fields in self.fields), highest)
+        usable = self.fields[-1] - invalid if is_closed else values.keys()
+        level = min(sum(fields <= usable for fields in self.fields), highest)
         return (level, self.cut(output, values, level)) if level else None
 
 
 def _whole_members(text: str) -> tuple[dict[str, Any], bool]:
-    """The members of a JSON object up to where it breaks off, and whether it does not."""
+    """Parse a JSON object that may be cut off.
+
+    Return its complete members, and whether the object was closed.
+    """
     members: dict[str, Any] = {}
     at = max(text.find("{"), 0)
     try:
@@ -103,71 +121,81 @@ def _whole_members(text: str) -> tuple[dict[str, Any], bool]:
     return members, False
 
 
-# Words to look for in the input, or a function of any of the arguments.
-Route = Sequence[str] | Callable[..., object]
-
-
 @dataclass(frozen=True, kw_only=True)
 class Fallback:
+    """The base class of a step's declared fallbacks, with the options that they share."""
+
     kind: ClassVar[str]
 
     name: str
     layer: Layer
     cost_ms: float = 0.0
-    # How well it stands in, from 0 to 1. The weightiest goes first.
+    # How well it replaces the step, from 0 to 1. The highest weight is tried first.
     weight: float = 1.0
     notice: str = ""
     refresh_after: float | None = None
 
     def describe(self) -> dict[str, Any]:
-        """For the console, which has none of users' code."""
+        """Return the declaration as plain values for the console, which cannot import it."""
         shared = {name: getattr(self, name) for name in Fallback.__dataclass_fields__}
-        return {**shared, **self._particulars()}
+        return {**shared, **self._details()}
 
-    def _particulars(self) -> dict[str, Any]:
+    def _details(self) -> dict[str, Any]:
         return {}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Substitute(Fallback):
+    """A fallback that calls another agent or tool with the same arguments."""
+
     kind = "substitute"
     step: Step[..., Any]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Table(Fallback):
+    """A fallback that answers from the first matching row of a decision table."""
+
     kind = "table"
     rows: tuple[Row, ...]
 
-    def _particulars(self) -> dict[str, Any]:
+    def _details(self) -> dict[str, Any]:
         return {"rows": [row.model_dump(mode="json") for row in self.rows]}
 
 
 @dataclass(frozen=True, kw_only=True)
 class LastGood(Fallback):
+    """A fallback that returns the step's last good output for the same input and subject."""
+
     kind = "last_good"
     max_age: float
 
-    def _particulars(self) -> dict[str, Any]:
+    def _details(self) -> dict[str, Any]:
         return {"max_age": self.max_age}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Skip(Fallback):
+    """The fallback of an optional agent, which returns None."""
+
     kind = "skip"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Fidelity(Fallback):
+    """A fallback that keeps only some fields of the step's output."""
+
     kind = "fidelity"
     levels: Levels
 
-    def _particulars(self) -> dict[str, Any]:
+    def _details(self) -> dict[str, Any]:
         return {"levels": [sorted(fields) for fields in self.levels.fields]}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Ladder(Fallback):
+    """A fallback that runs the agent on another model."""
+
     kind = "ladder"
     # The lightest first.
     models: tuple[str, ...]
@@ -176,16 +204,16 @@ class Ladder(Fallback):
     confidence: str = "confidence"
     step_up_below: float | None = None
 
-    def _particulars(self) -> dict[str, Any]:
+    def _details(self) -> dict[str, Any]:
         return {"models": self.models, "start": self.start}
 
 
 @dataclass(frozen=True)
 class Rung:
-    """Marks a copy of an agent that runs on another model of its ladder."""
+    """Says which model of its ladder a copy of an agent runs on."""
 
     ladder: Ladder
     model: str
-    # It was reached by stepping up, and may be doubted in its turn.
+    # Whether this model is heavier than the first, so that its confidence is checked too.
     is_climbing: bool
     is_last: bool

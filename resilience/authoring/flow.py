@@ -1,4 +1,4 @@
-"""`parallel`, `sleep` and `saga`."""
+"""The functions that control a workflow's flow: `parallel`, `sleep`, `saga`, `emit` and `ask`."""
 
 import asyncio
 import time
@@ -19,6 +19,12 @@ B = TypeVar("B")
 C = TypeVar("C")
 D = TypeVar("D")
 Branch = Callable[[], A]
+T = TypeVar("T")
+RoleName = Literal["operator", "admin"]
+
+_NO_DEFAULT: Any = object()
+_FACTS = Codec(Any, "The facts of a question")
+_EVENT = Codec(Any, "An event")
 
 
 @overload
@@ -34,9 +40,12 @@ def parallel(
 @overload
 def parallel(*branches: Branch[A], limit: int = ...) -> tuple[A, ...]: ...
 def parallel(*branches: Branch[Any], limit: int = DEFAULT_LIMIT) -> tuple[Any, ...]:
-    """Run functions of no arguments together, and return their results in order.
+    """Run functions concurrently, and return their results in order.
 
-    Every branch runs to its end. Then the first one's error, if any failed, is raised.
+        order, stock = parallel(lambda: check_order(id), lambda: check_stock(id))
+
+    Each function takes no arguments, and at most `limit` run at once. Every function runs to its
+    end. If any have failed, the error of the first of them is then raised.
     """
     check_count("limit", limit, 1, limits.BRANCHES_AT_ONCE)
     if not all(map(callable, branches)):
@@ -50,7 +59,10 @@ def parallel(*branches: Branch[Any], limit: int = DEFAULT_LIMIT) -> tuple[Any, .
 
 
 def sleep(duration: Duration) -> None:
-    """Wait durably. The wake-up time survives restarts, and a long wait holds no worker."""
+    """Wait for a number of seconds or a `timedelta`.
+
+    In a task, the wake-up time survives restarts, and a long wait uses no worker slot.
+    """
     seconds = check_seconds("sleep", duration, allow_zero=True)
     if scope := step_scope():
         scope.sleep(seconds)
@@ -59,23 +71,32 @@ def sleep(duration: Duration) -> None:
 
 
 async def sleep_async(duration: Duration) -> None:
-    """For a coroutine on any event loop."""
+    """Wait as `sleep` does, from a coroutine on any event loop."""
     await asyncio.to_thread(sleep, duration)
 
 
 def saga() -> AbstractContextManager[None]:
-    """`with saga():` undoes the block's effects, the latest first, if it fails or is cancelled."""
+    """Return a context manager that undoes its block's side effects if the block fails.
+
+        with saga():
+            pay_refund(order_id, cents)
+            make_label(order_id)
+
+    The engine calls each tool's `undo` function, the latest effect first. It does the same if the
+    task is cancelled inside the block.
+    """
     scope = step_scope()
     if scope is None:
         raise UsageError("`saga` works in a workflow or an agent, where effects are recorded.")
     return scope.saga()
 
 
-_EVENT = Codec(Any, "An event")
-
-
 def emit(data: object) -> None:
-    """It returns at once, and a replay does not send it again. Outside a task it does nothing."""
+    """Publish a progress event, which clients read with `Client.events`.
+
+    The call returns at once, and a replay does not publish the event again. Outside a task, the
+    call does nothing.
+    """
     text = _EVENT.for_display(data)
     if len(text.encode()) > limits.EVENT_BYTES:
         raise InvalidValue(f"An event may have up to {limits.EVENT_BYTES // 1024} KiB of JSON.")
@@ -83,15 +104,10 @@ def emit(data: object) -> None:
         scope.emit(text)
 
 
-T = TypeVar("T")
-RoleName = Literal["operator", "admin"]
-
-_NO_DEFAULT: Any = object()
-_FACTS = Codec(Any, "The facts of a question")
-
-
 @dataclass(frozen=True)
 class Inquiry:
+    """The validated arguments of one call of `ask`."""
+
     question: str
     facts: str
     answer: Codec
@@ -138,9 +154,15 @@ def ask(
     timeout: Duration | None = None,
     default: Any = _NO_DEFAULT,
 ) -> Any:
-    """`answer` is the answer's type, and `facts` are shown beside the question.
+    """Ask a person a question in the console's inbox, and wait for the answer.
 
-    After `timeout` it returns `default`, or raises `StepFailed` if there is none.
+        if ask("Refund this order?", facts=order, timeout=3600, default=False): ...
+
+    - `answer`: the type of the answer. The default is `bool`.
+    - `facts`: any value to show beside the question.
+    - `role`: the role that a person needs to answer.
+    - `timeout`: how long to wait. Then `ask` returns `default`, or raises `StepFailed` if there is
+      no default.
     """
     scope = step_scope()
     if scope is None:

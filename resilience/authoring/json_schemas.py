@@ -1,4 +1,4 @@
-"""A JSON Schema that a tool declares, for values that its annotations do not describe."""
+"""Parse JSON, and validate it against a JSON Schema that a tool declares or a worker published."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -20,9 +20,12 @@ if TYPE_CHECKING:
 
 
 _PROBLEMS_SHOWN = 5
+_FORMATS = {"date-time": datetime, "date": date, "time": time, "duration": timedelta, "uuid": UUID}
 
 
 class Schema:
+    """A JSON Schema that a tool declares for its input or its output."""
+
     def __init__(self, declared: Mapping[str, Any]) -> None:
         # Imported here, because it is slow to import and most programs never need it.
         from jsonschema import Draft202012Validator, SchemaError, validators
@@ -38,11 +41,13 @@ class Schema:
         self._validator = dialect(self.declared, registry=Registry())
 
     def problem(self, json_text: str) -> str:
+        """Return why a JSON text does not fit the schema, or "" if it fits."""
         errors = islice(self._validator.iter_errors(json.loads(json_text)), _PROBLEMS_SHOWN)
         return "; ".join(dict.fromkeys(found for error in errors for found in _problems(error)))
 
 
 def describe_error(error: "ValidationError") -> str:
+    """Return a short message for a `jsonschema` error, without the offending value."""
     message = error.message
     if error.validator == "anyOf":
         kinds = [option.get("type") or option.get("$ref", "") for option in error.schema["anyOf"]]  # type: ignore[index]
@@ -62,10 +67,8 @@ def _problems(error: Any) -> Iterator[str]:
             yield describe_missing((*error.absolute_path, name), error.instance, declared)
 
 
-_FORMATS = {"date-time": datetime, "date": date, "time": time, "duration": timedelta, "uuid": UUID}
-
-
 def parse_json(given: str | bytes, label: str) -> Any:
+    """Parse JSON that a user gave. Raise `InvalidValue`, naming `label`, if it is not valid."""
     check_size(label, len(given))
     try:
         text = given.decode("utf-8-sig") if isinstance(given, bytes) else given
@@ -77,7 +80,7 @@ def parse_json(given: str | bytes, label: str) -> Any:
 
 
 def stored_json(text: str | None) -> Any:
-    """Damaged text is returned as it is, so that it can still be looked at."""
+    """Parse JSON from the database. Damaged text is returned unparsed, so that it can be shown."""
     try:
         return json.loads(text, parse_constant=str) if text else None
     except (ValueError, RecursionError):
@@ -85,21 +88,26 @@ def stored_json(text: str | None) -> Any:
 
 
 def to_text(value: Any, label: str) -> str:
+    """Encode a value as JSON text. Raise `InvalidValue`, naming `label`, if JSON cannot hold it."""
     return Codec(Any, label).encode(value).text
 
 
 class Problem(NamedTuple):
+    """One validation error, with the path of the field that has it."""
+
     place: Place
     message: str
 
 
 def check_against(schema_text: str, value: Any, label: str) -> None:
+    """Raise `InvalidValue`, naming `label`, unless a value fits a published schema."""
     if found := problems_in(schema_text, value, label, _PROBLEMS_SHOWN):
         listed = "; ".join(dict.fromkeys(problem.message for problem in found))
         raise InvalidValue(f"{label} does not fit its type: {listed}.")
 
 
 def problems_in(schema_text: str, value: Any, label: str, most: int = 100) -> list[Problem]:
+    """Return up to `most` errors from validating a value against a published schema."""
     # Imported here, because it is slow to import and most commands never need it.
     from jsonschema import Draft202012Validator
     from jsonschema.exceptions import best_match
@@ -114,7 +122,10 @@ def problems_in(schema_text: str, value: Any, label: str, most: int = 100) -> li
 
 
 def _closed(schema: dict[str, Any]) -> dict[str, Any]:
-    """Pydantic drops a field that it does not know. From a person, that is a typo to report."""
+    """Make an object's schema refuse unknown fields.
+
+    Pydantic would drop such a field silently, but in a person's input it is probably a typo.
+    """
     if schema.get("type") == "object" and isinstance(schema.get("properties"), dict):
         schema.setdefault("additionalProperties", False)
     return schema

@@ -1,4 +1,8 @@
-"""What authors declare about a field, as it stands in a published JSON Schema."""
+"""The field annotations `Locked`, `SecondApprover`, `Sensitive` and `Holds`.
+
+Each annotation becomes a mark: an `x-` keyword in the JSON Schema that a worker publishes. The
+functions here find the marked parts of a value from that schema alone.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
@@ -20,14 +24,16 @@ _CHOICES = ("anyOf", "oneOf", "allOf")
 
 
 class Marked(NamedTuple):
+    """A part of a value whose schema has a mark, with the path to that part."""
+
     place: Place
     value: Any
-    # What the mark says: true, or the values that hold.
+    # The mark's value in the schema: true, or for `Holds` the values that hold the task.
     setting: Any
 
 
 def alternatives(schema: Any, root: Schema) -> list[Schema]:
-    """The schema, what it refers to, and each of its alternatives."""
+    """Return a schema, the schemas that it refers to, and all their alternatives."""
     found, pending, followed = [], [schema], set()
     while pending:
         if isinstance(part := pending.pop(), Mapping):
@@ -40,7 +46,7 @@ def alternatives(schema: Any, root: Schema) -> list[Schema]:
 
 
 def member(schema: Schema, key: str | int) -> Any:
-    """The schema of one field or item, if this one says."""
+    """Return the schema of one field or item, or None if `schema` does not give one."""
     if isinstance(key, int):
         leading = schema.get("prefixItems", ())
         return leading[key] if key < len(leading) else schema.get("items")
@@ -48,13 +54,14 @@ def member(schema: Schema, key: str | int) -> Any:
 
 
 def parts_of(value: Any) -> list[tuple[Any, Any]]:
+    """Return the (key, value) pairs of a dict, the (index, item) pairs of a list, or else []."""
     if isinstance(value, dict):
         return list(value.items())
     return list(enumerate(value)) if isinstance(value, list) else []
 
 
 def find_marked(root: Schema, value: Any, mark: str) -> Iterator[Marked]:
-    """The parts of a value that have the mark. In a union, any alternative's mark counts."""
+    """Yield the parts of a value that have the mark. In a union, any alternative's mark counts."""
 
     def walk(schemas: list[Any], value: Any, place: Place) -> Iterator[Marked]:
         here = [one for schema in schemas for one in alternatives(schema, root)]
@@ -66,11 +73,15 @@ def find_marked(root: Schema, value: Any, mark: str) -> Iterator[Marked]:
 
 
 def holding(root: Schema, value: Any) -> Marked | None:
+    """Return the first part of a value that holds the task because of `Holds`, or None."""
     return next((one for one in find_marked(root, value, HOLDS) if one.value in one.setting), None)
 
 
 def marked_names(root: Schema, mark: str) -> set[str]:
-    """The names of the fields that have the mark, or whose items do. "" is the value itself."""
+    """Return the names of the fields that have the mark, or whose items have it.
+
+    The name "" means the whole value.
+    """
 
     def has_mark(schema: Any, seen: set[int]) -> bool:
         fresh = [one for one in alternatives(schema, root) if id(one) not in seen]
@@ -92,7 +103,11 @@ def _unnamed(schema: Schema) -> list[Any]:
 
 
 class WithMarks(GenerateJsonSchema):
-    """Only its schemas carry the marks. A model's provider may refuse a keyword that it lacks."""
+    """A schema generator that includes the marks.
+
+    Other generators omit them, because a model's provider may refuse a keyword that it does not
+    know.
+    """
 
 
 def _marked(schema: Any, handler: GetJsonSchemaHandler, key: str, setting: Any) -> dict[str, Any]:
@@ -110,26 +125,39 @@ class _Flag:
 
 
 class Locked(_Flag):
-    """`score: Annotated[int, Locked]`: no operator can change it."""
+    """An annotation for a field that no operator can edit.
+
+    score: Annotated[int, Locked]
+    """
 
     key = LOCKED
 
 
 class SecondApprover(_Flag):
-    """`cents: Annotated[int, SecondApprover]`: an edit of it waits for a second person."""
+    """An annotation for a field whose edits a second person must approve.
+
+    cents: Annotated[int, SecondApprover]
+    """
 
     key = SECOND_APPROVER
 
 
 class Sensitive(_Flag):
-    """`ssn: Annotated[str, Sensitive]`: viewers see it masked."""
+    """An annotation for a field that is masked for users with the viewer role.
+
+    ssn: Annotated[str, Sensitive]
+    """
 
     key = SENSITIVE
 
 
 class Holds:
-    """`status: Annotated[str, Holds("in_review")]`: with that value in a step's output, the task
-    is held until someone changes it."""
+    """An annotation that holds the task when a field of a step's output has one of these values.
+
+        status: Annotated[str, Holds("in_review")]
+
+    The task stays held until someone changes the value.
+    """
 
     def __init__(self, *values: object) -> None:
         if not values:

@@ -1,4 +1,4 @@
-"""What the authoring API asks of the engine, inside a task and outside one."""
+"""The interfaces through which the authoring API calls the engine, inside and outside a task."""
 
 from __future__ import annotations
 
@@ -25,11 +25,11 @@ Kwargs = Mapping[str, Any]
 
 @dataclass
 class ModelUse:
-    """One request to a model. The counts are filled in if it answers."""
+    """The usage record of one request to a model. The counts are filled in if it answers."""
 
     name: str
     provider: str
-    # The one that was asked for, until the answer says which one it was.
+    # The requested model, until the answer names the model that was really used.
     model: str
     prompt_hash: str
     input_tokens: int = 0
@@ -38,14 +38,17 @@ class ModelUse:
 
 
 class Scope(Protocol):
-    """A place in a running task: its workflow function, a branch, or one attempt of a step."""
+    """The engine, as code in a running task sees it.
+
+    A scope belongs to the task's workflow function, to a branch, or to one attempt of a step.
+    """
 
     path: str
     attempt: int
     revoked: bool
     # Set in a side effect, its guard and its lookup. Nothing called there is a step.
     idempotency_key: str | None
-    # Why the last output was refused, when that is the reason for this attempt.
+    # Why the previous output was rejected, if that is the reason for this attempt.
     feedback: str
     # The calls to models that this attempt has made.
     model_uses: list[ModelUse]
@@ -80,7 +83,9 @@ class Scope(Protocol):
     def parallel(self, branches: Sequence[Callable[[], Any]], limit: int) -> list[Any]: ...
     def sleep(self, seconds: float) -> None: ...
     def now(self) -> datetime: ...
-    def record(self, name: str, make: Callable[[], T], codec: Codec) -> T: ...
+    def record(self, name: str, make: Callable[[], T], codec: Codec) -> T:
+        """Return `make()`, and save the value so that a replay returns the same one."""
+
     def ask(self, inquiry: Inquiry) -> Any: ...
     def emit(self, text: str) -> None: ...
     def saga(self) -> AbstractContextManager[None]: ...
@@ -89,7 +94,7 @@ class Scope(Protocol):
 
 
 class Runtime(Protocol):
-    """Tasks, as seen from outside them."""
+    """The operations on tasks and files that code can use from outside a task."""
 
     def start(self, workflow: Workflow[..., Any], args: Args, kwargs: Kwargs) -> str: ...
     def run(self, workflow: Workflow[..., T], args: Args, kwargs: Kwargs) -> T: ...
@@ -107,7 +112,7 @@ class Runtime(Protocol):
 
 
 active_scope: ContextVar[Scope | None] = ContextVar("resilience_scope", default=None)
-# Set in a thread or a process that a task's code started: it raises the error that says so.
+# Set in a thread or process that a task's code started, where no step can run. It raises the error.
 step_refusal: ContextVar[Callable[[], NoReturn] | None] = ContextVar(
     "resilience_step_refusal", default=None
 )
@@ -116,7 +121,10 @@ _provider: Callable[[], Runtime]
 
 
 def step_scope() -> Scope | None:
-    """The scope in which a call would be a step, if there is one."""
+    """Return the scope in which a call would be a step.
+
+    Return None outside a task, and inside a side effect.
+    """
     if scope := active_scope.get():
         return scope if scope.idempotency_key is None else None
     if refuse := step_refusal.get():
@@ -125,7 +133,11 @@ def step_scope() -> Scope | None:
 
 
 def run_refusing_steps(reason: str, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-    """Run a task's function in another process. It is here so that the process loads no Django."""
+    """Call a function, and make any step inside it raise `UsageError(reason)`.
+
+    This runs in a process that a task started. It is in this module so that the process does not
+    import Django.
+    """
 
     def refuse() -> NoReturn:
         raise UsageError(reason)
@@ -138,9 +150,11 @@ def run_refusing_steps(reason: str, function: Callable[..., T], /, *args: Any, *
 
 
 def provide_runtime(provider: Callable[[], Runtime]) -> None:
+    """Set the function from which `runtime()` gets the `Runtime`."""
     global _provider
     _provider = provider
 
 
 def runtime() -> Runtime:
+    """Return the `Runtime`. The first call opens the database."""
     return _provider()

@@ -1,4 +1,4 @@
-"""An agent's ways to read what earlier versions of its schema stored."""
+"""Migrations that convert a step's stored output from an earlier `schema_version`."""
 
 import json
 from collections.abc import Callable
@@ -11,10 +11,12 @@ from resilience.errors import InvalidValue, UsageError
 
 
 class Migrations:
+    """A step's migration functions, each of which converts an output to the next version."""
+
     def __init__(self, name: str, latest: int) -> None:
         self._name = name
         self._latest = latest
-        # By the version that each reads.
+        # Keyed by the version that each function reads.
         self._functions: dict[int, Callable[[Any], Any]] = {}
 
     def add(self, version: int, function: Callable[[Any], Any]) -> None:
@@ -28,7 +30,10 @@ class Migrations:
         self._functions[version] = function
 
     def load(self, text: str, version: int, codec: Codec) -> Encoded:
-        """Raises `InvalidValue`, which says why it cannot be read as today's type."""
+        """Decode an output that was stored with schema `version`, and migrate it if it is old.
+
+        Raise `InvalidValue` with the reason if it cannot be read as the current type.
+        """
         if version == self._latest:
             return Encoded(text, codec.decode(text))
         stored = f"Its checkpoint has schema version {version}, and `{self._name}` {self._latest}"

@@ -1,4 +1,4 @@
-"""`@agent` and `@tool`: functions whose every finished call is a checkpoint."""
+"""`@agent`, and `Step`, the base class of agents and tools."""
 
 import asyncio
 import contextlib
@@ -35,6 +35,8 @@ DEFAULT_ATTEMPTS = 3
 
 
 class StepOptions(TypedDict, total=False):
+    """The options that `@agent` and `@tool` share. `agent` describes them."""
+
     name: str
     version: str
     team: str
@@ -48,10 +50,10 @@ class StepOptions(TypedDict, total=False):
 
 
 class Step(Degradable[P, R]):
-    """A function that the engine attempts, with a timeout and a budget of retries."""
+    """The base class of agents and tools: a function with a timeout, retries and checks."""
 
-    # What it raises when its output does not meet its contract.
-    misfit: ClassVar[type[ValidationFailure]] = BadAnswer
+    # The exception to raise when the output does not meet the contract.
+    validation_error: ClassVar[type[ValidationFailure]] = BadAnswer
 
     def __init__(
         self,
@@ -85,10 +87,14 @@ class Step(Degradable[P, R]):
     @overload
     def requires(self, /, *, replay: "Step[..., Any] | str") -> Callable[[F], F]: ...
     def requires(self, function: Any = None, /, *, replay: object = None) -> Any:
-        """Declare a check on the input. It takes any of the arguments, by name.
+        """Declare a check on the step's input. Use this as a decorator.
 
-        It refuses with `assert`, a `ValueError` or a false answer. `replay` names the agent
-        that is then run again, and told why.
+            @work_out_budget.requires(replay=pick_sights)
+            def has_sights(sights: list[Sight]) -> bool: ...
+
+        The check takes any of the step's arguments, by name. It rejects the input with `assert`, a
+        `ValueError` or a false result other than None. `replay` names the agent that the engine
+        then runs again, and tells why.
         """
 
         def declare(function: F) -> F:
@@ -98,12 +104,19 @@ class Step(Degradable[P, R]):
         return declare if function is None else declare(function)
 
     def ensures(self, function: F) -> F:
-        """Declare a check on the output. It takes the output, then any arguments by name."""
+        """Declare a check on the step's output. Use this as a decorator.
+
+        The check takes the output, and then any of the step's arguments by name. It rejects the
+        output with `assert`, a `ValueError` or a false result other than None.
+        """
         self.output_checks.append(OutputCheck(function, self.contract))
         return function
 
     def migration(self, from_version: int, /) -> Callable[[F], F]:
-        """Declare how an output of that schema version, as plain JSON, becomes one of the next."""
+        """Declare how to convert a stored output of schema version `from_version` to the next.
+
+        Use this as a decorator. The function takes and returns plain JSON values.
+        """
         if not getattr(self, "read_only", True):
             raise UsageError(f"`{self.name}` is a side effect, whose results are never migrated.")
         check_count("schema version", from_version, 1, 1_000_000)
@@ -115,32 +128,33 @@ class Step(Degradable[P, R]):
         return declare
 
     def check_input(self, arguments: Arguments) -> None:
+        """Raise `BadInput` if the arguments fail any of the step's input checks."""
         for check in self.input_checks:
             check.run(arguments)
 
     def accept(self, value: Any, arguments: Arguments) -> Encoded:
-        """Encode an output that meets the whole contract."""
+        """Validate an output against the step's type and checks, and return it encoded."""
         try:
-            output = self.contract.output.encode(value, self.misfit)
+            output = self.contract.output.encode(value, self.validation_error)
             self._check_output(output, arguments)
-        except ValidationFailure as misfit:
+        except ValidationFailure as error:
             with contextlib.suppress(InvalidValue):
-                misfit.response = misfit.response or self.contract.output.for_display(value)
-                misfit.partial = misfit.response
+                error.response = error.response or self.contract.output.for_display(value)
+                error.partial = error.response
             raise
         return output
 
     def _check_output(self, output: Encoded, arguments: Arguments) -> None:
         for check in self.output_checks:
             if problem := check.problem(output, arguments):
-                raise self.misfit(f"The output of `{self.name}` was refused: {problem}")
+                raise self.validation_error(f"The output of `{self.name}` was refused: {problem}")
 
     def as_output(self, answer: Any) -> Any:
-        """What it would have returned, had it come by this answer itself."""
+        """Convert an answer that came from elsewhere to the form that this step returns."""
         return answer
 
     def on_rung(self, rung: Rung) -> Self:
-        """A copy that runs on another model, as a step inside the original."""
+        """Return a copy that runs on another model of the ladder, nested in the original step."""
         other = self.options(key=rung.model)
         other.rung, other.fallbacks = rung, []
         return other
@@ -151,10 +165,13 @@ class Step(Degradable[P, R]):
         return function if isinstance(function, Step) else define(Agent, function, options)
 
     def _check_may_declare(self, fallback: Fallback) -> None:
-        """An agent may declare any."""
+        """Allow every kind of fallback. `Tool` is stricter."""
 
     def options(self, *, key: str | int) -> Self:
-        """Name the step `name[key]`, in place of its count within its parent."""
+        """Return a copy whose call has the path `name[key]`, instead of a number as in `name#2`.
+
+        A call with a key keeps its checkpoint when the order of the calls changes.
+        """
         keyed = copy.copy(self)
         keyed.step_key = key
         return keyed
@@ -171,7 +188,11 @@ class Step(Degradable[P, R]):
         return await super()._call_outside_async(args, kwargs)
 
     def _as_plain_function(self) -> contextlib.AbstractContextManager[None]:
-        """Inside a side effect, a model or a read-only tool changes nothing, even with a POST."""
+        """Return the context in which to run the function when the call is not a step.
+
+        Inside a side effect, the requests of a model or a read-only tool do not count as writes,
+        even if they use POST.
+        """
         return contextlib.nullcontext() if self.kind == "agent" else only_reading()
 
 
@@ -184,12 +205,16 @@ def _with_attempts(budget: Budget, attempts: int | None) -> Budget:
 
 
 class AgentOptions(StepOptions, total=False):
+    """The keyword options of `@agent`."""
+
     optional: bool
     review: bool | Callable[[Any], bool]
     reviewer: Literal["operator", "admin"]
 
 
 class Agent(Step[P, R]):
+    """A function that is decorated with `@agent`. Call it as you would call the function."""
+
     kind = "agent"
 
     def __init__(
@@ -209,6 +234,8 @@ class Agent(Step[P, R]):
 
 
 class AgentDecorator(Protocol):
+    """The decorator that `agent(...)` returns when it is given options."""
+
     @overload
     def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> Agent[P, R]: ...
     @overload
@@ -222,5 +249,25 @@ def agent(function: Callable[P, R], /) -> Agent[P, R]: ...
 @overload
 def agent(**options: Unpack[AgentOptions]) -> AgentDecorator: ...
 def agent(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-    """Make a function an agent. Outside a task it stays a plain function."""
+    """Make a typed function an agent: a step of a workflow whose output is saved.
+
+        @agent(timeout=60)
+        def assess(claim: Claim) -> Assessment:
+            return llm.ask(f"Assess this claim: {claim}", output=Assessment)
+
+    In a task, each finished call is a checkpoint, so a task that resumes does not repeat it. An
+    unfinished call may run again, so put side effects in a `tool`. Outside a task, the agent is a
+    plain function.
+
+    - `timeout`: the time limit for one attempt. The default is 600 s, and None is no limit.
+    - `attempts`, `budget`, `backoff`: the limits on retries, and the wait between them. The default
+      is 3 attempts.
+    - `dependency`: the service that the agent calls, whose circuit breaker and limits apply.
+    - `optional`: whether the agent may be skipped when it fails. It then returns None.
+    - `review`: True, or a function of the output, to make a person review the output. `reviewer` is
+      the role that the person needs.
+    - `version`, `schema_version`: the versions of the code and of the output's type.
+    - `examples`: sample inputs, each a dict of arguments.
+    - `name`, `team`: the agent's name, by default the function's, and the team that owns it.
+    """
     return define(Agent, function, options)

@@ -1,4 +1,4 @@
-"""`@tool`: a step that touches the world. It is a side effect unless it is read-only."""
+"""`@tool`: a step that reads or changes something outside, with its lookup, guard and undo."""
 
 import copy
 import dataclasses
@@ -32,12 +32,16 @@ KEY_WINDOW = 24 * 3600.0
 
 
 class SendOptions(StepOptions, total=False):
+    """The options that a side effect and its undo function share."""
+
     idempotent: bool
     key_window: Duration
     lands_within: Duration
 
 
 class ToolOptions(SendOptions, total=False):
+    """The keyword options of `@tool`."""
+
     read_only: bool
     input_schema: Mapping[str, Any]
     output_schema: Mapping[str, Any]
@@ -49,8 +53,10 @@ class ToolOptions(SendOptions, total=False):
 
 
 class Tool(Step[P, R]):
+    """A function that is decorated with `@tool`. Call it as you would call the function."""
+
     kind = "tool"
-    misfit = ContractBreach
+    validation_error = ContractBreach
 
     def __init__(
         self,
@@ -101,11 +107,20 @@ class Tool(Step[P, R]):
         self.hooks: dict[str, Any] = {}
 
     def lookup(self, function: F) -> F:
-        """Declare how to ask the target whether a call landed: its result, or None if not."""
+        """Declare how to ask the outside service whether a call took effect.
+
+        Use this as a decorator. The engine calls the function after an unknown outcome. The
+        function takes any of the tool's arguments, and returns the call's result, or None if the
+        call did not take effect.
+        """
         return self._add_hook("lookup", function)
 
     def guard(self, function: F) -> F:
-        """Declare a check to run afresh before every send. A false answer refuses the call."""
+        """Declare a check that runs before every send of the side effect.
+
+        Use this as a decorator. The function takes any of the tool's arguments, and a false result
+        refuses the call.
+        """
         return self._add_hook("guard", function)
 
     @overload
@@ -113,8 +128,11 @@ class Tool(Step[P, R]):
     @overload
     def undo(self, /, **options: Unpack[SendOptions]) -> Callable[[Callable[..., Any]], "Undo"]: ...
     def undo(self, function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-        """Declare how to reverse it. The function takes the result, then any of the tool's
-        arguments by name. It is a side effect in its own right, with options of its own."""
+        """Declare how to reverse the side effect, for a saga or a rollback.
+
+        Use this as a decorator. The function takes the tool's result, and then any of the tool's
+        arguments by name. It is a side effect too, and has its own options, such as `idempotent`.
+        """
 
         def declare(function: Callable[..., Any]) -> Undo:
             return self._add_hook("undo", Undo(function, self, **options))
@@ -122,7 +140,10 @@ class Tool(Step[P, R]):
         return declare if function is None else declare(function)
 
     def needs_a_person(self, *, resent: bool) -> bool:
-        """To settle an unknown outcome."""
+        """Whether only a person can reconcile an unknown outcome of this tool.
+
+        `resent` says whether the engine is going to send the call again.
+        """
         return not ("lookup" in self.hooks or (resent and self.idempotent))
 
     def check_input(self, arguments: Arguments) -> None:
@@ -140,15 +161,15 @@ class Tool(Step[P, R]):
     def check_fallbacks(self) -> None:
         if self.contract.tunables and not self.read_only:
             raise UsageError(
-                f"`{self.name}` is a side effect, whose arguments no setting may change."
+                f"`{self.name}` is a side effect, so its parameters cannot be `Tunable`."
             )
         super().check_fallbacks()
 
     def _check_may_declare(self, fallback: Fallback) -> None:
         if not self.read_only and (not isinstance(fallback, Substitute) or fallback.refresh_after):
             raise UsageError(
-                f"`{self.name}` is a side effect. Only another tool or agent can do it in its "
-                "place, and only once."
+                f"`{self.name}` is a side effect. Its fallback must be another tool or agent, "
+                "without `refresh_after`."
             )
         if self.business_key or self.moves:
             raise UsageError(
@@ -165,7 +186,7 @@ class Tool(Step[P, R]):
         return super()._as_substitute(function, options)
 
     def comparable(self, arguments: Arguments) -> Arguments:
-        """The same arguments, with a hash that leaves out the volatile ones."""
+        """Return the same arguments, with a hash that ignores the volatile ones."""
         if not self.volatile:
             return arguments
         values = {name: json.loads(text) for name, text in arguments.texts.items()}
@@ -175,7 +196,10 @@ class Tool(Step[P, R]):
         return arguments._replace(hash=input_hash(texts))
 
     def differing_fields(self, first: str, second: str) -> list[str]:
-        """Where two calls' frozen arguments differ. Defaults count, and volatile fields do not."""
+        """Return the fields in which two calls' stored arguments differ.
+
+        Default values are compared, and volatile fields are not.
+        """
         defaults = self.contract.as_json(NO_ARGUMENTS)
         sides = [copy.deepcopy(defaults) | json.loads(frozen) for frozen in (first, second)]
         for side, place in itertools.product(sides, self.volatile):
@@ -183,7 +207,7 @@ class Tool(Step[P, R]):
         return [one.field for one in differences(*sides)]
 
     def apply(self, function: Callable[..., Any], frozen: str) -> Any:
-        """Call the tool's function, or one declared beside it, with frozen arguments."""
+        """Call the tool's function, or a hook such as its guard, with stored JSON arguments."""
         values = self.contract.input.decode(frozen)
         if function is self.function:
             return self.contract.invoke(function, values)
@@ -194,7 +218,7 @@ class Tool(Step[P, R]):
 
     def _add_hook(self, hook: str, function: F) -> F:
         if self.read_only:
-            raise UsageError(f"`{self.name}` is read-only, so it has no use for a {hook}.")
+            raise UsageError(f"`{self.name}` is read-only, so it needs no {hook} function.")
         self.hooks[hook] = function
         return function
 
@@ -215,7 +239,10 @@ class Tool(Step[P, R]):
 
 
 class Undo(Tool[..., None]):
-    """Its frozen arguments are `{"result": ..., "arguments": ...}` of the effect to reverse."""
+    """The side effect that reverses a call of another tool.
+
+    Its stored arguments are `{"result": ..., "arguments": ...}` of the call to reverse.
+    """
 
     def __init__(self, function: Callable[..., Any], of: Tool[..., Any], **options: Any) -> None:
         inherited = {"name": f"{of.name}.undo", "dependency": of.dependency}
@@ -234,6 +261,7 @@ class Undo(Tool[..., None]):
 
 
 def _drop(value: Any, place: Sequence[str]) -> None:
+    """Remove the field at a path from a JSON value, in every item of any list on the way."""
     if isinstance(value, list):
         for item in value:
             _drop(item, place)
@@ -244,6 +272,8 @@ def _drop(value: Any, place: Sequence[str]) -> None:
 
 
 class ToolDecorator(Protocol):
+    """The decorator that `tool(...)` returns when it is given options."""
+
     @overload
     def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> Tool[P, R]: ...
     @overload
@@ -257,22 +287,47 @@ def tool(function: Callable[P, R], /) -> Tool[P, R]: ...
 @overload
 def tool(**options: Unpack[ToolOptions]) -> ToolDecorator: ...
 def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-    """Make a function a tool. Unless it is read-only, every call goes through the ledger."""
+    """Make a typed function a tool: a step that reads or changes something outside the task.
+
+        @tool(idempotent=True, dependency="payments")
+        def pay(order_id: str, cents: int) -> Receipt: ...
+
+    Unless the tool is `read_only`, each call is a side effect. The task's ledger records it before
+    and after it is sent, so a task that resumes does not repeat it. If its outcome is unknown, the
+    engine uses the tool's `lookup`, resends an idempotent call, or asks a person.
+
+    - `read_only`: whether the tool changes nothing, and so is safe to run again.
+    - `timeout`: the time limit for one attempt. The default is 30 s, or 600 s if read-only.
+    - `idempotent`: your promise that the service acts only once for each
+      `current().idempotency_key`. `key_window` is how long the service remembers a key.
+    - `lands_within`: how long after it was sent a request could still take effect.
+    - `key`: a function of the arguments that returns a business key, such as an order's id. The
+      side effect happens only once for each key, across all tasks.
+    - `moves`: the move that the call makes in a `StateMachine`.
+    - `approval`: True, or a function of the arguments, to make a person approve the call.
+      `approver` is the role that the person needs.
+    - `volatile`: arguments or fields to ignore when two calls are compared.
+    - `input_schema`, `output_schema`: JSON Schemas that the input and the output must fit.
+
+    `attempts`, `budget`, `backoff`, `dependency`, `name` and the rest are as for `agent`.
+    """
     return define(Tool, function, options)
 
 
 class Found(Enum):
+    """What a lookup's answer says about whether a side effect happened."""
+
     YES = auto()
     NO = auto()
     UNCLEAR = auto()
 
 
 def was_found(answer: Any, tool: Contract, lookup: Callable[..., Any]) -> Found:
-    """Whether the lookup's answer says that the tool's call has landed."""
+    """Interpret a lookup's answer: did the tool's call take effect?"""
     if answer is None:
         return Found.NO
     if isinstance(answer, Iterator):
-        # It is true even when it is empty, and looking into it would use it up.
+        # An iterator is true even when it is empty, and reading it would consume it.
         return Found.UNCLEAR
     could_be_result = False
     with suppress(InvalidValue):
@@ -286,7 +341,10 @@ def was_found(answer: Any, tool: Contract, lookup: Callable[..., Any]) -> Found:
 
 
 def _declares_none(lookup: Callable[..., Any]) -> bool:
-    """A lookup that is declared `-> int | None` has None for "not found". Its 0 is a result."""
+    """Whether a lookup's return type includes None.
+
+    With `-> int | None`, None means "not found", so 0 is a real result.
+    """
     with suppress(NameError, TypeError):
         return type(None) in get_args(get_type_hints(lookup).get("return"))
     return False
@@ -299,7 +357,10 @@ def _is_empty(value: Any) -> bool:
 
 
 def _is_a_match(answer: Any) -> bool:
-    """An HTTP response and `{"data": []}` are true, even with nothing in them."""
+    """Whether an answer clearly holds something that the lookup found.
+
+    Truthiness is not enough: an HTTP response and `{"data": []}` are true even when empty.
+    """
     if isinstance(answer, BaseModel):
         answer = dict(answer)
     elif dataclasses.is_dataclass(answer) and not isinstance(answer, type):

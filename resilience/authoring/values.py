@@ -1,4 +1,4 @@
-"""Name the part of a value that would not survive being stored as JSON."""
+"""Encode typed values as JSON and decode them, and explain why a value cannot be stored."""
 
 import dataclasses
 import json
@@ -23,48 +23,54 @@ from pydantic_core import ErrorDetails, PydanticSerializationError, to_json
 from resilience import limits
 from resilience.authoring.marks import WithMarks
 from resilience.errors import InvalidValue, UsageError
-from resilience.json_diff import field_of
+from resilience.json_diff import Place, field_of
 
-Place = tuple[Any, ...]
 _SEQUENCES = (list, tuple, deque)
+_MIN_SIMILARITY = 0.6
+_MOST_COMPARED = 200
+_PROBLEMS_SHOWN = 5
 
 
 def field_name(place: Iterable[Any]) -> str:
+    """Return a field's path for an error message, or "the value" for the whole value."""
     name = field_of(place)
     return "the value" if name == "." else f"`{name}`"
 
 
-def find_obstacle(value: Any, place: Place = ()) -> str | None:
-    """The first part of `value` that JSON cannot hold at all."""
+def find_unstorable(value: Any, place: Place = ()) -> str | None:
+    """Describe the first part of `value` that JSON cannot hold, or return None."""
     if len(place) >= limits.VALUE_NESTING:
         return f"it contains itself, or is nested more than {limits.VALUE_NESTING} levels deep"
     parts = _members(value)
     if parts is None:
-        problem = _leaf_obstacle(value)
+        problem = _why_unstorable(value)
         return problem and f"{field_name(place)} {problem}"
     for name, part in parts.items():
-        if isinstance(name, str) and (problem := _leaf_obstacle(name)):
+        if isinstance(name, str) and (problem := _why_unstorable(name)):
             return f"a key in {field_name(place)} {problem}"
-        if found := find_obstacle(part, (*place, name)):
+        if found := find_unstorable(part, (*place, name)):
             return found
     return None
 
 
 def find_change(before: Any, after: Any, place: Place = ()) -> str | None:
-    """The first part of `before` that came back different. A tuple may become a list."""
+    """Describe the first part of a value that changed on its way through JSON, or return None.
+
+    A tuple that has become a list does not count as changed.
+    """
     where = field_name(place)
     old, new = _members(before), _members(after)
     if old is None or new is None:
         comparable = any("__eq__" in vars(kind) for kind in type(before).__mro__[:-1])
         if type(before) is type(after) and not comparable:
             return None
-        if old is None and (problem := _leaf_obstacle(before)):
+        if old is None and (problem := _why_unstorable(before)):
             return f"{where} {problem}"
         if old is None and (before == after) is True:
             return None
-        return _retyped(where, before, after)
+        return _describe_change(where, before, after)
     if not (isinstance(before, type(after)) or _same_family(before, after)):
-        return _retyped(where, before, after)
+        return _describe_change(where, before, after)
     for name, part in old.items():
         if name not in new and isinstance(before, Mapping) and not isinstance(name, str):
             return f"{where} has a key of type {type(name).__name__}, which would become text"
@@ -83,7 +89,7 @@ def _same_family(before: Any, after: Any) -> bool:
     return any(isinstance(before, kind) and isinstance(after, kind) for kind in families)
 
 
-def _retyped(where: str, before: Any, after: Any) -> str:
+def _describe_change(where: str, before: Any, after: Any) -> str:
     if type(before) is type(after):
         return f"{where} would come back changed"
     return (
@@ -104,7 +110,7 @@ def _members(value: Any) -> Mapping[Any, Any] | None:
     return None
 
 
-def _leaf_obstacle(value: Any) -> str | None:
+def _why_unstorable(value: Any) -> str | None:
     if isinstance(value, SecretStr | SecretBytes | Secret):
         return f"is a {type(value).__name__}, and secrets are never stored"
     if isinstance(value, float) and not math.isfinite(value):
@@ -118,34 +124,32 @@ def _leaf_obstacle(value: Any) -> str | None:
     return None
 
 
-_ALIKE = 0.6
-_MOST_COMPARED = 200
-
-
 def renamed_to(missing: str, present: Collection[object], declared: Collection[str]) -> str | None:
-    """The undeclared field that most looks like the missing one, if any does."""
+    """Return the undeclared field whose name is most like the missing field's, or None."""
 
-    def likeness(other: str) -> float:
+    def similarity(other: str) -> float:
         old, new = missing.lower(), other.lower()
         contains = min(len(old), len(new)) >= 3 and (old in new or new in old)
         return SequenceMatcher(None, old, new).ratio() + contains
 
-    strangers = [name[:80] for name in present if isinstance(name, str) and name not in declared]
-    best = max(strangers[:_MOST_COMPARED], key=likeness, default=None)
-    return best if best and likeness(best) >= _ALIKE else None
-
-
-_PROBLEMS_SHOWN = 5
+    undeclared = [name[:80] for name in present if isinstance(name, str) and name not in declared]
+    best = max(undeclared[:_MOST_COMPARED], key=similarity, default=None)
+    return best if best and similarity(best) >= _MIN_SIMILARITY else None
 
 
 class Encoded(NamedTuple):
+    """A value as JSON text, together with the value that the text decodes to."""
+
     text: str
     # Read back from the text: what a replay would see.
     value: Any
 
 
 class Codec:
-    """Validates and stores values of one type. `label` names them in errors."""
+    """Validates values of one type, and converts them to and from JSON.
+
+    `label` names the value in error messages.
+    """
 
     def __init__(self, annotation: Any, label: str) -> None:
         self.label = label
@@ -158,18 +162,22 @@ class Codec:
         kinds = {part["type"] for part in _parts(self._adapter.core_schema)}
         self._has_sets = not kinds.isdisjoint({"set", "frozenset"})
 
-    def encode(self, value: Any, misfit: type[InvalidValue] = InvalidValue) -> Encoded:
-        """`misfit` is raised for a value of the wrong shape, as against one that JSON loses."""
+    def encode(self, value: Any, validation_error: type[InvalidValue] = InvalidValue) -> Encoded:
+        """Validate a value and encode it.
+
+        Raise `validation_error` if the value does not fit the type, and `InvalidValue` if it fits
+        but would not come back from JSON unchanged.
+        """
         try:
             checked = self._adapter.validate_python(value, by_name=True)
         except ValidationError as error:
-            raise misfit(self._describe(error)) from None
+            raise validation_error(self._describe(error)) from None
         try:
             data = self._dump(checked)
             check_size(self.label, len(data))
             loaded = self._adapter.validate_json(data, by_alias=False, by_name=True)
         except (PydanticSerializationError, ValidationError, UnicodeError) as error:
-            problem = find_obstacle(checked) or (
+            problem = find_unstorable(checked) or (
                 describe_problems(error) if isinstance(error, ValidationError) else str(error)
             )
             raise InvalidValue(f"{self.label} cannot be stored: {problem}.") from None
@@ -178,21 +186,25 @@ class Codec:
         return Encoded(data.decode(), loaded)
 
     def for_display(self, value: Any) -> str:
-        """JSON for a person to read. It need not come back as the same value."""
+        """Return JSON for a person to read, which need not decode to the same value."""
         try:
             data = to_json(value, inf_nan_mode="strings", fallback=repr)
         except (PydanticSerializationError, ValueError):
-            raise InvalidValue(f"{self.label} cannot be stored: {find_obstacle(value)}.") from None
+            raise InvalidValue(
+                f"{self.label} cannot be stored: {find_unstorable(value)}."
+            ) from None
         check_size(self.label, len(data))
         return data.decode()
 
     def decode(self, text: str) -> Any:
+        """Parse and validate JSON text. Raise `InvalidValue` if it does not fit the type."""
         try:
             return self._adapter.validate_json(text, by_alias=False, by_name=True)
         except ValidationError as error:
             raise InvalidValue(self._describe(error)) from None
 
     def schema(self, *, with_marks: bool = False) -> dict[str, Any]:
+        """Return the type's JSON Schema. `with_marks` includes annotations such as `Locked`."""
         generator = WithMarks if with_marks else GenerateJsonSchema
         try:
             return self._adapter.json_schema(by_alias=False, schema_generator=generator)
@@ -212,6 +224,7 @@ class Codec:
 
 
 def check_size(label: str, size: int) -> None:
+    """Raise `InvalidValue` if `size` bytes of JSON are over the limit for one value."""
     if size > limits.VALUE_BYTES:
         raise InvalidValue(
             f"{label} is {size:,} bytes of JSON, over the size limit of "
@@ -227,7 +240,10 @@ def _equal(left: Any, right: Any) -> bool:
 
 
 def describe_problems(error: ValidationError, declared: Collection[str] = ()) -> str:
-    """`declared` holds the type's field names, none of which is taken for a renamed one."""
+    """Summarise a Pydantic error in one line.
+
+    `declared` has the type's field names, so that none is reported as a missing field's new name.
+    """
 
     # The offending values stay out of the message: they may be secret or huge.
     def describe(item: ErrorDetails) -> str:
@@ -247,6 +263,7 @@ def describe_problems(error: ValidationError, declared: Collection[str] = ()) ->
 def describe_missing(
     place: Sequence[str | int], beside: Collection[object], declared: Collection[str]
 ) -> str:
+    """Describe a missing field, as renamed if a field `beside` it has a similar name."""
     if new_name := renamed_to(str(place[-1]), beside, declared):
         return f"{field_name(place)} became {field_name((*place[:-1], new_name))}"
     return f"{field_name(place)}: Field required"
@@ -269,7 +286,10 @@ def _parts(schema: Any) -> Iterator[dict[str, Any]]:
 
 
 def _sort_sets(value: Any, plain: Any) -> Any:
-    """A set's order differs between processes, and would change an input's hash."""
+    """Sort the lists in `plain` that came from sets in `value`.
+
+    A set's order differs between processes, and would change an input's hash.
+    """
     if getattr(value, "__pydantic_root_model__", False):
         value = value.root
     if isinstance(plain, list) and hasattr(value, "__len__") and len(value) == len(plain):

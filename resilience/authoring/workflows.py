@@ -1,4 +1,4 @@
-"""The handle that `start` returns."""
+"""`@workflow`, the options for starting a task, and the handle of a started task."""
 
 from __future__ import annotations
 
@@ -19,9 +19,15 @@ from resilience.trace_context import Parent, parse_parent
 from resilience.validation import Duration, check_count, check_label, check_name, check_seconds
 
 _STATUS = Codec(str, "A task's status")
+DEFAULT_QUEUE = "default"
 
 
 class TaskHandle(Generic[R]):
+    """A reference to a task, with which you wait for its result or control it.
+
+    Get one from `workflow.start(...)` or `workflow.task(id)`. `id` is the task's id.
+    """
+
     def __init__(self, workflow: Workflow[..., R], task_id: str) -> None:
         self._workflow = workflow
         self.id = task_id
@@ -30,12 +36,21 @@ class TaskHandle(Generic[R]):
         return f"<task {self.id} of {self._workflow.name}>"
 
     def status(self) -> str:
+        """Return the task's status.
+
+        It is `queued`, `running`, `waiting`, `held`, `succeeded`, `failed` or `cancelled`.
+        """
         if scope := step_scope():
             return scope.record("status", lambda: runtime().status(self.id), _STATUS)
         return runtime().status(self.id)
 
     def result(self, timeout: Duration | None = None) -> R:
-        """Wait for the output. Raises a `TaskError` that says why there is none."""
+        """Wait for the task to finish, and return its output.
+
+        Raises `TaskFailed`, `TaskHeld` or `TaskCancelled` if the task has that status,
+        `ResultTimeout` if `timeout` ends first, and `NoWorker` if no worker serves the workflow.
+        Inside another task, the wait survives restarts and cannot have a timeout.
+        """
         if scope := step_scope():
             if timeout is not None:
                 raise UsageError(
@@ -47,26 +62,27 @@ class TaskHandle(Generic[R]):
         return runtime().result(self._workflow, self.id, seconds)
 
     def degradations(self) -> list[Degradation]:
-        """Which of its results came from a fallback, by which rule, and why."""
+        """Return a record of each step that a fallback answered, with the rule and the cause."""
         return self._outside("degradations").degradations(self.id)
 
     def redo(self, reason: str = "") -> None:
-        """Run its degraded steps again, and whatever then gets a new input."""
+        """Run the task's degraded steps again, and each later step whose input then changes."""
         self._outside("redo").redo(self.id, reason)
 
     def pause(self, reason: str = "") -> None:
-        """Hold the task once the steps in flight have finished."""
+        """Hold the task as soon as its running steps have finished."""
         self._outside("pause").pause(self.id, reason)
 
     def resume(self, reason: str = "") -> None:
+        """Continue a held or failed task. Its finished steps do not run again."""
         self._outside("resume").resume(self.id, reason)
 
     def cancel(self, reason: str = "") -> None:
-        """End the task and its children for good."""
+        """Cancel the task and its child tasks. A cancelled task cannot be resumed."""
         self._outside("cancel").cancel(self.id, reason)
 
     def roll_back(self, reason: str = "") -> None:
-        """Undo the effects of a failed or cancelled task, the latest first."""
+        """Undo the side effects of a failed or cancelled task, the latest first."""
         self._outside("roll_back").roll_back(self.id, reason)
 
     def _outside(self, action: str) -> Runtime:
@@ -77,11 +93,10 @@ class TaskHandle(Generic[R]):
         return runtime()
 
 
-DEFAULT_QUEUE = "default"
-
-
 @dataclass(frozen=True, slots=True)
 class StartOptions:
+    """The validated options for starting one task. `Workflow.options` describes them."""
+
     key: str | None = None
     subject: str | None = None
     concurrency_key: str | None = None
@@ -91,7 +106,7 @@ class StartOptions:
     traceparent: Parent | None = None
 
     def with_changes(self, **given: Any) -> StartOptions:
-        """A checked copy. `None` leaves an option as it is."""
+        """Return a copy with the given options validated and set. None changes nothing."""
         checks: dict[str, Callable[[Any], Any]] = {
             "key": lambda value: check_label("key", value),
             "subject": lambda value: check_label("subject", value),
@@ -105,6 +120,8 @@ class StartOptions:
 
 
 class WorkflowOptions(TypedDict, total=False):
+    """The keyword options of `@workflow`."""
+
     name: str
     version: str
     team: str
@@ -117,8 +134,10 @@ class WorkflowOptions(TypedDict, total=False):
 
 
 class Workflow(Durable[P, R]):
+    """A function that is decorated with `@workflow`. Use `run` or `start` to create a task."""
+
     kind = "workflow"
-    # It fetches a fresh value for a degraded one: with no fallback, and no side effect.
+    # Whether this workflow refreshes a degraded result. If so, it uses no fallback or side effect.
     is_refresh = False
 
     def __init__(
@@ -160,7 +179,19 @@ class Workflow(Durable[P, R]):
         deadline: Duration | None = None,
         traceparent: str | None = None,
     ) -> Self:
-        """The same workflow, with options for the task that `run` or `start` creates."""
+        """Return a copy of the workflow with options for the task that `run` or `start` creates.
+
+            handle = refund.options(key="order-17", subject="customer-4").start(order)
+
+        - `key`: prevents duplicates. A start with the same key and input finds the existing task,
+          and a start with another input raises `KeyConflict`.
+        - `subject`: the person or thing that the task is about, for search and erasure.
+        - `concurrency_key`: tasks with the same concurrency key run one after another.
+        - `priority`: workers take tasks with a higher priority first. The default is 0.
+        - `delay`: how long the task waits before it is queued.
+        - `deadline`: the task fails if it has not ended this long after it was due to start.
+        - `traceparent`: the W3C header of the trace that the task continues.
+        """
         changed = copy.copy(self)
         changed.start_options = self.start_options.with_changes(
             key=key,
@@ -174,18 +205,24 @@ class Workflow(Durable[P, R]):
         return changed
 
     def run(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Run durably in this process and return the output. Inside a task, run a child."""
+        """Run the workflow as a task in this process, and return its output.
+
+        Inside a task, this runs a child task and waits for it.
+        """
         return self._call(args, kwargs)
 
     def start(self, *args: P.args, **kwargs: P.kwargs) -> TaskHandle[R]:
-        """Queue a task for the workers, and return at once."""
+        """Queue a task for the workers, and return its handle at once.
+
+        Inside a task, this starts a child task.
+        """
         if scope := step_scope():
             return self.task(scope.start_child(self, args, kwargs))
         self._note_start()
         return self.task(runtime().start(self, args, kwargs))
 
     def task(self, task_id: str | int) -> TaskHandle[R]:
-        """The handle of a task that was started earlier."""
+        """Return the handle of a task that was started earlier."""
         return TaskHandle(self, str(task_id))
 
     def _call_outside(self, args: Args, kwargs: Kwargs) -> R:
@@ -193,12 +230,14 @@ class Workflow(Durable[P, R]):
         return runtime().run(self, args, kwargs)
 
     def _note_start(self) -> None:
-        """A side effect that starts a task has done something, unless a key makes that harmless."""
+        """Count a start inside a side effect as a write, unless a key makes it safe to repeat."""
         if self.start_options.key is None:
             note_write()
 
 
 class WorkflowDecorator(Protocol):
+    """The decorator that `workflow(...)` returns when it is given options."""
+
     def __call__(self, function: Callable[P, R], /) -> Workflow[P, R]: ...
 
 
@@ -207,5 +246,24 @@ def workflow(function: Callable[P, R], /) -> Workflow[P, R]: ...
 @overload
 def workflow(**options: Unpack[WorkflowOptions]) -> WorkflowDecorator: ...
 def workflow(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-    """Make a function a workflow. It is replayed from the top whenever its task resumes."""
+    """Make a typed function a workflow, which calls agents and tools and survives failures.
+
+        @workflow
+        def refund(order_id: str) -> Receipt:
+            return pay(order_id, price(find_order(order_id)))
+
+    `refund.run(...)` runs a task in this process, and `refund.start(...)` queues one for the
+    workers. Whenever the task resumes, the function runs again from the top, and finished steps
+    return their checkpoints. So put slow or unrepeatable work in agents and tools, and get the time
+    and random ids from `current()`.
+
+    - `queue`: the queue from which workers take its tasks.
+    - `deadline`: the default time limit for each task.
+    - `budget`: the limits on a whole task's attempts, time, tokens and cost.
+    - `resume_after`: the delays after which a task that failed for a temporary reason resumes by
+      itself.
+    - `saga`: whether to undo a task's side effects if it fails or is cancelled.
+    - `max_steps`: the most steps in one task. The default is 50,000.
+    - `name`, `version`, `team`: as for `agent`.
+    """
     return define(Workflow, function, options)

@@ -1,1 +1,1 @@
-"""Helpers for the services that agents and tools talk to."""
+"""Integrations with models, other agent frameworks, remote services and the console's REST API."""

@@ -1,8 +1,4 @@
-"""HTTP clients for tools. They are httpx's, with what the ledger needs added.
-
-They send `Idempotency-Key` and `traceparent`, never retry or follow a redirect by themselves, and
-raise on any answer but a success.
-"""
+"""HTTP clients for tools, which add what the ledger needs to httpx's clients."""
 
 from typing import Any
 
@@ -17,6 +13,16 @@ _TIMEOUT = httpx.Timeout(60, connect=5)
 
 
 class Http(httpx.Client):
+    """An `httpx.Client` to use in tools.
+
+        shop = Http("https://shop.example")
+        shop.post("/refunds", json={"order": order_id})
+
+    In a task it sends `traceparent`, and in a side effect it adds an `Idempotency-Key` to each
+    write. It never retries or follows a redirect, and it raises `httpx.HTTPStatusError` for any
+    status but 2xx.
+    """
+
     def __init__(self, base_url: str = "", **options: Any) -> None:
         super().__init__(base_url=base_url, **{"timeout": _TIMEOUT, **options})
 
@@ -29,6 +35,8 @@ class Http(httpx.Client):
 
 
 class AsyncHttp(httpx.AsyncClient):
+    """An `httpx.AsyncClient` to use in `async` tools. It behaves as `Http` does."""
+
     def __init__(self, base_url: str = "", **options: Any) -> None:
         super().__init__(base_url=base_url, **{"timeout": _TIMEOUT, **options})
 
@@ -52,7 +60,7 @@ def _checked(response: httpx.Response) -> httpx.Response:
     if response.is_success:
         return response
     request = response.request
-    # Without the path and the query: a webhook's are its credential.
+    # Omit the path and the query, because a webhook's URL is its credential.
     place = f"{request.method} to {request.url.host}"
     message = f"{place} answered {response.status_code}: {response.text[:_BODY_SHOWN]}"
     raise httpx.HTTPStatusError(message, request=request, response=response)

@@ -1,7 +1,4 @@
-"""`interrupt` asks in the inbox, and returns the answer where it stands.
-
-Running the node again from its top, as LangGraph does, would call its tools a second time.
-"""
+"""The LangGraph integration: run a graph as a workflow, in which each node is an agent."""
 
 import copy
 import itertools
@@ -30,15 +27,23 @@ from resilience.authoring.flow import ask, emit
 from resilience.authoring.steps import Agent, AgentOptions, agent
 from resilience.authoring.workflows import Workflow, WorkflowOptions
 from resilience.errors import Conflict, UsageError
-from resilience.integrations.frameworks.packing import Packed, add_form
-from resilience.integrations.frameworks.runs import typed
-from resilience.integrations.frameworks.tools import doing, usable_name
+from resilience.integrations.frameworks.packing import Packed, register_converters
+from resilience.integrations.frameworks.runs import with_signature
+from resilience.integrations.frameworks.tools import usable_name, with_function
 
-# LangGraph takes None for no answer.
+# Any JSON value but None, which LangGraph treats as no answer.
 _ANYTHING = str | bool | int | float | list[Any] | dict[str, Any]
 
+Graph = CompiledStateGraph[Any, Any, Any, Any]
+_NODES_AT_ONCE = 64
 
-def asking_in_the_inbox(scratchpad: PregelScratchpad, node: str) -> PregelScratchpad:
+
+def _with_inbox_interrupts(scratchpad: PregelScratchpad, node: str) -> PregelScratchpad:
+    """Return a scratchpad with which `interrupt` asks in the inbox and returns the answer.
+
+    LangGraph would run the node again from its top, which would call its tools a second time.
+    """
+
     def answer(consume: bool = False) -> Any:
         # The hook is not told what the question is.
         frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
@@ -59,6 +64,8 @@ def _ask(node: str, value: Any, shape: Any) -> Any:
 
 
 def message_channels(builder: Any) -> set[str]:
+    """Return the names of the state's fields that merge messages with `add_messages`."""
+
     def merges_messages(channel: Any) -> bool:
         reducer = getattr(channel, "operator", None) or getattr(channel, "reducer", None)
         module = getattr(getattr(reducer, "func", reducer), "__module__", None)
@@ -68,7 +75,11 @@ def message_channels(builder: Any) -> set[str]:
 
 
 def with_ids(update: Any, channels: Collection[str], place: str, state: Any) -> Any:
-    """The ids follow from the place and from those in `state`, so they replace no other message."""
+    """Give an id to each message in a state update that has none, and return the update.
+
+    The ids are derived from the position in the graph and from the ids in `state`. So they are the
+    same in every pass, and replace no other message.
+    """
     lists = (found for name in channels if isinstance(found := _fields(state).get(name), list))
     known = [_fields(message).get("id") for messages in lists for message in messages]
     seed = uuid.uuid5(uuid.NAMESPACE_OID, f"{current().path} {place} {sorted(map(str, known))}")
@@ -96,10 +107,12 @@ def _in_update(update: Any, channels: Collection[str], ids: Iterator[str]) -> An
     return update
 
 
-add_form(Send, lambda send: [send.node, send.arg], lambda parts: Send(*parts))
+register_converters(Send, lambda send: [send.node, send.arg], lambda parts: Send(*parts))
 
 
 class Node(Runnable[Any, Any]):
+    """Wraps a graph's node or conditional edge, so that each run of it is an agent's step."""
+
     asks_first = False
 
     def __init__(self, builder: Any, runnable: Any, options: Mapping[str, Any]) -> None:
@@ -112,7 +125,7 @@ class Node(Runnable[Any, Any]):
         takes = dict.fromkeys(["state", "context"][: 1 + self._has_context], Packed)
         own = getattr(runnable, "func", runnable) or getattr(runnable, "afunc", None)
         summary = getattr(own, "__doc__", None) if hasattr(own, "__code__") else None
-        self.agent = agent(**options)(typed(run, takes, Packed, summary or ""))
+        self.agent = agent(**options)(with_signature(run, takes, Packed, summary or ""))
         self.agent.is_async = getattr(runnable, "func", runnable) is None
         self.name = self.agent.name
 
@@ -131,20 +144,22 @@ class Node(Runnable[Any, Any]):
             except ParentCommand as raised:
                 return _as_returned(raised)
 
-        step = doing(self.agent, run_async if self.agent.is_async else run)
-        turn, (kind, index, *_) = (config["metadata"][f"langgraph_{n}"] for n in ("step", "path"))
+        step = with_function(self.agent, run_async if self.agent.is_async else run)
+        superstep, (kind, index, *_) = (
+            config["metadata"][f"langgraph_{n}"] for n in ("step", "path")
+        )
         if kind == PUSH:
-            # Two of them may have the same input, and must not swap their outputs.
-            step.step_key = f"{turn}.{index}"
+            # Two `Send` calls may have the same input, and must not swap their outputs.
+            step.step_key = f"{superstep}.{index}"
         if self.asks_first and not ask(f"Run `{self.name}`?", facts=input):
             raise Conflict(f"A person refused to let `{self.name}` run.")
         context = config["configurable"][CONFIG_KEY_RUNTIME].context
         update = step(input, context) if self._has_context else step(input)
-        return with_ids(update, self._channels, f"{self.name} {turn} {index}", input)
+        return with_ids(update, self._channels, f"{self.name} {superstep} {index}", input)
 
     def _for_attempt(self, config: RunnableConfig) -> RunnableConfig:
         own = dict(config["configurable"])
-        own[CONFIG_KEY_SCRATCHPAD] = asking_in_the_inbox(
+        own[CONFIG_KEY_SCRATCHPAD] = _with_inbox_interrupts(
             own[CONFIG_KEY_SCRATCHPAD], self.agent.name
         )
         own[CONFIG_KEY_RUNTIME] = own[CONFIG_KEY_RUNTIME].override(stream_writer=emit)
@@ -155,18 +170,15 @@ class Node(Runnable[Any, Any]):
 
 
 def _as_returned(raised: ParentCommand) -> Command[Any]:
-    """A subgraph's command to this graph is this node's own."""
+    """Convert a subgraph's command to its parent into the return value of the parent's node."""
     command: Command[Any] = raised.args[0]
     return command if command.graph == Command.PARENT else replace(command, graph=None)
 
 
-Graph = CompiledStateGraph[Any, Any, Any, Any]
-
-_NODES_AT_ONCE = 64
-
-
 class GraphWorkflow(Workflow[..., Any]):
-    # By name, to declare fallbacks and checks on. A subgraph's are `outer.inner`.
+    """A workflow that runs a LangGraph graph. `nodes` has the agent of each node."""
+
+    # Declare fallbacks and checks on these agents. A subgraph's node is named `outer.inner`.
     nodes: dict[str, Agent[..., Any]]
 
 
@@ -177,8 +189,14 @@ def as_workflow(
     config: Any = None,
     **options: Unpack[WorkflowOptions],
 ) -> GraphWorkflow:
-    """It takes the graph's input, and `context` if the graph has a schema for one.
-    `nodes` gives any node the options of `@agent`."""
+    """Return a workflow that runs a compiled graph, with a checkpoint for each node.
+
+        research = as_workflow(builder.compile(), name="research")
+
+    The workflow takes the graph's `input`, and a `context` if the graph has a context schema.
+    `nodes` maps a node's name to options of `@agent`, and `config` is LangGraph's own
+    configuration. The other options are those of `@workflow`.
+    """
     if not isinstance(graph, CompiledStateGraph):
         raise UsageError("`as_workflow` takes what a `StateGraph`'s `compile()` returns.")
     given = merge_configs({"max_concurrency": _NODES_AT_ONCE}, graph.config, config)
@@ -188,7 +206,7 @@ def as_workflow(
             "Pass the earlier messages in the input."
         )
     if "name" not in options and graph.name == "LangGraph":
-        raise UsageError('Name it: as_workflow(graph, name="...").')
+        raise UsageError('Give the workflow a name: as_workflow(graph, name="...").')
     name = options.setdefault("name", usable_name(graph.get_name()))
     rebuilder = _Rebuilder(name, options.get("version", "1"), nodes or {})
     rebuilt, channels = rebuilder.rebuild(graph, ""), message_channels(graph.builder)
@@ -199,13 +217,15 @@ def as_workflow(
         return rebuilt.invoke(with_ids(input, channels, "input", input), given, context=context)
 
     takes = dict.fromkeys(["input", "context"][: 1 + bool(graph.context_schema)], Packed)
-    flow = GraphWorkflow(typed(run, takes, Packed), **options)
+    flow = GraphWorkflow(with_signature(run, takes, Packed), **options)
     flow.nodes = rebuilder.agents
     registry.add(flow)
     return flow
 
 
 class _Rebuilder:
+    """Copies a graph, and wraps each of its nodes and conditional edges in a `Node`."""
+
     def __init__(self, name: str, version: str, options: Mapping[str, AgentOptions]) -> None:
         self._name = name
         self._version = version
@@ -214,7 +234,7 @@ class _Rebuilder:
 
     def rebuild(self, graph: Graph, prefix: str) -> Graph:
         builder = copy.copy(graph.builder)
-        # Compiling has already given every node what these say.
+        # The first compilation has already applied these defaults to every node.
         builder._node_defaults = type(builder._node_defaults)()
         builder.nodes = {
             name: replace(
@@ -233,28 +253,28 @@ class _Rebuilder:
     def _node(self, graph: Graph, prefix: str, name: str) -> Any:
         spec = graph.builder.nodes[name]
         runnable: Any = spec.runnable
-        usual: dict[str, Any] = {}
+        defaults: dict[str, Any] = {}
         if isinstance(runnable, CompiledStateGraph):
-            runnable, usual["timeout"] = self.rebuild(runnable, f"{prefix}{name}."), None
+            runnable, defaults["timeout"] = self.rebuild(runnable, f"{prefix}{name}."), None
         if retries := spec.retry_policy:
             listed: Any = [retries] if hasattr(retries, "max_attempts") else retries
-            usual["attempts"] = max(policy.max_attempts for policy in listed)
+            defaults["attempts"] = max(policy.max_attempts for policy in listed)
         if spec.timeout and spec.timeout.run_timeout:
-            usual["timeout"] = spec.timeout.run_timeout
+            defaults["timeout"] = spec.timeout.run_timeout
         if _is_among(name, graph.interrupt_after_nodes):
-            usual["review"] = True
-        node = self._step(graph, prefix + name, runnable, **usual)
+            defaults["review"] = True
+        node = self._step(graph, prefix + name, runnable, **defaults)
         node.asks_first = _is_among(name, graph.interrupt_before_nodes)
         return node
 
-    def _step(self, graph: Graph, name: str, runnable: Any, **usual: Any) -> Node:
+    def _step(self, graph: Graph, name: str, runnable: Any, **defaults: Any) -> Node:
         own = self._options.get(name, {})
-        # As in LangGraph: its own code may have side effects that no ledger sees.
-        usual.setdefault("attempts", 1)
+        # No retries by default, as in LangGraph: a node may have side effects that no ledger sees.
+        defaults.setdefault("attempts", 1)
         if "budget" in own and own["budget"].attempts:
-            del usual["attempts"]
+            del defaults["attempts"]
         called = {"name": usable_name(f"{self._name}.{name}"), "version": self._version}
-        node = Node(graph.builder, runnable, {**called, **usual, **own})
+        node = Node(graph.builder, runnable, {**called, **defaults, **own})
         self.agents[name] = node.agent
         return node
 

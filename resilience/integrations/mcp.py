@@ -1,4 +1,4 @@
-"""One connection to a server for all the tasks of a worker, made again when it is lost."""
+"""`McpServer`: use the tools of an MCP server as the tools of a task."""
 
 import asyncio
 import contextvars
@@ -27,15 +27,18 @@ from resilience.authoring.runtime import active_scope
 from resilience.authoring.sent_requests import only_reading
 from resilience.authoring.tools import Tool, ToolOptions, tool
 from resilience.errors import NotDone, NotFound, OutcomeUnknown
-from resilience.integrations.frameworks.tools import Toolbox, doing, usable_name
+from resilience.integrations.frameworks.tools import Toolbox, usable_name, with_function
 
 _CONNECT_SECONDS = 30
 _BODY_SHOWN = 500
-# As the statuses that mean the same, which the patterns know.
+# The HTTP status that means the same as each MCP error code, because patterns match on statuses.
 _STATUSES = {INVALID_PARAMS: 400, METHOD_NOT_FOUND: 404}
+_MOST_PAGES = 1_000
 
 
 class McpError(Exception):
+    """An error from an MCP server, with the matching HTTP status if there is one."""
+
     def __init__(
         self, message: str, status: int | None = None, headers: Mapping[str, str] | None = None
     ) -> None:
@@ -45,27 +48,37 @@ class McpError(Exception):
 
 
 class Connections:
+    """Keeps one connection to a server for each event loop, and reconnects when it is lost.
+
+    All the tasks of a worker share the connection.
+    """
+
     def __init__(self, address: str | StdioServerParameters, key: Callable[[], str]) -> None:
         self._address = address
         self._key = key
-        self._open: WeakKeyDictionary[asyncio.AbstractEventLoop, _Held] = WeakKeyDictionary()
+        self._open: WeakKeyDictionary[asyncio.AbstractEventLoop, _Connection] = WeakKeyDictionary()
 
     @asynccontextmanager
-    async def client(self, *, acts: bool = False) -> AsyncIterator[Client]:
+    async def client(self, *, is_effect: bool = False) -> AsyncIterator[Client]:
+        """Yield the connected client, and convert its errors to ones that the engine knows.
+
+        `is_effect` says that the request is a side effect, whose outcome may be unknown after an
+        error.
+        """
         loop = asyncio.get_running_loop()
-        held = self._open.get(loop)
-        if held is None or held.task.done() or held.is_lost:
-            held = self._open[loop] = _Held(self._connect)
+        connection = self._open.get(loop)
+        if connection is None or connection.task.done() or connection.is_lost:
+            connection = self._open[loop] = _Connection(self._connect)
         try:
-            yield await asyncio.shield(held.ready)
+            yield await asyncio.shield(connection.ready)
         except MCPError as error:
             if error.code == CONNECTION_CLOSED or type(error) is not MCPError:
-                held.close()
+                connection.close()
                 raise ConnectionResetError(f"The connection was lost: {error}") from error
             about = error.data if isinstance(error.data, dict) else {}
             status = about.get("http_status") or _STATUSES.get(error.code)
             failure = McpError(error.message, status, about.get("http_headers"))
-            if acts and "http_status" not in about:
+            if is_effect and "http_status" not in about:
                 # A server also sends these codes after its tool has run, as for a bad result.
                 raise OutcomeUnknown(f"The server answered {error.code}: {failure}") from failure
             raise failure from None
@@ -75,18 +88,23 @@ class Connections:
         if isinstance(server, str):
             # The step's own timeout bounds a call.
             timeout = httpx2.Timeout(None, connect=5)
-            http = httpx2.AsyncClient(transport=_Frank(), auth=_Bearer(self._key), timeout=timeout)
+            http = httpx2.AsyncClient(
+                transport=_StatusTransport(), auth=_Bearer(self._key), timeout=timeout
+            )
             server = streamable_http_client(
                 server,
                 http_client=await stack.enter_async_context(http),
                 keep_open_on_network_error=True,
             )
-        # An answer that breaks its schema is the engine's to judge: the effect has still happened.
+        # The engine validates results itself, because after a bad result the effect has happened.
         return await stack.enter_async_context(Client(server, validate_tool_results=False))
 
 
-class _Held:
-    """The library's client has to be opened and closed by one coroutine, which no task owns."""
+class _Connection:
+    """One open connection, kept by an asyncio task that belongs to no workflow's task.
+
+    The library's client must be opened and closed by the same coroutine.
+    """
 
     def __init__(self, connect: Callable[[AsyncExitStack], Any]) -> None:
         self.is_lost = False
@@ -121,8 +139,11 @@ class _Bearer(httpx2.Auth):
         yield request
 
 
-class _Frank(httpx2.AsyncHTTPTransport):
-    """The library reports every HTTP error alike, but hands on one in the protocol's own form."""
+class _StatusTransport(httpx2.AsyncHTTPTransport):
+    """A transport that rewrites an HTTP error as a JSON-RPC error that has the status.
+
+    The library reports all HTTP errors alike, but passes on the details of a JSON-RPC error.
+    """
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         response = await super().handle_async_request(request)
@@ -130,18 +151,16 @@ class _Frank(httpx2.AsyncHTTPTransport):
         if status < 500 and status not in (401, 402, 403, 408, 413, 429):
             return response
         await response.aread()
-        advice = {name: value for name, value in response.headers.items() if "retry" in name}
+        retry_headers = {name: value for name, value in response.headers.items() if "retry" in name}
         error = {
             "code": INTERNAL_ERROR,
             "message": f"{request.url.host} answered {status}: {response.text[:_BODY_SHOWN]}",
-            "data": {"http_status": status, "http_headers": advice},
+            "data": {"http_status": status, "http_headers": retry_headers},
         }
         return httpx2.Response(status, json={"jsonrpc": "2.0", "id": 0, "error": error})
 
 
-_MOST_PAGES = 1_000
-
-
+# One tool that a server offers, as stored in the checkpoint of `list_tools`.
 class Offer(BaseModel):
     name: str
     description: str
@@ -151,8 +170,17 @@ class Offer(BaseModel):
 
 
 class McpServer:
-    """It connects when it is first used. A tool is a side effect unless the server or
-    `read_only` says otherwise, and `tools` gives any tool the options of `@tool`."""
+    """An MCP server whose tools a workflow, an agent or a model can call.
+
+        tracker = McpServer("tracker", "https://tracker.example/mcp", key_env="TRACKER_KEY")
+        llm.ask("Close the duplicates.", tools=tracker.tools())
+
+    `address` is a URL or a `StdioServerParameters`, and `key_env` names the environment variable
+    that holds a bearer token. The connection is made on first use.
+
+    Each tool is a side effect, unless the server or `read_only` says that it only reads. `tools`
+    maps a tool's name to options of `@tool`.
+    """
 
     def __init__(
         self,
@@ -171,10 +199,14 @@ class McpServer:
         self._list = tool(name=called, read_only=True, timeout=60, dependency=name)(self._offers)
 
     def tools(self) -> list[Tool[..., Any]]:
-        """For `llm.ask(tools=...)`. In a task the list is a step, so a replay sees the same."""
+        """Return all the server's tools, to pass as `llm.ask(tools=...)`.
+
+        In a task, listing the tools is a step, so a replay gets the same list.
+        """
         return list(self._by_name().values())
 
     def tool(self, name: str) -> Tool[..., Any]:
+        """Return the server's tool with this name, or raise `NotFound`."""
         if name not in (offered := self._by_name()):
             known = ", ".join(offered)
             raise NotFound(f"`{self.dependency.name}` has no tool `{name}`. It has: {known}.")
@@ -215,8 +247,10 @@ class McpServer:
             return _value_of(await self._call(offer.name, arguments, made.read_only), offer)
 
         call.__doc__, name = offer.description, self.dependency.name
-        usual = {"read_only": offer.read_only, "dependency": name, "timeout": 60}
-        made = doing(self._toolbox.tool(name, offer.name, call, offer.input_schema, **usual), call)
+        defaults = {"read_only": offer.read_only, "dependency": name, "timeout": 60}
+        made = with_function(
+            self._toolbox.tool(name, offer.name, call, offer.input_schema, **defaults), call
+        )
         made.input_schema = Schema(offer.input_schema)
         made.output_schema = Schema(offer.output_schema) if offer.output_schema else None
         self._made[offer.name] = offer, made
@@ -227,11 +261,14 @@ class McpServer:
         if not read_only:
             meta["idempotency-key"] = current().idempotency_key
             await self._check_alive()
-        async with self._connections.client(acts=not read_only) as client:
+        async with self._connections.client(is_effect=not read_only) as client:
             return await client.call_tool(name, arguments, meta=meta)
 
     async def _check_alive(self) -> None:
-        """A call into a connection that has died would have an unknown outcome."""
+        """Raise `NotDone` unless the server answers.
+
+        A side effect that was sent on a dead connection would have an unknown outcome.
+        """
         try:
             with only_reading():
                 async with self._connections.client() as client:

@@ -1,4 +1,4 @@
-"""Pydantic AI: each request to a model and each call of a tool is a step."""
+"""The Pydantic AI integration: each request to a model and each call of a tool is a step."""
 
 import json
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -21,19 +21,24 @@ from resilience.errors import OutcomeUnknown, Signal, StepFailed, UsageError
 from resilience.hashing import digest
 from resilience.integrations.frameworks.hosted_tools import acts_at_provider
 from resilience.integrations.frameworks.model_calls import ModelCall
-from resilience.integrations.frameworks.runs import around, as_type, typed
-from resilience.integrations.frameworks.tools import Outcome, Toolbox, call_tool, in_a_run
+from resilience.integrations.frameworks.runs import as_type, with_signature, workflow_around
+from resilience.integrations.frameworks.tools import (
+    Outcome,
+    Toolbox,
+    call_tool,
+    framework_tool_stub,
+)
 from resilience.integrations.llm.turns import Reply
 
 Body = Callable[[], Awaitable[Any]]
 
-# What a model sees of a message and of the offer. The rest holds times and random ids.
-_SEEN = {"kind", "parts", "instructions"}
+# The fields of a message that a model sees. The other fields hold times and random ids.
+_VISIBLE_FIELDS = {"kind", "parts", "instructions"}
 _OFFERED = ("function_tools", "output_tools")
-# By name, since importing the one for MCP needs an extra.
+# Class names, because importing `MCPToolset` needs an optional dependency.
 _KNOWN_TOOLSETS = {"FunctionToolset", "DynamicToolset", "MCPToolset", "ExternalToolset"}
 _VOLATILE_IN_A_PART = {"timestamp", "tool_call_id", "metadata"}
-# They read, or work in the provider's sandbox. `memory` and `computer` run here, as tools.
+# These only read, or work in the provider's sandbox. `memory` and `computer` run here, as tools.
 _HARMLESS_NATIVE_TOOLS = {
     "web_search",
     "x_search",
@@ -45,8 +50,13 @@ _HARMLESS_NATIVE_TOOLS = {
 
 
 class Durability(engine.BaseDurabilityCapability[Any]):
-    """Add it to an agent's `capabilities`. A tool is a side effect unless it is in `read_only`,
-    and `tools` gives any tool the options of `@tool`."""
+    """A capability that makes each of an agent's model requests and tool calls a step.
+
+        support = Agent(model, name="support", capabilities=[Durability(read_only=["search"])])
+
+    Each tool is a side effect unless `read_only` names it. `tools` maps a tool's name to options of
+    `@tool`.
+    """
 
     engine_spec = engine.DurabilityEngineSpec(
         engine_name="Resilience Console",
@@ -58,7 +68,7 @@ class Durability(engine.BaseDurabilityCapability[Any]):
             "mcp": "enter-outside-durable",
             "dynamic": "enter-never",
         },
-        # They would run with no step, and so again on a replay.
+        # A toolset that is added at run time would run outside a step, and so again on a replay.
         unsupported_runtime_toolset_kinds=frozenset({"function", "mcp", "dynamic"}),
         control_flow_error_types=(Signal,),
     )
@@ -100,7 +110,11 @@ class Durability(engine.BaseDurabilityCapability[Any]):
 
 
 def as_workflow(agent: Agent[Any, Any], **options: Unpack[WorkflowOptions]) -> Workflow[..., Any]:
-    """It takes the prompt, and `deps` if the agent has a `deps_type`."""
+    """Return a workflow that runs a Pydantic AI agent, which must have `Durability`.
+
+    The workflow takes a `prompt`, and `deps` if the agent has a `deps_type`. It returns the agent's
+    output. The options are those of `@workflow`.
+    """
     if not (durability := Durability.from_agent(agent)):
         raise UsageError("Make the agent with `capabilities=[Durability()]` first.")
 
@@ -109,12 +123,15 @@ def as_workflow(agent: Agent[Any, Any], **options: Unpack[WorkflowOptions]) -> W
 
     has_deps = agent.deps_type not in (type(None), object)
     takes = {"prompt": str} | ({"deps": agent.deps_type} if has_deps else {})
-    run_agent = typed(run, takes, as_type(agent.output_type), str(agent.description or ""))
-    return around(run_agent, durability.name, **options)
+    run_agent = with_signature(run, takes, as_type(agent.output_type), str(agent.description or ""))
+    return workflow_around(run_agent, durability.name, **options)
 
 
 class _ModelFailed(StepFailed, ModelAPIError):
-    """Pydantic AI's own fallback catches only its own errors."""
+    """A failed model step that is also a `ModelAPIError`.
+
+    Pydantic AI's own model fallback catches only that library's errors.
+    """
 
     def __init__(self, failure: StepFailed, model_name: str) -> None:
         ModelAPIError.__init__(self, model_name, failure.message)
@@ -122,6 +139,8 @@ class _ModelFailed(StepFailed, ModelAPIError):
 
 
 class _Backend(engine.JournalCallableOperationBackend[dict[str, Any]]):
+    """Runs each of Pydantic AI's durable operations as a step."""
+
     def __init__(self, agent: str, model_id: str | None, toolbox: Toolbox) -> None:
         config = engine.RoleBasedOperationConfig[dict[str, Any]](
             model={}, event={}, capability={}, tool={}
@@ -148,11 +167,13 @@ class _Backend(engine.JournalCallableOperationBackend[dict[str, Any]]):
         # A capability's operation may do anything. The others look things up, or report.
         is_effect = isinstance(operation_id, engine.CapabilityOperationId)
         label = name.removeprefix(f"{self._agent}__").removeprefix("capability__")
-        tool = self._toolbox.tool(self._agent, label, in_a_run, {}, read_only=not is_effect)
-        given = [_steady(part) for part in cache_key if not isinstance(part, RunContext)]
+        tool = self._toolbox.tool(
+            self._agent, label, framework_tool_stub, {}, read_only=not is_effect
+        )
+        given = [_stable_json(part) for part in cache_key if not isinstance(part, RunContext)]
         if isinstance(operation_id, engine.ToolsetValidateToolArgumentsId):
             given = given[:2]
-        # A person may have to judge an effect. The others' may hold a model's headers.
+        # A person may have to read an effect's input. Other inputs may hold a model's headers.
         shown = given if is_effect else digest(json.dumps(given))
 
         async def run() -> Outcome:
@@ -170,12 +191,14 @@ class _Backend(engine.JournalCallableOperationBackend[dict[str, Any]]):
         hints = (definition.metadata or {}).get("annotations") or {} if is_mcp else {}
         read_only = bool(hints.get("readOnlyHint") or hints.get("read_only_hint"))
         schema = definition.parameters_json_schema
-        tool = self._toolbox.tool(self._agent, name, in_a_run, schema, read_only=read_only)
+        tool = self._toolbox.tool(
+            self._agent, name, framework_tool_stub, schema, read_only=read_only
+        )
 
         async def run() -> Outcome:
             details = dict(await body())
             if not tool.read_only and _hides_an_error(details, is_mcp):
-                # Told of it, the model would make the same call again.
+                # If the model were told of the error, it would make the same call again.
                 raise OutcomeUnknown(details.get("message") or f"{details.get('title')} is invalid")
             result = details.pop("result", None)
             return Outcome(result=result, details={k: v for k, v in details.items() if v})
@@ -186,7 +209,7 @@ class _Backend(engine.JournalCallableOperationBackend[dict[str, Any]]):
 
 
 def _hides_an_error(details: Mapping[str, Any], is_mcp: bool) -> bool:
-    """As against a retry that the tool's own code has asked for."""
+    """Whether a tool's result reports a real error, not a retry that the tool asked for."""
     if details["kind"] in ("model_retry", "tool_failed"):
         return is_mcp or details["message"].startswith("Timed out after")
     return details["kind"] in ("validation_error", "run_cancelled")
@@ -202,13 +225,14 @@ async def _request(
     offer: Any,
     *rest: Any,
 ) -> object:
+    """Run one request to a model as a step, and return Pydantic AI's response."""
     ctx: RunContext[Any] = rest[-1]
     capabilities: list[object] = []
     if ctx.root_capability:
         ctx.root_capability.apply(capabilities.append)
-    plain = _steady(ModelMessagesTypeAdapter.dump_python(messages, mode="json"))
-    said = [n + 1 for n, one in enumerate(messages) if isinstance(one, ModelResponse)]
-    split = said[-1] if said else 0
+    plain = _stable_json(ModelMessagesTypeAdapter.dump_python(messages, mode="json"))
+    answer_ends = [n + 1 for n, one in enumerate(messages) if isinstance(one, ModelResponse)]
+    split = answer_ends[-1] if answer_ends else 0
     call = ModelCall(
         model,
         getattr(ctx.model, "system", ""),
@@ -245,7 +269,7 @@ def _answer_saying(text: str) -> object:
 
 
 def _acts(tool: Any, toolbox: Toolbox) -> bool:
-    """Whether a native tool can change something of the user's. One that we do not know can."""
+    """Whether a provider's native tool can have side effects. An unknown tool is assumed to."""
     name = f"{tool.kind}.{getattr(tool, 'id', '')}"
     return tool.kind not in _HARMLESS_NATIVE_TOOLS and not toolbox.is_read_only(name)
 
@@ -254,8 +278,8 @@ def _plain(value: Any) -> Any:
     return to_jsonable_python(value, bytes_mode="base64", fallback=lambda v: type(v).__name__)
 
 
-def _steady(value: Any) -> Any:
-    """As JSON, without what differs between passes in any messages that it holds."""
+def _stable_json(value: Any) -> Any:
+    """Convert a value to plain JSON, without the message fields that differ between passes."""
     return _without_volatile(_plain(value))
 
 
@@ -266,12 +290,13 @@ def _without_volatile(value: Any) -> Any:
         return value
     if "part_kind" in value:
         return {k: v for k, v in value.items() if k not in _VOLATILE_IN_A_PART and v is not None}
-    names = value.keys() & _SEEN if "parts" in value and "kind" in value else set(value)
+    names = value.keys() & _VISIBLE_FIELDS if "parts" in value and "kind" in value else set(value)
     names -= {"model", "model_settings"} if "model_settings" in value else set()
     return {name: _without_volatile(value[name]) for name in sorted(names)}
 
 
 def _offered(offer: Any) -> list[Any]:
+    """Return the tools, instructions and output schema that a request offers to the model."""
     tools = [one for name in _OFFERED for one in getattr(offer, name)]
     return [
         [(one.name, one.description, one.parameters_json_schema) for one in tools],

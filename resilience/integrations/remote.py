@@ -1,4 +1,4 @@
-"""Agents that run elsewhere, behind HTTP. A typed function with no body declares each."""
+"""Agents and tools that run in another service and are called over HTTP, such as Dify or Coze."""
 
 import contextlib
 import functools
@@ -26,7 +26,10 @@ _BODY_SHOWN = 500
 
 
 class RemoteError(Exception):
-    """A failure that came with a status of success. `status_code` is the one that it means."""
+    """A failure that a service reported inside a successful HTTP response.
+
+    `status_code` is the HTTP status that means the same.
+    """
 
     def __init__(self, message: str, status_code: int | None = None, code: str = "") -> None:
         super().__init__(message)
@@ -35,11 +38,21 @@ class RemoteError(Exception):
 
 
 class RunPaused(RemoteError):
-    """The run has begun, and waits at the service for a person."""
+    """The remote run has begun, and is waiting at the service for a person."""
 
 
 class Service:
-    """It is sent the arguments as one JSON object, and answers with the output."""
+    """An HTTP service that runs agents or tools for you.
+
+        scoring = Service("scoring", "https://scoring.example", key_env="SCORING_KEY")
+
+        @scoring.agent("score")
+        def score(text: str) -> Score: ...
+
+    Declare each one as a typed function with no body. A call posts the arguments as one JSON
+    object, and the response is the output. `name` is the service's dependency, and `key_env` names
+    the environment variable that holds a bearer token.
+    """
 
     def __init__(self, name: str, url: str, *, key_env: str | None = None) -> None:
         self.dependency = dependency_named(name)
@@ -49,20 +62,28 @@ class Service:
     def agent(
         self, target: str = "", *, field: str | None = None, **options: Unpack[AgentOptions]
     ) -> AgentDecorator:
-        """For one that only answers. `field` picks one member of the answer as the output."""
+        """Declare a remote agent, which has no side effects. Use this as a decorator.
+
+        `target` is its path at the service. `field` selects one member of the response as the
+        output. The other options are those of `@agent`.
+        """
         return self._declare(agent, target, field, dict(options))  # type: ignore[no-any-return]
 
     def tool(
         self, target: str = "", *, field: str | None = None, **options: Unpack[ToolOptions]
     ) -> ToolDecorator:
-        """For one that acts on the world, and so goes through the ledger."""
+        """Declare a remote tool, whose side effects the ledger records. Use this as a decorator.
+
+        `target` and `field` are as for `agent`. The other options are those of `@tool`.
+        """
         return self._declare(tool, target, field, dict(options))  # type: ignore[no-any-return]
 
     def exchange(self, target: str, arguments: dict[str, Any]) -> Any:
-        """Override it for a service with a protocol of its own."""
+        """Send one call's arguments and return the output. Override this for another protocol."""
         return self.post(target, arguments)
 
     def post(self, path: str, body: Any) -> Any:
+        """Post JSON to a path of the service, with its key, and return the parsed response."""
         try:
             key = self.dependency.bearer(self._key_env)
         except MissingCredential as missing:
@@ -73,7 +94,7 @@ class Service:
 
     @functools.cached_property
     def _http(self) -> Http:
-        # The step's own timeout bounds a call, and its dependency how many are in flight.
+        # The step's timeout limits a call's time, and the dependency limits concurrency.
         limits = httpx.Limits(max_connections=None)
         return Http(timeout=httpx.Timeout(3_600, connect=5), limits=limits)
 
@@ -89,7 +110,7 @@ class Service:
                 if signature.return_annotation in (None, "None"):
                     return None
                 if field is not None and not (isinstance(answer, dict) and field in answer):
-                    raise step.misfit(f"The answer has no `{field}`.", json.dumps(answer))
+                    raise step.validation_error(f"The answer has no `{field}`.", json.dumps(answer))
                 return answer if field is None else answer[field]
 
             step = kind(**{"dependency": self.dependency, **options})(call)
@@ -99,7 +120,7 @@ class Service:
 
 
 class Dify(Service):
-    """One Dify workflow, which its key names. `url` ends in `/v1`."""
+    """One Dify workflow, which is identified by its API key. `url` must end in `/v1`."""
 
     def exchange(self, target: str, arguments: dict[str, Any]) -> Any:
         user = f"task-{current().task_id}" if active_scope.get() else "resilience"
@@ -115,7 +136,7 @@ class Dify(Service):
         return _member(run, "outputs")
 
 
-# By Coze's code: the status and the code that mean the same elsewhere.
+# For each of Coze's error codes: the HTTP status and the common error code that mean the same.
 _COZE = {
     4000: (400, ""),
     4008: (402, "insufficient_quota"),
@@ -137,8 +158,11 @@ _BEFORE_THE_RUN = (4000, 4100, 4101, 4200)
 
 
 class Coze(Service):
-    """The target of each agent is its workflow's id. A workflow with a database or a variable
-    needs the `bot_id` or the `app_id` that it belongs to."""
+    """The Coze service. The `target` of each agent or tool is the id of a Coze workflow.
+
+    A workflow that uses a database or a variable needs the `bot_id` or the `app_id` that it belongs
+    to.
+    """
 
     def __init__(
         self,
@@ -169,7 +193,7 @@ class Coze(Service):
 
 
 def _json_or_text(data: Any) -> Any:
-    """Coze's `data` is text: mostly JSON, but an end node may answer in plain words."""
+    """Parse Coze's `data`, which is usually JSON but is plain text from some end nodes."""
     if not isinstance(data, str):
         return data
     if data in ("", "null"):

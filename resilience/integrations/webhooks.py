@@ -1,4 +1,4 @@
-"""A webhook's signature, as the Standard Webhooks specification has it."""
+"""Sign and verify webhooks, as the Standard Webhooks specification describes."""
 
 import base64
 import hmac
@@ -9,18 +9,22 @@ from typing import Any
 
 from resilience.errors import Forbidden, SetupError
 
+_MAX_AGE_SECONDS = 300
+
 
 def signature(secret: str, message_id: str, moment: str, body: bytes) -> str:
+    """Return the value of a webhook's `webhook-signature` header."""
     key = base64.b64decode(secret.strip().removeprefix("whsec_"))
     signed = hmac.digest(key, f"{message_id}.{moment}.".encode() + body, "sha256")
     return f"v1,{base64.b64encode(signed).decode()}"
 
 
-_FRESH_SECONDS = 300
-
-
 def read_webhook(secret: str, headers: Mapping[str, str], body: bytes) -> dict[str, Any]:
-    """Returns its `type` and `data`. Raises `Forbidden` unless it is signed and fresh."""
+    """Verify a webhook from the console, and return its payload, with `type` and `data`.
+
+    Pass the request's headers and its raw body. Raises `Forbidden` if the signature is wrong, or if
+    its time is more than five minutes from now.
+    """
     if not secret.strip().removeprefix("whsec_"):
         raise SetupError("The webhook's secret is empty, so anyone could sign one.")
     named = {name.lower(): value for name, value in headers.items()}
@@ -31,7 +35,7 @@ def read_webhook(secret: str, headers: Mapping[str, str], body: bytes) -> dict[s
         given.encode(), signature(secret, message_id, moment, body).encode()
     ):
         raise Forbidden("The webhook's signature is wrong.")
-    if abs(time.time() - int(moment)) > _FRESH_SECONDS:
-        raise Forbidden(f"The webhook was signed more than {_FRESH_SECONDS} s from now.")
-    news: dict[str, Any] = json.loads(body)
-    return news
+    if abs(time.time() - int(moment)) > _MAX_AGE_SECONDS:
+        raise Forbidden(f"The webhook was signed more than {_MAX_AGE_SECONDS} s from now.")
+    payload: dict[str, Any] = json.loads(body)
+    return payload

@@ -1,1 +1,1 @@
-"""What the integrations with other frameworks share."""
+"""The code that the LangGraph, Pydantic AI, OpenAI Agents and MCP integrations share."""

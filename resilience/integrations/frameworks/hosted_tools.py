@@ -1,7 +1,7 @@
-"""A request to a model whose provider runs tools that act, such as those of an MCP server.
+"""Model requests in which the provider runs tools with side effects, such as an MCP server's.
 
-The request is a side effect inside the model's step. Like any other, it goes through the ledger,
-and it is sent again only if it surely did not happen.
+Such a request is a side effect inside the model's step. The ledger records it, and it is sent again
+only if it certainly did not happen.
 """
 
 from collections.abc import Awaitable, Callable, Mapping
@@ -11,10 +11,10 @@ from resilience.authoring.runtime import step_scope
 from resilience.authoring.sent_requests import forbid_resends
 from resilience.authoring.steps import Step
 from resilience.errors import UsageError
-from resilience.integrations.frameworks.tools import Toolbox, doing
+from resilience.integrations.frameworks.tools import Toolbox, with_function
 from resilience.liveness import LEASE_SECONDS
 
-# The provider's answer; or the model's words, from a person who settled an unknown outcome.
+# The provider's answer, or the model's text as entered by a person after an unknown outcome.
 Result = dict[str, Any] | str
 
 _ACTING_TYPES = ("mcp", "mcp_toolset")
@@ -22,7 +22,7 @@ _toolbox = Toolbox()
 
 
 def acts_at_provider(settings: object) -> bool:
-    """Whether a request's settings, as JSON, let the provider reach beyond its own sandbox."""
+    """Whether a request's JSON settings let the provider act outside its own sandbox."""
     if isinstance(settings, list | tuple):
         return any(map(acts_at_provider, settings))
     if not isinstance(settings, Mapping):
@@ -37,10 +37,13 @@ def acts_at_provider(settings: object) -> bool:
 
 
 class HostedRequest:
-    """It takes over the timeout, the attempts and the dependency of the model's step."""
+    """Sends a model request as a side effect.
+
+    It takes over the timeout, the attempts and the dependency of the model's step.
+    """
 
     def __init__(self, step: Step[..., Any]) -> None:
-        tool = doing(_toolbox.tool("llm", "hosted_tools", _request, {}), _request)
+        tool = with_function(_toolbox.tool("llm", "hosted_tools", _request, {}), _request)
         tool.timeout = seconds = step.timeout or tool.timeout or 0
         tool.lands_within = seconds + LEASE_SECONDS
         tool.budget, tool.dependency = step.budget, step.dependency
@@ -50,16 +53,19 @@ class HostedRequest:
     async def send(
         self, request: Callable[[], Awaitable[dict[str, Any]]], /, **shown: Any
     ) -> Result:
-        """`shown` identifies the request in the ledger, where a person may have to judge it."""
+        """Run `request` as a side effect, and return its result.
+
+        `shown` identifies the request in the ledger, where a person may have to reconcile it.
+        """
 
         async def send_once(**_: Any) -> Result:
-            # A provider's SDK retries a 504 by itself unless it was made not to.
+            # By default, a provider's SDK retries after a 504.
             forbid_resends()
             return await request()
 
         scope = step_scope()
         assert scope is not None
-        result: Result = await scope.call_async(doing(self._tool, send_once), (), shown)
+        result: Result = await scope.call_async(with_function(self._tool, send_once), (), shown)
         return result
 
 

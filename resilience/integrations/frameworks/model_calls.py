@@ -1,4 +1,4 @@
-"""One request by another framework to its model, as a step like those of `llm.ask`."""
+"""Run another framework's request to a model as a step, like a turn of `llm.ask`."""
 
 import json
 from collections.abc import Awaitable, Callable
@@ -12,28 +12,34 @@ from resilience.authoring.runtime import ModelUse, active_scope, step_scope
 from resilience.authoring.sent_requests import note_write
 from resilience.hashing import digest
 from resilience.integrations.frameworks.hosted_tools import HostedRequest
-from resilience.integrations.frameworks.tools import doing
+from resilience.integrations.frameworks.tools import with_function
 from resilience.integrations.llm.settings import all_models
 from resilience.integrations.llm.turns import USUAL_ANSWER_TOKENS, Reply, model_step, tokens_in
 
 
 @dataclass(frozen=True)
 class ModelCall:
+    """One request that another framework makes to a model."""
+
     model: str
     provider: str
-    # As JSON, with nothing that differs between passes. Only the new messages are stored.
+    # The messages as JSON, with nothing that differs between passes. Only the new ones are stored.
     earlier: list[Any]
     new: list[Any]
     # Stored as a hash, because headers are among them.
     settings: object
-    # An open breaker makes the task wait, which would keep the framework's own fallback out.
+    # False if the framework has its own fallback, which could not run while an open breaker waits.
     has_breaker: bool = True
-    # Whether the provider runs tools that act, and then the framework's answer for plain text.
+    # Whether the provider runs tools with side effects. If so, `answer_saying` converts the text
+    # that a person enters after an unknown outcome to the framework's form of an answer.
     acts: bool = False
     answer_saying: Callable[[str], Any] = str
 
     async def run(self, send: Callable[[], Awaitable[tuple[Reply, int]]]) -> Any:
-        """`send` gives the reply with its counts, and how many of the input's were cached."""
+        """Run the request as a step, and return the framework's answer.
+
+        `send` makes the request. It returns the reply and the number of cached input tokens.
+        """
         known = next((one for one in all_models().values() if one.model == self.model), None)
         earlier = digest(json.dumps(self.earlier)) if self.earlier else ""
         settings = {"hash": digest(to_json(self.settings, fallback=_class_name).decode())}
@@ -68,10 +74,10 @@ class ModelCall:
         def expected() -> tuple[int, int]:
             return tokens_in([self.earlier, self.new]), USUAL_ANSWER_TOKENS
 
-        step = doing(model_step(), take)
+        step = with_function(model_step(), take)
         step.expected_use = lambda: (sum(guess := expected()), cost(guess[0], 0, guess[1]))
         if known:
-            step.keep_to(known)
+            step.use_settings_of(known)
         step.dependency = step.dependency or dependency_named(self.model)
         if not self.has_breaker:
             step.dependency = None

@@ -1,6 +1,6 @@
-"""Values whose types no annotation gives, as JSON that says which class each object had.
+"""Store values that have no declared type, as JSON that names each object's class.
 
-Reading one imports nothing and calls no constructor: an operator can edit this JSON.
+Reading a value imports nothing and calls no constructor, because an operator can edit the JSON.
 """
 
 import dataclasses
@@ -49,9 +49,9 @@ _STORED_NAMES: dict[type, str] = {
 }
 _OWN_CLASSES = {name: kind for kind, name in _STORED_NAMES.items()}
 
-# By class: how to take an object apart into a value that can be packed, and to put it together.
-_Form = tuple[Callable[[Any], Any], Callable[[Any], Any]]
-_FORMS: dict[type, _Form] = {
+# For each class: a function that converts an object to a value that can be packed, and its inverse.
+_Converters = tuple[Callable[[Any], Any], Callable[[Any], Any]]
+_CONVERTERS: dict[type, _Converters] = {
     tuple: (list, tuple),
     set: (lambda items: sorted(items, key=repr), set),
     frozenset: (lambda items: sorted(items, key=repr), frozenset),
@@ -60,21 +60,27 @@ _FORMS: dict[type, _Form] = {
 }
 
 
-def add_form(kind: type, apart: Callable[[Any], Any], together: Callable[[Any], Any]) -> None:
-    _FORMS[kind] = apart, together
+def register_converters(
+    kind: type, encode: Callable[[Any], Any], decode: Callable[[Any], Any]
+) -> None:
+    """Register the functions that convert a class's objects to a packable value and back."""
+    _CONVERTERS[kind] = encode, decode
 
 
-def _add_textual(kind: type) -> None:
+def _register_as_text(kind: type) -> None:
     config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", defer_build=True)
     adapter: TypeAdapter[Any] = TypeAdapter(kind, config=config)
-    add_form(kind, lambda value: adapter.dump_python(value, mode="json"), adapter.validate_strings)
+    register_converters(
+        kind, lambda value: adapter.dump_python(value, mode="json"), adapter.validate_strings
+    )
 
 
 for _kind in (bytes, date, datetime, time, timedelta, Decimal, UUID):
-    _add_textual(_kind)
+    _register_as_text(_kind)
 
 
 def pack(value: Any, depth: int = 0) -> Any:
+    """Convert a value to plain JSON values. Raise `InvalidValue` if that is not possible."""
     kind = type(value)
     if value is None or kind in (str, int, bool) or (kind is float and math.isfinite(value)):
         return value
@@ -91,6 +97,7 @@ def pack(value: Any, depth: int = 0) -> Any:
 
 
 def unpack(data: Any) -> Any:
+    """Rebuild the value that `pack` converted. Its classes must already be imported."""
     if isinstance(data, list):
         return [unpack(item) for item in data]
     if not isinstance(data, dict):
@@ -106,8 +113,8 @@ def unpack(data: Any) -> Any:
 
 
 def _parts(value: Any) -> dict[str, Any]:
-    if form := _FORMS.get(type(value)):
-        return {"value": form[0](value)}
+    if converters := _CONVERTERS.get(type(value)):
+        return {"value": converters[0](value)}
     if isinstance(value, Enum):
         return {"value": value.value}
     if isinstance(value, BaseModel):
@@ -125,8 +132,8 @@ def _is_default(model: BaseModel, name: str, value: Any) -> bool:
 
 
 def _assembled(kind: type, parts: dict[str, Any]) -> Any:
-    if form := _FORMS.get(kind):
-        return form[1](parts["value"])
+    if converters := _CONVERTERS.get(kind):
+        return converters[1](parts["value"])
     if issubclass(kind, Enum):
         return kind(parts["value"])
     if issubclass(kind, BaseModel):
@@ -146,7 +153,7 @@ def _assembled(kind: type, parts: dict[str, Any]) -> Any:
 
 
 def _module_of(kind: type) -> str:
-    """A script's classes get the name that they have when a worker imports that script."""
+    """Return a class's module name. For a script, return the name that a worker imports it by."""
     if kind.__module__ != "__main__":
         return kind.__module__
     main = sys.modules["__main__"]
@@ -169,6 +176,7 @@ def _read(value: Any, info: ValidationInfo) -> Any:
     return unpack(value) if info.mode == "json" else value
 
 
+# The annotation for an argument or an output that is stored with `pack`.
 Packed = Annotated[
     Any, PlainValidator(_read), PlainSerializer(lambda value: pack(value)), WithJsonSchema({})
 ]

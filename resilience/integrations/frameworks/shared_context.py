@@ -1,4 +1,4 @@
-"""A framework's context object, which its tools share and may change."""
+"""Record and replay the changes that tools make to a framework's shared context object."""
 
 import dataclasses
 import json
@@ -15,7 +15,7 @@ from resilience.hashing import digest
 from resilience.integrations.frameworks.packing import pack, unpack
 
 _WHOLE = "@"
-_DEEPEST = 4
+_MAX_DEPTH = 4
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
@@ -23,25 +23,30 @@ class _Field(NamedTuple):
     holder: Any
     key: str
     value: Any
-    # Packed, if it can be.
+    # The packed value as JSON text, or None if it cannot be packed.
     text: str | None
-    # Otherwise: what shows that it was replaced, or has other members.
+    # For a value that cannot be packed: the value and its items, to compare by identity.
     members: list[Any]
 
 
 class Snapshot:
-    """Its public fields at one moment, and those of the user's own objects among them.
+    """The public fields of a shared context at one moment.
 
-    A library's client or connection is not looked into.
+    It includes the fields of nested objects of the user's own classes, but does not look inside a
+    library's object, such as a client or a connection.
     """
 
     def __init__(self, shared: Any) -> None:
         self._shared = shared
-        self._fields = dict(_walk(shared, "", _DEEPEST))
+        self._fields = dict(_walk(shared, "", _MAX_DEPTH))
 
     @property
     def digest(self) -> str:
-        """Without the inner objects, which may be wrappers of clients that keep counts."""
+        """A hash of the context's own storable fields, or "" if it has none.
+
+        Nested objects that cannot be stored are left out, because they may wrap clients that keep
+        counters.
+        """
         own = {
             n: one.text
             for n, one in self._fields.items()
@@ -51,6 +56,7 @@ class Snapshot:
 
     @property
     def can_change(self) -> bool:
+        """Whether a tool could change the context."""
         if _WHOLE in self._fields:
             return isinstance(self._shared, MutableSequence | MutableSet | MutableMapping)
         stored = (one for one in self._fields.values() if one.text)
@@ -60,7 +66,11 @@ class Snapshot:
         )
 
     def changes(self) -> tuple[dict[str, Any], list[str]]:
-        """Since then: the new values, packed; and the fields whose change cannot be stored."""
+        """Return what has changed since the snapshot.
+
+        The result is the packed new values by field, and the names of the fields whose change
+        cannot be stored.
+        """
         now, changed, lost = Snapshot(self._shared)._fields, dict[str, Any](), []
         for name in self._fields | now:
             old, new = self._fields.get(name), now.get(name)
@@ -71,7 +81,7 @@ class Snapshot:
         return changed, lost
 
     def restore(self) -> None:
-        """So that no retry sees what a failed attempt left behind."""
+        """Undo all changes since the snapshot, so that a retry does not see a failed attempt's."""
         changed, lost = self.changes()
         now = Snapshot(self._shared)._fields
         for name in (*changed, *lost):
@@ -85,6 +95,7 @@ class Snapshot:
                 delattr(holder, now[name].key)
 
     def apply(self, changes: Mapping[str, Any]) -> None:
+        """Apply to the context the changes that a checkpoint recorded."""
         now = Snapshot(self._shared)._fields
         for name, packed in changes.items():
             if name in now and now[name].text == json.dumps(packed):
@@ -102,11 +113,11 @@ def _walk(holder: Any, prefix: str, depth: int) -> Iterator[tuple[str, _Field]]:
             inside = value.values() if isinstance(value, dict) else value
             members = [value, *inside] if isinstance(value, list | set | dict) else [value]
             yield prefix + key, _Field(holder, key, value, None, members)
-            if depth and _is_the_users(value):
+            if depth and _is_user_object(value):
                 yield from _walk(value, f"{prefix}{key}.", depth - 1)
 
 
-def _is_the_users(value: Any) -> bool:
+def _is_user_object(value: Any) -> bool:
     file = getattr(sys.modules.get(type(value).__module__), "__file__", None)
     return file is not None and hasattr(value, "__dict__") and not file.startswith(_LIBRARIES)
 

@@ -1,4 +1,4 @@
-"""A tool whose arguments a JSON Schema describes, because it has no annotations of ours."""
+"""Run another framework's tools as steps. A JSON Schema describes their arguments."""
 
 import asyncio
 import contextlib
@@ -24,9 +24,14 @@ from resilience.hashing import digest, input_hash
 from resilience.integrations.frameworks.shared_context import Snapshot
 
 JsonSchema = Mapping[str, Any]
+S = TypeVar("S", bound=Step[..., Any])
+
+_context_locks: WeakKeyDictionary[Scope, dict[object, asyncio.Lock]] = WeakKeyDictionary()
 
 
 class DescribedCodec(Codec):
+    """A codec that reports a given JSON Schema, instead of one made from its type."""
+
     def __init__(self, annotation: Any, label: str, schema: JsonSchema) -> None:
         super().__init__(annotation, label)
         self._described = schema
@@ -36,7 +41,7 @@ class DescribedCodec(Codec):
 
 
 class _ByName(inspect.BoundArguments):
-    """A schema's names need not be Python's."""
+    """Arguments that are all passed by keyword, since a schema's names need not be identifiers."""
 
     @property
     def args(self) -> tuple[Any, ...]:
@@ -48,6 +53,8 @@ class _ByName(inspect.BoundArguments):
 
 
 class DescribedContract(Contract):
+    """A contract whose parameters come from a JSON Schema, not from annotations."""
+
     def __init__(self, function: Callable[..., Any], name: str, schema: JsonSchema) -> None:
         super().__init__(function, name)
         self._fields = dict(schema.get("properties", {}))
@@ -87,6 +94,8 @@ class DescribedContract(Contract):
 
 
 class DescribedTool(Tool[..., Any]):
+    """A tool whose input is described by a JSON Schema."""
+
     def __init__(self, function: Callable[..., Any], schema: JsonSchema, **options: Any) -> None:
         self.described = schema
         super().__init__(function, **options)
@@ -95,17 +104,16 @@ class DescribedTool(Tool[..., Any]):
         return DescribedContract(function, self.name, self.described)
 
     def described_as(self, schema: JsonSchema) -> Self:
-        """A copy with that input, which shares its hooks and fallbacks."""
+        """Return a copy with another input schema, and the same hooks and fallbacks."""
         other = copy.copy(self)
         other.described = schema
         other.contract = other._contract_of(self.function)
         return other
 
 
-S = TypeVar("S", bound=Step[..., Any])
-
-
 class Toolbox:
+    """Creates and caches the `Tool` for each of a framework's tools, with the user's options."""
+
     def __init__(
         self, read_only: Iterable[str] = (), tools: Mapping[str, ToolOptions] | None = None
     ) -> None:
@@ -118,7 +126,10 @@ class Toolbox:
         self._made: dict[tuple[str, str, bool], DescribedTool] = {}
 
     def check_names(self, known: Collection[str]) -> None:
-        """A misspelt name would leave a tool without the approval that was meant for it."""
+        """Raise `UsageError` if the user gave options for a tool that is not in `known`.
+
+        A misspelt name could leave a tool without the approval that was meant for it.
+        """
         # A capability's operations and hosted servers have a dot, and are not known beforehand.
         for name in {name for name in self._options if "." not in name} - set(known):
             raise UsageError(f"There is no tool `{name}`. There are: {', '.join(sorted(known))}.")
@@ -127,11 +138,19 @@ class Toolbox:
         return bool(self._options.get(name, {}).get("read_only"))
 
     def tool(
-        self, owner: str, name: str, function: Callable[..., Any], schema: JsonSchema, **usual: Any
+        self,
+        owner: str,
+        name: str,
+        function: Callable[..., Any],
+        schema: JsonSchema,
+        **defaults: Any,
     ) -> DescribedTool:
-        """The user's options win over the `usual` ones."""
+        """Return the tool named `owner.name`, and create and register it if it is new.
+
+        The user's options override `defaults`.
+        """
         # Code that was written for another framework expects no short timeout.
-        options = {"name": usable_name(f"{owner}.{name}"), "timeout": DEFAULT_TIMEOUT, **usual}
+        options = {"name": usable_name(f"{owner}.{name}"), "timeout": DEFAULT_TIMEOUT, **defaults}
         options |= self._options.get(name, {})
         place = (owner, name, bool(options.get("read_only")))
         known = self._made.get(place)
@@ -143,21 +162,22 @@ class Toolbox:
         return made
 
 
-def doing(step: S, function: Callable[..., Any]) -> S:
-    """A copy for one call, whose function holds what no checkpoint could."""
+def with_function(step: S, function: Callable[..., Any]) -> S:
+    """Return a copy of a step that runs `function`, for one call.
+
+    The function can be a closure over objects that a checkpoint could not store.
+    """
     once = copy.copy(step)
     once.function = function
     return once
 
 
 def usable_name(name: str) -> str:
+    """Convert any text to a valid name for a step or a workflow."""
     usable = re.sub(r"^(?=[\d.-])|[^\w.-]", "_", name)
     if len(usable) <= limits.NAME_LENGTH:
         return usable
     return f"{usable[: limits.NAME_LENGTH - 9]}-{digest(name)[:8]}"
-
-
-_turns: WeakKeyDictionary[Scope, dict[object, asyncio.Lock]] = WeakKeyDictionary()
 
 
 class Outcome(BaseModel):
@@ -171,7 +191,7 @@ class Outcome(BaseModel):
     unstorable: list[str] = []
 
 
-async def in_a_run(**_: Any) -> Outcome:
+async def framework_tool_stub(**_: Any) -> Outcome:
     """Runs in an agent of another framework."""
     raise UsageError("Only its framework's agent can call this tool.")
 
@@ -182,7 +202,11 @@ async def call_tool(
     shared: Any,
     body: Callable[[], Awaitable[Outcome]],
 ) -> Outcome:
-    """What it reads from `shared` is part of its input, and what it changes part of its output."""
+    """Run `body` as a step of `tool`, and return its outcome.
+
+    The state of the shared context, `shared`, is part of the step's input. The changes that the
+    call makes to the context are part of the step's output.
+    """
 
     async def run(**_: Any) -> Outcome:
         try:
@@ -193,12 +217,14 @@ async def call_tool(
         outcome.context, outcome.unstorable = before.changes()
         return outcome
 
-    async with _turn() if Snapshot(shared).can_change else contextlib.nullcontext():
+    async with _context_lock() if Snapshot(shared).can_change else contextlib.nullcontext():
         before = Snapshot(shared)
         seen = {"@context": before.digest} if before.digest else {}
         scope = step_scope()
         assert scope is not None
-        outcome: Outcome = await scope.call_async(doing(tool, run), (), {**arguments, **seen})
+        outcome: Outcome = await scope.call_async(
+            with_function(tool, run), (), {**arguments, **seen}
+        )
         if outcome.context:
             before.apply(outcome.context)
     if outcome.unstorable:
@@ -210,8 +236,13 @@ async def call_tool(
     return outcome
 
 
-def _turn() -> asyncio.Lock:
-    """Calls that share a context take turns, or nobody could tell which made a change."""
+def _context_lock() -> asyncio.Lock:
+    """Return the lock that makes calls with a shared context run one at a time.
+
+    Otherwise nobody could tell which call made a change.
+    """
     scope = step_scope()
     assert scope is not None
-    return _turns.setdefault(scope, {}).setdefault(asyncio.get_running_loop(), asyncio.Lock())
+    return _context_locks.setdefault(scope, {}).setdefault(
+        asyncio.get_running_loop(), asyncio.Lock()
+    )

@@ -1,4 +1,4 @@
-"""Judge a model's answer: is it whole, does it fit its type, and can its tool calls be made?"""
+"""Validate a model's answer: it must be complete, fit its type and make valid tool calls."""
 
 import functools
 import json
@@ -23,14 +23,18 @@ _FEWEST_TOKENS_A_WORD = 0.8
 _SMALLEST_CONTEXT = 1_000
 
 
+# A model's validated call of a tool, as stored in the turn's checkpoint.
 class ToolCall(BaseModel):
     id: str
     name: str
     arguments: dict[str, Any]
 
 
-class Shape:
-    """The type that an answer must have. Providers want an object, so any other goes in one."""
+class AnswerType:
+    """The type that a model's answer must have, with its JSON Schema.
+
+    Providers require an object, so any other type but `str` is wrapped as `{"value": ...}`.
+    """
 
     def __init__(self, annotation: Any) -> None:
         self.annotation = annotation
@@ -45,7 +49,7 @@ class Shape:
                 self.schema, self._is_wrapped = outer | shared, True
 
     def read(self, text: str) -> Any:
-        """The answer as plain JSON values, known to fit."""
+        """Return an answer as validated, plain JSON values, or raise `BadAnswer`."""
         if self.schema is None:
             return text
         value = _json_in(text)
@@ -53,17 +57,21 @@ class Shape:
             value = value["value"]
         try:
             return json.loads(self.codec.encode(self.codec.decode(json.dumps(value))).text)
-        except InvalidValue as misfit:
-            raise BadAnswer(str(misfit)) from None
+        except InvalidValue as error:
+            raise BadAnswer(str(error)) from None
 
 
 @functools.lru_cache(maxsize=512)
-def shape_of(annotation: Any) -> Shape:
-    return Shape(annotation)
+def answer_type_of(annotation: Any) -> AnswerType:
+    """Return the cached `AnswerType` of a type."""
+    return AnswerType(annotation)
 
 
 def text_of(answer: Answer, request: Request, model: Model) -> str:
-    """What the model said, without its reasoning. Raises unless that can be trusted to be whole."""
+    """Return the model's text without its reasoning.
+
+    Raise `BadAnswer` if the answer is empty or incomplete, or if the server truncated the prompt.
+    """
     if not answer.is_complete:
         reason = re.sub(r"\W", "_", answer.finish_reason[:60])
         raise BadAnswer(
@@ -89,24 +97,28 @@ def text_of(answer: Answer, request: Request, model: Model) -> str:
 
 
 def partial_of(answer: Answer) -> str:
-    """What may be rescued: nothing, if the provider stopped the answer."""
+    """Return the text from which a fidelity fallback may recover fields.
+
+    Return "" if the provider stopped the answer for any reason but its length.
+    """
     is_usable = answer.is_complete or answer.finish_reason in ("length", "max_tokens")
     return _THINKING.sub("", answer.text) if is_usable else ""
 
 
 def checked_call(call: RawCall, tools: Mapping[str, Step[..., Any]]) -> ToolCall:
+    """Validate a model's tool call. Raise `BadAnswer` for an unknown tool or bad arguments."""
     if call.name not in tools:
         known = f"The tools are: {', '.join(tools)}." if tools else "There are no tools."
         raise BadAnswer(f"There is no tool `{call.name[:100]}`. {known}")
     try:
         tools[call.name].contract.input.decode(call.arguments)
-    except InvalidValue as misfit:
-        raise BadAnswer(str(misfit)) from None
+    except InvalidValue as error:
+        raise BadAnswer(str(error)) from None
     return ToolCall(id=call.id, name=call.name, arguments=json.loads(call.arguments))
 
 
 def _json_in(text: str) -> Any:
-    """Models put JSON in fences, and talk before and after it."""
+    """Parse the JSON in an answer, which may be in a code fence or have text around it."""
     fenced = text.split("```")[1:2]
     braced = text[text.find("{") : text.rfind("}") + 1]
     problem = ""

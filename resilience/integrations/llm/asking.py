@@ -1,4 +1,4 @@
-"""`llm.ask`: a prompt or a conversation, a typed output, and the loop that calls tools."""
+"""`llm.ask`: send a prompt to a model, run the tools that it calls, and return a typed answer."""
 
 import asyncio
 import inspect
@@ -13,7 +13,7 @@ from resilience.authoring.tools import Tool
 from resilience.diagnosis.causes import Cause
 from resilience.errors import InvalidValue, LimitReached, StepFailed, UsageError
 from resilience.hashing import digest
-from resilience.integrations.llm.answers import ToolCall, shape_of
+from resilience.integrations.llm.answers import ToolCall, answer_type_of
 from resilience.integrations.llm.providers import ORIGINALS, Message, Request, ToolOffer
 from resilience.integrations.llm.turns import Reply, Turn
 from resilience.validation import Duration, check_count, check_seconds
@@ -26,6 +26,8 @@ _AS_JSON = "Give your final answer as one JSON object, and nothing else. Its JSO
 
 
 class AskOptions(TypedDict, total=False):
+    """The keyword options of `llm.ask`."""
+
     model: str
     system: str
     tools: Sequence[Step[..., Any]]
@@ -42,11 +44,13 @@ class _Call(NamedTuple):
     kwargs: Kwargs
 
 
-# It yields each step to call, and is sent the result: one loop serves `def` and `async def` alike.
+# Yields each step to call and is sent its result, so that sync and async callers share one loop.
 Conversation = Generator[_Call, Any, Any]
 
 
 class Ask:
+    """The type of `llm.ask`, which asks a language model. `__call__` describes the options."""
+
     @overload
     def __call__(self, prompt: Prompt, /, **options: Unpack[AskOptions]) -> str: ...
     @overload
@@ -56,8 +60,20 @@ class Ask:
     def __call__(self, prompt: Prompt, /, **options: Any) -> Any:
         """Ask a model, and return its text, or a value of the type `output`.
 
-        `tools` are agents and tools that it may call, for up to `max_turns` turns. In a coroutine,
-        `await` it; a type checker wants `llm.ask.aio` there.
+            decision = llm.ask(f"Judge this loan: {loan}", model="large", output=Decision)
+
+        `prompt` is a text, or a list of messages like `{"role": "user", "content": "Hello"}`. In a
+        task, each turn is a step, so a task that resumes does not ask again.
+
+        - `model`: a name from `resilience.toml` or `llm.configure`. The default is the model that
+          the agent's ladder chose, or else the one named `default`, or else the only one.
+        - `output`: the type of the answer. The default is `str`.
+        - `system`: the system prompt.
+        - `tools`: agents and tools that the model may call. It sees their docstrings and types.
+        - `max_turns`: the most requests to the model in this call. The default is 10.
+        - `max_tokens`, `temperature`, `timeout`, `attempts`: override the model's settings.
+
+        In a coroutine, `await` the result. Use `llm.ask.aio` there to satisfy a type checker.
         """
         if asyncio._get_running_loop() is not None:
             return self.aio(prompt, **options)
@@ -81,6 +97,7 @@ class Ask:
         self, prompt: Prompt, /, *, output: type[T], **options: Unpack[AskOptions]
     ) -> Coroutine[Any, Any, T]: ...
     async def aio(self, prompt: Prompt, /, **options: Any) -> Any:
+        """Ask a model from a coroutine. The arguments and the result are those of `llm.ask`."""
         conversation = _converse(prompt, **options)
         try:
             call = next(conversation)
@@ -111,14 +128,15 @@ def _converse(
     timeout: Duration | None = None,
     attempts: int | None = None,
 ) -> Conversation:
+    """Yield each model turn and tool call of a conversation, and return the final answer."""
     if model is None and (scope := step_scope()):
         model = scope.model or None
-    shape, by_name = shape_of(output), _by_name(tools)
+    shape, by_name = answer_type_of(output), _by_name(tools)
     seconds = None if timeout is None else check_seconds("timeout", timeout)
     offers = [_offer(name, tool) for name, tool in by_name.items()]
-    news = _opening(prompt, system)
-    history = _instructed(news, shape.schema)
-    # A tool's description is left out: rewording it must not ask again what has been answered.
+    new_messages = _first_messages(prompt, system)
+    history = _with_schema_instruction(new_messages, shape.schema)
+    # Tool descriptions are not hashed, so that rewording one does not repeat finished turns.
     given = {
         "output": shape.schema,
         "tools": list(by_name),
@@ -129,36 +147,39 @@ def _converse(
     for turns_left in reversed(range(check_count("max_turns", max_turns, 1, 10_000))):
         request = Request(history, offers, shape.schema, max_tokens, temperature)
         step = Turn(model, request, shape, by_name, seconds, attempts).as_step()
-        reply: Reply = yield _Call(step, (model, news, earlier, settings), {})
+        reply: Reply = yield _Call(step, (model, new_messages, earlier, settings), {})
         if not reply.tool_calls:
             return shape.codec.decode(json.dumps(reply.answer))
         if not turns_left:
             break
-        said = _assistant_message(reply)
-        earlier, news = digest(json.dumps([earlier, news, settings, said])), []
+        assistant_message = _assistant_message(reply)
+        earlier, new_messages = (
+            digest(json.dumps([earlier, new_messages, settings, assistant_message])),
+            [],
+        )
         for call in reply.tool_calls:
-            result = yield from _use(call, by_name)
-            news.append({"role": "tool", "tool_call_id": call.id, "content": result})
-        history, settings = [*history, said, *news], {}
+            result = yield from _call_tool(call, by_name)
+            new_messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
+        history, settings = [*history, assistant_message, *new_messages], {}
     raise LimitReached(f"The model still called tools after {max_turns:,} turns, its `max_turns`.")
 
 
-def _use(call: ToolCall, tools: Mapping[str, Step[..., Any]]) -> Generator[_Call, Any, str]:
+def _call_tool(call: ToolCall, tools: Mapping[str, Step[..., Any]]) -> Generator[_Call, Any, str]:
     if call.name not in tools:
-        raise InvalidValue(f"The model's checkpoint calls `{call.name}`, which is not on offer.")
+        raise InvalidValue(f"The model's checkpoint calls `{call.name}`, which is not in `tools`.")
     contract = tools[call.name].contract
     bound = contract.as_given(contract.input.decode(json.dumps(call.arguments)))
     try:
         result = yield _Call(tools[call.name], bound.args, bound.kwargs)
     except StepFailed as failure:
-        # The model can put its own arguments right. Any other failure is not its to explain away.
+        # The model can correct its own arguments. It must not get to hide any other failure.
         if failure.cause != Cause.BAD_INPUT:
             raise
         return f"Refused: {failure.message}"
     return result if isinstance(result, str) else contract.output.encode(result).text
 
 
-def _opening(prompt: Prompt, system: str) -> list[dict[str, Any]]:
+def _first_messages(prompt: Prompt, system: str) -> list[dict[str, Any]]:
     listed = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
     if (
         not isinstance(listed, Sequence)
@@ -173,7 +194,9 @@ def _opening(prompt: Prompt, system: str) -> list[dict[str, Any]]:
     return [{"role": "system", "content": system}] * bool(system) + list(map(dict, listed))
 
 
-def _instructed(messages: Sequence[Message], schema: dict[str, Any] | None) -> list[Message]:
+def _with_schema_instruction(
+    messages: Sequence[Message], schema: dict[str, Any] | None
+) -> list[Message]:
     if schema is None:
         return list(messages)
     instruction, first = _AS_JSON + json.dumps(schema, ensure_ascii=False), messages[0]

@@ -1,4 +1,4 @@
-"""One request to a model and its answer, in terms that belong to no provider."""
+"""The provider-neutral form of a model request and its answer, and the SDK clients that send it."""
 
 import asyncio
 import functools
@@ -14,14 +14,23 @@ from resilience.authoring.runtime import step_scope
 from resilience.errors import ModelNotConfigured
 from resilience.integrations.llm.settings import Model, all_models
 
-# As OpenAI's chat API has them: `role` and `content`, and for tools `tool_calls` or `tool_call_id`.
+# A message in OpenAI's chat format: `role`, `content`, and perhaps `tool_calls` or `tool_call_id`.
 Message = Mapping[str, Any]
-# In an assistant's message: the providers' own forms of it, with the reasoning that they want back.
+# The key under which an assistant's message keeps the provider's original, with its reasoning.
 ORIGINALS = "originals"
+
+_CONNECT_SECONDS = 5
+# An SDK adds headers from environment variables, which only its own provider should receive.
+_ALLOWED_HEADERS = ("host", "accept", "content-", "user-agent", "traceparent", "anthropic-version")
+_OWN_KEY = "x-resilience-key"
+
+_imported: set[str] = set()
 
 
 @dataclass(frozen=True)
 class ToolOffer:
+    """A tool as it is described to a model."""
+
     name: str
     description: str
     parameters: dict[str, Any]
@@ -29,6 +38,8 @@ class ToolOffer:
 
 @dataclass(frozen=True)
 class Request:
+    """One request to a model, in a form that is the same for every provider."""
+
     messages: list[Message]
     tools: list[ToolOffer]
     schema: dict[str, Any] | None
@@ -38,6 +49,8 @@ class Request:
 
 @dataclass(frozen=True)
 class RawCall:
+    """A tool call as the model made it, before validation."""
+
     id: str
     name: str
     # JSON text, if the model got it right.
@@ -46,12 +59,14 @@ class RawCall:
 
 @dataclass(frozen=True)
 class Answer:
+    """A model's answer, in a form that is the same for every provider."""
+
     model: str
     text: str
     finish_reason: str
     is_complete: bool
     has_reasoning: bool
-    # Cached tokens are part of the input's.
+    # `input_tokens` includes `cached_tokens`.
     input_tokens: int
     cached_tokens: int
     output_tokens: int
@@ -60,7 +75,7 @@ class Answer:
 
 
 class ProviderError(Exception):
-    """An error that came with a status of success."""
+    """An error or an unreadable body that a provider sent in a successful HTTP response."""
 
     def __init__(self, body: str) -> None:
         super().__init__(body)
@@ -68,6 +83,7 @@ class ProviderError(Exception):
 
 
 def body_of(text: str) -> dict[str, Any]:
+    """Parse a response's JSON body. Raise `ProviderError` if it is invalid or reports an error."""
     try:
         body = json.loads(text)
     except (ValueError, RecursionError):
@@ -78,22 +94,14 @@ def body_of(text: str) -> dict[str, Any]:
 
 
 def count(usage: Any, *names: str) -> int:
-    """Servers leave out, null and misspell their counts."""
+    """Return the token count at a path in `usage`, or 0, since servers omit or misspell counts."""
     for name in names:
         usage = usage.get(name) if isinstance(usage, dict) else None
     return int(usage) if isinstance(usage, int | float) and 0 <= usage < 1e12 else 0
 
 
-_CONNECT_SECONDS = 5
-# An SDK adds headers from its own variables, which were meant for its maker alone.
-_PLAIN = ("host", "accept", "content-", "user-agent", "traceparent", "anthropic-version")
-_OWN_KEY = "x-resilience-key"
-
-_imported: set[str] = set()
-
-
 def import_sdks() -> None:
-    """For a worker, so that its first call does not spend its timeout on an import."""
+    """Import the configured models' SDKs, so that an import does not use up a call's timeout."""
     with suppress(ModelNotConfigured):
         for model in all_models().values():
             importlib.import_module("anthropic" if model.provider == "anthropic" else "openai")
@@ -107,7 +115,7 @@ async def post(
     headers: dict[str, str],
     read: Callable[[dict[str, Any], Model], Answer],
 ) -> tuple[Answer, str]:
-    """The answer, and the text that it was read from."""
+    """Send a request with the SDK `package`. Return the parsed answer and the response's text."""
     body = {"model": model.model, **body, **model.extra_body}
     async with _client_for(package, model) as client:
         raw = await client.post(path, body=body, cast_to=bytes, options={"headers": headers})
@@ -121,10 +129,10 @@ async def post(
 @asynccontextmanager
 async def _client_for(package: str, model: Model) -> AsyncIterator[Any]:
     if package not in _imported:
-        # It takes a second, in which no other async agent would run.
+        # The import takes a second, and would block every other async agent.
         await asyncio.to_thread(importlib.import_module, package)
         _imported.add(package)
-    key = await asyncio.to_thread(model.api_key) if model.gate().key else model.api_key()
+    key = await asyncio.to_thread(model.api_key) if model.get_dependency().key else model.api_key()
     place = (package, model.url, model.base_url is None)
     own = {"api_key": key, "default_headers": {} if model.base_url is None else {_OWN_KEY: key}}
     if step_scope():
@@ -136,25 +144,27 @@ async def _client_for(package: str, model: Model) -> AsyncIterator[Any]:
 
 
 @functools.cache
-def _shared(package: str, url: str, is_its_makers: bool, loop: object) -> Any:
-    return _connect(package, url, is_its_makers)
+def _shared(package: str, url: str, is_official: bool, loop: object) -> Any:
+    return _connect(package, url, is_official)
 
 
-def _connect(package: str, url: str, is_its_makers: bool) -> Any:
+def _connect(package: str, url: str, is_official: bool) -> Any:
     sdk = sys.modules[package]
     http = sdk.DefaultAsyncHttpxClient(
         follow_redirects=False,
-        event_hooks={"request": [] if is_its_makers else [functools.partial(_keep_plain, package)]},
+        event_hooks={
+            "request": [] if is_official else [functools.partial(_strip_sdk_headers, package)]
+        },
     )
     make = sdk.AsyncAnthropic if package == "anthropic" else sdk.AsyncOpenAI
-    # The step's deadline is by the wall clock. A read timeout is defeated by filler.
+    # The step's timeout limits the total time. Keep-alive bytes would defeat a read timeout.
     timeout = sdk.Timeout(None, connect=_CONNECT_SECONDS)
     return make(api_key="none", base_url=url, max_retries=0, timeout=timeout, http_client=http)
 
 
-async def _keep_plain(package: str, request: Any) -> None:
+async def _strip_sdk_headers(package: str, request: Any) -> None:
     key = request.headers[_OWN_KEY]
-    for name in [name for name in request.headers if not name.lower().startswith(_PLAIN)]:
+    for name in [name for name in request.headers if not name.lower().startswith(_ALLOWED_HEADERS)]:
         del request.headers[name]
     request.headers.update(
         {"x-api-key": key} if package == "anthropic" else {"Authorization": f"Bearer {key}"}

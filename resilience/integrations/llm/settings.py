@@ -1,4 +1,7 @@
-"""Named models, from `resilience.toml` or from code. The file is read again when it changes."""
+"""The settings of named models, from `resilience.toml` or from `llm.configure`.
+
+The file is read again when it changes.
+"""
 
 import functools
 import os
@@ -34,11 +37,13 @@ _Amount = Annotated[float, Field(gt=0, le=1e6)]
 
 
 class Model(BaseModel):
+    """The settings of one named model."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     name: Annotated[str, Field(min_length=1, max_length=limits.NAME_LENGTH)]
     model: Annotated[str, Field(min_length=1, max_length=limits.KEY_LENGTH)]
-    # `anthropic` has a protocol of its own. Any other name speaks OpenAI's.
+    # `anthropic` uses Anthropic's protocol. Any other provider uses OpenAI's.
     provider: Annotated[str, Field(pattern=r"^[\w.-]{1,50}$")] = "openai"
     base_url: Annotated[str, Field(pattern=r"^https?://[^\s@/]+(/\S*)?$")] | None = None
     api_key_env: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")] | None = None
@@ -52,7 +57,7 @@ class Model(BaseModel):
     json_mode: Literal["schema", "object", "prompt"] | None = None
     extra_body: dict[str, Any] = {}
 
-    # For a million tokens.
+    # The prices of a million tokens.
     input_cost: _Price | None = None
     cached_input_cost: _Price | None = None
     output_cost: _Price | None = None
@@ -78,16 +83,20 @@ class Model(BaseModel):
     def url(self) -> str:
         return self.base_url or _HOSTED[self.provider][0]
 
-    def gate(self) -> Dependency:
+    def get_dependency(self) -> Dependency:
+        """Return the model's dependency, with the model's rate and concurrency limits set on it."""
         declared: Any = self.model_dump(include={"rate", "concurrency"}, exclude_none=True)
         return dependency(self.dependency or self.name, **declared)
 
     def api_key(self) -> str:
-        """Read for every call. A provider's usual variable is never sent to another server."""
+        """Return the model's API key. This is called for every request.
+
+        A provider's default variable, such as `OPENAI_API_KEY`, is never sent to another server.
+        """
         variable = self.api_key_env or (None if self.base_url else _HOSTED[self.provider][1])
         owner = f"The model `{self.name}`"
-        if self.gate().key:
-            return self.gate().bearer(None)
+        if self.get_dependency().key:
+            return self.get_dependency().bearer(None)
         if self.api_key_file:
             return usable_key(_read_key(self.api_key_file), owner, self.api_key_file)
         if variable:
@@ -95,6 +104,7 @@ class Model(BaseModel):
         return "none"
 
     def cost(self, fresh_tokens: int, cached_tokens: int, output_tokens: int) -> float | None:
+        """Return the cost of a request, or None if the model has no prices."""
         if self.input_cost is None or self.output_cost is None:
             return None
         cached = self.input_cost if self.cached_input_cost is None else self.cached_input_cost
@@ -106,13 +116,21 @@ _configured: dict[str, Model] = {}
 
 
 def configure(name: str, /, **settings: Any) -> None:
-    """Name a model in code, with the keys that the file takes. This wins over the file."""
+    """Define a named model in code. This overrides a model of that name in `resilience.toml`.
+
+        llm.configure("large", provider="anthropic", model="claude-sonnet-4-5")
+
+    The settings are the keys that the file takes, such as `base_url`, `api_key_env` and `timeout`.
+    """
     _configured[name] = _checked(name, settings, "llm.configure")
 
 
 @contextmanager
 def all_served_by(base_url: str) -> Iterator[None]:
-    """For tests: every model reaches this server instead. With none named, `default` does."""
+    """Send every model's requests to a test server while the block runs.
+
+    If no model is configured, one named `default` is defined.
+    """
     before, kept = (
         dict(_configured),
         {"attempts", "timeout", "dependency", "input_cost", "output_cost"},
@@ -128,10 +146,12 @@ def all_served_by(base_url: str) -> Iterator[None]:
 
 
 def models_path() -> Path:
+    """Return the path of the file of model settings."""
     return Path(os.environ.get("RESILIENCE_MODELS", "").strip() or "resilience.toml").expanduser()
 
 
 def all_models() -> dict[str, Model]:
+    """Return the settings of every model, from the file and from code, by name."""
     path = models_path().absolute()
     try:
         status = path.stat()
@@ -141,7 +161,10 @@ def all_models() -> dict[str, Model]:
 
 
 def find_model(name: str | None) -> Model:
-    """With no name: the one called `default`, or the only one."""
+    """Return the settings of the named model, or raise `ModelNotConfigured`.
+
+    Without a name, return the model named `default`, or else the only model.
+    """
     if name in _configured:
         return _configured[name]
     models = all_models()
@@ -179,7 +202,7 @@ def _checked(name: str, given: Any, source: str, folder: Path = Path()) -> Model
     settings = {**_lower_keys(given), "name": name}
     if "api_key" in settings:
         raise ModelNotConfigured(
-            f"In {source}, `{name}` has its key written out. Use `api_key_env` or `api_key_file`."
+            f"In {source}, `{name}` has a plain `api_key`. Use `api_key_env` or `api_key_file`."
         )
     if isinstance(file := settings.get("api_key_file"), str | Path):
         settings["api_key_file"] = str((folder / Path(file).expanduser()).absolute())

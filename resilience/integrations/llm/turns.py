@@ -19,7 +19,7 @@ from resilience.errors import BadAnswer, ModelNotConfigured
 from resilience.hashing import digest
 from resilience.integrations.frameworks.hosted_tools import HostedRequest, acts_at_provider
 from resilience.integrations.llm import answers, with_anthropic, with_openai
-from resilience.integrations.llm.answers import Shape, ToolCall
+from resilience.integrations.llm.answers import AnswerType, ToolCall
 from resilience.integrations.llm.providers import Answer, Message, RawCall, Request
 from resilience.integrations.llm.settings import Model, find_model
 
@@ -30,64 +30,76 @@ _AGAIN = "Answer again, and put that right."
 class Reply(BaseModel):
     """A turn's checkpoint."""
 
-    # Text, or the JSON of a typed output. Beside tool calls, whatever the model said with them.
+    # The text, or the JSON of a typed output. With tool calls, any text that came with them.
     answer: Any
     tool_calls: list[ToolCall] = []
-    # The one that answered, by its own account.
+    # The model that answered, as the provider reports it.
     model: str = ""
     finish_reason: str = ""
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float | None = None
     prompt_hash: str = ""
-    # By provider: a message with tool calls as it came, since some want their reasoning back.
+    # The original message with tool calls, by provider. Some providers need their reasoning back.
     originals: dict[str, Any] = {}
 
 
 class ModelStep(Step[..., Reply]):
+    """The step that makes one request to a model."""
+
     kind = "model"
+    # Estimates the request's tokens and cost, for budgets.
     expected_use: Callable[[], tuple[int, float | None]]
     answer_type: Any = str
 
-    def keep_to(
+    def use_settings_of(
         self, model: Model, timeout: float | None = None, attempts: int | None = None
     ) -> None:
-        self.timeout, self.dependency = timeout or model.timeout, model.gate()
+        """Take the timeout, attempts and dependency from a model's settings, unless given."""
+        self.timeout, self.dependency = timeout or model.timeout, model.get_dependency()
         self.budget = Budget(attempts=attempts or model.attempts)
 
     def as_output(self, answer: Any) -> Reply:
         return Reply(
-            answer=json.loads(answers.shape_of(self.answer_type).codec.encode(answer).text)
+            answer=json.loads(answers.answer_type_of(self.answer_type).codec.encode(answer).text)
         )
 
 
 @functools.cache
 def model_step() -> ModelStep:
-    """Its contract is slow to build, and the same for every turn."""
+    """Return the template that each turn's step is copied from.
+
+    It is cached, because its contract is slow to build and is the same for every turn.
+    """
     blank = Request([], [], None, None, None)
-    return ModelStep(Turn(None, blank, answers.shape_of(str), {}, None, None).take, name="llm")
+    return ModelStep(
+        Turn(None, blank, answers.answer_type_of(str), {}, None, None).take, name="llm"
+    )
 
 
 @dataclass(frozen=True)
 class Turn:
+    """One request of `llm.ask` to a model, with all that is needed to validate the answer."""
+
     model_name: str | None
     request: Request
-    shape: Shape
+    shape: AnswerType
     tools: Mapping[str, Step[..., Any]]
     timeout: float | None
     attempts: int | None
     hosted: HostedRequest | None = None
 
     def as_step(self) -> ModelStep:
+        """Return the step that makes this request."""
         step = copy.copy(model_step())
         step.function, step.answer_type = self.take, self.shape.annotation
         step.expected_use = lambda: (0, 0.0)
         try:
             model = find_model(self.model_name)
         except ModelNotConfigured:
-            # A checkpoint needs no model. Without one, the step fails and is recorded.
+            # Replaying a checkpoint needs no model. If there is no checkpoint, the step will fail.
             return step
-        step.keep_to(model, self.timeout, self.attempts)
+        step.use_settings_of(model, self.timeout, self.attempts)
         step.expected_use = lambda: self._expected_use(model)
         if acts_at_provider(model.extra_body):
             if step_scope():
@@ -103,26 +115,30 @@ class Turn:
         earlier: str,
         settings: dict[str, Any],
     ) -> Reply:
-        """The arguments are what its checkpoint depends on. `messages` are the new ones, and
-        `earlier` is a hash of the rest, so that a long conversation is stored once."""
+        """Send the request, and return the validated reply.
+
+        The arguments, with their names, are the checkpoint's input. `asked` is the model's name,
+        `messages` are the new messages, and `earlier` is a hash of the rest, so that a long
+        conversation is stored only once.
+        """
         model, scope = find_model(asked), step_scope()
         request = self._request(model, self._notes(scope) if scope else [])
         prompt = [request.messages, list(map(vars, request.tools)), request.schema]
         use = ModelUse(model.name, model.provider, model.model, digest(json.dumps(prompt)))
-        if within := active_scope.get():
-            within.model_uses.append(use)
+        if active := active_scope.get():
+            active.model_uses.append(use)
         protocol = with_anthropic if model.provider == "anthropic" else with_openai
-        headers = {"traceparent": current().traceparent} if within else {}
+        headers = {"traceparent": current().traceparent} if active else {}
         send = functools.partial(protocol.send, model, request, headers)
         if self.hosted:
             shown = {"model": model.name, "messages": messages, "earlier": earlier}
             answer, raw = await _send_hosted(self.hosted, send, {**shown, "settings": settings})
         else:
-            # In a task, the engine keeps the deadline.
+            # In a task, the engine enforces the timeout.
             async with asyncio.timeout(None if scope else self.timeout or model.timeout):
                 answer, raw = await send()
         if not answer.input_tokens:
-            # A server that counts nothing must not switch the budgets off.
+            # Estimate the tokens, or a server that reports none would disable the budgets.
             guesses = tokens_in(request.messages), tokens_in(answer.original)
             answer = replace(answer, input_tokens=guesses[0], output_tokens=guesses[1])
         use.model, use.input_tokens, use.output_tokens = (
@@ -154,7 +170,10 @@ class Turn:
         return read + written, model.cost(read, 0, written)
 
     def _notes(self, scope: Scope) -> list[str]:
-        """They are no part of the checkpoint's input, so they make no finished turn run again."""
+        """Return extra instructions for the model: the wanted fields, and why it is asked again.
+
+        They are not part of the checkpoint's input, so they never make a finished turn run again.
+        """
         notes, described = [], (self.shape.schema or {}).get("properties", {})
         if (fields := scope.wanted_fields) and fields <= described.keys():
             notes.append(
@@ -168,7 +187,7 @@ class Turn:
         request = self.request
         return replace(
             request,
-            messages=_told(request.messages, "\n".join(notes)) if notes else request.messages,
+            messages=_with_note(request.messages, "\n".join(notes)) if notes else request.messages,
             max_tokens=request.max_tokens or model.max_tokens,
             temperature=model.temperature if request.temperature is None else request.temperature,
         )
@@ -189,12 +208,16 @@ async def _send_hosted(
 
 
 def tokens_in(content: object) -> int:
-    """A guess."""
+    """Estimate the number of tokens in a JSON value, at four bytes for each token."""
     return len(json.dumps(content, ensure_ascii=False).encode(errors="replace")) // 4
 
 
-def _told(messages: list[Message], note: str) -> list[Message]:
-    """In the last of the user's messages, because some chat templates refuse two in a row."""
+def _with_note(messages: list[Message], note: str) -> list[Message]:
+    """Return the messages with a note appended to the last user message.
+
+    The note is not a message of its own, because some chat templates refuse two user messages in a
+    row.
+    """
     for place, message in reversed(list(enumerate(messages))):
         if message["role"] == "user":
             content = message["content"]

@@ -1,4 +1,4 @@
-"""Anthropic's messages."""
+"""Convert requests and answers to and from Anthropic's Messages API."""
 
 import json
 from typing import Any
@@ -21,6 +21,7 @@ _INSTRUCTING = ("system", "developer")
 
 
 async def send(model: Model, request: Request, headers: dict[str, str]) -> tuple[Answer, str]:
+    """Send a request to Anthropic's API. Return the answer and the response's text."""
     return await post("anthropic", model, "/v1/messages", _body(request), headers, _read)
 
 

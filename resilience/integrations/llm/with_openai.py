@@ -1,4 +1,4 @@
-"""OpenAI's chat completions, which most other servers speak too."""
+"""Convert requests and answers to and from OpenAI's chat API, which most other servers offer."""
 
 import json
 from typing import Any
@@ -19,6 +19,7 @@ _COMPLETE = ("stop", "tool_calls", "function_call", "eos", "eos_token", "end_tur
 
 
 async def send(model: Model, request: Request, headers: dict[str, str]) -> tuple[Answer, str]:
+    """Send a request to an OpenAI-compatible API. Return the answer and the response's text."""
     return await post("openai", model, "/chat/completions", _body(model, request), headers, _read)
 
 

@@ -1,4 +1,4 @@
-"""OpenAI Agents SDK: each request to a model, call of a tool and hand-off is a step."""
+"""The OpenAI Agents SDK integration: each model request, tool call and handoff is a step."""
 
 from resilience.integrations.openai_agents.running import DurableRunner, as_workflow
 from resilience.integrations.openai_agents.wrappers import as_function_tool

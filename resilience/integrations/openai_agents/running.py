@@ -1,4 +1,4 @@
-"""A session that a replay reads as it was, and does not add to twice."""
+"""`DurableRunner` and `as_workflow`, which run an OpenAI Agents SDK agent in a task."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -15,8 +15,13 @@ from resilience.authoring.tools import ToolOptions
 from resilience.authoring.workflows import Workflow, WorkflowOptions
 from resilience.errors import StepFailed, UsageError
 from resilience.integrations.frameworks.packing import Packed
-from resilience.integrations.frameworks.runs import around, as_type, typed
-from resilience.integrations.frameworks.tools import Outcome, Toolbox, call_tool, in_a_run
+from resilience.integrations.frameworks.runs import as_type, with_signature, workflow_around
+from resilience.integrations.frameworks.tools import (
+    Outcome,
+    Toolbox,
+    call_tool,
+    framework_tool_stub,
+)
 from resilience.integrations.openai_agents.wrappers import (
     AgentWrappers,
     RecordedProvider,
@@ -26,6 +31,11 @@ from resilience.integrations.openai_agents.wrappers import (
 
 
 class RecordedSession:
+    """Wraps an SDK session so that each operation on it is a step.
+
+    A replay then reads the session as it was, and does not add the same items twice.
+    """
+
     def __init__(self, session: Session, toolbox: Toolbox) -> None:
         self._session = session
         self._toolbox = toolbox
@@ -50,7 +60,9 @@ class RecordedSession:
             result = await getattr(self._session, method)(**arguments)
             return Outcome(result=to_jsonable_python(result))
 
-        tool = self._toolbox.tool("session", method, in_a_run, {}, read_only=method == "get_items")
+        tool = self._toolbox.tool(
+            "session", method, framework_tool_stub, {}, read_only=method == "get_items"
+        )
         given = to_jsonable_python({"session": self.session_id, **arguments})
         return (await call_tool(tool, given, None, run)).result
 
@@ -60,21 +72,26 @@ _toolbox: ContextVar[Toolbox] = ContextVar("resilience_toolbox", default=_ALL_EF
 
 
 class DurableRunner:
-    """Stands in for `Runner`. A tool is a side effect unless it is in `read_only`, and `tools`
-    gives any tool the options of `@tool`."""
+    """A replacement for the SDK's `Runner` that makes model requests and tool calls steps.
+
+    Each tool is a side effect unless `read_only` names it. `tools` maps a tool's name to options of
+    `@tool`.
+    """
 
     def __init__(
         self, *, read_only: Iterable[str] = (), tools: Mapping[str, ToolOptions] | None = None
     ) -> None:
         self._toolbox = Toolbox(read_only, tools)
-        # There, it also meets the runs that guardrails and agents as tools begin.
+        # As the default runner, it also sees the runs that guardrails and agents as tools start.
         set_default_agent_runner(_Interceptor())
 
     async def run(self, agent: Agent[Any], input: Any, **options: Any) -> RunResult:
+        """Run an agent as `Runner.run` does, with the same arguments."""
         with self._in_use(agent):
             return await Runner.run(agent, input, **options)
 
     def run_sync(self, agent: Agent[Any], input: Any, **options: Any) -> RunResult:
+        """Run an agent as `Runner.run_sync` does, with the same arguments."""
         with self._in_use(agent):
             return Runner.run_sync(agent, input, **options)
 
@@ -97,7 +114,11 @@ def as_workflow(
     context_type: type | None = None,
     **options: Unpack[WorkflowOptions],
 ) -> Workflow[..., Any]:
-    """It takes the input, and a `context` if that has a type. It gives the final output."""
+    """Return a workflow that runs an OpenAI Agents SDK agent, and returns its final output.
+
+    The workflow takes an `input`, and a `context` if you give `context_type`. `read_only` and
+    `tools` are as for `DurableRunner`. The other options are those of `@workflow`.
+    """
     runner = DurableRunner(read_only=read_only, tools=tools)
 
     async def run(input: str, context: Any = None) -> Any:
@@ -108,10 +129,14 @@ def as_workflow(
     )
     is_its_own = not agent.handoffs and agent.tool_use_behavior == "run_llm_again"
     gives = as_type(agent.output_type or str) if is_its_own else Packed
-    return around(typed(run, takes, gives, agent.handoff_description or ""), agent.name, **options)
+    return workflow_around(
+        with_signature(run, takes, gives, agent.handoff_description or ""), agent.name, **options
+    )
 
 
 class _Interceptor(AgentRunner):
+    """The SDK's runner, changed to wrap the agent, its model and its session inside a task."""
+
     async def run(self, starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:
         if step_scope() is None:
             return await super().run(starting_agent, input, **options)

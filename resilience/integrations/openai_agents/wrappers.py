@@ -1,4 +1,4 @@
-"""The SDK's models, with each request as a step."""
+"""Wrappers of the SDK's models, tools and handoffs, which run each call as a step."""
 
 import copy
 import functools
@@ -37,14 +37,29 @@ from resilience.errors import BadInput, InvalidValue, StepFailed, UsageError
 from resilience.integrations.frameworks.hosted_tools import acts_at_provider
 from resilience.integrations.frameworks.model_calls import ModelCall
 from resilience.integrations.frameworks.packing import pack, unpack
-from resilience.integrations.frameworks.tools import Outcome, Toolbox, call_tool, in_a_run
+from resilience.integrations.frameworks.tools import (
+    Outcome,
+    Toolbox,
+    call_tool,
+    framework_tool_stub,
+)
 from resilience.integrations.llm.turns import Reply
 
 _RESPONSE = TypeAdapter(ModelResponse)
 _FROM_OUTSIDE = ("user", "system", "developer")
+# These tools run at the provider. If one can change something, the request is a side effect.
+_HOSTED = (
+    sdk.WebSearchTool,
+    sdk.FileSearchTool,
+    sdk.CodeInterpreterTool,
+    sdk.ImageGenerationTool,
+    sdk.ToolSearchTool,
+)
 
 
 class RecordedProvider(ModelProvider):
+    """A model provider whose models run each request as a step."""
+
     def __init__(self, provider: ModelProvider) -> None:
         self._provider = provider
 
@@ -54,7 +69,11 @@ class RecordedProvider(ModelProvider):
 
 
 def recorded_model(model: Any) -> Any:
-    """A name is left for the provider. A model is copied, because the SDK looks at its class."""
+    """Return a copy of a model that runs each request as a step.
+
+    It is a copy, not a proxy, because the SDK checks the model's class. A model's name is returned
+    unchanged, for `RecordedProvider` to resolve.
+    """
     if not isinstance(model, Model) or hasattr(vars(model).get("get_response"), "is_recorded"):
         return model
 
@@ -85,7 +104,7 @@ def recorded_model(model: Any) -> Any:
         items = [{"role": "user", "content": input}] if isinstance(input, str) else input
         opening = [{"role": "system", "content": system_instructions}] * bool(system_instructions)
         plain = to_jsonable_python([*opening, *items], fallback=str)
-        split = max((n + 1 for n, item in enumerate(plain) if _is_the_models(item)), default=0)
+        split = max((n + 1 for n, item in enumerate(plain) if _is_from_model(item)), default=0)
         offered = [
             [(one.name, getattr(one, "params_json_schema", None)) for one in tools],
             [one.tool_name for one in handoffs],
@@ -106,9 +125,9 @@ def recorded_model(model: Any) -> Any:
         return _RESPONSE.validate_python({"response_id": None, **await call.run(send)})
 
     get_response.is_recorded = True  # type: ignore[attr-defined]
-    twin = copy.copy(model)
-    twin.get_response = get_response  # type: ignore[method-assign]
-    return twin
+    wrapper = copy.copy(model)
+    wrapper.get_response = get_response  # type: ignore[method-assign]
+    return wrapper
 
 
 def _answer_saying(text: str) -> dict[str, Any]:
@@ -117,22 +136,15 @@ def _answer_saying(text: str) -> dict[str, Any]:
     return {"output": [{**message, "status": "completed", "content": content}], "usage": {}}
 
 
-def _is_the_models(item: dict[str, Any]) -> bool:
+def _is_from_model(item: dict[str, Any]) -> bool:
     return item.get("role") not in _FROM_OUTSIDE and not item.get("type", "").endswith("_output")
 
 
-# They run at the provider, inside the request. If one can act, that request is a side effect.
-_HOSTED = (
-    sdk.WebSearchTool,
-    sdk.FileSearchTool,
-    sdk.CodeInterpreterTool,
-    sdk.ImageGenerationTool,
-    sdk.ToolSearchTool,
-)
-
-
 def as_function_tool(step: Step[..., Any], **options: Any) -> FunctionTool:
-    """One of our tools or agents, for an `Agent`'s `tools`. `options` are `function_tool`'s."""
+    """Convert a `@tool` or an `@agent` to a tool for an SDK agent's `tools`.
+
+    The options are those of the SDK's `function_tool`.
+    """
 
     @functools.wraps(step.function)
     async def call(*args: Any, **kwargs: Any) -> Any:
@@ -144,28 +156,31 @@ def as_function_tool(step: Step[..., Any], **options: Any) -> FunctionTool:
 
 
 class AgentWrappers:
+    """Makes copies of SDK agents whose model requests, tool calls and handoffs are steps."""
+
     def __init__(self, toolbox: Toolbox) -> None:
         self._toolbox = toolbox
         self._made: dict[int, Agent[Any]] = {}
 
     def of(self, agent: Agent[Any]) -> Agent[Any]:
-        # A run's `last_agent` is a twin, and may begin the next run.
-        agent = vars(agent).get("_twin_of", agent)
+        """Return the wrapped copy of an agent. Each agent is copied only once."""
+        # A run's `last_agent` is a wrapper, and may begin the next run.
+        agent = vars(agent).get("_wrapped_agent", agent)
         if id(agent) in self._made:
             return self._made[id(agent)]
 
         async def get_all_tools(run_context: RunContextWrapper[Any]) -> list[Any]:
             return [self._tool(agent, one) for one in await agent.get_all_tools(run_context)]
 
-        twin: Agent[Any] = copy.copy(agent)
-        self._made[id(agent)] = twin
-        vars(twin).update(
-            _twin_of=agent,
+        wrapper: Agent[Any] = copy.copy(agent)
+        self._made[id(agent)] = wrapper
+        vars(wrapper).update(
+            _wrapped_agent=agent,
             model=recorded_model(agent.model),
             get_all_tools=get_all_tools,
             handoffs=[self._handoff(agent, one) for one in agent.handoffs],
         )
-        return twin
+        return wrapper
 
     def _handoff(self, owner: Agent[Any], given: Any) -> Handoff[Any, Any]:
         handoff = given if isinstance(given, Handoff) else sdk.handoff(given)
@@ -180,15 +195,17 @@ class AgentWrappers:
                 await handoff.on_invoke_handoff(ctx, arguments)
                 return Outcome()
 
-            # Only one that was made with `handoff` can have a callback.
+            # Only a handoff that the user made with `handoff` can have a callback.
             name, schema, is_plain = handoff.tool_name, handoff.input_json_schema, given is target
-            step = self._toolbox.tool(owner.name, name, in_a_run, schema, read_only=is_plain)
+            step = self._toolbox.tool(
+                owner.name, name, framework_tool_stub, schema, read_only=is_plain
+            )
             await call_tool(step, _parsed(arguments), None if is_plain else ctx.context, run)
             return self.of(target)
 
-        twin = copy.copy(handoff)
-        twin.on_invoke_handoff, twin.failure_error_function = invoke, None
-        return twin
+        wrapper = copy.copy(handoff)
+        wrapper.on_invoke_handoff, wrapper.failure_error_function = invoke, None
+        return wrapper
 
     def _tool(self, owner: Agent[Any], tool: Any) -> Any:
         if isinstance(tool, _HOSTED):
@@ -214,12 +231,12 @@ class AgentWrappers:
                     raise
                 return default_tool_error_function(ctx, error)
 
-        twin = copy.copy(bare)
-        twin.on_invoke_tool, twin.timeout_seconds = invoke, None
-        twin.needs_approval = False
+        wrapper = copy.copy(bare)
+        wrapper.on_invoke_tool, wrapper.timeout_seconds = invoke, None
+        wrapper.needs_approval = False
         if has_steps and tool.needs_approval:
             raise UsageError(f"Give `{tool.name}` its approval with @tool(approval=True).")
-        return twin
+        return wrapper
 
     async def _as_step(
         self, owner: Agent[Any], tool: FunctionTool, ctx: ToolContext[Any], arguments: str
@@ -234,15 +251,23 @@ class AgentWrappers:
             try:
                 return Outcome(result=pack(result))
             except InvalidValue:
-                # That is all that the model would see of it.
+                # The model would see only this text anyway.
                 return Outcome(result=str(result))
 
-        hints, asks = tool.mcp_annotations, tool.needs_approval
-        usual: dict[str, Any] = {"read_only": bool(hints and hints.read_only_hint and not asks)}
-        usual |= {"timeout": tool.timeout_seconds} if tool.timeout_seconds else {}
-        step = self._toolbox.tool(owner.name, tool.name, in_a_run, tool.params_json_schema, **usual)
+        hints, needs_approval = tool.mcp_annotations, tool.needs_approval
+        defaults: dict[str, Any] = {
+            "read_only": bool(hints and hints.read_only_hint and not needs_approval)
+        }
+        defaults |= {"timeout": tool.timeout_seconds} if tool.timeout_seconds else {}
+        step = self._toolbox.tool(
+            owner.name, tool.name, framework_tool_stub, tool.params_json_schema, **defaults
+        )
         given = _parsed(arguments)
-        if await _settled(asks(ctx, given, ctx.tool_call_id) if callable(asks) else asks):
+        if await _awaited(
+            needs_approval(ctx, given, ctx.tool_call_id)
+            if callable(needs_approval)
+            else needs_approval
+        ):
             if step.read_only:
                 raise UsageError(f"`{tool.name}` needs approval, so it cannot be read-only.")
             step = copy.copy(step)
@@ -251,18 +276,25 @@ class AgentWrappers:
 
 
 async def _as_text(tool: FunctionTool, ctx: ToolContext[Any], failure: StepFailed) -> str:
-    """A failed step has had its diagnosis and its retries, and its outcome is known."""
+    """Return the text that tells the model of a failed tool, or raise the failure.
+
+    Telling the model is safe here: the step has had its diagnosis and retries, and its outcome is
+    known.
+    """
     if failure.cause == Cause.BAD_INPUT or failure.error_type == "Rejected":
         return f"Refused: {failure.message}"
     explain = resolve_function_tool_failure_error_function(tool, ctx)
     is_users_own = not tool._use_default_failure_error_function and not tool._mcp_server_ref
     if explain is None or not is_users_own:
         raise failure
-    return str(await _settled(explain(ctx, failure)))
+    return str(await _awaited(explain(ctx, failure)))
 
 
 def tool_names(agent: Agent[Any]) -> set[str] | None:
-    """Of it and all the agents that it reaches. None if a server may add more."""
+    """Return the names of the tools of an agent, and of every agent that it can reach.
+
+    Return None if an MCP server may add more.
+    """
     names: set[str] = set()
     for one in _reached_from(agent, set()):
         if one.mcp_servers:
@@ -297,5 +329,5 @@ def _parsed(arguments: str) -> dict[str, Any]:
     return given if isinstance(given, dict) else {"@text": arguments}
 
 
-async def _settled(value: Any) -> Any:
+async def _awaited(value: Any) -> Any:
     return await value if inspect.isawaitable(value) else value
