@@ -15,7 +15,7 @@ from resilience.errors import InvalidValue
 from resilience.fallback_rules.rule_store import controls_in_force
 from resilience.monitoring.task_list import TaskSummary, matching_tasks, newest_summaries
 from resilience.repair import redo_degraded, rewind, task_actions
-from resilience.statuses import MOVING, Status
+from resilience.statuses import Status
 from resilience.tasks import transitions
 from resilience.validation import check_choice
 
@@ -63,21 +63,21 @@ ACTIONS = {
     ),
     "pause": BulkAction(
         "Pause",
-        Q(status__in=MOVING),
+        transitions.PAUSABLE,
         "queued, running or waiting",
         "These side effects stay as they are.",
         _ignoring_filters(task_actions.pause_task),
     ),
     "cancel": BulkAction(
         "Cancel",
-        Q(status__in=(*MOVING, Status.HELD, Status.FAILED)) & ~Q(closing=Status.CANCELLED),
+        transitions.CANCELLABLE,
         "neither succeeded nor cancelled",
         "Side effects inside an unfinished saga are undone. A cancelled task cannot be resumed.",
         _ignoring_filters(task_actions.cancel_task),
     ),
     "rollback": BulkAction(
         "Roll back",
-        Q(status__in=(Status.FAILED, Status.CANCELLED)),
+        transitions.CAN_ROLL_BACK,
         "failed or cancelled",
         "Each side effect whose tool has an undo is undone, in child tasks too.",
         _ignoring_filters(task_actions.roll_back_task),
@@ -91,7 +91,7 @@ ACTIONS = {
     ),
     "rerun": BulkAction(
         "Rerun",
-        ~Q(status=Status.CANCELLED) & Q(closing=""),
+        transitions.CHANGEABLE,
         "not cancelled",
         _NOT_SENT_AGAIN,
         _rerun,

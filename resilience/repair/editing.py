@@ -11,7 +11,6 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from django.db.models import F
 from pydantic_core import to_json
 
 from resilience import step_paths
@@ -33,7 +32,7 @@ from resilience.repair.editable import Editable, current_value, find_editable
 from resilience.repair.task_actions import locked_task, restart_or_hold
 from resilience.statuses import ENDED, CheckpointState
 from resilience.tasks import checkpoints
-from resilience.tasks.transitions import check_may_change
+from resilience.tasks.transitions import check_may_change, renew_attempts
 from resilience.validation import check_choice, check_count
 
 # For a larger change, the audit log records only the two revision numbers.
@@ -261,7 +260,7 @@ def save(actor: Actor, task: Task, target: Editable, value: Any, reason: str, th
     else:
         enclosing = checkpoints.enclosing(target.path, target.latest)
         revisions.void(enclosing, actor, f"`{target.path}` was edited.")
-        only.update(repairs=F("repairs") + 1)
+        renew_attempts(task)
         restart_or_hold(task, actor, reason, held_as="Edited and held" if then is Then.HOLD else "")
     _audit(actor, "correct" if then is Then.RECORD else "edit", task, target, value, reason)
     return previous.revision + 1

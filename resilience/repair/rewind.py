@@ -4,8 +4,6 @@ The ledger does not change. A side effect that was sent is not sent again. If th
 different call, it is held until a person decides.
 """
 
-from django.db.models import F
-
 from resilience.access.actors import Actor
 from resilience.access.audit import audit_tasks, check_reason
 from resilience.access.masking import masked
@@ -19,7 +17,7 @@ from resilience.repair.downstream_steps import Downstream, Order, downstream_of
 from resilience.repair.task_actions import locked_task, restart_or_hold
 from resilience.statuses import CheckpointState, Status
 from resilience.tasks import checkpoints
-from resilience.tasks.transitions import check_may_change
+from resilience.tasks.transitions import check_may_change, renew_attempts, waits_for_resume
 
 
 def preview_rewind(actor: Actor, task_id: str | int, step: str) -> Downstream:
@@ -47,7 +45,7 @@ def rewind_task(
         path = order.resolve(step)
         check_none_at_risk(actor, task, [path])
         revisions.void(_steps_to_void(order, path), actor, reason or f"Rewound to `{path}`.")
-        Task.objects.filter(id=task.pk).update(repairs=F("repairs") + 1)
+        renew_attempts(task)
         restart_or_hold(task, actor, reason, held_as="Rewound and held" if hold else "")
         audit_tasks(actor, "rewind", [task], reason, path)
 
@@ -73,7 +71,7 @@ def _rerun(actor: Actor, task: Task, chosen: set[str], reason: str, target: str)
     check_none_at_risk(actor, task, sorted(chosen))
     latest = checkpoints.latest_outlines(task.pk)
     revisions.void(checkpoints.to_rerun(chosen, latest), actor, reason or "To be run again.")
-    is_paused = task.status == Status.HELD and not task.asks
+    is_paused = waits_for_resume(task)
     restart_or_hold(task, actor, reason, held_as="Set to run again, and held" if is_paused else "")
     audit_tasks(actor, "rerun", [task], reason, target)
     if task.parent_id:

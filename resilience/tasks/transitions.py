@@ -27,8 +27,14 @@ from resilience.statuses import ENDED, MOVING, QuestionState, Status
 Notify = Callable[[str], None]
 
 DELAYED = "It was started with a delay."
-# A task that is held for an answer goes on when it gets the answer, and no sooner.
+
+# The tasks that each of an operator's actions changes. A task that is held for an answer goes on
+# when it gets the answer, and no sooner.
 RESUMABLE = Q(status=Status.FAILED) | Q(status=Status.HELD, asks=False)
+PAUSABLE = Q(status__in=MOVING)
+CANCELLABLE = ~Q(status__in=(Status.SUCCEEDED, Status.CANCELLED)) & ~Q(closing=Status.CANCELLED)
+CAN_ROLL_BACK = Q(status__in=(Status.FAILED, Status.CANCELLED))
+CHANGEABLE = ~Q(status=Status.CANCELLED) & Q(closing="")
 
 # No pass may write for the task any more, and no timer will wake it.
 _FENCED = {"epoch": F("epoch") + 1, "worker_id": None, "wake_at": None}
@@ -284,8 +290,8 @@ def cancel_family(task_id: int, reason: str) -> list[int]:
     cancelled, level = [], [task_id]
     # A level at a time: once a parent is fenced, it can start no child that this would miss.
     while level:
-        over = Q(status__in=(Status.SUCCEEDED, Status.CANCELLED)) | Q(closing=Status.CANCELLED)
-        cancelled += close_tasks(Task.objects.filter(~over, id__in=level), Status.CANCELLED, reason)
+        open_tasks = Task.objects.filter(CANCELLABLE, id__in=level)
+        cancelled += close_tasks(open_tasks, Status.CANCELLED, reason)
         level = list(Task.objects.filter(parent_id__in=level).values_list("id", flat=True))
     return cancelled
 
@@ -293,11 +299,16 @@ def cancel_family(task_id: int, reason: str) -> list[int]:
 # Changes that operators make. Each takes tasks that the caller has locked.
 
 
+def waits_for_resume(task: Task) -> bool:
+    """Whether a task is held until an operator resumes it, and not for an answer in the inbox."""
+    return task.status == Status.HELD and not task.asks
+
+
 def pause(task: Task, reason: str, notify: Notify) -> bool:
     """Hold a task for an operator. Returns False if it is held already."""
     if task.status in ENDED:
         raise Conflict(f"Task {task.pk} cannot be paused: its status is {task.status}.")
-    if task.status == Status.HELD and not task.asks:
+    if waits_for_resume(task):
         return False
     # The epoch stays as it is, so the steps in flight can still save their work.
     held = {**_NO_REASON_TO_HOLD, "is_paused": True}
@@ -361,6 +372,11 @@ def requeue(tasks: Sequence[Task], notify: Notify) -> None:
         _reopen(some, notify, **dict(changes))
     for workflow in {task.workflow for task in tasks}:
         on_commit(partial(notify, workflow))
+
+
+def renew_attempts(task: Task) -> None:
+    """Give the steps that a changed task has still to run a fresh budget of attempts."""
+    Task.objects.filter(id=task.pk).update(repairs=F("repairs") + 1)
 
 
 def hold_changed(task: Task, reason: str, notify: Notify) -> None:
