@@ -1,4 +1,4 @@
-"""A worker's `/readyz`, for an orchestrator. It says nothing of any task."""
+"""A worker's `/readyz` endpoint, for an orchestrator. It reveals nothing about any task."""
 
 import threading
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from resilience.errors import SetupError
 
 
 def serve_readiness(host: str, port: int, why_not_ready: Callable[[], str]) -> str:
-    """Returns its address."""
+    """Serve `/readyz` on a background thread, and return its URL."""
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
@@ -24,7 +24,7 @@ def serve_readiness(host: str, port: int, why_not_ready: Callable[[], str]) -> s
             return None
 
         def log_message(self, *_: object, **__: object) -> None:
-            """It is asked every few seconds."""
+            """Log nothing, since the check is requested every few seconds."""
 
     try:
         server = ThreadingHTTPServer((host, port), Handler)

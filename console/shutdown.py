@@ -1,4 +1,4 @@
-"""Keep a long-running command alive until a signal, then stop it in time."""
+"""Graceful shutdown: keeps a long-running command alive until a signal, then stops it in time."""
 
 from __future__ import annotations
 
@@ -13,26 +13,33 @@ from typing import TYPE_CHECKING, NoReturn
 
 if TYPE_CHECKING:
     from console.server import WebServer
+    from resilience.worker.maintenance import Scheduler
     from resilience.worker.queue_worker import QueueWorker
 
 
 logger = logging.getLogger("resilience")
 
 _INTERRUPT_GRACE_SECONDS = 1.0
-# The most that handing back may take, even if the database is frozen.
+# The longest that handing tasks back may take, even if the database is frozen.
 _HAND_BACK_SECONDS = 1.3
 
 
 class Lifetime:
-    """Create it before starting anything, so that an early signal is not lost."""
+    """Handles SIGTERM and Ctrl-C for a long-running command.
+
+    Create it before starting anything, so that an early signal is not lost.
+    """
 
     def __init__(self, grace: float) -> None:
         self._stop_by: float | None = None
         signal.signal(signal.SIGTERM, lambda *_: self._stop_within(grace))
         signal.signal(signal.SIGINT, lambda *_: self._stop_within(_INTERRUPT_GRACE_SECONDS))
 
-    def serve(self, worker: QueueWorker | None, server: WebServer | None) -> NoReturn:
-        # What is loaded by now lasts, and scanning it would stall a page or a burst of tasks.
+    def serve(
+        self, worker: QueueWorker | None, server: WebServer | None, scheduler: Scheduler
+    ) -> NoReturn:
+        """Wait for a signal, let running steps finish within the grace period, and exit."""
+        # What is loaded by now is never freed, and scanning it would stall pages and tasks.
         gc.freeze()
         while self._stop_by is None:
             time.sleep(0.05)
@@ -45,6 +52,7 @@ class Lifetime:
             (worker and not worker.is_idle) or (server and server.thread.is_alive())
         ):
             time.sleep(0.02)
+        scheduler.stop()
         if worker:
             leaving = threading.Thread(target=worker.leave, daemon=True)
             leaving.start()

@@ -32,11 +32,13 @@ grace_option = click.option(
     type=click.FloatRange(0),
     default=_GRACE_SECONDS,
     show_default=True,
-    help="Seconds that steps in flight get to finish after SIGTERM.",
+    help="Seconds that running steps get to finish after SIGTERM.",
 )
 
 
 class WorkerOptions(NamedTuple):
+    """The options that only `resilience worker` has."""
+
     django_settings: str | None = None
     queues: Sequence[str] = ()
     ready_port: int | None = None
@@ -90,11 +92,11 @@ def web(host: str, port: int) -> None:
 @grace_option
 @django_option
 @click.option("--queue", "queues", multiple=True, help="Serve only this queue's workflows.")
-@click.option("--ready-port", type=click.IntRange(0, 65535), help="Answer at /readyz there.")
+@click.option("--ready-port", type=click.IntRange(0, 65535), help="Serve /readyz on this port.")
 @click.option("--ready-host", default="127.0.0.1", show_default=True)
-def worker(apps: Sequence[str], slots: int, grace: float, **own: Any) -> None:
+def worker(apps: Sequence[str], slots: int, grace: float, **options: Any) -> None:
     """Run a worker."""
-    _serve(apps or [DEFAULT_APP], None, slots, grace, WorkerOptions(**own))
+    _serve(apps or [DEFAULT_APP], None, slots, grace, WorkerOptions(**options))
 
 
 def _serve(
@@ -102,10 +104,11 @@ def _serve(
     address: tuple[str, int] | None,
     slots: int = DEFAULT_SLOTS,
     grace: float = _GRACE_SECONDS,
-    own: WorkerOptions = _PLAIN_WORKER,
+    options: WorkerOptions = _PLAIN_WORKER,
     *,
     is_demo: bool = False,
 ) -> NoReturn:
+    """Run a worker for `apps`, a web server at `address`, or both, until a signal stops them."""
     usual_threshold = gc.get_threshold()[0]
     gc.set_threshold(_STARTING_GC_THRESHOLD)
     from console.logs import configure_logging
@@ -115,13 +118,13 @@ def _serve(
     from resilience.db.setup import configure_as_guest, configure_django, open_store
 
     configure_logging()
-    if own.django_settings:
-        configure_as_guest(own.django_settings)
+    if options.django_settings:
+        configure_as_guest(options.django_settings)
     configure_django("console.settings" if address else None)
     open_store()
     from resilience.worker.loading import in_queues, load_apps
 
-    workflows = in_queues(load_apps(apps), own.queues) if apps else []
+    workflows = in_queues(load_apps(apps), options.queues) if apps else []
     if is_demo:
         from console.demo import feed_examples, simulate_services
 
@@ -131,29 +134,31 @@ def _serve(
         from console.server import WebServer
 
         server = WebServer(*address)
-    from console.maintenance import start_maintenance
+    from console.maintenance import feature_jobs
+    from resilience.worker.maintenance import Scheduler
 
-    start_maintenance(has_worker=bool(workflows))
+    scheduler = Scheduler(feature_jobs(has_worker=bool(workflows)))
+    scheduler.start()
     if workflows:
         from resilience.integrations.llm.providers import import_sdks
         from resilience.worker.queue_worker import QueueWorker
 
         import_sdks()
-        # Named for its host, so that a restart leaves no new queue in Redis.
-        place = (
+        # The queue is named after the host, so that a restart leaves no new queue in Redis.
+        probe_queue = (
             ""
-            if own.ready_port is None
-            else f"@{socket.gethostname()}:{own.ready_port or os.getpid()}"
+            if options.ready_port is None
+            else f"@{socket.gethostname()}:{options.ready_port or os.getpid()}"
         )
-        queue_worker = QueueWorker(workflows, slots, place)
+        queue_worker = QueueWorker(workflows, slots, probe_queue)
         queue_worker.join()
     lines = [f"Store      {config().describe()}"]
     if queue_worker:
         lines.append(f"Worker     {slots} slots for {', '.join(workflows)}")
-    if queue_worker and own.ready_port is not None:
+    if queue_worker and options.ready_port is not None:
         from console.readiness import serve_readiness
 
-        ready = serve_readiness(own.ready_host, own.ready_port, queue_worker.why_not_ready)
+        ready = serve_readiness(options.ready_host, options.ready_port, queue_worker.why_not_ready)
         lines.append(f"Readiness  {ready}")
     if is_demo:
         lines.append("Services   The model, the shop and the suppliers are simulated.")
@@ -162,17 +167,18 @@ def _serve(
         lines += [f"Console    {server.address}", f"Sign in    {off_thread(_way_to_sign_in)}"]
     say("\n".join((READY, *(f"  {line}" for line in lines))))
     if not workflows:
-        # So that the first archived task to be opened does not wait for it.
+        # Load the Parquet library now, so that the first archived task opens quickly.
         threading.Thread(target=import_module, args=["resilience.archive.parquet"]).start()
     if is_demo:
         threading.Thread(target=feed_examples, daemon=True).start()
-    # Unless the user's code has set a threshold of its own.
+    # Restore the usual threshold, unless the user's code has set its own.
     if gc.get_threshold()[0] == _STARTING_GC_THRESHOLD:
         gc.set_threshold(usual_threshold)
-    lifetime.serve(queue_worker, server)
+    lifetime.serve(queue_worker, server, scheduler)
 
 
 def _way_to_sign_in() -> str:
+    """Return a one-time sign-in link in embedded mode, or else say how to get one."""
     from resilience.access import sign_in
     from resilience.access.actors import Actor
     from resilience.db.config import config

@@ -1,4 +1,4 @@
-"""Publish what this process has loaded, so that the console needs none of users' code."""
+"""Publishes a process's workflows, agents and tools, so that the console needs no user code."""
 
 import inspect
 import json
@@ -15,12 +15,19 @@ from resilience.engine.recovery.dependency_limiter import limiter_of
 from resilience.errors import UsageError
 from resilience.validation import storable
 
-_PLACE = ["kind", "name", "version"]
-_CONTENT = ["schema_version", "summary", "input_schema", "output_schema", "deadline_seconds"]
-_CONTENT += ["abilities", "team"]
+_KEY_COLUMNS = ["kind", "name", "version"]
+_CONTENT_COLUMNS = [
+    "schema_version",
+    "summary",
+    "input_schema",
+    "output_schema",
+    "deadline_seconds",
+]
+_CONTENT_COLUMNS += ["abilities", "team"]
 
 
 def describe(definition: Durable[..., Any]) -> Definition:
+    """Return the unsaved row that describes a workflow, agent or tool."""
     if isinstance(definition, Step):
         definition.check_fallbacks()
     deadline = definition.start_options.deadline if isinstance(definition, Workflow) else None
@@ -41,15 +48,17 @@ def describe(definition: Durable[..., Any]) -> Definition:
 
 
 def save(rows: list[Definition]) -> None:
+    """Insert the rows, or update those whose kind, name and version are already stored."""
     Definition.objects.bulk_create(
         rows,
         update_conflicts=True,
-        unique_fields=_PLACE,
-        update_fields=[*_CONTENT, "published_at"],
+        unique_fields=_KEY_COLUMNS,
+        update_fields=[*_CONTENT_COLUMNS, "published_at"],
     )
 
 
 def _abilities(step: Step[..., Any]) -> dict[str, Any]:
+    """Return a step's fallbacks, tunable parameters, examples and dependency, ready for JSON."""
     contract = step.contract
     tunables = {
         name: {"schema": codec.schema(), "default": json.loads(codec.encode(default).text)}
@@ -66,38 +75,42 @@ def _abilities(step: Step[..., Any]) -> dict[str, Any]:
 
 
 class Catalog:
+    """Keeps the definitions in the database up to date with those that this process has loaded."""
+
     def __init__(self) -> None:
         self._generation = -1
         self._published: dict[tuple[str, str], tuple[Durable[..., Any], int]] = {}
 
     @property
     def is_stale(self) -> bool:
+        """Whether anything has been defined or changed since the last `publish`."""
         return self._generation != registry.generation
 
     def forget_lost(self) -> None:
-        """After a failover, have whatever the database lacks published again."""
-        stored = set(Definition.objects.values_list(*_PLACE))
+        """Mark whatever the database lost in a failover as not yet published."""
+        stored = set(Definition.objects.values_list(*_KEY_COLUMNS))
         self._published = {
-            place: source
-            for place, source in self._published.items()
-            if (*place, source[0].version) in stored
+            key: source
+            for key, source in self._published.items()
+            if (*key, source[0].version) in stored
         }
         self._generation = -1
         for dependency in declared_dependencies():
             limiter_of(dependency).forget()
 
     def publish(self) -> None:
+        """Store the new and changed definitions, and the limits of the declared dependencies."""
         generation = registry.generation
         rows, sources = [], {}
         for definition in sorted(registry.all(), key=lambda found: (found.kind, found.name)):
-            place = (definition.kind, definition.name)
-            sources[place] = definition, len(getattr(definition, "fallbacks", ()))
-            if self._published.get(place) != sources[place]:
+            key = (definition.kind, definition.name)
+            sources[key] = definition, len(getattr(definition, "fallbacks", ()))
+            if self._published.get(key) != sources[key]:
                 try:
                     rows.append(describe(definition))
                 except UsageError:
                     # Calling it raises the same error, where its author will see it.
-                    del sources[place]
+                    del sources[key]
         save(rows)
         for dependency in declared_dependencies():
             limiter_of(dependency).publish()

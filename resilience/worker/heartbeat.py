@@ -1,4 +1,4 @@
-"""Twice a second: renew the lease, compare notes with the database, and look for dead workers."""
+"""A worker's heartbeat: it renews the worker's lease, checks its claims and finds dead workers."""
 
 import logging
 import os
@@ -40,6 +40,8 @@ _STEPS_PUBLISHED_PER_TASK = 50
 
 
 class Heartbeat:
+    """What a worker does twice a second to keep its own tasks, and to free a dead worker's."""
+
     def __init__(
         self,
         worker_id: str,
@@ -56,8 +58,8 @@ class Heartbeat:
         self._failover_id: int | None = None
         self._is_skewed = False
         self._presence = take_presence(worker_id)
-        self._witness = FailureDetector()
-        self._facts = {
+        self._failure_detector = FailureDetector()
+        self._columns = {
             "host": socket.gethostname(),
             "pid": os.getpid(),
             "slots": slots,
@@ -65,22 +67,24 @@ class Heartbeat:
             "has_presence": self._presence.visible,
         }
         self._published: dict[str, Any] = {}
-        self._strays: set[tuple[int, int]] = set()
+        self._without_pass: set[tuple[int, int]] = set()
 
     def beat(self) -> bool:
-        """Returns whether it put any task back in the queue."""
+        """Do one heartbeat, and return whether it put any task back in the queue."""
         threads().interrupt_abandoned()
         shared_loop().interrupt_if_stuck()
         self._look_for_failover()
         self._renew()
-        self._reconcile()
+        self._sync_passes()
         self._fail_stalled()
-        return task_maintenance.reclaim_orphans(self._bury_the_dead())
+        return task_maintenance.reclaim_orphans(self._remove_dead_workers())
 
-    def doubt(self) -> None:
-        self._witness.doubt(time.monotonic())
+    def note_outage(self) -> None:
+        """Note a database outage, so that other workers get time to renew their leases."""
+        self._failure_detector.doubt(time.monotonic())
 
     def sign_off(self) -> None:
+        """Remove this worker's row and its lock file."""
         Worker.objects.filter(id=self._id).delete()
         self._presence.forget(self._id)
 
@@ -92,7 +96,7 @@ class Heartbeat:
             self._failover_id = latest.pk
             # A replica that was behind has old leases, and may lack this worker's row.
             if now() - latest.noticed_at < timedelta(seconds=LEASE_SECONDS):
-                self.doubt()
+                self.note_outage()
             Worker.objects.filter(id=self._id).update(in_flight=self._published)
             self._after_failover()
 
@@ -123,37 +127,39 @@ class Heartbeat:
         }
         changes = {} if in_flight == self._published else {"in_flight": in_flight}
         if not Worker.objects.filter(id=self._id).update(**lease, **changes):
-            # It is new; or it was given up for dead, and its tasks are gone.
+            # This worker is new. Or the others took it for dead, and have taken its tasks.
             self._presence.absent(())
-            Worker.objects.create(id=self._id, in_flight=in_flight, **lease, **self._facts)
+            Worker.objects.create(id=self._id, in_flight=in_flight, **lease, **self._columns)
         for task_id, steps_now in in_flight.items():
             if steps_now != self._published.get(task_id):
                 announce(int(task_id))
         self._published = in_flight
 
-    def _reconcile(self) -> None:
-        # Listed before the query, so that a pass that the query misses has truly lost its task.
+    def _sync_passes(self) -> None:
+        """Tell each pass of pauses and wake-ups, and stop the passes that have lost their task."""
+        # Passes are listed first, so that one that the query misses has truly lost its task.
         passes = {
             (running.claim.id, running.claim.epoch): running for running in list(self._passes)
         }
         mine = Task.objects.filter(worker_id=self._id)
         owned = {row[:2]: row[2:] for row in mine.values_list("id", "epoch", "status", "wakeups")}
-        for place, running in passes.items():
-            if place in owned:
-                status, running.task.wakeups = owned[place]
+        for claim, running in passes.items():
+            if claim in owned:
+                status, running.task.wakeups = owned[claim]
                 running.task.paused = status == Status.HELD
             else:
                 running.fence()
                 self._retire(running)
         # A claim whose answer was lost leaves a task that names this worker and has no pass.
-        strays = owned.keys() - passes.keys()
-        for task_id, epoch in strays & self._strays:
+        without_pass = owned.keys() - passes.keys()
+        for task_id, epoch in without_pass & self._without_pass:
             Task.objects.filter(id=task_id, epoch=epoch, worker_id=self._id).update(
                 worker_id="lost"
             )
-        self._strays = strays
+        self._without_pass = without_pass
 
     def _fail_stalled(self) -> None:
+        """Fail each task whose workflow function has run for too long without calling a step."""
         for running in list(self._passes):
             state = running.task
             if state.in_flight or time.monotonic() - state.last_step_at < STALL_SECONDS:
@@ -169,8 +175,11 @@ class Heartbeat:
                     task, DiagnosedFailure.known("LimitReached", reason, Cause.LOOP_LIMIT)
                 )
 
-    def _bury_the_dead(self) -> datetime | None:
-        """Returns when they were last alive, if any have gone."""
+    def _remove_dead_workers(self) -> datetime | None:
+        """Delete the rows of dead workers.
+
+        Return when they were last alive, or None if none died.
+        """
         ended = ExpressionWrapper(Q(lease_ends_at__lte=Now()), fields.BooleanField())
         others = list(
             Worker.objects.exclude(id=self._id)
@@ -181,7 +190,7 @@ class Heartbeat:
             [other for other, visible, _ in others if visible and self._presence.visible]
         )
         expired = [other for other, _, is_expired in others if is_expired]
-        gone = self._witness.gone(absent, expired, time.monotonic())
+        gone = self._failure_detector.gone(absent, expired, time.monotonic())
         if not gone or _database_just_started():
             return None
         dead = Worker.objects.filter(id__in=gone)
@@ -193,7 +202,10 @@ class Heartbeat:
 
 
 def _database_just_started() -> bool:
-    """A worker that began after a restart saw no outage, but the others may still be in it."""
+    """Whether PostgreSQL started so recently that live workers may not have reconnected.
+
+    A worker that began after the restart saw no outage, so it must ask.
+    """
     if config().embedded:
         return False
     with connection.cursor() as cursor:

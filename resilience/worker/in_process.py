@@ -1,4 +1,4 @@
-"""`workflow.run`: run a task and its children in the caller's process, as durably as a worker."""
+"""`workflow.run`: runs a task and its children in the caller's process, as durably as a worker."""
 
 import atexit
 import os
@@ -25,13 +25,14 @@ from resilience.worker.runner import Runner
 
 
 class LocalRunner(Runner):
-    """It offers to serve no workflow, and claims only the tasks that a caller is waiting for."""
+    """A runner that serves no queue, and claims only the tasks that a caller is waiting for."""
 
     def __init__(self) -> None:
         super().__init__([], DEFAULT_SLOTS)
         self._awaited: list[tuple[int, Workflow[..., Any]]] = []
 
     def run(self, workflow: Workflow[..., Any], arguments: Arguments) -> str:
+        """Start a task, run it in this process, and return its output as JSON text."""
         if self._catalog.is_stale:
             off_thread(self._catalog.publish)
         task = starting.describe(workflow.name, arguments.texts, workflow.start_options)
@@ -46,12 +47,12 @@ class LocalRunner(Runner):
                 epoch=transitions.epoch_step(),
                 started_at=task.created_at,
             )
-        task_id, created = starting.create(task, self._ring)
+        task_id, created = starting.create(task, self._notify)
         self._awaited.append((task_id, workflow))
         try:
             if created and claims_at_once:
                 running = self._adopt(_claim_of(task_id, task))
-                # It was signed here a moment ago, and has not been read back.
+                # The task was signed here a moment ago, so its signature needs no check.
                 running.task.signed = Signed(digest_of(task.input))
                 self._begin(running)
                 running.over.wait()
@@ -68,10 +69,8 @@ class LocalRunner(Runner):
         finally:
             self._awaited.remove((task_id, workflow))
 
-    def _dispatch(self) -> None:
-        self._nudge.clear()
-        if self._awaited:
-            super()._dispatch()
+    def _should_dispatch(self) -> bool:
+        return bool(self._awaited) and super()._should_dispatch()
 
     def _claim_ready(self) -> None:
         for task_id in dict(self._awaited):
@@ -88,6 +87,7 @@ class LocalRunner(Runner):
 
 
 def _claim_of(task_id: int, task: NewTask) -> Claim:
+    """Return the claim for a task that was inserted as already running here."""
     shared = {name: getattr(task, name) for name in Claim._fields if name in task._fields}
     if task.key:
         read = partial(database().execute, statements.READ_KEY_GENERATION, (task_id,))
@@ -97,6 +97,7 @@ def _claim_of(task_id: int, task: NewTask) -> Claim:
 
 @per_process
 def local_runner() -> LocalRunner:
+    """Return this process's runner. It starts on first use, and stops when the process exits."""
     runner, owner = LocalRunner(), os.getpid()
     runner.join()
     atexit.register(lambda: runner.leave() if os.getpid() == owner else None)

@@ -1,4 +1,4 @@
-"""Import users' agents from a file, a folder or a module."""
+"""Imports users' workflows and agents from a file, a folder or a module."""
 
 import importlib
 import sys
@@ -14,7 +14,7 @@ from resilience.worker import catalog
 
 
 def load_apps(apps: Sequence[str]) -> list[str]:
-    """Import them, check everything that they define, and return the workflows' names."""
+    """Import the apps, check everything that they define, and return the workflows' names."""
     for app in apps:
         path = Path(app).expanduser().resolve()
         if path.is_dir():
@@ -39,7 +39,7 @@ def load_apps(apps: Sequence[str]) -> list[str]:
 
 
 def in_queues(workflows: Sequence[str], queues: Sequence[str]) -> list[str]:
-    """With no queue named, all of them."""
+    """Return the workflows that are in the named queues, or all of them if no queue is named."""
     queue_of = {one.name: one.queue for one in registry.all() if isinstance(one, Workflow)}
     for unused in set(queues) - set(queue_of.values()):
         known = ", ".join(sorted(set(queue_of.values())))
@@ -60,7 +60,7 @@ def _load_folder(folder: Path) -> None:
 
 
 def _load_file(path: Path) -> None:
-    """Import it under the name that its neighbours would use, so that it is loaded once."""
+    """Import a file under the name that the files beside it would use, so that it loads once."""
     root = path.parent
     while (root / "__init__.py").exists():
         root = root.parent

@@ -1,44 +1,25 @@
-"""The worker proper: it serves the queue, and runs each pass in Celery's thread pool."""
+"""The worker of `resilience worker`: it claims queued tasks and runs them in its Celery pool."""
 
 import contextlib
 import logging
 import threading
-import time
 from collections.abc import Callable
-from functools import partial
-from typing import Any
-
-from celery.bootsteps import RUN
-from celery.concurrency.base import BasePool
 
 from resilience import liveness
 from resilience.db.database import database
 from resilience.db.models import Task
 from resilience.engine.replay.passes import Pass
-from resilience.engine.threads import Threads, threads
+from resilience.engine.threads import threads
 from resilience.errors import StoreUnavailable
 from resilience.tasks import transitions
 from resilience.worker import celery_adapter
-from resilience.worker.celery_adapter import DOORBELL, celery_app, queue_for
-from resilience.worker.runner import Runner
-
-
-class Pool(BasePool):  # type: ignore[misc]
-    """Celery's own keeps every thread that it has ever needed, with that thread's memory."""
-
-    signal_safe = False
-
-    def on_start(self) -> None:
-        # Apart from those for users' code, so that what is left on one never reaches a pass.
-        self._threads = Threads()
-
-    def on_apply(self, target: Callable[..., object], args: Any, kwargs: Any, **_: object) -> None:
-        self._threads.spawn(partial(target, *args, **kwargs))
-
+from resilience.worker.celery_adapter import CeleryWorker
+from resilience.worker.maintenance import Job
+from resilience.worker.runner import DISPATCHER, HEARTBEAT, Runner
 
 logger = logging.getLogger(__name__)
 
-# Claiming in turns lets other workers take their share of a burst.
+# Claiming in batches lets other workers take their share of a burst.
 _MOST_IN_ONE_CLAIM = 64
 # Past this many threads stuck in abandoned code, new work is left to other workers.
 _MOST_ABANDONED = 1_000
@@ -46,11 +27,15 @@ _STALE_SECONDS = 3.0
 
 
 class QueueWorker(Runner):
-    def __init__(self, workflows: list[str], slots: int, own_queue: str = "") -> None:
-        """`own_queue` is one that no other worker reads, for `why_not_ready`."""
+    """A runner that claims any queued task of its workflows, up to its number of slots.
+
+    `probe_queue` names a queue that no other worker reads, for the test message of `why_not_ready`.
+    """
+
+    def __init__(self, workflows: list[str], slots: int, probe_queue: str = "") -> None:
         super().__init__(workflows, slots)
-        self._own_queue = own_queue
-        self._heard = threading.Event()
+        self._probe_queue = probe_queue
+        self._probe_arrived = threading.Event()
         self._probing = threading.Lock()
         self._workflows = workflows
         self._claiming = threading.Lock()
@@ -58,67 +43,49 @@ class QueueWorker(Runner):
         self._has_backlog = False
         self._alone: Pass | None = None
         self._alone_has_begun = False
-        self._controller: Any = None
+        queues = [*workflows, probe_queue] if probe_queue else workflows
+        self._celery = CeleryWorker(self.id, queues, slots, self._on_wake_up, self._running_tasks)
 
     def join(self) -> None:
-        def look() -> None:
-            # The dispatcher reports an outage, and looks again when it is over.
-            with contextlib.suppress(StoreUnavailable):
-                self._claim_ready()
-
-        def answer(message: Any, *_: object, **__: object) -> None:
-            message.ack()
-            if self._own_queue and message.delivery_info["routing_key"].endswith(self._own_queue):
-                self._submit(self._heard.set)
-            else:
-                look()
-
-        # Answered as it arrives: a ring has no arguments, result or retries for Celery to trace.
-        strategy = staticmethod(lambda *_, **__: answer)
-        celery_app().task(name=DOORBELL, shared=False, lazy=False, Strategy=strategy)(look)
-        self._start_celery()
-        celery_adapter.listen_in_process()
+        self._celery.start()
         super().join()
 
     def why_not_ready(self) -> str:
-        """Sends a ring the whole way: through the broker, the consumer and the pool."""
+        """Return why this worker fails its readiness check, or an empty string if it passes.
+
+        The check sends a test message through the broker, the consumer and the pool.
+        """
         if self._leaving.is_set():
             return "It is stopping."
-        for duty in ("heartbeat", "dispatcher"):
-            if time.monotonic() - self._done_at.get(duty, 0) > _STALE_SECONDS:
-                return f"Its {duty} has not reached the database for {_STALE_SECONDS:g} s."
+        for name in (HEARTBEAT, DISPATCHER):
+            if self._scheduler.seconds_since_success(name) > _STALE_SECONDS:
+                return f"Its {name} has not reached the database for {_STALE_SECONDS:g} s."
         if len(threads().abandoned) >= _MOST_ABANDONED:
             return "Too many of its threads are stuck in code that timed out."
         with self._probing:
-            self._heard.clear()
-            celery_adapter.notify_workers(self._own_queue)
-            if not self._heard.wait(_STALE_SECONDS):
-                return "A ring did not come back through the broker."
+            self._probe_arrived.clear()
+            celery_adapter.notify_workers(self._probe_queue)
+            if not self._probe_arrived.wait(_STALE_SECONDS):
+                return "A test message sent through Redis did not reach this worker."
         return ""
 
-    def _start_celery(self) -> None:
-        self._controller = controller = celery_app().WorkController(
-            hostname=f"resilience@{self.id}",
-            pool_cls=Pool,
-            concurrency=self.slots,
-            queues=[
-                queue_for(workflow)
-                for workflow in filter(None, [*self._workflows, self._own_queue])
-            ],
-            without_gossip=True,
-            without_mingle=True,
-            without_heartbeat=True,
-        )
-        self._celery = threading.Thread(target=controller.start, name="celery", daemon=True)
-        self._celery.start()
-        while controller.blueprint.state != RUN and self._celery.is_alive():
-            self._celery.join(0.005)
+    def _on_wake_up(self, queue: str) -> None:
+        if self._probe_queue and queue.endswith(self._probe_queue):
+            self._submit(self._probe_arrived.set)
+            return
+        # The dispatcher reports an outage, and looks again when it is over.
+        with contextlib.suppress(StoreUnavailable):
+            self._claim_ready()
+
+    def _running_tasks(self) -> dict[int, str]:
+        not_begun = None if self._alone_has_begun else self._alone
+        passes = (running for running in list(self._passes) if running is not not_begun)
+        return {running.claim.id: running.claim.workflow for running in passes}
 
     def _submit(self, work: Callable[[], None]) -> None:
-        # Straight to the pool, so that work goes on while Redis is down.
-        self._controller.pool.apply_async(work)
+        self._celery.submit(work)
 
-    def _ring(self, workflow: str) -> None:
+    def _notify(self, workflow: str) -> None:
         if workflow in self._workflows and self._free_slots() and not self._leaving.is_set():
             self._nudge.set()
         else:
@@ -131,7 +98,7 @@ class QueueWorker(Runner):
 
     def _claim_ready(self) -> None:
         self._look_again = True
-        # Whoever is claiming already sees the flag and looks once more.
+        # A thread that is already claiming sees the flag, and looks once more.
         while self._look_again and self._claiming.acquire(blocking=False):
             try:
                 self._look_again = False
@@ -156,18 +123,30 @@ class QueueWorker(Runner):
             return 0
         return max(self.slots - len(self._passes), 0)
 
-    def _sweep(self) -> None:
-        super()._sweep()
-        suspects = Task.objects.filter(crashes__gt=0, ended_at=None, status="queued")
+    def _dispatcher_jobs(self) -> list[Job]:
+        return [
+            *super()._dispatcher_jobs(),
+            Job("restart Celery", self._restart_celery_if_stopped, liveness.HEARTBEAT_SECONDS),
+            Job("claim suspect tasks", self._look_for_suspects, liveness.HEARTBEAT_SECONDS),
+        ]
+
+    def _restart_celery_if_stopped(self) -> None:
         with self._claiming:
-            if self._controller.blueprint.state != RUN:
+            if not self._celery.is_running:
                 logger.error("Celery's consumer stopped. Starting another.")
-                self._start_celery()
-            if suspects.filter(crashes__gte=liveness.SUSPECT_AFTER).exists():
+                self._celery.start()
+
+    def _look_for_suspects(self) -> None:
+        crashed = Task.objects.filter(crashes__gt=0, ended_at=None, status="queued")
+        with self._claiming:
+            if crashed.filter(crashes__gte=liveness.SUSPECT_AFTER).exists():
                 self._claim_suspects()
 
     def _claim_suspects(self) -> None:
-        """Tasks that keep losing their worker get less company each time, until they progress."""
+        """Claim tasks that keep losing their worker, and so may be what kills it.
+
+        Until such a task makes progress, it runs beside fewer tasks each time, and at last alone.
+        """
         if self._is_reserved():
             return
         unproven = sum(
@@ -186,7 +165,10 @@ class QueueWorker(Runner):
                 other.task.leaving = True
 
     def _is_reserved(self) -> bool:
-        """Whether one suspect has this worker to itself. It begins once the others have left."""
+        """Whether one suspect task has this worker to itself.
+
+        This also begins that task, once the other tasks have left.
+        """
         alone = self._alone
         if alone is None or alone.task.progressed or alone.over.is_set():
             self._alone = None

@@ -1,12 +1,11 @@
-"""What every process that runs tasks does: hold a lease, look for work, and leave cleanly."""
+"""The base class of every process that runs tasks, with the core's list of maintenance jobs."""
 
-import contextlib
 import logging
 import secrets
 import threading
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any, cast
 
 from resilience.authoring.durable import registry
@@ -19,7 +18,6 @@ from resilience.db.statements import Claim
 from resilience.diagnosis.counting import count_all_failures, file_failures
 from resilience.engine.replay.passes import Pass
 from resilience.engine.signals import Revoked
-from resilience.engine.threads import threads
 from resilience.errors import StoreUnavailable
 from resilience.fallback_rules import guards
 from resilience.fallback_rules.rule_store import controls_in_force
@@ -29,60 +27,80 @@ from resilience.tasks.transitions import epoch_step
 from resilience.worker import scheduled_starts, task_maintenance
 from resilience.worker.catalog import Catalog
 from resilience.worker.heartbeat import Heartbeat
+from resilience.worker.maintenance import Job, JobGroup, Scheduler
 
 logger = logging.getLogger(__name__)
 
+HEARTBEAT, DISPATCHER = "heartbeat", "dispatcher"
+
 _DISPATCH_SECONDS = 0.1
-_WATCH_SECONDS = 5.0
+_CHECK_SECONDS = 5.0
 
 
 class Runner(ABC):
+    """A process's runner of tasks: it keeps a lease, claims tasks, runs them and hands them back.
+
+    A subclass decides which tasks to claim, and on which threads their passes run.
+    """
+
     def __init__(self, workflows: list[str], slots: int) -> None:
         # 60 bits, so that it can also key an advisory lock.
         self.id = f"{secrets.randbits(60):015x}"
         self.slots = slots
         self._passes: set[Pass] = set()
         self._leaving = threading.Event()
-        self._gone = threading.Event()
+        # Setting it makes the dispatcher look for tasks at once.
         self._nudge = threading.Event()
         self._catalog = Catalog()
-        self._next_sweep = self._next_watch = 0.0
-        self._aside: set[Callable[[], object]] = set()
-        self._done_at: dict[str, float] = {}
         keyring()
         self._heartbeat = Heartbeat(
             self.id, workflows, slots, self._passes, self._retire, self._catalog.forget_lost
         )
+        heartbeat = JobGroup(
+            HEARTBEAT, [Job(HEARTBEAT, self._beat, HEARTBEAT_SECONDS)], is_critical=True
+        )
+        dispatcher = JobGroup(
+            DISPATCHER,
+            self._dispatcher_jobs(),
+            only_if=self._should_dispatch,
+            wake=self._nudge,
+            is_critical=True,
+        )
+        self._scheduler = Scheduler([heartbeat, dispatcher], self._heartbeat.note_outage)
 
     def join(self) -> None:
+        """Register as a worker in the database, and start the heartbeat and the dispatcher."""
         off_thread(self._beat)
-        self._beating = self._repeat("heartbeat", self._beat, HEARTBEAT_SECONDS, self._gone)
-        self._repeat("dispatcher", self._dispatch, _DISPATCH_SECONDS, self._nudge)
+        self._scheduler.start()
 
     def stop_claiming(self) -> None:
-        """From now on each task is handed over as soon as it is between steps."""
+        """Claim no more tasks, and hand over each running task as soon as it is between steps."""
         self._leaving.set()
         for running in list(self._passes):
             running.task.leaving = True
 
     @property
     def is_idle(self) -> bool:
+        """Whether this process is running no task."""
         return not self._passes
 
     def leave(self) -> None:
-        """Give back whatever is still running. Its steps in flight will run again elsewhere."""
-        if self._gone.is_set():
+        """Stop the maintenance jobs, put running tasks back in the queue, and unregister.
+
+        Steps that are still in progress will run again on another worker.
+        """
+        if self._scheduler.is_stopped:
             return
         self.stop_claiming()
-        self._gone.set()
+        self._scheduler.stop()
         try:
             for running in list(self._passes):
                 self._give_back(running)
-            self._beating.join()
+            self._scheduler.join(HEARTBEAT)
             with orm():
                 self._heartbeat.sign_off()
         except StoreUnavailable as error:
-            logger.warning("Other workers will take over this one's tasks. %s", error)
+            logger.warning("Other workers will take over this worker's tasks. %s", error)
         flush_announcements()
 
     @abstractmethod
@@ -93,20 +111,23 @@ class Runner(ABC):
     def _submit(self, work: Callable[[], None]) -> None:
         """Run a pass on a thread of its own."""
 
-    def _ring(self, workflow: str) -> None:
+    def _notify(self, workflow: str) -> None:
+        """Announce that a task of the workflow is ready to be claimed."""
         self._nudge.set()
 
     def _workflow_for(self, claim: Claim) -> Workflow[..., Any]:
         return cast(Workflow[..., Any], registry.find("workflow", claim.workflow))
 
     def _claim(self, statement: str, workflows: list[str], most: int, *more: int) -> list[Pass]:
+        """Claim up to `most` tasks with the statement, and return their passes by priority."""
         values = (self.id, now(), workflows, most, epoch_step(), *more)
         rows = database().execute(statement, values)
         claims = sorted((Claim(*row) for row in rows), key=lambda c: (-c.priority, c.id))
         return [self._adopt(claim) for claim in claims]
 
     def _adopt(self, claim: Claim) -> Pass:
-        running = Pass(claim, self._workflow_for(claim), self._ring)
+        """Create the pass for a claimed task, and count it as running here."""
+        running = Pass(claim, self._workflow_for(claim), self._notify)
         self._passes.add(running)
         running.task.leaving |= self._leaving.is_set()
         announce(claim.id)
@@ -131,6 +152,7 @@ class Runner(ABC):
         self._submit(run)
 
     def _retire(self, running: Pass) -> None:
+        """Free the slot of a pass that has ended or has lost its task."""
         self._passes.discard(running)
         running.over.set()
 
@@ -146,76 +168,39 @@ class Runner(ABC):
         if self._heartbeat.beat():
             self._nudge.set()
 
-    def _dispatch(self) -> None:
-        self._nudge.clear()
-        if self._leaving.is_set():
-            return
-        transitions.wake_due(self._ring)
-        self._claim_ready()
-        if time.monotonic() >= self._next_sweep:
-            self._next_sweep = time.monotonic() + HEARTBEAT_SECONDS
-            self._sweep()
+    def _should_dispatch(self) -> bool:
+        return not self._leaving.is_set()
 
-    def _sweep(self) -> None:
-        task_maintenance.fail_overdue()
-        task_maintenance.notify_pending(self._ring)
-        task_maintenance.release_waiters(self._ring)
-        scheduled_starts.start_due(self._ring)
-        self._hand_back_paused()
-        self._run_aside(file_failures)
-        if time.monotonic() >= self._next_watch:
-            self._next_watch = time.monotonic() + _WATCH_SECONDS
-            self._run_aside(_watch)
+    def _dispatch(self) -> None:
+        transitions.wake_due(self._notify)
+        self._claim_ready()
+
+    def _dispatcher_jobs(self) -> list[Job]:
+        """Return the jobs of the dispatcher's thread, in the order in which they run."""
+        notify, often = self._notify, HEARTBEAT_SECONDS
+        return [
+            Job("claim tasks", self._dispatch, _DISPATCH_SECONDS),
+            Job("fail overdue tasks", task_maintenance.fail_overdue, often),
+            Job("notify dependents", partial(task_maintenance.notify_pending, notify), often),
+            Job("release waiters", partial(task_maintenance.release_waiters, notify), often),
+            Job("start scheduled runs", partial(scheduled_starts.start_due, notify), often),
+            Job("hand back paused workflows", self._hand_back_paused, often),
+            # A large backlog, or another process's lock, must not hold up claiming.
+            Job("group failures", _group_failures, often, may_block=True),
+            Job("check fallback rules", _check_rules_and_count, _CHECK_SECONDS, may_block=True),
+        ]
 
     def _hand_back_paused(self) -> None:
         paused = controls_in_force().get().paused_workflows
         for running in list(self._passes) if paused else ():
             running.task.leaving |= running.claim.workflow in paused
 
-    def _run_aside(self, duty: Callable[[], object]) -> None:
-        """On a thread of its own, since its size or another's lock would hold up claims."""
 
-        def run() -> None:
-            try:
-                with contextlib.suppress(StoreUnavailable), orm():
-                    duty()
-            finally:
-                self._aside.discard(duty)
-
-        if duty not in self._aside:
-            self._aside.add(duty)
-            threads().spawn(run)
-
-    def _repeat(
-        self, name: str, duty: Callable[[], None], interval: float, early: threading.Event
-    ) -> threading.Thread:
-        def loop() -> None:
-            in_outage = False
-            while True:
-                early.wait(interval)
-                if self._gone.is_set():
-                    return
-                try:
-                    with orm():
-                        duty()
-                    self._done_at[name] = time.monotonic()
-                    if in_outage:
-                        logger.warning("The %s has reached the database again.", name)
-                    in_outage = False
-                except StoreUnavailable as error:
-                    if not in_outage:
-                        logger.warning("The %s is waiting. %s", name, error)
-                    in_outage = True
-                    self._heartbeat.doubt()
-                except Exception:
-                    logger.exception("The %s failed, and will try again.", name)
-
-        thread = threading.Thread(target=loop, name=f"resilience {name}", daemon=True)
-        thread.start()
-        return thread
+def _group_failures() -> None:
+    file_failures()
 
 
-def _watch() -> None:
+def _check_rules_and_count() -> None:
     guards.guard_rules()
     guards.stop_harmful_experiments()
     count_all_failures()

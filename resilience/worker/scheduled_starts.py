@@ -1,4 +1,4 @@
-"""Start the tasks of schedules that are due. Any number of workers may do so at the same time."""
+"""Starts the tasks of schedules that are due. Many workers may do this at the same time."""
 
 import contextlib
 import json
@@ -21,19 +21,24 @@ _BATCH = 100
 
 
 def start_due(notify: Callable[[str], None]) -> None:
-    """A schedule that was due several times while no worker ran starts one task."""
+    """Start a task for each schedule that is due, and set the schedule's next time.
+
+    A schedule that was due several times while no worker ran starts only one task.
+    """
     moment = now()
     for schedule in Schedule.objects.filter(next_at__lte=moment).order_by("next_at")[:_BATCH]:
         assert schedule.next_at is not None
         changes: dict[str, object] = {"next_at": next_due(schedule.cron, schedule.zone, moment)}
-        is_going = Task.objects.filter(id=schedule.last_task_id or 0, status__in=MOVING).exists()
-        if schedule.overlaps or not is_going:
-            # Its input was changed after another worker had started this very turn.
+        last_is_open = Task.objects.filter(
+            id=schedule.last_task_id or 0, status__in=MOVING
+        ).exists()
+        if schedule.overlaps or not last_is_open:
+            # A conflict means that another worker started this run, and the input then changed.
             with contextlib.suppress(KeyConflict):
                 try:
                     changes["last_task_id"] = _start(schedule, schedule.next_at, notify)
                 except InvalidValue as refusal:
-                    logger.error("Schedule %s skips a turn. %s", schedule.name, refusal)
+                    logger.error("Schedule %s skips a run. %s", schedule.name, refusal)
         Schedule.objects.filter(id=schedule.pk, next_at=schedule.next_at).update(**changes)
         announce_other()
 
@@ -41,7 +46,7 @@ def start_due(notify: Callable[[str], None]) -> None:
 def _start(schedule: Schedule, due_at: datetime, notify: Callable[[str], None]) -> int:
     definition = Definition.latest("workflow", schedule.workflow)
     options = StartOptions(
-        # The key names the turn, so a second worker, or this one after a crash, finds its task.
+        # The key names the scheduled run, so a repeated start finds the same task.
         key=f"schedule {schedule.name} {due_at:%Y-%m-%dT%H:%M:%SZ}",
         subject=schedule.subject,
         deadline=definition.deadline_seconds if definition else None,

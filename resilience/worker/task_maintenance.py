@@ -1,4 +1,7 @@
-"""Periodic duties. Every worker does them all, and any number may do one at the same time."""
+"""Maintenance jobs for tasks: dead workers' tasks, deadlines, dependents and waiting tasks.
+
+Every worker does all of these jobs, and many workers may do one at the same time.
+"""
 
 import logging
 from collections.abc import Callable
@@ -15,10 +18,7 @@ from resilience.diagnosis.diagnose import DiagnosedFailure
 from resilience.engine.recovery.dependency_limiter import wake_next
 from resilience.engine.state.claimed_task import DEADLINE_PASSED
 from resilience.liveness import HOLD_AFTER
-from resilience.statuses import (
-    MOVING,
-    Status,
-)
+from resilience.statuses import MOVING, Status
 from resilience.tasks import transitions
 from resilience.tasks.transitions import close_tasks, notify_dependents
 
@@ -35,6 +35,7 @@ _WORKER_LOST = DiagnosedFailure.known(
 
 
 def reclaim_orphans(died_at: datetime | None = None) -> bool:
+    """Take back the tasks whose worker is gone, and return whether there were any."""
     orphans = transitions.reclaim_orphans(_KILLS_WORKERS)
     if orphans:
         logger.warning("Took back %d task(s) from a worker that is gone.", len(orphans))
@@ -55,25 +56,29 @@ def reclaim_orphans(died_at: datetime | None = None) -> bool:
 
 
 def fail_overdue() -> None:
+    """Fail the tasks whose deadline has passed."""
     overdue = Task.objects.filter(
         deadline_at__lte=now(), ended_at=None, status__in=MOVING, closing=""
     )
     fail(overdue, DiagnosedFailure.known("LimitReached", DEADLINE_PASSED, Cause.TIMEOUT))
 
 
-def fail(tasks: QuerySet[Task], finding: DiagnosedFailure) -> None:
+def fail(tasks: QuerySet[Task], failure: DiagnosedFailure) -> None:
+    """Fail one batch of the tasks, and record the failure for each."""
     for task_id, workflow, trace_id in tasks.values_list("id", "workflow", "trace_id")[:_BATCH]:
-        if close_tasks(tasks.filter(id=task_id), Status.FAILED, finding.message):
-            task_failure(task_id, workflow, trace_id, finding, Action.FAIL).save()
+        if close_tasks(tasks.filter(id=task_id), Status.FAILED, failure.message):
+            task_failure(task_id, workflow, trace_id, failure, Action.FAIL).save()
             announce(task_id)
 
 
 def notify_pending(notify: Callable[[str], None]) -> None:
+    """Notify the dependents of tasks whose change has not been passed on yet."""
     for task_id in Task.objects.filter(must_notify=True).values_list("id", flat=True)[:_BATCH]:
         notify_dependents(task_id, notify)
 
 
 def release_waiters(notify: Callable[[str], None]) -> None:
+    """Wake the tasks that wait for a dependency, if its breaker and limits now allow calls."""
     for name in shared_state.awaited():
         shared = shared_state.condition_of(name)
 
@@ -89,12 +94,12 @@ def task_failure(
     task_id: int,
     workflow: str,
     trace_id: str,
-    finding: DiagnosedFailure,
+    failure: DiagnosedFailure,
     action: Action,
     began_at: datetime | None = None,
 ) -> Failure:
-    """The unsaved record of something that befell a task as a whole."""
-    record = finding.as_record(
+    """Return the unsaved record of a failure of a whole task, and not of one step."""
+    record = failure.as_record(
         action, started_at=began_at, task_id=task_id, name=workflow, trace_id=trace_id
     )
     return Failure(**record._asdict())
