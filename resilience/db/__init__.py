@@ -2,5 +2,5 @@
 
 
 def is_database_module(name: str) -> bool:
-    """Whether the module of that name is part of this package. All database calls go through it."""
+    """Whether the named module is in this package, through which all database calls go."""
     return name.startswith(f"{__name__}.")

@@ -1,3 +1,5 @@
+"""The Django app that holds all the models and migrations."""
+
 from django.apps import AppConfig
 
 

@@ -1,9 +1,9 @@
-"""Large values and files, kept under their SHA-256 for as long as a task holds them.
+"""Blobs: large values and files, stored under their SHA-256 for as long as a task holds them.
 
-They go to the archive. While the hosts share none, a file's bytes go to the database instead.
+Blobs go to the archive. If the hosts share no archive, a file's bytes go to the database.
 
-A writer notes its hold before it touches the blob's row, and a remover looks for holds while it has
-that row locked. So either the remover sees the hold, or the writer stores the content afresh.
+A writer records its hold before it touches the blob's row, and a remover looks for holds while it
+has that row locked. So either the remover sees the hold, or the writer stores the content again.
 """
 
 import logging
@@ -26,22 +26,26 @@ from resilience.errors import ArchiveUnavailable, InvalidValue, Missing, NotFoun
 
 logger = logging.getLogger(__name__)
 
-# A task's id, its identity, or nothing.
+# What keeps a blob: a task's id, the identity of a task that has no id yet, or nothing.
 Holder = int | str | None
 
-_UNCLAIMED = timedelta(days=1)
-# One statement's worth, so that the driver never copies a whole large file.
+_KEEP_UNCLAIMED_FOR = timedelta(days=1)
+# The most that one statement writes, so that the driver never copies a whole large file.
 _PART_BYTES = 4 * 1024 * 1024
-# These may name a file that no checkpoint of their task names.
+# These columns may name a file that no checkpoint of their task names.
 _OTHER_VALUES = ((Question, "value"), (Proposal, "output"), (Effect, "output"))
 
 
 def key_of(digest: str) -> str:
+    """Return the key in the archive of the blob with this hash."""
     return f"values/{digest[:2]}/{digest}"
 
 
 def offload(text: str, holder: Holder) -> str:
-    """What the database is to store for this JSON. The holder keeps the files that it names."""
+    """Return what the database should store for JSON text: the text, or a blob's name.
+
+    Large text is moved to the archive. The holder also keeps any files that the text names.
+    """
     hold_files(text, holder)
     if len(text) <= limits.INLINE_VALUE_CHARACTERS or not config().shares_archive:
         return text
@@ -55,6 +59,7 @@ def offload(text: str, holder: Holder) -> str:
 
 
 def hold_files(text: str, holder: Holder) -> None:
+    """Record that the holder uses the files that the JSON text names, so that they are kept."""
     if files := hashing.files_in(text):
         known = set(Blob.objects.filter(digest__in=files).values_list("digest", flat=True))
         if isinstance(holder, str) and files - known:
@@ -63,14 +68,20 @@ def hold_files(text: str, holder: Holder) -> None:
 
 
 def offload_for_engine(text: str, holder: Holder) -> str:
-    """For a thread that must keep no connection. It costs a small value next to nothing."""
+    """Do `offload` for a thread that must keep no connection.
+
+    A small value costs almost nothing.
+    """
     if len(text) <= limits.INLINE_VALUE_CHARACTERS and hashing.FILE_PREFIX not in text:
         return text
     return off_thread(lambda: offload(text, holder))
 
 
 def fetch(stored: str, *, or_name: bool = False) -> str:
-    """With `or_name`, a value that is lost reads as its name, which no hash will match."""
+    """Return the JSON text of a stored value, reading it from the archive if it was offloaded.
+
+    With `or_name`, a lost value is returned as its name, which no hash will match.
+    """
     if (digest := hashing.value_named_by(stored)) is None:
         return stored
     try:
@@ -82,6 +93,7 @@ def fetch(stored: str, *, or_name: bool = False) -> str:
 
 
 def put(content: bytes, holder: Holder) -> str:
+    """Store the content as a blob that the holder keeps, and return its SHA-256."""
     digest, is_shared = sha256(content).hexdigest(), config().shares_archive
     (_put_in_archive if is_shared else _put_in_database)(digest, content, holder)
     if isinstance(holder, int) and not Task.objects.filter(id=holder).exists():
@@ -93,6 +105,7 @@ def put(content: bytes, holder: Holder) -> str:
 
 
 def get(digest: str) -> bytes:
+    """Read a blob from the archive. Raise `Missing` if it is gone or does not match its hash."""
     content = objects().get(key_of(digest))
     if sha256(content).hexdigest() != digest:
         raise Missing(f"{objects().address}/{key_of(digest)} does not match its hash.")
@@ -100,6 +113,7 @@ def get(digest: str) -> bytes:
 
 
 def read_file(digest: str) -> bytes:
+    """Return the bytes of a stored file, from the database or from the archive."""
     if (blob := Blob.objects.filter(digest=digest).first()) is None:
         raise NotFound(f"No file with the hash {digest} is stored. It may have been erased.")
     parts = BlobPart.objects.filter(blob=blob).order_by("number")
@@ -111,14 +125,14 @@ def read_file(digest: str) -> bytes:
         raise Missing(f"The file {digest} in the database does not match its hash.")
     content = get(digest)
     if not config().shares_archive:
-        # It is on this host's own disk. From now on the others can read it, unless it was erased.
+        # The file is only on this host's disk. Copy it for the other hosts, unless it was erased.
         with suppress(IntegrityError):
             _write_parts(digest, content)
     return content
 
 
 def files_beside_checkpoints(chosen: Q) -> Iterator[tuple[int, str]]:
-    """Each task and file, for the files that answers, proposed edits and effects name."""
+    """Yield the task id and hash of each file that an answer, proposed edit or effect names."""
     for model, column in _OTHER_VALUES:
         naming = model._default_manager.filter(
             chosen, **{f"{column}__contains": hashing.FILE_PREFIX}
@@ -128,35 +142,36 @@ def files_beside_checkpoints(chosen: Q) -> Iterator[tuple[int, str]]:
 
 
 def forget_uploads(digests: Iterable[str]) -> None:
-    """End the day for which these files are kept without a task."""
+    """Stop keeping these uploaded files for the day in which a task could still claim them."""
     BlobUse.objects.filter(digest__in=list(digests), task_id=0, identity="").delete()
 
 
 def forget_unclaimed() -> None:
-    """Holds by identity become holds by id; and one that no task has taken up in a day ends."""
+    """Turn holds by identity into holds by task id, and drop day-old holds that have no task."""
     early = BlobUse.objects.filter(task_id=0)
     for use in early.exclude(identity=""):
         for task_id in Task.objects.filter(identity=use.identity).values_list("id", flat=True):
             _hold([use.digest], task_id)
             use.delete()
     orphans = BlobUse.objects.exclude(Exists(Task.objects.filter(id=OuterRef("task_id"))))
-    orphans.filter(created_at__lt=now() - _UNCLAIMED).delete()
+    orphans.filter(created_at__lt=now() - _KEEP_UNCLAIMED_FOR).delete()
 
 
 def remove_unheld() -> int:
+    """Delete the blobs that no task or schedule uses, and return how many were deleted."""
     inputs = Schedule.objects.filter(input__contains=hashing.FILE_PREFIX).values_list("input")
     scheduled = {digest for (text,) in inputs for digest in hashing.files_in(text)}
     unheld = Blob.objects.exclude(Exists(BlobUse.objects.filter(digest=OuterRef("digest"))))
-    going = set(unheld.values_list("digest", flat=True)) - scheduled
-    for task_id, digest in files_beside_checkpoints(Q()) if going else ():
-        if digest in going:
+    unused = set(unheld.values_list("digest", flat=True)) - scheduled
+    for task_id, digest in files_beside_checkpoints(Q()) if unused else ():
+        if digest in unused:
             _hold([digest], task_id)
-    return sum(map(_remove, going))
+    return sum(map(_remove, unused))
 
 
 def _put_in_archive(digest: str, content: bytes, holder: Holder) -> None:
     place = objects(to_write=True)
-    _note(Blob(digest, len(content), is_in_archive=True), holder, "is_in_archive")
+    _record(Blob(digest, len(content), is_in_archive=True), holder, "is_in_archive")
     try:
         get(digest)
     except Missing:
@@ -164,7 +179,7 @@ def _put_in_archive(digest: str, content: bytes, holder: Holder) -> None:
 
 
 def _put_in_database(digest: str, content: bytes, holder: Holder) -> None:
-    _note(Blob(digest, len(content), is_in_archive=False), holder)
+    _record(Blob(digest, len(content), is_in_archive=False), holder)
     _write_parts(digest, content)
 
 
@@ -178,7 +193,7 @@ def _write_parts(digest: str, content: bytes) -> None:
         )
 
 
-def _note(blob: Blob, holder: Holder, *changing: str) -> None:
+def _record(blob: Blob, holder: Holder, *changing: str) -> None:
     _hold([blob.digest], holder)
     Blob.objects.bulk_create(
         [blob], update_conflicts=True, unique_fields=["digest"], update_fields=["size", *changing]
@@ -186,7 +201,10 @@ def _note(blob: Blob, holder: Holder, *changing: str) -> None:
 
 
 def _name_if_stored(text: str, holder: Holder) -> str:
-    """A transaction stores nothing new: a rollback would leave a file that nobody knows of."""
+    """Return the name of the text's blob if that is already stored, or else the text.
+
+    A transaction must store no new blob, since a rollback would leave a file with no row.
+    """
     digest = sha256(text.encode()).hexdigest()
     if not Blob.objects.select_for_update().filter(digest=digest, is_in_archive=True).first():
         return text

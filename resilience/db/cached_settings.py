@@ -1,4 +1,4 @@
-"""A process's copy of some settings. It is looked at when needed, and read again if it changed."""
+"""A process's cached copy of settings in the database, read again only after they change."""
 
 import secrets
 import threading
@@ -16,11 +16,17 @@ FRESH_SECONDS = 0.25
 
 
 def note_change(topic: str) -> None:
-    """First in the transaction that makes the change: it also makes two such take turns."""
+    """Mark a topic's settings as changed, so that every process reads them again.
+
+    Call this first in the transaction that makes the change. It also makes a concurrent change
+    wait.
+    """
     Setting.write(topic, secrets.token_hex(8))
 
 
 class Snapshot(Generic[T]):
+    """A cached result of `read`, which is renewed after `note_change` is called for its topic."""
+
     def __init__(self, topic: str, read: Callable[[], T]) -> None:
         self._topic = topic
         self._read = read
@@ -30,6 +36,10 @@ class Snapshot(Generic[T]):
         self._checked_at = float("-inf")
 
     def get(self, *, within: float = FRESH_SECONDS) -> T:
+        """Return the value.
+
+        Look for a change first, unless that was done in the last `within` s.
+        """
         stale_before = time.monotonic() - within
         if self._checked_at <= stale_before:
             with self._lock:

@@ -9,9 +9,10 @@ _NEVER = 10**9
 
 
 class ChannelLayer(RedisChannelLayer):  # type: ignore[misc]
-    """Members of a group expire by Redis's clock.
+    """A Redis channel layer whose group members expire by Redis's clock.
 
-    The library uses the sender's, so a host that is a minute ahead would remove every listener.
+    The library uses the sender's clock, so a host that is a minute ahead would remove every
+    listener.
     """
 
     def __init__(self, **options: Any) -> None:

@@ -1,4 +1,4 @@
-"""Django's transactions and connection for the store, whose database is not always the default."""
+"""Django's connection and transactions for the store, whose database is not always the default."""
 
 import os
 import threading
@@ -23,46 +23,54 @@ from resilience.db.config import config
 from resilience.db.database import READ_CLOCK, clock, unavailable
 from resilience.liveness import LEASE_SECONDS
 
-# Of its database and its channel layer, in a worker that has loaded another project.
+T = TypeVar("T")
+
+# The alias of our database and channel layer, in a worker that loads another Django project.
 GUEST = "resilience"
-# Longer than a read from S3 with its retries.
+# How long a transaction may wait for the archive: longer than a read from S3 with its retries.
 _ARCHIVE_SECONDS = 300
 
 
 def alias() -> str:
+    """Return the name of the store's database in Django's settings."""
     return GUEST if GUEST in settings.DATABASES else DEFAULT_DB_ALIAS
 
 
 @contextmanager
 def atomic(*, uses_archive: bool = False) -> Iterator[None]:
-    """PostgreSQL ends one that falls silent, so that a frozen process does not keep its locks."""
+    """Run the block in a transaction on the store's database.
+
+    PostgreSQL ends a transaction that stays idle, so that a frozen process does not keep its locks.
+    `uses_archive` allows the longer pauses that reading or writing the archive needs.
+    """
     is_outermost = not connection.in_atomic_block
     with transaction.atomic(using=alias()):
         if connection.vendor == "postgresql" and (is_outermost or uses_archive):
             seconds = _ARCHIVE_SECONDS if uses_archive else LEASE_SECONDS
-            # For each transaction, since PgBouncer keeps no setting of a session.
+            # This is set for each transaction, since PgBouncer keeps no setting of a session.
             with connection.cursor() as cursor:
                 cursor.execute(f"SET LOCAL idle_in_transaction_session_timeout = '{seconds:g}s'")
         yield
 
 
 def on_commit(work: Callable[[], object], *, robust: bool = False) -> None:
+    """Call `work` after the store's current transaction commits, or now if there is none."""
     transaction.on_commit(work, using=alias(), robust=robust)
 
 
-class _Ours:
+class _StoreConnections:
     def __getitem__(self, _: str) -> BaseDatabaseWrapper:
         return connections[alias()]
 
 
-connection = cast(BaseDatabaseWrapper, ConnectionProxy(cast(Any, _Ours()), GUEST))
-
-
-T = TypeVar("T")
+connection = cast(BaseDatabaseWrapper, ConnectionProxy(cast(Any, _StoreConnections()), GUEST))
 
 
 def off_thread(work: Callable[[], T]) -> T:
-    """Use the ORM for a caller that may be inside an event loop, and keep no connection."""
+    """Run ORM code on a new thread, wait for it, and return its result.
+
+    This suits a caller that may be inside an event loop, or that must keep no connection.
+    """
     result: Future[T] = Future()
 
     def run() -> None:
@@ -81,7 +89,10 @@ def off_thread(work: Callable[[], T]) -> T:
 
 @contextmanager
 def orm() -> Iterator[None]:
-    """Use the ORM outside a request."""
+    """Use the ORM outside a request: release the connection afterwards, and report outages.
+
+    A connection error in the block is raised as `StoreUnavailable`.
+    """
     try:
         yield
     except (OperationalError, InterfaceError, InternalError) as error:
@@ -93,7 +104,7 @@ def orm() -> Iterator[None]:
 
 
 def _replace_if_stale() -> None:
-    """A caller that was idle through a restart of PostgreSQL must not be the one to find out."""
+    """Replace a connection that died while it was idle, as in a restart of PostgreSQL."""
     if not config().embedded:
         connection.ensure_connection()
         if not connection.is_usable():
@@ -102,7 +113,7 @@ def _replace_if_stale() -> None:
 
 
 def set_clock() -> float:
-    """Set this process's clock by the database's. Returns how many seconds the host's is ahead."""
+    """Set this process's clock by the database's, and return the host clock's lead in seconds."""
     if config().embedded:
         return 0.0
     with connection.cursor() as cursor:
@@ -116,6 +127,7 @@ def set_clock() -> float:
 
 
 def drop_dead_connections() -> None:
+    """Remove the broken connections from Django's pool."""
     if pool := getattr(connection, "pool", None):
         pool.check()
 

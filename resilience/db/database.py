@@ -1,7 +1,4 @@
-"""The database's clock, as a process reads it between queries. Hosts need not agree on the time.
-
-The reading is an offset from the monotonic clock, so a step of the host's clock does not move it.
-"""
+"""Runs hand-written SQL on PostgreSQL or SQLite, and tells the time by the database's clock."""
 
 import contextlib
 import functools
@@ -21,6 +18,20 @@ from resilience.db.config import config
 from resilience.db.per_process import per_process
 from resilience.errors import StoreUnavailable
 
+Row = tuple[Any, ...]
+
+SQLITE_PRAGMAS = (
+    "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA fullfsync=ON; PRAGMA secure_delete=ON"
+)
+SQLITE_WAIT_SECONDS = 30
+# A plan that was made for a small table would keep scanning it after a burst made it large.
+_PLANNING = "SET enable_seqscan = off; SET jit = off"
+READ_CLOCK = "SELECT extract(epoch FROM clock_timestamp())::float8"
+_CONNECTIONS = 6
+_KEPT_CURSORS = 24
+_KEPT_ROWS = 64
+_KEPT_BYTES = 256 * 1024
+
 # A host's clock may run 0.05% off, which is 30 ms in this time.
 _FRESH_SECONDS = 60.0
 # A suspend stops the monotonic clock, and shows as a step of the host's clock.
@@ -30,12 +41,18 @@ _TRIES = 3
 
 
 class Host(Protocol):
+    """The host's wall clock and monotonic clock, as the `time` module provides them."""
+
     def time(self) -> float: ...
     def monotonic(self) -> float: ...
 
 
 class Clock:
-    """`ask` queries the database's time, in seconds since 1970. `host` has the host's clocks."""
+    """The database's clock, as a process reads it between queries, so that hosts need not agree.
+
+    It keeps an offset from the monotonic clock, so a jump of the host's clock does not move it.
+    `ask` queries the database's time, in seconds since 1970.
+    """
 
     def __init__(self, ask: Callable[[], float], host: Host = time) -> None:
         self._ask = ask
@@ -45,7 +62,11 @@ class Clock:
         self._fresh_until = float("-inf")
 
     def read(self) -> float:
-        """It costs a query only if nothing has set it lately, or the host's clock has stepped."""
+        """Return the database's time, in seconds since 1970.
+
+        This costs a query only if the clock has not been set lately, or the host's clock has
+        jumped.
+        """
         if not self._is_stale(steady := self._host.monotonic()):
             return steady + self._offset
         with self._lock:
@@ -59,12 +80,12 @@ class Clock:
         return self._host.monotonic() + self._offset
 
     def skew(self) -> float:
-        """How many seconds the host's clock is ahead."""
+        """Return how many seconds the host's clock is ahead of the database's."""
         moment = self.read()
         return self._host.time() - moment
 
     def set(self, ask: Callable[[], float]) -> None:
-        """Correct it by the least that the answer demands, so a slow answer does no harm."""
+        """Correct the offset by the least that the answer requires, so a slow one is harmless."""
         for _ in range(_TRIES):
             asked_at, answer, answered_at = self._host.monotonic(), ask(), self._host.monotonic()
             before = self._offset
@@ -82,36 +103,28 @@ class Clock:
         self._fresh_until = self._host.monotonic() + _FRESH_SECONDS
 
 
-Row = tuple[Any, ...]
-
-SQLITE_PRAGMAS = (
-    "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA fullfsync=ON; PRAGMA secure_delete=ON"
-)
-SQLITE_WAIT_SECONDS = 30
-# A plan made while a table was small would go on scanning it as a burst makes it large.
-_PLANNING = "SET enable_seqscan = off; SET jit = off"
-READ_CLOCK = "SELECT extract(epoch FROM clock_timestamp())::float8"
-_CONNECTIONS = 6
-_KEPT_CURSORS = 24
-_KEPT_ROWS = 64
-_KEPT_BYTES = 256 * 1024
-
-
 class Duplicate(Exception):
-    """A unique constraint refused the statement."""
+    """The error for a statement that a unique constraint refused."""
 
 
 class Database(Protocol):
-    def execute(self, statement: str, parameters: Sequence[Any] = ()) -> list[Row]: ...
+    """Runs SQL that is written for PostgreSQL, with `$1` placeholders, on either store."""
+
+    def execute(self, statement: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        """Run and commit one statement, and return its rows."""
 
 
 def unavailable(error: BaseException) -> StoreUnavailable:
+    """Return the `StoreUnavailable` error that explains a driver's connection error."""
     reason = " ".join(str(error).split())
     return StoreUnavailable(f"{config().describe()} is not answering: {reason}")
 
 
 class Postgres:
-    """A library's pool and a new cursor for each statement measured at a fifth of a whole step."""
+    """The `Database` for PostgreSQL, with its own small pool of connections and cursors.
+
+    A library's pool, with a new cursor for each statement, took a fifth of a whole step's time.
+    """
 
     def __init__(self) -> None:
         import psycopg
@@ -136,7 +149,7 @@ class Postgres:
                 session.connection = self._psycopg.connect(**config().postgres, autocommit=True)
                 if self._prepare:
                     session.connection.execute(_PLANNING)
-                # It may be to another server than before.
+                # The new connection may be to another server, with another clock.
                 clock().set(session.read_clock)
                 session.failures_before = self._failures
             cursor = session.cursors.get(statement)
@@ -145,7 +158,7 @@ class Postgres:
                     del session.cursors[next(iter(session.cursors))]
                 cursor = session.cursors[statement] = self._psycopg.RawCursor(session.connection)
             rows = cursor.execute(statement, parameters, prepare=self._prepare).fetchall()
-            # A cursor holds on to its last parameters and result, so large ones are let go.
+            # A cursor holds on to its last parameters and result, so drop it if they are large.
             lengths = map(length_hint, chain(parameters, *rows[:_KEPT_ROWS]))
             if len(rows) > _KEPT_ROWS or sum(lengths) > _KEPT_BYTES:
                 del session.cursors[statement]
@@ -161,7 +174,10 @@ class Postgres:
 
 
 class _Session:
-    """A connection, with a cursor for each statement: one that changes statement starts cold."""
+    """A connection, with a cursor for each statement.
+
+    A cursor is slow after a change of statement.
+    """
 
     def __init__(self) -> None:
         self.connection: Any = None
@@ -179,7 +195,10 @@ class _Session:
 
 @functools.cache
 def behind_pooler() -> bool:
-    """PgBouncer reports a process id of its own making. It breaks all per-session state."""
+    """Whether the connection goes through PgBouncer, which breaks all per-session state.
+
+    PgBouncer shows itself by reporting a process id that is not the server's.
+    """
     import psycopg
 
     try:
@@ -192,6 +211,8 @@ def behind_pooler() -> bool:
 
 
 class Sqlite:
+    """The `Database` for embedded mode. It translates each statement from PostgreSQL's dialect."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._connection = sqlite3.connect(
@@ -221,7 +242,7 @@ class Sqlite:
 
 
 _TO_SQLITE: dict[type, Any] = {
-    # Django's own spelling, so that the two compare as text.
+    # Django's own format, so that its values and ours compare as text.
     datetime: lambda moment: str(moment.astimezone(UTC).replace(tzinfo=None)),
     list: json.dumps,
 }
@@ -244,19 +265,24 @@ def _with_times(row: Row, columns: list[int]) -> Row:
 
 @per_process
 def database() -> Database:
+    """Return this process's `Database`."""
     return Sqlite() if config().embedded else Postgres()
 
 
 @per_process
 def clock() -> Clock:
+    """Return this process's copy of the database's clock."""
     return Clock(lambda: database().execute(READ_CLOCK)[0][0])
 
 
 def timestamp() -> float:
-    """The database's time, in seconds since 1970. SQLite's clock is the host's."""
+    """Return the database's time, in seconds since 1970. SQLite's clock is the host's."""
     return time.time() if config().embedded else clock().read()
 
 
 def now() -> datetime:
-    """The database's time. Whatever hosts compare must use this, or `timestamp`."""
+    """Return the database's time.
+
+    Any time that hosts compare must come from this or `timestamp`.
+    """
     return datetime.fromtimestamp(timestamp(), UTC)

@@ -1,7 +1,7 @@
-"""Keep ids unique when the database loses its latest writes, as in a failover or a restore.
+"""Keeps ids unique when the database loses its latest writes, as in a failover or a restore.
 
 On PostgreSQL a trigger on the tables checks, once in each server session and before the session
-draws an id, whether the database has gone back. If it has, every sequence skips to a number that
+draws an id, whether the database has lost writes. If it has, every sequence skips to a number that
 is made from the time, since a number made from stored rows could be lost and made again. The
 functions are in the migration that adds `Failover`.
 """
@@ -22,7 +22,7 @@ from resilience.errors import NotFound
 _IDS_A_SECOND = 100_000
 _COUNTED_FROM = datetime(2026, 1, 1, tzinfo=UTC)
 
-# No id of theirs names a row to anyone, and the trigger would cost each step 2%.
+# These tables have no trigger. Nobody refers to their rows by id, and it would cost a step 2%.
 _FOUND_BY_TASK = {"resilience_checkpoint", "resilience_effect"}
 
 _UNGUARDED = """
@@ -40,7 +40,7 @@ _GUARD = """
 
 
 def guard_ids() -> None:
-    """Give the trigger to each table that needs it and lacks it."""
+    """Add the trigger that keeps ids unique to each table that needs it and lacks it."""
     if not config().embedded:
         with connection.cursor() as cursor:
             cursor.execute(_UNGUARDED, [list(set(_tables_with_ids()) - _FOUND_BY_TASK)])
@@ -49,7 +49,7 @@ def guard_ids() -> None:
 
 
 def latest_failover() -> Failover | None:
-    """It notices one even if nothing has been inserted since."""
+    """Return the most recent failover, even if nothing has been inserted since it happened."""
     if not config().embedded:
         with connection.cursor() as cursor:
             cursor.execute("SELECT resilience_check_timeline()")
@@ -57,14 +57,17 @@ def latest_failover() -> Failover | None:
 
 
 def forgetful_until(task_id: int) -> datetime | None:
-    """When the last failover or restore was noticed that may have lost some of a task's writes."""
+    """Return when the last failover or restore that may have lost a task's writes was noticed."""
     if not config().embedded:
         database().execute("SELECT resilience_check_timeline()")
     return next((moment for (moment,) in database().execute(_LAST_SURVIVED, (task_id,))), None)
 
 
 def note_restore(taken_at: datetime, began_at: datetime) -> None:
-    """Skip the ids that were drawn after a backup was taken. The restore began at `began_at`."""
+    """Record a restore, and skip the ids that were used after its backup was taken.
+
+    The backup was taken at `taken_at`, and the restore began at `began_at`.
+    """
     latest_failover()
     with connections.atomic():
         # PostgreSQL may have noticed by itself, but does not know the backup's time.
@@ -77,7 +80,10 @@ def note_restore(taken_at: datetime, began_at: datetime) -> None:
 
 
 def missing_task(task_id: int, workflow: str = "") -> NotFound:
-    """The error for an id that no task has. It says so if the database may have lost the task."""
+    """Return the error for an id that no task has.
+
+    It says so if the database may have lost the task.
+    """
     missing = f"There is no task {task_id}{f' of `{workflow}`' if workflow else ''}."
     if latest_failover() and not Task.objects.filter(id=task_id).exists():
         gaps = Failover.objects.filter(last_task_id__lt=task_id, first_id__gt=task_id)
@@ -95,7 +101,7 @@ def _tables_with_ids() -> list[str]:
 
 
 def sqlite_sequences() -> dict[str, int]:
-    """The last id that each table has drawn. Empty on PostgreSQL."""
+    """Return the last id that each SQLite table has used. On PostgreSQL, return nothing."""
     if not config().embedded or "django_migrations" not in connection.introspection.table_names():
         return {}
     with connection.cursor() as cursor:
@@ -104,6 +110,7 @@ def sqlite_sequences() -> dict[str, int]:
 
 
 def raise_sqlite_sequences(last_ids: dict[str, int]) -> None:
+    """Move SQLite's sequences forward to these ids, by table. No sequence moves back."""
     with connections.atomic(), connection.cursor() as cursor:
         present = sqlite_sequences()
         for table, last_id in last_ids.items():

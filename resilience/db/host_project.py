@@ -1,4 +1,4 @@
-"""A worker whose agents use their own Django project. The store is then a guest in its settings."""
+"""Runs the store inside another Django project, for agents that use that project's ORM."""
 
 import sys
 from importlib import import_module
@@ -15,7 +15,7 @@ _NEEDED = ("django.contrib.contenttypes", "django.contrib.auth")
 
 
 class Router:
-    """It comes first, and has no opinion on the project's own models."""
+    """A database router that sends our models to the store's database, and ignores all others."""
 
     def db_for_read(self, model: Any, **_: Any) -> str | None:
         return GUEST if model._meta.app_label == "resilience" else None
@@ -24,6 +24,7 @@ class Router:
 
 
 def with_the_store(module: str) -> dict[str, Any]:
+    """Return the settings in a project's settings module, with the store's own added."""
     ours = import_module("resilience.db.settings")
     sys.path.insert(0, str(Path.cwd()))
     try:
@@ -55,11 +56,16 @@ def with_the_store(module: str) -> dict[str, Any]:
 
 
 def is_guest() -> bool:
+    """Whether this process runs with another Django project's settings."""
     return GUEST in settings.DATABASES
 
 
 def close_the_hosts_connections(*, only_broken: bool = False) -> None:
-    """As Django does after a request. Each thread that runs steps would otherwise keep one."""
+    """Close this thread's connections to the other project's databases.
+
+    Django does the same after a request. Each thread that runs steps would otherwise keep a
+    connection.
+    """
     for connection in connections.all(initialized_only=True):
         if connection.alias == GUEST:
             continue

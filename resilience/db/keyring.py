@@ -29,15 +29,21 @@ _COMPACT = json.JSONEncoder(
 
 
 def message_of(label: str, fields: Sequence[object]) -> bytes:
-    """What gets signed. The label stops one kind of record from passing for another."""
+    """Return the bytes to sign for a record.
+
+    The label stops one kind of record from passing as another.
+    """
     return _COMPACT.encode([label, *fields]).encode()
 
 
 def id_of_key(public: bytes) -> str:
+    """Return the short id by which records name a public key."""
     return sha256(public).hexdigest()[:16]
 
 
 class PublicKeys:
+    """A set of public keys, by id, that can verify signatures but not make them."""
+
     def __init__(self, keys: Iterable[bytes]) -> None:
         self.public = {id_of_key(key): key for key in keys}
 
@@ -45,6 +51,7 @@ class PublicKeys:
         return key_id in self.public
 
     def verifies(self, key_id: str, message: bytes, signature: str) -> bool:
+        """Whether the signature of the message is valid for the key with that id."""
         try:
             signed = bytes.fromhex(signature) + message
             return crypto_sign_open(signed, self.public[key_id]) == message
@@ -53,7 +60,10 @@ class PublicKeys:
 
 
 class Keyring(PublicKeys):
-    """One key signs, and all of them verify. It is the first, unless `active` names another."""
+    """The installation's signing keys and session secret.
+
+    All the keys verify, and one signs. That is the first key, unless `active` names another.
+    """
 
     def __init__(self, seeds: list[str], session_secret: str, active: str | None = None) -> None:
         pairs = [crypto_sign_seed_keypair(bytes.fromhex(seed)) for seed in seeds]
@@ -64,13 +74,15 @@ class Keyring(PublicKeys):
         self.session_secret = session_secret
 
     def sign(self, message: bytes) -> str:
+        """Return the active key's signature of the message, in hexadecimal."""
         return crypto_sign(message, self._private)[:_SIGNATURE_BYTES].hex()
 
     def keyed_hash(self, label: str, content: bytes) -> bytes:
+        """Return an HMAC of the content, under a secret that is derived for this label."""
         return hmac.digest(self._secret_for(label), content, "sha256")
 
     def encrypt(self, text: str) -> str:
-        """For a stored credential, so that a copy of the database does not give it away."""
+        """Encrypt a credential for storage, so that a copy of the database does not reveal it."""
         return self._box().encrypt(text.encode(), encoder=Base64Encoder).decode()
 
     def decrypt(self, sealed: str) -> str:
@@ -88,7 +100,7 @@ def keyring_path() -> Path:
 
 
 def read_keyring(active: str | None = None) -> Keyring:
-    """This host's keyring, created if it has none."""
+    """Read this host's keyring file, and create the file first if there is none."""
     path = keyring_path()
     try:
         if not path.exists():
@@ -102,7 +114,7 @@ def read_keyring(active: str | None = None) -> Keyring:
 
 
 def add_key() -> None:
-    """To this host's file. It signs nothing until the database names it."""
+    """Add a new key to this host's keyring file. It signs nothing until the database names it."""
     found = read_keyring()
     try:
         _write([*found.seeds, secrets.token_hex(32)], found.session_secret, replaces=True)
@@ -119,7 +131,7 @@ def _write(seeds: list[str], session_secret: str, *, replaces: bool) -> None:
 @dataclass
 class _Loaded:
     keyring: Keyring
-    # The active key and the file's time, when they were last looked at.
+    # The active key's id and the file's modification time, as last read.
     seen: object = None
 
 
@@ -131,12 +143,15 @@ def _loaded() -> _Loaded:
 
 
 def keyring() -> Keyring:
-    """This host's keyring, once it is known to be the one that the database was signed with."""
+    """Return this host's keyring, after checking once that the database was signed with it."""
     return _loaded().keyring
 
 
 def refresh_keyring() -> Keyring:
-    """Take up a new key. A file that is half copied, or that has lost a key, changes nothing."""
+    """Return the keyring, read again if its file or the active key has changed.
+
+    A file that is half copied, or that has lost a key, is ignored.
+    """
     from resilience.db.models import Setting
 
     loaded, active = _loaded(), Setting.read(Setting.SIGNING_KEY)
@@ -157,7 +172,10 @@ def _match_with_database() -> Keyring:
 
 
 def keyring_named(expected: str | None) -> Keyring:
-    """This host's keyring, if it has the key that the database names. None names any."""
+    """Return this host's keyring, or raise `SetupError` if it lacks the expected key.
+
+    If `expected` is None, any keyring is accepted.
+    """
     if expected is None or keyring_path().exists():
         found = read_keyring(expected)
         if expected is None or found.knows(expected):

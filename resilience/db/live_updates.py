@@ -1,4 +1,4 @@
-"""Tells open pages which tasks changed. It is only a hint: pages read the database."""
+"""Tells open pages which tasks changed. An update is only a hint: pages then read the database."""
 
 import asyncio
 import threading
@@ -19,31 +19,33 @@ _ACCESS = -1
 
 _server_loop: asyncio.AbstractEventLoop | None = None
 _listeners: dict[threading.Event, str] = {}
-# Set when the web server stops, so that no request waits on.
+# Set when the web server stops, so that no request keeps waiting.
 stopping = threading.Event()
 
 
 def announce(task_id: int) -> None:
+    """Tell open pages that a task has changed. The update is sent in the background."""
     _batcher().add(task_id)
 
 
 def announce_other() -> None:
-    """Something that is no task has changed."""
+    """Tell open pages that something other than a task has changed."""
     announce(_NO_TASK)
 
 
 def announce_access() -> None:
-    """Someone has lost access, so open WebSockets must check their credentials."""
+    """Tell open WebSockets to check their credentials, because someone has lost access."""
     announce(_ACCESS)
 
 
 def flush_announcements() -> None:
+    """Wait briefly until the pending updates have been sent."""
     _batcher().flush()
 
 
 @contextmanager
 def listening(task_id: int) -> Iterator[threading.Event]:
-    """In a web process, it is set when the task may have changed."""
+    """Yield an event that a web process sets whenever the task may have changed."""
     changed = threading.Event()
     _listeners[changed] = str(task_id)
     try:
@@ -53,6 +55,7 @@ def listening(task_id: int) -> Iterator[threading.Event]:
 
 
 def wake_listeners(task_ids: list[str] | None) -> None:
+    """Set the `listening` events of these tasks, or of all tasks if `task_ids` is None."""
     named = set(task_ids or ())
     for changed, task_id in list(_listeners.items()):
         if task_ids is None or task_id in named:
@@ -60,18 +63,21 @@ def wake_listeners(task_ids: list[str] | None) -> None:
 
 
 def deliver_on(loop: asyncio.AbstractEventLoop) -> None:
-    """The in-memory channel layer works only on the web server's own loop."""
+    """Send updates on the web server's event loop, the only one where the in-memory layer works."""
     global _server_loop
     _server_loop = loop
 
 
 def marker_path() -> Path:
-    """With no Redis, other processes touch this file and the web server watches it."""
+    """Return the file that processes touch to signal a change when there is no Redis."""
     return config().home / "changed"
 
 
 async def broadcast(task_ids: set[int] | None) -> None:
-    """`None` means that any task may have changed."""
+    """Send the ids of changed tasks to every web process.
+
+    None means that any task may have changed.
+    """
     from channels.layers import get_channel_layer
 
     from resilience.db.connections import alias

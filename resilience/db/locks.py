@@ -1,4 +1,4 @@
-"""Locks over the whole installation, which a crash lets go of."""
+"""Locks that hold across the whole installation, and that are released when their process dies."""
 
 import contextlib
 import fcntl
@@ -26,6 +26,7 @@ _PING_SECONDS = 0.2
 
 @contextmanager
 def exclusive(name: str) -> Iterator[None]:
+    """Hold the named lock, `schema` or `archive`, for the block. Wait for it if it is taken."""
     if config().embedded:
         with (config().make_home() / f"{name}.lock").open("w") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
@@ -49,7 +50,7 @@ def exclusive(name: str) -> Iterator[None]:
 
 @contextmanager
 def _kept_busy(holder: Any) -> Iterator[None]:
-    """PgBouncer has its own `idle_transaction_timeout`, which no statement can lift."""
+    """Keep a transaction busy, since nothing lifts PgBouncer's `idle_transaction_timeout`."""
     import psycopg
 
     done = threading.Event()
@@ -69,23 +70,33 @@ def _kept_busy(holder: Any) -> Iterator[None]:
 
 
 class Presence(Protocol):
+    """A lock that a worker holds while it lives, so that others see its death at once.
+
+    `visible` is False if no such lock is possible, as behind PgBouncer. Only the lease then shows a
+    death.
+    """
+
     visible: bool
 
     def absent(self, worker_ids: Collection[str]) -> set[str]:
-        """Keep this process's lock, and say which of the others hold none."""
+        """Return those of the workers that hold no lock.
+
+        This also keeps this process's own lock.
+        """
 
     def forget(self, worker_id: str) -> None:
         """Clean up after a worker that is gone."""
 
 
 def take_presence(worker_id: str) -> Presence:
+    """Take the lock that shows that this worker is alive."""
     if config().embedded:
         return _FileLock(worker_id)
     return _LeaseOnly() if behind_pooler() else _AdvisoryLock(worker_id)
 
 
 def _drop_inherited(descriptor: int) -> None:
-    """A forked child that kept the lock open would hide its parent's death."""
+    """Close a forked child's copy of a lock, which would otherwise hide its parent's death."""
     blank = os.open(os.devnull, os.O_RDONLY)
     os.dup2(blank, descriptor, inheritable=False)
     os.close(blank)
@@ -116,7 +127,7 @@ class _FileLock:
 
     def forget(self, worker_id: str) -> None:
         path = self._folder / worker_id
-        # A frozen worker keeps its file, to be seen again when it thaws.
+        # A frozen worker keeps its file, so that it is seen again when it resumes.
         if str(path) == self._file.name or not _is_locked(path):
             path.unlink(missing_ok=True)
 
@@ -148,7 +159,7 @@ class _AdvisoryLock(_LeaseOnly):
         try:
             if self._connection is None or self._connection.closed:
                 self._connection = self._psycopg.connect(**config().postgres, autocommit=True)
-                # Shared, so that a session of ours that the server has yet to notice is no bar.
+                # The lock is shared, so that a dead session of ours cannot block it.
                 self._connection.execute("SELECT pg_advisory_lock_shared(%s)", [self._key])
             held = self._connection.execute(
                 "SELECT (classid::bigint << 32) | objid::bigint FROM pg_locks"

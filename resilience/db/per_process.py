@@ -1,4 +1,4 @@
-"""Objects that a process owns: connections and threads do not survive a fork."""
+"""Objects that each process needs its own copy of, since connections and threads die in a fork."""
 
 import atexit
 import functools
@@ -10,9 +10,15 @@ from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
+Item = TypeVar("Item", bound=Hashable)
+
+logger = logging.getLogger(__name__)
+
+_PAUSE_AFTER_ERROR = 1.0
 
 
 def per_process(build: Callable[[], T]) -> Callable[[], T]:
+    """Decorate a function so that it runs once in each process, and then returns that result."""
     # A parent's object is kept, never collected: closing it here would break the parent's.
     built: dict[int, T] = {}
     locks: dict[int, threading.Lock] = {}
@@ -29,15 +35,12 @@ def per_process(build: Callable[[], T]) -> Callable[[], T]:
     return get
 
 
-Item = TypeVar("Item", bound=Hashable)
-
-logger = logging.getLogger(__name__)
-
-_PAUSE_AFTER_ERROR = 1.0
-
-
 class Batcher(Generic[Item]):
-    """Sends the first hint at once, then at most one batch every `interval` seconds."""
+    """Collects items, and passes them to `send` in batches on a background thread.
+
+    The first item goes at once, and then at most one batch goes every `interval` seconds. A batch
+    that fails is dropped. `what` names the items in logs.
+    """
 
     def __init__(self, what: str, send: Callable[[set[Item]], None], interval: float) -> None:
         self._what = what
@@ -50,15 +53,16 @@ class Batcher(Generic[Item]):
         threading.Thread(target=self._run, name=f"resilience {what}", daemon=True).start()
         atexit.register(self.flush)
 
-    def add(self, hint: Item) -> None:
-        if hint in self._pending:
+    def add(self, item: Item) -> None:
+        if item in self._pending:
             return
         with self._changed:
             if not self._pending:
                 self._changed.notify_all()
-            self._pending.add(hint)
+            self._pending.add(item)
 
     def flush(self, timeout: float = 1.0) -> None:
+        """Wait until all items are sent, sending fails, or the timeout passes."""
         with self._changed:
             self._changed.wait_for(
                 lambda: self._failing or not (self._pending or self._sending), timeout

@@ -1,4 +1,4 @@
-"""Conditions on text that heed letter case. On SQLite, `contains` and `startswith` do not."""
+"""Shared parts of ORM queries: case-sensitive text conditions, paging and lookup by id."""
 
 from typing import TypeVar
 
@@ -9,29 +9,33 @@ from django.db.models.lookups import Exact, GreaterThan
 from resilience.errors import NotFound
 from resilience.validation import check_count, parse_id
 
-
-def contains(column: str, text: str) -> Q:
-    return Q(GreaterThan(StrIndex(column, Value(text)), 0))
-
-
-def starts_with(column: str, text: str) -> Q:
-    return Q(Exact(StrIndex(column, Value(text)), 1))
-
-
-def within(path: str) -> Q:
-    """The step at `path`, and those inside it."""
-    return Q(path=path) | starts_with("path", f"{path}/")
-
-
 M = TypeVar("M", bound=Model)
 
 LARGEST_PAGE = 500
 
 
+def contains(column: str, text: str) -> Q:
+    """Return a condition that the column contains the text.
+
+    Unlike Django's, it heeds case on SQLite.
+    """
+    return Q(GreaterThan(StrIndex(column, Value(text)), 0))
+
+
+def starts_with(column: str, text: str) -> Q:
+    """Return a condition that the column starts with the text. It heeds case on SQLite too."""
+    return Q(Exact(StrIndex(column, Value(text)), 1))
+
+
+def within(path: str) -> Q:
+    """Return a condition for the step at `path` and the steps inside it."""
+    return Q(path=path) | starts_with("path", f"{path}/")
+
+
 def newest(
     rows: QuerySet[M], before: str, limit: int, by: str = "id"
 ) -> tuple[list[M], str | None]:
-    """One page, and the `before` of the next if there is one."""
+    """Return one page of rows, newest first, and the `before` of the next page if there is one."""
     check_count("limit", limit, 1, LARGEST_PAGE)
     if before:
         rows = rows.filter(**{f"{by}__lt": parse_id("cursor", before)})
@@ -40,6 +44,7 @@ def newest(
 
 
 def by_id(rows: QuerySet[M], what: str, given: str | int) -> M:
+    """Return the row with the given id, or raise `NotFound`. `what` names the row in the error."""
     number = parse_id(what, given)
     if found := rows.filter(pk=number).first():
         return found

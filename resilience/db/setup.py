@@ -1,4 +1,4 @@
-"""Open the store: configure Django if nobody has, and make sure that the schema is current."""
+"""Opens the store: configures Django if nobody has, and makes sure that the schema is current."""
 
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
@@ -18,7 +18,10 @@ from resilience.errors import SetupError
 
 
 def configure_django(module: str | None = None) -> None:
-    """`module` names the settings. By default they are the store's own, which load faster."""
+    """Set up Django with the named settings module, unless it is already configured.
+
+    The default is the store's own settings, which load faster than the console's.
+    """
     if not settings.configured:
         # Not through DJANGO_SETTINGS_MODULE, which would also change the process's time zone.
         chosen = import_module(module or "resilience.db.settings")
@@ -49,6 +52,10 @@ def _open_apart() -> None:
 
 @per_process
 def open_store() -> None:
+    """Prepare this process to use the store, and create the schema if the database is new.
+
+    An older schema is migrated in embedded mode. On PostgreSQL it raises `SetupError`.
+    """
     configure_django()
     if not host_project.is_guest():
         off_thread(lambda: _update_schema(upgrade=config().embedded))
@@ -91,7 +98,7 @@ def _update_schema(*, upgrade: bool) -> list[str]:
 
 
 def _keep_used_ids(last_ids: dict[str, int]) -> None:
-    """A migration rebuilds SQLite's table, which then forgets the ids that have left it."""
+    """Restore SQLite's sequences. A migration rebuilds a table, which forgets its deleted ids."""
     from resilience.db.failovers import raise_sqlite_sequences
     from resilience.db.models import BundleFile
 

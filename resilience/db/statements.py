@@ -1,6 +1,6 @@
-"""The hand-written statements: those on a task's hot path, and those that must be atomic.
+"""The hand-written SQL statements: those on a task's hot path, and those that must be atomic.
 
-Every one that a worker runs for a task names the epoch of its claim.
+Every statement that a worker runs for a task names the epoch of its claim.
 """
 
 import functools
@@ -13,6 +13,8 @@ from resilience.db.records.checkpoints import Record
 
 
 class NewTask(NamedTuple):
+    """The columns of a task that is about to be inserted."""
+
     workflow: str
     identity: str
     key: str | None
@@ -43,6 +45,8 @@ class NewTask(NamedTuple):
 
 
 class Claim(NamedTuple):
+    """The columns of a task that a worker has just claimed, including the claim's epoch."""
+
     id: int
     epoch: int
     workflow: str
@@ -69,15 +73,18 @@ class Claim(NamedTuple):
     traceparent: str = ""
     bundle_id: int | None = None
     key_generation: int = 0
-    # No earlier pass has run, so there is no history to read.
+    # Whether no earlier pass has run, so that there is no history to read.
     is_first: bool = True
 
     @property
     def for_logs(self) -> dict[str, str]:
+        """The ids to attach to log records about this task."""
         return {"trace_id": self.trace_id, "task_id": str(self.id)}
 
 
 class Outcome(NamedTuple):
+    """The columns that a caller needs to return a task's result or raise its error."""
+
     workflow: str
     status: str
     reason: str
@@ -91,21 +98,30 @@ class Outcome(NamedTuple):
 
 
 def columns(shape: Any) -> str:
+    """Return the SQL list of columns for the fields of a named tuple."""
     return ", ".join(f'"{name}"' for name in shape._fields)
 
 
 def placeholders(shape: Any, after: int = 0) -> str:
+    """Return one SQL placeholder for each field of a named tuple, numbered from `after` + 1."""
     return ", ".join(f"${after + n}" for n in range(1, len(shape._fields) + 1))
 
 
 def fence(task: int, epoch: int, *conditions: str) -> str:
+    """Return an SQL condition that the task still has the writer's epoch.
+
+    `task` and `epoch` are the numbers of the placeholders that hold those values.
+    """
     # The row lock makes a takeover wait for this write, or this write see the takeover.
     where = " AND ".join((f"id = ${task}", f"epoch = ${epoch}", *conditions))
     return f"EXISTS (SELECT 1 FROM resilience_task WHERE {where} FOR SHARE)"
 
 
 def running_fence(task: int, epoch: int, *, unforked: bool = False) -> str:
-    """For a write to the ledger, which a pause must stop too, and so may news of a fork."""
+    """Return the fence for a write to the ledger, which also fails if the task is paused.
+
+    With `unforked`, it fails too if a fork has made the task ask for approvals.
+    """
     return fence(task, epoch, "status = 'running'", *["counterpart_id IS NULL"] * unforked)
 
 
@@ -135,7 +151,7 @@ INSERT_CHILD = f"""
     WHERE {fence(_TASK_WIDTH + 1, _TASK_WIDTH + 2, _KNOWS_OF_FORKS)}
     ON CONFLICT (identity) DO NOTHING RETURNING id"""
 
-# The id of one that was erased is 0.
+# An erased task is returned with the id 0.
 FIND_TASK = """
     SELECT id, input_hash FROM resilience_task WHERE identity = $1
     UNION ALL SELECT 0, '' FROM resilience_tombstone WHERE identity = $1"""
@@ -151,12 +167,13 @@ READ_KEY_GENERATION = "SELECT key_generation FROM resilience_task WHERE id = $1"
 
 KEY_HOLDER = "SELECT id FROM resilience_task WHERE concurrency_key = $1 AND holds_key"
 
+# Returns the ids of a task and its ancestors.
 LINEAGE = """
-    WITH RECURSIVE line(id, parent_id) AS (
+    WITH RECURSIVE ancestor(id, parent_id) AS (
         SELECT id, parent_id FROM resilience_task WHERE id = $1
         UNION ALL
-        SELECT t.id, t.parent_id FROM resilience_task t JOIN line ON t.id = line.parent_id)
-    SELECT id FROM line"""
+        SELECT t.id, t.parent_id FROM resilience_task t JOIN ancestor a ON t.id = a.parent_id)
+    SELECT id FROM ancestor"""
 
 READ_OUTCOME = f"SELECT {columns(Outcome)} FROM resilience_task WHERE id = $1"
 IS_RUNNING = """
@@ -166,17 +183,18 @@ FIND_WORKER = "SELECT id FROM resilience_worker WHERE id = $1"
 READ_SETTING = "SELECT value FROM resilience_setting WHERE name = $1"
 READ_STATUS = "SELECT status FROM resilience_task WHERE id = $1"
 
+# Replay reads outputs up to this size together with the history, and reads no inputs.
 PRELOADED_BYTES = 16 * 1024
 PRELOADED = columns(Record).replace(
     '"output", "input"', f"CASE WHEN size <= {PRELOADED_BYTES} THEN output END, ''"
 )
 
-# Takes the task, and an id to read on from. A larger output is read when replay reaches it.
+# Takes a task, and the id after which to read. A larger output is read when replay reaches it.
 READ_HISTORY = f"""
     SELECT {PRELOADED} FROM resilience_checkpoint
     WHERE task_id = $1 AND id > $2 ORDER BY revision, id"""
 
-# Takes a failed task. The failures that stand in it, if a step is what it failed of.
+# Takes a failed task. If a step made it fail, returns the errors of its failed steps.
 READ_ESCAPED = """
     SELECT c.output FROM resilience_checkpoint c JOIN resilience_task t ON t.id = c.task_id
     WHERE t.id = $1 AND t.step <> '' AND c.state = 'failed' AND NOT EXISTS (
@@ -193,7 +211,7 @@ _SQL_TYPES = {int: "bigint", str: "text", datetime: "timestamptz"}
 
 
 def typed_rows(types: Sequence[str], count: int, after: int = 0) -> str:
-    """For a `VALUES` list."""
+    """Return `count` rows of typed placeholders for a `VALUES` list."""
     numbers = itertools.count(after + 1)
     rows = (", ".join(f"${next(numbers)}::{kind}" for kind in types) for _ in range(count))
     return ", ".join(f"({row})" for row in rows)
@@ -205,10 +223,12 @@ RARELY_SET = ("degraded", "effects", "author", "reason", "details")
 
 @functools.cache
 def insert_checkpoints(count: int, *, is_usual: bool) -> str:
-    """Takes `count` records, each followed by its epoch. Returns the ones that it stored.
+    """Return the statement that inserts `count` checkpoints, each followed by its epoch.
 
-    The usual form is about 6% faster. It takes no `RARELY_SET` columns, stores nothing for a task
-    that is paused, and raises if a place is taken.
+    The statement returns the signature and the task's status for each checkpoint that it stored.
+
+    The usual form is about 6% faster. It takes no `RARELY_SET` columns, stores nothing for a paused
+    task, and raises if the revision already exists.
     """
     blank = RARELY_SET * is_usual
     given = {name: kind for name, kind in Record.__annotations__.items() if name not in blank}

@@ -1,1 +1,1 @@
-"""Start tasks, read their results, and change their status."""
+"""Starts tasks, reads their results, and changes their status."""

@@ -1,4 +1,7 @@
-"""Find a task's checkpoints, and add signed revisions on an operator's behalf."""
+"""Reads a task's checkpoints for operators: the latest revisions, nested steps and inputs.
+
+A checkpoint's header is its record with no input or output, which may be large.
+"""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
@@ -21,7 +24,7 @@ _PATHS_AT_ONCE = 1_000
 def records(
     checkpoints: QuerySet[Checkpoint], *, with_input: bool = True, output_up_to: int | None = None
 ) -> Iterator[Record]:
-    """Content that is left out, because it may be large, reads as an empty string."""
+    """Return the checkpoints as plain records. An input or output that is left out is empty."""
     columns: dict[str, Any] = {name: name for name in Record._fields}
     blank = Value("", TextField())
     if not with_input:
@@ -36,7 +39,8 @@ def records(
 
 
 def latest_outlines(task_id: int, at: Iterable[str] | None = None) -> dict[str, Record]:
-    # It may be a relative of the task that was opened.
+    """Return the header of each step's latest revision, by path. `at` limits the paths."""
+    # The task may still be archived, if it is a relative of the task that was opened.
     restore_tasks([task_id])
     ordered = Checkpoint.objects.filter(task_id=task_id).order_by("revision", "id")
     ordered = ordered if at is None else ordered.filter(path__in=list(at))
@@ -44,7 +48,7 @@ def latest_outlines(task_id: int, at: Iterable[str] | None = None) -> dict[str, 
 
 
 def latest_at(places: Collection[tuple[int, str]]) -> list[Record]:
-    """The outlines at those paths of those tasks."""
+    """Return the headers of the latest revisions of steps, each given as a task id and a path."""
     if not places:
         return []
     task_ids, named = {task_id for task_id, _ in places}, {path for _, path in places}
@@ -52,24 +56,26 @@ def latest_at(places: Collection[tuple[int, str]]) -> list[Record]:
     found = Checkpoint.objects.filter(task_id__in=task_ids).order_by("revision", "id")
     # A failed `map` may name more paths than a statement takes.
     found = found.filter(path__in=named) if len(named) <= _PATHS_AT_ONCE else found
-    outlines = records(found, with_input=False, output_up_to=0)
-    return list({one[:2]: one for one in outlines if one[:2] in places}.values())
+    headers = records(found, with_input=False, output_up_to=0)
+    return list({one[:2]: one for one in headers if one[:2] in places}.values())
 
 
 def only_latest(checkpoints: QuerySet[Checkpoint]) -> QuerySet[Checkpoint]:
+    """Filter the checkpoints to the latest revision of each step."""
     same_step = Checkpoint.objects.filter(task_id=OuterRef("task_id"), path=OuterRef("path"))
     # The first condition follows from the second. It lets the small index of revised steps serve.
     later = same_step.filter(revision__gt=1).filter(revision__gt=OuterRef("revision"))
     return checkpoints.filter(~Exists(later))
 
 
-def whole(outline: Record) -> Record:
-    place = {"task_id": outline.task_id, "path": outline.path, "revision": outline.revision}
+def whole(header: Record) -> Record:
+    """Return the checkpoint that a header describes, with its input and output."""
+    place = {"task_id": header.task_id, "path": header.path, "revision": header.revision}
     return next(records(Checkpoint.objects.filter(**place)))
 
 
 def resolve_step(task_id: int, step: str, known: Collection[str]) -> str:
-    """Accepts a whole path, or an ending that only one path has."""
+    """Return the known path that `step` names: a whole path, or an ending that only one has."""
     if step in known:
         return step
     listed = list(known)
@@ -82,7 +88,10 @@ def resolve_step(task_id: int, step: str, known: Collection[str]) -> str:
 
 
 def enclosing(path: str, latest: dict[str, Record]) -> list[Record]:
-    """The steps around `path`. They must run again for a change to it to have any effect."""
+    """Return the steps that contain `path`, which must run again for a change to it to matter.
+
+    Raise `Conflict` if an operator has edited one of them.
+    """
     found = [latest[parent] for parent in step_paths.ancestors(path) if parent in latest]
     for step in found:
         if step.is_edit:
@@ -94,21 +103,24 @@ def enclosing(path: str, latest: dict[str, Record]) -> list[Record]:
 
 
 def to_rerun(chosen: set[str], latest: dict[str, Record]) -> list[Record]:
-    """The steps at those paths, the ones around them, and all but the edits inside them."""
-    around = {step.path for path in chosen for step in enclosing(path, latest)}
+    """Return the steps that must run again so that the chosen paths do.
+
+    They are the chosen steps, the steps that contain them, and the unedited steps inside them.
+    """
+    outer = {step.path for path in chosen for step in enclosing(path, latest)}
     return [
         step
         for path, step in latest.items()
         if path in chosen
-        or path in around
+        or path in outer
         or not (step.is_edit or chosen.isdisjoint(step_paths.ancestors(path)))
     ]
 
 
 def inputs_of(steps: Sequence[Record], archived: Sequence[Record] = ()) -> list[Any]:
-    """Each one's arguments, with those that another checkpoint holds fetched from there.
+    """Return each step's arguments, including those that are stored in another checkpoint.
 
-    `archived` has all the checkpoints of those of their tasks that are not in the database.
+    For a task that is archived, `archived` must have all of its checkpoints.
     """
     found = [stored_json(step.input) for step in steps]
     wanted: dict[tuple[int, str, int], list[tuple[dict[str, Any], str, str | None]]] = {}
@@ -129,10 +141,10 @@ def inputs_of(steps: Sequence[Record], archived: Sequence[Record] = ()) -> list[
 def _sources(
     wanted: Collection[tuple[int, str, int]], archived: Sequence[Record]
 ) -> Iterator[tuple[int, str, int, str, str]]:
-    away = {one.task_id for one in archived}
+    archived_ids = {one.task_id for one in archived}
     for one in map(with_values, (one for one in archived if one[:3] in wanted)):
         yield one.task_id, one.path, one.revision, one.input, one.output
-    places = [place for place in wanted if place[0] not in away]
+    places = [place for place in wanted if place[0] not in archived_ids]
     for start in range(0, len(places), _SOURCES_AT_ONCE):
         some = (
             Q(task_id=t, path=p, revision=r) for t, p, r in places[start : start + _SOURCES_AT_ONCE]

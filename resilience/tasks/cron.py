@@ -1,4 +1,4 @@
-"""When a schedule is next due."""
+"""Checks cron expressions and time zones, and works out when a schedule is next due."""
 
 from datetime import UTC, datetime
 from functools import cache
@@ -14,17 +14,25 @@ _FIELDS = 5
 
 @cache
 def zone_names() -> dict[str, str]:
-    """By their lower case. `localtime` is left out, since it differs between hosts."""
+    """Return the time zones' names, keyed by lower case.
+
+    `localtime` is left out, since hosts differ.
+    """
     return {name.lower(): name for name in sorted(available_timezones() - {"localtime"})}
 
 
 def check_zone(zone: str) -> str:
+    """Return the standard spelling of a time zone's name, or raise `InvalidValue`."""
     if found := zone_names().get(check_label("time zone", zone).strip().lower()):
         return found
     raise InvalidValue(f"{zone!r} is not a time zone. Write one like Europe/Berlin, or UTC.")
 
 
 def check_cron(cron: str, moment: datetime) -> str:
+    """Return the cron expression with tidy spacing.
+
+    Raise `InvalidValue` if it is wrong or never due.
+    """
     fields = check_label("cron expression", cron).split()
     if len(fields) != _FIELDS:
         raise InvalidValue(
@@ -40,10 +48,14 @@ def check_cron(cron: str, moment: datetime) -> str:
 
 
 def next_due(cron: str, zone: str, after: datetime) -> datetime | None:
-    """When clocks change, a daily time that is skipped or comes twice is still due just once."""
+    """Return the first time after `after` at which the expression is due, or None if it never is.
+
+    When clocks change, a daily time that is skipped or comes twice is still due just once.
+    """
     due = next(CronSim(cron, after.astimezone(ZoneInfo(zone))), None)
     return due and due.astimezone(UTC)
 
 
 def in_words(cron: str, moment: datetime) -> str:
+    """Return a description of the cron expression in English."""
     return CronSim(cron, moment).explain()

@@ -1,4 +1,4 @@
-"""Find the tasks that, because of a fork, may send the same side effects as a given task."""
+"""Finds the tasks that, because of a fork, may send the same side effects as a given task."""
 
 from collections.abc import Collection, Iterator
 
@@ -12,16 +12,17 @@ _IDS_AT_ONCE = 5_000
 
 
 def counterparts(task_id: int) -> Iterator[list[int]]:
-    """Those on the other side of any fork of the task or its ancestors, with their descendants.
+    """Yield the ids of the tasks that may send the same side effects as this one.
 
-    They come a generation at a time. A caller that locks each therefore misses no new child.
+    They are the other side of any fork of the task or its ancestors, with their descendants. They
+    come one generation at a time, so a caller that locks each batch misses no new child.
     """
-    line: set[int] = set()
+    ancestors: set[int] = set()
     level: list[int] = []
     number: int | None = task_id
     is_original = False
     while number:
-        line.add(number)
+        ancestors.add(number)
         forks = Task.objects.filter(forked_from=number).values_list("id", flat=True)
         level += [number] if is_original else forks
         above = Task.objects.filter(id=number).values_list("parent_id", "forked_from")
@@ -31,19 +32,23 @@ def counterparts(task_id: int) -> Iterator[list[int]]:
         some, level = level[:_IDS_AT_ONCE], level[_IDS_AT_ONCE:]
         yield some
         below = Task.objects.filter(Q(parent_id__in=some) | Q(forked_from__in=some))
-        level += [one for one in below.values_list("id", flat=True) if one not in line]
+        level += [one for one in below.values_list("id", flat=True) if one not in ancestors]
 
 
 def require_approvals(task_id: int) -> None:
-    """The task is about to act, so from now on its counterparts must ask before they do."""
+    """Make a task's counterparts ask for approval before their side effects from now on.
+
+    Call this when the task itself is about to act.
+    """
     for some in counterparts(task_id):
         Task.objects.filter(id__in=some, counterpart_id=None).update(counterpart_id=task_id)
 
 
 def sent_by_counterparts(task_id: int, calls: Collection[tuple[str, str]]) -> dict[str, int]:
-    """Their effects that may have made one of these calls, each a tool's name and input hash.
+    """Return the counterparts' effects that may have made one of these calls.
 
-    The effects of a fallback count as its tool's call. Returns each effect's task, by its key.
+    Each call is a tool's name and an input hash. The effects of a fallback count as its tool's
+    call. The result maps each effect's key to its task's id.
     """
     is_same = Q(*(Q(name=name, input_hash=one) for name, one in calls), _connector=Q.OR)
     live = Effect.objects.filter(Effect.MAY_BE_IN_EFFECT)

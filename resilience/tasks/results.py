@@ -1,4 +1,4 @@
-"""Wait for a task, and say why it has no output when it has none."""
+"""Waits for a task's result, and explains why there is none when a task fails or cannot run."""
 
 import logging
 import time
@@ -30,12 +30,14 @@ _FIRST_LOOK_FOR_WORKERS = 2.0
 
 
 def read_status(task_id: int) -> str:
+    """Return a task's status, or raise `NotFound`."""
     for (status,) in patiently(lambda: database().execute(statements.READ_STATUS, (task_id,))):
         return str(status)
     raise off_thread(lambda: missing_task(task_id))
 
 
 def read_outcome(task_id: int, workflow: str) -> Outcome:
+    """Return the status and verified output of a task of this workflow, or raise `NotFound`."""
     for row in database().execute(statements.READ_OUTCOME, (task_id,)):
         outcome = Outcome(*row)
         if outcome.workflow == workflow:
@@ -47,7 +49,10 @@ def read_outcome(task_id: int, workflow: str) -> Outcome:
 
 
 def await_output(task_id: int, workflow: str, timeout: float | None, *, local: bool = False) -> str:
-    """`local` says that this process runs the task itself, and so needs no worker."""
+    """Wait for a task and return its output as JSON text, or raise the error that explains why not.
+
+    `local` says that this process runs the task itself, and so needs no worker.
+    """
     began = time.monotonic()
     watch = _WorkerWatch(workflow, began)
     while True:
@@ -73,14 +78,17 @@ def await_output(task_id: int, workflow: str, timeout: float | None, *, local: b
 
 
 def served_workflows() -> set[str]:
+    """Return the names of the workflows that some live worker serves."""
     return {name for names in Worker.alive().values_list("workflows", flat=True) for name in names}
 
 
 def unserved_reason(workflow: str) -> str:
+    """Return the message that says that no worker serves the workflow."""
     return f"No worker serves `{workflow}`. Start one with `resilience worker --app ...`."
 
 
 def console_url() -> str:
+    """Return the console's base URL, for links in messages."""
     return config().console_url or Setting.read(Setting.CONSOLE_URL) or DEFAULT_CONSOLE_URL
 
 
@@ -99,6 +107,8 @@ def _output_of(task_id: int, outcome: Outcome) -> str:
 
 
 class _WorkerWatch:
+    """Tracks how long a workflow has had no worker, while a caller waits for one of its tasks."""
+
     def __init__(self, workflow: str, began: float) -> None:
         self._workflow = workflow
         self._next_look = began + _FIRST_LOOK_FOR_WORKERS

@@ -1,4 +1,4 @@
-"""Create tasks."""
+"""Creates tasks, so that a repeated start with the same key finds the same task."""
 
 import os
 import sys
@@ -21,13 +21,16 @@ from resilience.tasks.transitions import DELAYED, notify_dependents
 from resilience.trace_context import Parent, parse_parent
 
 T = TypeVar("T")
-_PATIENCE_SECONDS = 10.0
+_RETRY_OUTAGE_SECONDS = 10.0
 
 
 def describe(
     workflow: str, arguments: Mapping[str, str], options: StartOptions, trace_id: str | None = None
 ) -> NewTask:
-    """`arguments` holds JSON text by parameter name, already checked against the workflow."""
+    """Return the unsaved row of a new task.
+
+    `arguments` holds JSON text by parameter name, already checked against the workflow.
+    """
     moment, caller = now(), None if trace_id else options.traceparent or _ambient_span()
     due_at = moment + timedelta(seconds=options.delay)
     return NewTask(
@@ -53,7 +56,7 @@ def describe(
 
 
 def _ambient_span() -> Parent | None:
-    """The caller's own span, if its process uses OpenTelemetry."""
+    """Return the caller's current span, if its process uses OpenTelemetry."""
     # Another thread may be in the middle of importing it.
     current = getattr(sys.modules.get("opentelemetry.trace"), "get_current_span", None)
     if current is None:
@@ -63,7 +66,7 @@ def _ambient_span() -> Parent | None:
 
 
 def signed(task: NewTask) -> NewTask:
-    """The task with its first signature. Nothing that this covers may change afterwards."""
+    """Return the task with its first signature. Nothing that it covers may change afterwards."""
     if task.signature:
         return task
     unsigned = SignedTask(0, task.identity, task.workflow, task.subject, "")
@@ -71,10 +74,13 @@ def signed(task: NewTask) -> NewTask:
 
 
 def create(task: NewTask, notify: Callable[[str], None]) -> tuple[int, bool]:
-    """The task's id, and whether this call made it. Repeating the call is always safe."""
+    """Store a task unless it exists, and return its id and whether this call created it.
+
+    Repeating the call is always safe.
+    """
 
     def attempt() -> tuple[int, bool]:
-        # Looked for first, or a repeat would store a large input that no task then holds.
+        # Look first, or a repeated start would store a large input that no task then holds.
         if task.key and len(task.input) > limits.INLINE_VALUE_CHARACTERS and (old := find(task)):
             return old, False
         if task_id := insert(task, notify):
@@ -90,7 +96,10 @@ def create(task: NewTask, notify: Callable[[str], None]) -> tuple[int, bool]:
 def insert(
     task: NewTask, notify: Callable[[str], None], parent_epoch: int | None = None
 ) -> int | None:
-    """None if the task exists already, or if the parent's pass has been fenced."""
+    """Insert a task, notify the workers, and return its id.
+
+    Return None if the task already exists, or if its parent no longer has `parent_epoch`.
+    """
     task = signed(task)
     if (stored := blobs.offload_for_engine(task.input, task.identity)) is not task.input:
         task = task._replace(input=stored)
@@ -112,6 +121,10 @@ def insert(
 
 
 def find(task: NewTask) -> int | None:
+    """Return the id of the existing task with the same identity, if there is one.
+
+    Raise an error if that task was erased or has another input.
+    """
     for task_id, earlier_hash in database().execute(statements.FIND_TASK, (task.identity,)):
         if not task_id:
             raise Erased(
@@ -128,8 +141,8 @@ def find(task: NewTask) -> int | None:
 
 
 def patiently(work: Callable[[], T]) -> T:
-    """Ride out a database restart, but tell the caller of a real outage."""
-    give_up_at = time.monotonic() + _PATIENCE_SECONDS
+    """Call `work`, and retry it through a database restart. A longer outage is raised."""
+    give_up_at = time.monotonic() + _RETRY_OUTAGE_SECONDS
     while True:
         try:
             return work()
@@ -140,4 +153,5 @@ def patiently(work: Callable[[], T]) -> T:
 
 
 def after(seconds: float) -> datetime:
+    """Return the database's time `seconds` from now."""
     return now() + timedelta(seconds=seconds)

@@ -66,7 +66,7 @@ class QueueWorker(Runner):
             self._probe_arrived.clear()
             celery_adapter.notify_workers(self._probe_queue)
             if not self._probe_arrived.wait(_STALE_SECONDS):
-                return "A test message sent through Redis did not reach this worker."
+                return "A test message that it sent through Redis did not come back."
         return ""
 
     def _on_wake_up(self, queue: str) -> None:

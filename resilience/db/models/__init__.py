@@ -1,3 +1,5 @@
+"""The Django models, in one module for each feature."""
+
 from resilience.db.models.access import ApiToken, AuditEntry, Identity, SignInCount, SignInLink
 from resilience.db.models.alerts import Alert, AlertCondition, Delivery, Destination, Silence
 from resilience.db.models.archive import (
@@ -33,9 +35,9 @@ from resilience.db.models.fallback_rules import (
 )
 from resilience.db.models.ledger import Effect, Question
 from resilience.db.models.repair import BulkItem, BulkJob, Proposal
-from resilience.db.models.slos import JobLease, Measurement, ObjectiveEvent, Restart, Rollup, Target
+from resilience.db.models.slos import Measurement, ObjectiveEvent, Restart, Rollup, Target
 from resilience.db.models.tasks import Checkpoint, Event, ModelCall, Schedule, Task, WorkflowPause
-from resilience.db.models.workers import Definition, Failover, Setting, Worker
+from resilience.db.models.workers import Definition, Failover, JobLease, Setting, Worker
 
 __all__ = [
     "AgentSwitch",

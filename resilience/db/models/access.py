@@ -1,3 +1,5 @@
+"""Models for access: tokens, sign-in, single sign-on and the audit log."""
+
 from django.contrib.auth.models import User
 from django.db import models
 from django.db.models.functions import Now
@@ -6,14 +8,14 @@ from resilience.db.host_project import is_guest
 
 
 class ApiToken(models.Model):
-    """Only a hash is kept, so a copy of the database holds no usable credential."""
+    """A token for the REST API. Only its hash is kept, so a copy of the database cannot use it."""
 
     digest = models.TextField(unique=True)
     name = models.TextField()
     role = models.TextField()
     created_at = models.DateTimeField(db_default=Now())
     revoked_at = models.DateTimeField(null=True)
-    # A JSON list of the workflows to whose tasks it is confined. An empty one confines nothing.
+    # A JSON list of the workflows to whose tasks it is limited. An empty list sets no limit.
     workflows = models.TextField(db_default="[]")
     expires_at = models.DateTimeField(null=True)
     used_at = models.DateTimeField(null=True)
@@ -25,6 +27,8 @@ class ApiToken(models.Model):
 
 
 class SignInLink(models.Model):
+    """A one-time link that signs a user in. Only its hash is kept."""
+
     digest = models.TextField(unique=True)
     username = models.TextField()
     # A JSON list of the users who may have seen it, and the token that made it.
@@ -34,21 +38,21 @@ class SignInLink(models.Model):
 
 
 class SignOut(models.Model):
-    """How often all of a user's sessions have been ended."""
+    """The number of times that all of a user's sessions have been ended."""
 
     username = models.TextField(primary_key=True)
     count = models.IntegerField(db_default=0)
 
 
 class SentForm(models.Model):
-    """A form that has made a secret, and must not make another."""
+    """A submitted form that created a secret. Submitting it again must not create another."""
 
     digest = models.TextField(primary_key=True)
     sent_at = models.DateTimeField(db_default=Now())
 
 
 class SignInCount(models.Model):
-    """Recent attempts with a password, which all web processes count together."""
+    """A count of recent password attempts, which all web processes share."""
 
     digest = models.TextField(primary_key=True)
     attempts = models.IntegerField()
@@ -56,16 +60,19 @@ class SignInCount(models.Model):
 
 
 class Identity(models.Model):
-    """Ties a user to an account of the single sign-on provider. A name alone proves nothing."""
+    """The link from a user to an account at the single sign-on provider.
 
-    # Of the issuer and the subject.
+    A name alone proves nothing.
+    """
+
+    # A hash of the issuer and the subject.
     digest = models.TextField(primary_key=True)
     # In another project's worker, `User` is that project's, whose database has no such table.
     user = models.OneToOneField(User, models.DO_NOTHING if is_guest() else models.CASCADE)
 
 
 class AuditEntry(models.Model):
-    """Who changed what, when and why."""
+    """One entry of the audit log: who changed what, when and why."""
 
     actor = models.TextField()
     action = models.TextField()

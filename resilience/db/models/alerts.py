@@ -1,9 +1,11 @@
+"""Models for alerts: their conditions, silences, destinations and deliveries."""
+
 from django.db import models
 from django.db.models import Q
 
 
 class Alert(models.Model):
-    """One trouble, however many signs it gives."""
+    """One incident, which groups one or more related alert conditions."""
 
     title = models.TextField()
     # A path in the console.
@@ -25,14 +27,14 @@ class Alert(models.Model):
 
 
 class AlertCondition(models.Model):
-    """One condition, from when it began to hold until it ceased to."""
+    """One thing that is wrong, from when it began until it ended."""
 
     key = models.TextField()
     kind = models.TextField()
     severity = models.TextField(db_default="ticket")
     message = models.TextField()
     link = models.TextField()
-    # Null while it has not held for long enough.
+    # Null until the condition has lasted long enough to raise an alert.
     alert = models.ForeignKey(Alert, models.CASCADE, null=True)
     began_at = models.DateTimeField()
     ended_at = models.DateTimeField(null=True)
@@ -47,33 +49,37 @@ class AlertCondition(models.Model):
 
 
 class Silence(models.Model):
+    """An operator's request to send no alerts for one alert condition until a given time."""
+
     key = models.TextField(primary_key=True)
-    # Of the sign when it was silenced. A ticket's silence does not cover a page.
+    # The condition's severity when it was silenced. A ticket's silence does not cover a page.
     severity = models.TextField(db_default="ticket")
     ends_at = models.DateTimeField()
 
 
 class Destination(models.Model):
+    """An address to which alerts or task webhooks are sent."""
+
     name = models.TextField(unique=True)
-    # What may be shown of its address.
+    # The part of its address that may be shown.
     shown = models.TextField()
     # The address and the signing secret, encrypted with the keyring.
     sealed = models.TextField()
     pages_only = models.BooleanField()
-    # Names, or `*`, with spaces between. With any, it hears of their tasks' endings and no alerts.
+    # Workflow names or `*`, with spaces between. If set, it gets task webhooks and no alerts.
     workflows = models.TextField(db_default="")
     created_at = models.DateTimeField(null=True)
 
 
 class Delivery(models.Model):
-    """The outbox. A row is written with the change that it tells of."""
+    """One message in the outbox. It is written in the same transaction as the change it reports."""
 
     alert = models.ForeignKey(Alert, models.CASCADE, db_index=False, null=True)
     task = models.ForeignKey("Task", models.CASCADE, db_index=False, null=True)
     destination = models.ForeignKey(Destination, models.CASCADE)
     # `opened` or `resolved`; or for a task, when it ended.
     event = models.TextField()
-    # The alert's count at the time.
+    # The alert's `escalations` at the time.
     escalations = models.IntegerField(db_default=0)
     payload = models.TextField()
     # `pending`, `sent` or `given_up`.

@@ -1,3 +1,5 @@
+"""Models for the archive: bundles, blobs, restore requests and erasures."""
+
 from django.db import models
 from django.db.models import Q
 
@@ -5,7 +7,10 @@ from resilience.db.models.tasks import Task
 
 
 class Bundle(models.Model):
-    """The files that hold all the checkpoints of some tasks. They never change."""
+    """A set of archive files that hold all the checkpoints of some tasks.
+
+    The files never change.
+    """
 
     WRITING, LIVE, RETIRED = "writing", "live", "retired"
 
@@ -14,9 +19,9 @@ class Bundle(models.Model):
     storage_class = models.TextField()
     # The start of the hour in which its tasks ended; or in the cold tier, of the day.
     period = models.DateTimeField()
-    # The latest of its tasks'.
+    # The latest `touched_at` of its tasks.
     touched_at = models.DateTimeField()
-    # Of its text, before compression.
+    # The size of its text before compression.
     raw_bytes = models.BigIntegerField(default=0)
 
     class Meta:
@@ -24,12 +29,12 @@ class Bundle(models.Model):
 
 
 class BundleFile(models.Model):
-    """Noted before it is written, so that a crash leaves no file that nobody knows of."""
+    """One Parquet file of a bundle. The row is written first, so a crash leaves no unknown file."""
 
     bundle = models.ForeignKey(Bundle, models.CASCADE, related_name="files")
     key = models.TextField()
     agent = models.TextField()
-    # Of its steps: the agent's own, and those of the models that it called.
+    # The names of its steps: the agent, and the models that the agent called.
     names = models.JSONField()
     rows = models.BigIntegerField()
     size = models.BigIntegerField()
@@ -40,11 +45,11 @@ class BundleFile(models.Model):
 
 
 class StaleRows(models.Model):
-    """A bundle has rows of a task that no longer points to it."""
+    """A note that a bundle still has the rows of a task that no longer points to it."""
 
     bundle = models.ForeignKey(Bundle, models.CASCADE)
     task_id = models.BigIntegerField(db_index=True)
-    # The bundle must be written again without them.
+    # Whether the task was erased, so that the bundle must be written again without the rows.
     is_erased = models.BooleanField(default=False)
 
     class Meta:
@@ -55,10 +60,10 @@ class StaleRows(models.Model):
 
 
 class RestoreRequest(models.Model):
-    """A task that is to come back from the archive as soon as it can."""
+    """A request to restore a task from the archive as soon as its files can be read."""
 
     task = models.OneToOneField(Task, models.CASCADE, primary_key=True, db_constraint=False)
-    # JSON: who has asked to resume it then, and how.
+    # JSON: who asked to resume the task after its restore, and with which options.
     resume = models.TextField(db_default="")
 
     class Meta:
@@ -70,7 +75,7 @@ class Blob(models.Model):
 
     digest = models.TextField(primary_key=True)
     size = models.BigIntegerField()
-    # False while only the database has had its bytes.
+    # False if its bytes have only ever been in the database.
     is_in_archive = models.BooleanField(db_default=True)
 
 
@@ -86,9 +91,9 @@ class BlobPart(models.Model):
 
 
 class BlobUse(models.Model):
-    """A task holds a blob: by its id, or by its identity while it has no id yet.
+    """A task's hold on a blob, by the task's id, or by its identity while it has no id yet.
 
-    With neither, it is a file that no task has been given so far.
+    A row with neither is for an uploaded file that no task has been given yet.
     """
 
     digest = models.TextField()
@@ -103,7 +108,10 @@ class BlobUse(models.Model):
 
 
 class Erasure(models.Model):
-    """An order to erase; and once it is carried out, the receipt. It holds none of the data."""
+    """A request to erase data, which becomes the receipt once it is done.
+
+    It holds none of the data.
+    """
 
     # `subject`, `task`, or `retention` for final deletion.
     kind = models.TextField()
@@ -111,9 +119,9 @@ class Erasure(models.Model):
     target = models.TextField()
     author = models.TextField()
     reason = models.TextField()
-    # JSON: how much has gone, by place.
+    # JSON: how much was erased, by place.
     counts = models.TextField(default="{}")
-    # JSON: the ids of the tasks that have gone, and of the parents that have not.
+    # JSON: the ids of the tasks that were erased, and of their parents that were kept.
     tasks = models.TextField(default="[]")
     kept_parents = models.TextField(default="[]")
     # JSON: what else stays and may hold the data, such as `task 81` and `schedule weekly`.
@@ -126,6 +134,8 @@ class Erasure(models.Model):
 
 
 class ErasureItem(models.Model):
+    """One task that an erasure must erase, in whole or in part."""
+
     erasure = models.ForeignKey(Erasure, models.CASCADE, db_index=False)
     task_id = models.BigIntegerField()
     # Not 0 if the task stays, and loses only what it has from this child.
@@ -142,6 +152,9 @@ class ErasureItem(models.Model):
 
 
 class Tombstone(models.Model):
-    """An erased task's identity, which is a hash. Starting it again would repeat its effects."""
+    """An erased task's identity, which is a hash.
+
+    It stops a new start from repeating its effects.
+    """
 
     identity = models.TextField(primary_key=True)

@@ -1,3 +1,5 @@
+"""Models for failures, their groups and patterns, and for dependencies."""
+
 from django.db import models
 
 from resilience.db.models.tasks import belongs_to_task
@@ -45,13 +47,13 @@ class Failure(models.Model):
     wanted = models.TextField(db_default="")
     layer = models.TextField(db_default="")
     advice = models.TextField(db_default="")
-    # The attempt was not charged to the step's budget.
+    # Whether the attempt was not charged to the step's budget.
     waived = models.BooleanField(db_default=False)
-    # Null until the next sweep files it.
+    # Null until a maintenance job puts it in a group.
     group = models.ForeignKey(
         "FailureGroup", models.DO_NOTHING, null=True, db_constraint=False, db_index=False
     )
-    # As it stands in the counts. Empty until it has been counted.
+    # The impact under which it is counted. Empty until it has been counted.
     impact = models.TextField(db_default="")
     # The task's epoch when the impact was judged. Null once the task has ended, and it is final.
     judged_at_epoch = models.BigIntegerField(null=True, db_default=-1)
@@ -74,7 +76,7 @@ class Failure(models.Model):
 
 
 class FailureGroup(models.Model):
-    """Failures that differ only in their ids and numbers. It describes its latest one."""
+    """A group of failures that differ only in their ids and numbers. It describes the latest."""
 
     fingerprint = models.TextField(unique=True)
     name = models.TextField()
@@ -95,7 +97,7 @@ class FailureGroup(models.Model):
 
 
 class FailureCount(models.Model):
-    """How many alike failures fell in one minute or one hour, so that no page counts them."""
+    """The number of similar failures in one minute or one hour, so that pages need not count."""
 
     # The length of the period, and its start in seconds since 1970.
     seconds = models.IntegerField()
@@ -120,7 +122,11 @@ class FailureCount(models.Model):
 
 
 class FailurePattern(models.Model):
-    """`definition` is JSON. `shipped` is the release's own, and is empty for an operator's."""
+    """A pattern that gives matching failures a cause and an action.
+
+    `definition` is JSON. `shipped` is the release's own definition, and is empty for an operator's
+    pattern.
+    """
 
     name = models.TextField(primary_key=True)
     definition = models.TextField()
@@ -129,7 +135,7 @@ class FailurePattern(models.Model):
 
 
 class Dependency(models.Model):
-    """Its breaker and limits, as JSON. A change names the revision that it replaces."""
+    """A dependency's breaker and limits, as JSON. A change names the revision that it replaces."""
 
     name = models.TextField(primary_key=True)
     condition = models.TextField()
@@ -137,7 +143,7 @@ class Dependency(models.Model):
 
 
 class Waiter(models.Model):
-    """A task that a dependency has turned away for now."""
+    """A task that waits until a dependency's breaker or limits allow its call."""
 
     task = belongs_to_task()
     dependency = models.TextField()

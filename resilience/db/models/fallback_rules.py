@@ -1,3 +1,5 @@
+"""Models for fallback rules, agents' switches, experiments, feedback and drills."""
+
 from django.db import models
 from django.db.models import Q
 
@@ -5,7 +7,10 @@ from resilience.db.models.tasks import Task, belongs_to_task
 
 
 class FallbackRule(models.Model):
-    """When one of an agent's fallbacks is used, as JSON. Earlier revisions are in the audit."""
+    """A rule, as JSON, for when to use one of an agent's fallbacks.
+
+    Its earlier revisions are in the audit log.
+    """
 
     agent = models.TextField()
     name = models.TextField()
@@ -18,7 +23,7 @@ class FallbackRule(models.Model):
 
 
 class AgentSwitch(models.Model):
-    """An agent's level, fidelity and parameters, as JSON."""
+    """The level, fidelity and parameters that an operator has set for an agent, as JSON."""
 
     agent = models.TextField(primary_key=True)
     definition = models.TextField()
@@ -27,6 +32,8 @@ class AgentSwitch(models.Model):
 
 
 class Experiment(models.Model):
+    """A comparison of an agent with a candidate, which gets a share of the agent's tasks."""
+
     agent = models.TextField()
     name = models.TextField()
     candidate = models.TextField()
@@ -48,7 +55,10 @@ class Experiment(models.Model):
 
 
 class Assignment(models.Model):
-    """A subject's or a task's arm. Only its first task is measured: later ones would echo it."""
+    """The arm of an experiment to which a subject or a task is assigned.
+
+    Only a subject's first task is measured, since its later tasks are not independent of that one.
+    """
 
     experiment = models.ForeignKey(Experiment, models.CASCADE, db_constraint=False, db_index=False)
     unit = models.TextField()
@@ -63,6 +73,8 @@ class Assignment(models.Model):
 
 
 class Feedback(models.Model):
+    """A person's verdict on a task's result."""
+
     task = models.OneToOneField(Task, models.CASCADE, primary_key=True, db_constraint=False)
     accepted = models.BooleanField()
     score = models.FloatField(null=True)
@@ -75,6 +87,8 @@ class Feedback(models.Model):
 
 
 class Drill(models.Model):
+    """A fault that is injected for a time into a share of an agent's or a dependency's calls."""
+
     # `agent` or `dependency`.
     kind = models.TextField()
     target = models.TextField()
@@ -104,7 +118,7 @@ class RuleCounter(models.Model):
 
 
 class RuleWarning(models.Model):
-    """The guard's, about one rule."""
+    """A warning that a fallback rule fires too often, or that its results are poor."""
 
     agent = models.TextField()
     rule = models.TextField()
@@ -122,7 +136,10 @@ class RuleWarning(models.Model):
 
 
 class LastGood(models.Model):
-    """It points at a checkpoint, so the value is signed, stored once, and goes with its task."""
+    """A pointer to the checkpoint that has a step's last good result for one input.
+
+    The value is not copied, so it stays signed, is stored once, and is deleted with its task.
+    """
 
     # A hash of the step's name and version, the subject and the input.
     key = models.TextField(primary_key=True)

@@ -1,3 +1,5 @@
+"""The model field for JSON values that may be offloaded to the archive."""
+
 from typing import TYPE_CHECKING, Any
 
 from django.db import models
@@ -8,7 +10,10 @@ _Text = models.TextField[Any, Any] if TYPE_CHECKING else models.TextField
 
 
 class ValueField(_Text):  # type: ignore[misc, valid-type]
-    """JSON text. A large one is in the archive, and is fetched only when the column is read."""
+    """A column of JSON text.
+
+    A large value is in the archive, and is fetched when the column is read.
+    """
 
     def deconstruct(self) -> tuple[Any, ...]:
         # To the schema it is plain text.

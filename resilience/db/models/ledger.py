@@ -1,3 +1,5 @@
+"""Models for the ledger of side effects, and for questions to people."""
+
 from django.db import models
 from django.db.models import Q
 
@@ -29,6 +31,7 @@ class Effect(models.Model):
     undoes = models.TextField(db_default="")
 
     state = models.TextField(db_default="not_done")
+    # Its `UndoState`.
     fate = models.TextField(db_default="standing")
     # The saga that undid it, for as long as a replay of that saga still needs its result.
     undone_by = models.TextField(db_default="")
@@ -61,7 +64,7 @@ class Effect(models.Model):
     signature = models.TextField()
     # Raised by each change, so that a later record can say which state it saw.
     revision = models.IntegerField(db_default=0)
-    # The records that it commits to. See `chain`.
+    # The records that it commits to. See `hash_chain`.
     follows = models.TextField(db_default="")
     # The `effect_key` of the question that approved it.
     approval = models.TextField(db_default="")

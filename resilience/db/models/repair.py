@@ -1,3 +1,5 @@
+"""Models for repairs: proposals that need a second approver, and bulk jobs."""
+
 from django.db import models
 from django.db.models import Q
 
@@ -39,9 +41,9 @@ class BulkJob(models.Model):
     """One action on each task that matched a filter when the job was started."""
 
     action = models.TextField()
-    # JSON.
+    # The filter, as JSON.
     filters = models.TextField()
-    # Tasks a second.
+    # How many tasks it handles in a second.
     pace = models.FloatField()
     author = models.TextField()
     reason = models.TextField()
@@ -50,7 +52,7 @@ class BulkJob(models.Model):
     total = models.IntegerField()
     done = models.IntegerField(default=0)
     skipped = models.IntegerField(default=0)
-    # Tasks are taken in the order of their ids, and this is the last that was.
+    # Tasks are taken in the order of their ids, and this is the last id taken.
     reached = models.BigIntegerField(default=0)
     next_at = models.DateTimeField()
     created_at = models.DateTimeField()
@@ -64,6 +66,8 @@ class BulkJob(models.Model):
 
 
 class BulkItem(models.Model):
+    """One task of a bulk job, with the reason if the job skipped it."""
+
     job = models.ForeignKey(BulkJob, models.CASCADE, db_constraint=False, db_index=False)
     task_id = models.BigIntegerField()
     skipped_for = models.TextField(db_default="")

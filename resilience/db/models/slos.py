@@ -1,3 +1,5 @@
+"""Models for SLOs: rollups of counts, what each task added to them, and targets."""
+
 from django.db import models
 from django.db.models import Q
 
@@ -7,12 +9,12 @@ from resilience.db.models.tasks import Task, belongs_to_task
 class Rollup(models.Model):
     """One scope's counts for a minute, an hour or a day. It names no task, and outlives them."""
 
-    # `all`, or such as `agent:assess`, `workflow:settle` and `team:claims`.
+    # `all`, or such as `agent:assess`, `workflow:refund` and `team:claims`.
     scope = models.TextField()
     # Both are 0 in the row for all time, whose counts only ever grow.
     seconds = models.IntegerField()
     start = models.BigIntegerField()
-    # JSON, by name. The buckets of latency are apart, since they are many and few reads want them.
+    # JSON, by name. Latency buckets are separate, since they are many and few reads want them.
     counts = models.TextField()
     latency = models.TextField()
 
@@ -29,7 +31,7 @@ class Measurement(models.Model):
     task = models.OneToOneField(Task, models.CASCADE, primary_key=True, db_constraint=False)
     revision = models.IntegerField()
     counts = models.TextField()
-    # It has ended with spans still to export; and when it had ended at the last export.
+    # Whether it has ended with spans still to export, and its end time at the last export.
     is_untraced = models.BooleanField(db_default=False)
     traced_at = models.DateTimeField(null=True)
 
@@ -42,7 +44,7 @@ class Measurement(models.Model):
 
 
 class ObjectiveEvent(models.Model):
-    """Leads from a point on a chart to the tasks behind it."""
+    """A link from a point on an objective's chart to one of the tasks behind it."""
 
     task = belongs_to_task()
     objective = models.TextField()
@@ -57,7 +59,7 @@ class ObjectiveEvent(models.Model):
 
 
 class Restart(models.Model):
-    """A person set a failed task going again."""
+    """A record that a person resumed a failed task."""
 
     task = belongs_to_task()
     created_at = models.DateTimeField()
@@ -67,7 +69,7 @@ class Restart(models.Model):
 
 
 class Target(models.Model):
-    """An objective as an operator has set it for one scope."""
+    """The target that an operator has set for one objective in one scope."""
 
     scope = models.TextField()
     objective = models.TextField()
@@ -77,13 +79,3 @@ class Target(models.Model):
 
     class Meta:
         constraints = (models.UniqueConstraint(fields=["scope", "objective"], name="target_place"),)
-
-
-class JobLease(models.Model):
-    """When a duty that needs only one process is next due."""
-
-    name = models.TextField(primary_key=True)
-    next_at = models.DateTimeField()
-
-    class Meta:
-        db_table = "resilience_turn"

@@ -1,3 +1,5 @@
+"""Models for tasks, their checkpoints, model calls and events, and for pauses and schedules."""
+
 from typing import Any
 
 from django.db import models
@@ -10,7 +12,8 @@ class Task(models.Model):
     """One run of a workflow. JSON is kept as text, because jsonb would alter it."""
 
     workflow = models.TextField()
-    # Unique, so that a start can be repeated: from the key, a child's place, or at random.
+    # A unique value that makes a repeated start find this task. It is made from the key, from
+    # a child's place in its parent, or at random.
     identity = models.TextField()
     key = models.TextField(null=True)
     subject = models.TextField(null=True)
@@ -20,7 +23,7 @@ class Task(models.Model):
     input = ValueField()
     input_hash = models.TextField()
     output = ValueField(null=True)
-    # Over the input, the output and the latest records. See `task_signatures`.
+    # The signature over the input, the output and the latest records. See `task_signatures`.
     signature = models.TextField(db_default="")
     # For a task with a key: how often a deletion had freed keys when it started. It goes into
     # idempotency keys, so that a key's next task does not look like a repeat of its last.
@@ -35,15 +38,15 @@ class Task(models.Model):
     escaped = models.TextField(db_default="[]")
     unreached = models.TextField(db_default="[]")
 
-    # It is held for an answer in the inbox, and the answer resumes it.
+    # Whether it is held for an answer in the inbox, which will resume it.
     asks = models.BooleanField(db_default=False)
-    # It is held because an operator paused it.
+    # Whether it is held because an operator paused it.
     is_paused = models.BooleanField(db_default=False)
     # The status that it ends with, once its unknown outcomes are reconciled and its sagas undone.
     closing = models.TextField(db_default="")
     # Why it ends in that way. Unlike `reason`, this never gains the count of undone effects.
     closing_reason = models.TextField(db_default="")
-    # A rollback: every effect is to be undone, in a saga or not.
+    # Whether it is being rolled back: every effect is to be undone, in a saga or not.
     undo_all = models.BooleanField(db_default=False)
 
     priority = models.IntegerField()
@@ -78,7 +81,7 @@ class Task(models.Model):
     # Workers lost in a row while the task had `progress` checkpoints.
     crashes = models.IntegerField(db_default=0)
     progress = models.IntegerField(db_default=0)
-    # Its parent, or the next task with its concurrency key, has yet to hear of a change.
+    # Whether its parent, or the next task with its concurrency key, must be told of a change.
     must_notify = models.BooleanField(db_default=False)
 
     # While its checkpoints are archived: where, and as JSON what lists need to know of them.
@@ -121,7 +124,7 @@ class Task(models.Model):
             models.Index(
                 fields=["id"], condition=~Q(measured_epoch=F("epoch")), name="task_unmeasured"
             ),
-            # A task enters it when it is measured, which is off the hot path.
+            # A task enters this index when it is measured, which is off the hot path.
             models.Index(
                 fields=["ended_at"],
                 condition=Q(bundle_id=None, ended_at__isnull=False, measured_epoch=F("epoch")),
@@ -152,6 +155,7 @@ class Task(models.Model):
 
 
 def belongs_to_task() -> "models.ForeignKey[Any, Task]":
+    """Return a foreign key to a task, with no constraint and no index of its own."""
     # The fence already proves that the task exists; a constraint would lock its row again.
     return models.ForeignKey(Task, models.CASCADE, db_constraint=False, db_index=False)
 
@@ -168,7 +172,7 @@ class Checkpoint(models.Model):
     schema_version = models.IntegerField()
     state = models.TextField()
     degraded = models.TextField()
-    # A JSON list of the keys of the effects that it answers for; or if it failed, left behind.
+    # A JSON list of the keys of the step's effects, or of those it left behind if it failed.
     effects = models.TextField()
     author = models.TextField()
     reason = models.TextField()
@@ -187,7 +191,7 @@ class Checkpoint(models.Model):
     input_refs = models.TextField()
     # JSON: the parameters, model and arm that it ran with, and what `degraded` says, in fields.
     details = models.TextField(db_default="")
-    # The records that it commits to. See `chain`.
+    # The records that it commits to. See `hash_chain`.
     follows = models.TextField(db_default="")
 
     class Meta:
@@ -210,7 +214,7 @@ class ModelCall(models.Model):
 
     task = belongs_to_task()
     path = models.TextField()
-    # As configured; `model` is the one that answered.
+    # The configured name of the model. `model` is the one that answered.
     name = models.TextField()
     provider = models.TextField()
     model = models.TextField()
@@ -227,7 +231,7 @@ class ModelCall(models.Model):
 
 
 class Event(models.Model):
-    """Progress or partial output. It is no checkpoint: nothing is signed, and no step reads it."""
+    """Progress or partial output from a step. Unlike a checkpoint, it is not signed or replayed."""
 
     task = models.ForeignKey("Task", models.CASCADE, db_index=False)
     path = models.TextField()
@@ -244,7 +248,7 @@ class Event(models.Model):
 
 
 class WorkflowPause(models.Model):
-    """While it stands, no task of the workflow runs."""
+    """An operator's pause of a workflow. While the row exists, no task of the workflow runs."""
 
     workflow = models.TextField(primary_key=True)
     author = models.TextField()
@@ -253,6 +257,8 @@ class WorkflowPause(models.Model):
 
 
 class Schedule(models.Model):
+    """A cron schedule that starts tasks of one workflow."""
+
     name = models.TextField(unique=True)
     workflow = models.TextField()
     cron = models.TextField()
@@ -260,7 +266,7 @@ class Schedule(models.Model):
     # A JSON object of arguments.
     input = models.TextField()
     subject = models.TextField(null=True)
-    # Whether it starts a task while its last one is still going.
+    # Whether it starts a task while its previous task has not ended.
     overlaps = models.BooleanField()
     # Null while it is off.
     next_at = models.DateTimeField(null=True, db_index=True)

@@ -1,3 +1,5 @@
+"""Models that processes share: workers, job leases, failovers, definitions and settings."""
+
 from django.db import models
 from django.db.models.functions import Now
 
@@ -15,7 +17,7 @@ class Worker(models.Model):
     in_flight = models.JSONField(default=dict)
     # The ids of the signing keys that its host has.
     key_ids = models.TextField(db_default="")
-    # Whether its death shows as a freed lock, ahead of the lease.
+    # Whether its death shows as a released lock, before its lease ends.
     has_presence = models.BooleanField()
     # How many seconds its host's clock is ahead of the database's.
     clock_skew = models.FloatField(db_default=0)
@@ -25,7 +27,18 @@ class Worker(models.Model):
 
     @classmethod
     def alive(cls) -> "models.QuerySet[Worker]":
+        """Return the workers whose lease has not ended."""
         return cls.objects.filter(lease_ends_at__gt=Now())
+
+
+class JobLease(models.Model):
+    """The lease on a maintenance job that needs only one process. It expires at `next_at`."""
+
+    name = models.TextField(primary_key=True)
+    next_at = models.DateTimeField()
+
+    class Meta:
+        db_table = "resilience_turn"
 
 
 class Failover(models.Model):
@@ -38,13 +51,14 @@ class Failover(models.Model):
     # PostgreSQL's number for the history that began, if the server tells it.
     timeline = models.BigIntegerField(null=True)
     noticed_at = models.DateTimeField()
-    # Of the last write that was kept, if that is known.
+    # The time of the last write that was kept, if that is known.
     last_write_at = models.DateTimeField(null=True)
     # Any task with an id between these two was lost.
     last_task_id = models.BigIntegerField()
     first_id = models.BigIntegerField()
 
     def describe(self) -> str:
+        """Return a sentence that says what happened to the database, and when."""
         what = {
             self.PROMOTION: "failed over, or was recovered to an earlier time",
             self.RESTORE: "was restored from a backup or a copy",
@@ -79,11 +93,12 @@ class Definition(models.Model):
 
     @classmethod
     def latest(cls, kind: str, name: str) -> "Definition | None":
+        """Return the most recently published version of a definition, if there is one."""
         return cls.objects.filter(kind=kind, name=name).order_by("published_at").last()
 
 
 class Setting(models.Model):
-    """A fact that all the processes of one installation share."""
+    """A named value that all the processes of one installation share."""
 
     SIGNING_KEY = "signing_key"
     # How many times a deletion has freed the keys of tasks.
@@ -107,5 +122,5 @@ class Setting(models.Model):
 
     @classmethod
     def claim(cls, name: str, value: str) -> str:
-        """Set it unless someone else has, and return the value that stands."""
+        """Store the value unless the setting already has one, and return the stored value."""
         return cls.objects.get_or_create(name=name, defaults={"value": value})[0].value

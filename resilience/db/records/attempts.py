@@ -1,4 +1,4 @@
-"""Write a task's failures, and read back what a later pass needs of them."""
+"""Writes and reads what a task's attempts leave behind: failures and model calls."""
 
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -6,8 +6,12 @@ from typing import NamedTuple
 from resilience.db.database import database
 from resilience.db.statements import columns, fence, placeholders
 
+_START_OF_TIME = datetime(1970, 1, 1, tzinfo=UTC)
+
 
 class FailureRecord(NamedTuple):
+    """The columns of a failure that is about to be inserted."""
+
     task_id: int
     trace_id: str
     name: str
@@ -68,23 +72,24 @@ _INSERT_FAILURE = f"""
     SELECT {placeholders(FailureRecord)} WHERE {fence(1, len(FailureRecord._fields) + 1)}
     RETURNING id"""
 
-_READ_SETBACKS = f"""
+_READ_EARLIER_FAILURES = f"""
     SELECT {columns(EarlierFailure)} FROM resilience_failure
     WHERE task_id = $1 AND (attempt > 0 OR retry_at IS NOT NULL) ORDER BY id"""
 
 
 def insert_failure(failure: FailureRecord, epoch: int) -> bool:
+    """Store a failure, and return False if the task no longer has this epoch."""
     return bool(database().execute(_INSERT_FAILURE, (*failure, epoch)))
 
 
 def earlier_failures(task_id: int) -> list[EarlierFailure]:
-    return [EarlierFailure(*row) for row in database().execute(_READ_SETBACKS, (task_id,))]
-
-
-_EVER = datetime(1970, 1, 1, tzinfo=UTC)
+    """Return a task's failures that used an attempt or set a retry time, oldest first."""
+    return [EarlierFailure(*row) for row in database().execute(_READ_EARLIER_FAILURES, (task_id,))]
 
 
 class CallRecord(NamedTuple):
+    """The columns of one request to a model, with its tokens and cost."""
+
     task_id: int
     path: str
     name: str
@@ -110,12 +115,15 @@ _READ_SPENDING = """
 
 
 def insert_call(call: CallRecord) -> None:
-    """Not fenced: the money is spent whoever now owns the task. Repeating it adds nothing."""
+    """Store a model call. Storing the same call again adds nothing.
+
+    The write is not fenced, because the money is spent whoever now owns the task.
+    """
     database().execute(_INSERT_CALL, call)
 
 
 def spending(task_id: int, path: str, since: datetime | None) -> tuple[int, float]:
-    """Tokens and cost, at `path` and inside it."""
-    values = (task_id, since or _EVER, f"{path}/" if path else "")
+    """Return the tokens and cost of the model calls at `path` and inside it, since a time."""
+    values = (task_id, since or _START_OF_TIME, f"{path}/" if path else "")
     [(tokens, cost)] = database().execute(_READ_SPENDING, values)
     return int(tokens), float(cost)

@@ -1,7 +1,7 @@
 """Commits checkpoints. Steps that finish together share one statement and one flush.
 
 Nothing is deferred: `append` returns only once its own row is committed. A step that finds the
-journal idle writes at once; those that arrive during a write go together in the next.
+writer idle writes at once; those that arrive during a write go together in the next.
 """
 
 import threading
@@ -23,43 +23,50 @@ _always_set = attrgetter(*(name for name in Record._fields if name not in RARELY
 
 
 class _Entry:
-    __slots__ = ("epoch", "record", "status", "turn", "written")
+    """A checkpoint in the queue. Its thread waits on `wake` until it is written or is first."""
+
+    __slots__ = ("epoch", "record", "status", "wake", "written")
 
     def __init__(self, record: Record, epoch: int) -> None:
         self.record = record
         self.epoch = epoch
         self.status: str | None = None
-        # None until a batch has carried it; False if that batch did not settle it.
+        # None until a batch has included it. False if it must then be tried alone.
         self.written: bool | None = None
-        self.turn = threading.Lock()
-        self.turn.acquire()
+        self.wake = threading.Lock()
+        self.wake.acquire()
 
 
 class Journal:
+    """Commits the checkpoints of all this process's threads, in batches."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._line: deque[_Entry] = deque()
+        self._queue: deque[_Entry] = deque()
 
     def append(self, record: Record, epoch: int) -> str | None:
-        """Returns the task's status; or None if it was fenced, or the place was taken."""
+        """Commit a checkpoint, and return its task's status.
+
+        Return None if the task no longer has this epoch, or if the revision already exists.
+        """
         entry = _Entry(record, epoch)
         if record.size + len(record.input) <= _SHARED_BYTES:
             with self._lock:
-                self._line.append(entry)
-                is_first = len(self._line) == 1
+                self._queue.append(entry)
+                is_first = len(self._queue) == 1
             if not is_first:
-                entry.turn.acquire()
+                entry.wake.acquire()
             if entry.written is None:
-                self._lead()
+                self._write_next_batch()
         if not entry.written:
             _write([entry], is_usual=False)
         return entry.status
 
-    def _lead(self) -> None:
+    def _write_next_batch(self) -> None:
         with self._lock:
             # Powers of two, so that a few prepared statements serve every batch.
-            count = 1 << min(len(self._line), _LARGEST_BATCH).bit_length() - 1
-            batch = list(islice(self._line, count))
+            count = 1 << min(len(self._queue), _LARGEST_BATCH).bit_length() - 1
+            batch = list(islice(self._queue, count))
         try:
             _write(batch, is_usual=set(map(_rarely_set, batch)) == _NONE_SET)
         except Duplicate:
@@ -67,12 +74,12 @@ class Journal:
         finally:
             with self._lock:
                 for entry in batch:
-                    self._line.popleft()
+                    self._queue.popleft()
                     entry.written = bool(entry.written)
-                if self._line:
-                    self._line[0].turn.release()
+                if self._queue:
+                    self._queue[0].wake.release()
             for entry in batch[1:]:
-                entry.turn.release()
+                entry.wake.release()
 
 
 def _write(batch: list[_Entry], *, is_usual: bool) -> None:
@@ -88,4 +95,5 @@ def _write(batch: list[_Entry], *, is_usual: bool) -> None:
 
 @per_process
 def journal() -> Journal:
+    """Return this process's checkpoint writer."""
     return Journal()

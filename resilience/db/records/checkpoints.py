@@ -11,7 +11,7 @@ from resilience.statuses import CheckpointState
 
 
 class Record(NamedTuple):
-    """The columns of a checkpoint. The signature covers those before it, and the last two."""
+    """The columns of a checkpoint. The signature covers the columns before it, and the last two."""
 
     task_id: int
     path: str
@@ -43,16 +43,20 @@ class Record(NamedTuple):
 
     @property
     def link(self) -> Link:
+        """The checkpoint's link in its task's hash chain."""
         # Damage to a column that is not named here only makes the step run again.
         place = f"{self.signature} {self.revision} {self.kind} {bool(self.author)}"
         return Link(name_of(f"{place} {self.follows}\n{self.path}"), self.follows, self.path)
 
     @property
     def is_edit(self) -> bool:
+        """Whether an operator wrote this revision's output."""
         return bool(self.author) and self.state != CheckpointState.VOID
 
 
 class Verdict(StrEnum):
+    """The result of verifying a checkpoint. A bad result's value explains it to a person."""
+
     VALID = "valid"
     CHANGED = "its content does not match its hash"
     FORGED = "its signature does not match its content and place"
@@ -63,18 +67,19 @@ _SIGNED = Record._fields.index("signature")
 
 
 def signed_message(record: Record) -> bytes:
+    """Return the bytes that a checkpoint's signature covers."""
     if record.follows:
         return message_of("resilience.checkpoint.2", (*record[:_SIGNED], *record[-2:]))
     return message_of("resilience.checkpoint.1", record[:_SIGNED])
 
 
 def is_signed(keyring: PublicKeys, record: Record) -> bool:
-    """Whether its signature holds. This needs no output, and does not check one."""
+    """Whether a checkpoint's signature is valid. This needs no output, and does not check one."""
     return keyring.verifies(record.key_id, signed_message(record), record.signature)
 
 
 def seal(keyring: Keyring, **fields: Any) -> Record:
-    """Hash and sign. `fields` are a record's columns; the derived ones are overwritten."""
+    """Return a signed checkpoint with these columns. Its hash, size and key are filled in here."""
     content = fields["output"].encode()
     fields.update(output_hash=sha256(content).hexdigest(), size=len(content))
     fields.update(key_id=keyring.key_id, signature="")
@@ -87,7 +92,7 @@ def seal(keyring: Keyring, **fields: Any) -> Record:
 def voided(
     previous: Record, moment: datetime, author: str, reason: str, attempts: int = 0
 ) -> dict[str, Any]:
-    """The fields of the revision that sets `previous` aside."""
+    """Return the columns of an empty revision that replaces `previous`, so its step runs again."""
     blank = {"state": CheckpointState.VOID.value, "output": "null", "input": "{}"}
     blank |= {
         "input_refs": "",
@@ -102,6 +107,7 @@ def voided(
 
 
 def verify(keyring: PublicKeys, record: Record) -> Verdict:
+    """Check a checkpoint's key, signature and output hash."""
     if not keyring.knows(record.key_id):
         return Verdict.UNKNOWN_KEY
     if not is_signed(keyring, record):

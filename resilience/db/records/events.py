@@ -1,4 +1,4 @@
-"""A pass's events. They are written in batches, in order, and each once."""
+"""Writes the progress events that a task emits: in batches, in order, and each only once."""
 
 import functools
 import threading
@@ -17,16 +17,20 @@ _LARGEST_BATCH = 64
 
 
 class NewEvent(NamedTuple):
+    """The columns of an event that is about to be inserted."""
+
     path: str
     attempt: int
     number: int
-    # The same when a replay emits the same again.
+    # Identifies the event, so that a replay that emits it again adds no row.
     mark: str
     data: str
     created_at: datetime
 
 
 class EventLog:
+    """The events of one pass. They are written in the background, or by `flush`."""
+
     def __init__(self, task_id: int, epoch: int) -> None:
         self._place = (task_id, epoch)
         self._writing = threading.Lock()
@@ -50,6 +54,7 @@ class EventLog:
 
 
 def prune_events() -> None:
+    """Delete the events of tasks that ended more than a day ago."""
     old = Event.objects.filter(task__ended_at__lt=now() - KEPT_AFTER_THE_END)
     while ids := list(old.values_list("id", flat=True)[:5_000]):
         Event.objects.filter(id__in=ids).delete()

@@ -24,15 +24,17 @@ class Link(NamedTuple):
 
     @property
     def reference(self) -> str:
+        """The text by which a later record's `follows` names this record."""
         return f"{self.name}.{self.revision}" if self.revision else self.name
 
 
 def name_of(content: str) -> str:
+    """Return the short hash that names a link with this content."""
     return digest(content)[:_NAME_LENGTH]
 
 
 def task_link(identity: str) -> Link:
-    """The link that begins a task's own chain, and stands for the task in its parent's."""
+    """Return the link that begins a task's own chain, and represents the task in its parent's."""
     return Link(name_of(f"task {identity}"))
 
 
@@ -44,27 +46,29 @@ class Chain:
 
     @property
     def heads(self) -> str:
+        """The references of the heads, with spaces between, for the next record's `follows`."""
         return " ".join(self._heads)
 
     def add(self, link: Link) -> None:
-        """Take in a record. It must be committed before any other that will follow it."""
-        # In this order, so that another thread never sees too few heads.
+        """Make a record a head. It must be committed before any record that will follow it."""
+        # Add before removing, so that another thread never sees too few heads.
         self._heads.add(link.reference)
         self._heads.difference_update(link.follows.split())
 
 
 def heads_of(links: Collection[Link]) -> list[str]:
+    """Return the references of the links that no other link follows."""
     followed = {reference for link in links for reference in link.follows.split()}
     return [link.reference for link in links if link.reference not in followed]
 
 
 def gaps_in(links: Collection[Link]) -> dict[str, Link]:
-    """The references to records that are gone or are older, each with a link that holds it."""
+    """Return each reference to a record that is missing or out of date, with a link that has it."""
     present = {link.name: link.revision for link in links}
 
     def is_present(reference: str) -> bool:
         name, _, revision = reference.partition(".")
-        # As text, since whoever changed a record may have left no number there.
+        # Compare as text, since whoever changed a record may have left no number there.
         return name in present and revision.zfill(12) <= f"{present[name]:012}"
 
     return {one: link for link in links for one in link.follows.split() if not is_present(one)}

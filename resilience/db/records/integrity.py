@@ -1,4 +1,4 @@
-"""Check a task as a whole: its signature, its input and output, and its chain of records."""
+"""Checks a task as a whole: its signature, its input and output, and its chain of records."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -26,22 +26,25 @@ class TaskRecords(NamedTuple):
 
 
 class Flaw(NamedTuple):
-    """A sign that a task's records were changed."""
+    """One piece of evidence that a task's records were changed."""
 
     path: str
     problem: str
-    # What to put in `Signed.accepted`. Signing the task again mends one that has none.
+    # What to put in `Signed.accepted`. If it is empty, signing the task again fixes the problem.
     reference: str = ""
 
 
 class Inspection(NamedTuple):
+    """The result of checking a task: its problems, and the heads of its hash chain."""
+
     flaws: list[Flaw]
     heads: list[str]
-    # What to sign if the task is to go on as it now stands.
+    # What to sign to accept the task as it is now.
     signed: Signed
 
 
 def inspect_task(stored: TaskRecords, keys: PublicKeys | None = None) -> Inspection:
+    """Check a task's signature, input, output and hash chain for evidence of changes."""
     task, found = stored.task, Signed(digest_of(stored.input), digest_of(stored.output))
     flaws, signed = [], task.verified(keys)
     if signed is None:
@@ -58,7 +61,7 @@ def inspect_task(stored: TaskRecords, keys: PublicKeys | None = None) -> Inspect
     gaps = gaps_in([*links, Link("", signed.follows)])
     in_chain = [_gap(reference, holder) for reference, holder in gaps.items()]
     unsigned = set(heads).difference(signed.follows.split())
-    in_chain += _intruders(stored.checkpoints, unsigned, signed, keys or keyring())
+    in_chain += _untrusted_revisions(stored.checkpoints, unsigned, signed, keys or keyring())
     accepted = signed.accepted.split()
     in_chain = [flaw for flaw in in_chain if flaw.reference not in accepted]
     accepted += [flaw.reference for flaw in in_chain]
@@ -72,10 +75,13 @@ def _gap(reference: str, holder: Link) -> Flaw:
     return Flaw(holder.path, f"a record {where} is missing", reference)
 
 
-def _intruders(
+def _untrusted_revisions(
     checkpoints: Sequence[Record], unsigned: set[str], signed: Signed, keys: PublicKeys
 ) -> Iterator[Flaw]:
-    """The latest revisions that must not stand. `unsigned` are heads that nothing vouches for."""
+    """Yield a problem for each latest revision that cannot be trusted.
+
+    `unsigned` has the heads that the task's signature does not cover.
+    """
     latest = {one.path: one for one in sorted(checkpoints, key=lambda one: one.revision)}
     for one in latest.values() if unsigned else ():
         # Running its step again, as for other damage, could drop an edit that it hides.

@@ -19,7 +19,7 @@ from resilience.statuses import OUTCOME_OPEN, EffectState, UndoState
 
 
 class Entry(NamedTuple):
-    """The columns of an effect. The signature covers all the others."""
+    """The columns of one side effect in the ledger. The signature covers all the other columns."""
 
     task_id: int
     key: str
@@ -68,11 +68,13 @@ class Entry(NamedTuple):
 
     @property
     def link(self) -> Link:
+        """The entry's link in its task's hash chain."""
         name = name_of(f"effect {self.key} {self.follows}")
         return Link(name, self.follows, self.path, self.revision)
 
     @property
     def awaits_outcome(self) -> bool:
+        """Whether the side effect was sent and its outcome is not known yet."""
         return self.state in OUTCOME_OPEN
 
     @property
@@ -91,16 +93,17 @@ class Entry(NamedTuple):
 
     @property
     def child_identity(self) -> str:
-        """For an entry that stands for a child task, whose output is that task's identity."""
+        """The identity of the child task, for an entry of the kind `child`."""
         return self.output.strip('"')
 
     @property
     def is_erased(self) -> bool:
-        """Its task is gone, and it is kept only for what it reserves."""
+        """Whether the entry's task was erased, so that it is kept only for what it reserves."""
         return not self.task_id
 
     @property
     def message(self) -> bytes:
+        """The bytes that the signature covers."""
         fields: list[object] = list(self[:_SIGNATURE])
         # Ed25519 hashes its message twice, and more slowly than SHA-256 does once.
         fields[_ARGUMENTS], fields[_OUTPUT] = digest(self.arguments), digest(self.output)
@@ -110,10 +113,14 @@ class Entry(NamedTuple):
 
     @property
     def is_genuine(self) -> bool:
+        """Whether the signature is valid."""
         return keyring().verifies(self.key_id, self.message, self.signature)
 
     def changed(self, **changes: Any) -> "Entry":
-        """A signed copy. An effect that did not happen, or is undone, frees what it reserved."""
+        """Return a signed copy with these changes and the next revision.
+
+        An effect that did not happen, or is undone, frees what it reserved.
+        """
         if changes.get("state") == EffectState.NOT_DONE:
             changes.update(lock=None, move=None, doubted=0)
         if changes.get("fate") == UndoState.UNDONE:
@@ -123,6 +130,7 @@ class Entry(NamedTuple):
         return unsigned._replace(signature=keys.sign(unsigned.message))
 
     def difference(self, newer: "Entry") -> dict[str, Any]:
+        """Return the columns in which `newer` differs, with their new values."""
         return {k: new for k, old, new in zip(self._fields, self, newer, strict=True) if old != new}
 
 
@@ -130,7 +138,7 @@ class Fence(NamedTuple):
     """What must still be true of a running task for its write to the ledger to be stored."""
 
     epoch: int
-    # No fork has yet made it ask before its effects.
+    # Whether no fork may have made the task ask for approval before its effects.
     unforked: bool = False
 
 
@@ -138,7 +146,7 @@ _ARGUMENTS, _OUTPUT, _SIGNATURE = map(Entry._fields.index, ("arguments", "output
 # The table has the same defaults, so an insert names only the columns that differ from them.
 _BLANK = Entry._make(Entry._field_defaults.get(name) for name in Entry._fields)
 _SELECT = f"SELECT {columns(Entry)} FROM resilience_effect"
-# As the partial index has it.
+# The second condition matches the partial index.
 _KEYS_UNDER = """
     SELECT "key" FROM resilience_effect WHERE business_hash = $1 AND business_hash > ''"""
 
@@ -161,7 +169,11 @@ def _update(names: tuple[str, ...], fenced: bool, unforked: bool) -> str:
 
 
 def write(old: Entry | None, new: Entry, fence: Fence | None) -> bool:
-    """False if the fence refused it, the entry had changed, or its reservation was taken."""
+    """Insert an entry, or replace `old` with it, and return whether it was stored.
+
+    It is not stored if the fence refuses it, `old` has changed, or another effect has its
+    reservation.
+    """
     epoch, unforked = ((fence.epoch,), fence.unforked) if fence else ((), False)
     try:
         if old is None:
@@ -177,23 +189,27 @@ def write(old: Entry | None, new: Entry, fence: Fence | None) -> bool:
 
 
 def of_task(task_id: int) -> list[Entry]:
+    """Return a task's ledger, oldest entry first."""
     return _read("task_id = $1 ORDER BY id", task_id)
 
 
 def by_key(task_id: int, key: str) -> Entry | None:
+    """Return the task's entry that has this idempotency key, if there is one."""
     return next(iter(_read('task_id = $1 AND "key" = $2', task_id, key)), None)
 
 
 def holder_of(lock: str) -> Entry | None:
+    """Return the entry that reserves a business key's `lock`, if there is one."""
     return next(iter(_read('"lock" = $1', lock)), None)
 
 
 def keys_under(business_hash: str) -> set[str]:
-    """The idempotency keys of all the effects that have ever had this business key."""
+    """Return the idempotency keys of all the effects that have ever had this business key."""
     return {key for (key,) in database().execute(_KEYS_UNDER, (business_hash,))}
 
 
 def last_move(entity: str) -> Entry | None:
+    """Return the entry that made the latest state machine move of an entity, if there is one."""
     found = (
         _read("entity = $1 AND move IS NOT NULL ORDER BY move DESC LIMIT 1", name)
         for name in (entity, erased_name(entity))
@@ -202,6 +218,7 @@ def last_move(entity: str) -> Entry | None:
 
 
 def erased_name(entity: str) -> str:
+    """Return the hashed name under which an entity's moves are kept after an erasure."""
     return f"erased {digest(entity)}"
 
 
@@ -210,16 +227,18 @@ def _read(condition: str, *values: object) -> list[Entry]:
 
 
 def derive(*source: object) -> str:
+    """Return an idempotency key for these values, which is unique to this installation."""
     return blake2b(json.dumps(source).encode(), key=secret(), digest_size=16).hexdigest()
 
 
 @functools.cache
 def secret() -> bytes:
+    """Return the installation's secret for deriving idempotency keys."""
     salt = database().execute(statements.READ_SETTING, (Setting.SALT,))
     return keyring().keyed_hash("resilience.idempotency.1", json.dumps(salt).encode())
 
 
 def renew_salt() -> None:
-    """For a test's store that has been emptied: its next effects are new to every target."""
+    """Make all later idempotency keys new to every service. This is for a test's emptied store."""
     Setting.write(Setting.SALT, secrets.token_hex(16))
     secret.cache_clear()

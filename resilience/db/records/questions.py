@@ -11,6 +11,8 @@ from resilience.statuses import QuestionState
 
 
 class Asked(NamedTuple):
+    """The columns of a question for a person, with its answer if it has one."""
+
     task_id: int
     path: str
     kind: str
@@ -32,15 +34,17 @@ class Asked(NamedTuple):
 
     @property
     def warning_hash(self) -> str:
-        """For an approval: a hash of what its approver was told about the task's forks."""
+        """A hash of what an approval's approver was told about the task's forks."""
         return self.content_hash.partition(" ")[2]
 
     @property
     def link(self) -> Link:
+        """The answer's link in its task's hash chain."""
         return Link(name_of(f"answer {self.signature}"), path=self.path)
 
     @property
     def message(self) -> bytes:
+        """The bytes that the signature covers."""
         # An answer that no longer applies is marked void, and keeps the signature that it had.
         is_void = self.state == QuestionState.VOID
         signed = self._replace(state=QuestionState.ANSWERED.value) if is_void else self
@@ -48,6 +52,7 @@ class Asked(NamedTuple):
 
     @property
     def is_genuine(self) -> bool:
+        """Whether the answer's signature is valid."""
         return keyring().verifies(self.key_id, self.message, self.signature)
 
 
@@ -73,29 +78,39 @@ _WITHDRAW = """
 
 
 def insert(asked: Asked, epoch: int) -> int | None:
+    """Store a question and return its id, or None if the task no longer has this epoch."""
     return next((row[0] for row in database().execute(_INSERT, (*asked, epoch))), None)
 
 
 def latest(task_id: int, path: str, kind: str, effect_key: str) -> tuple[int, Asked] | None:
+    """Return the id and record of a step's newest question of this kind that is not void.
+
+    An empty `effect_key` matches any effect.
+    """
     rows = database().execute(_LATEST, (task_id, path, kind, effect_key))
     return next(((row[0], Asked(*row[1:])) for row in rows), None)
 
 
 def answers_of(task_id: int) -> list[Asked]:
+    """Return a task's questions that have a signed answer."""
     return list(map(Asked._make, database().execute(_ANSWERS, (task_id,))))
 
 
 def approval(task_id: int, effect_key: str) -> Asked | None:
+    """Return the approval that was given under this effect key, if there is one."""
     return next(map(Asked._make, database().execute(_APPROVAL, (task_id, effect_key))), None)
 
 
 def close(task_id: int, epoch: int, ids: list[int], before: str, after: QuestionState) -> bool:
+    """Move questions from the state `before` to `after`, and return whether any moved."""
     return bool(database().execute(_CLOSE, (task_id, epoch, after.value, ids, str(before))))
 
 
 def open_ids(task_id: int) -> set[int]:
+    """Return the ids of a task's open questions."""
     return {row[0] for row in database().execute(_OPEN, (task_id,))}
 
 
 def withdraw_about(task_id: int, effect_key: str) -> None:
+    """Mark a task's open questions about one side effect as void."""
     database().execute(_WITHDRAW, (task_id, effect_key))

@@ -1,4 +1,4 @@
-"""Read all the signed records of tasks, and sign a task again after an operator's change."""
+"""Reads all the signed records of tasks, and signs a task again after an operator's change."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
@@ -24,16 +24,21 @@ _SAVE = "UPDATE resilience_task SET signature = %s WHERE id = %s"
 def read_tasks(
     task_ids: Collection[int], archived: Mapping[int, list[Record]] | None = None
 ) -> Iterator[TaskRecords]:
-    """`archived` has the checkpoints of those that are not in the database."""
-    # As stored: a large value's name is its hash, so the value need not be fetched.
+    """Yield all the signed records of each task, for `inspect_task`.
+
+    `archived` has the checkpoints of the tasks whose checkpoints are not in the database.
+    """
+    # Read these as stored. A large value's name is its hash, so the value need not be fetched.
     values = (Cast(name, TextField()) for name in ("input", "output"))
     rows = list(Task.objects.filter(id__in=task_ids).values_list(*SignedTask._fields, *values))
     blank = Value("", TextField())
-    outline: list[Any] = [blank if name in ("input", "output") else name for name in Record._fields]
+    without_content: list[Any] = [
+        blank if name in ("input", "output") else name for name in Record._fields
+    ]
     own = {"task_id__in": task_ids}
     answered = Question.objects.filter(**own).exclude(signature="").order_by("id")
     parts: list[tuple[Any, Any]] = [
-        (Record, Checkpoint.objects.filter(**own).values_list(*outline)),
+        (Record, Checkpoint.objects.filter(**own).values_list(*without_content)),
         (Entry, Effect.objects.filter(**own).order_by("id").values_list(*Entry._fields)),
         (Asked, answered.values_list(*Asked._fields)),
     ]
@@ -61,16 +66,20 @@ class Change:
     """An operator's change to a task: the chain to add records to, and what is to be signed."""
 
     chain: Chain
-    # None if the signature did not hold. It then stays as it is, for `verify` to find.
+    # None if the signature was not valid. It then stays as it is, for `verify` to find.
     signed: Signed | None
 
     def vouch_for(self, **changes: str) -> None:
+        """Set these fields of what will be signed, unless the old signature was not valid."""
         self.signed = self.signed and self.signed._replace(**changes)
 
 
 @contextmanager
 def changing(task_ids: Collection[int]) -> Iterator[dict[int, Change]]:
-    """Sign tasks again after the block. The caller's transaction must have locked their rows."""
+    """Yield a `Change` for each task, and sign the tasks again after the block.
+
+    The caller's transaction must have locked their rows.
+    """
     rows = Task.objects.filter(id__in=task_ids).values_list(*SignedTask._fields)
     tasks, changes = list(map(SignedTask._make, rows)), {}
     for task in tasks:
@@ -89,13 +98,16 @@ def changing(task_ids: Collection[int]) -> Iterator[dict[int, Change]]:
 
 @contextmanager
 def removing_from(task_id: int) -> Iterator[None]:
-    """Let the block delete some records of a locked task. Only the gaps that it leaves pass."""
+    """Let the block delete some records of a locked task, and then sign the task again.
+
+    The new signature accepts the gaps that the block leaves, and no earlier gaps.
+    """
     before = [flaw for one in read_tasks([task_id]) for flaw in inspect_task(one).flaws]
     yield
     for one in read_tasks([task_id]):
         after, earlier = inspect_task(one), {flaw.reference for flaw in before}
         accepted = [name for name in after.signed.accepted.split() if name not in earlier]
         with changing([task_id]) as changes:
-            # The earlier gaps stay in view, even if what showed them has just been deleted.
+            # Earlier gaps must stay visible, even if the record that revealed them is now gone.
             changes[task_id].chain = Chain({*after.heads, *earlier} - {""})
             changes[task_id].vouch_for(accepted=" ".join(accepted))

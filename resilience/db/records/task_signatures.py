@@ -11,13 +11,13 @@ from resilience.hashing import digest, value_named_by
 
 
 class Signed(NamedTuple):
-    """What a task's signature vouches for."""
+    """The values that a task's signature covers."""
 
     input_digest: str
     output_digest: str = ""
     # The heads of its chain. Empty until its first pass ends, or an operator changes it.
     follows: str = ""
-    # The faults in its chain that an admin has accepted, or that an erasure has left.
+    # The problems in its chain that an admin has accepted, or that an erasure has left.
     accepted: str = ""
 
 
@@ -33,15 +33,16 @@ class SignedTask(NamedTuple):
 
     @classmethod
     def of(cls, task: object) -> "SignedTask":
-        """From a task's model, or from any row that has these columns."""
+        """Build one from a task's model, or from any row that has these columns."""
         return cls._make(getattr(task, name) for name in cls._fields)
 
     def sign(self, signed: Signed) -> str:
+        """Return the text for the task's `signature` column that covers these values."""
         keys = keyring()
         return json.dumps([*signed, keys.key_id, keys.sign(self._message(signed, keys.key_id))])
 
     def verified(self, keys: PublicKeys | None = None) -> Signed | None:
-        """None if the signature does not hold."""
+        """Return the values that the signature covers, or None if it is not valid."""
         with suppress(ValueError, TypeError, RecursionError):
             *fields, key_id, signature = json.loads(self.signature)
             signed = Signed(*fields)
@@ -52,7 +53,7 @@ class SignedTask(NamedTuple):
         return None
 
     def vouches_for(self, given: str | None = None, output: str | None = None) -> bool:
-        """Whether that input and that output are the signed ones. None is not looked at."""
+        """Whether the signature covers this input and this output. A value of None is skipped."""
         signed = self.verified()
         return (
             signed is not None
@@ -61,6 +62,7 @@ class SignedTask(NamedTuple):
         )
 
     def check(self, given: str | None = None, output: str | None = None) -> None:
+        """Raise `Untrusted` unless the signature covers this input and this output."""
         if not self.vouches_for(given, output):
             raise Untrusted(
                 f"The {'output' if given is None else 'input'} of task {self.id} does not match "
@@ -74,10 +76,13 @@ class SignedTask(NamedTuple):
 
 
 def digest_of(stored: str | None) -> str:
-    """The SHA-256 of a value, whether its column holds the value or names it in the archive."""
+    """Return the SHA-256 of a value, whether its column holds the value or names its blob."""
     return "" if stored is None else value_named_by(stored) or digest(stored)
 
 
 def _keys_with(key_id: str) -> PublicKeys:
-    """A program that only waits for results has no heartbeat to tell it of a new key."""
+    """Return the keyring, read again if it lacks the key.
+
+    A program that only waits for results has no heartbeat to tell it of a new key.
+    """
     return keyring() if keyring().knows(key_id) else off_thread(refresh_keyring)
