@@ -218,7 +218,6 @@ def _pool_class() -> type:
 def _inspect_step(running_tasks: Callable[[], Mapping[int, str]]) -> type:
     """Return a bootstep that answers `inspect ping` and `inspect active`, and refuses the rest."""
     from celery.bootsteps import ConsumerStep
-    from kombu import Consumer  # type: ignore[import-untyped]
 
     def ping(_state: object, **_: object) -> dict[str, str]:
         return {"ok": "pong"}
@@ -253,6 +252,6 @@ def _inspect_step(running_tasks: Callable[[], Mapping[int, str]]) -> type:
             # for all workers, a restart leaves no new binding in Redis.
             queue = mailbox.get_queue("workers")
             options = {"no_ack": True, "accept": ["json"], "on_decode_error": ignore}
-            return [Consumer(channel, [queue], callbacks=[answer], **options)]
+            return [celery_app().amqp.Consumer(channel, [queue], callbacks=[answer], **options)]
 
     return Inspect
