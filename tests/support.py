@@ -121,6 +121,12 @@ def task_of(function, **options):
     return Local(workflow(name="flow", **options)(function))
 
 
+def switch_user(page, link):
+    """Leave the open page first. It would go on using its session, which the sign-in ends."""
+    page.goto("about:blank")
+    page.goto(link)
+
+
 def environment(**changes):
     merged = {**os.environ, "DJANGO_ALLOW_ASYNC_UNSAFE": None, **changes}
     return {name: str(value) for name, value in merged.items() if value is not None}

@@ -12,7 +12,7 @@ from resilience.db.models import Rollup
 from resilience.slos import prometheus
 from resilience.slos.measuring import unmeasured
 from tests.apps.flows import exam, welcome
-from tests.support import VIEWER, cli, eventually, reaches
+from tests.support import VIEWER, cli, eventually, reaches, switch_user
 
 pytestmark = pytest.mark.only_on("sqlite")
 
@@ -76,7 +76,7 @@ def test_an_admin_adds_a_destination_and_takes_the_alert_that_it_gets(
     stranger, link, receiver, diary
 ):
     page = stranger
-    page.goto(link("admin"))
+    switch_user(page, link("admin"))
     page.goto("/destinations/")
     page.get_by_label("Name").fill("hook")
     page.get_by_label("Address").fill(receiver.url)

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from resilience.db.models import BulkJob, Schedule, Task
 from resilience.repair.editing import edit_checkpoint
 from tests.apps.flows import billing, enrol, exam, napper, payout
-from tests.support import OPERATOR, cli, reaches
+from tests.support import OPERATOR, cli, reaches, switch_user
 
 pytestmark = pytest.mark.only_on("postgres")
 
@@ -124,7 +124,7 @@ def test_a_held_value_is_cleared_in_a_form_with_lists_and_a_second_approver(page
     expect(page.get_by_role("alert")).to_contain_text("waits in the inbox")
     expect(page.get_by_role("button", name="Approve the edit")).to_have_count(0)
 
-    page.goto(link(name="second"))
+    switch_user(page, link(name="second"))
     page.locator("#need-edits").click()
     page.get_by_role("button", name="Approve the edit").click()
     invoice = task.result(45)

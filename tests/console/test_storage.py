@@ -8,7 +8,7 @@ from resilience.archive.export_format import check_export
 from resilience.archive.retention import lifecycle
 from resilience.archive.storage_settings import set_lifecycle
 from tests.storage.lending import Lender, archive, places_with
-from tests.support import ADMIN, eventually
+from tests.support import ADMIN, eventually, switch_user
 
 
 @pytest.mark.only_on("sqlite")
@@ -17,7 +17,7 @@ def test_an_admin_finds_an_archived_checkpoint_opens_it_and_erases_its_subject(s
     task = lender.task("<b>Ann Quill</b>", 550, subject="customer-1")
     lender.task("Bo", 700)
     archive()
-    page.goto(link("admin"))
+    switch_user(page, link("admin"))
     page.goto("/storage/")
     expect(page.locator("#tier-warm td").nth(3)).to_have_text("2")
     page.get_by_role("link", name="Checkpoints").click()
@@ -46,7 +46,7 @@ def test_the_page_and_the_api_ask_before_they_save_a_limit_that_deletes(stranger
     lender, page = Lender(), stranger
     for _ in range(4):
         lender.task()
-    page.goto(link("admin"))
+    switch_user(page, link("admin"))
     for choice, saved in (("Keep them", None), ("Save, and delete 1 task", 3)):
         page.goto("/storage/")
         page.get_by_role("combobox", name="Final deletion").select_option("tasks")
