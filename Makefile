@@ -34,10 +34,11 @@ test-postgres test-sqlite: test-%: $(VENV)/has-dev
 quick: $(VENV)/has-dev
 	@$(MAKE) --no-print-directory --jobs 2 --keep-going quick-tests lint
 
-QUICK := effects engine recovery degrading unit
+# The core's tests. They run on SQLite, and start no database server, console or browser.
+QUICK := effects engine unit
 
 quick-tests: $(VENV)/has-dev
-	@$(PYTEST) --numprocesses 3 -m 'not slow' $(QUICK:%=tests/%)
+	@$(PYTEST) --numprocesses $(WORKERS) -m 'not slow' $(QUICK:%=tests/%)
 
 # Outside CI: it downloads PyTorch and the model.
 test-model: $(VENV)/has-dev $(VENV)/model/bin/transformers
