@@ -37,8 +37,9 @@ quick: $(VENV)/has-dev
 # The core's tests. They run on SQLite, and start no database server, console or browser.
 QUICK := effects engine unit
 
+# Four workers even on two cores, because these tests wait for half of their time.
 quick-tests: $(VENV)/has-dev
-	@$(PYTEST) --numprocesses $(WORKERS) -m 'not slow' $(QUICK:%=tests/%)
+	@$(PYTEST) --numprocesses 4 -m 'not slow' $(QUICK:%=tests/%)
 
 # Outside CI: it downloads PyTorch and the model.
 test-model: $(VENV)/has-dev $(VENV)/model/bin/transformers
