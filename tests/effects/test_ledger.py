@@ -237,7 +237,8 @@ def test_an_edit_that_changes_an_effect_holds_the_task_before_anything_is_sent(
     task = task_of(lambda: (pay if through == "tool" else child)(pick()))
     task.run()
     edit_checkpoint(OPERATOR, task.id, "pick", {".": "b"}, "the wrong order")
-    with pytest.raises(TaskHeld, match="was already sent"):
+    done = "sent" if through == "tool" else "started"
+    with pytest.raises(TaskHeld, match=f"was already {done}"):
         task.run()
     assert happened(shop) == ["a"]
     assert answer(task, choice).facts == {"order": "b"}
