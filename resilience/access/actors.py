@@ -1,4 +1,4 @@
-"""Who is asking, and what they may do."""
+"""The caller of an operation, and the checks of their role and scope."""
 
 import getpass
 import re
@@ -12,7 +12,7 @@ from resilience.errors import Forbidden
 
 
 class Role(StrEnum):
-    """Each role may do all that the ones before it may."""
+    """A level of permission. Each role may do all that the ones before it may."""
 
     VIEWER = "viewer"
     OPERATOR = "operator"
@@ -20,6 +20,8 @@ class Role(StrEnum):
 
 
 class StepRevision(NamedTuple):
+    """The identity of one revision of a step's checkpoint."""
+
     task_id: int
     path: str
     revision: int
@@ -27,12 +29,14 @@ class StepRevision(NamedTuple):
 
 @dataclass(frozen=True)
 class Actor:
+    """The user, token or local process that calls an operation, with its role and scope."""
+
     name: str
     role: Role
-    # A token's scope: it reaches the tasks of these workflows, and nothing else.
+    # A token's scope. If it is not empty, the token can access only these workflows' tasks.
     workflows: frozenset[str] = frozenset()
     is_local: bool = False
-    # Whose token it is, if it is anybody's.
+    # The user who owns the token, if it has an owner.
     owner: str = ""
     # The users who have seen a token's secret, because they made it or the token that made it.
     makers: frozenset[str] = frozenset()
@@ -41,7 +45,10 @@ class Actor:
 
     @classmethod
     def local(cls) -> "Actor":
-        """Whoever can run code with the database's credentials can do anything already."""
+        """Return an admin actor for the account that runs this process.
+
+        Whoever can run code with the database's credentials can do anything already.
+        """
         try:
             return cls(getpass.getuser(), Role.ADMIN, is_local=True)
         except (KeyError, OSError):
@@ -49,53 +56,68 @@ class Actor:
 
     @property
     def token_id(self) -> int | None:
-        """Read from the name, which is all that a stored job or proposal keeps of its author."""
+        """The id of the actor's token, or None if the actor is not a token.
+
+        It is read from the name, which is all that a stored job or proposal keeps of its author.
+        """
         found = re.search(r" \(token (\d+)\)$", self.name)
         return int(found[1]) if found else None
 
     @property
     def person(self) -> str:
-        """A user and their tokens are one person. A token with no owner is nobody."""
+        """The user's name, or for a token its owner's. It is empty for a token with no owner."""
         return self.owner if self.token_id else self.name
 
     @property
     def people(self) -> frozenset[str]:
-        """Everyone who may be behind it. None of them is a second person to it."""
+        """Every user who may be behind this actor. None of them can be its second approver."""
         return (self.makers | {self.person}) - {""}
 
     def may(self, role: Role) -> bool:
+        """Whether the actor has this role or a higher one."""
         return list(Role).index(self.role) >= list(Role).index(role)
 
     def require(self, role: Role) -> None:
-        """For what is not about one workflow, and so is outside every scope."""
+        """Raise `Forbidden` unless the actor has the role and is not limited to some workflows.
+
+        Use this for an operation that is not about one workflow.
+        """
         self.require_role(role)
         if self.workflows:
             raise self._out_of_scope()
 
     def require_role(self, role: Role) -> None:
-        """For an operation that sees to the scope itself."""
+        """Raise `Forbidden` unless the actor has the role.
+
+        The caller must check the scope itself.
+        """
         if not self.may(role):
             raise Forbidden(
                 f"That needs the {role} role, and {self.name} has the {self.role} role."
             )
 
     def require_workflow(self, workflow: str) -> None:
+        """Raise `Forbidden` if the workflow is outside the actor's scope."""
         if self.workflows and workflow not in self.workflows:
             raise self._out_of_scope()
 
     def in_scope(self, field: str) -> Q:
+        """Return a filter for the rows whose `field` names a workflow in the actor's scope."""
         return Q(**{f"{field}__in": self.workflows}) if self.workflows else Q()
 
     def _out_of_scope(self) -> Forbidden:
         names = ", ".join(sorted(self.workflows))
-        return Forbidden(f"{self.name} reaches only the tasks of: {names}.")
+        return Forbidden(f"{self.name} may access only the tasks of these workflows: {names}.")
 
 
 def token_name(label: str, token_id: int) -> str:
-    """No user can have such a name, since a user's name has no spaces."""
+    """Return a token's name as an actor. No user can have it, since a user's name has no spaces."""
     return f"{label} (token {token_id})"
 
 
 def may_watch(actor: Actor | None) -> bool:
-    """Live updates name the tasks of every workflow, so they are outside every scope."""
+    """Whether the actor may receive live updates.
+
+    They name the tasks of every workflow, so an actor that is limited to some workflows may not.
+    """
     return actor is not None and actor.may(Role.VIEWER) and not actor.workflows

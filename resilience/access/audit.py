@@ -1,4 +1,4 @@
-"""Write the audit log."""
+"""Write and read the audit log."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,8 +17,37 @@ from resilience.db.queries import newest
 from resilience.redaction import clean
 from resilience.validation import check_label, parse_id
 
+# Only admins see the entries of these actions.
+_FOR_ADMINS = ["create token", "revoke token", "save user", "disable user", "create sign-in link"]
+_FOR_ADMINS += ["add destination", "remove destination", "test destination", "erase"]
+
+
+@dataclass(frozen=True)
+class AuditView:
+    """One entry of the audit log: who did what, why, and what changed."""
+
+    id: str
+    actor: str
+    action: str
+    task: str | None
+    target: str
+    reason: str
+    before: Any
+    after: Any
+    created_at: datetime
+
+
+@dataclass(frozen=True)
+class AuditPage:
+    """One page of the audit log."""
+
+    results: list[AuditView]
+    # Pass it as `before` for the next page.
+    next: str | None
+
 
 def check_reason(reason: str, *, required: bool = False) -> str:
+    """Return the reason that a person gave for an action, validated and with secrets redacted."""
     if not required and not reason.strip():
         return ""
     return clean(check_label("reason", reason, limits.REASON_LENGTH).strip())
@@ -34,7 +63,10 @@ def audit(
     before: str | Mapping[str, Any] = "",
     after: str | Mapping[str, Any] = "",
 ) -> None:
-    """`before` and `after` are what changed, as fields or as JSON."""
+    """Add an entry to the audit log.
+
+    `before` and `after` are what changed, as fields or as JSON.
+    """
     old, new = (one if isinstance(one, str) else to_json(one).decode() for one in (before, after))
     AuditEntry.objects.create(
         actor=actor.name,
@@ -50,7 +82,10 @@ def audit(
 def audit_tasks(
     actor: Actor, action: str, tasks: Sequence[Task], reason: str, target: str = ""
 ) -> None:
-    """After a change to locked tasks, which are as they were read before."""
+    """Add an audit entry for each task, with its status before and after an action.
+
+    Call this after the change, with the locked tasks as they were read before it.
+    """
     after = dict(
         Task.objects.filter(id__in=[task.pk for task in tasks]).values_list("id", "status")
     )
@@ -68,30 +103,6 @@ def audit_tasks(
     )
 
 
-_FOR_ADMINS = ["create token", "revoke token", "save user", "disable user", "create sign-in link"]
-_FOR_ADMINS += ["add destination", "remove destination", "test destination", "erase"]
-
-
-@dataclass(frozen=True)
-class AuditView:
-    id: str
-    actor: str
-    action: str
-    task: str | None
-    target: str
-    reason: str
-    before: Any
-    after: Any
-    created_at: datetime
-
-
-@dataclass(frozen=True)
-class AuditPage:
-    results: list[AuditView]
-    # Pass it as `before` for the next page.
-    next: str | None
-
-
 def list_audit(
     actor: Actor,
     *,
@@ -102,7 +113,10 @@ def list_audit(
     before: str = "",
     limit: int = 50,
 ) -> AuditPage:
-    """Newest first. Only admins see the changes to users, tokens and destinations."""
+    """Return a page of the audit log, newest first.
+
+    Only admins see the changes to users, tokens and destinations, and erasures.
+    """
     actor.require(Role.VIEWER)
     exact = {
         k: check_label(k, text).strip()

@@ -1,4 +1,7 @@
-"""Viewers do not see sensitive values: not in their fields, nor wherever else they have reached."""
+"""Decide who sees masked results, and load the sensitive values of the tasks in a result.
+
+A viewer sees a sensitive value neither in its own field nor anywhere that it was copied to.
+"""
 
 import functools
 import json
@@ -34,21 +37,28 @@ _AT_ONCE = 5_000
 
 
 def masked(actor: Actor, result: T, task_ids: Iterable[int]) -> T:
-    """`result` is made of dataclasses, and says something of those tasks."""
+    """Return `result` with sensitive values hidden, unless the actor is an operator or an admin.
+
+    `result` is made of dataclasses, and `task_ids` are the tasks that it is about.
+    """
     return result if actor.may(Role.OPERATOR) else masked_for_all(result, task_ids)
 
 
 def masked_for_all(result: T, task_ids: Iterable[int]) -> T:
-    reader = _Reader()
-    if not reader.is_needed:
+    """Return `result` with these tasks' sensitive values hidden, whoever the reader is."""
+    builder = _MaskBuilder()
+    if not builder.is_needed:
         return result
     for roots in _batches(_related_roots(set(task_ids))):
-        reader.read(Task.objects.filter(Q(id__in=roots) | Q(root_id__in=roots)).values("id"))
-    return reader.veil.cover(result)
+        builder.read(Task.objects.filter(Q(id__in=roots) | Q(root_id__in=roots)).values("id"))
+    return builder.mask.apply(result)
 
 
 def unless_masked(actor: Actor, text: str, matches: Q) -> Q:
-    """`matches` finds tasks by `text`. It finds none if that would confirm a sensitive value."""
+    """Return the filter `matches`, which finds tasks by `text`, if the actor may use it.
+
+    If a match would confirm a sensitive value to a viewer, return a filter that finds nothing.
+    """
     if sees_everything(actor):
         return matches
     found = Task.objects.filter(matches).values_list("id", flat=True)
@@ -56,15 +66,17 @@ def unless_masked(actor: Actor, text: str, matches: Q) -> Q:
 
 
 def sees_everything(actor: Actor) -> bool:
+    """Whether nothing is masked for the actor, by their role or because no field is sensitive."""
     return actor.may(Role.OPERATOR) or not _marked_definitions().exists()
 
 
 def sensitive_names() -> set[str]:
-    return _Reader().veil.names
+    """Return the names of all fields that any definition marks as sensitive."""
+    return _MaskBuilder().mask.names
 
 
 def _marked_definitions() -> QuerySet[Definition]:
-    """Of any version, so that a new mark covers what was stored before it."""
+    """Return every version of a definition with a sensitive mark. A new mark covers old data."""
     mark = f'"{marks.SENSITIVE}"'
     return Definition.objects.filter(
         Q(input_schema__contains=mark) | Q(output_schema__contains=mark)
@@ -77,9 +89,10 @@ def _names_in(schema_text: str) -> set[str]:
 
 
 def _related_roots(ids: set[int]) -> set[int]:
-    """A task may hold a value that only the task it came from knows to be sensitive.
+    """Return the root tasks of every task tree that may have passed a value to these tasks.
 
-    Values pass between parents and children, from an original to its fork, and to a refresh.
+    A task may hold a value that only the task it came from knows to be sensitive. Values pass
+    between parents and children, from an original to its fork, and to a refresh.
     """
     roots: set[int] = set()
     seen = set(ids)
@@ -103,27 +116,30 @@ def _batches(ids: set[int]) -> Iterator[set[int]]:
     return (set(listed[start : start + _AT_ONCE]) for start in range(0, len(listed), _AT_ONCE))
 
 
-class _Reader:
+class _MaskBuilder:
+    """A reader of tasks' stored values, which collects the sensitive ones in a `Mask`."""
+
     def __init__(self) -> None:
-        self.veil = Mask(names=set(), steps=set())
+        self.mask = Mask(names=set(), steps=set())
         self._marked: set[str] = set()
-        # Those whose whole output is sensitive.
-        self._wholly: set[str] = set()
+        # The definitions whose whole output is sensitive.
+        self._wholly_sensitive: set[str] = set()
         columns = ("kind", "name", "input_schema", "output_schema")
-        for kind, name, takes, gives in _marked_definitions().values_list(*columns):
-            self.veil.names |= (_names_in(takes) | _names_in(gives)) - {""}
+        for kind, name, input_schema, output_schema in _marked_definitions().values_list(*columns):
+            self.mask.names |= (_names_in(input_schema) | _names_in(output_schema)) - {""}
             self._marked.add(name)
-            if "" in _names_in(gives):
-                self._wholly.add(name)
+            if "" in _names_in(output_schema):
+                self._wholly_sensitive.add(name)
             if kind != "workflow":
-                self.veil.steps.add(name)
+                self.mask.steps.add(name)
 
     @property
     def is_needed(self) -> bool:
         return bool(self._marked)
 
     def read(self, ids: QuerySet[Task, Any]) -> None:
-        veil, named = self.veil, Q(name__in=self._marked)
+        """Add the sensitive values of these tasks to the mask."""
+        mask, named = self.mask, Q(name__in=self._marked)
         tasks = Task.objects.filter(id__in=ids, workflow__in=self._marked)
         effects = Effect.objects.filter(named, task_id__in=ids)
         calls: list[Any] = [
@@ -151,10 +167,10 @@ class _Reader:
                 facts,
             )
         # Such a step may have quoted a value that it never got to store.
-        of_steps = Q(name__in=veil.steps) | Q(agent__in=veil.steps)
+        of_steps = Q(name__in=mask.steps) | Q(agent__in=mask.steps)
         failures = Failure.objects.filter(of_steps, task_id__in=ids)
         for message, traceback in failures.values_list("message", "traceback"):
-            veil.texts |= {message, traceback}
+            mask.texts |= {message, traceback}
 
     def _archived(self, ids: QuerySet[Task, Any]) -> list[Record]:
         files = BundleFile.objects.filter(agent__in=[*self._marked, step_paths.INPUT])
@@ -166,7 +182,7 @@ class _Reader:
             return []
 
     def _withhold(self, tasks: QuerySet[Task]) -> None:
-        """Their sensitive values are out of reach, so all that might quote one is masked."""
+        """Mask all that might quote a sensitive value, for tasks whose files cannot be read."""
         texts = ("reason", "degraded", "step", "key", "subject", "concurrency_key")
         failures = Failure.objects.filter(task__in=tasks)
         entries = AuditEntry.objects.filter(task_id__in=tasks.values("id"))
@@ -175,13 +191,13 @@ class _Reader:
             *failures.values_list("message", "traceback", "path"),
             *entries.values_list("reason", "target"),
         ):
-            self.veil.texts.update(filter(None, row))
+            self.mask.texts.update(filter(None, row))
         for sides in entries.values_list("before", "after"):
-            self.veil.learn(list(map(stored_json, sides)), is_sensitive=True)
+            self.mask.learn(list(map(stored_json, sides)), is_sensitive=True)
 
     def _learn(self, name: str, arguments: Any, output_text: str | None) -> None:
         output = stored_json(output_text)
-        self.veil.learn(arguments)
-        self.veil.learn(output, is_sensitive=name in self._wholly)
-        if name in self._wholly and output is not None:
-            self.veil.wholes.add(json.dumps(output))
+        self.mask.learn(arguments)
+        self.mask.learn(output, is_sensitive=name in self._wholly_sensitive)
+        if name in self._wholly_sensitive and output is not None:
+            self.mask.wholes.add(json.dumps(output))

@@ -1,4 +1,4 @@
-"""Hide sensitive values in what an operation returns."""
+"""Replace known sensitive values with `[masked]` in what an operation returns."""
 
 import dataclasses
 import json
@@ -20,25 +20,49 @@ _LONGEST_WORD = 6
 _DATA = {"input", "output", "arguments", "facts", "fresh", "before", "after", "response"}
 # A value with few possibilities could be found from these by trying each.
 _HASHES = {"input_hash", "output_hash", "signature"}
-# The product's own ids and words, which pages go by. Every other text is searched.
-_OWN = {"id", "task", "parent", "forked_from", "group", "next", "latest_failure", "trace_id"}
-_OWN |= {"status", "state", "kind", "fate", "role", "choices", "cause", "impact", "value_schema"}
-_OWN |= {"tier"}
+# The product's own ids and words, which pages depend on. Every other text is searched.
+_NEVER_MASKED = {
+    "id",
+    "task",
+    "parent",
+    "forked_from",
+    "group",
+    "next",
+    "latest_failure",
+    "trace_id",
+}
+_NEVER_MASKED |= {
+    "status",
+    "state",
+    "kind",
+    "fate",
+    "role",
+    "choices",
+    "cause",
+    "impact",
+    "value_schema",
+}
+_NEVER_MASKED |= {"tier"}
 # A bulk job's filter may quote a sensitive value of any of a million tasks.
 _FILTER_TEXTS = {"subject", "key", "search"}
 
 
 @dataclass
 class Mask:
+    """A set of sensitive fields and values, which can be hidden in any result."""
+
     # Sensitive fields, and the steps whose types have one.
     names: set[str]
     steps: set[str]
-    # What the tasks in question hold in those fields.
+    # The values that the tasks hold in those fields, as text.
     texts: set[str] = field(default_factory=set)
     # Whole outputs that are sensitive, as JSON.
     wholes: set[str] = field(default_factory=set)
 
     def learn(self, value: Any, *, is_sensitive: bool = False) -> None:
+        """Collect the sensitive values in a JSON value, so that they are hidden wherever they
+        appear.
+        """
         for key, part in parts_of(value):
             self.learn(part, is_sensitive=is_sensitive or key in self.names)
             if is_sensitive and isinstance(key, str) and not key.isidentifier():
@@ -48,21 +72,22 @@ class Mask:
         elif is_sensitive and type(value) in (int, float):
             self.texts |= {str(value), f"{value:,}"}
 
-    def cover(self, result: T) -> T:
+    def apply(self, result: T) -> T:
+        """Return a copy of `result` with every sensitive value hidden."""
         seen: list[str] = []
-        self._cover(result, lambda text: seen.append(text) or text, False)  # type: ignore[func-returns-value]
+        self._apply(result, lambda text: seen.append(text) or text, False)  # type: ignore[func-returns-value]
         scrub = _scrubber(self.texts, "\n".join(seen).lower())
-        covered: T = self._cover(result, scrub, False)
-        return covered
+        masked: T = self._apply(result, scrub, False)
+        return masked
 
-    def _cover(self, thing: Any, scrub: Callable[[str], str], is_withheld: bool) -> Any:
+    def _apply(self, thing: Any, scrub: Callable[[str], str], is_withheld: bool) -> Any:
         if isinstance(thing, str):
             return scrub(thing)
         if isinstance(thing, list):
-            return [self._cover(one, scrub, is_withheld) for one in thing]
+            return [self._apply(one, scrub, is_withheld) for one in thing]
         if not dataclasses.is_dataclass(thing) or isinstance(thing, type):
-            return self._data(thing, scrub) if isinstance(thing, dict) else thing
-        is_withheld |= self._is_raw(thing)
+            return self._masked_data(thing, scrub) if isinstance(thing, dict) else thing
+        is_withheld |= self._must_withhold(thing)
         changes = {}
         for name, value in vars(thing).items():
             if name in _HASHES:
@@ -73,47 +98,49 @@ class Mask:
                 changes[name] = value if value in (None, "") else MASK
             elif name in _DATA:
                 is_whole = self.wholes and json.dumps(value) in self.wholes
-                changes[name] = MASK if is_whole else self._data(value, scrub)
-            elif name not in _OWN:
-                changes[name] = self._cover(value, scrub, is_withheld)
+                changes[name] = MASK if is_whole else self._masked_data(value, scrub)
+            elif name not in _NEVER_MASKED:
+                changes[name] = self._apply(value, scrub, is_withheld)
         return dataclasses.replace(thing, **changes)
 
-    def _is_raw(self, view: Any) -> bool:
-        """Text that a sensitive value may be part of, in a form that no search would find."""
-        around = map(step_paths.name_of, step_paths.ancestors(getattr(view, "path", "")))
+    def _must_withhold(self, view: Any) -> bool:
+        """Whether a view's data may hold a sensitive value in a form that no search would find."""
+        enclosing = map(step_paths.name_of, step_paths.ancestors(getattr(view, "path", "")))
         is_free_text = getattr(view, "kind", "") == "model" or hasattr(view, "traceback")
-        return not self.steps.isdisjoint(around) or (is_free_text and bool(self.texts))
+        return not self.steps.isdisjoint(enclosing) or (is_free_text and bool(self.texts))
 
-    def _data(self, value: Any, scrub: Callable[[str], str]) -> Any:
+    def _masked_data(self, value: Any, scrub: Callable[[str], str]) -> Any:
         if isinstance(value, dict):
             if "filters" in value:
                 value = {**value, "filters": _without_texts(value["filters"])}
             return {
                 scrub(key): MASK
                 if self.names.intersection(_fields_in(key))
-                else self._data(part, scrub)
+                else self._masked_data(part, scrub)
                 for key, part in value.items()
             }
         if isinstance(value, list):
-            return [self._data(part, scrub) for part in value]
+            return [self._masked_data(part, scrub) for part in value]
         if type(value) in (str, int, float) and str(value) in self.texts and value != "":
             return MASK
         return scrub(value) if isinstance(value, str) else value
 
 
 def _without_texts(filters: Any) -> Any:
+    """Return a bulk job's filters with their free texts masked."""
     if not isinstance(filters, dict):
         return filters
     return {name: MASK if name in _FILTER_TEXTS else text for name, text in filters.items()}
 
 
 def _fields_in(key: str) -> Iterator[str]:
-    """A record of an edit names its fields like `people[0].ssn`."""
+    """Yield a key and each field name in it. An edit's record has keys like `people[0].ssn`."""
     yield key
     yield from filter(None, re.split(r"[.\[\]]", key))
 
 
 def _scrubber(texts: set[str], haystack: str) -> Callable[[str], str]:
+    """Return a function that masks those of `texts` that occur in `haystack`."""
     present = [one for one in texts if len(one) >= _SHORTEST_IN_TEXT and one.lower() in haystack]
     if not present:
         return str

@@ -1,6 +1,6 @@
-"""End what a user or a token has left behind, so that none of it works again later.
+"""Revoke the sessions, links, tokens and unfinished work of a user or a token, for good.
 
-Call these inside the transaction that takes the access away.
+Call these functions inside the transaction that takes the access away.
 """
 
 import json
@@ -29,26 +29,30 @@ def end_all_access(actor: Actor, username: str, reason: str) -> None:
 
 
 def end_sessions(username: str) -> None:
-    """A session is good only while the user's count of sign-outs is the one that it began with."""
+    """End all the user's sessions.
+
+    A session is valid only while the user's count of sign-outs is the one that it began with.
+    """
     SignOut.objects.get_or_create(username=username)
     SignOut.objects.filter(username=username).update(count=F("count") + 1)
     connections.on_commit(announce_access)
 
 
 def end_links_made_by(username: str) -> None:
+    """Delete the sign-in links that the user or their tokens have made."""
     links = SignInLink.objects.values_list("id", "makers")
     made = [number for number, makers in links if username in json.loads(makers)]
     SignInLink.objects.filter(id__in=made).delete()
 
 
 def stop_work_of(actor: Actor, username: str, reason: str) -> None:
-    """Stop what the user and their tokens have asked for, and that has not happened yet."""
+    """Stop the bulk jobs, proposed edits and pending resumes of the user and their tokens."""
     names = [username, *(token_name(one.name, one.pk) for one in _tokens_of(username))]
     _stop_work(actor, names, reason)
 
 
 def revoke_tokens(actor: Actor, tokens: Collection[ApiToken], reason: str) -> None:
-    """Revoke them with the links that they made, and stop their unfinished work."""
+    """Revoke tokens with the sign-in links that they made, and stop their unfinished work."""
     for token in tokens:
         if ApiToken.objects.filter(id=token.pk, revoked_at=None).update(revoked_at=now()):
             audit(
@@ -65,7 +69,7 @@ def revoke_tokens(actor: Actor, tokens: Collection[ApiToken], reason: str) -> No
 
 
 def _tokens_of(username: str) -> list[ApiToken]:
-    """Those that the user owns or has made."""
+    """Return the tokens that the user owns or has made."""
     likely = Q(owner=username) | Q(makers__contains=json.dumps(username))
     # SQLite's LIKE ignores case, and the names of users do not.
     return [

@@ -1,4 +1,4 @@
-"""The role that a user has now, and how much of it their tokens and links may use."""
+"""Work out a user's current role, and the highest role that their tokens and links may use."""
 
 from collections.abc import Collection
 from datetime import timedelta
@@ -10,27 +10,30 @@ from resilience.access.actors import Role
 from resilience.db.database import now
 from resilience.db.models import Identity
 
-# The provider does not tell us when it removes a user, so its word at a sign-in is good for a time.
+# The single sign-on provider does not report that it has removed a user, so a sign-in is trusted
+# only for a limited time.
 SSO_SESSION = timedelta(hours=12)
 SSO_TOKENS = timedelta(days=30)
 
 
 def role_of(user: User) -> Role | None:
-    """The role that the user was given, even if they are disabled."""
+    """Return the role that the user was given, even if they are disabled."""
     groups = {group.name for group in user.groups.all()}
     return next((role for role in reversed(Role) if user.is_superuser or role in groups), None)
 
 
 def uses_sso(user: User) -> bool:
+    """Whether the user signs in through single sign-on."""
     return Identity.objects.filter(user=user).exists()
 
 
 def signed_in_within(user: User, span: timedelta) -> bool:
+    """Whether the user last signed in less than `span` ago."""
     return user.last_login is not None and now() - user.last_login < span
 
 
 def limited_role(role: Role, usernames: Collection[str]) -> Role | None:
-    """The lowest of `role` and those users' roles. It is None if one of them has no access."""
+    """Return the lowest of `role` and these users' roles, or None if one of them has no access."""
     if not usernames:
         return role
     users = User.objects.filter(username__in=usernames, is_active=True).prefetch_related("groups")

@@ -1,4 +1,4 @@
-"""The ways in for a person: a one-time link, a throttled password, and single sign-on."""
+"""Sign a person in, by a one-time link, a rate-limited password or single sign-on."""
 
 import json
 import re
@@ -31,6 +31,7 @@ _PROVIDER = Actor("single sign-on", Role.ADMIN, is_local=True)
 
 
 def create_sign_in_link(actor: Actor, username: str = FIRST_USER) -> str:
+    """Return a URL that signs a user in once. If there are no users yet, create the first admin."""
     actor.require(Role.ADMIN)
     if username == FIRST_USER and not User.objects.exists():
         save_user(actor, username, Role.ADMIN)
@@ -41,7 +42,7 @@ def create_sign_in_link(actor: Actor, username: str = FIRST_USER) -> str:
     if not user.is_active:
         raise NotFound(f"{username} is disabled, and gets no link. Enable the user first.")
     if roles.uses_sso(user) and not actor.is_local:
-        raise Conflict(f"{username} uses single sign-on, and a link would go round the provider.")
+        raise Conflict(f"{username} uses single sign-on, and a link would bypass the provider.")
     secret = secrets.token_urlsafe(32)
     with connections.atomic():
         lock_own_token(actor)
@@ -54,11 +55,12 @@ def create_sign_in_link(actor: Actor, username: str = FIRST_USER) -> str:
             expires_at=now() + LINK_LIFETIME,
         )
         audit(actor, "create sign-in link", target=username)
-    # In the query, which the server's logs leave out.
+    # The secret is in the query string, which the server's logs leave out.
     return f"{console_url()}/sign-in/link/?code={secret}"
 
 
 def redeem_sign_in_link(secret: str) -> User | None:
+    """Use up a sign-in link and return its user, or return None if the link is not valid."""
     links = SignInLink.objects.filter(digest=digest(storable(secret)), expires_at__gt=now())
     link = links.first()
     # The count of deleted rows decides between two browsers that race.
@@ -70,38 +72,52 @@ def redeem_sign_in_link(secret: str) -> User | None:
 
 
 def begin_session(user: User) -> int:
-    """Call it before the sign-in is recorded. The session keeps the number that it returns."""
+    """Return the user's count of sign-outs, which the new session must store.
+
+    Call this before the sign-in is recorded.
+    """
     if _provider_must_confirm(user):
         # Their earlier sessions have lapsed, and this sign-in must not renew them.
         with connections.atomic():
             end_sessions(user.username)
-    return _sign_outs(user)
+    return _sign_out_count(user)
 
 
 def actor_for_session(user: User, sign_outs: int) -> Actor | None:
-    """`sign_outs` is what `begin_session` returned."""
+    """Return the actor for a session, or None if the session is no longer valid.
+
+    `sign_outs` is what `begin_session` returned.
+    """
     role = roles.role_of(user) if user.is_active else None
-    if role is None or sign_outs != _sign_outs(user) or _provider_must_confirm(user):
+    if role is None or sign_outs != _sign_out_count(user) or _provider_must_confirm(user):
         return None
     return Actor(user.username, role)
 
 
 def may_try_password(username: str, address: str) -> bool:
-    """Counted before the check, so that guesses sent together are counted too."""
+    """Count a password attempt, and return whether it is within the rate limits.
+
+    The attempt is counted before the password is checked, so that concurrent guesses count too.
+    """
     SignInCount.objects.filter(ends_at__lte=now()).delete()
     # No count is by name alone, or anyone could lock an operator out during an outage.
     return (
-        _count(address) <= _TRIES_FOR_AN_ADDRESS and _count(address, username) <= _TRIES_FOR_A_NAME
+        _count_attempt(address) <= _TRIES_FOR_AN_ADDRESS
+        and _count_attempt(address, username) <= _TRIES_FOR_A_NAME
     )
 
 
 def note_good_password(username: str, address: str) -> None:
+    """Reset the user's count of attempts from this address, after a correct password."""
     SignInCount.objects.filter(digest=short_digest(address, username)).delete()
     SignInCount.objects.filter(digest=short_digest(address)).update(attempts=F("attempts") - 1)
 
 
 def user_for_identity(issuer: str, subject: str, name: str, role: Role | None) -> User:
-    """The provider sets the role at each sign-in. It never takes over a user who exists here."""
+    """Return the user for a single sign-on identity, who is created at the first sign-in.
+
+    The provider sets the role at each sign-in. It never takes over an existing local user.
+    """
     key = short_digest(issuer, subject)
     known = User.objects.filter(identity__digest=key).first()
     if known and not known.is_active:
@@ -120,16 +136,17 @@ def user_for_identity(issuer: str, subject: str, name: str, role: Role | None) -
     return user
 
 
-def _sign_outs(user: User) -> int:
+def _sign_out_count(user: User) -> int:
     counts = SignOut.objects.filter(username=user.username).values_list("count", flat=True)
     return counts.first() or 0
 
 
 def _provider_must_confirm(user: User) -> bool:
+    """Whether the user's last single sign-on is too old for a session to stay valid."""
     return not roles.signed_in_within(user, roles.SSO_SESSION) and roles.uses_sso(user)
 
 
-def _count(*who: str) -> int:
+def _count_attempt(*who: str) -> int:
     fresh = {"attempts": 0, "ends_at": now() + _THROTTLE_SPAN}
     with connections.atomic():
         counts = SignInCount.objects.select_for_update()

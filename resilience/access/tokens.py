@@ -1,4 +1,4 @@
-"""API tokens. Only a hash of each is kept."""
+"""Create, list, revoke and authenticate API tokens. Only a hash of each token is stored."""
 
 import json
 import secrets
@@ -28,22 +28,24 @@ from resilience.validation import (
     storable,
 )
 
-_MOST_WORKFLOWS = 200
+_MAX_WORKFLOWS = 200
 # A busy token must not cost a write for each request.
-_USE_NOTED_EVERY = timedelta(minutes=5)
+_USE_RECORDED_EVERY = timedelta(minutes=5)
 
 
 @dataclass(frozen=True)
 class TokenSummary:
+    """An API token, as the list of tokens shows it, without its secret."""
+
     id: str
     name: str
     role: str
     owner: str
-    # If there are any, it reaches the tasks of these and nothing else.
+    # The token's scope. If it is not empty, the token can access only these workflows' tasks.
     workflows: list[str]
     created_at: datetime
     expires_at: datetime | None
-    # To within five minutes.
+    # The last use, to within five minutes.
     used_at: datetime | None
     # The users who made it, or the token that made it.
     makers: list[str]
@@ -61,17 +63,18 @@ def create_token(
     owner: str = "",
     reason: str = "",
 ) -> str:
-    """With no `owner` it is its maker's. A shell's account is often shared, so it owns none.
+    """Create an API token, and return its secret.
 
-    A token that another token makes ends no later than that one.
+    With no `owner`, the user who makes it owns it. A shell's account is often shared, so it owns no
+    tokens. A token that another token makes expires no later than that one.
     """
     actor.require(Role.ADMIN)
     if owner and not User.objects.filter(username=storable(owner)).exists():
         raise NotFound(f"There is no user {owner!r} to own the token.")
     if owner and User.objects.filter(username=owner, is_active=False).exists():
         raise Conflict(f"{owner} is disabled, and cannot own a token.")
-    if len(workflows) > _MOST_WORKFLOWS:
-        raise InvalidValue(f"A token's scope may have up to {_MOST_WORKFLOWS} workflows.")
+    if len(workflows) > _MAX_WORKFLOWS:
+        raise InvalidValue(f"A token's scope may have up to {_MAX_WORKFLOWS} workflows.")
     scope, token = sorted(set(map(check_name, workflows))), f"rsl_{secrets.token_urlsafe(32)}"
     lifetime = None if seconds is None else timedelta(seconds=check_seconds("lifetime", seconds))
     ends = [] if lifetime is None else [now() + lifetime]
@@ -100,20 +103,20 @@ def create_token(
 
 
 def list_tokens(actor: Actor) -> list[TokenSummary]:
-    """Those that have neither ended nor been revoked."""
+    """Return the tokens that have neither expired nor been revoked."""
     actor.require(Role.ADMIN)
     return [
         TokenSummary(
             *(str(one.pk), one.name, one.role, one.owner, json.loads(one.workflows)),
             *(one.created_at, one.expires_at, one.used_at),
-            *(json.loads(one.makers), _role_now(one)),
+            *(json.loads(one.makers), _effective_role(one)),
         )
-        for one in ApiToken.objects.filter(_works()).order_by("id")
+        for one in ApiToken.objects.filter(_is_active()).order_by("id")
     ]
 
 
 def revoke_token(actor: Actor, token_id: str | int, reason: str = "") -> None:
-    """The tokens that it has made are revoked too, except for the one that asks."""
+    """Revoke a token and all the tokens that it has made, except for the one that asks."""
     actor.require(Role.ADMIN)
     number, reason = parse_id("token", token_id), check_reason(reason)
     tokens = ApiToken.objects.select_for_update().order_by("id")
@@ -127,37 +130,43 @@ def revoke_token(actor: Actor, token_id: str | int, reason: str = "") -> None:
 
 
 def actor_for_token(token: str) -> Actor | None:
-    """A token may do no more than its owner and its makers may do now."""
-    found = ApiToken.objects.filter(_works(), digest=digest(storable(token))).first()
-    if found is None or (role := _role_now(found)) is None:
+    """Return the actor that a token's secret authenticates, or None if the token does not work.
+
+    A token may do no more than its owner and its makers may do now.
+    """
+    found = ApiToken.objects.filter(_is_active(), digest=digest(storable(token))).first()
+    if found is None or (role := _effective_role(found)) is None:
         return None
-    if found.used_at is None or now() - found.used_at > _USE_NOTED_EVERY:
+    if found.used_at is None or now() - found.used_at > _USE_RECORDED_EVERY:
         ApiToken.objects.filter(id=found.pk).update(used_at=now())
     scope, makers = frozenset(json.loads(found.workflows)), frozenset(json.loads(found.makers))
     return Actor(_name_of(found), role, scope, owner=found.owner, makers=makers)
 
 
 def users_behind(actor: Actor) -> list[str]:
-    """The users who may see a secret that the actor makes."""
+    """Return the names of the users who may see a secret that the actor makes."""
     users = User.objects.filter(username__in=() if actor.is_local else actor.people)
     return sorted(users.values_list("username", flat=True))
 
 
 def lock_own_token(actor: Actor) -> ApiToken | None:
-    """Call it before a token makes a secret, so that a revocation cannot miss that secret."""
+    """Lock and return the actor's token, or return None if the actor is not a token.
+
+    Call this before a token makes a secret, so that a revocation cannot miss that secret.
+    """
     if actor.token_id is None:
         return None
-    own = ApiToken.objects.select_for_update().filter(_works(), id=actor.token_id).first()
+    own = ApiToken.objects.select_for_update().filter(_is_active(), id=actor.token_id).first()
     if own is None:
         raise Forbidden(f"{actor.name} no longer works.")
     return own
 
 
-def _role_now(token: ApiToken) -> Role | None:
+def _effective_role(token: ApiToken) -> Role | None:
     return limited_role(Role(token.role), {token.owner, *json.loads(token.makers)} - {""})
 
 
-def _works() -> Q:
+def _is_active() -> Q:
     return Q(revoked_at=None) & (Q(expires_at=None) | Q(expires_at__gt=now()))
 
 

@@ -1,4 +1,4 @@
-"""The console's users and their roles."""
+"""Operations that list, create, change and disable the console's users."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -21,6 +21,8 @@ from resilience.validation import check_choice, check_label, storable
 
 @dataclass(frozen=True)
 class UserView:
+    """A user, as the list of users shows them."""
+
     name: str
     role: str | None
     active: bool
@@ -31,10 +33,11 @@ class UserView:
 
 
 def list_users(actor: Actor) -> list[UserView]:
+    """Return every user, with the active ones first."""
     actor.require(Role.ADMIN)
-    outside = set(Identity.objects.values_list("user_id", flat=True))
+    sso_user_ids = set(Identity.objects.values_list("user_id", flat=True))
     users = User.objects.prefetch_related("groups").order_by("-is_active", "username")
-    return [_view(user, user.pk in outside) for user in users]
+    return [_view(user, user.pk in sso_user_ids) for user in users]
 
 
 def save_user(
@@ -57,20 +60,20 @@ def save_user(
     with connections.atomic():
         user = _locked(check_label("user name", username))
         before = _settings(user) if user else {}
-        usual = before["role"] if user else Role.OPERATOR
-        chosen = Role(check_choice("role", role, Role)) if role else usual
+        default_role = before["role"] if user else Role.OPERATOR
+        chosen = Role(check_choice("role", role, Role)) if role else default_role
         if chosen is not Role.ADMIN:
-            _check_not_own(actor, before, username)
+            _check_not_locking_self_out(actor, before, username)
         if user is None:
             user = User(username=username)
             user.set_unusable_password()
         elif enable and not user.is_active:
-            # Again, for what a request made while the user was being disabled.
+            # Revoke again, in case a request made something while the user was being disabled.
             revocation.end_all_access(actor, username, f"{username} had been disabled.")
             user.is_active = True
         _save(user, chosen, password)
         if before and chosen is not before["role"]:
-            _follow_role(actor, username, chosen)
+            _revoke_beyond_role(actor, username, chosen)
         after = _settings(user) | ({"password": "changed"} if password is not None else {})
         if after != before:
             audit(actor, "save user", target=username, reason=reason, before=before, after=after)
@@ -78,13 +81,15 @@ def save_user(
 
 
 def disable_user(actor: Actor, username: str, reason: str = "") -> None:
-    """Their sessions, links and tokens end for good, and their unfinished work stops."""
+    """Disable a user, end their sessions, links and tokens for good, and stop their unfinished
+    work.
+    """
     actor.require(Role.ADMIN)
     with connections.atomic():
         if (user := _locked(storable(username))) is None:
             raise NotFound(f"There is no user {storable(username)[:200]!r}.")
         before = _settings(user)
-        _check_not_own(actor, before, username)
+        _check_not_locking_self_out(actor, before, username)
         user.is_active = False
         user.save(update_fields=["is_active"])
         revocation.end_all_access(actor, username, f"{username} was disabled.")
@@ -99,7 +104,7 @@ def disable_user(actor: Actor, username: str, reason: str = "") -> None:
 
 
 def remove_role(actor: Actor, user: User) -> None:
-    """For a user whom the single sign-on provider no longer gives a role."""
+    """Remove all access of a user to whom the single sign-on provider no longer gives a role."""
     with connections.atomic():
         before = _settings(user)
         if before["role"]:
@@ -109,7 +114,7 @@ def remove_role(actor: Actor, user: User) -> None:
 
 
 def _locked(username: str) -> User | None:
-    """Locked, so that a change that was under way cannot enable the user again."""
+    """Return the user, locked so that a concurrent change cannot enable them again."""
     return User.objects.select_for_update().filter(username=username).first()
 
 
@@ -133,15 +138,15 @@ def _save(user: User, role: Role | None, password: str | None) -> None:
         user.groups.set([Group.objects.get_or_create(name=role.value)[0]])
 
 
-def _follow_role(actor: Actor, username: str, role: Role | None) -> None:
-    """End what the new role does not allow. Tokens read the role at each request."""
+def _revoke_beyond_role(actor: Actor, username: str, role: Role | None) -> None:
+    """End what the new role does not allow. Tokens need nothing, as each request reads the role."""
     if role is not Role.ADMIN:
         revocation.end_links_made_by(username)
     if role is Role.VIEWER:
         revocation.stop_work_of(actor, username, f"{username} is now a viewer.")
 
 
-def _check_not_own(actor: Actor, settings: dict[str, Any], username: str) -> None:
+def _check_not_locking_self_out(actor: Actor, settings: dict[str, Any], username: str) -> None:
     if actor.person == username and settings.get("role") is Role.ADMIN and not actor.is_local:
         raise Conflict("You would lock yourself out. Ask another admin, or use the command line.")
 

@@ -1,7 +1,8 @@
-"""Write bundles, and clear away those that are not live. The caller holds the archive's lock.
+"""Write bundles, and delete those that are not live. The caller holds the archive's lock.
 
-A bundle is `writing` until the one transaction that points its tasks at it, and a bundle that it
-replaces is `retired` in that same transaction. So a task's rows are always in one live place.
+A bundle is a set of Parquet files that holds all the checkpoints of some tasks. It is `writing`
+until the one transaction that points its tasks at it, and a bundle that it replaces is `retired` in
+that same transaction. So a task's rows are always in exactly one live place.
 """
 
 import uuid
@@ -12,33 +13,43 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import quote
 
-from resilience.archive.restoring import ask_for, check_whole, note_remnants, tables_of
+from resilience.archive.restoring import (
+    check_complete,
+    record_stale_rows,
+    request_restore,
+    tables_of,
+)
 from resilience.archive.tiers import DEEP_CLASSES, Tier
 from resilience.db import connections
 from resilience.db.models import Bundle, BundleFile, Task
 from resilience.db.object_store import objects
 from resilience.errors import ArchiveUnavailable, Conflict, Restoring
 
-# Of text in one bundle, unless one task has more. It bounds memory, and the cost of an erasure.
+# The most text in one bundle, unless one task has more. This bounds memory use and the cost of an
+# erasure.
 BUNDLE_BYTES = 32 * 1024 * 1024
+_LOCK_LOST = "Another process has taken over the archive. Nothing was lost."
 
 
 class Writer:
+    """A writer of one new bundle. It stores a file for each agent, and reads each file back."""
+
     def __init__(
         self, tier: str, period: datetime, touched_at: datetime, storage_class: str
     ) -> None:
-        self._place = objects(to_write=True)
+        self._store = objects(to_write=True)
         self._pending: list[Any] = []
         self._pending_bytes = 0
         self.bundle = Bundle.objects.create(
             state=Bundle.WRITING,
             tier=tier,
-            storage_class=storage_class if self._place.has_classes else "",
+            storage_class=storage_class if self._store.has_classes else "",
             period=period,
             touched_at=touched_at,
         )
 
     def add(self, table: Any) -> None:
+        """Buffer a table of checkpoints, and write the buffer out if it has grown too large."""
         self._pending.append(table)
         self._pending_bytes += table.nbytes
         self.bundle.raw_bytes += table.nbytes
@@ -46,13 +57,15 @@ class Writer:
             self.flush()
 
     def flush(self) -> None:
+        """Write the buffered checkpoints, as one file for each agent."""
         from resilience.archive import parquet
 
         tables, self._pending, self._pending_bytes = self._pending, [], 0
         parts = dict(parquet.by_agent(tables)) if tables else {}
         del tables
         parquet.release_memory()
-        # One file is compressed while the one before is checked. A second would take 100 MB more.
+        # One thread compresses the next file while this one checks the previous file. A second
+        # compressing thread would take 100 MB more.
         with ThreadPoolExecutor(1) as pool:
             for agent, content in zip(
                 list(parts), pool.map(parquet.encode, parts.values()), strict=True
@@ -61,12 +74,13 @@ class Writer:
         parquet.release_memory()
 
     def make_live(self) -> None:
-        """Inside the transaction that points tasks at it."""
+        """Mark the bundle as live. Call this inside the transaction that points tasks at it."""
         writing = Bundle.objects.filter(id=self.bundle.pk, state=Bundle.WRITING)
         if not writing.update(state=Bundle.LIVE, raw_bytes=self.bundle.raw_bytes):
-            raise Conflict("Another process has taken over the archive. Nothing was lost.")
+            raise Conflict(_LOCK_LOST)
 
     def _write(self, agent: str, table: Any, content: bytes) -> None:
+        """Record a file in the database, store it, and check that it reads back unchanged."""
         from resilience.archive import field_search, parquet
 
         bundle = self.bundle
@@ -84,48 +98,51 @@ class Writer:
             last_id=last_id,
             fields=field_search.fields_of(table),
         )
-        # Deep storage cannot be read back, so the same bytes first go where they can.
+        # Deep storage cannot be read back at once, so the bytes are first checked in the default
+        # storage class.
         is_deep = bundle.storage_class in DEEP_CLASSES
-        self._place.put(key, content, "" if is_deep else bundle.storage_class)
-        if not parquet.decode(key, self._place.get(key)).equals(table):
-            raise ArchiveUnavailable(f"{key} does not read back as it was written.")
+        self._store.put(key, content, "" if is_deep else bundle.storage_class)
+        if not parquet.decode(key, self._store.get(key)).equals(table):
+            raise ArchiveUnavailable(
+                f"{key} differs from what was just written. Check the archive's storage."
+            )
         if is_deep:
-            self._place.remove(key)
-            self._place.put(key, content, bundle.storage_class)
+            self._store.remove(key)
+            self._store.put(key, content, bundle.storage_class)
 
 
 def rewrite(sources: Sequence[Bundle], tier: str, period: datetime, storage_class: str) -> None:
-    """Put the rows of the tasks that still point to those bundles into a new one."""
+    """Replace the source bundles with one that has only the tasks that still point to them."""
     pointing = Task.objects.filter(bundle_id__in=[one.pk for one in sources])
-    outlines: dict[int | None, dict[int, str]] = defaultdict(dict)
-    for bundle_id, task_id, outline in pointing.values_list("bundle_id", "id", "outline"):
-        outlines[bundle_id][task_id] = outline
+    summaries: dict[int | None, dict[int, str]] = defaultdict(dict)
+    for bundle_id, task_id, summary in pointing.values_list("bundle_id", "id", "outline"):
+        summaries[bundle_id][task_id] = summary
     writer = None
-    if outlines:
-        readable = [ask_for(one) for one in sources if one.pk in outlines]
+    if summaries:
+        readable = [request_restore(one) for one in sources if one.pk in summaries]
         if not all(readable):
             raise Restoring("A bundle is being restored from deep storage, which takes hours.")
         writer = Writer(tier, period, max(one.touched_at for one in sources), storage_class)
-        for source in (one for one in sources if one.pk in outlines):
-            own = outlines[source.pk]
-            for table in check_whole(tables_of(source.pk, own, at_once=1), own):
+        for source in (one for one in sources if one.pk in summaries):
+            own = summaries[source.pk]
+            for table in check_complete(tables_of(source.pk, own, at_once=1), own):
                 writer.add(table)
         writer.flush()
     with connections.atomic():
         live = Bundle.objects.filter(id__in=[one.pk for one in sources], state=Bundle.LIVE)
         if live.update(state=Bundle.RETIRED) != len(sources):
-            raise Conflict("Another process has taken over the archive. Nothing was lost.")
+            raise Conflict(_LOCK_LOST)
         if writer:
             writer.make_live()
             still = set(pointing.select_for_update().order_by("id").values_list("id", flat=True))
             pointing.update(bundle_id=writer.bundle.pk)
-            gone = (n for some in outlines.values() for n in some if n not in still)
-            note_remnants(writer.bundle.pk, gone)
+            gone = (n for some in summaries.values() for n in some if n not in still)
+            record_stale_rows(writer.bundle.pk, gone)
     sweep()
 
 
 def sweep() -> None:
-    """Remove what has been replaced, and what a crash has left half written."""
+    """Delete the bundles that have been replaced, and those that a crash has left half written."""
     Bundle.objects.filter(state=Bundle.WRITING).update(state=Bundle.RETIRED)
     for bundle in Bundle.objects.filter(state=Bundle.RETIRED):
         for key in bundle.files.values_list("key", flat=True):

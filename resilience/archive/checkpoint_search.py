@@ -19,7 +19,7 @@ from django.db.models.functions import Cast
 from resilience.access.actors import Actor, Role
 from resilience.access.audit import audit, check_reason
 from resilience.access.masking import masked, sees_everything, sensitive_names
-from resilience.archive.restoring import AT_ONCE, side_by_side
+from resilience.archive.restoring import AT_ONCE, map_in_threads
 from resilience.archive.search_syntax import FieldTest, parse_tests
 from resilience.archive.tiers import Tier
 from resilience.authoring.json_schemas import stored_json
@@ -42,9 +42,15 @@ _ROWS_TESTED_AT_ONCE = 4_000
 _BYTES_TESTED_AT_ONCE = 16 * 1024 * 1024
 _ROWS_TAKEN_AT_ONCE = 100
 _TRIES = 2
+_LONGEST_SHOWN = 200
+# The batch is small, because each hit is masked together with its whole output.
+_MASKED_AT_ONCE = 17
+_MAX_MASKED = 5_000
 
 
 class Hit(NamedTuple):
+    """A checkpoint that a search has found, with the tier that holds it."""
+
     id: int
     task_id: int
     path: str
@@ -56,195 +62,20 @@ class Hit(NamedTuple):
     author: str
     size: int
     created_at: datetime
-    # As it is stored, and only if fields were tested.
+    # The stored text of the output. It is filled in only if the search tests fields.
     output: str = ""
     tier: str = Tier.DATABASE.value
 
 
-_HEADING = list(Hit._fields[:-2])
-# Its place in the order. With no hit, it only promises that nothing comes before that place.
+_HEADER_COLUMNS = list(Hit._fields[:-2])
+# A sort key and a hit. An entry with no hit only promises that no later entry has a lower key.
 _Entry = tuple[float, Hit | None]
-
-
-@dataclass
-class Search:
-    # By column.
-    equal: Mapping[str, str] = field(default_factory=dict)
-    tests: Sequence[FieldTest] = ()
-    tasks: QuerySet[Task] | None = None
-    # An id, to go on from.
-    beyond: int | None = None
-    is_ascending: bool = False
-    # Filled in as it goes: the files that it passed over, since they are in deep storage.
-    unread: list[BundleFile] = field(default_factory=list)
-
-    def hits(self) -> Iterator[Hit]:
-        merged = heapq.merge(self._in_database(), self._in_archive(), key=lambda entry: entry[0])
-        return _each_once(merged)
-
-    def archived_hits(self) -> Iterator[Hit]:
-        return _each_once(self._in_archive())
-
-    @property
-    def _sign(self) -> int:
-        return 1 if self.is_ascending else -1
-
-    def _in_database(self) -> Iterator[_Entry]:
-        rows = Checkpoint.objects.filter(**self.equal).order_by(
-            "id" if self.is_ascending else "-id"
-        )
-        if self.tasks is not None:
-            rows = rows.filter(task_id__in=self.tasks.values("id"))
-        wanted: list[Any] = list(_HEADING)
-        if self.tests:
-            names = {part for test in self.tests for part in test.place if str(part).isidentifier()}
-            named = Q(*(Q(output__contains=f'"{name}"') for name in names if name.isascii()))
-            rows = rows.filter(named | Q(output__startswith=VALUE_PREFIX)) if named else rows
-            # As plain text, so that a large value stays in the archive until its turn.
-            wanted = ["id", "state", Cast("output", TextField())]
-        reached, count = self.beyond, _ROWS_TESTED_FIRST if self.tests else _ROWS_TAKEN_AT_ONCE
-        while True:
-            rest = rows if reached is None else rows.filter(self._past("id", reached))
-            batch = list(rest.values_list(*wanted)[:count])
-            found = self._tested(batch) if self.tests and batch else batch
-            yield from sorted((self._sign * row[0], Hit(*row)) for row in found)
-            if len(batch) < count:
-                return
-            read = sum(len(row[-1]) for row in batch) if self.tests else 0
-            fitting = count * _BYTES_TESTED_AT_ONCE // (read + 1)
-            reached, count = batch[-1][0], max(min(count * 8, fitting, _ROWS_TESTED_AT_ONCE), 1)
-            yield self._sign * reached + 0.25, None
-
-    def _tested(self, rows: list[Any]) -> list[Any]:
-        from resilience.archive import field_search
-
-        passed = field_search.matching(field_search.outputs_table(rows), self.tests).to_pydict()
-        outputs = dict(zip(passed["id"], passed["output"], strict=True))
-        headings = Checkpoint.objects.filter(id__in=list(outputs)).values_list(*_HEADING)
-        return [(*row, outputs[row[0]]) for row in headings]
-
-    def _in_archive(self) -> Iterator[_Entry]:
-        files, streams = self.files(), list[Any]()
-        for start in range(0, len(files) + AT_ONCE, AT_ONCE):
-            wave = files[start : start + AT_ONCE]
-            bound = self._sign * self._edge(wave[0]) - 0.5 if wave else float("inf")
-            while streams and streams[0][0] < bound:
-                place, _, hit, rest = heapq.heappop(streams)
-                yield place, hit
-                self._push(streams, rest)
-            if wave:
-                # So that these files are read only if the caller wants more than it has by now.
-                yield bound, None
-                tables = side_by_side(partial(self._scan, objects().get), wave)
-                for file, table in zip(wave, list(tables), strict=True):
-                    self._push(streams, self._hits_in(file, table))
-
-    def _push(self, streams: list[Any], rest: Iterator[Hit]) -> None:
-        if hit := next(rest, None):
-            heapq.heappush(streams, (self._sign * hit.id, id(rest), hit, rest))
-
-    def files(self) -> list[BundleFile]:
-        files = BundleFile.objects.filter(bundle__state=Bundle.LIVE).select_related("bundle")
-        if self.tasks is not None:
-            left = StaleRows.objects.filter(task_id__in=self.tasks.values("id")).values("bundle_id")
-            files = files.filter(bundle_id__in=self.tasks.values("bundle_id").union(left))
-        if self.beyond is not None:
-            files = files.filter(
-                self._past("last_id" if self.is_ascending else "first_id", self.beyond)
-            )
-        found = list(files.order_by("first_id" if self.is_ascending else "-last_id"))
-        if name := self.equal.get("name"):
-            found = [file for file in found if name in file.names]
-        if not (found and self.tests):
-            return found
-        from resilience.archive import field_search
-
-        return [file for file in found if field_search.may_have(file.fields, self.tests)]
-
-    def _scan(self, get: Callable[[str], bytes], file: BundleFile) -> Any:
-        from resilience.archive import field_search, parquet
-
-        try:
-            content = get(file.key)
-        except Restoring:
-            self.unread.append(file)
-            return None
-        tested = ["state", "output"] if self.tests else []
-        table = parquet.decode(file.key, content, sorted({"id", *self.equal, *tested}))
-        table = parquet.keep_equal(table, self.equal)
-        table = field_search.matching(table, self.tests) if tested and table.num_rows else table
-        if not table.num_rows:
-            return None
-        outputs = table.select(["id", *tested[1:]])
-        order = [("id", "ascending" if self.is_ascending else "descending")]
-        return outputs.join(parquet.decode(file.key, content, _HEADING), "id").sort_by(order)
-
-    def _hits_in(self, file: BundleFile, table: Any) -> Iterator[Hit]:
-        if table is None:
-            return
-        table = self._narrowed(table)
-        for start in range(0, table.num_rows, _ROWS_TAKEN_AT_ONCE):
-            rows = table.slice(start, _ROWS_TAKEN_AT_ONCE).to_pylist()
-            present = self._present(file, {row["task_id"] for row in rows})
-            yield from (
-                Hit(**row, tier=file.bundle.tier) for row in rows if row["task_id"] in present
-            )
-
-    def _present(self, file: BundleFile, task_ids: set[int]) -> set[int]:
-        """A task that has left the bundle counts too, or it could slip between the two readings."""
-        erased = StaleRows.objects.filter(bundle_id=file.bundle_id, is_erased=True).values(
-            "task_id"
-        )
-        tasks = Task.objects.all() if self.tasks is None else self.tasks
-        return set(
-            tasks.filter(id__in=task_ids).exclude(id__in=erased).values_list("id", flat=True)
-        )
-
-    def _narrowed(self, table: Any) -> Any:
-        import pyarrow.compute as pc
-
-        if self.beyond is not None:
-            is_past = pc.greater if self.is_ascending else pc.less
-            table = table.filter(is_past(table["id"], self.beyond))
-        if self.tasks is not None and table.num_rows:
-            among = tuple(pc.min_max(table["task_id"]).as_py().values())
-            own = self.tasks.filter(id__range=among).values_list("id", flat=True)
-            table = table.filter(pc.field("task_id").isin([0, *own]))
-        return table
-
-    def _edge(self, file: BundleFile) -> int:
-        return file.first_id if self.is_ascending else file.last_id
-
-    def _past(self, column: str, reached: int) -> Q:
-        return Q(**{f"{column}__{'gt' if self.is_ascending else 'lt'}": reached})
-
-
-def undisturbed(read: Callable[[], T]) -> T:
-    """Read again if a bundle was written meanwhile, since its rows could have been passed by."""
-    newest = Bundle.objects.filter(state=Bundle.LIVE).order_by("id").values_list("id").last
-    for _ in range(_TRIES):
-        before = newest()
-        with suppress(Missing):
-            result = read()
-            if newest() == before:
-                return result
-    with exclusive("archive"):
-        return read()
-
-
-def _each_once(entries: Iterator[_Entry]) -> Iterator[Hit]:
-    hits = (hit for _, hit in entries if hit)
-    return (next(same) for _, same in groupby(hits, lambda hit: hit.id))
-
-
-_LONGEST_SHOWN = 200
-# Each is masked with its whole output.
-_MASKED_AT_ONCE = 17
-_MOST_MASKED = 5_000
 
 
 @dataclass(frozen=True)
 class CheckpointSummary:
+    """One revision of a checkpoint, as a search lists it."""
+
     id: str
     task: str
     path: str
@@ -264,17 +95,209 @@ class CheckpointSummary:
 
 @dataclass(frozen=True)
 class CheckpointPage:
+    """One page of the results of a checkpoint search."""
+
     results: list[CheckpointSummary]
     # Pass it as `before` for the next page.
     next: str | None
-    # How many checkpoints it could not look at, since they are in deep storage.
+    # How many checkpoints were not searched, because they are in deep storage.
     unsearched: int
+
+
+@dataclass
+class Search:
+    """A lazy search for checkpoints in the database and the archive, in the order of their ids."""
+
+    # The value that each of these columns must have.
+    equal: Mapping[str, str] = field(default_factory=dict)
+    tests: Sequence[FieldTest] = ()
+    tasks: QuerySet[Task] | None = None
+    # The search continues after this checkpoint id, in its own direction.
+    after_id: int | None = None
+    is_ascending: bool = False
+    # The search adds each file that it skips because the file is in deep storage.
+    unread: list[BundleFile] = field(default_factory=list)
+
+    def hits(self) -> Iterator[Hit]:
+        """Yield each matching checkpoint once, from every tier."""
+        merged = heapq.merge(self._in_database(), self._in_archive(), key=lambda entry: entry[0])
+        return _deduplicated(merged)
+
+    def archived_hits(self) -> Iterator[Hit]:
+        """Yield each matching checkpoint once, from the archive only."""
+        return _deduplicated(self._in_archive())
+
+    @property
+    def _sign(self) -> int:
+        return 1 if self.is_ascending else -1
+
+    def _in_database(self) -> Iterator[_Entry]:
+        rows = Checkpoint.objects.filter(**self.equal).order_by(
+            "id" if self.is_ascending else "-id"
+        )
+        if self.tasks is not None:
+            rows = rows.filter(task_id__in=self.tasks.values("id"))
+        wanted: list[Any] = list(_HEADER_COLUMNS)
+        if self.tests:
+            names = {part for test in self.tests for part in test.place if str(part).isidentifier()}
+            named = Q(*(Q(output__contains=f'"{name}"') for name in names if name.isascii()))
+            rows = rows.filter(named | Q(output__startswith=VALUE_PREFIX)) if named else rows
+            # The cast keeps a large value in the archive until it has to be tested.
+            wanted = ["id", "state", Cast("output", TextField())]
+        cursor, count = self.after_id, _ROWS_TESTED_FIRST if self.tests else _ROWS_TAKEN_AT_ONCE
+        while True:
+            rest = rows if cursor is None else rows.filter(self._past("id", cursor))
+            batch = list(rest.values_list(*wanted)[:count])
+            found = self._tested(batch) if self.tests and batch else batch
+            yield from sorted((self._sign * row[0], Hit(*row)) for row in found)
+            if len(batch) < count:
+                return
+            read = sum(len(row[-1]) for row in batch) if self.tests else 0
+            fitting = count * _BYTES_TESTED_AT_ONCE // (read + 1)
+            cursor, count = batch[-1][0], max(min(count * 8, fitting, _ROWS_TESTED_AT_ONCE), 1)
+            yield self._sign * cursor + 0.25, None
+
+    def _tested(self, rows: list[Any]) -> list[Any]:
+        """Return the database rows that pass the field tests, with all the columns of a `Hit`."""
+        from resilience.archive import field_search
+
+        passed = field_search.matching(field_search.outputs_table(rows), self.tests).to_pydict()
+        outputs = dict(zip(passed["id"], passed["output"], strict=True))
+        headers = Checkpoint.objects.filter(id__in=list(outputs)).values_list(*_HEADER_COLUMNS)
+        return [(*row, outputs[row[0]]) for row in headers]
+
+    def _in_archive(self) -> Iterator[_Entry]:
+        files, streams = self.files(), list[Any]()
+        for start in range(0, len(files) + AT_ONCE, AT_ONCE):
+            group = files[start : start + AT_ONCE]
+            bound = self._sign * self._edge(group[0]) - 0.5 if group else float("inf")
+            while streams and streams[0][0] < bound:
+                place, _, hit, rest = heapq.heappop(streams)
+                yield place, hit
+                self._push(streams, rest)
+            if group:
+                # Yield first, so that these files are read only if the caller wants more hits.
+                yield bound, None
+                tables = map_in_threads(partial(self._scan, objects().get), group)
+                for file, table in zip(group, list(tables), strict=True):
+                    self._push(streams, self._hits_in(file, table))
+
+    def _push(self, streams: list[Any], rest: Iterator[Hit]) -> None:
+        if hit := next(rest, None):
+            heapq.heappush(streams, (self._sign * hit.id, id(rest), hit, rest))
+
+    def files(self) -> list[BundleFile]:
+        """Return the archive's files that may hold a match, in the order in which they are read."""
+        files = BundleFile.objects.filter(bundle__state=Bundle.LIVE).select_related("bundle")
+        if self.tasks is not None:
+            left = StaleRows.objects.filter(task_id__in=self.tasks.values("id")).values("bundle_id")
+            files = files.filter(bundle_id__in=self.tasks.values("bundle_id").union(left))
+        if self.after_id is not None:
+            files = files.filter(
+                self._past("last_id" if self.is_ascending else "first_id", self.after_id)
+            )
+        found = list(files.order_by("first_id" if self.is_ascending else "-last_id"))
+        if name := self.equal.get("name"):
+            found = [file for file in found if name in file.names]
+        if not (found and self.tests):
+            return found
+        from resilience.archive import field_search
+
+        return [file for file in found if field_search.may_have(file.fields, self.tests)]
+
+    def _scan(self, get: Callable[[str], bytes], file: BundleFile) -> Any:
+        """Return a table of one file's matches, or None if it has none or is in deep storage."""
+        from resilience.archive import field_search, parquet
+
+        try:
+            content = get(file.key)
+        except Restoring:
+            self.unread.append(file)
+            return None
+        tested = ["state", "output"] if self.tests else []
+        table = parquet.decode(file.key, content, sorted({"id", *self.equal, *tested}))
+        table = parquet.keep_equal(table, self.equal)
+        table = field_search.matching(table, self.tests) if tested and table.num_rows else table
+        if not table.num_rows:
+            return None
+        outputs = table.select(["id", *tested[1:]])
+        order = [("id", "ascending" if self.is_ascending else "descending")]
+        return outputs.join(parquet.decode(file.key, content, _HEADER_COLUMNS), "id").sort_by(order)
+
+    def _hits_in(self, file: BundleFile, table: Any) -> Iterator[Hit]:
+        if table is None:
+            return
+        table = self._narrowed(table)
+        for start in range(0, table.num_rows, _ROWS_TAKEN_AT_ONCE):
+            rows = table.slice(start, _ROWS_TAKEN_AT_ONCE).to_pylist()
+            present = self._present(file, {row["task_id"] for row in rows})
+            yield from (
+                Hit(**row, tier=file.bundle.tier) for row in rows if row["task_id"] in present
+            )
+
+    def _present(self, file: BundleFile, task_ids: set[int]) -> set[int]:
+        """Return those of the tasks that still exist and that the search covers.
+
+        A task that has left the bundle counts too. Otherwise, one that was restored between the
+        read of the database and the read of the archive would be missed.
+        """
+        erased = StaleRows.objects.filter(bundle_id=file.bundle_id, is_erased=True).values(
+            "task_id"
+        )
+        tasks = Task.objects.all() if self.tasks is None else self.tasks
+        return set(
+            tasks.filter(id__in=task_ids).exclude(id__in=erased).values_list("id", flat=True)
+        )
+
+    def _narrowed(self, table: Any) -> Any:
+        """Return the rows that are past the cursor and belong to the tasks being searched."""
+        import pyarrow.compute as pc
+
+        if self.after_id is not None:
+            is_past = pc.greater if self.is_ascending else pc.less
+            table = table.filter(is_past(table["id"], self.after_id))
+        if self.tasks is not None and table.num_rows:
+            among = tuple(pc.min_max(table["task_id"]).as_py().values())
+            own = self.tasks.filter(id__range=among).values_list("id", flat=True)
+            table = table.filter(pc.field("task_id").isin([0, *own]))
+        return table
+
+    def _edge(self, file: BundleFile) -> int:
+        """Return the id of the file's first checkpoint in the search's direction."""
+        return file.first_id if self.is_ascending else file.last_id
+
+    def _past(self, column: str, cursor: int) -> Q:
+        return Q(**{f"{column}__{'gt' if self.is_ascending else 'lt'}": cursor})
+
+
+def read_consistently(read: Callable[[], T]) -> T:
+    """Return the result of `read`, and call it again if a bundle was written meanwhile.
+
+    Rows that move during a read could be missed. The last try holds the archive's lock.
+    """
+    newest = Bundle.objects.filter(state=Bundle.LIVE).order_by("id").values_list("id").last
+    for _ in range(_TRIES):
+        before = newest()
+        with suppress(Missing):
+            result = read()
+            if newest() == before:
+                return result
+    with exclusive("archive"):
+        return read()
+
+
+def _deduplicated(entries: Iterator[_Entry]) -> Iterator[Hit]:
+    hits = (hit for _, hit in entries if hit)
+    return (next(same) for _, same in groupby(hits, lambda hit: hit.id))
 
 
 def list_checkpoints(
     actor: Actor, *, before: str = "", limit: int = 50, **filters: str
 ) -> CheckpointPage:
-    """Every revision, newest first. `filters` are the fields of `CheckpointFilter`."""
+    """Return a page of matching checkpoints, with every revision, newest first.
+
+    `filters` are the fields of `CheckpointFilter`.
+    """
     actor.require_role(Role.VIEWER)
     check_count("limit", limit, 1, LARGEST_PAGE)
 
@@ -288,14 +311,16 @@ def list_checkpoints(
         following = found[limit - 1].id if found[limit:] else None
         return CheckpointPage(found[:limit], following, sum(one.rows for one in search.unread))
 
-    return undisturbed(read)
+    return read_consistently(read)
 
 
 def restore_for_search(actor: Actor, reason: str = "", **filters: str) -> int:
-    """Ask deep storage for the files that a search needs. Returns how many are still to come."""
+    """Ask deep storage for the files that a search needs. Return how many are not readable yet."""
     actor.require(Role.OPERATOR)
     files = [one for one in _search(actor, "", filters).files() if one.bundle.storage_class]
-    coming = sum(not ready for ready in side_by_side(objects().restore, [one.key for one in files]))
+    coming = sum(
+        not ready for ready in map_in_threads(objects().restore, [one.key for one in files])
+    )
     audit(actor, "restore files", reason=check_reason(reason), after={"files": coming})
     return coming
 
@@ -306,7 +331,7 @@ def _search(actor: Actor, before: str, filters: dict[str, str]) -> Search:
         **{k: v if k == "where" else check_label(k, v) for k, v in given.items()}
     )
     if wanted.version and not wanted.agent:
-        raise InvalidValue("A version needs the agent that it is of.")
+        raise InvalidValue("To filter by version, also name the agent.")
     if wanted.input_hash and not re.fullmatch("[0-9a-fA-F]{64}", wanted.input_hash):
         raise InvalidValue("An input hash is 64 hexadecimal digits.")
     tests = parse_tests(wanted.where) if wanted.where else []
@@ -334,14 +359,15 @@ def _tasks(actor: Actor, wanted: CheckpointFilter) -> QuerySet[Task] | None:
 
 
 def _check_not_probing(wanted: CheckpointFilter, tests: list[FieldTest]) -> None:
+    """Refuse a search that would let a viewer guess a sensitive value."""
     if wanted.input_hash:
-        raise Forbidden("Some inputs are sensitive, so a search by their hash needs an operator.")
+        raise Forbidden("Some inputs are sensitive, so only an operator may search by input hash.")
     if named := sensitive_names().intersection(part for one in tests for part in one.place):
-        raise Forbidden(f"`{min(named)}` is sensitive, so a search by it needs an operator.")
+        raise Forbidden(f"`{min(named)}` is sensitive, so only an operator may search by it.")
 
 
 def _visible(actor: Actor, search: Search, batch: int) -> Iterator[CheckpointSummary]:
-    """A match on a value that the viewer may not see is left out, as if it were no match."""
+    """Yield the hits that the actor may see. A match on a masked value counts as no match."""
     hits, tests, hidden = search.hits(), search.tests, 0
     if sees_everything(actor):
         yield from (_with_fields(_summary(hit), tests) for hit in hits)
@@ -352,8 +378,8 @@ def _visible(actor: Actor, search: Search, batch: int) -> Iterator[CheckpointSum
         ):
             if all(_is_shown(seen.output, real.output, one) for one in tests):
                 yield _with_fields(seen, tests)
-            elif (hidden := hidden + 1) > _MOST_MASKED:
-                raise Forbidden("That field holds sensitive values, so it needs an operator.")
+            elif (hidden := hidden + 1) > _MAX_MASKED:
+                raise Forbidden("That field is sensitive, so only an operator may search by it.")
 
 
 def _is_shown(seen: Any, real: Any, test: FieldTest) -> bool:
@@ -368,6 +394,8 @@ def _summary(hit: Hit) -> CheckpointSummary:
 
 
 def _with_fields(found: CheckpointSummary, tests: Sequence[FieldTest]) -> CheckpointSummary:
+    """Return the summary with its output reduced to the fields that were tested."""
+
     def brief(value: Any) -> Any:
         if isinstance(value, str) and len(value) > _LONGEST_SHOWN:
             return f"{value[:_LONGEST_SHOWN]}…"

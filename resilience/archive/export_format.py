@@ -1,4 +1,4 @@
-"""A task as one signed file, and its check, which needs no database and no secret."""
+"""The signed file format of an exported task. Checking a file needs no database and no secret."""
 
 import io
 import json
@@ -41,18 +41,21 @@ class _Content(BaseModel):
 
 @dataclass(frozen=True)
 class Checked:
+    """The result of checking an exported task: how many records were checked, and any faults."""
+
     task: str
     exported_at: datetime | None
     checked: int
     faults: list[str]
 
 
-def sealed(keys: Keyring, **parts: Any) -> bytes:
+def signed_export(keys: Keyring, **parts: Any) -> bytes:
+    """Return the bytes of an export file that holds `parts`, signed with the current key."""
     public = {key_id: key.hex() for key_id, key in keys.public.items()}
     content = to_jsonable_python({"format": FORMAT, "keys": public, **parts})
     seal = {"key_id": keys.key_id, "signature": keys.sign(_message(content))}
     file = io.BytesIO()
-    # A piece at a time, here and for the hash, so that its text is in memory only once more.
+    # Encode in pieces, here and for the hash, so that only one more copy of the text is in memory.
     for piece in _READABLE.iterencode({**content, **seal}):
         file.write(piece.encode())
         _check_size(file.tell())
@@ -60,9 +63,10 @@ def sealed(keys: Keyring, **parts: Any) -> bytes:
 
 
 def check_export(file: bytes, public_key: str) -> Checked:
+    """Check an export's signature against a public key, and then each record in the export."""
     key, (content, key_id, signature) = _parse_key(public_key), _parse(file)
     if id_of_key(key) != key_id:
-        fault = f"It names key {key_id[:16]!r}, and the public key given is {id_of_key(key)}."
+        fault = f"The export names key {key_id[:16]!r}, but the key given is {id_of_key(key)}."
         return Checked("", None, 0, [fault])
     if not PublicKeys([key]).verifies(key_id, _message(content), signature):
         return Checked("", None, 0, ["The file has been changed since it was signed."])
@@ -96,12 +100,15 @@ def check_export(file: bytes, public_key: str) -> Checked:
             children=export.children,
         )
         found = inspect_task(stored, keys)
-        faults += [f"The task: {flaw.problem}." for flaw in found.flaws]
+        faults += [f"The task: {one.problem}." for one in found.flaws]
     return Checked(str(export.task["id"]), export.exported_at, len(places) + len(signed), faults)
 
 
 def _message(content: dict[str, Any]) -> bytes:
-    """Of the parsed content, so that white space and line ends do not matter."""
+    """Return the bytes to sign.
+
+    They come from the parsed content, so white space does not matter.
+    """
     total = sha256()
     for piece in _CANONICAL.iterencode(content):
         total.update(piece.encode())
@@ -111,7 +118,7 @@ def _message(content: dict[str, Any]) -> bytes:
 def _parse(file: bytes) -> tuple[dict[str, Any], str, str]:
     _check_size(len(file))
     try:
-        content = json.loads(file, object_pairs_hook=_each_name_once)
+        content = json.loads(file, object_pairs_hook=_reject_duplicate_keys)
         return content, str(content.pop("key_id")), str(content.pop("signature"))
     except (ValueError, RecursionError) as error:
         raise InvalidValue(f"The export is not valid JSON: {error}.") from None
@@ -119,8 +126,11 @@ def _parse(file: bytes) -> tuple[dict[str, Any], str, str]:
         raise InvalidValue("That is not an exported task: it has no signature.") from None
 
 
-def _each_name_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A reader of the file might see the first of two, while the second is what was checked."""
+def _reject_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Return a JSON object's members, or raise if a name occurs twice.
+
+    A reader of the file might see the first of the two, while the second is what was checked.
+    """
     if len(members := dict(pairs)) < len(pairs):
         raise ValueError("an object has a name twice")
     return members

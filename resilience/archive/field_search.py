@@ -1,4 +1,7 @@
-"""Test the fields of outputs with DuckDB. Fields and values are parameters, never SQL."""
+"""Filter checkpoints by the fields of their outputs, with DuckDB.
+
+The fields and values of a search are passed as parameters, never as SQL.
+"""
 
 import re
 import zlib
@@ -13,10 +16,10 @@ from resilience.db import blobs
 from resilience.db.per_process import per_process
 from resilience.hashing import VALUE_PREFIX
 
-_MOST_FIELDS = 256
-# JSON has one way to write these, and they mean nothing in a pattern.
+_MAX_FIELDS = 256
+# JSON has one way to write these characters, and none is special in a regular expression.
 _PLAIN = re.compile("[A-Za-z0-9_ @-]+")
-# Past this a float no longer tells neighbouring whole numbers apart.
+# In this range a float cannot tell neighbouring whole numbers apart.
 _EXACT = range(2**53, 2**126)
 _IS_LARGE = f"starts_with(output, '{VALUE_PREFIX}')"
 _HAS_OUTPUT = "state IN ('done', 'in_doubt')"
@@ -24,27 +27,32 @@ _OPERATORS = {name: name for name in ("=", "!=", "<", "<=", ">", ">=")}
 
 
 def fields_of(table: Any) -> str | None:
-    """What `may_have` needs to pass over a file unread."""
+    """Return the hashes of the outputs' top-level field names, which let a search skip a file.
+
+    Returns None if there are too many names, or if an output is a large value stored elsewhere.
+    """
     keys = "unnest(TRY(json_keys(output)))"
-    found = _query(table, f"SELECT DISTINCT {keys} FROM given LIMIT {_MOST_FIELDS + 1}")
-    if len(found) > _MOST_FIELDS or _query(table, f"SELECT 1 FROM given WHERE {_IS_LARGE} LIMIT 1"):
+    found = _query(table, f"SELECT DISTINCT {keys} FROM given LIMIT {_MAX_FIELDS + 1}")
+    if len(found) > _MAX_FIELDS or _query(table, f"SELECT 1 FROM given WHERE {_IS_LARGE} LIMIT 1"):
         return None
-    return "".join(sorted(_mark(key) for (key,) in found))
+    return "".join(sorted(_field_hash(key) for (key,) in found))
 
 
 def may_have(fields: str | None, tests: Sequence[FieldTest]) -> bool:
+    """Whether a file may have every field that the tests name. `fields` is from `fields_of`."""
     names = (one.place[0] for one in tests if one.place)
     # A name of digits may be an index into a list.
     named = (name for name in names if isinstance(name, str) and not name.isdigit())
-    return fields is None or all(_mark(name) in fields for name in named)
+    return fields is None or all(_field_hash(name) in fields for name in named)
 
 
 def outputs_table(rows: Sequence[tuple[int, str, str]]) -> Any:
+    """Return a table for `matching`, from rows of an id, a state and an output."""
     return pa.table(list(zip(*rows, strict=True)), names=["id", "state", "output"])
 
 
 def matching(table: Any, tests: Sequence[FieldTest]) -> Any:
-    """The rows whose output passes every test."""
+    """Return the rows whose output passes every test."""
     condition, operands = _condition(tests)
     found = _query(
         table.append_column("place", pa.arange(0, table.num_rows)),
@@ -57,13 +65,14 @@ def matching(table: Any, tests: Sequence[FieldTest]) -> Any:
 
 
 def _large_passes(name: str, tests: Sequence[FieldTest]) -> bool:
-    """One at a time, since each may be 32 MiB."""
+    """Whether a large value passes every test. Each is tested alone, since it may be 32 MiB."""
     condition, operands = _condition(tests)
     one = pa.table({"output": [blobs.fetch(name, or_name=True)]})
     return bool(_query(one, f"SELECT 1 FROM given WHERE {condition}", operands))
 
 
 def _condition(tests: Sequence[FieldTest]) -> tuple[str, list[Any]]:
+    """Return the SQL condition for the tests, and its parameters."""
     parts, values = [], []
     for test in tests:
         steps = (str(part).replace("~", "~0").replace("/", "~1") for part in test.place)
@@ -71,13 +80,13 @@ def _condition(tests: Sequence[FieldTest]) -> tuple[str, list[Any]]:
         comparison, operand = _comparison(test)
         parts.append(comparison.format("TRY(json_extract(output, ?))"))
         values += [pointer] * comparison.count("{0}") + [operand]
-    quick = [_first_look(test) for test in tests]
-    looks = " AND ".join(["regexp_matches(output, ?)"] * len(quick))
-    return f"CASE WHEN {looks} THEN {' AND '.join(parts)} END", [*quick, *values]
+    patterns = [_prefilter(test) for test in tests]
+    prefilters = " AND ".join(["regexp_matches(output, ?)"] * len(patterns))
+    return f"CASE WHEN {prefilters} THEN {' AND '.join(parts)} END", [*patterns, *values]
 
 
-def _first_look(test: FieldTest) -> str:
-    """A pattern that a match must have somewhere, which costs much less to find than parsing."""
+def _prefilter(test: FieldTest) -> str:
+    """Return a regular expression that every matching output has. It costs less than parsing."""
     if isinstance(test.value, str) and test.operator in ("~", "=") and _PLAIN.fullmatch(test.value):
         return f"(?i){test.value}"
     name = str(test.place[-1]) if test.place else ""
@@ -85,7 +94,10 @@ def _first_look(test: FieldTest) -> str:
 
 
 def _comparison(test: FieldTest) -> tuple[str, Any]:
-    """An absent field passes no test. A number or a text is compared only with its own kind."""
+    """Return the SQL template and the operand of one test.
+
+    An absent field passes no test. A number or a text is compared only with its own type.
+    """
     value = test.value
     if test.operator == "~":
         return "json_type({0}) = 'VARCHAR' AND contains(lower({0} ->> '$'), lower(?))", value
@@ -98,8 +110,8 @@ def _comparison(test: FieldTest) -> tuple[str, Any]:
     return f"TRY_CAST({{0}}::VARCHAR AS {kind}) {operator} ?::{kind}", str(value)
 
 
-def _mark(name: str) -> str:
-    """A hash, since a key may itself be someone's data."""
+def _field_hash(name: str) -> str:
+    """Return a short hash of a field's name, since the name may itself be someone's data."""
     return f"{zlib.crc32(name.encode()):08x} "
 
 
@@ -111,7 +123,7 @@ def _query(table: Any, statement: str, values: Sequence[Any] = ()) -> list[Any]:
 
 @per_process
 def _engine() -> duckdb.DuckDBPyConnection:
-    # It sees only the tables that it is handed. Files are scanned side by side, a thread each.
+    # DuckDB sees only the tables that it is given. Callers scan files in parallel, a thread each.
     return duckdb.connect(
         config={"enable_external_access": False, "threads": 1, "temp_directory": ""}
     )

@@ -1,4 +1,4 @@
-"""An agent's outputs that users accepted, for fine-tuning."""
+"""Export an agent's accepted outputs, with their inputs, as examples for fine-tuning."""
 
 import json
 from dataclasses import dataclass
@@ -31,12 +31,16 @@ _PAGE_BYTES = 16 * 1024 * 1024
 
 @dataclass(frozen=True)
 class Example:
+    """One input of an agent, with the output that it led to."""
+
     input: Any
     output: Any
 
 
 @dataclass(frozen=True)
 class ExamplePage:
+    """One page of fine-tuning examples."""
+
     results: list[Example]
     # Pass it as `after` for the next page.
     next: str | None
@@ -45,34 +49,39 @@ class ExamplePage:
 def export_examples(
     actor: Actor, agent: str, *, after: str = "", limit: int = LARGEST_EXPORT, unrated: bool = False
 ) -> ExamplePage:
-    """An agent's outputs at full quality, from tasks that succeeded and were accepted, as operators
-    left them. With `unrated`, also from those that nobody has judged."""
+    """Return a page of an agent's inputs and outputs, from tasks that succeeded and were accepted.
+
+    Degraded outputs are left out, and operators' edits are applied. With `unrated`, tasks that
+    nobody has rated are included too.
+    """
     actor.require(Role.VIEWER)
     definition = find_definition(agent)
     check_count("limit", limit, 1, LARGEST_EXPORT)
-    beyond = parse_id("checkpoint", after or 0)
+    after_id = parse_id("checkpoint", after or 0)
     # Looked up row by row: with statistics older than the agent, PostgreSQL plans joins badly.
     task = Task.objects.filter(id=OuterRef("task_id"))
     verdict = Feedback.objects.filter(task_id=OuterRef("task_id")).values("accepted")
     found = (
         checkpoints.only_latest(Checkpoint.objects.all())
-        .alias(status=Subquery(task.values("status")), is_taken=Coalesce(verdict, Value(unrated)))
+        .alias(
+            status=Subquery(task.values("status")), is_accepted=Coalesce(verdict, Value(unrated))
+        )
         .filter(
             kind=definition.kind,
             name=agent,
             state=CheckpointState.DONE,
             degraded="",
             status=Status.SUCCEEDED,
-            is_taken=True,
-            id__gt=beyond,
+            is_accepted=True,
+            id__gt=after_id,
         )
     )
     columns = ("id", "task_id", "size", "path", "revision")
-    taken = Task.objects.filter(status=Status.SUCCEEDED).exclude(feedback__accepted=False)
+    eligible = Task.objects.filter(status=Status.SUCCEEDED).exclude(feedback__accepted=False)
     search = Search(
         {"name": agent, "kind": definition.kind, "state": CheckpointState.DONE.value},
-        tasks=taken if unrated else taken.filter(feedback__accepted=True),
-        beyond=beyond,
+        tasks=eligible if unrated else eligible.filter(feedback__accepted=True),
+        after_id=after_id,
         is_ascending=True,
     )
     stored = found.order_by("id").values_list(*columns)[:limit]
@@ -87,23 +96,31 @@ def export_examples(
         size += place[2]
         if size > _PAGE_BYTES:
             break
-    sound, away = _standing([(task_id, path, n) for _, task_id, _, path, n in places])
+    usable, archived_rows = _usable_outputs(
+        [(task_id, path, n) for _, task_id, _, path, n in places]
+    )
     results = [
         Example(given, stored_json(one.output))
-        for one, given in zip(sound, inputs_of(sound, away), strict=True)
+        for one, given in zip(usable, inputs_of(usable, archived_rows), strict=True)
     ]
     has_more = len(places) == limit or size > _PAGE_BYTES
     page = ExamplePage(results, str(places[-1][0]) if has_more else None)
-    return masked(actor, page, {record.task_id for record in sound})
+    return masked(actor, page, {record.task_id for record in usable})
 
 
-def _standing(places: list[tuple[int, str, int]]) -> tuple[list[Record], list[Record]]:
-    """The outputs at those places that are fit to learn from; and their tasks' archived rows."""
+def _usable_outputs(places: list[tuple[int, str, int]]) -> tuple[list[Record], list[Record]]:
+    """Return the checkpoints that are fit to learn from, and their tasks' archived checkpoints.
+
+    Each of `places` is a task's id, a step's path and a revision.
+    """
     ids = {task_id for task_id, *_ in places}
     unreached = dict(Task.objects.filter(id__in=ids).values_list("id", "unreached"))
     stored = Checkpoint.objects.filter(task_id__in=ids, path__in={place[1] for place in places})
-    here, away = list(checkpoints.records(checkpoints.only_latest(stored))), archived_records(ids)
-    latest = {record[:2]: record for record in (*here, *away)}
+    in_database, archived = (
+        list(checkpoints.records(checkpoints.only_latest(stored))),
+        archived_records(ids),
+    )
+    latest = {record[:2]: record for record in (*in_database, *archived)}
     chosen = (
         with_values(latest[task_id, path])
         for task_id, path, revision in places
@@ -112,4 +129,4 @@ def _standing(places: list[tuple[int, str, int]]) -> tuple[list[Record], list[Re
         if not step_paths.is_rung(path)
     )
     done = (one for one in chosen if one.state == CheckpointState.DONE and not one.degraded)
-    return [one for one in done if verify(keyring(), one) is Verdict.VALID], away
+    return [one for one in done if verify(keyring(), one) is Verdict.VALID], archived

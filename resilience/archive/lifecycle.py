@@ -1,4 +1,8 @@
-"""One run of the lifecycle: delete what has expired, archive, compact, and cool."""
+"""The archive's maintenance jobs: the lifecycle run, and the completion of restore requests.
+
+A lifecycle run deletes expired tasks, archives old checkpoints, moves old bundles to the cold tier,
+and merges small ones.
+"""
 
 import json
 import logging
@@ -30,6 +34,8 @@ from resilience.slos.measuring import measure_tasks
 from resilience.validation import check_seconds
 from resilience.worker.maintenance import renew_lease
 
+logger = logging.getLogger(__name__)
+
 TURN = "lifecycle"
 EVERY_SECONDS = 3_600.0
 _NO_ARCHIVE = (
@@ -37,14 +43,16 @@ _NO_ARCHIVE = (
     "folder or bucket that they all reach."
 )
 _LAST_RUN = "last lifecycle run"
-# For whoever waits for the archive's lock, such as an erasure.
-_BREATH_SECONDS = 0.01
+# A pause between batches lets another process, such as an erasure, take the archive's lock.
+_PAUSE_SECONDS = 0.01
 
 
 @dataclass
 class Run:
+    """The progress and the result of one lifecycle run."""
+
     started_at: datetime = field(default_factory=now)
-    # When it last got further. One that has not ended and is long silent was cut off.
+    # When the run last made progress. A run that has not ended and is long silent was interrupted.
     heard_at: datetime = field(default_factory=now)
     ended_at: datetime | None = None
     tasks_due: int = 0
@@ -57,6 +65,7 @@ class Run:
 
 
 def last_run() -> Run | None:
+    """Return the latest lifecycle run, which may still be running, or None if there was none."""
     text = Setting.read(_LAST_RUN)
     return TypeAdapter(Run).validate_json(text) if text else None
 
@@ -68,7 +77,10 @@ def run_lifecycle(
     cold_after: float | None = None,
     progress: Callable[[Run], object] = lambda run: None,
 ) -> Run:
-    """The ages are in seconds, and are for this run alone. Any number of runs may overlap."""
+    """Run the lifecycle once, and return what it did. Any number of runs may overlap.
+
+    `warm_after` and `cold_after` are ages in seconds, which override the settings for this run.
+    """
     actor.require(Role.ADMIN)
     ages, run = lifecycle(), Run()
 
@@ -82,17 +94,17 @@ def run_lifecycle(
         renew_lease(TURN, EVERY_SECONDS)
         announce_other()
         progress(run)
-        time.sleep(_BREATH_SECONDS)
+        time.sleep(_PAUSE_SECONDS)
 
     warm, cold = (
         cutoff(warm_after, ages.warm_after_seconds),
         cutoff(cold_after, ages.cold_after_seconds),
     )
     if run.started_at - cold > timedelta(days=1):
-        # A day's bundles then cool together, into fewer and larger files.
+        # A day's bundles then move to the cold tier together, into fewer and larger files.
         cold = offloading.day_of(cold)
     try:
-        _run(run, ages, warm, cold, report)
+        _run_stages(run, ages, warm, cold, report)
     except ResilienceError as error:
         run.problem = str(error)
     run.ended_at = now()
@@ -101,15 +113,16 @@ def run_lifecycle(
 
 
 def remove_unused_files() -> None:
+    """Delete the uploads, files and large values that no task refers to."""
     with exclusive("archive"):
         blobs.forget_unclaimed()
         blobs.remove_unheld()
 
 
-def _run(
+def _run_stages(
     run: Run, ages: Lifecycle, warm: datetime, cold: datetime, report: Callable[[], None]
 ) -> None:
-    # The counts of objectives and failures are made from checkpoints, so they come first.
+    # Objectives and failures are counted from checkpoints, so count them before archiving.
     while file_failures():
         pass
     count_all_failures()
@@ -122,16 +135,16 @@ def _run(
         report()
     if not config().shares_archive:
         raise Conflict(_NO_ARCHIVE)
-    run.tasks_due, moved = offloading.due_for_warming(warm).count(), offloading.Moved()
+    run.tasks_due, moved = offloading.due_for_offloading(warm).count(), offloading.Moved()
     while run.tasks_due:
         report()
         with exclusive("archive"):
-            moved = offloading.warm_some(warm, moved.reached)
-        if moved.reached is None:
+            moved = offloading.offload_batch(warm, moved.cursor)
+        if moved.cursor is None:
             break
         run.tasks_archived += moved.tasks
         run.checkpoints_archived += moved.checkpoints
-    for merge in compaction.coolings(cold, ages.cold_class):
+    for merge in compaction.moves_to_cold(cold, ages.cold_class):
         run.bundles_cooled += _rewrite(run, merge)
         report()
     for merge in compaction.compactions():
@@ -140,47 +153,47 @@ def _run(
 
 
 def _rewrite(run: Run, merge: compaction.Merge) -> int:
+    """Carry out a merge unless it is out of date, and return how many bundles it replaced."""
     with exclusive("archive"):
         if not compaction.is_current(merge):
             return 0
         try:
             bundles.rewrite(*merge)
-        except Missing as loss:
+        except Missing as error:
             # One damaged bundle must not hold up the others.
-            run.problem = str(loss)
+            run.problem = str(error)
             return 0
     return len(merge.sources)
 
 
-logger = logging.getLogger(__name__)
-
-
 def will_resume(task_id: str) -> bool:
+    """Whether someone has asked to resume the task as soon as it is restored."""
     return RestoreRequest.objects.filter(task_id=int(task_id)).exclude(resume="").exists()
 
 
 def finish_recalls() -> None:
+    """Restore each requested task whose files are now readable, and resume it if that was asked."""
     for bundle_id in set(RestoreRequest.objects.values_list("task__bundle_id", flat=True)):
-        recalls = list(RestoreRequest.objects.filter(task__bundle_id=bundle_id))
+        requests = list(RestoreRequest.objects.filter(task__bundle_id=bundle_id))
         try:
-            restore_tasks([one.task_id for one in recalls])
+            restore_tasks([one.task_id for one in requests])
         except Restoring:
             continue
-        except Missing as loss:
-            logger.error("A task cannot come back from the archive. %s", loss)
-        for one in recalls:
-            # A relative of it may still be on its way.
+        except Missing as error:
+            logger.error("A task cannot be restored from the archive. %s", error)
+        for one in requests:
+            # A related task may still be in deep storage.
             with suppress(Restoring):
                 _resume_if_asked(one)
                 RestoreRequest.objects.filter(task_id=one.task_id, resume=one.resume).delete()
 
 
-def _resume_if_asked(recall: RestoreRequest) -> None:
-    if recall.resume:
-        name, reason, rerun = json.loads(recall.resume)
+def _resume_if_asked(request: RestoreRequest) -> None:
+    if request.resume:
+        name, reason, rerun = json.loads(request.resume)
         try:
-            resume_task(Actor(name, Role.OPERATOR), recall.task_id, reason, rerun)
+            resume_task(Actor(name, Role.OPERATOR), request.task_id, reason, rerun)
         except Restoring:
             raise
-        except (Conflict, Missing, NotFound) as refusal:
-            logger.warning("Task %s is back, but was not resumed. %s", recall.task_id, refusal)
+        except (Conflict, Missing, NotFound) as error:
+            logger.warning("Task %s was restored, but was not resumed. %s", request.task_id, error)

@@ -1,4 +1,4 @@
-"""Move the checkpoints of ended tasks from the database into a bundle."""
+"""Move the checkpoints of ended tasks from the database into a bundle in the warm tier."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,8 +9,8 @@ from typing import NamedTuple
 from django.db.models import Count, Exists, F, OuterRef, Q, QuerySet
 
 from resilience.archive.bundles import BUNDLE_BYTES, Writer
-from resilience.archive.restoring import note_remnants
-from resilience.archive.step_summaries import Heading, outline_of
+from resilience.archive.restoring import record_stale_rows
+from resilience.archive.step_summaries import CheckpointHeader, summarize
 from resilience.archive.tiers import Tier
 from resilience.db import connections
 from resilience.db.config import config
@@ -20,16 +20,18 @@ from resilience.db.records.checkpoints import Record
 from resilience.db.statements import columns
 from resilience.slos.measuring import is_exporting
 
-_MOST_TASKS = 5_000
+_MAX_TASKS = 5_000
 _TASKS_AT_ONCE = 100
 _READ_BYTES = 4 * 1024 * 1024
-# For a row's hashes, signature and other short columns.
+# The estimated size of a row's hashes, signature and other short columns.
 _ROW_BYTES = 400
 _ROWS = f"""
     SELECT id, {columns(Record)} FROM resilience_checkpoint WHERE id = ANY($1::bigint[])"""
 
 
 class Candidate(NamedTuple):
+    """A task that is due to be archived, with the columns that show whether it changes."""
+
     id: int
     epoch: int
     ended_at: datetime
@@ -38,23 +40,31 @@ class Candidate(NamedTuple):
 
 @dataclass
 class Moved:
+    """How many tasks and checkpoints one batch has archived, and where the next batch starts."""
+
     tasks: int = 0
     checkpoints: int = 0
-    # The last that was looked at. The next call goes on from there.
-    reached: Candidate | None = None
+    # The last task that was considered. The next call continues after it.
+    cursor: Candidate | None = None
 
 
 @dataclass
-class _Taken:
+class _TaskCopy:
+    """What has been copied of one task into the new bundle."""
+
     rows: int = 0
-    outline: str = ""
-    headings: list[Heading] = field(default_factory=list)
+    summary: str = ""
+    headers: list[CheckpointHeader] = field(default_factory=list)
 
 
-def at_rest() -> QuerySet[Task]:
-    """Ended, counted, and of no concern to a task that can still run or to a waiting edit."""
+def archivable_tasks() -> QuerySet[Task]:
+    """Return the tasks whose checkpoints are no longer needed in the database.
+
+    Such a task has ended and has been measured. No task that can still run depends on it, and no
+    edit of it waits for approval.
+    """
     own = {"task_id": OuterRef("id")}
-    # Spans are made from checkpoints, but are not kept for an exporter that has gone.
+    # Spans are made from checkpoints, so a task waits for them, but only while an exporter runs.
     untraced = Measurement.objects.filter(**own, is_untraced=True)
     return Task.objects.filter(
         ~Exists(Task.objects.filter(id=OuterRef("parent_id"), ended_at=None)),
@@ -68,15 +78,20 @@ def at_rest() -> QuerySet[Task]:
 
 
 def untouched_since(cutoff: datetime) -> Q:
+    """Return a filter for the tasks that ended by `cutoff` and have not been used since."""
     return Q(Q(touched_at=None) | Q(touched_at__lte=cutoff), ended_at__lte=cutoff)
 
 
-def due_for_warming(cutoff: datetime) -> QuerySet[Task]:
-    return at_rest().filter(untouched_since(cutoff), bundle_id=None)
+def due_for_offloading(cutoff: datetime) -> QuerySet[Task]:
+    """Return the archivable tasks that are still in the database and unused since `cutoff`."""
+    return archivable_tasks().filter(untouched_since(cutoff), bundle_id=None)
 
 
-def warm_some(cutoff: datetime, after: Candidate | None) -> Moved:
-    """One bundle's worth, all from one hour."""
+def offload_batch(cutoff: datetime, after: Candidate | None) -> Moved:
+    """Archive up to one bundle of tasks, which all ended in the same hour.
+
+    Pass the cursor that the previous call returned as `after`.
+    """
     from resilience.archive import parquet
 
     candidates = _candidates(cutoff, after)
@@ -86,32 +101,35 @@ def warm_some(cutoff: datetime, after: Candidate | None) -> Moved:
     writer = Writer(
         Tier.WARM, hour_of(candidates[0].ended_at), max(latest, candidates[-1].ended_at), ""
     )
-    taken: dict[Candidate, _Taken] = {}
-    for some, sizes in _weighed(candidates):
-        own = {one.id: taken.setdefault(one, _Taken()) for one in some}
+    copies: dict[Candidate, _TaskCopy] = {}
+    for some, sizes in _batches_with_sizes(candidates):
+        own = {one.id: copies.setdefault(one, _TaskCopy()) for one in some}
         for rows in _read(sizes):
             writer.add(parquet.table_of(rows))
             for _, task_id, path, revision, kind, name, version, _, state, _, _, author, *_ in rows:
-                own[task_id].headings.append(
-                    Heading(path, revision, kind, name, version, state, author)
+                own[task_id].headers.append(
+                    CheckpointHeader(path, revision, kind, name, version, state, author)
                 )
         for one in own.values():
-            one.rows, one.outline, one.headings = len(one.headings), outline_of(one.headings), []
+            one.rows, one.summary, one.headers = len(one.headers), summarize(one.headers), []
     writer.flush()
-    moved = _commit(writer, taken)
-    return Moved(len(moved), sum(taken[one].rows for one in moved), list(taken)[-1])
+    moved = _commit(writer, copies)
+    return Moved(len(moved), sum(copies[one].rows for one in moved), list(copies)[-1])
 
 
 def hour_of(moment: datetime) -> datetime:
+    """Return the start of the hour that contains `moment`."""
     return moment.replace(minute=0, second=0, microsecond=0)
 
 
 def day_of(moment: datetime) -> datetime:
+    """Return the start of the day that contains `moment`."""
     return hour_of(moment).replace(hour=0)
 
 
 def _candidates(cutoff: datetime, after: Candidate | None) -> list[Candidate]:
-    due = due_for_warming(cutoff).order_by("ended_at", "id")
+    """Return the next tasks that are due, from the earliest hour that has any."""
+    due = due_for_offloading(cutoff).order_by("ended_at", "id")
     if after:
         due = due.filter(ended_at__gte=after.ended_at).exclude(
             ended_at=after.ended_at, id__lte=after.id
@@ -119,11 +137,11 @@ def _candidates(cutoff: datetime, after: Candidate | None) -> list[Candidate]:
     if (first := due.values_list("ended_at", flat=True).first()) is None:
         return []
     in_its_hour = due.filter(ended_at__lt=hour_of(first) + timedelta(hours=1))
-    return list(map(Candidate._make, in_its_hour.values_list(*Candidate._fields)[:_MOST_TASKS]))
+    return list(map(Candidate._make, in_its_hour.values_list(*Candidate._fields)[:_MAX_TASKS]))
 
 
-def _weighed(candidates: list[Candidate]) -> Iterator[tuple[list[Candidate], list[Row]]]:
-    """Whole tasks, with the id and bytes of each of their rows, until a bundle is full."""
+def _batches_with_sizes(candidates: list[Candidate]) -> Iterator[tuple[list[Candidate], list[Row]]]:
+    """Yield batches of whole tasks, with each row's id and size, until a bundle is full."""
     length = "length" if config().embedded else "octet_length"
     statement = f"""
         SELECT task_id, id, {length}(output) + {length}(input) + {_ROW_BYTES}
@@ -144,31 +162,35 @@ def _weighed(candidates: list[Candidate]) -> Iterator[tuple[list[Candidate], lis
 
 
 def _read(sizes: list[Row]) -> Iterator[list[Row]]:
+    """Yield the checkpoint rows with these ids, a few megabytes at a time."""
     ids, total = [], 0
-    for place, (row_id, size) in enumerate(sizes, 1):
+    for position, (row_id, size) in enumerate(sizes, 1):
         ids.append(row_id)
         total += size
-        if total > _READ_BYTES or place == len(sizes):
+        if total > _READ_BYTES or position == len(sizes):
             if rows := database().execute(_ROWS, (ids,)):
                 yield rows
             ids, total = [], 0
 
 
-def _commit(writer: Writer, taken: dict[Candidate, _Taken]) -> list[Candidate]:
-    """Of the tasks that are still as they were read. While they are locked, none can change."""
-    ids = [one.id for one in taken]
+def _commit(writer: Writer, copies: dict[Candidate, _TaskCopy]) -> list[Candidate]:
+    """Point the unchanged tasks at the new bundle, delete their rows, and return those tasks.
+
+    The tasks are locked meanwhile, so none can change.
+    """
+    ids = [one.id for one in copies]
     with connections.atomic():
         writer.make_live()
         free = Task.objects.select_for_update(skip_locked=True).filter(id__in=ids, bundle_id=None)
         same = set(free.values_list(*Candidate._fields))
         stored = Checkpoint.objects.filter(task_id__in=ids).values_list("task_id")
         counts = dict(stored.annotate(Count("id")))
-        moved = [one for one in taken if one in same and counts.get(one.id, 0) == taken[one].rows]
-        alike = defaultdict(list)
+        moved = [one for one in copies if one in same and counts.get(one.id, 0) == copies[one].rows]
+        by_summary = defaultdict(list)
         for one in moved:
-            alike[taken[one].outline].append(one.id)
-        for outline, some in alike.items():
-            Task.objects.filter(id__in=some).update(bundle_id=writer.bundle.pk, outline=outline)
+            by_summary[copies[one].summary].append(one.id)
+        for summary, some in by_summary.items():
+            Task.objects.filter(id__in=some).update(bundle_id=writer.bundle.pk, outline=summary)
         Checkpoint.objects.filter(task_id__in=[one.id for one in moved]).delete()
-        note_remnants(writer.bundle.pk, set(ids) - {one.id for one in moved})
+        record_stale_rows(writer.bundle.pk, set(ids) - {one.id for one in moved})
     return moved

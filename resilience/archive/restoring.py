@@ -1,4 +1,4 @@
-"""Read archived checkpoints where they are, or bring a task's back into the database."""
+"""Read archived checkpoints in place, or restore a task's checkpoints into the database."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -22,13 +22,20 @@ A = TypeVar("A")
 T = TypeVar("T")
 
 AT_ONCE = 4
+# A task is touched at most this often, so that a page that is reloaded seldom causes a write.
+_TOUCH_INTERVAL = timedelta(minutes=1)
 _INSERT = f"""
     INSERT INTO resilience_checkpoint (id, {columns(Record)})
     VALUES (%s{", %s" * len(Record._fields)})"""
 
 
-def side_by_side(work: Callable[[A], T], items: Sequence[A], at_once: int = AT_ONCE) -> Iterator[T]:
-    """A few at a time, so that no more than those are in memory."""
+def map_in_threads(
+    work: Callable[[A], T], items: Sequence[A], at_once: int = AT_ONCE
+) -> Iterator[T]:
+    """Yield `work(item)` for each item, in order.
+
+    Only `at_once` items are worked on at a time, so that no more results than that are in memory.
+    """
     with ThreadPoolExecutor(at_once) as pool:
         for start in range(0, len(items), at_once):
             yield from pool.map(work, items[start : start + at_once])
@@ -37,106 +44,124 @@ def side_by_side(work: Callable[[A], T], items: Sequence[A], at_once: int = AT_O
 def tables_of(
     bundle_id: int, task_ids: Collection[int], agent: str = "", at_once: int = AT_ONCE
 ) -> Iterator[Any]:
+    """Yield these tasks' checkpoint rows from each file of a bundle, or from one agent's files."""
     from resilience.archive import parquet
 
-    files, place = BundleFile.objects.filter(bundle_id=bundle_id), objects()
+    files, store = BundleFile.objects.filter(bundle_id=bundle_id), objects()
     keys = list((files.filter(agent=agent) if agent else files).values_list("key", flat=True))
     wanted = list(task_ids)
-    return side_by_side(
-        lambda key: parquet.decode(key, place.get(key), task_ids=wanted), keys, at_once
+    return map_in_threads(
+        lambda key: parquet.decode(key, store.get(key), task_ids=wanted), keys, at_once
     )
 
 
-def check_whole(tables: Iterable[Any], outlines: Mapping[int, str]) -> Iterator[Any]:
-    """Passes them on, and raises after the last if a task's rows are not all there."""
+def check_complete(tables: Iterable[Any], summaries: Mapping[int, str]) -> Iterator[Any]:
+    """Yield the tables, and raise `Missing` after the last if a task's rows are not all there."""
     found = Counter[int]()
     for table in tables:
         found.update(table["task_id"].to_pylist())
         yield table
-    for task_id, outline in outlines.items():
-        if found[task_id] != (expected := Outline.read(outline).rows):
+    for task_id, summary in summaries.items():
+        if found[task_id] != (expected := Outline.read(summary).rows):
             raise Missing(
                 f"The archive has {found[task_id]:,} of the {expected:,} checkpoints of task "
-                f"{task_id}. Put its files back from a backup."
+                f"{task_id}. Restore the archive's files from a backup."
             )
 
 
-def ask_for(bundle: Bundle) -> bool:
-    """Have it restored if it is in deep storage. Returns whether it can be read now."""
+def request_restore(bundle: Bundle) -> bool:
+    """Ask for a bundle's files if they are in deep storage.
+
+    Return whether they are readable now.
+    """
     if bundle.storage_class not in DEEP_CLASSES:
         return True
-    return restore_files(bundle.pk)
+    return _request_files(bundle.pk)
 
 
-def restore_files(bundle_id: int) -> bool:
+def _request_files(bundle_id: int) -> bool:
+    """Ask deep storage for each file of a bundle. Return whether all are readable now."""
     keys = list(BundleFile.objects.filter(bundle_id=bundle_id).values_list("key", flat=True))
-    return all(list(side_by_side(objects().restore, keys)))
+    return all(list(map_in_threads(objects().restore, keys)))
 
 
 def archived_records(task_ids: Iterable[int], agent: str = "") -> list[Record]:
-    """Of those that are archived, which they stay. A large value is still its name."""
-    found = _by_bundle(list(task_ids), lambda bundle, outlines: _rows(bundle, outlines, agent))
+    """Return the checkpoints of those tasks that are archived, without restoring the tasks.
+
+    A large value is left as a reference, which `with_values` fetches.
+    """
+    found = _for_each_bundle(
+        list(task_ids), lambda bundle, summaries: _rows(bundle, summaries, agent)
+    )
     return [Record._make(row[1:]) for rows in found for row in rows]
 
 
 def with_values(record: Record) -> Record:
+    """Return the checkpoint with its large input and output in place of their references."""
     output, given = (blobs.fetch(text, or_name=True) for text in (record.output, record.input))
     return record._replace(output=output, input=given)
 
 
 def restore_tasks(task_ids: Collection[int]) -> None:
-    """Afterwards, they are tasks like any other. Raises `Restoring` if they must be waited for."""
-    _by_bundle(task_ids, _bring_back)
+    """Copy these tasks' archived checkpoints back into the database.
+
+    Raises `Restoring` if the files are in deep storage and must be waited for.
+    """
+    _for_each_bundle(task_ids, _restore_from)
 
 
 def recall(task_ids: Iterable[int]) -> None:
-    """Have them brought back in the background."""
+    """Record a restore request for each task, which a maintenance job then carries out."""
     RestoreRequest.objects.bulk_create(
         [RestoreRequest(task_id=n) for n in task_ids], ignore_conflicts=True
     )
 
 
-def note_remnants(bundle_id: int, task_ids: Iterable[int]) -> None:
+def record_stale_rows(bundle_id: int, task_ids: Iterable[int]) -> None:
+    """Record that a bundle still holds old rows of these tasks, so that an erasure finds them."""
     StaleRows.objects.bulk_create(StaleRows(bundle_id=bundle_id, task_id=n) for n in task_ids)
 
 
-def _by_bundle(task_ids: Collection[int], work: Callable[[int, dict[int, str]], T]) -> list[T]:
+def _for_each_bundle(
+    task_ids: Collection[int], work: Callable[[int, dict[int, str]], T]
+) -> list[T]:
+    """Call `work` for each bundle that holds some of these tasks, with their step summaries."""
     groups: dict[Any, dict[int, str]] = defaultdict(dict)
     archived = Task.objects.filter(id__in=task_ids, bundle_id__isnull=False)
-    for bundle_id, task_id, outline in archived.values_list("bundle_id", "id", "outline"):
-        groups[bundle_id][task_id] = outline
+    for bundle_id, task_id, summary in archived.values_list("bundle_id", "id", "outline"):
+        groups[bundle_id][task_id] = summary
     results = []
-    for bundle_id, outlines in groups.items():
+    for bundle_id, summaries in groups.items():
         try:
-            results.append(work(bundle_id, outlines))
+            results.append(work(bundle_id, summaries))
         except Missing:
             if Bundle.objects.filter(id=bundle_id, state=Bundle.LIVE).exists():
                 raise
-            # It was replaced while it was being read.
-            results += _by_bundle(outlines, work)
+            # The bundle was replaced while it was being read.
+            results += _for_each_bundle(summaries, work)
     return results
 
 
-def _rows(bundle_id: int, outlines: dict[int, str], agent: str = "") -> list[Row]:
+def _rows(bundle_id: int, summaries: dict[int, str], agent: str = "") -> list[Row]:
     from resilience.archive import parquet
 
-    tables = tables_of(bundle_id, outlines, agent)
-    checked = tables if agent else check_whole(tables, outlines)
+    tables = tables_of(bundle_id, summaries, agent)
+    checked = tables if agent else check_complete(tables, summaries)
     return sorted(row for table in checked for row in parquet.rows_of(table))
 
 
-def _bring_back(bundle_id: int, outlines: dict[int, str]) -> None:
+def _restore_from(bundle_id: int, summaries: dict[int, str]) -> None:
     try:
-        rows = _rows(bundle_id, outlines)
+        rows = _rows(bundle_id, summaries)
     except Restoring:
-        restore_files(bundle_id)
-        recall(outlines)
+        _request_files(bundle_id)
+        recall(summaries)
         raise Restoring(
-            f"Task {min(outlines)} is being restored from deep storage, which can take hours."
+            f"Task {min(summaries)} is being restored from deep storage, which can take hours."
         ) from None
     adapt = connection.ops.adapt_datetimefield_value
     with connections.atomic():
-        tasks = Task.objects.filter(id__in=list(outlines), bundle_id=bundle_id)
+        tasks = Task.objects.filter(id__in=list(summaries), bundle_id=bundle_id)
         still = set(tasks.select_for_update().order_by("id").values_list("id", flat=True))
         with connection.cursor() as cursor:
             cursor.executemany(
@@ -148,27 +173,30 @@ def _bring_back(bundle_id: int, outlines: dict[int, str]) -> None:
                 ],
             )
         tasks.update(bundle_id=None, outline="", touched_at=now())
-        note_remnants(bundle_id, still)
+        record_stale_rows(bundle_id, still)
     for task_id in still:
         announce(task_id)
-    # Those that moved to another bundle meanwhile.
-    restore_tasks(outlines.keys() - still)
-
-
-# So that a page that is read again and again writes once in a while.
-_RECENT = timedelta(minutes=1)
+    # Some tasks may have moved to another bundle meanwhile.
+    restore_tasks(summaries.keys() - still)
 
 
 def touch(task: Task) -> None:
-    """Afterwards its checkpoints are in the database, and a move that is under way leaves them."""
+    """Mark an ended task as just used, and restore it if it is archived.
+
+    Afterwards its checkpoints are in the database, and archiving that is under way skips it.
+    """
     if task.ended_at is None:
         return
-    if task.bundle_id or now() - (task.touched_at or task.ended_at) > _RECENT:
+    if task.bundle_id or now() - (task.touched_at or task.ended_at) > _TOUCH_INTERVAL:
         Task.objects.filter(id=task.pk).update(touched_at=now())
         restore_tasks([task.pk])
         task.bundle_id, task.outline = None, ""
 
 
 def was_archived(task_id: int) -> bool:
-    """For after a reading that took no lock, since a touch protects only for the warm age."""
+    """Whether the task is archived now.
+
+    Check this after reading a task's checkpoints without a lock, because `touch` protects them only
+    until the task is old enough for the warm tier again.
+    """
     return Task.objects.filter(id=task_id, bundle_id__isnull=False).exists()

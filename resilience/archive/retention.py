@@ -1,4 +1,4 @@
-"""The ages that an admin has set."""
+"""Read the retention settings that an admin has saved."""
 
 import json
 
@@ -10,5 +10,6 @@ SETTING = "lifecycle"
 
 
 def lifecycle() -> Lifecycle:
+    """Return the saved lifecycle settings, or the defaults if none were saved."""
     rows = database().execute(statements.READ_SETTING, (SETTING,))
     return Lifecycle(**json.loads(rows[0][0])) if rows else Lifecycle()

@@ -1,4 +1,4 @@
-"""Read a search such as `credit_score < 600 and city = "Oslo"`. The result is data, never SQL."""
+"""Parse a search such as `credit_score < 600 and city = "Oslo"` into data, never into SQL."""
 
 import json
 import math
@@ -23,7 +23,9 @@ _WORDS: dict[str, Scalar] = {"true": True, "false": False, "null": None}
 
 
 class FieldTest(NamedTuple):
-    # As it was typed; and the way to it, which is empty for the whole output.
+    """One comparison of an output's field with a value, such as `credit_score < 600`."""
+
+    # The field as it was typed, and its parsed path. The path is empty for the whole output.
     field: str
     place: Place
     # `~` finds text within text, in any letter case.
@@ -32,6 +34,7 @@ class FieldTest(NamedTuple):
 
 
 def parse_tests(text: str) -> list[FieldTest]:
+    """Return the comparisons in a search's text, or raise `InvalidValue`."""
     check_label("search", text, limits.CONDITION_LENGTH)
     tests, position = [], 0
     while position < len(text):

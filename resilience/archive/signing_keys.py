@@ -1,4 +1,4 @@
-"""List the public keys, and rotate the one that signs."""
+"""List the public keys, and rotate the signing key."""
 
 import time
 from dataclasses import dataclass
@@ -11,12 +11,14 @@ from resilience.db.locks import exclusive
 from resilience.db.models import Setting, Worker
 from resilience.errors import Conflict, Forbidden
 
-# A few heartbeats.
+# How long a rotation waits for the workers to report the new key: a few heartbeats.
 _PATIENCE_SECONDS = 3.0
 
 
 @dataclass(frozen=True)
 class PublicKey:
+    """The public half of a signing key, and whether the key is in use."""
+
     id: str
     # Ed25519, in hexadecimal.
     public_key: str
@@ -25,6 +27,7 @@ class PublicKey:
 
 
 def list_keys(actor: Actor) -> list[PublicKey]:
+    """Return every public key in the keyring, oldest first."""
     actor.require(Role.VIEWER)
     keys = refresh_keyring()
     signing = list(keys.public).index(keys.key_id)
@@ -37,7 +40,11 @@ def list_keys(actor: Actor) -> list[PublicKey]:
 
 
 def rotate_key(actor: Actor, reason: str = "") -> PublicKey:
-    """The new key signs only once every worker has it, or they would hold each other's tasks."""
+    """Add a signing key, switch to it, and return it.
+
+    The new key signs only once every worker has it. Otherwise, workers could not verify each
+    other's checkpoints, and would hold those tasks.
+    """
     actor.require(Role.ADMIN)
     if not actor.is_local:
         raise Forbidden("A key is rotated on a host, since that changes the host's keyring file.")

@@ -1,4 +1,7 @@
-"""What a task's row keeps of its archived checkpoints, so that lists and filters need no file."""
+"""The summary of an archived task's steps, which lets lists and filters work without its files.
+
+The summary is stored as JSON in the task's column `outline`.
+"""
 
 import json
 from collections.abc import Iterable
@@ -11,7 +14,9 @@ from resilience.db import queries
 from resilience.statuses import CheckpointState
 
 
-class Heading(NamedTuple):
+class CheckpointHeader(NamedTuple):
+    """The columns of a checkpoint that a step summary is made from."""
+
     path: str
     revision: int
     kind: str
@@ -22,29 +27,34 @@ class Heading(NamedTuple):
 
 
 class Outline(NamedTuple):
+    """An archived task's counts of checkpoints and steps, and who produced its outputs."""
+
     rows: int
     steps: int
-    # The name and version of each agent or tool whose output stands unedited.
-    makers: list[tuple[str, str]]
+    # The name and version of each agent or tool whose latest output has not been edited.
+    producers: list[tuple[str, str]]
 
     @classmethod
     def read(cls, text: str) -> "Outline":
+        """Parse a summary from its stored JSON."""
         return cls(*json.loads(text))
 
 
-def outline_of(headings: Iterable[Heading]) -> str:
-    ordered = sorted(headings)
+def summarize(headers: Iterable[CheckpointHeader]) -> str:
+    """Return the step summary of one task's checkpoints, as JSON."""
+    ordered = sorted(headers)
     latest = {one.path: one for one in ordered}
-    makers = {
+    producers = {
         (one.name, one.version)
         for one in latest.values()
         if one.kind in ("agent", "tool") and one.state == CheckpointState.DONE and not one.author
     }
     return json.dumps(
-        Outline(len(ordered), len(latest.keys() - {step_paths.INPUT}), sorted(makers))
+        Outline(len(ordered), len(latest.keys() - {step_paths.INPUT}), sorted(producers))
     )
 
 
 def has_output_of(agent: str, version: str = "") -> Q:
+    """Return a filter for the archived tasks that have an unedited output of this agent or tool."""
     entry = json.dumps([agent, version]) if version else f"[{json.dumps(agent)}, "
     return Q(queries.contains("outline", entry), bundle_id__isnull=False)

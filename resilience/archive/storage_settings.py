@@ -1,4 +1,4 @@
-"""What each tier holds, and how long checkpoints stay in it."""
+"""Operations that show what each tier holds, and change how long checkpoints stay in it."""
 
 import json
 from dataclasses import asdict, dataclass, replace
@@ -34,18 +34,20 @@ from resilience.errors import ArchiveUnavailable, Conflict, StoreUnavailable
 from resilience.worker.maintenance import renew_lease
 
 NOT_SHARED = (
-    "RESILIENCE_ARCHIVE is not set, so nothing is archived or deleted by itself, and files and "
-    "large values stay in the database. Set it on every host to a folder or bucket that they all "
-    "reach."
+    "RESILIENCE_ARCHIVE is not set, so nothing is archived or deleted automatically, and files "
+    "and large values stay in the database. Set it on every host to a folder or bucket that they "
+    "all reach."
 )
 
 
 @dataclass(frozen=True)
 class Holding:
-    # A tier; or `values`, for large values and files.
+    """How much one storage tier holds."""
+
+    # A tier's name, or `values` for large values and files.
     name: str
     bytes: int
-    # Null where that does not apply.
+    # Each count is null where it does not apply.
     tasks: int | None = None
     checkpoints: int | None = None
     files: int | None = None
@@ -53,19 +55,22 @@ class Holding:
 
 @dataclass(frozen=True)
 class Storage:
+    """The state of storage: each tier's size, the lifecycle settings, and any problems."""
+
     holdings: list[Holding]
     lifecycle: Lifecycle
-    # Empty if the hosts share none.
+    # The archive's address. It is empty if the hosts share no archive.
     archive: str
     has_classes: bool
     problems: list[str]
-    # Tasks that are on their way back from deep storage.
+    # How many tasks are being restored from deep storage.
     restoring: int
     last_run: Run | None
     next_run_at: datetime | None
 
 
 def show_storage(actor: Actor) -> Storage:
+    """Return each tier's size, the lifecycle settings, and the last and next lifecycle runs."""
     actor.require(Role.VIEWER)
     problems, copies = [] if config().shares_archive else [NOT_SHARED], []
     try:
@@ -98,7 +103,7 @@ def show_storage(actor: Actor) -> Storage:
 
 
 def preview_deletion(actor: Actor, **changes: Any) -> Deletion:
-    """What final deletion would take now, with these changes to the `Lifecycle`."""
+    """Return what final deletion would delete now, with these changes to the `Lifecycle`."""
     actor.require(Role.ADMIN)
     return count_expired(replace(retention.lifecycle(), **changes).checked(), now())
 
@@ -111,7 +116,7 @@ def set_lifecycle(
     counted_at: datetime | None = None,
     **changes: Any,
 ) -> None:
-    """`changes` are fields of `Lifecycle`.
+    """Change the lifecycle settings. `changes` are fields of `Lifecycle`.
 
     A new limit that would delete more than `confirm_tasks` raises `Unconfirmed`, with the count.
     """
@@ -130,7 +135,7 @@ def set_lifecycle(
 
 
 def ask_for_run(actor: Actor, reason: str = "") -> None:
-    """A running web or worker process takes it up within seconds."""
+    """Request a lifecycle run, which a running web or worker process starts within seconds."""
     actor.require(Role.ADMIN)
     if not config().shares_archive:
         raise Conflict(NOT_SHARED)

@@ -14,8 +14,16 @@ from resilience.errors import Conflict
 from resilience.repair.task_actions import locked_task
 from resilience.tasks.checkpoints import records
 
-_TASK = ("id", "workflow", "key", "subject", "trace_id", "status", "reason", "degraded", "input")
-_TASK_TOO = (
+_TASK_COLUMNS = (
+    "id",
+    "workflow",
+    "key",
+    "subject",
+    "trace_id",
+    "status",
+    "reason",
+    "degraded",
+    "input",
     "output",
     "parent_id",
     "forked_from",
@@ -24,27 +32,34 @@ _TASK_TOO = (
     "identity",
     "signature",
 )
-_CHANGE = ("actor", "action", "target", "reason", "before", "after", "created_at")
+_AUDIT_COLUMNS = ("actor", "action", "target", "reason", "before", "after", "created_at")
 
 
 def export_task(actor: Actor, task_id: str | int) -> bytes:
-    """Nothing in it is masked, so it takes an operator. The lock makes it one moment's state."""
+    """Return a task with its checkpoints, side effects and audit entries, as a signed JSON file.
+
+    Nothing in the file is masked, so only an operator may export. The task is locked meanwhile, so
+    that the file shows one moment's state.
+    """
     with locked_task(actor, task_id, signs=True) as task:
         own = {"task_id": task.pk}
         checkpoints = Checkpoint.objects.filter(**own).order_by("id")
         if checkpoints.aggregate(size=Sum("size", default=0))["size"] > limits.EXPORT_BYTES:
             raise Conflict(
-                f"Task {task.pk} is over the {limits.EXPORT_BYTES // 2**20} MiB of an export."
+                f"Task {task.pk} is too large to export. "
+                f"An export may have at most {limits.EXPORT_BYTES // 2**20} MiB."
             )
         [stored] = read_tasks([task.pk])
         parts = {
             "exported_at": now(),
-            "task": Task.objects.filter(id=task.pk).values(*_TASK, *_TASK_TOO).get(),
+            "task": Task.objects.filter(id=task.pk).values(*_TASK_COLUMNS).get(),
             "checkpoints": [one._asdict() for one in records(checkpoints)],
             "effects": [one._asdict() for one in stored.entries],
             "answers": [one._asdict() for one in stored.answers],
             "children": stored.children,
-            "changes": list(AuditEntry.objects.filter(**own).order_by("id").values(*_CHANGE)),
+            "changes": list(
+                AuditEntry.objects.filter(**own).order_by("id").values(*_AUDIT_COLUMNS)
+            ),
         }
         audit(actor, "export", task_id=task.pk)
-    return export_format.sealed(refresh_keyring(), **parts)
+    return export_format.signed_export(refresh_keyring(), **parts)

@@ -1,4 +1,4 @@
-"""How long checkpoints stay in each tier."""
+"""The storage tiers, and the settings for how long checkpoints stay in each."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -8,11 +8,13 @@ from resilience.time_windows import DAY, HOUR
 from resilience.validation import check_choice, check_count, check_seconds
 
 COLD_CLASSES = ("GLACIER_IR", "STANDARD_IA", "STANDARD", "GLACIER", "DEEP_ARCHIVE")
-# These take hours to read.
+# A file in one of these storage classes takes hours to become readable.
 DEEP_CLASSES = ("GLACIER", "DEEP_ARCHIVE")
 
 
 class Tier(StrEnum):
+    """A place that holds checkpoints: Redis (hot), the database, or the archive (warm, cold)."""
+
     HOT = "hot"
     DATABASE = "database"
     WARM = "warm"
@@ -21,17 +23,20 @@ class Tier(StrEnum):
 
 @dataclass(frozen=True)
 class Lifecycle:
+    """The settings for when checkpoints move between tiers, and when tasks are deleted for good."""
+
     # 0 turns the cache off.
     hot_seconds: float = HOUR
-    # Both count from when a task was last touched.
+    # Both ages count from when a task was last used.
     warm_after_seconds: float = DAY
     cold_after_seconds: float = 7 * DAY
     cold_class: str = COLD_CLASSES[0]
-    # Final deletion, which is off while both are null.
+    # The limit for final deletion, which is off while both are null.
     keep_days: int | None = None
     keep_tasks: int | None = None
 
     def checked(self) -> "Lifecycle":
+        """Return a validated copy of these settings, or raise `InvalidValue`."""
         if self.keep_days is not None and self.keep_tasks is not None:
             raise InvalidValue("Keep a number of days or a number of tasks, not both.")
         days, tasks = self.keep_days, self.keep_tasks

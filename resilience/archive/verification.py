@@ -9,7 +9,7 @@ from django.db.models import Count, Max, QuerySet
 
 from resilience.access.actors import Actor, Role
 from resilience.access.masking import masked
-from resilience.archive.compaction import live
+from resilience.archive.compaction import live_bundles
 from resilience.archive.restoring import archived_records, was_archived, with_values
 from resilience.archive.step_summaries import Outline
 from resilience.db import connections
@@ -31,6 +31,8 @@ _BATCH_BYTES = 16 * 1024 * 1024
 
 @dataclass(frozen=True)
 class Fault:
+    """A record that failed verification, and what is wrong with it."""
+
     task: str
     path: str
     revision: int
@@ -39,9 +41,11 @@ class Fault:
 
 @dataclass
 class Verification:
+    """The result of a verification: how many records were checked, and the faults found."""
+
     checked: int = 0
     effects_checked: int = 0
-    # Checkpoints in deep storage, which would have to be restored first.
+    # How many checkpoints were not checked, because they are in deep storage.
     unread: int = 0
     faults: list[Fault] = field(default_factory=list)
 
@@ -49,6 +53,7 @@ class Verification:
 def verify_checkpoints(
     actor: Actor, task_id: str | None = None, progress: Callable[[int], object] | None = None
 ) -> Verification:
+    """Check the signatures and completeness of one task's records, or of every task's."""
     if task_id is None:
         actor.require(Role.VIEWER)
     chosen_task = {} if task_id is None else {"id": find_task(actor, task_id).pk}
@@ -81,15 +86,18 @@ def verify_checkpoints(
 
 
 def _archived_batches(result: Verification) -> Iterator[Iterable[Record]]:
-    """Read where they are. It notes in `result` whatever it cannot read, or finds missing."""
-    for bundle in live():
+    """Yield the checkpoints of each bundle without restoring them.
+
+    Whatever cannot be read or is missing is recorded in `result`.
+    """
+    for bundle in live_bundles():
         tasks = dict(Task.objects.filter(bundle_id=bundle.pk).values_list("id", "outline"))
         try:
             found = archived_records(tasks)
         except Restoring:
-            result.unread += sum(Outline.read(outline).rows for outline in tasks.values())
-        except Missing as loss:
-            result.faults += [Fault(str(n), "", 0, str(loss).rstrip(".")) for n in tasks]
+            result.unread += sum(Outline.read(summary).rows for summary in tasks.values())
+        except Missing as error:
+            result.faults += [Fault(str(n), "", 0, str(error).rstrip(".")) for n in tasks]
         else:
             counts = Counter(record[:2] for record in found)
             result.faults += [
@@ -121,16 +129,21 @@ def _task_faults(
             if not answer.is_genuine:
                 yield Fault(str(number), answer.path, 0, "its answer does not match its signature")
         if inspect_task(stored).flaws:
-            yield from (Fault(str(number), one.path, 0, one.problem) for one in _flaws_of(number))
+            yield from (
+                Fault(str(number), one.path, 0, one.problem) for one in _recheck_under_lock(number)
+            )
 
 
-def _flaws_of(task_id: int) -> list[Flaw]:
-    """Under its lock: a task that runs, or moves to the archive, may only seem to have a gap."""
+def _recheck_under_lock(task_id: int) -> list[Flaw]:
+    """Return a task's integrity problems, read while the task is locked.
+
+    Without the lock, a task that is running or being archived may only seem to have a gap.
+    """
     with connections.atomic(uses_archive=True):
         task = Task.objects.select_for_update().filter(id=task_id)
         is_archived = any(task.values_list("bundle_id", flat=True))
         found = read_tasks([task_id], {task_id: archived_records([task_id])} if is_archived else {})
-        return [flaw for stored in found for flaw in inspect_task(stored).flaws]
+        return [one for stored in found for one in inspect_task(stored).flaws]
 
 
 def _batches(checkpoints: QuerySet[Checkpoint]) -> Iterator[list[Record]]:

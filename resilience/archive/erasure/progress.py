@@ -1,4 +1,4 @@
-"""Which tasks final deletion takes. The count that an admin sees and the deletion both ask here."""
+"""Carry out an erasure in resumable batches: database rows, then archive files, then the cache."""
 
 import functools
 import json
@@ -6,8 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
-from django.db.models.expressions import RawSQL
+from django.db.models import Exists, OuterRef, Q
 
 from resilience.archive import bundles, compaction
 from resilience.archive.erasure import rows, subjects
@@ -36,27 +35,18 @@ from resilience.dependencies.breakers import Condition
 from resilience.dependencies.shared_state import condition_of
 from resilience.errors import Missing, Restoring
 
-# A task's ledger names each child that it called, by its identity as JSON text. A child that has a
-# key, or whose parent was forked, has other callers than its parent.
-_CALLED_BY = """
-    SELECT t.id FROM {0} JOIN resilience_effect e ON e.task_id = {0}.id AND e.kind = 'child'
-    JOIN resilience_task t ON t.identity = replace(e.output, '"', '')"""
-
-
-def expired(ages: Lifecycle, moment: datetime) -> QuerySet[Task]:
-    """A child stays as long as any task that called it, which could otherwise start it again."""
-    is_due = beyond_limit(ages, moment)
-    due, due_values = Task.objects.filter(is_due).values("id").query.sql_with_params()
-    young, young_values = Task.objects.exclude(is_due).values("id").query.sql_with_params()
-    chosen = f"""
-        WITH RECURSIVE young(id) AS ({young}), spared(id) AS (
-            {_CALLED_BY.format("young")} UNION {_CALLED_BY.format("spared")}
-        ) {due} EXCEPT SELECT id FROM spared"""
-    return Task.objects.filter(id__in=RawSQL(chosen, (*young_values, *due_values)))
+# The kind of the erasure that final deletion makes. It has no receipt.
+RETENTION = "retention"
+_BATCH = 500
+# Rebuilding a larger file would keep workers waiting for too long.
+_LARGEST_REBUILT_BYTES = 256 * 1024 * 1024
 
 
 def beyond_limit(ages: Lifecycle, moment: datetime) -> Q:
-    """The tasks that the limit does not keep at that moment, whoever called them."""
+    """Return a filter for the tasks that the retention limit does not keep at `moment`.
+
+    The filter does not consider which tasks called them.
+    """
     is_old = Q(id=0)
     if ages.keep_days:
         # Whole days, as the cold tier's bundles are.
@@ -69,19 +59,17 @@ def beyond_limit(ages: Lifecycle, moment: datetime) -> Q:
     return Q(is_old, ~has_waiting_edit, ended_at__isnull=False)
 
 
-RETENTION = "retention"
-_BATCH = 500
-# Rebuilding a larger file would keep workers waiting for too long.
-_LARGEST_REBUILT_BYTES = 256 * 1024 * 1024
-
-
 def add_tasks(erasure: Erasure, task_ids: Iterable[int]) -> None:
+    """Add tasks to those that an erasure has to delete."""
     items = (ErasureItem(erasure=erasure, task_id=task_id) for task_id in task_ids)
     ErasureItem.objects.bulk_create(items, batch_size=_BATCH, ignore_conflicts=True)
 
 
-def erase_some(erasure: Erasure) -> bool:
-    """From the database. Returns False if no task was left."""
+def erase_batch(erasure: Erasure) -> bool:
+    """Delete the next batch of an erasure's tasks from the database.
+
+    Return False if none was left.
+    """
     keyring()
     pending = ErasureItem.objects.filter(erasure=erasure, is_done=False, child_id=0)
     if ids := list(pending.order_by("task_id").values_list("task_id", flat=True)[:_BATCH]):
@@ -89,9 +77,12 @@ def erase_some(erasure: Erasure) -> bool:
     return bool(ids)
 
 
-def do_a_piece(erasure: Erasure) -> bool:
-    """Returns False once nothing is left. It raises what is in its way when only that is."""
-    if erase_some(erasure):
+def advance(erasure: Erasure) -> bool:
+    """Do the next piece of an erasure's work. Return False once nothing is left.
+
+    If only blocked work remains, this raises the error that blocks it.
+    """
+    if erase_batch(erasure):
         return True
     bundles.sweep()
     waiting = None
@@ -118,7 +109,7 @@ def do_a_piece(erasure: Erasure) -> bool:
 
 
 def wipe_free_space() -> bool:
-    """SQLite's log and the gaps in its pages still have the old rows. False if it was busy."""
+    """Clear deleted rows out of SQLite's log and free pages. Return False if the log was busy."""
     if not config().embedded:
         return True
     with connection.cursor() as cursor:
@@ -128,19 +119,20 @@ def wipe_free_space() -> bool:
 
 
 def relatives_of(ids: Collection[int]) -> set[int]:
-    """The children, forks and refreshes of these tasks, which an erasure takes with them."""
+    """Return the children, forks and refreshes of these tasks, which are erased with them."""
     tasks = Task.objects.filter(id__in=ids)
     refreshes = Q(trace_id__in=tasks.values("trace_id"), workflow__endswith=".refresh")
     # A caller's one trace may span the tasks of many subjects.
     refreshes &= Q(subject__in=tasks.values("subject")) | Q(subject=None)
     return {
         task_id
-        for kin in (Q(parent_id__in=ids), Q(forked_from__in=ids), refreshes)
-        for task_id in Task.objects.filter(kin).values_list("id", flat=True)
+        for relation in (Q(parent_id__in=ids), Q(forked_from__in=ids), refreshes)
+        for task_id in Task.objects.filter(relation).values_list("id", flat=True)
     }
 
 
 def with_relatives(ids: Iterable[int]) -> set[int]:
+    """Return these task ids with those of their children, forks and refreshes, at any depth."""
     found = set(ids)
     pending = list(found)
     while pending:
@@ -151,7 +143,7 @@ def with_relatives(ids: Iterable[int]) -> set[int]:
 
 
 def note_kept(erasure: Erasure, names: Iterable[str]) -> None:
-    """For the receipt: these stay, and may hold the data."""
+    """Add to the receipt the names of things that stay and may still hold the erased data."""
     erasure.refresh_from_db(fields=["kept_others"])
     erasure.kept_others = json.dumps(
         list(dict.fromkeys([*json.loads(erasure.kept_others), *names]))
@@ -160,28 +152,30 @@ def note_kept(erasure: Erasure, names: Iterable[str]) -> None:
 
 
 def _erase(erasure: Erasure, ids: list[int]) -> None:
-    tasks, is_asked_for = Task.objects.filter(id__in=ids), erasure.kind != RETENTION
-    if is_asked_for:
+    tasks, is_requested = Task.objects.filter(id__in=ids), erasure.kind != RETENTION
+    if is_requested:
         # Committed first, so that a start sees either the task or its tombstone.
         findable = tasks.filter(Q(key__isnull=False) | Q(parent_id__isnull=False))
-        stones = [Tombstone(identity) for identity in findable.values_list("identity", flat=True)]
-        Tombstone.objects.bulk_create(stones, ignore_conflicts=True)
+        tombstones = [
+            Tombstone(identity) for identity in findable.values_list("identity", flat=True)
+        ]
+        Tombstone.objects.bulk_create(tombstones, ignore_conflicts=True)
     _forget_last_failures(ids)
     # A task stays if it was resumed or opened, or the limit was raised, since it was chosen.
-    is_still_chosen = Q() if is_asked_for else beyond_limit(lifecycle(), now())
+    is_still_chosen = Q() if is_requested else beyond_limit(lifecycle(), now())
     jobs = rows.jobs_of(ids)
     with connections.atomic():
         # Jobs before tasks, which is the order in which a running job locks them.
         list(BulkJob.objects.select_for_update().filter(id__in=jobs).order_by("id").values("id"))
         # Once they are locked, none can start a child or be forked.
         list(tasks.select_for_update().order_by("id").values("id"))
-        going = list(tasks.filter(is_still_chosen).values_list("id", flat=True))
-        if is_asked_for:
+        deleted_ids = list(tasks.filter(is_still_chosen).values_list("id", flat=True))
+        if is_requested:
             add_tasks(erasure, relatives_of(ids))
             _add_parents(erasure, ids)
             _note_copies(erasure, ids)
-        counts = Counter(bulk_jobs=rows.blank_jobs(jobs, going))
-        add_counts(erasure, counts + rows.delete_tasks(going, keeps_audit=is_asked_for))
+        counts = Counter(bulk_jobs=rows.blank_jobs(jobs, deleted_ids))
+        add_counts(erasure, counts + rows.delete_tasks(deleted_ids, keeps_audit=is_requested))
         ErasureItem.objects.filter(erasure=erasure, child_id=0, task_id__in=ids).update(
             is_done=True
         )
@@ -190,13 +184,16 @@ def _erase(erasure: Erasure, ids: list[int]) -> None:
 
 
 def _add_parents(erasure: Erasure, ids: list[int]) -> None:
-    """Those that stay. A child with a key may have been found by others than its own parent."""
+    """Add the callers that stay, and their forks, so that the erased child is removed from each.
+
+    A child with a key may have been called by other tasks than its own parent.
+    """
     tasks = Task.objects.filter(id__in=ids)
-    going = ErasureItem.objects.filter(erasure=erasure, child_id=0).values("task_id")
-    orphaning = tasks.filter(parent_id__isnull=False).exclude(parent_id__in=going)
+    deleted_ids = ErasureItem.objects.filter(erasure=erasure, child_id=0).values("task_id")
+    orphaning = tasks.filter(parent_id__isnull=False).exclude(parent_id__in=deleted_ids)
     links = list(orphaning.values_list("id", "parent_id", "parent_path"))
     keyed = {json.dumps(one): n for n, one in tasks.exclude(key=None).values_list("id", "identity")}
-    callers = Effect.objects.filter(kind="child", output__in=keyed).exclude(task_id__in=going)
+    callers = Effect.objects.filter(kind="child", output__in=keyed).exclude(task_id__in=deleted_ids)
     for identity, caller_id, path in callers.values_list("output", "task_id", "path"):
         links.append((keyed[identity], caller_id, path))
     for child_id, parent_id, path in links:
@@ -213,7 +210,7 @@ def _add_parents(erasure: Erasure, ids: list[int]) -> None:
 
 
 def _note_copies(erasure: Erasure, ids: list[int]) -> None:
-    """What was copied from these tasks: to a task that shares an effect, or to a pattern."""
+    """Report the tasks that share a side effect with these, and drop examples copied from these."""
     lent = Effect.objects.filter(task_id__in=ids).exclude(borrowed_by="")
     originals = Task.objects.filter(id__in=ids, forked_from__isnull=False)
     sharing = {
@@ -245,17 +242,18 @@ def _forget_child(erasure: Erasure, item: ErasureItem) -> None:
 
 
 def _forget_last_failures(task_ids: list[int]) -> None:
-    """A dependency quotes its latest failure, whoever's that was."""
+    """Clear the latest failure of each dependency that these tasks failed on, whoever's it was."""
 
     def forget(old: Condition) -> Condition:
         return old._replace(last_failure="")
 
-    met = Failure.objects.filter(task_id__in=task_ids).exclude(dependency="")
-    for name in met.values_list("dependency", flat=True).distinct():
+    failures = Failure.objects.filter(task_id__in=task_ids).exclude(dependency="")
+    for name in failures.values_list("dependency", flat=True).distinct():
         condition_of(name).update(forget)
 
 
 def add_counts(erasure: Erasure, counts: Counter[str]) -> None:
+    """Add to the receipt's counts of what has been erased."""
     erasure.refresh_from_db(fields=["counts"])
     erasure.counts = json.dumps(counts + Counter(json.loads(erasure.counts)), sort_keys=True)
     erasure.save(update_fields=["counts"])

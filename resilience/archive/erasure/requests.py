@@ -1,4 +1,4 @@
-"""Erase a task or a subject, with a signed receipt."""
+"""Operations that preview and start the erasure of a task or a subject, and show its receipt."""
 
 import json
 import time
@@ -26,7 +26,7 @@ from resilience.monitoring.task_list import find_row
 from resilience.slos.measuring import measure_tasks
 from resilience.validation import check_label, parse_id
 
-# For a caller over HTTP.
+# How long an erasure works before an HTTP request is answered.
 REQUEST_SECONDS = 5.0
 _MEASURING_SECONDS = 1.0
 _COUNTED_AT_ONCE = 500
@@ -34,20 +34,22 @@ _COUNTED_AT_ONCE = 500
 
 @dataclass(frozen=True)
 class Receipt:
+    """The record of what an erasure has removed and what it has left. It is signed at the end."""
+
     id: str
-    # `subject`, with a keyed hash of it as the target; or `task`.
+    # `subject` or `task`. For a subject, the target is a keyed hash of it.
     kind: str
     target: str
     author: str
     reason: str
-    # How much has gone so far, by place.
+    # How much has been erased so far, by kind of record.
     counts: dict[str, int]
     tasks: list[str]
-    # They started an erased task. Their own inputs and later steps may still hold its data.
+    # The tasks that started an erased task. Their inputs and later steps may still hold its data.
     kept_parents: list[str]
     # What else stays and may hold its data, such as `task 81` or `schedule weekly`.
     kept_others: list[str]
-    # Why it has not ended yet, if something is in its way. It goes on by itself.
+    # What blocks the erasure, if anything does. It continues automatically.
     waiting_for: str
     created_at: datetime
     ended_at: datetime | None
@@ -56,18 +58,24 @@ class Receipt:
 
     @property
     def message(self) -> bytes:
-        """The first format has no `kept_others`, and is signed whenever that is empty."""
+        """The bytes that are signed.
+
+        While `kept_others` is empty, format 1 is used, which omits it.
+        """
         left_out = {"signature"} if self.kept_others else {"signature", "kept_others"}
         fields = [value for name, value in vars(self).items() if name not in left_out]
         return message_of(f"resilience.erasure.{2 if self.kept_others else 1}", fields)
 
     @property
     def found_nothing(self) -> bool:
+        """Whether the erasure has ended without finding any data to remove or to report."""
         return bool(self.ended_at) and not (self.counts or self.kept_parents or self.kept_others)
 
 
 @dataclass(frozen=True)
 class ReceiptPage:
+    """One page of erasure receipts."""
+
     results: list[Receipt]
     # Pass it as `before` for the next page.
     next: str | None
@@ -75,9 +83,9 @@ class ReceiptPage:
 
 @dataclass(frozen=True)
 class Extent:
-    """What an erasure would take, and what it would leave."""
+    """A preview of what an erasure would remove, and what it would leave."""
 
-    # With their children, forks and refreshes.
+    # The count includes children, forks and refreshes.
     tasks: int
     unfinished: int
     schedules: int
@@ -90,7 +98,8 @@ class Extent:
 
 
 def preview_erasure(actor: Actor, *, subject: str = "", task: str = "") -> Extent:
-    named, tasks = _chosen(actor, subject, task)
+    """Return what erasing a subject or a task would remove and leave, without changing anything."""
+    named, tasks = _resolve_target(actor, subject, task)
     ids = sorted(progress.with_relatives(tasks.values_list("id", flat=True)))
     unfinished = sum(
         Task.objects.filter(id__in=ids[n : n + _COUNTED_AT_ONCE], ended_at=None).count()
@@ -113,22 +122,25 @@ def erase(
     seconds: float = float("inf"),
     watch: Callable[[Receipt], object] | None = None,
 ) -> Receipt:
-    """It works for up to about `seconds`. Whatever is left then is done in the background."""
-    named, tasks = _chosen(actor, subject, task)
+    """Erase a subject or a task, and return the receipt.
+
+    The call works for up to about `seconds`. A maintenance job does whatever is left.
+    """
+    named, tasks = _resolve_target(actor, subject, task)
     reason, kept = _without_subject(check_reason(reason), named, tasks), []
     if named:
         kind, target, kept = "subject", hash_of(named.name), named.kept()
         named.forget_in_dependencies()
     else:
         kind, target = "task", str(parse_id("task", task))
-    # So that the objectives still count what these tasks did.
+    # Measure first, so that the objectives still count what these tasks did.
     measure_tasks(seconds=_MEASURING_SECONDS)
-    # Before the transaction, because its first use writes from another connection.
+    # Load the keyring before the transaction, because its first use writes from another connection.
     keyring()
-    # With the longer timeout, since many rows may be rewritten between two statements.
+    # Use the longer timeout, since many rows may be rewritten between two statements.
     with connections.atomic(uses_archive=True):
         counts = named.forget() + _rewrite_receipts(named.mentions) if named else Counter[str]()
-        erasure = order(kind, target, actor.name, reason)
+        erasure = create_erasure(kind, target, actor.name, reason)
         progress.add_counts(erasure, counts)
         progress.note_kept(erasure, kept)
         progress.add_tasks(erasure, tasks.values_list("id", flat=True))
@@ -137,28 +149,31 @@ def erase(
 
 
 def hash_of(subject: str) -> str:
+    """Return the keyed hash by which a receipt names a subject without revealing it."""
     return keyring().keyed_hash("resilience.subject.1", subject.encode()).hex()[:32]
 
 
 def list_erasures(
     actor: Actor, *, subject: str = "", before: str = "", limit: int = 50
 ) -> ReceiptPage:
+    """Return a page of receipts, newest first, for all erasures or for one subject's."""
     actor.require(Role.ADMIN)
-    # Also as it was typed, which is how 0.3.0 hashed it.
+    # Also look up the subject as it was typed, which is how 0.3.0 hashed it.
     forms = (_check_subject(subject), check_label("subject", subject)) if subject else ()
     chosen = {"target__in": list(map(hash_of, forms))} if forms else {}
-    found, following = newest(_asked_for().filter(**chosen), before, limit)
+    found, following = newest(_requested_erasures().filter(**chosen), before, limit)
     return ReceiptPage(list(map(_receipt, found)), following)
 
 
 def show_erasure(actor: Actor, erasure_id: str | int) -> Receipt:
+    """Return the receipt of one erasure."""
     actor.require(Role.ADMIN)
-    return _receipt(by_id(_asked_for(), "erasure", erasure_id))
+    return _receipt(by_id(_requested_erasures(), "erasure", erasure_id))
 
 
 def finish_erasures() -> None:
-    """Those that a crash cut off, that ran out of time, or that had to wait."""
-    for erasure in _asked_for().filter(ended_at=None).order_by("id"):
+    """Continue each erasure that crashed, ran out of time or had to wait."""
+    for erasure in _requested_erasures().filter(ended_at=None).order_by("id"):
         carry_out(erasure)
 
 
@@ -167,31 +182,39 @@ def carry_out(
     seconds: float = float("inf"),
     watch: Callable[[Receipt], object] | None = None,
 ) -> Receipt:
+    """Work on an erasure until it ends, is blocked or has used `seconds`. Return its receipt.
+
+    `watch` is called with the receipt after each batch.
+    """
     stop_at, only = time.monotonic() + seconds, Erasure.objects.filter(id=erasure.pk)
-    # An earlier one may still be erasing what this one no longer finds, so it ends first.
-    alike = Erasure.objects.filter(kind=erasure.kind, target=erasure.target, id__lte=erasure.pk)
+    # An earlier erasure may still be erasing what this one no longer finds, so it must end first.
+    same_target = Erasure.objects.filter(
+        kind=erasure.kind, target=erasure.target, id__lte=erasure.pk
+    )
     try:
         while time.monotonic() < stop_at:
             with exclusive("archive"):
-                if (first := alike.filter(ended_at=None).order_by("id").first()) is None:
+                if (first := same_target.filter(ended_at=None).order_by("id").first()) is None:
                     break
-                if not progress.do_a_piece(first):
-                    _end(first)
+                if not progress.advance(first):
+                    _finalize(first)
             if watch:
                 watch(_receipt(only.get()))
-    except (Restoring, StoreUnavailable) as obstacle:
-        alike.filter(ended_at=None).update(waiting_for=str(obstacle))
+    except (Restoring, StoreUnavailable) as error:
+        same_target.filter(ended_at=None).update(waiting_for=str(error))
     announce_other()
     return _receipt(only.get())
 
 
-def order(kind: str, target: str, author: str, reason: str) -> Erasure:
+def create_erasure(kind: str, target: str, author: str, reason: str) -> Erasure:
+    """Store a new erasure that has no tasks yet."""
     return Erasure.objects.create(
         kind=kind, target=target, author=author, reason=reason, created_at=now()
     )
 
 
-def _chosen(actor: Actor, subject: str, task: str) -> tuple[Subject | None, QuerySet[Task]]:
+def _resolve_target(actor: Actor, subject: str, task: str) -> tuple[Subject | None, QuerySet[Task]]:
+    """Return the subject, if one was named, and the tasks to erase."""
     actor.require(Role.ADMIN)
     if bool(subject) == bool(task):
         raise InvalidValue("Name either a subject or a task to erase.")
@@ -217,20 +240,24 @@ def _without_tasks(names: list[str], task_ids: list[int]) -> list[str]:
     return [name for name in names if name not in left_out]
 
 
-def _asked_for() -> QuerySet[Erasure]:
+def _requested_erasures() -> QuerySet[Erasure]:
+    """Return the erasures that a person asked for, which excludes final deletion."""
     return Erasure.objects.exclude(kind=progress.RETENTION)
 
 
 def _receipts_mentioning(mentions: Mentions) -> list[int]:
-    rows = _asked_for().exclude(reason="").values_list("id", "reason")
+    rows = _requested_erasures().exclude(reason="").values_list("id", "reason")
     return [number for number, reason in rows if mentions.are_in(reason)]
 
 
 def _rewrite_receipts(mentions: Mentions) -> Counter[str]:
-    """Earlier ones, whose reasons name the subject. A copy that someone has kept still verifies."""
+    """Remove the subject from the reasons of earlier receipts, and sign those again.
+
+    A copy that someone has kept still verifies.
+    """
     keys, ids = keyring(), _receipts_mentioning(mentions)
     for one in Erasure.objects.select_for_update().filter(id__in=ids).order_by("id"):
-        # A forged one must not come out of this with a good signature.
+        # A forged receipt must not come out of this with a good signature.
         is_genuine = keys.verifies(one.key_id, _receipt(one).message, one.signature)
         one.reason = mentions.without(one.reason)
         if is_genuine:
@@ -239,7 +266,8 @@ def _rewrite_receipts(mentions: Mentions) -> Counter[str]:
     return Counter(earlier_receipts=len(ids))
 
 
-def _end(erasure: Erasure) -> None:
+def _finalize(erasure: Erasure) -> None:
+    """Complete and sign the receipt of an erasure that has nothing left to do."""
     if not progress.wipe_free_space():
         raise StoreUnavailable("SQLite's log could not be emptied, since it is being read.")
     items = ErasureItem.objects.filter(erasure=erasure).order_by("task_id")

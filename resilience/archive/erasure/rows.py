@@ -1,4 +1,7 @@
-"""Delete tasks' rows, and what other rows quote from them. Each function is one transaction's."""
+"""Delete tasks' database rows, and what other rows quote from them.
+
+Each function runs inside the caller's transaction.
+"""
 
 import json
 import secrets
@@ -47,14 +50,17 @@ _NAMES = {
 
 
 def delete_tasks(task_ids: Collection[int], *, keeps_audit: bool) -> Counter[str]:
-    """They must be locked. A pass in progress is fenced, since the row that it names is gone."""
+    """Delete locked tasks with all their rows, and return the counts by kind of record.
+
+    A pass in progress can write no more, since its writes are fenced on the task's row.
+    """
     tasks, counts = Task.objects.filter(id__in=task_ids), Counter[str]()
     archived = list(tasks.filter(bundle_id__isnull=False).values_list("id", "bundle_id", "outline"))
     StaleRows.objects.bulk_create(
         StaleRows(task_id=n, bundle_id=bundle) for n, bundle, _ in archived
     )
     StaleRows.objects.filter(task_id__in=task_ids).update(is_erased=True)
-    counts["checkpoints"] = sum(Outline.read(outline).rows for *_, outline in archived)
+    counts["checkpoints"] = sum(Outline.read(summary).rows for *_, summary in archived)
     held = BlobUse.objects.filter(
         Q(task_id__in=task_ids) | Q(task_id=0, identity__in=tasks.values("identity"))
     )
@@ -74,13 +80,16 @@ def delete_tasks(task_ids: Collection[int], *, keeps_audit: bool) -> Counter[str
     for label, count in tasks.only("id").delete()[1].items():
         counts[_NAMES.get(label.partition(".")[2], "other_rows")] += count
     _resample_groups(failures)
-    # The dispatchers then let in the next in line.
+    # The dispatchers then admit the next task that waits for each concurrency key.
     Task.objects.filter(concurrency_key__in=keys, status=Status.QUEUED).update(must_notify=True)
     return counts
 
 
 def forget_child(parent_id: int, child_id: int, path: str) -> Counter[str]:
-    """The parent stays. A replay finds the child's tombstone, and that step fails."""
+    """Remove an erased child's data from its parent, and return the counts by kind of record.
+
+    The parent stays. When it is replayed, it finds the child's tombstone, and that step fails.
+    """
     awaited = Q(kind="workflow", input=json.dumps({"task": str(child_id)}, separators=(",", ":")))
     own = Checkpoint.objects.filter(task_id=parent_id)
     paths = {path, *own.filter(awaited).values_list("path", flat=True)}
@@ -90,7 +99,7 @@ def forget_child(parent_id: int, child_id: int, path: str) -> Counter[str]:
     with removing_from(parent_id):
         for model in (Checkpoint, Failure, Proposal, Question):
             counts[_NAMES[model.__name__]] = model._default_manager.filter(**at_those).delete()[0]
-    # Any of them may quote the child.
+    # Any of the parent's events may quote the child.
     counts["events"] = Event.objects.filter(task_id=parent_id).delete()[0]
     _resample_groups(failures)
     entries = AuditEntry.objects.filter(task_id=parent_id, target__in=paths)
@@ -105,16 +114,20 @@ def forget_child(parent_id: int, child_id: int, path: str) -> Counter[str]:
 
 
 def jobs_of(task_ids: Collection[int]) -> list[int]:
+    """Return the ids of the bulk jobs that include any of these tasks."""
     items = BulkItem.objects.filter(task_id__in=task_ids)
     return list(items.values_list("job_id", flat=True).distinct())
 
 
-def blank_jobs(job_ids: Collection[int], going: Collection[int]) -> int:
-    """A job whose last tasks are going was about them, so its reason and its search go too."""
+def blank_jobs(job_ids: Collection[int], deleted_ids: Collection[int]) -> int:
+    """Erase the reason and search texts of each bulk job whose last tasks are being deleted.
+
+    Such a job was about those tasks. Returns how many jobs were changed.
+    """
     count, exists = 0, Exists(Task.objects.filter(id=OuterRef("task_id")))
     for job in BulkJob.objects.select_for_update().filter(id__in=job_ids).order_by("id"):
-        staying = BulkItem.objects.filter(exists, job=job).exclude(task_id__in=going)
-        # From the end, since tasks go in the order of their ids.
+        staying = BulkItem.objects.filter(exists, job=job).exclude(task_id__in=deleted_ids)
+        # Search from the highest id, since tasks are deleted in the order of their ids.
         if staying.order_by("-task_id").first():
             continue
         filters = json.loads(job.filters)
@@ -130,10 +143,10 @@ def blank_jobs(job_ids: Collection[int], going: Collection[int]) -> int:
 
 
 def _keep_reservations(task_ids: Collection[int]) -> int:
-    """An entry that has held a business key, or holds an entity's state, outlives its task.
+    """Empty and keep each ledger entry that has held a business key, or holds an entity's state.
 
-    It is emptied. It keeps an idempotency key that came from the business key, so that no later
-    call takes that one and looks to the target like a repeat.
+    Such an entry outlives its task. It keeps an idempotency key that came from the business key, so
+    that no later call takes that key and looks to the target like a repeat.
     """
     holding = Effect.objects.filter(
         Q(lock__isnull=False) | Q(move__isnull=False) | ~Q(business_hash=""), task_id__in=task_ids
@@ -145,7 +158,7 @@ def _keep_reservations(task_ids: Collection[int]) -> int:
         key = entry.key if entry.business_hash else secrets.token_hex(16)
         kept = Entry(0, key, 0, entry.kind, entry.name, "", "", "[]", "", "{}", *times)
         kept = kept.changed(
-            # One whose outcome is unknown may have happened, and nobody can now find out.
+            # An effect with an unknown outcome may have happened, and nobody can now find out.
             state=EffectState.DONE.value,
             fate=UndoState.KEPT.value,
             borrowed_by=ERASED,
@@ -161,7 +174,7 @@ def _keep_reservations(task_ids: Collection[int]) -> int:
 
 
 def _note_freed_keys() -> None:
-    """A task that takes such a key again is new work, and must get new idempotency keys."""
+    """Advance the key generation, so that a task that reuses a key gets new idempotency keys."""
     generation = Setting.objects.select_for_update().get_or_create(
         name=Setting.KEY_GENERATION, defaults={"value": "0"}
     )[0]
@@ -169,7 +182,7 @@ def _note_freed_keys() -> None:
 
 
 def _resample_groups(deleted_failures: list[int]) -> None:
-    """A group quotes its latest failure."""
+    """Make each failure group that quotes a deleted failure quote its latest remaining one."""
     for start in range(0, len(deleted_failures), 5_000):
         some = deleted_failures[start : start + 5_000]
         for group in FailureGroup.objects.select_for_update().filter(latest_id__in=some):

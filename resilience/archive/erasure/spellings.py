@@ -1,4 +1,4 @@
-"""Which spellings are one subject, and where a text mentions it."""
+"""Normalize a subject's name, and find or remove its mentions in text."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from typing import Any
 
 ERASED = "[erased]"
 
-# A paste may bring along characters that have no width.
+# Pasted text may begin or end with zero-width characters.
 _EDGES = re.compile(r"^[\s\u200b-\u200f\u2060\ufeff]+|[\s\u200b-\u200f\u2060\ufeff]+$")
 # Thai, Lao, Burmese, Khmer, Japanese, Chinese and Korean put no space beside a name.
 _UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
@@ -16,19 +16,22 @@ _LETTER = rf"[^\W_{_UNSPACED}]"
 
 
 def trimmed(subject: str) -> str:
-    """Subjects are the same if this is. Letter case still tells two apart."""
+    """Return a subject in its normal form: in Unicode NFC, with no space at either end.
+
+    Two subjects are the same if their normal forms are. Letter case still tells two apart.
+    """
     return unicodedata.normalize("NFC", _EDGES.sub("", subject))
 
 
 def spellings(subject: str) -> set[str]:
-    """How it may be written inside stored text, which may be JSON."""
+    """Return each way in which a subject may be written inside stored text, which may be JSON."""
     forms = _forms(subject)
     escaped = (json.dumps(one, ensure_ascii=flag)[1:-1] for one in forms for flag in (True, False))
     return forms | set(escaped)
 
 
 class Mentions:
-    """Finds a subject in text as a whole word, in any letter case: `17` is not in `4417`.
+    """A matcher that finds a subject as a whole word, in any letter case: `17` is not in `4417`.
 
     `others` are stored subjects that contain it, such as `Ann Lee` for `Ann`. They are left alone.
     """
@@ -40,10 +43,11 @@ class Mentions:
         self._others -= {self.subject}
 
     def are_in(self, value: Any) -> bool:
+        """Whether a text or a JSON value mentions the subject."""
         return bool(self.without(value) != value)
 
     def without(self, value: Any) -> Any:
-        """A text or a JSON value, with `[erased]` for each mention."""
+        """Return a text or a JSON value with `[erased]` in place of each mention."""
         if isinstance(value, dict):
             return {self.without(key): self.without(part) for key, part in value.items()}
         if isinstance(value, list):
@@ -75,7 +79,7 @@ def _as_word(text: str) -> str:
     before = rf"(?<!{_LETTER})" if re.match(_LETTER, text[0]) else ""
     after = rf"(?!{_LETTER})" if re.match(_LETTER, text[-1]) else ""
     if text.isdecimal():
-        # Neither a part of a date, a time or an amount, nor the id of a task or a job.
+        # A number is no mention inside a date, a time or an amount, or as a task's or a job's id.
         before += r"(?<!\d[.,:/-])(?<!\btask )(?<!\bjob )"
         after += r"(?![.,:/-]\d)"
     return f"{before}{re.escape(text)}{after}"
