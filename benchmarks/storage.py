@@ -1,4 +1,4 @@
-"""A million checkpoints: archive them, then search, open and erase them through each interface."""
+"""Time archiving a million checkpoints, and then searching, opening and erasing them."""
 
 import contextlib
 import os
@@ -24,11 +24,13 @@ READS = 9
 
 
 def report(title: str, work: Callable[[], object], times: int = READS) -> None:
+    """Run `work` several times, and print the median and the worst time in milliseconds."""
     samples = [1000 * seconds(work) for _ in range(times)]
     print(f"  {title:<70}{statistics.median(samples):>9.1f}{max(samples):>9.1f}", flush=True)
 
 
 def scalar(statement: str) -> int:
+    """Return the one number that an SQL statement selects."""
     from django.db import connection
 
     with connection.cursor() as cursor:
@@ -39,8 +41,8 @@ def scalar(statement: str) -> int:
 def time_searches(client: httpx.Client, input_hash: str, trace_id: str, times: int) -> None:
     for title, query in {
         "credit_score < 600, the first 50": {"where": "credit_score < 600"},
-        "credit_score < 300, which none is": {"where": "credit_score < 300"},
-        "a text that none has, in the largest outputs": {"where": "text ~ xyzzy"},
+        "credit_score < 300, with no match": {"where": "credit_score < 300"},
+        "a text in the largest outputs, with no match": {"where": "text ~ xyzzy"},
         "an input hash": {"input_hash": input_hash},
         "a trace id": {"trace_id": trace_id},
         "an agent's version": {"agent": "credit", "version": "1"},
@@ -50,6 +52,7 @@ def time_searches(client: httpx.Client, input_hash: str, trace_id: str, times: i
 
 
 def time_archiving(rows: int, *options: str) -> None:
+    """Run `resilience archive` in a new process, and print its speed and its peak memory."""
     began = time.perf_counter()
     process = subprocess.Popen([sys.executable, "-m", "console", "archive", *options])
     _, status, usage = os.wait4(process.pid, 0)
@@ -60,6 +63,7 @@ def time_archiving(rows: int, *options: str) -> None:
 
 
 def time_hot_reads() -> None:
+    """Compare reading a task's checkpoints from Redis with reading them from the database."""
     from resilience.db.models import Task
     from resilience.db.records import hot_tier
     from resilience.db.records.hot_tier import cache
@@ -86,7 +90,7 @@ def time_hot_reads() -> None:
             101,
         )
         cache().forget([task_id])
-        report("  and with no copy there", partial(hot_tier.history, task_id), 101)
+        report("  the same, from the database", partial(hot_tier.history, task_id), 101)
 
 
 def main() -> None:
@@ -101,10 +105,10 @@ def main() -> None:
         f"\n{rows:,} checkpoints of {text} bytes of JSON each, from {megabytes:.1f} MB of sentences"
     )
     stored = scalar("SELECT pg_total_relation_size('resilience_checkpoint')")
-    sought = Checkpoint.objects.filter(task_id=TASKS // 2).values_list("input_hash", "trace_id")[0]
+    wanted = Checkpoint.objects.filter(task_id=TASKS // 2).values_list("input_hash", "trace_id")[0]
     with console_client() as client:
-        print("In the database: ms at the median, and at worst")
-        time_searches(client, *sought, times=3)
+        print("In the database (median and worst, in ms)")
+        time_searches(client, *wanted, times=3)
     time_archiving(rows)
     warm = scalar("SELECT sum(size) FROM resilience_bundlefile")
     sizes = f"{stored / 1e6:,.0f} MB in PostgreSQL, and {warm / 1e6:,.0f} MB warm"
@@ -119,7 +123,7 @@ def main() -> None:
         report("Page: open a task", read("/tasks/{}/"), 40)
         report("REST: open a task", read("/api/v1/tasks/{}/"), 40)
         report("Command: show", lambda: command("show", str(chance.randint(1, TASKS))), 3)
-        time_searches(client, *sought, times=READS)
+        time_searches(client, *wanted, times=READS)
         report("Page: credit_score < 600", read("/checkpoints/?where=credit_score<600"))
         report(
             "Command: search 'credit_score < 600'",

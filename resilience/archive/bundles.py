@@ -10,20 +10,24 @@ from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from resilience.archive.restoring import (
     check_complete,
     record_stale_rows,
     request_restore,
-    tables_of,
+    rows_by_file,
 )
 from resilience.archive.tiers import DEEP_CLASSES, Tier
 from resilience.db import connections
+from resilience.db.database import Row
 from resilience.db.models import Bundle, BundleFile, Task
 from resilience.db.object_store import objects
 from resilience.errors import ArchiveUnavailable, Conflict, Restoring
+
+if TYPE_CHECKING:
+    from resilience.archive.parquet import Batch, Contents
 
 # The most text in one bundle, unless one task has more. This bounds memory use and the cost of an
 # erasure.
@@ -38,7 +42,7 @@ class Writer:
         self, tier: str, period: datetime, touched_at: datetime, storage_class: str
     ) -> None:
         self._store = objects(to_write=True)
-        self._pending: list[Any] = []
+        self._pending: dict[str, Batch] = {}
         self._pending_bytes = 0
         self.bundle = Bundle.objects.create(
             state=Bundle.WRITING,
@@ -48,30 +52,29 @@ class Writer:
             touched_at=touched_at,
         )
 
-    def add(self, table: Any) -> None:
-        """Buffer a table of checkpoints, and write the buffer out if it has grown too large."""
-        self._pending.append(table)
-        self._pending_bytes += table.nbytes
-        self.bundle.raw_bytes += table.nbytes
+    def add(self, rows: Sequence[Row]) -> None:
+        """Buffer checkpoint rows, and write the buffer out if it has grown too large."""
+        from resilience.archive import parquet
+
+        for agent, batch in parquet.by_agent(rows).items():
+            pending = self._pending.setdefault(agent, parquet.Batch())
+            pending.lines += batch.lines
+            pending.size += batch.size
+            self._pending_bytes += batch.size
+            self.bundle.raw_bytes += batch.size
         if self._pending_bytes > BUNDLE_BYTES * 1.25:
             self.flush()
 
     def flush(self) -> None:
         """Write the buffered checkpoints, as one file for each agent."""
-        from resilience.archive import parquet
-
-        tables, self._pending, self._pending_bytes = self._pending, [], 0
-        parts = dict(parquet.by_agent(tables)) if tables else {}
-        del tables
-        parquet.release_memory()
-        # One thread compresses the next file while this one checks the previous file. A second
-        # compressing thread would take 100 MB more.
+        batches, self._pending, self._pending_bytes = self._pending, {}, 0
+        agents = list(batches)
+        # One thread compresses the next file while this one stores the previous file. A second
+        # compressing thread would need as much memory again.
         with ThreadPoolExecutor(1) as pool:
-            for agent, content in zip(
-                list(parts), pool.map(parquet.encode, parts.values()), strict=True
-            ):
-                self._write(agent, parts.pop(agent), content)
-        parquet.release_memory()
+            files = pool.map(lambda agent: _encode(batches.pop(agent)), agents)
+            for agent, file in zip(agents, files, strict=True):
+                self._write(agent, *file)
 
     def make_live(self) -> None:
         """Mark the bundle as live. Call this inside the transaction that points tasks at it."""
@@ -79,36 +82,43 @@ class Writer:
         if not writing.update(state=Bundle.LIVE, raw_bytes=self.bundle.raw_bytes):
             raise Conflict(_LOCK_LOST)
 
-    def _write(self, agent: str, table: Any, content: bytes) -> None:
+    def _write(self, agent: str, content: bytes, contents: "Contents", fields: str | None) -> None:
         """Record a file in the database, store it, and check that it reads back unchanged."""
-        from resilience.archive import field_search, parquet
+        from resilience.archive import parquet
 
         bundle = self.bundle
         when = "date=%Y-%m-%d/hour=%H" if bundle.tier == Tier.WARM else "date=%Y-%m-%d"
         folder = f"{bundle.tier}/agent={quote(agent, safe='')[:200]}/{bundle.period:{when}}"
-        key, (first_id, last_id) = f"{folder}/{uuid.uuid4().hex}.parquet", parquet.id_range(table)
+        key = f"{folder}/{uuid.uuid4().hex}.parquet"
         BundleFile.objects.create(
             bundle=bundle,
             key=key,
             agent=agent,
-            names=parquet.names_in(table),
-            rows=table.num_rows,
             size=len(content),
-            first_id=first_id,
-            last_id=last_id,
-            fields=field_search.fields_of(table),
+            fields=fields,
+            **contents._asdict(),
         )
         # Deep storage cannot be read back at once, so the bytes are first checked in the default
         # storage class.
         is_deep = bundle.storage_class in DEEP_CLASSES
         self._store.put(key, content, "" if is_deep else bundle.storage_class)
-        if not parquet.decode(key, self._store.get(key)).equals(table):
+        parquet.check(key, stored := self._store.get(key))
+        if stored != content:
             raise ArchiveUnavailable(
                 f"{key} differs from what was just written. Check the archive's storage."
             )
         if is_deep:
             self._store.remove(key)
             self._store.put(key, content, bundle.storage_class)
+
+
+def _encode(batch: "Batch") -> tuple[bytes, "Contents", str | None]:
+    """Return a batch as a Parquet file, with its contents and the hashes of its field names."""
+    from resilience.archive import field_search, parquet
+
+    with parquet.new_cursor() as cursor:
+        contents = parquet.load(cursor, batch)
+        return parquet.encode(cursor, batch), contents, field_search.fields_of(cursor)
 
 
 def rewrite(sources: Sequence[Bundle], tier: str, period: datetime, storage_class: str) -> None:
@@ -125,8 +135,8 @@ def rewrite(sources: Sequence[Bundle], tier: str, period: datetime, storage_clas
         writer = Writer(tier, period, max(one.touched_at for one in sources), storage_class)
         for source in (one for one in sources if one.pk in summaries):
             own = summaries[source.pk]
-            for table in check_complete(tables_of(source.pk, own, at_once=1), own):
-                writer.add(table)
+            for rows in check_complete(rows_by_file(source.pk, own, at_once=1), own):
+                writer.add(rows)
         writer.flush()
     with connections.atomic():
         live = Bundle.objects.filter(id__in=[one.pk for one in sources], state=Bundle.LIVE)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
 from itertools import groupby, islice
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from django.db.models import Q, QuerySet, TextField
 from django.db.models.functions import Cast
@@ -34,6 +34,9 @@ from resilience.json_diff import ABSENT, differences, value_at
 from resilience.monitoring.filters import CheckpointFilter
 from resilience.trace_context import parse_parent
 from resilience.validation import check_count, check_label, parse_id
+
+if TYPE_CHECKING:
+    from resilience.archive.field_search import FileMatches
 
 T = TypeVar("T")
 
@@ -161,8 +164,7 @@ class Search:
         """Return the database rows that pass the field tests, with all the columns of a `Hit`."""
         from resilience.archive import field_search
 
-        passed = field_search.matching(field_search.outputs_table(rows), self.tests).to_pydict()
-        outputs = dict(zip(passed["id"], passed["output"], strict=True))
+        outputs = field_search.passing_outputs(rows, self.tests)
         headers = Checkpoint.objects.filter(id__in=list(outputs)).values_list(*_HEADER_COLUMNS)
         return [(*row, outputs[row[0]]) for row in headers]
 
@@ -178,9 +180,9 @@ class Search:
             if group:
                 # Yield first, so that these files are read only if the caller wants more hits.
                 yield bound, None
-                tables = map_in_threads(partial(self._scan, objects().get), group)
-                for file, table in zip(group, list(tables), strict=True):
-                    self._push(streams, self._hits_in(file, table))
+                scans = map_in_threads(partial(self._scan, objects().get), group)
+                for file, matches in zip(group, list(scans), strict=True):
+                    self._push(streams, self._hits_in(file, matches))
 
     def _push(self, streams: list[Any], rest: Iterator[Hit]) -> None:
         if hit := next(rest, None):
@@ -205,31 +207,27 @@ class Search:
 
         return [file for file in found if field_search.may_have(file.fields, self.tests)]
 
-    def _scan(self, get: Callable[[str], bytes], file: BundleFile) -> Any:
-        """Return a table of one file's matches, or None if it has none or is in deep storage."""
-        from resilience.archive import field_search, parquet
+    def _scan(self, get: Callable[[str], bytes], file: BundleFile) -> "FileMatches | None":
+        """Return one file's matches, or None if it has none or is in deep storage."""
+        from resilience.archive.field_search import FileMatches
 
         try:
             content = get(file.key)
         except Restoring:
             self.unread.append(file)
             return None
-        tested = ["state", "output"] if self.tests else []
-        table = parquet.decode(file.key, content, sorted({"id", *self.equal, *tested}))
-        table = parquet.keep_equal(table, self.equal)
-        table = field_search.matching(table, self.tests) if tested and table.num_rows else table
-        if not table.num_rows:
-            return None
-        outputs = table.select(["id", *tested[1:]])
-        order = [("id", "ascending" if self.is_ascending else "descending")]
-        return outputs.join(parquet.decode(file.key, content, _HEADER_COLUMNS), "id").sort_by(order)
+        matches = FileMatches(file.key, content, _HEADER_COLUMNS, self.equal, self.tests)
+        return matches if matches.count else None
 
-    def _hits_in(self, file: BundleFile, table: Any) -> Iterator[Hit]:
-        if table is None:
+    def _hits_in(self, file: BundleFile, matches: "FileMatches | None") -> Iterator[Hit]:
+        if matches is None:
             return
-        table = self._narrowed(table)
-        for start in range(0, table.num_rows, _ROWS_TAKEN_AT_ONCE):
-            rows = table.slice(start, _ROWS_TAKEN_AT_ONCE).to_pylist()
+        own = None
+        if self.tasks is not None:
+            own = set(
+                self.tasks.filter(id__range=matches.task_range()).values_list("id", flat=True)
+            )
+        for rows in matches.batches(own, self.after_id, self.is_ascending):
             present = self._present(file, {row["task_id"] for row in rows})
             yield from (
                 Hit(**row, tier=file.bundle.tier) for row in rows if row["task_id"] in present
@@ -248,19 +246,6 @@ class Search:
         return set(
             tasks.filter(id__in=task_ids).exclude(id__in=erased).values_list("id", flat=True)
         )
-
-    def _narrowed(self, table: Any) -> Any:
-        """Return the rows that are past the cursor and belong to the tasks being searched."""
-        import pyarrow.compute as pc
-
-        if self.after_id is not None:
-            is_past = pc.greater if self.is_ascending else pc.less
-            table = table.filter(is_past(table["id"], self.after_id))
-        if self.tasks is not None and table.num_rows:
-            among = tuple(pc.min_max(table["task_id"]).as_py().values())
-            own = self.tasks.filter(id__range=among).values_list("id", flat=True)
-            table = table.filter(pc.field("task_id").isin([0, *own]))
-        return table
 
     def _edge(self, file: BundleFile) -> int:
         """Return the id of the file's first checkpoint in the search's direction."""

@@ -5,18 +5,18 @@ The fields and values of a search are passed as parameters, never as SQL.
 
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-import duckdb
-import pyarrow as pa
+from pydantic_core import to_json
 
+from resilience.archive import parquet
 from resilience.archive.search_syntax import FieldTest
 from resilience.db import blobs
-from resilience.db.per_process import per_process
 from resilience.hashing import VALUE_PREFIX
 
 _MAX_FIELDS = 256
+_ROWS_AT_ONCE = 100
 # JSON has one way to write these characters, and none is special in a regular expression.
 _PLAIN = re.compile("[A-Za-z0-9_ @-]+")
 # In this range a float cannot tell neighbouring whole numbers apart.
@@ -26,14 +26,17 @@ _HAS_OUTPUT = "state IN ('done', 'in_doubt')"
 _OPERATORS = {name: name for name in ("=", "!=", "<", "<=", ">", ">=")}
 
 
-def fields_of(table: Any) -> str | None:
+def fields_of(cursor: parquet.Cursor) -> str | None:
     """Return the hashes of the outputs' top-level field names, which let a search skip a file.
 
-    Returns None if there are too many names, or if an output is a large value stored elsewhere.
+    The outputs are those that `parquet.load` gave the cursor. Returns None if there are too many
+    names, or if an output is a large value stored elsewhere.
     """
     keys = "unnest(TRY(json_keys(output)))"
-    found = _query(table, f"SELECT DISTINCT {keys} FROM given LIMIT {_MAX_FIELDS + 1}")
-    if len(found) > _MAX_FIELDS or _query(table, f"SELECT 1 FROM given WHERE {_IS_LARGE} LIMIT 1"):
+    names = f"SELECT DISTINCT {keys} FROM checkpoints LIMIT {_MAX_FIELDS + 1}"
+    large = f"SELECT 1 FROM checkpoints WHERE {_IS_LARGE} LIMIT 1"
+    found = cursor.execute(names).fetchall()
+    if len(found) > _MAX_FIELDS or cursor.execute(large).fetchall():
         return None
     return "".join(sorted(_field_hash(key) for (key,) in found))
 
@@ -46,29 +49,88 @@ def may_have(fields: str | None, tests: Sequence[FieldTest]) -> bool:
     return fields is None or all(_field_hash(name) in fields for name in named)
 
 
-def outputs_table(rows: Sequence[tuple[int, str, str]]) -> Any:
-    """Return a table for `matching`, from rows of an id, a state and an output."""
-    return pa.table(list(zip(*rows, strict=True)), names=["id", "state", "output"])
+def passing_outputs(
+    rows: Sequence[tuple[int, str, str]], tests: Sequence[FieldTest]
+) -> dict[int, str]:
+    """Return the outputs that pass every test, by id. Each row is an id, a state and an output."""
+    condition, operands = _may_pass(tests)
+    columns = "cells[1]::BIGINT AS id, cells[2] AS state, cells[3] AS output"
+    with parquet.new_cursor() as cursor, parquet.json_rows(list(map(to_json, rows))) as source:
+        found = cursor.execute(
+            f"SELECT id FROM (SELECT {columns} FROM {source}) WHERE {condition}", operands
+        ).fetchall()
+    outputs = {row_id: output for row_id, _, output in rows}
+    return {n: outputs[n] for (n,) in found if _passes_if_large(outputs[n], tests)}
 
 
-def matching(table: Any, tests: Sequence[FieldTest]) -> Any:
-    """Return the rows whose output passes every test."""
+class FileMatches:
+    """The checkpoints of one archive file that match a search, which DuckDB holds until read."""
+
+    def __init__(
+        self,
+        key: str,
+        content: bytes,
+        columns: Sequence[str],
+        equal: Mapping[str, str],
+        tests: Sequence[FieldTest],
+    ) -> None:
+        self._cursor, self._tests = parquet.new_cursor(), tests
+        condition, operands = _may_pass(tests) if tests else ("true", [])
+        where = " AND ".join([*(f'"{column}" = ?' for column in equal), condition])
+        selected = parquet.select_list([*columns, "output"] if tests else columns)
+        with parquet.opened(key, content) as source:
+            [(self.count,)] = self._cursor.execute(
+                f"CREATE TEMP TABLE matches AS SELECT {selected} FROM {source} WHERE {where}",
+                [*equal.values(), *operands],
+            ).fetchall()
+
+    def task_range(self) -> tuple[int, int]:
+        """Return the lowest and the highest task id among the matches."""
+        statement = "SELECT min(task_id), max(task_id) FROM matches"
+        [(first, last)] = self._cursor.execute(statement).fetchall()
+        return first, last
+
+    def batches(
+        self, task_ids: Collection[int] | None, after_id: int | None, is_ascending: bool
+    ) -> Iterator[list[dict[str, Any]]]:
+        """Yield the matches past `after_id` in the order of their ids, a few at a time.
+
+        With `task_ids`, only those tasks' matches are yielded. This can be called only once.
+        """
+        past, order = (">", "ASC") if is_ascending else ("<", "DESC")
+        where = "true" if task_ids is None else parquet.of_tasks(task_ids)
+        if after_id is not None:
+            where += f" AND id {past} {after_id:d}"
+        with self._cursor as cursor:
+            cursor.execute(f"SELECT * FROM matches WHERE {where} ORDER BY id {order}")
+            names = [column[0] for column in cursor.description]
+            while rows := cursor.fetchmany(_ROWS_AT_ONCE):
+                found = (dict(zip(names, row, strict=True)) for row in rows)
+                yield [
+                    one | {"created_at": parquet.to_datetime(one["created_at"])}
+                    for one in found
+                    if _passes_if_large(one.get("output", ""), self._tests)
+                ]
+
+
+def _may_pass(tests: Sequence[FieldTest]) -> tuple[str, list[Any]]:
+    """Return an SQL condition and its parameters, for outputs that pass or are large values."""
     condition, operands = _condition(tests)
-    found = _query(
-        table.append_column("place", pa.arange(0, table.num_rows)),
-        f"SELECT place, CASE WHEN {_IS_LARGE} THEN output END FROM given "
-        f"WHERE {_HAS_OUTPUT} AND ({_IS_LARGE} OR {condition})",
-        operands,
-    )
-    places = [place for place, name in found if not name or _large_passes(name, tests)]
-    return table.take(pa.array(places, pa.int64()))
+    return f"{_HAS_OUTPUT} AND ({_IS_LARGE} OR {condition})", operands
 
 
-def _large_passes(name: str, tests: Sequence[FieldTest]) -> bool:
-    """Whether a large value passes every test. Each is tested alone, since it may be 32 MiB."""
+def _passes_if_large(output: str, tests: Sequence[FieldTest]) -> bool:
+    """Whether an output that `_may_pass` let through passes every test.
+
+    A large value is fetched and tested alone, since it may be 32 MiB.
+    """
+    if not output.startswith(VALUE_PREFIX):
+        return True
     condition, operands = _condition(tests)
-    one = pa.table({"output": [blobs.fetch(name, or_name=True)]})
-    return bool(_query(one, f"SELECT 1 FROM given WHERE {condition}", operands))
+    line = to_json([blobs.fetch(output, or_name=True)])
+    with parquet.new_cursor() as cursor, parquet.json_rows([line]) as source:
+        statement = f"SELECT 1 FROM (SELECT cells[1] AS output FROM {source}) WHERE {condition}"
+        return bool(cursor.execute(statement, operands).fetchall())
 
 
 def _condition(tests: Sequence[FieldTest]) -> tuple[str, list[Any]]:
@@ -113,17 +175,3 @@ def _comparison(test: FieldTest) -> tuple[str, Any]:
 def _field_hash(name: str) -> str:
     """Return a short hash of a field's name, since the name may itself be someone's data."""
     return f"{zlib.crc32(name.encode()):08x} "
-
-
-def _query(table: Any, statement: str, values: Sequence[Any] = ()) -> list[Any]:
-    with _engine().cursor() as cursor:
-        cursor.register("given", table)
-        return list(cursor.execute(statement, values).fetchall())
-
-
-@per_process
-def _engine() -> duckdb.DuckDBPyConnection:
-    # DuckDB sees only the tables that it is given. Callers scan files in parallel, a thread each.
-    return duckdb.connect(
-        config={"enable_external_access": False, "threads": 1, "temp_directory": ""}
-    )

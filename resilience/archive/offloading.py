@@ -92,8 +92,6 @@ def offload_batch(cutoff: datetime, after: Candidate | None) -> Moved:
 
     Pass the cursor that the previous call returned as `after`.
     """
-    from resilience.archive import parquet
-
     candidates = _candidates(cutoff, after)
     if not candidates:
         return Moved()
@@ -105,7 +103,7 @@ def offload_batch(cutoff: datetime, after: Candidate | None) -> Moved:
     for some, sizes in _batches_with_sizes(candidates):
         own = {one.id: copies.setdefault(one, _TaskCopy()) for one in some}
         for rows in _read(sizes):
-            writer.add(parquet.table_of(rows))
+            writer.add(rows)
             for _, task_id, path, revision, kind, name, version, _, state, _, _, author, *_ in rows:
                 own[task_id].headers.append(
                     CheckpointHeader(path, revision, kind, name, version, state, author)

@@ -41,9 +41,9 @@ def map_in_threads(
             yield from pool.map(work, items[start : start + at_once])
 
 
-def tables_of(
+def rows_by_file(
     bundle_id: int, task_ids: Collection[int], agent: str = "", at_once: int = AT_ONCE
-) -> Iterator[Any]:
+) -> Iterator[list[Row]]:
     """Yield these tasks' checkpoint rows from each file of a bundle, or from one agent's files."""
     from resilience.archive import parquet
 
@@ -55,12 +55,12 @@ def tables_of(
     )
 
 
-def check_complete(tables: Iterable[Any], summaries: Mapping[int, str]) -> Iterator[Any]:
-    """Yield the tables, and raise `Missing` after the last if a task's rows are not all there."""
+def check_complete(files: Iterable[list[Row]], summaries: Mapping[int, str]) -> Iterator[list[Row]]:
+    """Yield each file's rows, and raise `Missing` after the last if a task lacks any rows."""
     found = Counter[int]()
-    for table in tables:
-        found.update(table["task_id"].to_pylist())
-        yield table
+    for rows in files:
+        found.update(row[1] for row in rows)
+        yield rows
     for task_id, summary in summaries.items():
         if found[task_id] != (expected := Outline.read(summary).rows):
             raise Missing(
@@ -143,11 +143,9 @@ def _for_each_bundle(
 
 
 def _rows(bundle_id: int, summaries: dict[int, str], agent: str = "") -> list[Row]:
-    from resilience.archive import parquet
-
-    tables = tables_of(bundle_id, summaries, agent)
-    checked = tables if agent else check_complete(tables, summaries)
-    return sorted(row for table in checked for row in parquet.rows_of(table))
+    files = rows_by_file(bundle_id, summaries, agent)
+    checked = files if agent else check_complete(files, summaries)
+    return sorted(row for rows in checked for row in rows)
 
 
 def _restore_from(bundle_id: int, summaries: dict[int, str]) -> None:

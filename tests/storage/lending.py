@@ -1,13 +1,13 @@
 """A small workflow with something of every kind, and ways to look at what is stored."""
 
 import contextlib
-import io
 import itertools
 import re
 import subprocess
+import tempfile
 from pathlib import Path
 
-import pyarrow.parquet as pq
+import duckdb
 import pytest
 from django.db import connection
 from pydantic import BaseModel
@@ -103,6 +103,14 @@ def stored_files(s3=None):
     return stored
 
 
+def _decoded(content):
+    """Every value in a Parquet file, read without the archive's own code."""
+    with tempfile.NamedTemporaryFile() as file, duckdb.connect() as reader:
+        Path(file.name).write_bytes(content)
+        rows = reader.sql(f"SELECT COLUMNS(*)::VARCHAR FROM read_parquet('{file.name}')").fetchall()
+    return repr(rows).encode()
+
+
 def places_with(marker, s3=None):
     """Every table, Redis key, database file and decoded archive file in which the text is."""
     contents = {}
@@ -112,7 +120,7 @@ def places_with(marker, s3=None):
             contents[table] = repr(cursor.fetchall()).encode()
     for key, content in stored_files(s3).items():
         is_table = ".parquet" in key and not key.endswith(".part")
-        decoded = repr(pq.read_table(io.BytesIO(content)).to_pylist()).encode() if is_table else b""
+        decoded = _decoded(content) if is_table else b""
         contents[key] = key.encode() + content + decoded
     if config().embedded:
         # Closing a file of SQLite's in this process would drop the locks that it holds on it.
