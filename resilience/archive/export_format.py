@@ -66,7 +66,7 @@ def check_export(file: bytes, public_key: str) -> Checked:
     """Check an export's signature against a public key, and then each record in the export."""
     key, (content, key_id, signature) = _parse_key(public_key), _parse(file)
     if id_of_key(key) != key_id:
-        fault = f"The export names key {key_id[:16]!r}, but the key given is {id_of_key(key)}."
+        fault = f"The file names key {key_id[:16]!r}, but the public key given is {id_of_key(key)}."
         return Checked("", None, 0, [fault])
     if not PublicKeys([key]).verifies(key_id, _message(content), signature):
         return Checked("", None, 0, ["The file has been changed since it was signed."])
