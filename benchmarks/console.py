@@ -14,8 +14,8 @@ from websockets.asyncio.client import connect
 
 from benchmarks.interfaces import command
 from benchmarks.processes import running, worker
-from benchmarks.shapes import seconds
 from benchmarks.workflows import chain, chain_of_effects, nap, stumble, survey
+from benchmarks.workloads import seconds
 from resilience.db.setup import open_store
 from resilience.testing.servers import free_port
 
@@ -60,7 +60,7 @@ def seed() -> str:
     from django.db import connection
 
     from benchmarks import history
-    from resilience.diagnosis.counting import count_all_failures, file_failures
+    from resilience.diagnosis.counting import count_all_failures, group_new_failures
     from resilience.slos.measuring import measure_tasks
 
     chain.run(2)
@@ -72,7 +72,7 @@ def seed() -> str:
         # Autovacuum would have done this if the rows had arrived over a day.
         cursor.execute("ANALYZE")
         began = time.perf_counter()
-        while file_failures():
+        while group_new_failures():
             pass
         count_all_failures()
         print(f"  Grouping and counting the failures took {time.perf_counter() - began:.0f} s.")

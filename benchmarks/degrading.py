@@ -12,8 +12,8 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks.processes import running
-from benchmarks.shapes import seconds
 from benchmarks.workflows import chain, guarded_chain, report_level
+from benchmarks.workloads import seconds
 from console import folders
 from resilience.db.setup import open_store
 from resilience.fallback_rules import decision_tables

@@ -10,7 +10,6 @@ from collections.abc import Callable
 import httpx
 
 from benchmarks.processes import running, worker
-from benchmarks.shapes import seconds
 from benchmarks.workflows import (
     chain,
     chain_of_effects,
@@ -23,6 +22,7 @@ from benchmarks.workflows import (
     stumble,
     survey,
 )
+from benchmarks.workloads import seconds
 from resilience import llm
 from resilience.db.config import config
 from resilience.db.setup import open_store
@@ -107,7 +107,7 @@ def through_the_console(client: httpx.Client) -> None:
 
 def through_diagnosis(client: httpx.Client) -> None:
     from resilience.db.models import Failure
-    from resilience.diagnosis.counting import file_failures
+    from resilience.diagnosis.counting import group_new_failures
 
     def get(path: str) -> Callable[[], object]:
         return lambda: client.get(path).raise_for_status()
@@ -132,7 +132,7 @@ def through_diagnosis(client: httpx.Client) -> None:
         )
 
     def file_all() -> None:
-        while file_failures():
+        while group_new_failures():
             pass
 
     show("Python: group 100,000 failures", file_all, repeats=1)

@@ -17,7 +17,7 @@ from typing import Any
 import httpx
 import psutil
 
-from benchmarks.shapes import seconds
+from benchmarks.workloads import seconds
 from resilience import File, InvalidValue, ResilienceError, agent, emit, limits, parallel, workflow
 from resilience.archive.search_syntax import parse_tests
 from resilience.db.setup import configure_django, open_store

@@ -10,8 +10,8 @@ import httpx
 from benchmarks.console import LOAD, console_client, time_read
 from benchmarks.interfaces import command
 from benchmarks.processes import running, worker
-from benchmarks.shapes import seconds
 from benchmarks.workflows import nap
+from benchmarks.workloads import seconds
 from resilience.db.setup import open_store
 from resilience.slos.objectives import bucket_of
 from resilience.slos.task_counts import Counts

@@ -3,7 +3,7 @@
 import random
 import statistics
 
-from resilience.fallback_rules.experiment_statistics import Metric, Outcome, Sample, read
+from resilience.fallback_rules.experiment_statistics import Metric, Outcome, Sample, evaluate
 
 _VERDICTS = (Outcome.CANDIDATE_WINS, Outcome.CONTROL_WINS, Outcome.HARMFUL)
 BATCH = 100
@@ -27,7 +27,7 @@ def simulate(
             metric: (Sample(sizes[0], good[0], good[0]), Sample(sizes[1], good[1], good[1]))
             for metric, good in ((Metric.SUCCESS, succeeded), (Metric.SATISFACTION, accepted))
         }
-        outcome = read(Metric.SUCCESS, share, (sizes[0], sizes[1]), samples).outcome
+        outcome = evaluate(Metric.SUCCESS, share, (sizes[0], sizes[1]), samples).outcome
         if outcome in _VERDICTS:
             return outcome, batch * BATCH
     return outcome, batches * BATCH

@@ -10,8 +10,8 @@ import psutil
 import psycopg
 
 from benchmarks.processes import worker
-from benchmarks.shapes import chain_ms_per_step, seconds
 from benchmarks.workflows import chain, chain_of_effects, nap, slow_chain
+from benchmarks.workloads import chain_ms_per_step, seconds
 from resilience.db.setup import open_store
 
 _OWN_NAME = "resilience-bench"

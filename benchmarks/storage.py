@@ -15,7 +15,7 @@ import httpx
 
 from benchmarks.console import console_client
 from benchmarks.interfaces import command
-from benchmarks.shapes import seconds
+from benchmarks.workloads import seconds
 from resilience import TaskError, agent, workflow
 from resilience.db.setup import open_store
 

@@ -19,7 +19,7 @@ import httpx
 from benchmarks import workflows
 from benchmarks.interfaces import command
 from benchmarks.processes import running, worker
-from benchmarks.shapes import seconds
+from benchmarks.workloads import seconds
 from resilience.db.config import config
 from resilience.db.connections import off_thread
 from resilience.db.setup import open_store

@@ -10,7 +10,7 @@ from typing import Any
 
 from dbos import DBOS, DBOSClient
 
-from benchmarks import shapes
+from benchmarks import workloads
 from benchmarks.processes import running
 
 URL = os.environ["BENCH_DATABASE_URL"]
@@ -21,12 +21,12 @@ QUEUE_POLL_MS = (20, 5, 1)
 
 @DBOS.step()  # type: ignore[untyped-decorator]
 def advance(text: str) -> str:
-    return shapes.next_text(text)
+    return workloads.next_text(text)
 
 
 @DBOS.workflow(name="chain")  # type: ignore[untyped-decorator]
 def chain(steps: int) -> str:
-    text = shapes.FIRST_TEXT
+    text = workloads.FIRST_TEXT
     for _ in range(steps):
         text = advance(text)
     return text
@@ -60,15 +60,15 @@ def main() -> None:
             client = DBOSClient(system_database_url=URL)
             enqueue = partial(client.enqueue, {"queue_name": "work", "workflow_name": "chain"})
             tuning = f"queue polled every {poll_ms} ms"
-            queued[tuning] = shapes.short_task_ms(partial(one, enqueue))
-            bursts[tuning] = shapes.burst_steps_per_second(partial(burst, enqueue))
+            queued[tuning] = workloads.short_task_ms(partial(one, enqueue))
+            bursts[tuning] = workloads.burst_steps_per_second(partial(burst, enqueue))
             client.destroy()
     launch()
     DBOS.delete_queue("work")
     in_process = partial(burst, partial(DBOS.start_workflow, chain))
-    bursts["no queue"] = shapes.burst_steps_per_second(in_process)
-    chained = {"defaults": shapes.chain_ms_per_step(chain)}
-    direct = {"defaults": shapes.short_task_ms(chain)}
+    bursts["no queue"] = workloads.burst_steps_per_second(in_process)
+    chained = {"defaults": workloads.chain_ms_per_step(chain)}
+    direct = {"defaults": workloads.short_task_ms(chain)}
     print(json.dumps({"chain": chained, "direct": direct, "queued": queued, "burst": bursts}))
     DBOS.destroy()
 

@@ -12,7 +12,7 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.graph import END, START, StateGraph
 from psycopg.rows import dict_row
 
-from benchmarks import shapes
+from benchmarks import workloads
 
 THREADS = (1, 4, 16)
 
@@ -25,7 +25,7 @@ class State(TypedDict):
 
 
 def advance(state: State) -> State:
-    return {"text": shapes.next_text(state["text"]), "left": state["left"] - 1}
+    return {"text": workloads.next_text(state["text"]), "left": state["left"] - 1}
 
 
 def graph() -> Any:
@@ -46,20 +46,22 @@ def graph() -> Any:
 
 def chain(steps: int) -> str:
     settings = {"configurable": {"thread_id": str(uuid.uuid4())}, "recursion_limit": steps + 10}
-    state = graph().invoke({"text": shapes.FIRST_TEXT, "left": steps}, settings, durability="sync")
+    state = graph().invoke(
+        {"text": workloads.FIRST_TEXT, "left": steps}, settings, durability="sync"
+    )
     return str(state["text"])
 
 
 def burst_on(threads: int) -> float:
     with ThreadPoolExecutor(threads) as pool:
-        return shapes.burst_steps_per_second(lambda n, steps: list(pool.map(chain, [steps] * n)))
+        return workloads.burst_steps_per_second(lambda n, steps: list(pool.map(chain, [steps] * n)))
 
 
 def main() -> None:
     graph().checkpointer.setup()
     figures = {
-        "chain": {"defaults": shapes.chain_ms_per_step(chain)},
-        "direct": {"defaults": shapes.short_task_ms(chain)},
+        "chain": {"defaults": workloads.chain_ms_per_step(chain)},
+        "direct": {"defaults": workloads.short_task_ms(chain)},
         "burst": {f"{threads} threads": burst_on(threads) for threads in THREADS},
     }
     print(json.dumps(figures))

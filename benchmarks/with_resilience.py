@@ -2,7 +2,7 @@
 
 import json
 
-from benchmarks import shapes
+from benchmarks import workloads
 from benchmarks.processes import worker
 from benchmarks.workflows import chain
 
@@ -14,11 +14,13 @@ def burst(tasks: int, steps: int) -> list[str]:
 def main() -> None:
     with worker():
         figures = {
-            "queued": {"defaults": shapes.short_task_ms(lambda steps: chain.start(steps).result())},
-            "burst": {"defaults": shapes.burst_steps_per_second(burst)},
+            "queued": {
+                "defaults": workloads.short_task_ms(lambda steps: chain.start(steps).result())
+            },
+            "burst": {"defaults": workloads.burst_steps_per_second(burst)},
         }
-    figures["chain"] = {"defaults": shapes.chain_ms_per_step(chain.run)}
-    figures["direct"] = {"defaults": shapes.short_task_ms(chain.run)}
+    figures["chain"] = {"defaults": workloads.chain_ms_per_step(chain.run)}
+    figures["direct"] = {"defaults": workloads.short_task_ms(chain.run)}
     print(json.dumps(figures))
 
 

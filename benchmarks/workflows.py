@@ -5,7 +5,7 @@ import time
 import uuid
 from pathlib import Path
 
-from benchmarks.shapes import FIRST_TEXT, next_text
+from benchmarks.workloads import FIRST_TEXT, next_text
 from resilience import Backoff, agent, ask, current, llm, sleep, tool, workflow
 
 

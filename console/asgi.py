@@ -21,10 +21,10 @@ _django = get_asgi_application()
 # Load the views before the server reports that it is ready, or the first request waits for them.
 import_module("console.urls")
 
-from console.errors import problem  # noqa: E402 - needs the settings
 from console.live import LiveTasks  # noqa: E402 - needs the models
 from console.middleware import bearer_actor  # noqa: E402 - needs the models
 from console.page_refresh import queue_refresh  # noqa: E402 - needs the models
+from console.responses import problem  # noqa: E402 - needs the settings
 from resilience.access.actors import Role  # noqa: E402 - needs the models
 
 _UPLOADS = "/api/v1/files/"

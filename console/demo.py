@@ -15,7 +15,7 @@ from resilience.db.connections import orm
 from resilience.errors import ResilienceError
 from resilience.testing import models
 from resilience.testing.shop import Shop
-from resilience.workflows.published import start_task
+from resilience.workflows.workflow_actions import start_task
 
 logger = logging.getLogger(__name__)
 

@@ -8,12 +8,12 @@ import os
 import subprocess
 import sys
 
-from resilience.alerts.delivery import deliver_due, deliver_endings
-from resilience.alerts.review import review_alerts
-from resilience.alerts.task_webhooks import prune_endings
+from resilience.alerts.delivery import deliver_alerts, deliver_task_webhooks
+from resilience.alerts.lifecycle import review_alerts
+from resilience.alerts.task_webhooks import prune_task_webhooks
 from resilience.archive import lifecycle
 from resilience.archive.erasure.requests import finish_erasures
-from resilience.archive.lifecycle import finish_recalls
+from resilience.archive.lifecycle import finish_restore_requests
 from resilience.db.config import config
 from resilience.db.connections import connection, off_thread
 from resilience.db.keyring import refresh_keyring
@@ -56,9 +56,9 @@ def feature_jobs(*, has_worker: bool) -> list[Job | JobGroup]:
         JobGroup("alerts", [review, prune], only_if=may_do_heavy_work),
         JobGroup("storage", [keys, requests]),
         Job("bulk jobs", advance_for_a_while, 0.001),
-        Job("deliver alerts", deliver_due, 1.0),
-        Job("deliver task webhooks", deliver_endings, 0.5),
-        Job(lifecycle.TURN, _archive, 1.0, lease_seconds=lifecycle.EVERY_SECONDS)
+        Job("deliver alerts", deliver_alerts, 1.0),
+        Job("deliver task webhooks", deliver_task_webhooks, 0.5),
+        Job(lifecycle.JOB_NAME, _archive, 1.0, lease_seconds=lifecycle.EVERY_SECONDS)
         if config().shares_archive
         else Job(
             "remove unused files",
@@ -67,7 +67,7 @@ def feature_jobs(*, has_worker: bool) -> list[Job | JobGroup]:
             lease_seconds=lifecycle.EVERY_SECONDS,
         ),
     ]
-    if span_export.is_wanted():
+    if span_export.is_enabled():
         # This raises now if the extra is not installed.
         span_export.exporter()
         # The lease must exist before any task ends, so that the task's spans are kept for export.
@@ -84,12 +84,12 @@ def _measure() -> None:
 def _prune() -> None:
     rollups.prune()
     prune_events()
-    prune_endings()
+    prune_task_webhooks()
 
 
 def _finish_requests() -> None:
     finish_erasures()
-    finish_recalls()
+    finish_restore_requests()
 
 
 def _archive() -> None:

@@ -10,7 +10,7 @@ from django.http.request import split_domain_port
 from django.utils.cache import add_never_cache_headers
 
 from console import sessions
-from console.errors import error_response, problem_response
+from console.responses import error_response, problem_response
 from resilience.access import tokens
 from resilience.access.actors import Actor
 from resilience.db.connections import connection, drop_dead_connections

@@ -18,8 +18,8 @@ from console.pages import (
     workflows,
 )
 
-handler404 = "console.errors.not_found"
-handler500 = "console.errors.server_error"
+handler404 = "console.responses.not_found"
+handler500 = "console.responses.server_error"
 
 urlpatterns = [
     path("healthz", monitoring.healthz),

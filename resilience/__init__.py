@@ -3,11 +3,11 @@
 import functools
 
 from resilience.authoring.context import Context, TaskLogFilter, current
+from resilience.authoring.control_flow import ask, emit, parallel, saga, sleep
 from resilience.authoring.degradations import Degradation, Tunable
 from resilience.authoring.dependencies import Dependency, dependency
+from resilience.authoring.field_annotations import Holds, Locked, SecondApprover, Sensitive
 from resilience.authoring.files import File
-from resilience.authoring.flow import ask, emit, parallel, saga, sleep
-from resilience.authoring.marks import Holds, Locked, SecondApprover, Sensitive
 from resilience.authoring.retries import Backoff, Budget
 from resilience.authoring.runtime import Runtime, provide_runtime
 from resilience.authoring.state_machines import StateMachine

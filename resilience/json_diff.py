@@ -6,7 +6,7 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 # The keys and indexes that lead to one part of a JSON value, such as ("items", 0, "price").
-Place = tuple[Any, ...]
+JsonPath = tuple[Any, ...]
 
 
 class _Absent(Enum):
@@ -20,7 +20,7 @@ ABSENT: Any = _Absent.ABSENT
 class Difference(NamedTuple):
     """One part of a JSON value that has changed, with its old and its new value."""
 
-    place: Place
+    place: JsonPath
     before: Any
     after: Any
 
@@ -35,7 +35,7 @@ def field_of(place: Iterable[Any]) -> str:
     return name.removeprefix(".") or "."
 
 
-def differences(before: Any, after: Any, place: Place = ()) -> Iterator[Difference]:
+def differences(before: Any, after: Any, place: JsonPath = ()) -> Iterator[Difference]:
     """Yield each part in which two JSON values differ.
 
     A list whose length has changed counts as one difference.
@@ -49,7 +49,7 @@ def differences(before: Any, after: Any, place: Place = ()) -> Iterator[Differen
         yield Difference(place, before, after)
 
 
-def value_at(value: Any, place: Place) -> Any:
+def value_at(value: Any, place: JsonPath) -> Any:
     """Return the part of `value` at a path, or `ABSENT` if there is no such part."""
     for key in place:
         if isinstance(value, dict):
@@ -61,7 +61,7 @@ def value_at(value: Any, place: Place) -> Any:
     return value
 
 
-def put(value: Any, place: Place, new: Any) -> Any:
+def put(value: Any, place: JsonPath, new: Any) -> Any:
     """Set the part of `value` at a path, and return the whole value.
 
     `value` is changed in place unless the path is empty. `ABSENT` removes the field or item.

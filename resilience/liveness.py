@@ -35,7 +35,7 @@ class FailureDetector:
     _last_check: float | None = None
     _grace_until: float = float("-inf")
 
-    def doubt(self, now: float) -> None:
+    def start_grace_period(self, now: float) -> None:
         """Declare no worker dead for a grace period.
 
         Call it when this worker could not reach the database, because perhaps no worker could.
@@ -50,7 +50,7 @@ class FailureDetector:
         `expired` workers have not renewed their lease, and are dead at once.
         """
         if self._last_check is not None and now - self._last_check > LEASE_SECONDS / 2:
-            self.doubt(now)
+            self.start_grace_period(now)
         self._last_check = now
         if now < self._grace_until:
             return set()

@@ -44,7 +44,7 @@ class PythonRuntime:
         off_thread(lambda: redo_degraded.redo_task(Actor.local(), task_id, reason))
 
     def entity_state(self, entity: str) -> str | None:
-        last = starting.patiently(lambda: ledger.last_move(entity))
+        last = starting.retry_through_outage(lambda: ledger.last_move(entity))
         return last and (last.move_from if last.awaits_outcome else last.move_to)
 
     def put_file(self, content: bytes, task_id: str | None) -> str:

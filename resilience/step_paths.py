@@ -57,7 +57,7 @@ def is_within(path: str, outer: str) -> bool:
     return path == outer or is_inside(path, outer)
 
 
-def is_rung(path: str) -> bool:
+def is_ladder_rerun(path: str) -> bool:
     """Whether the step is an agent's rerun on another model of its ladder.
 
     Such a rerun is nested inside the agent's own step, and has the same name.

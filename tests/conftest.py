@@ -100,8 +100,8 @@ def _no_leftover_tasks():
     from resilience.dependencies.breakers import Condition
     from resilience.dependencies.shared_state import condition_of
     from resilience.diagnosis.pattern_store import patterns_in_force
-    from resilience.fallback_rules.rule_counters import counters
     from resilience.fallback_rules.rule_store import controls_in_force
+    from resilience.fallback_rules.rule_warnings import counters
     from resilience.tasks.results import served_workflows
 
     connection.close()

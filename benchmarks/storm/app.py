@@ -11,7 +11,7 @@ import httpx
 from benchmarks.storm import tasks
 from console import folders
 from resilience import Workflow, dependency, llm
-from resilience.authoring.durable import registry
+from resilience.authoring.definitions import registry
 
 _VAULT = f"{os.environ['SHOP_URL']}/vault"
 sys.path.append(str(folders.AGENTS))

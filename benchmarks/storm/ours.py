@@ -9,11 +9,11 @@ from benchmarks.processes import running
 from benchmarks.storm import tasks
 from benchmarks.storm.runner import Recovery, System, TaskResult
 from benchmarks.storm.tasks import FallbackCoverage
-from resilience.authoring.durable import registry
+from resilience.authoring.definitions import registry
 from resilience.db.connections import off_thread
 from resilience.db.setup import open_store
 from resilience.diagnosis.causes import WORKER_LOST
-from resilience.slos.task_history import episodes
+from resilience.slos.task_history import find_recoveries
 
 WORKER = ("-m", "console", "worker", "--app", "benchmarks.storm.app")
 _STOPPED = ("succeeded", "failed", "held", "cancelled")
@@ -69,8 +69,8 @@ class Ours(System):
 
         ids, found = self._tasks().values_list("id", flat=True), []
         for history in off_thread(lambda: list(read_task_histories(list(ids)))):
-            losses = {one.started_at for one in history.mishaps if one.error_type == WORKER_LOST}
-            for one in episodes(history):
+            losses = {one.started_at for one in history.failures if one.error_type == WORKER_LOST}
+            for one in find_recoveries(history):
                 took = (
                     (one.ended_at - one.began_at).total_seconds() if one.ended_at else float("inf")
                 )

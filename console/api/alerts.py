@@ -53,7 +53,7 @@ def list_destinations(actor: Actor) -> Listing[destinations.DestinationView]:
 
 
 @route(Tag.ALERTS, "POST destinations/", role=Role.ADMIN)
-def add_destination(actor: Actor, body: DestinationBody) -> Created[destinations.Added]:
+def add_destination(actor: Actor, body: DestinationBody) -> Created[destinations.AddedDestination]:
     """Add a destination. A webhook's signing secret is returned only once."""
     return Created(destinations.add_destination(actor, **dict(body)))
 
@@ -65,6 +65,6 @@ def remove_destination(actor: Actor, name: str, body: ReasonBody) -> None:
 
 
 @route(Tag.ALERTS, "POST destinations/<name>/test/", role=Role.ADMIN)
-def try_destination(actor: Actor, name: str) -> destinations.Tried:
+def try_destination(actor: Actor, name: str) -> destinations.DestinationCheck:
     """Send a test message to a destination, and report whether it was delivered."""
     return destinations.try_destination(actor, name)

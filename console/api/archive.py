@@ -7,14 +7,14 @@ from pydantic import AwareDatetime, Field
 from rest_framework.request import Request
 
 from console.api.routes import Created, Listing, PageQuery, ReasonBody, RequestModel, Tag, route
-from console.downloads import attachment
+from console.responses import attachment
 from resilience import limits
 from resilience.access.actors import Actor, Role
 from resilience.archive import checkpoint_search, signing_keys, storage_settings, task_export
 from resilience.archive.erasure import final_deletion, requests
 from resilience.authoring.files import File
 from resilience.monitoring import task_files
-from resilience.monitoring.filters import CheckpointFilter
+from resilience.monitoring.query_parameters import CheckpointFilter
 
 _BYTES = "application/octet-stream"
 

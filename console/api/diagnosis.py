@@ -10,8 +10,8 @@ from rest_framework.request import Request
 from console.api.routes import Created, Listing, PageQuery, ReasonBody, RequestModel, Tag, route
 from resilience.access.actors import Actor, Role
 from resilience.diagnosis import failure_groups, failure_list, pattern_dry_runs, pattern_editing
-from resilience.diagnosis.classify_log import Verdict
-from resilience.monitoring.filters import FailureFilter
+from resilience.diagnosis.matching import Classification
+from resilience.monitoring.query_parameters import FailureFilter
 
 _YAML = "application/yaml"
 
@@ -111,7 +111,7 @@ def list_patterns(actor: Actor, query: PatternQuery) -> Listing[pattern_editing.
 
 
 @route(Tag.PATTERNS, "POST patterns/")
-def save_pattern(actor: Actor, body: SaveBody) -> Created[pattern_editing.Saved]:
+def save_pattern(actor: Actor, body: SaveBody) -> Created[pattern_editing.SavedPatterns]:
     """Add or change a pattern. Send `revision` to avoid overwriting someone else's change."""
     saved = pattern_editing.save_pattern(
         actor, body.pattern, body.reason, revision=body.revision, dry_run=body.dry_run
@@ -149,13 +149,15 @@ def export_patterns(actor: Actor, query: ExportQuery) -> HttpResponseBase:
 
 
 @route(Tag.PATTERNS, "POST patterns.yaml", file=_YAML)
-def import_patterns(actor: Actor, query: ImportQuery, request: Request) -> pattern_editing.Saved:
+def import_patterns(
+    actor: Actor, query: ImportQuery, request: Request
+) -> pattern_editing.SavedPatterns:
     """Import patterns from a YAML file, which you send as the request's body."""
     return pattern_editing.import_patterns(actor, request.body, **dict(query))
 
 
 @route(Tag.PATTERNS, "POST classify/", role=Role.VIEWER, file="application/json")
-def classify(actor: Actor, request: Request) -> Verdict:
+def classify(actor: Actor, request: Request) -> Classification:
     """Diagnose a failure, sent as an object with any of `exception`, `status`, `message` and
     `provider`.
     """

@@ -51,7 +51,7 @@ class ExperimentBody(RequestModel):
         description="The settings to test: `rules`, `parameters`, `level` or `fidelity`."
     )
     share: float = Field(
-        experiments.USUAL_SHARE,
+        experiments.DEFAULT_SHARE,
         description="The share of traffic that gets the candidate, from 0 to 1.",
     )
     goal: str = Field(

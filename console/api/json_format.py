@@ -11,7 +11,7 @@ from rest_framework.renderers import BaseRenderer
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from console.errors import problem
+from console.responses import problem
 from resilience.authoring.json_schemas import parse_json
 
 

@@ -4,11 +4,11 @@ from django.http.response import HttpResponseBase
 from pydantic import Field
 
 from console.api.routes import Listing, PageQuery, RequestModel, Tag, route
-from console.downloads import csv_response
+from console.responses import csv_response
 from resilience.access import audit
 from resilience.access.actors import Actor
-from resilience.monitoring import overview, worker_list
-from resilience.monitoring.filters import FailureFilter, TaskFilter
+from resilience.monitoring import global_search, overview, worker_list
+from resilience.monitoring.query_parameters import FailureFilter, TaskFilter
 
 
 class OverviewQuery(RequestModel):
@@ -43,9 +43,9 @@ def list_workers(actor: Actor) -> Listing[worker_list.WorkerView]:
 
 
 @route(Tag.WATCHING, "GET search/")
-def search(actor: Actor, query: SearchQuery) -> overview.Found:
+def search(actor: Actor, query: SearchQuery) -> global_search.SearchResults:
     """Find tasks by id, trace id, subject or key, and other things by name."""
-    return overview.find(actor, query.q)
+    return global_search.find(actor, query.q)
 
 
 @route(Tag.WATCHING, "GET audit/")

@@ -8,8 +8,8 @@ from console.api.routes import Created, PageQuery, ReasonBody, RequestModel, Tag
 from console.api.tasks import created_task
 from resilience.access.actors import Actor
 from resilience.monitoring import task_list
-from resilience.monitoring.filters import TaskFilter
-from resilience.repair import bulk_actions, bulk_jobs, editing, fork, inbox, proposals, rewind
+from resilience.monitoring.query_parameters import TaskFilter
+from resilience.repair import bulk_actions, bulk_jobs, editing, fork, inbox, rewind, second_approver
 from resilience.repair.downstream_steps import Downstream
 from resilience.repair.editing import Then
 
@@ -89,7 +89,7 @@ class DryRunBody(RequestModel):
 
 class JobBody(DryRunBody):
     reason: str
-    pace: float = Field(bulk_jobs.USUAL_PACE, description="How many tasks to act on each second.")
+    pace: float = Field(bulk_jobs.DEFAULT_PACE, description="How many tasks to act on each second.")
     up_to: str = Field(
         "",
         description="A dry run's `up_to` value, to skip tasks created after that dry run.",
@@ -101,7 +101,7 @@ class JobQuery(PageQuery):
 
 
 @route(Tag.CHECKPOINTS, "POST tasks/<task_id>/edit/")
-def edit_checkpoint(actor: Actor, task_id: str, body: EditBody) -> editing.Edited:
+def edit_checkpoint(actor: Actor, task_id: str, body: EditBody) -> editing.EditResult:
     """Edit a step's output. If the edit needs a second approver, a proposal is returned."""
     return editing.edit_checkpoint(
         actor, task_id, body.step, body.set, body.reason, then=body.then, revision=body.revision
@@ -115,7 +115,7 @@ def preview_edit(actor: Actor, task_id: str, body: PreviewBody) -> editing.EditP
 
 
 @route(Tag.CHECKPOINTS, "POST tasks/<task_id>/restore/")
-def restore_revision(actor: Actor, task_id: str, body: RestoreBody) -> editing.Edited:
+def restore_revision(actor: Actor, task_id: str, body: RestoreBody) -> editing.EditResult:
     """Restore a step's earlier output, by saving it as a new revision."""
     return editing.restore_revision(
         actor, task_id, body.step, body.restore, body.reason, then=body.then, latest=body.revision
@@ -142,21 +142,21 @@ def fork_task(actor: Actor, task_id: str, body: ForkBody) -> Created[task_list.T
 
 
 @route(Tag.CHECKPOINTS, "GET proposals/")
-def list_proposals(actor: Actor, query: ProposalQuery) -> proposals.ProposalPage:
+def list_proposals(actor: Actor, query: ProposalQuery) -> second_approver.ProposalPage:
     """List the proposed edits that are waiting for a second approver."""
-    return proposals.list_proposals(actor, **dict(query))
+    return second_approver.list_proposals(actor, **dict(query))
 
 
 @route(Tag.CHECKPOINTS, "POST proposals/<proposal_id>/approve/")
-def approve_proposal(actor: Actor, proposal_id: str, body: ReasonBody) -> editing.Edited:
+def approve_proposal(actor: Actor, proposal_id: str, body: ReasonBody) -> editing.EditResult:
     """Approve an edit that someone else proposed."""
-    return proposals.approve_proposal(actor, proposal_id, body.reason)
+    return second_approver.approve_proposal(actor, proposal_id, body.reason)
 
 
 @route(Tag.CHECKPOINTS, "POST proposals/<proposal_id>/reject/")
 def reject_proposal(actor: Actor, proposal_id: str, body: ReasonBody) -> None:
     """Reject a proposed edit, or withdraw your own."""
-    proposals.reject_proposal(actor, proposal_id, body.reason)
+    second_approver.reject_proposal(actor, proposal_id, body.reason)
 
 
 @route(Tag.INBOX, "GET inbox/")

@@ -5,7 +5,7 @@ from django.http.response import HttpResponseBase
 from pydantic import Field
 
 from console.api.routes import Listing, ReasonBody, RequestModel, Tag, route
-from console.downloads import csv_headers
+from console.responses import csv_headers
 from resilience.access.actors import Actor
 from resilience.monitoring.csv_export import BYTE_ORDER_MARK
 from resilience.slos import dashboards, quarterly_report, targets

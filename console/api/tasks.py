@@ -10,18 +10,11 @@ from resilience import limits
 from resilience.access.actors import Actor
 from resilience.archive import verification
 from resilience.errors import InvalidValue
-from resilience.monitoring import (
-    feedback,
-    step_detail,
-    task_detail,
-    task_events,
-    task_graph,
-    task_list,
-)
-from resilience.monitoring.filters import TaskFilter
+from resilience.monitoring import feedback, task_detail, task_events, task_graph, task_list
+from resilience.monitoring.query_parameters import TaskFilter
 from resilience.monitoring.task_list import TaskSummary
 from resilience.repair import redo_degraded, task_actions
-from resilience.workflows import published
+from resilience.workflows import workflow_actions
 
 
 class StartBody(RequestModel):
@@ -89,7 +82,7 @@ def start_task(actor: Actor, body: StartBody, request: Request) -> Created[TaskS
     options["key"] = header or body.key
     options["traceparent"] = body.traceparent or request.headers.get("traceparent")
     workflow, arguments = options.pop("workflow"), options.pop("input")
-    return created_task(actor, *published.start_task(actor, workflow, arguments, **options))
+    return created_task(actor, *workflow_actions.start_task(actor, workflow, arguments, **options))
 
 
 def created_task(actor: Actor, task_id: int, is_new: bool = True) -> Created[TaskSummary]:
@@ -118,9 +111,9 @@ def list_events(actor: Actor, task_id: str, query: EventQuery) -> task_events.Ev
 
 
 @route(Tag.TASKS, "GET tasks/<task_id>/step/", name="api-step")
-def show_step(actor: Actor, task_id: str, query: StepQuery) -> step_detail.StepDetail:
+def show_step(actor: Actor, task_id: str, query: StepQuery) -> task_detail.StepDetail:
     """Get a step's last 20 revisions, with their full inputs and outputs."""
-    return step_detail.show_step(actor, task_id, query.path)
+    return task_detail.show_step(actor, task_id, query.path)
 
 
 @route(Tag.TASKS, "GET tasks/<task_id>/graph/")

@@ -6,9 +6,9 @@ from pydantic import Field
 
 from console.api.routes import Listing, ReasonBody, RequestModel, Tag, route
 from resilience.access.actors import Actor
-from resilience.workflows import published, schedules
-from resilience.workflows.published import WorkflowSummary
+from resilience.workflows import schedules, workflow_actions
 from resilience.workflows.schedules import ScheduleView
+from resilience.workflows.workflow_actions import WorkflowSummary
 
 
 class ScheduleQuery(RequestModel):
@@ -34,27 +34,27 @@ class SwitchBody(ReasonBody):
 @route(Tag.WORKFLOWS, "GET workflows/")
 def list_workflows(actor: Actor) -> Listing[WorkflowSummary]:
     """List the workflows, with their JSON Schemas."""
-    return Listing(published.list_workflows(actor))
+    return Listing(workflow_actions.list_workflows(actor))
 
 
 @route(Tag.WORKFLOWS, "GET workflows/<name>/")
 def show_workflow(actor: Actor, name: str) -> WorkflowSummary:
     """Get a workflow."""
-    return published.show_workflow(actor, name)
+    return workflow_actions.show_workflow(actor, name)
 
 
 @route(Tag.WORKFLOWS, "POST workflows/<name>/pause/")
 def pause_workflow(actor: Actor, name: str, body: ReasonBody) -> WorkflowSummary:
     """Pause a workflow. All its tasks stop between steps until you release it."""
-    published.pause_workflow(actor, name, body.reason)
-    return published.show_workflow(actor, name)
+    workflow_actions.pause_workflow(actor, name, body.reason)
+    return workflow_actions.show_workflow(actor, name)
 
 
 @route(Tag.WORKFLOWS, "POST workflows/<name>/release/")
 def release_workflow(actor: Actor, name: str, body: ReasonBody) -> WorkflowSummary:
     """Release a paused workflow, so that its tasks continue."""
-    published.release_workflow(actor, name, body.reason)
-    return published.show_workflow(actor, name)
+    workflow_actions.release_workflow(actor, name, body.reason)
+    return workflow_actions.show_workflow(actor, name)
 
 
 @route(Tag.WORKFLOWS, "GET schedules/")

@@ -27,7 +27,7 @@ from console.cli.shared import (
 from resilience import limits
 from resilience.archive.tiers import COLD_CLASSES
 from resilience.errors import ResilienceError
-from resilience.monitoring.filters import CheckpointFilter
+from resilience.monitoring.query_parameters import CheckpointFilter
 from resilience.validation import parse_duration, write_duration
 
 if TYPE_CHECKING:

@@ -23,7 +23,7 @@ from console.cli.shared import (
 )
 from resilience import limits
 from resilience.errors import InvalidValue
-from resilience.monitoring.filters import FailureFilter
+from resilience.monitoring.query_parameters import FailureFilter
 
 if TYPE_CHECKING:
     from resilience.diagnosis.matching import Library
@@ -94,13 +94,13 @@ def classify(file: IO[bytes]) -> None:
     `message` and `provider`. The command prints one JSON line for each. If a line cannot be read,
     its result has `error`, and the exit status is 1.
     """
-    from resilience.diagnosis import classify_log
+    from resilience.diagnosis import matching
 
     library, all_valid = _library(), True
     for number, line in enumerate(_lines(file), 1):
         try:
             if (given := _parse(line)) is not _BLANK:
-                click.echo(json.dumps(vars(classify_log.classify(library, given))))
+                click.echo(json.dumps(vars(matching.classify(library, given))))
         except InvalidValue as error:
             all_valid, problem = False, f"Line {number}: {error}"
             click.echo(

@@ -22,7 +22,7 @@ from console.cli.shared import (
     say_json,
     task_argument,
 )
-from resilience.monitoring.filters import TaskFilter
+from resilience.monitoring.query_parameters import TaskFilter
 
 if TYPE_CHECKING:
     from resilience.access.actors import Actor
@@ -157,10 +157,10 @@ def edits(approve: str | None, reject: str | None, reason: str, as_json: bool) -
     if approve and reject:
         raise click.UsageError("Give --approve or --reject, not both.")
     actor = connect()
-    from resilience.repair import proposals
+    from resilience.repair import second_approver
 
     if approve:
-        saved = proposals.approve_proposal(actor, approve, reason)
+        saved = second_approver.approve_proposal(actor, approve, reason)
         outcome = f"Proposal {approve} is approved and carried out."
         if saved.revision:
             outcome = f"Saved revision {saved.revision} of `{saved.path}`."
@@ -168,9 +168,9 @@ def edits(approve: str | None, reject: str | None, reason: str, as_json: bool) -
             outcome = "Your approval is saved. It now waits for a second person."
         return report(as_json, saved, outcome)
     if reject:
-        proposals.reject_proposal(actor, reject, reason)
+        second_approver.reject_proposal(actor, reject, reason)
         return report(as_json, {"rejected": reject}, f"Edit {reject} is rejected.")
-    page = proposals.list_proposals(actor)
+    page = second_approver.list_proposals(actor)
     rows = [
         (one.id, one.action, one.task, one.path, one.author, one.after, one.reason)
         for one in page.results
@@ -268,7 +268,7 @@ def bulk(
         preview = dry_run(actor, action, filters)
         return report(as_json, preview, _describe_dry_run(preview))
     started = bulk_jobs.start_job(
-        actor, action, filters, reason, pace=bulk_jobs.USUAL_PACE if pace is None else pace
+        actor, action, filters, reason, pace=bulk_jobs.DEFAULT_PACE if pace is None else pace
     )
     job = bulk_jobs.show_job(actor, started) if detach else _run_to_end(actor, started)
     return report(as_json, job, _describe_progress(job))

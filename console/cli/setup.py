@@ -75,7 +75,7 @@ def check(apps: Sequence[str], django_settings: str | None, fallbacks: bool) -> 
 
     passed = True
     apps = apps or [app for app in [DEFAULT_APP] if Path(app).is_dir()]
-    for found in run_checks(apps, rehearses=fallbacks):
+    for found in run_checks(apps, try_fallbacks=fallbacks):
         say(f"{'ok' if found.ok else 'FAIL':<5}{found.name:<10}{found.detail}")
         passed &= found.ok
     sys.exit(0 if passed else 1)

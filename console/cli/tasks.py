@@ -20,7 +20,7 @@ from console.cli.shared import (
     task_argument,
 )
 from resilience import limits
-from resilience.monitoring.filters import TaskFilter
+from resilience.monitoring.query_parameters import TaskFilter
 from resilience.statuses import MOVING, Status
 
 
@@ -57,7 +57,7 @@ def start(
         raise click.UsageError("Give --input or --input-file, not both.")
     actor = connect()
     from resilience.authoring.json_schemas import parse_json
-    from resilience.workflows.published import start_task
+    from resilience.workflows.workflow_actions import start_task
 
     given = file.read(limits.VALUE_BYTES + 1) if file else text or "{}"
     task_id, _ = start_task(actor, workflow, parse_json(given, "The input"), **options)
@@ -95,8 +95,7 @@ def show(task: str, step: str | None, as_json: bool) -> None:
     With STEP, it prints that step and its revisions as JSON.
     """
     actor = connect()
-    from resilience.monitoring.step_detail import show_step
-    from resilience.monitoring.task_detail import show_task
+    from resilience.monitoring.task_detail import show_step, show_task
     from resilience.tasks.results import task_url
 
     if step is not None:

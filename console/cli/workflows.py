@@ -16,10 +16,10 @@ def workflows(name: str | None, pause: bool, release: bool, reason: str, as_json
     if pause + release > bool(name):
         raise click.UsageError("Name a workflow, and give one of --pause and --release.")
     actor = connect()
-    from resilience.workflows import published
+    from resilience.workflows import workflow_actions
 
     if name is None:
-        listed = published.list_workflows(actor)
+        listed = workflow_actions.list_workflows(actor)
         rows = [
             (
                 w.name,
@@ -28,11 +28,13 @@ def workflows(name: str | None, pause: bool, release: bool, reason: str, as_json
             )
             for w in listed
         ]
-        columns = ("WORKFLOW", "STATE", *(status.upper() for status in published.UNFINISHED))
+        columns = ("WORKFLOW", "STATE", *(status.upper() for status in workflow_actions.UNFINISHED))
         return report_rows(as_json, {"results": listed}, columns, rows)
     if pause or release:
-        (published.pause_workflow if pause else published.release_workflow)(actor, name, reason)
-    one = published.show_workflow(actor, name)
+        (workflow_actions.pause_workflow if pause else workflow_actions.release_workflow)(
+            actor, name, reason
+        )
+    one = workflow_actions.show_workflow(actor, name)
     return report(as_json, one, f"`{name}` is {'paused' if one.paused else 'not paused'}.")
 
 

@@ -22,7 +22,7 @@ from resilience.db.config import config
 from resilience.errors import Forbidden, NotFound
 from resilience.time_windows import DAY
 from resilience.validation import storable
-from resilience.workflows import published
+from resilience.workflows import workflow_actions
 
 logger = logging.getLogger(__name__)
 
@@ -75,7 +75,7 @@ def access_page(request: SignedRequest) -> HttpResponse:
         "access.html",
         users=users.list_users(request.actor),
         tokens=tokens.list_tokens(request.actor),
-        workflows=sorted({*published.workflow_names(request.actor), *scope}),
+        workflows=sorted({*workflow_actions.workflow_names(request.actor), *scope}),
         roles=list(Role),
         secret=secret,
         user_form=typed if "add" in typed else {},

@@ -18,7 +18,7 @@ from resilience.archive.erasure import requests
 from resilience.archive.erasure.final_deletion import Unconfirmed
 from resilience.archive.tiers import COLD_CLASSES
 from resilience.errors import Forbidden, InvalidValue, NotFound
-from resilience.monitoring.filters import CheckpointFilter
+from resilience.monitoring.query_parameters import CheckpointFilter
 from resilience.validation import parse_duration, write_duration
 
 _AGES = ("hot_seconds", "warm_after_seconds", "cold_after_seconds")

@@ -9,7 +9,7 @@ from console.pages.shell import page
 from resilience.access.actors import Role
 from resilience.db.config import config
 from resilience.dependencies import operator_controls
-from resilience.engine.recovery.injected_faults import FAULTS
+from resilience.fallback_rules.drill_faults import FAULTS
 
 
 @require_safe

@@ -18,13 +18,13 @@ from console.pages.shell import page
 from resilience import limits
 from resilience.authoring.json_schemas import parse_json
 from resilience.diagnosis import failure_groups, failure_list, pattern_dry_runs, pattern_editing
-from resilience.diagnosis.causes import Action, Cause, Layer, Reach
+from resilience.diagnosis.causes import Action, Cause, Layer, PatternScope
 from resilience.diagnosis.patterns import text_of_file
 from resilience.errors import Conflict, InvalidValue, NotFound
 from resilience.fallback_rules import agent_list
 from resilience.fallback_rules.rules import LEVELS
 from resilience.monitoring import task_list
-from resilience.monitoring.filters import FailureFilter
+from resilience.monitoring.query_parameters import FailureFilter
 from resilience.time_windows import WINDOWS
 
 _LISTS = ("keywords", "exceptions", "statuses", "codes", "providers", "tools", "models")
@@ -33,7 +33,7 @@ FIELDS = (*_LISTS, *_TEXTS, "examples", "enabled")
 _CHOICES = {
     "causes": list(Cause),
     "actions": list(Action),
-    "scopes": list(Reach),
+    "scopes": list(PatternScope),
     "layers": list(Layer),
 }
 

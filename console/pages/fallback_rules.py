@@ -18,11 +18,11 @@ from resilience.authoring.json_schemas import parse_json
 from resilience.db.config import config
 from resilience.diagnosis.causes import Cause
 from resilience.engine.recovery.decision import NEVER_DEGRADED
-from resilience.engine.recovery.injected_faults import FAULTS
 from resilience.errors import Conflict, InvalidValue, NotFound
 from resilience.fallback_rules import agent_list, drills, experiments, rule_editing
 from resilience.fallback_rules.agent_list import AgentDetail, Parameter, RuleView
-from resilience.fallback_rules.experiment_statistics import Comparison, show
+from resilience.fallback_rules.drill_faults import FAULTS
+from resilience.fallback_rules.experiment_statistics import Comparison, format_metric
 from resilience.fallback_rules.rules import LEVELS
 
 _TONES = {1: "succeeded", 0: "", -1: "failed"}
@@ -289,7 +289,7 @@ def _start_experiment(
 ) -> HttpResponse:
     """Start an experiment on the candidate settings, and redirect to its page."""
     name = request.POST.get("experiment_name", "").strip() or f"New {next(iter(candidate))}"
-    share = forms.share(request, "experiment_share", experiments.USUAL_SHARE)
+    share = forms.share(request, "experiment_share", experiments.DEFAULT_SHARE)
     goal = request.POST.get("goal", "success")
     return redirect(
         "experiment",
@@ -318,16 +318,18 @@ def end_experiment(request: SignedRequest, experiment_id: str) -> HttpResponse:
 
 
 def _comparison_row(one: Comparison) -> ComparisonRow:
-    arms = (show(one.metric, one.control), show(one.metric, one.candidate))
+    arms = (format_metric(one.metric, one.control), format_metric(one.metric, one.candidate))
     if one.low is None or one.high is None:
         return ComparisonRow(one, *arms, "too little to go on", "", 0, 0)
     scale = _HALF_WIDTH / max(-one.low, one.high)
-    interval = " to ".join(show(one.metric, end, signed=True) for end in (one.low, one.high))
+    interval = " to ".join(
+        format_metric(one.metric, end, signed=True) for end in (one.low, one.high)
+    )
     return ComparisonRow(
         one,
         *arms,
         interval,
-        _TONES[one.lean],
+        _TONES[one.direction],
         round(100 + one.low * scale),
         max(round((one.high - one.low) * scale), 2),
     )

@@ -11,8 +11,8 @@ from console.pages.charts import chart
 from console.pages.shell import page
 from resilience.access import audit
 from resilience.alerts.incidents import PAGE
-from resilience.monitoring import overview
-from resilience.monitoring.preflight import database_answers
+from resilience.monitoring import global_search, overview
+from resilience.monitoring.preflight import ping_database
 from resilience.monitoring.worker_list import describe_queue, list_workers
 from resilience.slos.prometheus import show_metrics
 from resilience.time_windows import WINDOWS
@@ -59,7 +59,7 @@ def search_page(request: SignedRequest) -> HttpResponse:
     """Show the search box's results, or redirect to the task if it is the only result."""
     if not (text := request.GET.get("q", "").strip()):
         return redirect("tasks")
-    found = overview.find(request.actor, text)
+    found = global_search.find(request.actor, text)
     if len(found.tasks) == 1 and not any(one.name == text for one in found.names):
         return redirect("task", found.tasks[0].id)
     return page(request, "", "search.html", found=found, searched=text)
@@ -67,7 +67,7 @@ def search_page(request: SignedRequest) -> HttpResponse:
 
 def healthz(request: HttpRequest) -> JsonResponse:
     """Answer with status 200 if the database is reachable. It needs no sign-in."""
-    database_answers()
+    ping_database()
     return JsonResponse({"status": "ok"})
 
 

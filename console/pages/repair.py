@@ -20,11 +20,11 @@ from resilience.authoring.json_schemas import parse_json
 from resilience.errors import Conflict, InvalidValue, NotFound, StaleRevision
 from resilience.json_diff import ABSENT, differences, merge
 from resilience.monitoring import task_list
-from resilience.monitoring.filters import TaskFilter
-from resilience.repair import bulk_actions, bulk_jobs, editing, fork, proposals
+from resilience.monitoring.query_parameters import TaskFilter
+from resilience.repair import bulk_actions, bulk_jobs, editing, fork, second_approver
 from resilience.repair.bulk_actions import ACTIONS
-from resilience.repair.editable import WHOLE_OUTPUT
-from resilience.repair.editing import Opened
+from resilience.repair.edit_validation import WHOLE_OUTPUT
+from resilience.repair.editing import OpenedCheckpoint
 from resilience.repair.inbox import NO_VALUE, Item, answer_item, list_inbox
 from resilience.repair.rewind import preview_rewind, rewind_task
 from resilience.statuses import ENDED, MOVING
@@ -128,7 +128,11 @@ def edit_checkpoint(request: SignedRequest, task_id: str) -> HttpResponse:
 
 
 def _save_edit(
-    request: SignedRequest, task_id: str, opened: Opened, draft: Draft, restores: int | None
+    request: SignedRequest,
+    task_id: str,
+    opened: OpenedCheckpoint,
+    draft: Draft,
+    restores: int | None,
 ) -> HttpResponse:
     actor, path = request.actor, opened.path
     reason, then = request.POST.get("reason", ""), request.POST.get("then", "")
@@ -151,7 +155,7 @@ def _save_edit(
 
 
 def _merge_newer_revision(
-    request: SignedRequest, task_id: str, opened: Opened, draft: Draft, seen: int
+    request: SignedRequest, task_id: str, opened: OpenedCheckpoint, draft: Draft, seen: int
 ) -> list[editing.FieldChange]:
     """Merge the draft with a revision that was saved meanwhile. Return that revision's changes."""
     base = ABSENT
@@ -197,7 +201,9 @@ def rewind_or_fork_task(request: SignedRequest, task_id: str) -> HttpResponse:
 def inbox_page(request: SignedRequest) -> HttpResponse:
     """Show the open inbox items, and the edits that are waiting for a second approver."""
     items = list_inbox(request.actor, after=request.GET.get("after", ""), limit=25)
-    edits = proposals.list_proposals(request.actor, before=request.GET.get("before", ""), limit=25)
+    edits = second_approver.list_proposals(
+        request.actor, before=request.GET.get("before", ""), limit=25
+    )
     return page(
         request,
         "inbox",
@@ -214,8 +220,8 @@ def decide_proposal(request: SignedRequest, proposal_id: str) -> HttpResponse:
     actor, reason = request.actor, request.POST.get("reason", "")
     with forms.refusals_as_messages(request):
         if "approve" not in request.POST:
-            proposals.reject_proposal(actor, proposal_id, reason)
-        elif proposals.approve_proposal(actor, proposal_id, reason).proposal:
+            second_approver.reject_proposal(actor, proposal_id, reason)
+        elif second_approver.approve_proposal(actor, proposal_id, reason).proposal:
             messages.info(request, "Your approval is saved. It now waits for a second person.")
     return forms.back(request, "inbox")
 
@@ -299,7 +305,7 @@ def new_job_page(request: SignedRequest) -> HttpResponse:
                 action,
                 filters,
                 form.get("reason", ""),
-                pace=bulk_jobs.USUAL_PACE if pace is None else pace,
+                pace=bulk_jobs.DEFAULT_PACE if pace is None else pace,
                 up_to=form.get("up_to", ""),
             )
             return redirect("job", job)
@@ -314,7 +320,7 @@ def new_job_page(request: SignedRequest) -> HttpResponse:
             name: one for name, one in ACTIONS.items() if name != "rerun" or "agent" in filters
         },
         filters=filters,
-        pace=form.get("pace", f"{bulk_jobs.USUAL_PACE:g}"),
+        pace=form.get("pace", f"{bulk_jobs.DEFAULT_PACE:g}"),
         reason=form.get("reason", ""),
     )
 

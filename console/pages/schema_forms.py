@@ -9,11 +9,11 @@ from typing import Any, Self
 
 from django.http import QueryDict
 
-from resilience.authoring import marks
+from resilience.authoring import field_annotations
 from resilience.authoring.json_schemas import parse_json
 from resilience.errors import InvalidValue
 from resilience.hashing import short_digest
-from resilience.json_diff import ABSENT, Place, field_of, put, value_at
+from resilience.json_diff import ABSENT, JsonPath, field_of, put, value_at
 
 # The largest value to edit. Form encoding makes it several times larger, and browsers get slow.
 LARGEST_BYTES = 2 * 2**20
@@ -35,7 +35,7 @@ _BOUNDS = {
 class Field:
     """One field of a generated form, or a group or list of fields."""
 
-    place: Place
+    place: JsonPath
     label: str
     schema: Any
     # `group`, `list`, `line`, `text`, `number`, `choice`, `json`; or `unset`.
@@ -90,17 +90,17 @@ class Field:
 class Builder:
     """A builder of one form's fields. With `obeys_marks`, it shows marks such as `Locked`."""
 
-    def __init__(self, root: marks.Schema, *, obeys_marks: bool) -> None:
+    def __init__(self, root: field_annotations.Schema, *, obeys_marks: bool) -> None:
         self._root = root
         self._obeys_marks = obeys_marks
         self._fields_left = _MOST_FIELDS
 
     def build(
-        self, schema: Any, value: Any, place: Place = (), *, is_locked: bool = False
+        self, schema: Any, value: Any, place: JsonPath = (), *, is_locked: bool = False
     ) -> Field:
         """Return the field for a value at `place`, with fields for its parts."""
         self._fields_left -= 1
-        alternatives = marks.alternatives(schema, self._root)
+        alternatives = field_annotations.alternatives(schema, self._root)
         kinds = _kinds(alternatives)
         shape = kinds[0] if len(kinds) == 1 else {}
         keywords = (
@@ -111,7 +111,7 @@ class Builder:
         made = Field(
             place, _label(place), schema, hint=_hint(alternatives, shape), notes=_notes(keywords)
         )
-        made.is_locked = is_locked or marks.LOCKED in keywords
+        made.is_locked = is_locked or field_annotations.LOCKED in keywords
         is_nullable = any(one.get("type") == "null" for one in alternatives)
         if value is ABSENT:
             made.widget, made.text = "unset", "its default"
@@ -132,7 +132,7 @@ class Builder:
 
     def blank(self, schema: Any, depth: int = 0) -> Any:
         """Return an initial value that has the schema's type, for a person to fill in."""
-        alternatives = marks.alternatives(schema, self._root)
+        alternatives = field_annotations.alternatives(schema, self._root)
         if defaults := [one["default"] for one in alternatives if one.get("default") is not None]:
             return json.loads(json.dumps(defaults[0]))
         shape = next(iter(_kinds(alternatives)), {})
@@ -140,7 +140,7 @@ class Builder:
             return listed[0]
         if shape.get("type") == "object" and depth < _DEEPEST:
             return {
-                name: self._first(marks.member(shape, name), depth)
+                name: self._first(field_annotations.member(shape, name), depth)
                 for name in shape.get("required", ())
             }
         if shape.get("type") == "array":
@@ -151,17 +151,24 @@ class Builder:
 
     def blank_item(self, schema: Any, index: int) -> Any:
         """Return an initial value for a new item of a list."""
-        return self.blank(marks.member(_kinds(marks.alternatives(schema, self._root))[0], index))
+        return self.blank(
+            field_annotations.member(
+                _kinds(field_annotations.alternatives(schema, self._root))[0], index
+            )
+        )
 
     def _first(self, schema: Any, depth: int) -> Any:
         is_nullable = any(
-            one.get("type") == "null" for one in marks.alternatives(schema, self._root)
+            one.get("type") == "null" for one in field_annotations.alternatives(schema, self._root)
         )
         return None if is_nullable else self.blank(schema, depth + 1)
 
-    def _fill(self, made: Field, shape: marks.Schema, value: Any) -> None:
+    def _fill(self, made: Field, shape: field_annotations.Schema, value: Any) -> None:
         kind = shape.get("type")
-        fits = len(made.place) < _DEEPEST and len(marks.parts_of(value)) <= self._fields_left
+        fits = (
+            len(made.place) < _DEEPEST
+            and len(field_annotations.parts_of(value)) <= self._fields_left
+        )
         if kind == "object" and isinstance(value, dict) and "properties" in shape and fits:
             made.widget = "group"
             for name in {**shape["properties"], **value}:
@@ -181,9 +188,14 @@ class Builder:
         else:
             made.text = as_json(value)
 
-    def _child(self, parent: Field, shape: marks.Schema, key: str | int, value: Any) -> Field:
+    def _child(
+        self, parent: Field, shape: field_annotations.Schema, key: str | int, value: Any
+    ) -> Field:
         child = self.build(
-            marks.member(shape, key), value, (*parent.place, key), is_locked=parent.is_locked
+            field_annotations.member(shape, key),
+            value,
+            (*parent.place, key),
+            is_locked=parent.is_locked,
         )
         parent.children.append(child)
         return child
@@ -194,7 +206,7 @@ def as_json(value: Any) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
 
 
-def _kinds(alternatives: list[marks.Schema]) -> list[marks.Schema]:
+def _kinds(alternatives: list[field_annotations.Schema]) -> list[field_annotations.Schema]:
     """Return the schema's alternatives that give a type other than null."""
     return [
         one
@@ -203,7 +215,7 @@ def _kinds(alternatives: list[marks.Schema]) -> list[marks.Schema]:
     ]
 
 
-def _listed(kinds: list[marks.Schema], is_nullable: bool) -> list[Any]:
+def _listed(kinds: list[field_annotations.Schema], is_nullable: bool) -> list[Any]:
     """Return every value that the schema allows, or an empty list if they cannot be listed."""
     found: list[Any] = []
     for one in kinds:
@@ -216,13 +228,13 @@ def _listed(kinds: list[marks.Schema], is_nullable: bool) -> list[Any]:
     return [*found, *[None] * is_nullable] if found else []
 
 
-def _label(place: Place) -> str:
+def _label(place: JsonPath) -> str:
     if not place:
         return "Value"
     return f"Item {place[-1] + 1}" if isinstance(place[-1], int) else str(place[-1])
 
 
-def _hint(alternatives: list[marks.Schema], shape: marks.Schema) -> str:
+def _hint(alternatives: list[field_annotations.Schema], shape: field_annotations.Schema) -> str:
     described = next((str(one["description"]) for one in alternatives if "description" in one), "")
     rules = [f"{words} {shape[key]}" for key, words in _BOUNDS.items() if key in shape]
     rules += [str(shape["format"])] if "format" in shape else []
@@ -231,11 +243,11 @@ def _hint(alternatives: list[marks.Schema], shape: marks.Schema) -> str:
 
 def _notes(keywords: Mapping[str, Any]) -> list[str]:
     words = {
-        marks.LOCKED: "locked",
-        marks.SECOND_APPROVER: "needs a second approver",
-        marks.SENSITIVE: "sensitive",
+        field_annotations.LOCKED: "locked",
+        field_annotations.SECOND_APPROVER: "needs a second approver",
+        field_annotations.SENSITIVE: "sensitive",
     }
-    held = [f"{value} holds the task" for value in keywords.get(marks.HOLDS, ())]
+    held = [f"{value} holds the task" for value in keywords.get(field_annotations.HOLDS, ())]
     return [note for mark, note in words.items() if mark in keywords] + held
 
 
@@ -246,14 +258,14 @@ class Draft:
     """
 
     def __init__(
-        self, schema: marks.Schema, value: Any = ABSENT, *, obeys_marks: bool = False
+        self, schema: field_annotations.Schema, value: Any = ABSENT, *, obeys_marks: bool = False
     ) -> None:
         self._schema = schema
         self._obeys_marks = obeys_marks
         self.value = self._builder().blank(schema) if value is ABSENT else value
         self.is_raw = False
         # Typed text that cannot be parsed, with the error. The form shows it again unchanged.
-        self._unparsed: dict[Place, tuple[str, str]] = {}
+        self._unparsed: dict[JsonPath, tuple[str, str]] = {}
         self._problems: list[tuple[str, str]] = []
 
     def posted(self, form: QueryDict) -> Self:
@@ -323,7 +335,7 @@ class Draft:
             self.value = put(self.value, one.place, None if command == "clear" else ABSENT)
             self._forget(one.place, shifts=command == "remove")
 
-    def _forget(self, gone: Place, *, shifts: bool) -> None:
+    def _forget(self, gone: JsonPath, *, shifts: bool) -> None:
         """Drop the unparsed text of a removed field, and move that of later list items up."""
         depth, kept = len(gone) - 1, {}
         for place, typed in self._unparsed.items():

@@ -9,12 +9,12 @@ from console.middleware import SignedRequest
 from resilience.access.actors import Role
 from resilience.alerts.acknowledging import count_unacknowledged
 from resilience.dependencies.operator_controls import count_open_breakers
-from resilience.fallback_rules.agent_list import list_concerns
+from resilience.fallback_rules.agent_list import list_rule_warnings
 from resilience.fallback_rules.drills import list_drills
 from resilience.monitoring.worker_list import describe_fleet
 from resilience.repair.inbox import count_open
-from resilience.repair.proposals import count_proposals
-from resilience.workflows.published import paused_workflows
+from resilience.repair.second_approver import count_proposals
+from resilience.workflows.workflow_actions import paused_workflows
 
 
 class Section(NamedTuple):
@@ -54,7 +54,7 @@ def _layout_context(request: SignedRequest, section: str) -> dict[str, Any]:
     badges = {
         "inbox": count_open(actor) + count_proposals(actor),
         "workflows": len(paused_workflows(actor)),
-        "agents": len(list_concerns(actor)),
+        "agents": len(list_rule_warnings(actor)),
         "alerts": count_unacknowledged(actor),
         "dependencies": count_open_breakers(actor),
     }

@@ -16,23 +16,16 @@ from console.pages.task_diagrams import GraphLayout, Waterfall
 from resilience import step_paths
 from resilience.archive import lifecycle, verification
 from resilience.errors import Conflict, InvalidValue, NotFound, Restoring
-from resilience.monitoring import (
-    feedback,
-    step_detail,
-    task_detail,
-    task_events,
-    task_files,
-    task_graph,
-)
-from resilience.monitoring.filters import TaskFilter
+from resilience.monitoring import feedback, task_detail, task_events, task_files, task_graph
+from resilience.monitoring.query_parameters import TaskFilter
 from resilience.monitoring.task_list import count_by_status, list_tasks, summarise_task
 from resilience.repair import redo_degraded, task_actions
-from resilience.repair.editable import EDITABLE_KINDS
+from resilience.repair.edit_validation import EDITABLE_KINDS
 from resilience.repair.inbox import list_inbox
-from resilience.repair.proposals import list_proposals
+from resilience.repair.second_approver import list_proposals
 from resilience.statuses import MOVING, Status
 from resilience.time_windows import WINDOWS
-from resilience.workflows import published
+from resilience.workflows import workflow_actions
 
 _RESTORING_REFRESH_SECONDS = 10
 # A larger task's signatures are checked when someone asks.
@@ -58,7 +51,7 @@ def task_list(request: SignedRequest) -> HttpResponse:
         page=listed,
         counts=counts,
         matching=counts.get(filters.get("status", ""), sum(counts.values())),
-        workflows=published.workflow_names(actor),
+        workflows=workflow_actions.workflow_names(actor),
         filters=filters,
         unlisted={
             k: v for k, v in filters.items() if k not in ("workflow", "search", "since", "degraded")
@@ -82,7 +75,7 @@ def task_page(request: SignedRequest, task_id: str) -> HttpResponse:
     if waterfall.chosen or chosen == step_paths.INPUT:
         # A step on its first attempt has stored nothing yet.
         with contextlib.suppress(NotFound):
-            detail = step_detail.show_step(request.actor, task.id, chosen)
+            detail = task_detail.show_step(request.actor, task.id, chosen)
     children = list_tasks(request.actor, parent=task.id, limit=20)
     can_undo = children.results or any(effect.can_be_rolled_back for effect in task.effects)
     is_small = (

@@ -14,13 +14,16 @@ from resilience.authoring.json_schemas import problems_in
 from resilience.errors import NotFound
 from resilience.json_diff import ABSENT, field_of
 from resilience.tasks.cron import zone_names
-from resilience.workflows import published, schedules
-from resilience.workflows.published import WorkflowSummary
+from resilience.workflows import schedules, workflow_actions
+from resilience.workflows.workflow_actions import WorkflowSummary
 
 
 @require_safe
 def workflow_list(request: SignedRequest) -> HttpResponse:
-    listed, timed = published.list_workflows(request.actor), schedules.list_schedules(request.actor)
+    listed, timed = (
+        workflow_actions.list_workflows(request.actor),
+        schedules.list_schedules(request.actor),
+    )
     return page(request, "workflows", "workflows/list.html", workflows=listed, schedules=timed)
 
 
@@ -28,11 +31,11 @@ def workflow_list(request: SignedRequest) -> HttpResponse:
 def workflow_page(request: SignedRequest, name: str) -> HttpResponse:
     """Show a workflow and its schedules, and handle the form that starts a task."""
     actor, form = request.actor, request.POST
-    workflow = published.show_workflow(actor, name)
+    workflow = workflow_actions.show_workflow(actor, name)
     draft = Draft(workflow.input_schema).posted(form)
     if "start" in form and _is_valid(draft, workflow):
         with forms.refusals_as_messages(request):
-            task_id, _ = published.start_task(
+            task_id, _ = workflow_actions.start_task(
                 actor,
                 name,
                 draft.value,
@@ -67,7 +70,11 @@ def change_workflow_or_schedule(request: SignedRequest, name: str) -> HttpRespon
         elif "remove" in form:
             schedules.remove_schedule(actor, form.get("remove", ""))
         else:
-            change = published.pause_workflow if "pause" in form else published.release_workflow
+            change = (
+                workflow_actions.pause_workflow
+                if "pause" in form
+                else workflow_actions.release_workflow
+            )
             change(actor, name, form.get("reason", ""))
     return forms.back(request, "workflows")
 
@@ -76,7 +83,7 @@ def change_workflow_or_schedule(request: SignedRequest, name: str) -> HttpRespon
 def schedule_page(request: SignedRequest, name: str, schedule_name: str = "") -> HttpResponse:
     """Show the form for a new or existing schedule, and save it."""
     actor, form = request.actor, request.POST
-    workflow = published.show_workflow(actor, name)
+    workflow = workflow_actions.show_workflow(actor, name)
     stored = schedules.show_schedule(actor, schedule_name) if schedule_name else None
     if stored and stored.workflow != name:
         raise NotFound(f"`{stored.name}` is a schedule of `{stored.workflow}`.")

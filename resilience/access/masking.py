@@ -14,7 +14,7 @@ from resilience import step_paths
 from resilience.access.actors import Actor, Role
 from resilience.access.masks import Mask
 from resilience.archive.restoring import archived_records, with_values
-from resilience.authoring import marks
+from resilience.authoring import field_annotations
 from resilience.authoring.json_schemas import stored_json
 from resilience.db.models import (
     AuditEntry,
@@ -77,7 +77,7 @@ def sensitive_names() -> set[str]:
 
 def _marked_definitions() -> QuerySet[Definition]:
     """Return every version of a definition with a sensitive mark. A new mark covers old data."""
-    mark = f'"{marks.SENSITIVE}"'
+    mark = f'"{field_annotations.SENSITIVE}"'
     return Definition.objects.filter(
         Q(input_schema__contains=mark) | Q(output_schema__contains=mark)
     )
@@ -85,7 +85,11 @@ def _marked_definitions() -> QuerySet[Definition]:
 
 @functools.lru_cache(maxsize=1_024)
 def _names_in(schema_text: str) -> set[str]:
-    return marks.marked_names(json.loads(schema_text), marks.SENSITIVE) if schema_text else set()
+    return (
+        field_annotations.marked_names(json.loads(schema_text), field_annotations.SENSITIVE)
+        if schema_text
+        else set()
+    )
 
 
 def _related_roots(ids: set[int]) -> set[int]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from resilience import step_paths
-from resilience.authoring.marks import parts_of
+from resilience.authoring.field_annotations import parts_of
 
 T = TypeVar("T")
 

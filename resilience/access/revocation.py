@@ -16,7 +16,7 @@ from resilience.db.live_updates import announce_access
 from resilience.db.models import ApiToken, BulkJob, RestoreRequest, SignInLink
 from resilience.db.models.access import SignOut
 from resilience.repair.bulk_jobs import stop_job
-from resilience.repair.proposals import withdraw_proposals
+from resilience.repair.second_approver import withdraw_proposals
 
 
 def end_all_access(actor: Actor, username: str, reason: str) -> None:

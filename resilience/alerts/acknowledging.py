@@ -9,7 +9,7 @@ from django.db.models import prefetch_related_objects
 from resilience.access.actors import Actor, Role
 from resilience.access.audit import audit, check_reason
 from resilience.alerts.incidents import PAGE, TICKET
-from resilience.alerts.review import silenced_until
+from resilience.alerts.lifecycle import silenced_until
 from resilience.db import connections
 from resilience.db.database import now
 from resilience.db.live_updates import announce_other
@@ -66,7 +66,7 @@ class AlertPage:
 
 
 @dataclass(frozen=True)
-class Urgent:
+class UrgentAlerts:
     """The most urgent open alerts, and how many other open alerts there are."""
 
     shown: list[AlertView]
@@ -98,7 +98,7 @@ def list_alerts(
     return AlertPage([_view(one) for one in found], cursor)
 
 
-def most_urgent(actor: Actor, limit: int) -> Urgent:
+def most_urgent(actor: Actor, limit: int) -> UrgentAlerts:
     """Return up to `limit` open alerts, the most urgent first.
 
     Pages come before tickets, then unacknowledged alerts before acknowledged ones, then newer
@@ -111,7 +111,7 @@ def most_urgent(actor: Actor, limit: int) -> Urgent:
     )
     shown, more = alerts[:limit], Counter(one.severity for one in alerts[limit:])
     prefetch_related_objects(shown, "alertcondition_set")
-    return Urgent([_view(one) for one in shown], more[PAGE], more[TICKET])
+    return UrgentAlerts([_view(one) for one in shown], more[PAGE], more[TICKET])
 
 
 def show_alert(actor: Actor, alert_id: str | int) -> AlertView:

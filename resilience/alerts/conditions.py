@@ -26,8 +26,8 @@ from resilience.db.models import (
 )
 from resilience.dependencies.shared_state import parse_condition
 from resilience.diagnosis.causes import WORKER_LOST, Cause
-from resilience.diagnosis.counting import file_failures
-from resilience.diagnosis.grouping import GroupState
+from resilience.diagnosis.counting import group_new_failures
+from resilience.diagnosis.fingerprints import GroupState
 from resilience.errors import StoreUnavailable
 from resilience.slos import dashboards
 from resilience.slos.objectives import BURN_RULES
@@ -174,7 +174,7 @@ class ConditionFinder:
                 )
 
     def _groups(self) -> Iterator[ActiveCondition]:
-        file_failures()
+        group_new_failures()
         is_severe = Q(cause=Cause.BUG) | Q(error_type__in=_INTEGRITY_ERRORS)
         recent = Q(last_seen_at__gt=now() - _QUIET) | Q(
             is_severe, last_seen_at__gt=now() - _QUIET_WHEN_SEVERE

@@ -204,7 +204,7 @@ def _apprise(address: str) -> Any:
     return notifier
 
 
-def deliver_due() -> None:
+def deliver_alerts() -> None:
     """Deliver the alert messages that are due, in order for each alert and destination.
 
     Several are sent at once, so that a destination that hangs does not delay the others for long.
@@ -216,7 +216,7 @@ def deliver_due() -> None:
     _deliver_some(pending.filter(~Exists(earlier)), _AT_ONCE)
 
 
-def deliver_endings() -> None:
+def deliver_task_webhooks() -> None:
     """Start delivering the due webhooks about tasks that have ended.
 
     Each destination gets its own thread, so that it delays neither alerts nor other destinations.

@@ -22,7 +22,7 @@ from resilience.db.models import Delivery, Destination
 from resilience.errors import Conflict, InvalidValue, NotFound
 from resilience.tasks.results import console_url
 from resilience.validation import check_name, storable
-from resilience.workflows.published import find_workflow
+from resilience.workflows.workflow_actions import find_workflow
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class DestinationView:
 
 
 @dataclass(frozen=True)
-class Added:
+class AddedDestination:
     """The result of adding a destination."""
 
     # The secret that signs a webhook's messages. It is shown only this once.
@@ -49,7 +49,7 @@ class Added:
 
 
 @dataclass(frozen=True)
-class Tried:
+class DestinationCheck:
     """The result of sending a test message to a destination."""
 
     was_delivered: bool
@@ -87,7 +87,7 @@ def add_destination(
     pages_only: bool = False,
     workflows: Sequence[str] = (),
     reason: str = "",
-) -> Added:
+) -> AddedDestination:
     """Add a destination, and return its signing secret if it is a webhook.
 
     With `workflows`, the destination is told when their tasks end, and receives no alerts.
@@ -120,7 +120,7 @@ def add_destination(
             )
         after = {"to": shown, "pages_only": pages_only, "workflows": followed}
         audit(actor, "add destination", target=name, reason=check_reason(reason), after=after)
-    return Added(secret if is_webhook else None)
+    return AddedDestination(secret if is_webhook else None)
 
 
 def remove_destination(actor: Actor, name: str, reason: str = "") -> None:
@@ -132,7 +132,7 @@ def remove_destination(actor: Actor, name: str, reason: str = "") -> None:
         destination.delete()
 
 
-def try_destination(actor: Actor, name: str) -> Tried:
+def try_destination(actor: Actor, name: str) -> DestinationCheck:
     """Send a test message to a destination now, and return whether it was delivered."""
     destination, moment = _find(actor, name), now()
     alert = {
@@ -147,7 +147,7 @@ def try_destination(actor: Actor, name: str) -> Tried:
         destination, to_json({"type": "alert.test", "timestamp": moment, "data": data}).decode()
     )
     audit(actor, "test destination", target=name, after={"was_delivered": not problem})
-    return Tried(not problem, problem)
+    return DestinationCheck(not problem, problem)
 
 
 def _find(actor: Actor, name: str) -> Destination:

@@ -14,7 +14,7 @@ _QUEUED_WITHIN = timedelta(days=7)
 _KEPT = _QUEUED_WITHIN + timedelta(days=1)
 
 
-def post_endings(task_ids: Collection[int]) -> None:
+def queue_task_webhooks(task_ids: Collection[int]) -> None:
     """Queue the webhooks about these ended tasks.
 
     Call it in the transaction that measures the tasks, because every ended task is measured.
@@ -44,7 +44,7 @@ def post_endings(task_ids: Collection[int]) -> None:
     )
 
 
-def prune_endings() -> None:
+def prune_task_webhooks() -> None:
     """Delete the old deliveries of webhooks about ended tasks."""
     Delivery.objects.filter(alert=None, created_at__lt=now() - _KEPT).delete()
 

@@ -33,7 +33,14 @@ from resilience.db.models import (
     SignInLink,
     Worker,
 )
-from resilience.db.object_store import INSTALLATION, MARKER, Folder, objects, place_of, write_whole
+from resilience.db.object_store import (
+    INSTALLATION,
+    MARKER,
+    Folder,
+    object_store_of,
+    objects,
+    write_atomically,
+)
 from resilience.errors import Conflict, InvalidValue, Missing, Restoring, SetupError
 from resilience.tasks.cron import next_due
 from resilience.tasks.transitions import hold_unfinished
@@ -89,7 +96,7 @@ def back_up(actor: Actor, folder: Path, progress: Progress) -> Backup:
     installation = Setting.read(INSTALLATION) or ""
     backup = Backup(taken_at, installation, refresh_keyring().key_id, copied, not_copied)
     # The manifest is written last, so that an interrupted backup cannot look complete.
-    write_whole(folder / _MANIFEST, to_json(backup, indent=1))
+    write_atomically(folder / _MANIFEST, to_json(backup, indent=1))
     audit(actor, "back up", after={"files": len(copied)})
     return backup
 
@@ -109,7 +116,7 @@ def restore(actor: Actor, folder: Path, progress: Progress) -> int:
             "all hosts reach."
         )
     _check_database_empty()
-    copy, target = Folder(folder / "archive"), place_of(backup.installation)
+    copy, target = Folder(folder / "archive"), object_store_of(backup.installation)
     for number, (key, storage_class) in enumerate(backup.files.items(), 1):
         if not target.exists(key):
             target.put(key, copy.get(key), storage_class)

@@ -31,7 +31,7 @@ from resilience.db.queries import LARGEST_PAGE
 from resilience.errors import Forbidden, InvalidValue, Missing, Restoring
 from resilience.hashing import VALUE_PREFIX
 from resilience.json_diff import ABSENT, differences, value_at
-from resilience.monitoring.filters import CheckpointFilter
+from resilience.monitoring.query_parameters import CheckpointFilter
 from resilience.trace_context import parse_parent
 from resilience.validation import check_count, check_label, parse_id
 

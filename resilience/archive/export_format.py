@@ -16,7 +16,7 @@ from resilience.db.keyring import Keyring, PublicKeys, id_of_key, message_of
 from resilience.db.records.checkpoints import Record, Verdict, verify
 from resilience.db.records.integrity import TaskRecords, inspect_task
 from resilience.db.records.ledger import Entry
-from resilience.db.records.questions import Asked
+from resilience.db.records.questions import QuestionRecord
 from resilience.db.records.task_signatures import SignedTask
 from resilience.errors import InvalidValue
 
@@ -34,7 +34,7 @@ class _Content(BaseModel):
     task: dict[str, Any]
     checkpoints: list[Record]
     effects: list[Entry]
-    answers: list[Asked]
+    answers: list[QuestionRecord]
     # The identities of its child tasks.
     children: list[str] = []
 
@@ -81,7 +81,7 @@ def check_export(file: bytes, public_key: str) -> Checked:
             faults.append(f"`{record.path}`, revision {record.revision}: {verdict}.")
         if record.revision > 1 and (record.path, record.revision - 1) not in places:
             faults.append(f"`{record.path}`: revision {record.revision - 1} is missing.")
-    signed: list[Entry | Asked] = [*export.effects, *export.answers]
+    signed: list[Entry | QuestionRecord] = [*export.effects, *export.answers]
     faults += [
         f"`{one.path}`: an effect or an answer does not match its signature."
         for one in signed
@@ -100,7 +100,7 @@ def check_export(file: bytes, public_key: str) -> Checked:
             children=export.children,
         )
         found = inspect_task(stored, keys)
-        faults += [f"The task: {one.problem}." for one in found.flaws]
+        faults += [f"The task: {one.problem}." for one in found.integrity_problems]
     return Checked(str(export.task["id"]), export.exported_at, len(places) + len(signed), faults)
 
 

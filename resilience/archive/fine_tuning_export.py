@@ -126,7 +126,7 @@ def _usable_outputs(places: list[tuple[int, str, int]]) -> tuple[list[Record], l
         for task_id, path, revision in places
         if (task_id, path) in latest and latest[task_id, path].revision == revision
         if json.dumps(path) not in unreached.get(task_id, "")
-        if not step_paths.is_rung(path)
+        if not step_paths.is_ladder_rerun(path)
     )
     done = (one for one in chosen if one.state == CheckpointState.DONE and not one.degraded)
     return [one for one in done if verify(keyring(), one) is Verdict.VALID], archived

@@ -27,7 +27,7 @@ from resilience.db.database import now
 from resilience.db.live_updates import announce_other
 from resilience.db.locks import exclusive
 from resilience.db.models import RestoreRequest, Setting
-from resilience.diagnosis.counting import count_all_failures, file_failures
+from resilience.diagnosis.counting import count_all_failures, group_new_failures
 from resilience.errors import Conflict, Missing, NotFound, ResilienceError, Restoring
 from resilience.repair.task_actions import resume_task
 from resilience.slos.measuring import measure_tasks
@@ -36,7 +36,7 @@ from resilience.worker.maintenance import renew_lease
 
 logger = logging.getLogger(__name__)
 
-TURN = "lifecycle"
+JOB_NAME = "lifecycle"
 EVERY_SECONDS = 3_600.0
 _NO_ARCHIVE = (
     "Nothing was archived, because RESILIENCE_ARCHIVE is not set. Set it on every host to a "
@@ -91,7 +91,7 @@ def run_lifecycle(
     def report() -> None:
         run.heard_at = now()
         Setting.write(_LAST_RUN, to_json(run).decode())
-        renew_lease(TURN, EVERY_SECONDS)
+        renew_lease(JOB_NAME, EVERY_SECONDS)
         announce_other()
         progress(run)
         time.sleep(_PAUSE_SECONDS)
@@ -123,7 +123,7 @@ def _run_stages(
     run: Run, ages: Lifecycle, warm: datetime, cold: datetime, report: Callable[[], None]
 ) -> None:
     # Objectives and failures are counted from checkpoints, so count them before archiving.
-    while file_failures():
+    while group_new_failures():
         pass
     count_all_failures()
     measure_tasks()
@@ -171,7 +171,7 @@ def will_resume(task_id: str) -> bool:
     return RestoreRequest.objects.filter(task_id=int(task_id)).exclude(resume="").exists()
 
 
-def finish_recalls() -> None:
+def finish_restore_requests() -> None:
     """Restore each requested task whose files are now readable, and resume it if that was asked."""
     for bundle_id in set(RestoreRequest.objects.values_list("task__bundle_id", flat=True)):
         requests = list(RestoreRequest.objects.filter(task__bundle_id=bundle_id))

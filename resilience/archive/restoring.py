@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
-from resilience.archive.step_summaries import Outline
+from resilience.archive.step_summaries import StepSummary
 from resilience.archive.tiers import DEEP_CLASSES
 from resilience.db import blobs, connections
 from resilience.db.connections import connection
@@ -62,7 +62,7 @@ def check_complete(files: Iterable[list[Row]], summaries: Mapping[int, str]) -> 
         found.update(row[1] for row in rows)
         yield rows
     for task_id, summary in summaries.items():
-        if found[task_id] != (expected := Outline.read(summary).rows):
+        if found[task_id] != (expected := StepSummary.read(summary).rows):
             raise Missing(
                 f"The archive has {found[task_id]:,} of the {expected:,} checkpoints of task "
                 f"{task_id}. Restore the archive's files from a backup."
@@ -110,7 +110,7 @@ def restore_tasks(task_ids: Collection[int]) -> None:
     _for_each_bundle(task_ids, _restore_from)
 
 
-def recall(task_ids: Iterable[int]) -> None:
+def queue_restore(task_ids: Iterable[int]) -> None:
     """Record a restore request for each task, which a maintenance job then carries out."""
     RestoreRequest.objects.bulk_create(
         [RestoreRequest(task_id=n) for n in task_ids], ignore_conflicts=True
@@ -153,7 +153,7 @@ def _restore_from(bundle_id: int, summaries: dict[int, str]) -> None:
         rows = _rows(bundle_id, summaries)
     except Restoring:
         _request_files(bundle_id)
-        recall(summaries)
+        queue_restore(summaries)
         raise Restoring(
             f"Task {min(summaries)} is being restored from deep storage, which can take hours."
         ) from None

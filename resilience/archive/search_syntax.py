@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from resilience import limits
 from resilience.errors import InvalidValue
-from resilience.json_diff import Place
+from resilience.json_diff import JsonPath
 from resilience.validation import check_label
 
 Scalar = str | int | float | bool | None
@@ -27,7 +27,7 @@ class FieldTest(NamedTuple):
 
     # The field as it was typed, and its parsed path. The path is empty for the whole output.
     field: str
-    place: Place
+    place: JsonPath
     # `~` finds text within text, in any letter case.
     operator: str
     value: Scalar

@@ -26,7 +26,7 @@ class CheckpointHeader(NamedTuple):
     author: str
 
 
-class Outline(NamedTuple):
+class StepSummary(NamedTuple):
     """An archived task's counts of checkpoints and steps, and who produced its outputs."""
 
     rows: int
@@ -35,7 +35,7 @@ class Outline(NamedTuple):
     producers: list[tuple[str, str]]
 
     @classmethod
-    def read(cls, text: str) -> "Outline":
+    def read(cls, text: str) -> "StepSummary":
         """Parse a summary from its stored JSON."""
         return cls(*json.loads(text))
 
@@ -50,7 +50,7 @@ def summarize(headers: Iterable[CheckpointHeader]) -> str:
         if one.kind in ("agent", "tool") and one.state == CheckpointState.DONE and not one.author
     }
     return json.dumps(
-        Outline(len(ordered), len(latest.keys() - {step_paths.INPUT}), sorted(producers))
+        StepSummary(len(ordered), len(latest.keys() - {step_paths.INPUT}), sorted(producers))
     )
 
 

@@ -11,7 +11,7 @@ from resilience.access.actors import Actor, Role
 from resilience.access.audit import audit, check_reason
 from resilience.archive import retention
 from resilience.archive.erasure.final_deletion import Deletion, check_confirmed, count_expired
-from resilience.archive.lifecycle import TURN, Run, last_run
+from resilience.archive.lifecycle import JOB_NAME, Run, last_run
 from resilience.archive.tiers import Lifecycle, Tier
 from resilience.db import connections
 from resilience.db.config import config
@@ -84,7 +84,7 @@ def show_storage(actor: Actor) -> Storage:
     archived = [_archived(Tier.WARM), _archived(Tier.COLD)]
     unarchived = Task.objects.count() - sum(one.tasks or 0 for one in archived)
     values = Blob.objects.aggregate(files=Count("*"), bytes=Sum("size", default=0))
-    due = JobLease.objects.filter(name=TURN).values_list("next_at", flat=True)
+    due = JobLease.objects.filter(name=JOB_NAME).values_list("next_at", flat=True)
     return Storage(
         [
             Holding(Tier.HOT, sum(copies), len(copies)),
@@ -140,7 +140,7 @@ def ask_for_run(actor: Actor, reason: str = "") -> None:
     if not config().shares_archive:
         raise Conflict(NOT_SHARED)
     audit(actor, "run lifecycle", reason=check_reason(reason))
-    renew_lease(TURN, 0)
+    renew_lease(JOB_NAME, 0)
 
 
 def _archived(tier: Tier) -> Holding:

@@ -11,12 +11,12 @@ from resilience.access.actors import Actor, Role
 from resilience.access.masking import masked
 from resilience.archive.compaction import live_bundles
 from resilience.archive.restoring import archived_records, was_archived, with_values
-from resilience.archive.step_summaries import Outline
+from resilience.archive.step_summaries import StepSummary
 from resilience.db import connections
 from resilience.db.keyring import keyring
 from resilience.db.models import Checkpoint, Effect, Task
 from resilience.db.records.checkpoints import Record, Verdict, verify
-from resilience.db.records.integrity import Flaw, inspect_task
+from resilience.db.records.integrity import IntegrityProblem, inspect_task
 from resilience.db.records.task_records import read_tasks
 from resilience.errors import Missing, Restoring
 from resilience.monitoring.effect_list import entries
@@ -77,7 +77,7 @@ def verify_checkpoints(
         result.faults.append(Fault(str(task), path, last, _GAP))
     for entry in entries(Effect.objects.filter(**chosen)):
         result.effects_checked += 1
-        if not entry.is_genuine:
+        if not entry.has_valid_signature:
             problem = "its entry in the ledger does not match its signature"
             result.faults.append(Fault(str(entry.task_id), entry.path, 0, problem))
     for some in _task_batches(Task.objects.filter(bundle_id=None, **chosen_task)):
@@ -95,7 +95,7 @@ def _archived_batches(result: Verification) -> Iterator[Iterable[Record]]:
         try:
             found = archived_records(tasks)
         except Restoring:
-            result.unread += sum(Outline.read(summary).rows for summary in tasks.values())
+            result.unread += sum(StepSummary.read(summary).rows for summary in tasks.values())
         except Missing as error:
             result.faults += [Fault(str(n), "", 0, str(error).rstrip(".")) for n in tasks]
         else:
@@ -126,15 +126,15 @@ def _task_faults(
     for stored in read_tasks(task_ids, archived):
         number = stored.task.id
         for answer in stored.answers:
-            if not answer.is_genuine:
+            if not answer.has_valid_signature:
                 yield Fault(str(number), answer.path, 0, "its answer does not match its signature")
-        if inspect_task(stored).flaws:
+        if inspect_task(stored).integrity_problems:
             yield from (
                 Fault(str(number), one.path, 0, one.problem) for one in _recheck_under_lock(number)
             )
 
 
-def _recheck_under_lock(task_id: int) -> list[Flaw]:
+def _recheck_under_lock(task_id: int) -> list[IntegrityProblem]:
     """Return a task's integrity problems, read while the task is locked.
 
     Without the lock, a task that is running or being archived may only seem to have a gap.
@@ -143,7 +143,7 @@ def _recheck_under_lock(task_id: int) -> list[Flaw]:
         task = Task.objects.select_for_update().filter(id=task_id)
         is_archived = any(task.values_list("bundle_id", flat=True))
         found = read_tasks([task_id], {task_id: archived_records([task_id])} if is_archived else {})
-        return [one for stored in found for one in inspect_task(stored).flaws]
+        return [one for stored in found for one in inspect_task(stored).integrity_problems]
 
 
 def _batches(checkpoints: QuerySet[Checkpoint]) -> Iterator[list[Record]]:

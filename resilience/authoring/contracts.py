@@ -1,4 +1,4 @@
-"""A function's contract: the types of its arguments and output, and the checks on them."""
+"""A function's contract: its types, the checks on them, and migrations of old outputs."""
 
 import inspect
 import json
@@ -7,9 +7,10 @@ from functools import cached_property
 from typing import Any, NamedTuple, NotRequired, get_type_hints
 
 from pydantic import ConfigDict, with_config
+from pydantic_core import to_json
 from typing_extensions import TypedDict
 
-from resilience.authoring import marks
+from resilience.authoring import field_annotations
 from resilience.authoring.degradations import Tunable
 from resilience.authoring.values import Codec, Encoded, check_size
 from resilience.errors import BadInput, InvalidValue, UsageError
@@ -112,7 +113,7 @@ class Contract:
         except UsageError:
             # A type with no schema can still be stored, and has no marks.
             return None
-        return schema if marks.marked_names(schema, marks.HOLDS) else None
+        return schema if field_annotations.marked_names(schema, field_annotations.HOLDS) else None
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arguments:
         """Validate and encode a call's arguments. Raise `InvalidValue` if they do not fit."""
@@ -284,3 +285,44 @@ class OutputCheck(_Check):
     def problem(self, output: Encoded, arguments: Arguments) -> str:
         """Return why the output fails the check, or "" if it passes."""
         return self._problem(arguments, self._contract.output.decode(output.text))
+
+
+class Migrations:
+    """A step's migration functions, each of which converts an output to the next version."""
+
+    def __init__(self, name: str, latest: int) -> None:
+        self._name = name
+        self._latest = latest
+        # Keyed by the version that each function reads.
+        self._functions: dict[int, Callable[[Any], Any]] = {}
+
+    def add(self, version: int, function: Callable[[Any], Any]) -> None:
+        if version >= self._latest:
+            raise UsageError(
+                f"`{self._name}` has schema_version={self._latest}, so there is nothing to migrate "
+                f"from version {version}. Raise its schema_version."
+            )
+        if version in self._functions:
+            raise UsageError(f"`{self._name}` has two migrations from version {version}.")
+        self._functions[version] = function
+
+    def load(self, text: str, version: int, codec: Codec) -> Encoded:
+        """Decode an output that was stored with schema `version`, and migrate it if it is old.
+
+        Raise `InvalidValue` with the reason if it cannot be read as the current type.
+        """
+        if version == self._latest:
+            return Encoded(text, codec.decode(text))
+        stored = f"Its checkpoint has schema version {version}, and `{self._name}` {self._latest}"
+        if version > self._latest:
+            raise InvalidValue(f"{stored}: this code is the older.")
+        for step in range(version, self._latest):
+            if step not in self._functions:
+                raise InvalidValue(f"{stored}, with no migration from {step}.")
+            try:
+                text = to_json(self._functions[step](json.loads(text)), by_alias=False).decode()
+            except Exception as error:
+                raise InvalidValue(
+                    f"{stored}. The migration from {step} raised {type(error).__name__}."
+                ) from error
+        return codec.encode(codec.decode(text))

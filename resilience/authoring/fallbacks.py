@@ -209,11 +209,11 @@ class Ladder(Fallback):
 
 
 @dataclass(frozen=True)
-class Rung:
+class LadderModel:
     """Says which model of its ladder a copy of an agent runs on."""
 
     ladder: Ladder
     model: str
     # Whether this model is heavier than the first, so that its confidence is checked too.
-    is_climbing: bool
+    is_heavier: bool
     is_last: bool

@@ -12,7 +12,7 @@ from pydantic_core import from_json
 
 from resilience.authoring.values import Codec, check_size, describe_missing, field_name
 from resilience.errors import InvalidValue, UsageError
-from resilience.json_diff import Place
+from resilience.json_diff import JsonPath
 from resilience.validation import storable
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ def to_text(value: Any, label: str) -> str:
 class Problem(NamedTuple):
     """One validation error, with the path of the field that has it."""
 
-    place: Place
+    place: JsonPath
     message: str
 
 

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 from resilience.errors import UsageError
 
 if TYPE_CHECKING:
+    from resilience.authoring.control_flow import AskRequest
+    from resilience.authoring.definitions import Durable
     from resilience.authoring.degradations import Degradation
-    from resilience.authoring.durable import Durable
-    from resilience.authoring.flow import Inquiry
     from resilience.authoring.values import Codec
     from resilience.authoring.workflows import Workflow
 
@@ -86,7 +86,7 @@ class Scope(Protocol):
     def record(self, name: str, make: Callable[[], T], codec: Codec) -> T:
         """Return `make()`, and save the value so that a replay returns the same one."""
 
-    def ask(self, inquiry: Inquiry) -> Any: ...
+    def ask(self, inquiry: AskRequest) -> Any: ...
     def emit(self, text: str) -> None: ...
     def saga(self) -> AbstractContextManager[None]: ...
     def start_child(self, workflow: Workflow[..., Any], args: Args, kwargs: Kwargs) -> str: ...

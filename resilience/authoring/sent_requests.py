@@ -151,6 +151,6 @@ def is_refusal(status: int | None) -> bool:
     return status is not None and 400 <= status < 500 and status not in _AMBIGUOUS_STATUSES
 
 
-def never_left(symptoms: Symptoms) -> bool:
+def was_never_sent(symptoms: Symptoms) -> bool:
     """Whether a request failed before it was sent."""
     return bool(symptoms.classes & _NEVER_SENT)

@@ -16,14 +16,13 @@ from typing import (
     overload,
 )
 
-from resilience.authoring.contracts import Arguments, InputCheck, OutputCheck
+from resilience.authoring.contracts import Arguments, InputCheck, Migrations, OutputCheck
+from resilience.authoring.definitions import P, R, define
 from resilience.authoring.dependencies import Dependency, dependency_named
-from resilience.authoring.durable import P, R, define
-from resilience.authoring.fallback_options import Degradable, F
-from resilience.authoring.fallbacks import Fallback, Rung, Skip
+from resilience.authoring.fallback_declarations import Degradable, F
+from resilience.authoring.fallbacks import Fallback, LadderModel, Skip
 from resilience.authoring.retries import Backoff, Budget
 from resilience.authoring.runtime import Args, Kwargs
-from resilience.authoring.schema_migrations import Migrations
 from resilience.authoring.sent_requests import only_reading
 from resilience.authoring.values import Encoded
 from resilience.diagnosis.causes import Layer
@@ -153,10 +152,10 @@ class Step(Degradable[P, R]):
         """Convert an answer that came from elsewhere to the form that this step returns."""
         return answer
 
-    def on_rung(self, rung: Rung) -> Self:
+    def on_ladder_model(self, ladder_model: LadderModel) -> Self:
         """Return a copy that runs on another model of the ladder, nested in the original step."""
-        other = self.options(key=rung.model)
-        other.rung, other.fallbacks = rung, []
+        other = self.options(key=ladder_model.model)
+        other.ladder_model, other.fallbacks = ladder_model, []
         return other
 
     def _as_substitute(self, function: Callable[..., Any], options: Mapping[str, Any]) -> Any:

@@ -12,8 +12,8 @@ from typing import Any, Literal, Protocol, Unpack, get_args, get_type_hints, ove
 from pydantic import BaseModel
 
 from resilience.authoring.contracts import NO_ARGUMENTS, Arguments, Contract, by_name
-from resilience.authoring.durable import P, R, define
-from resilience.authoring.fallback_options import F
+from resilience.authoring.definitions import P, R, define
+from resilience.authoring.fallback_declarations import F
 from resilience.authoring.fallbacks import Fallback, Substitute
 from resilience.authoring.json_schemas import Schema
 from resilience.authoring.runtime import Args, Kwargs

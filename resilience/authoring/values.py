@@ -21,9 +21,9 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import ErrorDetails, PydanticSerializationError, to_json
 
 from resilience import limits
-from resilience.authoring.marks import WithMarks
+from resilience.authoring.field_annotations import WithMarks
 from resilience.errors import InvalidValue, UsageError
-from resilience.json_diff import Place, field_of
+from resilience.json_diff import JsonPath, field_of
 
 _SEQUENCES = (list, tuple, deque)
 _MIN_SIMILARITY = 0.6
@@ -37,7 +37,7 @@ def field_name(place: Iterable[Any]) -> str:
     return "the value" if name == "." else f"`{name}`"
 
 
-def find_unstorable(value: Any, place: Place = ()) -> str | None:
+def find_unstorable(value: Any, place: JsonPath = ()) -> str | None:
     """Describe the first part of `value` that JSON cannot hold, or return None."""
     if len(place) >= limits.VALUE_NESTING:
         return f"it contains itself, or is nested more than {limits.VALUE_NESTING} levels deep"
@@ -53,7 +53,7 @@ def find_unstorable(value: Any, place: Place = ()) -> str | None:
     return None
 
 
-def find_change(before: Any, after: Any, place: Place = ()) -> str | None:
+def find_change(before: Any, after: Any, place: JsonPath = ()) -> str | None:
     """Describe the first part of a value that changed on its way through JSON, or return None.
 
     A tuple that has become a list does not count as changed.

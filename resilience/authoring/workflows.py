@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic, Protocol, Self, TypedDict, Unpack, overload
 
 from resilience import limits
+from resilience.authoring.definitions import Durable, P, R, define
 from resilience.authoring.degradations import Degradation
-from resilience.authoring.durable import Durable, P, R, define
 from resilience.authoring.retries import Budget
 from resilience.authoring.runtime import Args, Kwargs, Runtime, runtime, step_scope
 from resilience.authoring.sent_requests import note_write

@@ -56,7 +56,7 @@ def latest_failover() -> Failover | None:
     return Failover.objects.order_by("id").last()
 
 
-def forgetful_until(task_id: int) -> datetime | None:
+def last_data_loss_at(task_id: int) -> datetime | None:
     """Return when the last failover or restore that may have lost a task's writes was noticed."""
     if not config().embedded:
         database().execute("SELECT resilience_check_timeline()")

@@ -60,7 +60,7 @@ def is_guest() -> bool:
     return GUEST in settings.DATABASES
 
 
-def close_the_hosts_connections(*, only_broken: bool = False) -> None:
+def close_project_connections(*, only_broken: bool = False) -> None:
     """Close this thread's connections to the other project's databases.
 
     Django does the same after a request. Each thread that runs steps would otherwise keep a

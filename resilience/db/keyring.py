@@ -16,7 +16,7 @@ from nacl.exceptions import CryptoError
 from nacl.secret import SecretBox
 
 from resilience.db.config import config
-from resilience.db.object_store import write_whole
+from resilience.db.object_store import write_atomically
 from resilience.db.per_process import per_process
 from resilience.errors import SetupError
 
@@ -125,7 +125,7 @@ def add_key() -> None:
 def _write(seeds: list[str], session_secret: str, *, replaces: bool) -> None:
     config().make_home()
     content = json.dumps({"signing_keys": seeds, "session_secret": session_secret}, indent=2)
-    write_whole(keyring_path(), content.encode(), replaces=replaces)
+    write_atomically(keyring_path(), content.encode(), replaces=replaces)
 
 
 @dataclass

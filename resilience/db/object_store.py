@@ -20,7 +20,7 @@ _MARKER_TEXT = (
 )
 
 
-class Objects(Protocol):
+class ObjectStore(Protocol):
     """An object store: content that is stored, read and removed by key."""
 
     address: str
@@ -43,10 +43,10 @@ class Objects(Protocol):
 
 
 # The stores in which the marker has been found.
-_known: set[Objects] = set()
+_known: set[ObjectStore] = set()
 
 
-def write_whole(path: Path, content: bytes, *, replaces: bool = True) -> None:
+def write_atomically(path: Path, content: bytes, *, replaces: bool = True) -> None:
     """Write a file atomically and durably, so that only its owner can read it.
 
     A crash may leave a temporary file, whose name begins with the file's name.
@@ -90,7 +90,7 @@ class Folder:
             for folder in reversed(new):
                 folder.mkdir(mode=0o700, exist_ok=True)
                 sync_folder(folder.parent)
-            write_whole(path, content)
+            write_atomically(path, content)
 
     def get(self, key: str) -> bytes:
         with self._translating_errors():
@@ -130,7 +130,7 @@ class Folder:
             raise ArchiveUnavailable(f"The archive cannot be used: {error}") from None
 
 
-def place_of(installation: str) -> Objects:
+def object_store_of(installation: str) -> ObjectStore:
     """Return the object store of the installation with this id."""
     given = config().archive
     if given and given.startswith("s3://"):
@@ -141,15 +141,15 @@ def place_of(installation: str) -> Objects:
 
 
 @per_process
-def place() -> Objects:
+def place() -> ObjectStore:
     """Return this installation's object store, without the check that `objects` makes."""
     from resilience.db.models import Setting
 
     # The query runs off this thread, which may be the engine's, or inside a transaction.
-    return place_of(off_thread(lambda: Setting.objects.get(name=INSTALLATION).value))
+    return object_store_of(off_thread(lambda: Setting.objects.get(name=INSTALLATION).value))
 
 
-def objects(*, to_write: bool = False) -> Objects:
+def objects(*, to_write: bool = False) -> ObjectStore:
     """Return the object store, after checking that it is the one that the other hosts use."""
     from resilience.db.models import Blob, Bundle
 

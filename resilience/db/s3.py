@@ -14,7 +14,7 @@ _TIMEOUTS = Config(connect_timeout=5, read_timeout=30, retries={"mode": "standar
 
 
 class Bucket:
-    """An object store under a prefix of an S3 bucket. `Objects` describes its methods."""
+    """An object store under a prefix of an S3 bucket. `ObjectStore` describes its methods."""
 
     has_classes = True
 

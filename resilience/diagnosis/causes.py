@@ -75,7 +75,7 @@ class Action(StrEnum):
 
 
 # No fallback is used when the diagnosis asks for one of these actions.
-FINAL = (Action.FAIL, Action.REPLAY_UPSTREAM)
+NO_FALLBACK_ACTIONS = (Action.FAIL, Action.REPLAY_UPSTREAM)
 
 
 class Layer(StrEnum):
@@ -87,7 +87,7 @@ class Layer(StrEnum):
     CAPABILITY = "capability"
 
 
-class Reach(StrEnum):
+class PatternScope(StrEnum):
     """How widely a failure applies: to one call, its workflow, or every caller of a dependency."""
 
     AGENT = "agent"
@@ -95,66 +95,66 @@ class Reach(StrEnum):
     CROSS_SERVICE = "cross-service"
 
 
-class Nature(NamedTuple):
+class CauseDefaults(NamedTuple):
     """The kind and category of one cause, with its default action, scope and advice."""
 
     kind: Kind
     # None if the category depends on what was called.
     category: Category | None
     action: Action
-    scope: Reach
+    scope: PatternScope
     advice: str
 
 
-_SHARED, _CHAIN, _OWN = Reach.CROSS_SERVICE, Reach.CHAIN, Reach.AGENT
+_SHARED, _CHAIN, _OWN = PatternScope.CROSS_SERVICE, PatternScope.CHAIN, PatternScope.AGENT
 
 # fmt: off
-NATURES = {
-    Cause.RATE_LIMIT: Nature(Kind.TRANSIENT, None, Action.RETRY, _SHARED,
+CAUSE_DEFAULTS = {
+    Cause.RATE_LIMIT: CauseDefaults(Kind.TRANSIENT, None, Action.RETRY, _SHARED,
         "The service is receiving more calls than it allows. "
         "If this continues, set a rate limit on the dependency."),
-    Cause.OVERLOADED: Nature(Kind.TRANSIENT, None, Action.RETRY, _SHARED,
+    Cause.OVERLOADED: CauseDefaults(Kind.TRANSIENT, None, Action.RETRY, _SHARED,
         "The service is overloaded or failing. If this continues, check its status page."),
-    Cause.TIMEOUT: Nature(Kind.TRANSIENT, Category.NETWORK, Action.RETRY, _SHARED,
+    Cause.TIMEOUT: CauseDefaults(Kind.TRANSIENT, Category.NETWORK, Action.RETRY, _SHARED,
         "The call timed out. "
         "If this happens often, raise the timeout or send a smaller request."),
-    Cause.CONNECTION: Nature(Kind.TRANSIENT, Category.NETWORK, Action.RETRY, _SHARED,
+    Cause.CONNECTION: CauseDefaults(Kind.TRANSIENT, Category.NETWORK, Action.RETRY, _SHARED,
         "The connection failed or was lost. If this continues, check the address and the network."),
-    Cause.QUOTA: Nature(Kind.STATE, None, Action.FALLBACK, _SHARED,
+    Cause.QUOTA: CauseDefaults(Kind.STATE, None, Action.FALLBACK, _SHARED,
         "The account has run out of credit or quota. Add more, then resume the task."),
-    Cause.AUTH: Nature(Kind.STATE, None, Action.REPAIR, _SHARED,
+    Cause.AUTH: CauseDefaults(Kind.STATE, None, Action.REPAIR, _SHARED,
         "The service refused the credential. Renew it or grant it access, then resume the task."),
-    Cause.CONTEXT_OVERFLOW: Nature(Kind.LOGIC, Category.MODEL, Action.FALLBACK, _OWN,
+    Cause.CONTEXT_OVERFLOW: CauseDefaults(Kind.LOGIC, Category.MODEL, Action.FALLBACK, _OWN,
         "The request is too long for the model. Shorten it, or use a model with a larger context."),
-    Cause.CONTENT_FILTER: Nature(Kind.LOGIC, Category.MODEL, Action.FALLBACK, _OWN,
+    Cause.CONTENT_FILTER: CauseDefaults(Kind.LOGIC, Category.MODEL, Action.FALLBACK, _OWN,
         "The provider's content filter blocked the text. "
         "Review the input before you resume the task."),
-    Cause.MODEL_UNAVAILABLE: Nature(Kind.STATE, Category.MODEL, Action.FALLBACK, _SHARED,
+    Cause.MODEL_UNAVAILABLE: CauseDefaults(Kind.STATE, Category.MODEL, Action.FALLBACK, _SHARED,
         "The model is unknown, retired or cannot be loaded. Check its name and its server."),
-    Cause.BAD_OUTPUT: Nature(Kind.TRANSIENT, Category.MODEL, Action.RETRY, _OWN,
+    Cause.BAD_OUTPUT: CauseDefaults(Kind.TRANSIENT, Category.MODEL, Action.RETRY, _OWN,
         "The model's answer could not be used. "
         "If this continues, make the prompt more specific or use a stronger model."),
-    Cause.CONTRACT: Nature(Kind.STATE, Category.TOOL, Action.FALLBACK, _SHARED,
+    Cause.CONTRACT: CauseDefaults(Kind.STATE, Category.TOOL, Action.FALLBACK, _SHARED,
         "The tool's response no longer matches its declared type. "
         "Update the tool's contract and version."),
-    Cause.BAD_REQUEST: Nature(Kind.LOGIC, None, Action.FALLBACK, _OWN,
+    Cause.BAD_REQUEST: CauseDefaults(Kind.LOGIC, None, Action.FALLBACK, _OWN,
         "The service rejected the request. Correct the request, then resume the task."),
-    Cause.CONFLICT: Nature(Kind.TRANSIENT, Category.DATA, Action.RETRY, _OWN,
+    Cause.CONFLICT: CauseDefaults(Kind.TRANSIENT, Category.DATA, Action.RETRY, _OWN,
         "Another caller has locked or changed something that this step needs."),
-    Cause.LOOP_LIMIT: Nature(Kind.LOGIC, Category.LOGIC, Action.FALLBACK, _CHAIN,
+    Cause.LOOP_LIMIT: CauseDefaults(Kind.LOGIC, Category.LOGIC, Action.FALLBACK, _CHAIN,
         "The task reached a limit on turns, steps or spending. "
         "Check whether it is in a loop, or raise the limit."),
-    Cause.BUG: Nature(Kind.LOGIC, Category.LOGIC, Action.FAIL, _OWN,
+    Cause.BUG: CauseDefaults(Kind.LOGIC, Category.LOGIC, Action.FAIL, _OWN,
         "The code has a bug. Deploy a fix, then resume the task."),
-    Cause.BAD_INPUT: Nature(Kind.STATE, Category.DATA, Action.REPLAY_UPSTREAM, _CHAIN,
+    Cause.BAD_INPUT: CauseDefaults(Kind.STATE, Category.DATA, Action.REPLAY_UPSTREAM, _CHAIN,
         "The step cannot use its input. "
         "Edit the checkpoint of the step that produced the input, or run that step again."),
-    Cause.CORRUPT_STATE: Nature(Kind.STATE, Category.DATA, Action.HOLD, _CHAIN,
+    Cause.CORRUPT_STATE: CauseDefaults(Kind.STATE, Category.DATA, Action.HOLD, _CHAIN,
         "A stored record cannot be used. Run `resilience verify`."),
-    Cause.UNKNOWN_OUTCOME: Nature(Kind.SIDE_EFFECT, Category.TOOL, Action.HOLD, _CHAIN,
+    Cause.UNKNOWN_OUTCOME: CauseDefaults(Kind.SIDE_EFFECT, Category.TOOL, Action.HOLD, _CHAIN,
         "The side effect may have happened. "
         "Check in the outside service whether it did, then answer in the inbox."),
-    Cause.UNKNOWN: Nature(Kind.UNKNOWN, None, Action.FALLBACK, _OWN,
+    Cause.UNKNOWN: CauseDefaults(Kind.UNKNOWN, None, Action.FALLBACK, _OWN,
         "No pattern matches this failure, so it is not retried. Make a pattern from it."),
 }
 # fmt: on
@@ -187,24 +187,24 @@ class Diagnosis:
     cause: Cause
     action: Action
     layer: Layer | None
-    scope: Reach
+    scope: PatternScope
     advice: str
 
     @classmethod
     def of(cls, cause: Cause) -> "Diagnosis":
         """Return the default diagnosis for a cause, with no pattern."""
-        defaults = NATURES[cause]
+        defaults = CAUSE_DEFAULTS[cause]
         return cls("", cause, defaults.action, None, defaults.scope, defaults.advice)
 
     @property
     def is_outage(self) -> bool:
         """Whether the failure counts against the dependency's breaker."""
         retried = self.action is Action.RETRY
-        return retried and self.cause in OUTAGES and self.scope is Reach.CROSS_SERVICE
+        return retried and self.cause in OUTAGES and self.scope is PatternScope.CROSS_SERVICE
 
 
 def category_of(cause: Cause, *, tool: str, model: str) -> Category:
     """Return a failure's category, from its cause or else from whether a tool or a model failed."""
     is_tool = tool and not model
     otherwise = Category.LOGIC if cause is Cause.UNKNOWN and not model else Category.MODEL
-    return NATURES[cause].category or (Category.TOOL if is_tool else otherwise)
+    return CAUSE_DEFAULTS[cause].category or (Category.TOOL if is_tool else otherwise)

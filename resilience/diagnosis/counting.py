@@ -17,7 +17,7 @@ from resilience.db.connections import connection
 from resilience.db.database import timestamp
 from resilience.db.models import Checkpoint, Effect, Failure, FailureCount, FailureGroup, Task
 from resilience.diagnosis.causes import WORKER_LOST, Action, Cause, Impact, category_of
-from resilience.diagnosis.grouping import GroupState, fingerprint
+from resilience.diagnosis.fingerprints import GroupState, fingerprint
 from resilience.statuses import ENDED, CheckpointState, EffectState, Status
 from resilience.time_windows import HOUR, MINUTE
 
@@ -39,7 +39,7 @@ _ADD = f"""
     DO UPDATE SET count = resilience_failurecount.count + excluded.count"""
 
 
-def file_failures() -> int:
+def group_new_failures() -> int:
     """Assign a batch of new failures to their groups, and return how many were assigned."""
     ungrouped = Failure.objects.filter(group=None).order_by("id")
     if not ungrouped.exists():
@@ -122,7 +122,7 @@ def catch_up() -> None:
     give_up_at = time.monotonic() + _MAX_WAIT_SECONDS
     wanted = _not_final().order_by("-id")[:_BATCH_FOR_A_PAGE]
     while True:
-        has_backlog = file_failures() == _GROUPED_AT_ONCE
+        has_backlog = group_new_failures() == _GROUPED_AT_ONCE
         _, uncounted = _count(wanted)
         if not uncounted or has_backlog or time.monotonic() > give_up_at:
             return
@@ -142,7 +142,7 @@ def count_all_failures() -> None:
         stale.delete()
 
 
-def judge_again(task_ids: list[int]) -> None:
+def mark_for_recount(task_ids: list[int]) -> None:
     """Mark the failures of tasks that run again, so that their impact is worked out again.
 
     It updates all of their failures, and so waits for any batch that is being counted.

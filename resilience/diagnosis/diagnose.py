@@ -13,10 +13,16 @@ from pydantic import ValidationError
 from resilience.authoring.values import describe_problems
 from resilience.db.database import now
 from resilience.db.records.attempts import FailureRecord
-from resilience.diagnosis import error_text
 from resilience.diagnosis.causes import Action, Cause, Diagnosis, Symptoms
-from resilience.diagnosis.exceptions import chain_of, headers_of, response_of, symptoms_of
 from resilience.diagnosis.pattern_store import diagnose
+from resilience.diagnosis.symptoms import (
+    chain_of,
+    headers_of,
+    response_of,
+    seconds_to_wait,
+    symptoms_from_log,
+    symptoms_of,
+)
 from resilience.errors import BadInput, ContractBreach, InvalidValue, StepFailed, ValidationFailure
 from resilience.redaction import MESSAGE_LENGTH, clean
 
@@ -66,11 +72,11 @@ class DiagnosedFailure:
             else self
         )
 
-    def wanting(self, action: Action) -> "DiagnosedFailure":
+    def with_action(self, action: Action) -> "DiagnosedFailure":
         """Return a copy whose diagnosis asks for `action`."""
         return replace(self, diagnosis=replace(self.diagnosis, action=action))
 
-    def advising(self, advice: str) -> "DiagnosedFailure":
+    def with_advice(self, advice: str) -> "DiagnosedFailure":
         """Return a copy with different advice."""
         return replace(self, diagnosis=replace(self.diagnosis, advice=advice))
 
@@ -101,7 +107,7 @@ class DiagnosedFailure:
         )
 
 
-def examine(
+def diagnose_exception(
     error: BaseException, *, tool: str = "", model: str = "", provider: str = ""
 ) -> DiagnosedFailure:
     """Redact an exception and diagnose it with the current patterns.
@@ -135,7 +141,7 @@ def examine(
         http_status=raw.status,
         response=response,
         clues=extra_json,
-        retry_after=error_text.seconds_to_wait(headers_of(error), symptoms.message, now()),
+        retry_after=seconds_to_wait(headers_of(error), symptoms.message, now()),
         partial=error.partial if isinstance(error, ValidationFailure) else "",
         upstream=error.replay if isinstance(error, BadInput) else None,
     )
@@ -146,7 +152,7 @@ def recorded_symptoms(
 ) -> Symptoms:
     """Rebuild the symptoms of a failure from the fields that are stored for it."""
     if not extra_json:
-        return error_text.symptoms_from_log(error_type, status, message, None)
+        return symptoms_from_log(error_type, status, message, None)
     extra = json.loads(extra_json)
     text = f"{message}\n{extra['more']}".strip()
     classes, codes = frozenset(extra["classes"]), frozenset(extra["codes"])

@@ -13,7 +13,7 @@ from resilience.db.database import now
 from resilience.db.live_updates import announce_other
 from resilience.db.models import Failure, FailureCount, FailureGroup, FailurePattern, Task
 from resilience.db.queries import by_id, newest
-from resilience.diagnosis.causes import NATURES, Cause, Impact
+from resilience.diagnosis.causes import CAUSE_DEFAULTS, Cause, Impact
 from resilience.diagnosis.counting import catch_up
 from resilience.diagnosis.failure_list import (
     FailureView,
@@ -25,11 +25,11 @@ from resilience.diagnosis.failure_list import (
     searched_groups,
     window_of,
 )
-from resilience.diagnosis.grouping import GroupState
+from resilience.diagnosis.fingerprints import GroupState
 from resilience.diagnosis.matching import explain_match
 from resilience.diagnosis.pattern_dry_runs import symptoms_of_record, was_examined
 from resilience.diagnosis.pattern_store import patterns_in_force
-from resilience.monitoring.filters import FailureFilter
+from resilience.monitoring.query_parameters import FailureFilter
 from resilience.tasks.transitions import RESUMABLE
 from resilience.time_windows import WINDOWS
 from resilience.validation import check_choice
@@ -235,5 +235,5 @@ def _sentence(group: FailureGroup, spans: list[tuple[str, int]], advice: str) ->
     when, count = next(((f" in the last {w}", n) for w, n in spans if n), ("", group.count))
     times = "once" if count == 1 else f"{count:,} times"
     what = group.message.rstrip(".") or group.error_type
-    advice = advice or NATURES[Cause(group.cause)].advice
+    advice = advice or CAUSE_DEFAULTS[Cause(group.cause)].advice
     return f"`{group.name}` failed {times}{when}: {what}. {advice}"

@@ -11,9 +11,9 @@ from resilience.access.masking import masked, sees_everything
 from resilience.db.database import timestamp
 from resilience.db.models import Failure, FailureCount, FailureGroup
 from resilience.db.queries import by_id, newest
-from resilience.diagnosis.causes import NATURES, Action, Category, Cause, Impact, category_of
+from resilience.diagnosis.causes import CAUSE_DEFAULTS, Action, Category, Cause, Impact, category_of
 from resilience.diagnosis.counting import Impacts, catch_up
-from resilience.monitoring.filters import FailureFilter
+from resilience.monitoring.query_parameters import FailureFilter
 from resilience.time_windows import HOUR, Window, window_named
 from resilience.validation import check_choice, check_label, parse_id
 
@@ -227,10 +227,10 @@ def _view(one: Failure, impact: Impact) -> FailureView:
         task=str(one.task_id),
         group=str(one.group_id) if one.group_id else None,
         latency_ms=round((one.created_at - one.started_at).total_seconds() * 1_000, 1),
-        kind=NATURES[cause].kind.value,
+        kind=CAUSE_DEFAULTS[cause].kind.value,
         category=category_of(cause, tool=one.tool, model=one.model).value,
         impact=impact.value,
         wanted=one.wanted or one.action,
-        advice=one.advice or NATURES[cause].advice,
+        advice=one.advice or CAUSE_DEFAULTS[cause].advice,
     )
     return FailureView(**fields)

@@ -1,15 +1,21 @@
 """Find the first pattern that matches a failure, and explain why it matches."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
 import re2
+from pydantic import ValidationError
 
-from resilience.diagnosis import error_text
-from resilience.diagnosis.causes import Cause, Diagnosis, Symptoms
-from resilience.diagnosis.patterns import Pattern, regex_options
+from resilience.authoring.values import describe_problems
+from resilience.diagnosis.causes import CAUSE_DEFAULTS, Cause, Diagnosis, Symptoms
+from resilience.diagnosis.patterns import Example, Pattern, regex_options
+from resilience.diagnosis.symptoms import class_names, codes_in, normalize, readable_part, status_in
+from resilience.errors import InvalidValue
+from resilience.validation import storable
 
 _UNKNOWN = Diagnosis.of(Cause.UNKNOWN)
 
@@ -46,7 +52,7 @@ class _Keywords:
     def __init__(self, words: Iterable[str]) -> None:
         batches: dict[int, list[str]] = defaultdict(list)
         size = 0
-        for word in sorted({error_text.normalize(word) for word in words}):
+        for word in sorted({normalize(word) for word in words}):
             size += len(word.encode())
             batches[size // _KEYWORD_BYTES].append(word)
         self._sets = [(self._compile(batch), batch) for batch in batches.values()]
@@ -141,7 +147,7 @@ class Library:
 
     def diagnose(self, symptoms: Symptoms) -> Diagnosis:
         """Return the first matching pattern's diagnosis, or the cause `unknown` if none matches."""
-        readable = error_text.readable_part(symptoms.message)
+        readable = readable_part(symptoms.message)
         text = readable.encode(errors="replace")
         facts = _facts(symptoms, readable)
         facts.update(("class", name) for name in self._wildcards.matching(symptoms.classes))
@@ -170,7 +176,7 @@ class Library:
         """Return the facts that can satisfy each of the pattern's conditions, rarest first."""
         conditions: list[list[Fact]] = [
             [("code", code.lower()) for code in pattern.codes],
-            [("keyword", error_text.normalize(word)) for word in pattern.keywords],
+            [("keyword", normalize(word)) for word in pattern.keywords],
             [("regex", pattern.regex)] if pattern.regex else [],
             [("class", _known_as(name)) for name in pattern.exceptions],
             [("status", status) for status in pattern.statuses],
@@ -181,17 +187,17 @@ class Library:
 
 
 def _known_as(exception: str) -> str:
-    return max(error_text.class_names(exception), key=len)
+    return max(class_names(exception), key=len)
 
 
 def _facts(symptoms: Symptoms, text: str) -> set[Fact]:
     facts: set[Fact] = {("any", ""), ("provider", symptoms.provider.lower())}
     facts.update(("class", name) for name in symptoms.classes)
-    facts.update(("code", code) for code in (*symptoms.codes, *error_text.codes_in(text)))
+    facts.update(("code", code) for code in (*symptoms.codes, *codes_in(text)))
     status = symptoms.status
     if status is None or status < 400:
         # A gateway may pass on its upstream's error inside a 200.
-        status = error_text.status_in(text) or status
+        status = status_in(text) or status
     if status is not None:
         facts.update((("status", str(status)), ("status", f"{status // 100}xx")))
     return facts
@@ -220,10 +226,50 @@ def explain_match(pattern: Pattern, symptoms: Symptoms) -> list[str]:
                 return []
             found.append(sentence.format(value))
     if pattern.regex:
-        text = error_text.readable_part(symptoms.message).encode(errors="replace")
+        text = readable_part(symptoms.message).encode(errors="replace")
         if not (match := re2.search(pattern.regex, text, regex_options())):
             return []
         found.append(
             f"The pattern's regex matches `{match[0].decode(errors='replace')[:_QUOTE_LENGTH]}`."
         )
     return found
+
+
+@dataclass(frozen=True)
+class Classification:
+    """The diagnosis of a logged failure. `pattern` is None if no pattern matched."""
+
+    pattern: str | None
+    cause: str
+    action: str
+    layer: str | None
+    kind: str
+    advice: str
+
+
+def classify(library: Library, given: Any) -> Classification:
+    """Diagnose a logged failure with the patterns in `library`.
+
+    `given` is a dict with one or more of `exception`, `status`, `message`, `provider`, `tool` and
+    `model`.
+    """
+    found = library.diagnose(_example(given).symptoms())
+    layer, kind = found.layer and found.layer.value, CAUSE_DEFAULTS[found.cause].kind.value
+    return Classification(
+        found.pattern or None, found.cause.value, found.action.value, layer, kind, found.advice
+    )
+
+
+def _example(given: Any) -> Example:
+    if not isinstance(given, dict):
+        raise InvalidValue('A failure is a JSON object, like {"status": 429, "message": "..."}.')
+    fields = {key.strip().lower(): value for key, value in given.items()}
+    if fields.keys().isdisjoint(Example.model_fields):
+        raise InvalidValue(f"The failure has none of: {', '.join(Example.model_fields)}.")
+    if isinstance(fields.get("message"), dict | list | int):
+        fields["message"] = json.dumps(fields["message"], ensure_ascii=False)
+    texts = {k: storable(v).strip() or None for k, v in fields.items() if isinstance(v, str)}
+    try:
+        return Example.model_validate(fields | texts)
+    except ValidationError as error:
+        raise InvalidValue(f"The failure is not valid: {describe_problems(error)}.") from None

@@ -15,11 +15,10 @@ from resilience.access.masking import masked_for_all
 from resilience.access.masks import MASK
 from resilience.db.models import Failure, FailurePattern
 from resilience.diagnosis.causes import Diagnosis, Symptoms
-from resilience.diagnosis.classify_log import Verdict, classify
 from resilience.diagnosis.diagnose import recorded_symptoms
 from resilience.diagnosis.failure_list import find_failure
-from resilience.diagnosis.grouping import constant_parts, template_of
-from resilience.diagnosis.matching import Library
+from resilience.diagnosis.fingerprints import constant_parts, template_of
+from resilience.diagnosis.matching import Classification, Library, classify
 from resilience.diagnosis.pattern_store import patterns_in_force
 from resilience.diagnosis.patterns import Pattern
 
@@ -43,7 +42,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Shift:
+class DiagnosisChange:
     """A set of similar failures whose diagnosis the new patterns would change."""
 
     count: int
@@ -62,7 +61,7 @@ class PatternDryRun:
     tried: int
     changed: int
     # The commonest first.
-    shifts: list[Shift]
+    shifts: list[DiagnosisChange]
     # A warning for each example that its own pattern would not be the first to match.
     warnings: list[str]
 
@@ -106,7 +105,7 @@ def try_patterns(patterns: Sequence[Pattern]) -> PatternDryRun:
             counts[kind] += 1
             newest.setdefault(kind, one)
     shifts = [
-        Shift(count, one.name, one.error_type, one.message, str(one.pk), kind[0], kind[1])
+        DiagnosisChange(count, one.name, one.error_type, one.message, str(one.pk), kind[0], kind[1])
         for kind, count in counts.most_common(_CHANGES_SHOWN)
         for one in [newest[kind]]
     ]
@@ -115,7 +114,7 @@ def try_patterns(patterns: Sequence[Pattern]) -> PatternDryRun:
     )
 
 
-def classify_failure(actor: Actor, given: Any) -> Verdict:
+def classify_failure(actor: Actor, given: Any) -> Classification:
     """Diagnose a logged failure with the current patterns."""
     actor.require(Role.VIEWER)
     return classify(patterns_in_force().get(within=0), given)

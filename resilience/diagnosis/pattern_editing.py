@@ -73,7 +73,7 @@ class PatternDetail(PatternView):
 
 
 @dataclass(frozen=True)
-class Saved:
+class SavedPatterns:
     """The result of saving or importing patterns: which were added, and which were changed."""
 
     added: list[str]
@@ -118,7 +118,7 @@ def save_pattern(
     *,
     revision: int | None = None,
     dry_run: bool = False,
-) -> Saved:
+) -> SavedPatterns:
     """Add or change one pattern, or with `dry_run` only report what that would do.
 
     `revision` is the revision that was edited, or 0 for a new pattern. A stale edit is refused.
@@ -132,7 +132,7 @@ def save_pattern(
 
 def import_patterns(
     actor: Actor, content: bytes | str, reason: str = "", *, dry_run: bool = False
-) -> Saved:
+) -> SavedPatterns:
     """Save all the patterns of a YAML file, or none if any is invalid.
 
     Patterns that the file does not name are left as they are.
@@ -192,7 +192,7 @@ def _check_may_save(actor: Actor, dry_run: bool) -> None:
 
 def _save(
     actor: Actor, given: Sequence[Pattern], reason: str, dry_run: bool, expected: dict[str, int]
-) -> Saved:
+) -> SavedPatterns:
     reason = check_reason(reason)
     if dry_run:
         changes = _changes(given, expected)
@@ -247,10 +247,10 @@ def _saved(
     given: Sequence[Pattern],
     changes: list[tuple[FailurePattern, Pattern]],
     dry_run: PatternDryRun | None,
-) -> Saved:
+) -> SavedPatterns:
     added = [row.name for row, _ in changes if not row.definition]
     changed = [row.name for row, _ in changes if row.definition]
-    return Saved(added, changed, len(given) - len(changes), dry_run)
+    return SavedPatterns(added, changed, len(given) - len(changes), dry_run)
 
 
 @contextmanager

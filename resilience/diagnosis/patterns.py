@@ -17,8 +17,16 @@ from pydantic import (
 )
 
 from resilience import limits
-from resilience.diagnosis import error_text
-from resilience.diagnosis.causes import NATURES, Action, Cause, Diagnosis, Layer, Reach, Symptoms
+from resilience.diagnosis import symptoms
+from resilience.diagnosis.causes import (
+    CAUSE_DEFAULTS,
+    Action,
+    Cause,
+    Diagnosis,
+    Layer,
+    PatternScope,
+    Symptoms,
+)
 from resilience.errors import InvalidValue
 from resilience.validation import check_label, check_name
 
@@ -99,7 +107,7 @@ class Example(BaseModel):
 
     def symptoms(self) -> Symptoms:
         called = {"tool": self.tool or "", "model": self.model or ""}
-        return error_text.symptoms_from_log(
+        return symptoms.symptoms_from_log(
             self.exception, self.status, self.message, self.provider, **called
         )
 
@@ -133,7 +141,7 @@ class Pattern(BaseModel):
     cause: Annotated[Cause, _Word]
     # The cause gives the defaults for these three.
     action: Annotated[Action | None, _Word] = None
-    scope: Annotated[Reach | None, _Word] = None
+    scope: Annotated[PatternScope | None, _Word] = None
     advice: Annotated[str, _text(limits.REASON_LENGTH)] = ""
     layer: Annotated[Layer | None, _Word] = None
     examples: Annotated[
@@ -152,7 +160,7 @@ class Pattern(BaseModel):
 
     def diagnosis(self) -> Diagnosis:
         """Return the diagnosis that this pattern gives, with the cause's defaults filled in."""
-        defaults = NATURES[self.cause]
+        defaults = CAUSE_DEFAULTS[self.cause]
         action, scope = self.action or defaults.action, self.scope or defaults.scope
         return Diagnosis(
             self.name, self.cause, action, self.layer, scope, self.advice or defaults.advice

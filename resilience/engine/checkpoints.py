@@ -9,8 +9,7 @@ from datetime import datetime
 from typing import Any, NoReturn
 
 from resilience import step_paths
-from resilience.authoring.contracts import NO_ARGUMENTS, Arguments
-from resilience.authoring.schema_migrations import Migrations
+from resilience.authoring.contracts import NO_ARGUMENTS, Arguments, Migrations
 from resilience.authoring.values import Codec, Encoded
 from resilience.db.blobs import offload_for_engine
 from resilience.db.database import now
@@ -28,6 +27,10 @@ from resilience.errors import InvalidValue, StepFailed
 from resilience.hashing import digest, json_object
 from resilience.redaction import clean
 from resilience.statuses import CheckpointState, Status
+
+# A reference to a value is no smaller than a value of this length.
+_WORTH_SHARING = 256
+_CHOICE = "Edit it, or run the step again."
 
 
 def what_depends_on(
@@ -53,11 +56,6 @@ def what_depends_on(
         ):
             return f"{other.author}'s edit of `{other.path}` may depend on it."
     return ""
-
-
-# A reference to a value is no smaller than a value of this length.
-_WORTH_SHARING = 256
-_CHOICE = "Edit it, or run the step again."
 
 
 class StepCheckpoint:

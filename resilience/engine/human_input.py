@@ -8,13 +8,13 @@ from typing import Any
 
 from resilience import step_paths
 from resilience.authoring.contracts import Arguments
-from resilience.authoring.flow import Inquiry
+from resilience.authoring.control_flow import AskRequest
 from resilience.authoring.steps import Agent
 from resilience.authoring.values import Codec, Encoded
 from resilience.db.database import now
 from resilience.db.records import questions
 from resilience.db.records.ledger import Entry
-from resilience.db.records.questions import Asked
+from resilience.db.records.questions import QuestionRecord
 from resilience.diagnosis.causes import Action, Cause
 from resilience.diagnosis.diagnose import DiagnosedFailure
 from resilience.engine.checkpoints import StepCheckpoint
@@ -28,7 +28,7 @@ from resilience.statuses import QuestionKind, QuestionState
 _REVIEWER = Codec(str, "The reviewer")
 
 
-def ask(scope: StepScope, path: str, inquiry: Inquiry) -> Any:
+def ask(scope: StepScope, path: str, inquiry: AskRequest) -> Any:
     """Run an `ask` step: return the person's answer, or suspend the task until there is one."""
     texts = {"question": json.dumps(inquiry.question, ensure_ascii=False), "facts": inquiry.facts}
     checkpoint = StepCheckpoint(scope, path, "ask", "ask", Arguments.of(texts))
@@ -81,7 +81,7 @@ def approval(
     facts: str,
     role: str,
     warning_hash: str = "",
-) -> Asked:
+) -> QuestionRecord:
     """Return a person's decision on this input, or suspend the task until there is one.
 
     An approval that a side effect has already used is not returned, and the person is asked again.
@@ -96,7 +96,7 @@ def approval(
         _close(scope, number, asked, QuestionState.VOID)
 
 
-def fail_if_rejected(checkpoint: StepCheckpoint, asked: Asked) -> None:
+def fail_if_rejected(checkpoint: StepCheckpoint, asked: QuestionRecord) -> None:
     """Fail the step unless the person approved it."""
     if asked.choice != "approve":
         message = f"{asked.answered_by} rejected it. {asked.reason}".strip()
@@ -115,7 +115,9 @@ def hold_unless_accepted(scope: StepScope, problems: str, content_hash: str) -> 
     )
     place = (scope.task.claim.id, "", QuestionKind.INTEGRITY.value)
     try:
-        _await_answer(scope, Asked(*place, content_hash, "", prompt, "null", "", "admin", now()))
+        _await_answer(
+            scope, QuestionRecord(*place, content_hash, "", prompt, "null", "", "admin", now())
+        )
     except Suspend:
         diagnosed = DiagnosedFailure.known("DamagedTask", reason, Cause.CORRUPT_STATE)
         scope.history.record_failure(diagnosed, Action.HOLD)
@@ -138,7 +140,9 @@ def hold_for(
     place = (entry.task_id, entry.path, kind.value)
     facts = {"can_undo": json.dumps(can_undo), "next": blocked.arguments if blocked else "null"}
     content = f"{entry.signature} {blocked.input_hash if blocked else ''}"
-    draft = Asked(*place, content, entry.key, prompt, json_object(facts), "", "operator", now())
+    draft = QuestionRecord(
+        *place, content, entry.key, prompt, json_object(facts), "", "operator", now()
+    )
     number, asked = _find_or_ask(scope, draft, entry.key)
     if asked.state != QuestionState.OPEN:
         _close(scope, number, asked, QuestionState.VOID)
@@ -153,14 +157,14 @@ def _draft(
     prompt: str,
     facts: str,
     role: str,
-) -> Asked:
+) -> QuestionRecord:
     # With the revision, so that a resume after a rejection asks afresh.
     content = digest(f"{checkpoint.revision} {role} {checkpoint.input_hash}")
     place = (scope.task.claim.id, checkpoint.path, kind.value)
-    return Asked(*place, content, new_key(), prompt, facts, "", role, now())
+    return QuestionRecord(*place, content, new_key(), prompt, facts, "", role, now())
 
 
-def _await_answer(scope: StepScope, draft: Asked) -> tuple[int, Asked]:
+def _await_answer(scope: StepScope, draft: QuestionRecord) -> tuple[int, QuestionRecord]:
     while True:
         number, asked = _find_or_ask(scope, draft)
         if asked.state == QuestionState.OPEN:
@@ -169,7 +173,11 @@ def _await_answer(scope: StepScope, draft: Asked) -> tuple[int, Asked]:
                 raise Suspend(asked.expires_at, reason, asked.path)
             # An answer at the last moment may win this race; the loop then reads the winner.
             _close(scope, number, asked, QuestionState.EXPIRED)
-        elif asked.is_genuine if asked.state == QuestionState.ANSWERED else _is_overdue(asked):
+        elif (
+            asked.has_valid_signature
+            if asked.state == QuestionState.ANSWERED
+            else _is_overdue(asked)
+        ):
             if asked.signature:
                 scope.task.chain.add(asked.link)
             return number, asked
@@ -177,15 +185,17 @@ def _await_answer(scope: StepScope, draft: Asked) -> tuple[int, Asked]:
             _close(scope, number, asked, QuestionState.VOID)
 
 
-def _is_overdue(asked: Asked) -> bool:
+def _is_overdue(asked: QuestionRecord) -> bool:
     return asked.expires_at is not None and asked.expires_at <= now()
 
 
-def _find_or_ask(scope: StepScope, draft: Asked, about: str = "") -> tuple[int, Asked]:
+def _find_or_ask(
+    scope: StepScope, draft: QuestionRecord, about: str = ""
+) -> tuple[int, QuestionRecord]:
     """Return the question at this place. It is asked now if none has this content."""
     task = scope.task
 
-    def find_or_insert() -> tuple[int, Asked]:
+    def find_or_insert() -> tuple[int, QuestionRecord]:
         scope.check_not_revoked()
         while found := questions.latest(draft.task_id, draft.path, draft.kind, about):
             if (found[1].content_hash, found[1].role) == (draft.content_hash, draft.role):
@@ -201,7 +211,7 @@ def _find_or_ask(scope: StepScope, draft: Asked, about: str = "") -> tuple[int, 
     return number, asked
 
 
-def _close(scope: StepScope, number: int, asked: Asked, outcome: QuestionState) -> None:
+def _close(scope: StepScope, number: int, asked: QuestionRecord, outcome: QuestionState) -> None:
     claim = scope.task.claim
     if not scope.task.persist(
         lambda: questions.close(claim.id, claim.epoch, [number], asked.state, outcome)

@@ -74,7 +74,7 @@ def _run_in(scope: StepScope, job: Job, function: Callable[[], Any]) -> Result:
     finally:
         scope.await_pool_jobs()
         if _has_a_host():
-            host_project.close_the_hosts_connections()
+            host_project.close_project_connections()
 
 
 async def _await_in(
@@ -94,4 +94,4 @@ async def _await_in(
         inbox.put((value, None))
     if _has_a_host():
         # The async ORM has one connection, on which other agents may have cursors open.
-        await sync_to_async(host_project.close_the_hosts_connections)(only_broken=True)
+        await sync_to_async(host_project.close_project_connections)(only_broken=True)

@@ -14,8 +14,8 @@ from resilience.db.models import AuditEntry, Definition, Experiment, FallbackRul
 from resilience.diagnosis.causes import Layer
 from resilience.errors import NotFound
 from resilience.fallback_rules import rules
-from resilience.fallback_rules.rule_counters import counts_since, this_minute
 from resilience.fallback_rules.rule_store import controls_in_force, switch_row, target_of
+from resilience.fallback_rules.rule_warnings import counts_since, this_minute
 from resilience.fallback_rules.rules import Controls, Counts, Override, Rule, in_order
 from resilience.validation import storable
 
@@ -164,7 +164,7 @@ def show_agent(actor: Actor, name: str) -> AgentDetail:
     )
 
 
-def list_concerns(actor: Actor) -> list[RuleWarningView]:
+def list_rule_warnings(actor: Actor) -> list[RuleWarningView]:
     """Return the open rule warnings, oldest first."""
     actor.require(Role.VIEWER)
     return _open_warnings()

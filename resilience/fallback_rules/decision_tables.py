@@ -74,7 +74,7 @@ def first_match(rows: Sequence[Row], arguments: Mapping[str, Any]) -> Row | None
             result = condition.program.execute(context)
         except Exception as error:
             why = f"there is no {error}" if isinstance(error, KeyError) else str(error)[:300]
-            raise InvalidValue(f"The rule `{row.name}` cannot be judged: {why}") from None
+            raise InvalidValue(f"The rule `{row.name}` cannot be evaluated: {why}") from None
         if not isinstance(result, bool):
             raise InvalidValue(
                 f"The rule `{row.name}` gives a {type(result).__name__}, not true or false."

@@ -9,9 +9,9 @@ from resilience.db.config import config
 from resilience.db.database import now
 from resilience.db.models import Dependency, Drill
 from resilience.db.queries import by_id
-from resilience.engine.recovery.injected_faults import FAULTS
 from resilience.errors import Forbidden, InvalidValue, NotFound
 from resilience.fallback_rules.agent_list import find_definition
+from resilience.fallback_rules.drill_faults import FAULTS
 from resilience.fallback_rules.rule_store import changing_controls
 from resilience.validation import check_choice, check_seconds, storable
 

@@ -70,7 +70,7 @@ class Comparison:
     high: float | None = None
 
     @property
-    def lean(self) -> int:
+    def direction(self) -> int:
         """The result's direction: 1 if the candidate is clearly better, -1 if worse, or else 0."""
         if self.low is None or self.high is None:
             return 0
@@ -116,7 +116,7 @@ def is_unbalanced(control: int, candidate: int, share: float) -> bool:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ExperimentResults:
     """An experiment's results so far: its outcome, that outcome in words, and each comparison."""
 
     outcome: Outcome
@@ -127,12 +127,12 @@ class Reading:
     comparisons: list[Comparison]
 
 
-def read(
+def evaluate(
     goal: Metric,
     share: float,
     units: tuple[int, int],
     samples: Mapping[Metric, tuple[Sample, Sample]],
-) -> Reading:
+) -> ExperimentResults:
     """Decide an experiment's outcome from its samples.
 
     `goal` is the metric that it aims to improve. `units` and each pair in `samples` have the
@@ -144,7 +144,7 @@ def read(
     )
     on_goal = by_metric[goal]
     # Report harm even when the split is unbalanced, because a broken arm is a likely cause of that.
-    if harm := next((one for one in guardrails if one.lean < 0), None):
+    if harm := next((one for one in guardrails if one.direction < 0), None):
         outcome, verdict = Outcome.HARMFUL, f"The candidate harms {_describe(harm)}"
     elif is_unbalanced(*units, share):
         got = f"The candidate has {units[1] / sum(units):.1%} of the traffic, not {share:.1%}"
@@ -152,20 +152,20 @@ def read(
             Outcome.UNBALANCED,
             f"{got}. Do not trust the results until you know why.",
         )
-    elif on_goal.lean > 0:
+    elif on_goal.direction > 0:
         outcome, verdict = Outcome.CANDIDATE_WINS, f"The candidate wins on {_describe(on_goal)}"
-        if worse := [metric for metric, one in by_metric.items() if one.lean < 0]:
+        if worse := [metric for metric, one in by_metric.items() if one.direction < 0]:
             verdict += f" But it is worse on {' and '.join(worse)}."
-    elif on_goal.lean < 0:
+    elif on_goal.direction < 0:
         outcome, verdict = Outcome.CONTROL_WINS, f"The present settings win on {_describe(on_goal)}"
     elif on_goal.low is None:
         outcome, verdict = Outcome.TOO_EARLY, f"It is too early to compare {goal}."
     else:
         outcome, verdict = Outcome.NO_DIFFERENCE, f"No difference shows yet in {_describe(on_goal)}"
-    return Reading(outcome, verdict, *units, list(by_metric.values()))
+    return ExperimentResults(outcome, verdict, *units, list(by_metric.values()))
 
 
-def show(metric: str, value: float | None, *, signed: bool = False) -> str:
+def format_metric(metric: str, value: float | None, *, signed: bool = False) -> str:
     """Format a metric's value for display, or with `signed`, a difference between two values."""
     if value is None:
         return "none"
@@ -176,7 +176,7 @@ def show(metric: str, value: float | None, *, signed: bool = False) -> str:
 
 
 def _describe(one: Comparison) -> str:
-    low, high = (show(one.metric, end, signed=True) for end in (one.low, one.high))
-    ours, theirs = show(one.metric, one.candidate), show(one.metric, one.control)
+    low, high = (format_metric(one.metric, end, signed=True) for end in (one.low, one.high))
+    ours, theirs = format_metric(one.metric, one.candidate), format_metric(one.metric, one.control)
     arms = f"{ours} for the candidate, against {theirs}"
     return f"{one.metric}: {arms}. The difference is between {low} and {high}."

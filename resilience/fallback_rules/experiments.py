@@ -13,13 +13,12 @@ from resilience.db.queries import by_id
 from resilience.errors import Conflict, InvalidValue
 from resilience.fallback_rules import rule_editing, rule_store
 from resilience.fallback_rules.agent_list import find_definition
-from resilience.fallback_rules.experiment_arms import measure
-from resilience.fallback_rules.experiment_statistics import Metric, Outcome, Reading
-from resilience.fallback_rules.guards import end_experiment
+from resilience.fallback_rules.experiment_statistics import ExperimentResults, Metric, Outcome
 from resilience.fallback_rules.rules import Candidate
+from resilience.fallback_rules.running_experiments import end_experiment, measure
 from resilience.validation import check_choice, check_label, storable
 
-USUAL_SHARE = 0.1
+DEFAULT_SHARE = 0.1
 _LISTED = 100
 
 
@@ -44,7 +43,7 @@ class ExperimentView:
 class ExperimentDetail(ExperimentView):
     """An experiment with its results so far."""
 
-    reading: Reading
+    reading: ExperimentResults
 
 
 def list_experiments(actor: Actor, agent: str = "") -> list[ExperimentView]:
@@ -66,7 +65,7 @@ def start_experiment(
     name: str,
     changes: Mapping[str, Any],
     *,
-    share: float = USUAL_SHARE,
+    share: float = DEFAULT_SHARE,
     goal: str = Metric.SUCCESS,
 ) -> str:
     """Start trying changed settings on a share of an agent's traffic, and return the experiment's

@@ -37,7 +37,7 @@ def _write_pointers(pointers: set[Pointer]) -> None:
 
 
 @per_process
-def notes() -> Batcher[Pointer]:
+def pointer_writer() -> Batcher[Pointer]:
     """Return this process's background writer of pointers to last good outputs."""
     return Batcher("last good values", _write_pointers, 0.2)
 

@@ -14,7 +14,7 @@ from resilience.db.models import AgentSwitch, AuditEntry, FallbackRule, Setting
 from resilience.db.per_process import per_process
 from resilience.fallback_rules.rules import Candidate, Controls, Rule, Switch
 
-USUAL = Controls()
+DEFAULT_CONTROLS = Controls()
 # The stored name of the actor in the audit log, for automatic pauses and stops.
 AUTOMATIC_ACTOR = "the guard"
 
@@ -55,7 +55,7 @@ class InForce(NamedTuple):
 
     def of(self, agent: str) -> Controls:
         """Return an agent's controls, or the defaults if nobody has changed them."""
-        return self.controls.get(agent, USUAL)
+        return self.controls.get(agent, DEFAULT_CONTROLS)
 
 
 def _read() -> InForce:
@@ -70,7 +70,9 @@ def _read() -> InForce:
         agent: RunningExperiment(
             number,
             share,
-            controls.get(agent, USUAL).with_candidate(Candidate.model_validate_json(text)),
+            controls.get(agent, DEFAULT_CONTROLS).with_candidate(
+                Candidate.model_validate_json(text)
+            ),
         )
         for agent, number, share, text in execute(_READ_EXPERIMENTS)
     }

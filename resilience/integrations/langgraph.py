@@ -22,8 +22,8 @@ from pydantic import WithJsonSchema
 
 from resilience import limits
 from resilience.authoring.context import current
-from resilience.authoring.durable import registry
-from resilience.authoring.flow import ask, emit
+from resilience.authoring.control_flow import ask, emit
+from resilience.authoring.definitions import registry
 from resilience.authoring.steps import Agent, AgentOptions, agent
 from resilience.authoring.workflows import Workflow, WorkflowOptions
 from resilience.errors import Conflict, UsageError

@@ -12,7 +12,7 @@ from pydantic_ai.messages import ModelMessagesTypeAdapter, ModelResponse, TextPa
 from pydantic_ai.toolsets import FunctionToolset, WrapperToolset
 from pydantic_core import to_jsonable_python
 
-from resilience.authoring.flow import sleep_async
+from resilience.authoring.control_flow import sleep_async
 from resilience.authoring.runtime import step_scope
 from resilience.authoring.steps import Step
 from resilience.authoring.tools import ToolOptions

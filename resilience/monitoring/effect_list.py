@@ -80,5 +80,5 @@ def view_of(entry: Entry, *, in_full: bool = True) -> EffectView:
     return EffectView(
         **shared,
         transition=entry.entity and f"{entry.entity}: {entry.move_from} -> {entry.move_to}",
-        verified=entry.is_genuine if in_full else None,
+        verified=entry.has_valid_signature if in_full else None,
     )

@@ -9,23 +9,21 @@ from django.db.models import Case, Count, Func, IntegerField, Max, Q, When
 from resilience.access.actors import Actor, Role
 from resilience.alerts import acknowledging
 from resilience.db.database import timestamp
-from resilience.db.models import Definition, Dependency, Failure, FailureGroup, Task
+from resilience.db.models import Failure, FailureGroup, Task
 from resilience.dependencies import operator_controls
 from resilience.dependencies.breakers import BreakerState
 from resilience.diagnosis.causes import Impact
 from resilience.diagnosis.counting import catch_up
 from resilience.diagnosis.failure_groups import Group, summarise_groups
 from resilience.diagnosis.failure_list import counts_in, over_time
-from resilience.diagnosis.grouping import GroupState
+from resilience.diagnosis.fingerprints import GroupState
 from resilience.monitoring import worker_list
-from resilience.monitoring.filters import FailureFilter
-from resilience.monitoring.task_list import TaskSummary, list_tasks
-from resilience.repair import bulk_jobs, inbox, proposals
+from resilience.monitoring.query_parameters import FailureFilter
+from resilience.repair import bulk_jobs, inbox, second_approver
 from resilience.statuses import Status
 from resilience.tasks.transitions import RESUMABLE
 from resilience.time_windows import Window, window_named
-from resilience.validation import check_label
-from resilience.workflows import published
+from resilience.workflows import workflow_actions
 
 _OUTAGES_SHOWN = 6
 
@@ -89,7 +87,7 @@ def show_overview(actor: Actor, window: str = "24h") -> Overview:
     counts = dict(counted.values_list("status").annotate(count=Count("*")))
     return Overview(
         inbox=inbox.count_open(actor),
-        proposed_edits=proposals.count_proposals(actor),
+        proposed_edits=second_approver.count_proposals(actor),
         held=counts.get(Status.HELD, 0),
         failed=counts.get(Status.FAILED, 0),
         outages=_outages(actor),
@@ -99,7 +97,7 @@ def show_overview(actor: Actor, window: str = "24h") -> Overview:
             for one in operator_controls.list_dependencies(actor)
             if one.breaker != BreakerState.CLOSED
         ],
-        paused_workflows=published.paused_workflows(actor),
+        paused_workflows=workflow_actions.paused_workflows(actor),
         jobs=bulk_jobs.list_jobs(actor, state="running", limit=5).results,
         fleet=worker_list.describe_fleet(actor),
         running=counts.get(Status.RUNNING, 0),
@@ -169,43 +167,3 @@ def _history(window: Window) -> History:
         else None,
         degraded_share=degraded / (full + degraded) if full + degraded else None,
     )
-
-
-_RESULTS_SHOWN = 20
-
-
-@dataclass(frozen=True)
-class Named:
-    """A workflow, agent, tool or dependency that a search found."""
-
-    # `workflow`, `agent`, `tool` or `dependency`.
-    kind: str
-    name: str
-
-
-@dataclass(frozen=True)
-class Found:
-    """The results of a search."""
-
-    # The tasks with this id, trace id, subject or key, the newest first.
-    tasks: list[TaskSummary]
-    has_more_tasks: bool
-    # The workflows, agents, tools and dependencies whose names contain the text.
-    names: list[Named]
-
-
-def find(actor: Actor, text: str) -> Found:
-    """Search for tasks by id, trace id, subject or key, and for other things by name."""
-    actor.require(Role.VIEWER)
-    text = check_label("search", text).strip()
-    tasks = list_tasks(actor, search=text, limit=_RESULTS_SHOWN)
-    published = Definition.objects.filter(
-        name__icontains=text, kind__in=("workflow", "agent", "tool")
-    )
-    names = set(published.values_list("kind", "name"))
-    names |= {
-        ("dependency", name)
-        for (name,) in Dependency.objects.filter(name__icontains=text).values_list("name")
-    }
-    ranked = sorted(names, key=lambda one: (len(one[1]), one))[:_RESULTS_SHOWN]
-    return Found(tasks.results, tasks.next is not None, [Named(*one) for one in ranked])

@@ -15,9 +15,9 @@ from django.db.models import Q
 
 from resilience import step_paths
 from resilience.archive.storage_settings import NOT_SHARED
-from resilience.authoring import marks
+from resilience.authoring import field_annotations
 from resilience.authoring.contracts import Arguments
-from resilience.authoring.durable import registry
+from resilience.authoring.definitions import registry
 from resilience.authoring.fallbacks import Fallback, Ladder, Substitute, Table
 from resilience.authoring.steps import Agent, Step
 from resilience.authoring.tools import Tool
@@ -66,10 +66,10 @@ class ReplayProblem:
     stops: bool
 
 
-def run_checks(apps: Sequence[str], *, rehearses: bool = False) -> Iterator[Check]:
+def run_checks(apps: Sequence[str], *, try_fallbacks: bool = False) -> Iterator[Check]:
     """Run the preflight checks, and yield each result as soon as it is known.
 
-    `apps` is the code to load and check. `rehearses` also runs each fallback on its examples.
+    `apps` is the code to load and check. `try_fallbacks` also runs each fallback on its examples.
     """
     store = _check("database", _database)
     yield store
@@ -89,7 +89,8 @@ def run_checks(apps: Sequence[str], *, rehearses: bool = False) -> Iterator[Chec
                 "fallbacks", True, f"these have none: {names}" if names else "every agent has one"
             )
             yield from (
-                Check("fallbacks", *result) for result in (_try_fallbacks() if rehearses else ())
+                Check("fallbacks", *result)
+                for result in (_try_fallbacks() if try_fallbacks else ())
             )
             yield from _open_tasks()
     yield _check("models", _models)
@@ -97,7 +98,7 @@ def run_checks(apps: Sequence[str], *, rehearses: bool = False) -> Iterator[Chec
         yield _check("workers", _workers)
 
 
-def database_answers() -> None:
+def ping_database() -> None:
     """Run a trivial query, which raises an error if the database is unreachable."""
     with connection.cursor() as cursor:
         cursor.execute("SELECT 1")
@@ -212,7 +213,7 @@ def _step_problems(latest: list[Record], ledger: list[Entry]) -> Iterator[Replay
             step_paths.ancestors(record.path)
         ):
             continue
-        text = record.output or checkpoints.whole(record).output
+        text = record.output or checkpoints.with_content(record).output
         step = registry.find(record.kind, record.name)
         if not (problem := _load_error(record.kind, record.name, text, record.schema_version)):
             reused.update([record.path] if step else [])
@@ -258,7 +259,7 @@ def _broken_contracts() -> Iterator[str]:
     """
     for code in registry.all():
         for side in (code.contract.input, code.contract.output):
-            for name in sorted(marks.marked_names(side.schema(), "writeOnly")):
+            for name in sorted(field_annotations.marked_names(side.schema(), "writeOnly")):
                 yield f"{side.label} cannot be stored: {f'`{name}`' if name else 'it'} is a secret."
         if not isinstance(code, Step):
             continue

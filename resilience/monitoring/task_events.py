@@ -16,7 +16,7 @@ from resilience.db.connections import connection
 from resilience.db.models import Event, Task
 from resilience.db.records.task_signatures import SignedTask
 from resilience.errors import InvalidValue
-from resilience.monitoring.task_list import find_row, summarise
+from resilience.monitoring.task_list import find_task_row, summarise
 from resilience.statuses import MOVING, Status
 from resilience.tasks.results import task_url
 from resilience.validation import parse_id
@@ -65,10 +65,10 @@ class EventPage:
 
 def await_result(actor: Actor, task_id: str | int, wait: float = 0) -> Result:
     """Return a task's result as soon as the task has ended or is held, or after `wait` seconds."""
-    task = find_row(actor, task_id)
+    task = find_task_row(actor, task_id)
     if task.status in MOVING and wait:
         _wait_for(task.pk, wait, lambda: _status_of(task.pk) not in MOVING)
-        task = find_row(actor, task_id)
+        task = find_task_row(actor, task_id)
     [summary], row = summarise([task]), Task.objects.filter(id=task.pk, status=Status.SUCCEEDED)
     text = None
     if task.status == Status.SUCCEEDED:
@@ -91,7 +91,7 @@ def list_events(
     If there are none, wait up to `wait` seconds for one, or for the task to leave `status`, which
     is the status that the caller last saw.
     """
-    task = find_row(actor, task_id)
+    task = find_task_row(actor, task_id)
     later = Event.objects.filter(task_id=task.pk, id__gt=parse_id("event", after or "0"))
     if wait and task.status in MOVING:
         seen = status or task.status
@@ -102,7 +102,7 @@ def list_events(
 
 def latest_events(actor: Actor, task_id: str | int, count: int) -> list[EventView]:
     """Return a task's last `count` events, the oldest first."""
-    newest = Event.objects.filter(task_id=find_row(actor, task_id).pk).order_by("-id")
+    newest = Event.objects.filter(task_id=find_task_row(actor, task_id).pk).order_by("-id")
     return _views(actor, list(newest[:count])[::-1])
 
 

@@ -8,13 +8,13 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 
 from resilience.access.actors import Actor, Role
+from resilience.authoring.field_annotations import parts_of
 from resilience.authoring.files import File, check_file
-from resilience.authoring.marks import parts_of
 from resilience.db import blobs
 from resilience.db.models import BlobUse
 from resilience.errors import NotFound
 from resilience.hashing import FILE_PREFIX
-from resilience.monitoring.task_list import find_row
+from resilience.monitoring.task_list import find_task_row
 from resilience.validation import check_label
 
 _MOST_LISTED = 50
@@ -31,7 +31,7 @@ def store_file(actor: Actor, content: bytes, name: str, media_type: str = "") ->
 def read_file(actor: Actor, task_id: str | int, digest: str) -> bytes:
     """Return the content of a task's file. Only operators may, as a file cannot be masked."""
     actor.require_role(Role.OPERATOR)
-    task = find_row(actor, task_id)
+    task = find_task_row(actor, task_id)
     own = BlobUse.objects.filter(Q(task_id=task.pk) | Q(task_id=0, identity=task.identity))
     if not own.filter(digest=check_label("hash", digest).lower()).exists():
         raise NotFound(f"Task {task.pk} holds no such file.")

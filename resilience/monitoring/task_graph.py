@@ -7,7 +7,7 @@ from resilience import step_paths
 from resilience.access.actors import Actor
 from resilience.authoring.json_schemas import stored_json
 from resilience.db.models import Checkpoint, Effect
-from resilience.monitoring.lineage import Lineage
+from resilience.monitoring.data_lineage import Lineage
 from resilience.monitoring.task_detail import INLINE_OUTPUT_BYTES, Step, TaskDetail, show_task
 from resilience.tasks import checkpoints
 

@@ -14,7 +14,7 @@ from resilience import step_paths
 from resilience.access.actors import Actor, Role
 from resilience.access.masking import masked, unless_masked
 from resilience.archive.restoring import touch
-from resilience.archive.step_summaries import Outline, has_output_of
+from resilience.archive.step_summaries import StepSummary, has_output_of
 from resilience.archive.tiers import Tier
 from resilience.db.database import now
 from resilience.db.failovers import missing_task
@@ -23,7 +23,7 @@ from resilience.db.queries import newest
 from resilience.diagnosis.causes import Impact
 from resilience.errors import InvalidValue
 from resilience.fallback_rules.rule_store import controls_in_force
-from resilience.monitoring.filters import TaskFilter
+from resilience.monitoring.query_parameters import TaskFilter
 from resilience.slos.objectives import OBJECTIVES
 from resilience.slos.rollups import teams_by_scope
 from resilience.statuses import CheckpointState, EffectState, Status
@@ -179,11 +179,11 @@ def find_task(actor: Actor, task_id: str | int) -> Task:
 
     Raises `Restoring` while the restore from deep storage is still in progress.
     """
-    touch(task := find_row(actor, task_id))
+    touch(task := find_task_row(actor, task_id))
     return task
 
 
-def find_row(actor: Actor, task_id: str | int) -> Task:
+def find_task_row(actor: Actor, task_id: str | int) -> Task:
     """Return a task that the actor may see, without restoring it from the archive."""
     actor.require_role(Role.VIEWER)
     number = parse_id("task", task_id)
@@ -195,7 +195,7 @@ def find_row(actor: Actor, task_id: str | int) -> Task:
 
 def summarise_task(actor: Actor, task_id: str | int) -> TaskSummary:
     """Return the summary of one task, masked for the actor."""
-    task = find_row(actor, task_id)
+    task = find_task_row(actor, task_id)
     return masked(actor, summarise([task])[0], [task.pk])
 
 
@@ -228,7 +228,9 @@ def summarise(tasks: list[Task]) -> list[TaskSummary]:
         Effect.objects.filter(task_id__in=ids, state=EffectState.DONE).exclude(kind="child"),
     ):
         steps.update(dict(rows.values_list("task_id").annotate(count=Count("*"))))
-    steps.update({task.pk: Outline.read(task.outline).steps for task in tasks if task.bundle_id})
+    steps.update(
+        {task.pk: StepSummary.read(task.outline).steps for task in tasks if task.bundle_id}
+    )
     bundles = Bundle.objects.filter(id__in={task.bundle_id for task in tasks if task.bundle_id})
     tiers = dict(bundles.values_list("id", "tier"))
     queued = [task for task in tasks if task.status == Status.QUEUED]

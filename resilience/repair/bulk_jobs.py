@@ -17,7 +17,7 @@ from resilience import limits
 from resilience.access.actors import Actor, Role
 from resilience.access.audit import audit, check_reason
 from resilience.access.masking import masked
-from resilience.archive.restoring import recall
+from resilience.archive.restoring import queue_restore
 from resilience.archive.tiers import DEEP_CLASSES
 from resilience.db import connections
 from resilience.db.connections import connection
@@ -40,7 +40,7 @@ from resilience.repair.bulk_actions import ACTIONS, Filters, chosen_tasks
 from resilience.repair.task_actions import locked, locked_task
 from resilience.validation import check_choice, parse_id
 
-USUAL_PACE = 20.0
+DEFAULT_PACE = 20.0
 _SKIPS_SHOWN = 50
 logger = logging.getLogger(__name__)
 _LARGEST_BATCH = 100
@@ -105,7 +105,7 @@ def start_job(
     filters: Filters,
     reason: str,
     *,
-    pace: float = USUAL_PACE,
+    pace: float = DEFAULT_PACE,
     up_to: str = "",
 ) -> str:
     """Create a bulk job for the tasks that match the filters now, and return its id.
@@ -301,7 +301,7 @@ def _wait_for_restore(job: BulkJob, remaining: QuerySet[BulkItem]) -> None:
     """
     deep = Bundle.objects.filter(storage_class__in=DEEP_CLASSES).values("id")
     in_deep_storage = Task.objects.filter(id__in=remaining.values("task_id"), bundle_id__in=deep)
-    recall(in_deep_storage.values_list("id", flat=True))
+    queue_restore(in_deep_storage.values_list("id", flat=True))
     job.next_at = now() + _RESTORING_PAUSE
     job.save()
 

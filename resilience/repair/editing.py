@@ -24,11 +24,11 @@ from resilience.db.models import Checkpoint, Proposal, Task
 from resilience.db.records.checkpoints import Verdict, verify
 from resilience.errors import Conflict, InvalidValue, NotFound, StaleRevision
 from resilience.json_diff import ABSENT, differences, field_of
-from resilience.monitoring.lineage import Lineage
+from resilience.monitoring.data_lineage import Lineage
 from resilience.monitoring.task_list import find_task
-from resilience.repair import approved_edits, revisions
+from resilience.repair import edits_at_risk, revisions
 from resilience.repair.downstream_steps import SHOWN, Downstream, Order, downstream_of
-from resilience.repair.editable import Editable, current_value, find_editable
+from resilience.repair.edit_validation import Editable, current_value, find_editable
 from resilience.repair.task_actions import locked_task, restart_or_hold
 from resilience.statuses import ENDED, CheckpointState
 from resilience.tasks import checkpoints
@@ -50,7 +50,7 @@ class Then(StrEnum):
 
 
 @dataclass(frozen=True)
-class Edited:
+class EditResult:
     """The result of an edit."""
 
     path: str
@@ -60,7 +60,7 @@ class Edited:
 
 
 @dataclass(frozen=True)
-class Opened:
+class OpenedCheckpoint:
     """A checkpoint as the editor shows it, with the schema of its value."""
 
     path: str
@@ -116,7 +116,7 @@ def edit_checkpoint(
     *,
     then: str = Then.RESUME,
     revision: int | None = None,
-) -> Edited:
+) -> EditResult:
     """Change fields of a step's output, or propose the change if it needs a second person.
 
     `changes` maps fields (`items[0].price`, or `.` for the whole output) to their new values. The
@@ -140,13 +140,13 @@ def restore_revision(
     *,
     then: str = Then.RESUME,
     latest: int | None = None,
-) -> Edited:
+) -> EditResult:
     """Save the output of an earlier revision as the step's newest revision.
 
     With `latest`, this is refused if that revision is no longer the step's latest.
     """
     with locked_task(actor, task_id, signs=True) as task:
-        target = find_editable(task, step, even_if_set_aside=True)
+        target = find_editable(task, step, even_if_invalidated=True)
         check_revision(target, latest)
         value = output_at(target, revision)
         why = f"{check_reason(reason, required=True)} (Restores revision {revision}.)"
@@ -195,31 +195,31 @@ def needs_approval(task: Task, target: Editable, value: Any) -> bool:
 
     It does if it changes a field that is marked so, or if it could discard an approved edit.
     """
-    if target.needs_approval(value) or approved_edits.at_risk(task, [target.path], is_edit=True):
+    if target.needs_approval(value) or edits_at_risk.at_risk(task, [target.path], is_edit=True):
         return True
     # If an approved output is stale, void or unreadable, this edit decides all its fields again.
     latest = target.latest.get(target.path, target.previous)
     is_in_force = latest.state == CheckpointState.DONE and target.value is not ABSENT
-    return not is_in_force and approved_edits.was_approved(task, target.path)
+    return not is_in_force and edits_at_risk.was_approved(task, target.path)
 
 
 def _submit(
     actor: Actor, task: Task, target: Editable, value: Any, reason: str, then: str
-) -> Edited:
+) -> EditResult:
     """Save the edit, or store it as a proposal if it needs a second person."""
     reason, then = (
         check_reason(reason, required=True),
         Then(check_choice("next action", then, Then)),
     )
     if not needs_approval(task, target, value):
-        return Edited(target.path, revision=save(actor, task, target, value, reason, then))
+        return EditResult(target.path, revision=save(actor, task, target, value, reason, then))
     _check_may_save(task, target, then)
     proposal = Proposal.objects.create(
         task=task,
         path=target.path,
         revision=target.previous.revision,
         output=target.checked(value),
-        at_risk=approved_edits.to_text(approved_edits.at_risk(task, [target.path], is_edit=True)),
+        at_risk=edits_at_risk.to_text(edits_at_risk.at_risk(task, [target.path], is_edit=True)),
         then=then,
         author=actor.name,
         owner=actor.owner,
@@ -229,7 +229,7 @@ def _submit(
     )
     _audit(actor, "propose edit", task, target, value, reason)
     connections.on_commit(partial(announce, task.pk))
-    return Edited(target.path, proposal=str(proposal.pk))
+    return EditResult(target.path, proposal=str(proposal.pk))
 
 
 def save(actor: Actor, task: Task, target: Editable, value: Any, reason: str, then: Then) -> int:
@@ -294,11 +294,11 @@ def _audit(
     )
 
 
-def open_checkpoint(actor: Actor, task_id: str | int, step: str) -> Opened:
+def open_checkpoint(actor: Actor, task_id: str | int, step: str) -> OpenedCheckpoint:
     """Return a step's checkpoint for the editor."""
     target = _open(actor, task_id, step)[1]
     record = target.previous
-    return Opened(
+    return OpenedCheckpoint(
         target.path,
         record.revision,
         *((record.author, record.reason) if record.is_edit else ("", "")),
@@ -343,12 +343,12 @@ def field_changes(before: Any, after: Any) -> list[FieldChange]:
 def _open(actor: Actor, task_id: str | int, step: str) -> tuple[Task, Editable]:
     actor.require_role(Role.OPERATOR)
     task = find_task(actor, task_id)
-    return task, find_editable(task, step, even_if_set_aside=True)
+    return task, find_editable(task, step, even_if_invalidated=True)
 
 
 def _downstream(task: Task, target: Editable) -> Downstream:
     """Return the steps that may run again after the edit, and the side effects sent after it."""
-    order, path = Order(task, checkpoints.latest_outlines(task.pk)), target.path
+    order, path = Order(task, checkpoints.latest_headers(task.pk)), target.path
     enclosing, ended = set(step_paths.ancestors(path)), order.ended(path)
     later = order.in_order(
         step

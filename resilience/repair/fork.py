@@ -21,8 +21,8 @@ from resilience.errors import Conflict, Untrusted
 from resilience.hashing import short_digest
 from resilience.monitoring.effect_list import entries
 from resilience.repair import revisions
-from resilience.repair.approved_edits import Action, check_none_at_risk, or_propose
 from resilience.repair.downstream_steps import Order
+from resilience.repair.edits_at_risk import Action, check_none_at_risk, or_propose
 from resilience.repair.task_actions import describe_action, locked_task
 from resilience.statuses import CheckpointState, Status, UndoState
 from resilience.tasks import checkpoints, forks, starting
@@ -66,7 +66,7 @@ def fork_task(
                 "Wait until the task has reconciled it, or answer its item in the inbox."
             )
         _check_intact(task)
-        order = Order(task, checkpoints.latest_outlines(task.pk))
+        order = Order(task, checkpoints.latest_headers(task.pk))
         path = order.resolve(step)
         hold_reason = describe_action("Forked and held", actor, reason) if hold else ""
         fork = _create(task, identity, asks=not repeat_effects, hold_reason=hold_reason)
@@ -94,7 +94,7 @@ def fork_task(
 def _check_intact(task: Task) -> None:
     """Refuse to fork a damaged task, because the fork's new signatures would hide the damage."""
     for stored in read_tasks([task.pk]):
-        for fault in inspect_task(stored).flaws:
+        for fault in inspect_task(stored).integrity_problems:
             raise Untrusted(
                 f"Task {task.pk} cannot be trusted, so it cannot be forked: {fault.problem}."
             )
@@ -129,7 +129,7 @@ def _share_effects(ledger: QuerySet[Effect], task: Task, fork: Task) -> set[str]
     copies = []
     with changing([task.pk, fork.pk]) as changes:
         for entry in entries(done):
-            if not entry.is_genuine:
+            if not entry.has_valid_signature:
                 raise Untrusted(
                     f"The ledger's entry for `{entry.path}` is damaged, "
                     "so the task cannot be forked."

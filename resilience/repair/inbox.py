@@ -15,12 +15,12 @@ from resilience.db.keyring import keyring
 from resilience.db.models import Definition, Effect, Failure, Question, Task
 from resilience.db.queries import LARGEST_PAGE, by_id
 from resilience.db.records.ledger import Entry
-from resilience.db.records.questions import Asked
+from resilience.db.records.questions import QuestionRecord
 from resilience.db.records.task_records import changing
 from resilience.errors import Conflict, InvalidValue
 from resilience.monitoring.effect_list import EffectView, entries, view_of
 from resilience.monitoring.task_list import find_task
-from resilience.repair.editable import checked_output
+from resilience.repair.edit_validation import checked_output
 from resilience.repair.task_actions import locked_task
 from resilience.statuses import EffectState, QuestionKind, QuestionState, UndoState
 from resilience.tasks import forks, transitions
@@ -233,7 +233,9 @@ def _check_open(question: Question) -> None:
         raise Conflict(f"Item {question.pk} was withdrawn, because its task no longer needs it.")
 
 
-def _store_answer(question: Question, actor: Actor, choice: str, value: Any, reason: str) -> Asked:
+def _store_answer(
+    question: Question, actor: Actor, choice: str, value: Any, reason: str
+) -> QuestionRecord:
     text = "null"
     if choice == "answer":
         if value is NO_VALUE:
@@ -247,7 +249,9 @@ def _store_answer(question: Question, actor: Actor, choice: str, value: Any, rea
     }
     keys = keyring()
     answer |= {"answered_by": actor.name, "reason": reason, "key_id": keys.key_id}
-    signed = Asked(**{name: getattr(question, name) for name in Asked._fields} | answer)
+    signed = QuestionRecord(
+        **{name: getattr(question, name) for name in QuestionRecord._fields} | answer
+    )
     signed = signed._replace(signature=keys.sign(signed.message))
     Question.objects.filter(id=question.pk).update(
         **answer, signature=signed.signature, answered_at=now()

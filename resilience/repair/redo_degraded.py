@@ -15,7 +15,7 @@ from resilience.db.records.checkpoints import Record
 from resilience.errors import Conflict
 from resilience.monitoring.task_list import find_task
 from resilience.repair import revisions
-from resilience.repair.approved_edits import Action, check_none_at_risk, or_propose
+from resilience.repair.edits_at_risk import Action, check_none_at_risk, or_propose
 from resilience.repair.task_actions import locked_task, restart
 from resilience.statuses import CheckpointState, Status
 from resilience.tasks import checkpoints
@@ -97,7 +97,7 @@ def redo_or_refuse(actor: Actor, task_id: str | int, reason: str) -> None:
 
 def _degraded_or_failed(task: Task) -> list[Record]:
     """Return the degraded and failed steps that are not inside an edited step."""
-    latest = checkpoints.latest_outlines(task.pk)
+    latest = checkpoints.latest_headers(task.pk)
     return [
         step
         for step in latest.values()

@@ -47,9 +47,9 @@ def append(drafts: Sequence[dict[str, Any]], *, keeps_output: bool = False) -> N
             record = seal(keyring(), **draft | {"follows": change.chain.heads})
             change.chain.add(record.link)
             if record.path == step_paths.INPUT:
-                change.vouch_for(input_digest=record.output_hash)
+                change.update_signed(input_digest=record.output_hash)
             if not keeps_output:
-                change.vouch_for(output_digest="")
+                change.update_signed(output_digest="")
             rows.append(Checkpoint(**record._asdict()))
         Checkpoint.objects.bulk_create(rows, batch_size=_ROWS_AT_ONCE)
 

@@ -12,8 +12,8 @@ from resilience.db.records.checkpoints import Record
 from resilience.errors import Conflict
 from resilience.monitoring.task_list import find_task, made_by
 from resilience.repair import revisions
-from resilience.repair.approved_edits import Action, check_none_at_risk, or_propose
 from resilience.repair.downstream_steps import Downstream, Order, downstream_of
+from resilience.repair.edits_at_risk import Action, check_none_at_risk, or_propose
 from resilience.repair.task_actions import locked_task, restart_or_hold
 from resilience.statuses import CheckpointState, Status
 from resilience.tasks import checkpoints
@@ -23,7 +23,7 @@ from resilience.tasks.transitions import check_may_change, renew_attempts, waits
 def preview_rewind(actor: Actor, task_id: str | int, step: str) -> Downstream:
     """Return what a rewind to this step, or a fork from it, would run again."""
     task = find_task(actor, task_id)
-    order = Order(task, checkpoints.latest_outlines(task.pk))
+    order = Order(task, checkpoints.latest_headers(task.pk))
     path = order.resolve(step)
     downstream = downstream_of(
         _steps_to_void(order, path), order.effects_from(path, with_its_own=True)
@@ -41,7 +41,7 @@ def rewind_task(
         locked_task(actor, task_id, signs=True) as task,
     ):
         check_may_change(task)
-        order = Order(task, checkpoints.latest_outlines(task.pk))
+        order = Order(task, checkpoints.latest_headers(task.pk))
         path = order.resolve(step)
         check_none_at_risk(actor, task, [path])
         revisions.void(_steps_to_void(order, path), actor, reason or f"Rewound to `{path}`.")
@@ -69,14 +69,14 @@ def rerun_outputs(
 def _rerun(actor: Actor, task: Task, chosen: set[str], reason: str, target: str) -> None:
     check_may_change(task)
     check_none_at_risk(actor, task, sorted(chosen))
-    latest = checkpoints.latest_outlines(task.pk)
+    latest = checkpoints.latest_headers(task.pk)
     revisions.void(checkpoints.to_rerun(chosen, latest), actor, reason or "To be run again.")
     is_paused = waits_for_resume(task)
     restart_or_hold(task, actor, reason, held_as="Set to run again, and held" if is_paused else "")
     audit_tasks(actor, "rerun", [task], reason, target)
     if task.parent_id:
         with locked_task(actor, task.parent_id) as parent:
-            child_step = checkpoints.latest_outlines(parent.pk).get(task.parent_path)
+            child_step = checkpoints.latest_headers(parent.pk).get(task.parent_path)
             has_used_result = (
                 child_step and child_step.state == CheckpointState.DONE and not child_step.is_edit
             )

@@ -18,7 +18,7 @@ from resilience.db.records.checkpoints import Record
 from resilience.errors import Restoring
 from resilience.monitoring.task_list import find_task
 from resilience.repair import revisions
-from resilience.repair.approved_edits import Action, check_none_at_risk, or_propose
+from resilience.repair.edits_at_risk import Action, check_none_at_risk, or_propose
 from resilience.statuses import CheckpointState, Status
 from resilience.tasks import checkpoints, transitions
 from resilience.validation import parse_id
@@ -96,7 +96,7 @@ def _resume(actor: Actor, task_id: str | int, reason: str, rerun: Sequence[str])
         if rerun or not task.closing:
             transitions.check_may_change(task)
         if rerun:
-            latest = checkpoints.latest_outlines(task.pk)
+            latest = checkpoints.latest_headers(task.pk)
             latest.pop(step_paths.INPUT, None)
             chosen = {checkpoints.resolve_step(task.pk, step, latest) for step in rerun}
             check_none_at_risk(actor, task, sorted(chosen))
@@ -159,5 +159,7 @@ def _escaped_failures(tasks: Sequence[Task]) -> list[Record]:
 
 def _failed_child_ids(failures: list[Record]) -> list[int]:
     """Return the ids of the child tasks that caused these failures."""
-    outputs = (checkpoints.whole(step).output for step in failures if step.kind == "workflow")
+    outputs = (
+        checkpoints.with_content(step).output for step in failures if step.kind == "workflow"
+    )
     return [int(json.loads(output)["child_id"]) for output in outputs]

@@ -10,8 +10,8 @@ from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Least
 from pydantic_core import from_json, to_json
 
-from resilience.alerts.task_webhooks import post_endings
-from resilience.archive.restoring import recall
+from resilience.alerts.task_webhooks import queue_task_webhooks
+from resilience.archive.restoring import queue_restore
 from resilience.db import connections
 from resilience.db.database import database, now
 from resilience.db.live_updates import announce_other
@@ -71,7 +71,7 @@ def read_task_histories(task_ids: list[int]) -> list[TaskHistory]:
     for row in (*execute(_CHECKPOINTS, ids), *execute(_EFFECTS, ids)):
         found[row[0]].outputs.append(Output._make(row[1:]))
     for row in execute(_FAILURES, ids):
-        found[row[0]].mishaps.append(PastFailure._make(row[1:]))
+        found[row[0]].failures.append(PastFailure._make(row[1:]))
     for row in execute(_MODEL_CALLS, ids):
         found[row[0]].model_calls.append(ModelUsage._make(row[1:]))
     for task_id, moment in execute(_RESTARTS, ids):
@@ -136,7 +136,7 @@ def _measure(task_ids: list[int]) -> list[int]:
         revisions = dict(stored.values_list("task_id", "revision"))
         # If a task has been archived or erased, only part of its history may have been read.
         bundle_ids = dict(Task.objects.filter(id__in=task_ids).values_list("id", "bundle_id"))
-        recall(task_id for task_id, bundle_id in bundle_ids.items() if bundle_id)
+        queue_restore(task_id for task_id, bundle_id in bundle_ids.items() if bundle_id)
         additions, rows, finished, changed = Additions(), [], [], {}
         for run, measure in measures:
             revision, old_text = earlier.get(run.id, (0, "[]"))
@@ -164,7 +164,7 @@ def _measure(task_ids: list[int]) -> list[int]:
             unique_fields=["task"],
             update_fields=["revision", "counts", "is_untraced"],
         )
-        post_endings([run.id for run, _ in measures if run.status in ENDED])
+        queue_task_webhooks([run.id for run, _ in measures if run.status in ENDED])
         if changed:
             additions.write()
             ObjectiveEvent.objects.filter(task_id__in=changed.keys() & earlier.keys()).delete()

@@ -41,7 +41,7 @@ class _Content:
     output: Any
 
 
-def is_wanted() -> bool:
+def is_enabled() -> bool:
     """Whether the environment names an OTLP endpoint and leaves OpenTelemetry enabled."""
     named = any(os.environ.get(f"OTEL_EXPORTER_OTLP_{name}ENDPOINT") for name in ("", "TRACES_"))
     return named and not _is_on("OTEL_SDK_DISABLED")

@@ -75,7 +75,9 @@ def spans_of(history: TaskHistory, since: datetime | None) -> list[Span]:
         "resilience.degraded": bool(run.is_degraded),
     }
     if run.status == Status.FAILED:
-        outcome["error.type"] = history.mishaps[-1].error_type if history.mishaps else "TaskFailed"
+        outcome["error.type"] = (
+            history.failures[-1].error_type if history.failures else "TaskFailed"
+        )
     whole = _Attempt("", "workflow", run.workflow, since or run.created_at, run.ended_at, outcome)
     # A span cannot be sent twice, so the work after a resume gets a new span inside the first.
     place = (
@@ -99,7 +101,7 @@ def _attempts(history: TaskHistory) -> list[_Attempt]:
     model_calls = {(one.path, one.started_at): one for one in history.model_calls}
     models = {one.path for one in history.outputs if one.kind == "model"}
     models |= {one.path for one in history.model_calls}
-    failed = [one for one in history.mishaps if one.path and one.attempt]
+    failed = [one for one in history.failures if one.path and one.attempt]
     found = {(one.path, one.started_at): _failed(one, one.path in models) for one in failed}
     has_own_failure = {one.path for one in failed}
     for one in history.outputs:

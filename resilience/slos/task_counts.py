@@ -33,7 +33,7 @@ class TaskCounts:
         self._of_workflow = self._scopes(())
         self._count_task()
         self._count_steps()
-        if history.mishaps or history.restarts:
+        if history.failures or history.restarts:
             self._count_recoveries(now, grace)
             self._count_restarts()
 
@@ -75,7 +75,7 @@ class TaskCounts:
                 one.kind in STEPS
                 and not one.is_by_a_person
                 and one.created_at >= created_at
-                and not step_paths.is_rung(one.path)
+                and not step_paths.is_ladder_rerun(one.path)
             ):
                 if one.state == CheckpointState.DONE:
                     counts = self._at(one.created_at, f"agent:{one.name}")
@@ -91,9 +91,9 @@ class TaskCounts:
             counts.update(input_tokens=usage.input_tokens, output_tokens=usage.output_tokens)
 
     def _count_recoveries(self, now: datetime, grace: float) -> None:
-        for failure in self._history.mishaps:
+        for failure in self._history.failures:
             self._at(failure.created_at, self._of_workflow)[f"cause:{failure.cause}"] += 1
-        for recovery in task_history.episodes(self._history):
+        for recovery in task_history.find_recoveries(self._history):
             if recovery.ended_at:
                 outcome = (
                     f"recovery:{bucket_of((recovery.ended_at - recovery.began_at).total_seconds())}"

@@ -93,7 +93,7 @@ class TaskHistory:
     run: TaskRow
     # Each list has the oldest entry first.
     outputs: list[Output] = field(default_factory=list)
-    mishaps: list[PastFailure] = field(default_factory=list)
+    failures: list[PastFailure] = field(default_factory=list)
     model_calls: list[ModelUsage] = field(default_factory=list)
     # The times at which a person resumed the task after it had failed.
     restarts: list[datetime] = field(default_factory=list)
@@ -119,7 +119,7 @@ class Restart(NamedTuple):
     reused: list[Output]
 
 
-def episodes(history: TaskHistory) -> list[Recovery]:
+def find_recoveries(history: TaskHistory) -> list[Recovery]:
     """Return the task's recoveries. One that has not yet succeeded has no `ended_at`."""
     good: dict[str, list[Output]] = defaultdict(list)
     for one in filter(_is_good, history.outputs):
@@ -129,8 +129,8 @@ def episodes(history: TaskHistory) -> list[Recovery]:
     # For each ancestor of a step that has given up: the name of the child that leads to that step,
     # and the step's recovery.
     given_up: dict[str, tuple[str, Recovery]] = {}
-    retried = _called_again(history.mishaps, good)
-    for failure in (one for one in history.mishaps if one.error_type != _RESUMES):
+    retried = _called_again(history.failures, good)
+    for failure in (one for one in history.failures if one.error_type != _RESUMES):
         paths = (failure.path, *step_paths.ancestors(failure.path))
         inside = {outer: step_paths.name_of(inner) for inner, outer in pairwise(paths)}
         # A fallback's failure belongs to the recovery that the fallback was part of.
@@ -164,10 +164,10 @@ def restarts(history: TaskHistory) -> list[Restart]:
 
     Waking from a timer or a backoff is not a restart.
     """
-    automatic = (one for one in history.mishaps if one.error_type in (WORKER_LOST, _RESUMES))
+    automatic = (one for one in history.failures if one.error_type in (WORKER_LOST, _RESUMES))
     moments = sorted([*history.restarts, *(one.created_at for one in automatic)])
     unused = set(json.loads(history.run.unreached))
-    recoveries, found = episodes(history), []
+    recoveries, found = find_recoveries(history), []
     for moment, until in pairwise([*moments, None]):
         assert moment is not None
         # A checkpoint that was refused, or whose input changed, has got a newer revision.

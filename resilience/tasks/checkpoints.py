@@ -38,7 +38,7 @@ def records(
     return map(Record._make, checkpoints.values_list(*columns.values()))
 
 
-def latest_outlines(task_id: int, at: Iterable[str] | None = None) -> dict[str, Record]:
+def latest_headers(task_id: int, at: Iterable[str] | None = None) -> dict[str, Record]:
     """Return the header of each step's latest revision, by path. `at` limits the paths."""
     # The task may still be archived, if it is a relative of the task that was opened.
     restore_tasks([task_id])
@@ -68,7 +68,7 @@ def only_latest(checkpoints: QuerySet[Checkpoint]) -> QuerySet[Checkpoint]:
     return checkpoints.filter(~Exists(later))
 
 
-def whole(header: Record) -> Record:
+def with_content(header: Record) -> Record:
     """Return the checkpoint that a header describes, with its input and output."""
     place = {"task_id": header.task_id, "path": header.path, "revision": header.revision}
     return next(records(Checkpoint.objects.filter(**place)))

@@ -19,7 +19,7 @@ from resilience.errors import (
     StoreUnavailable,
 )
 from resilience.statuses import MOVING, Status
-from resilience.tasks.starting import patiently
+from resilience.tasks.starting import retry_through_outage
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +31,9 @@ _FIRST_LOOK_FOR_WORKERS = 2.0
 
 def read_status(task_id: int) -> str:
     """Return a task's status, or raise `NotFound`."""
-    for (status,) in patiently(lambda: database().execute(statements.READ_STATUS, (task_id,))):
+    for (status,) in retry_through_outage(
+        lambda: database().execute(statements.READ_STATUS, (task_id,))
+    ):
         return str(status)
     raise off_thread(lambda: missing_task(task_id))
 

@@ -87,7 +87,7 @@ def create(task: NewTask, notify: Callable[[str], None]) -> tuple[int, bool]:
             return task_id, True
         return find(task) or 0, False
 
-    task_id, created = patiently(attempt)
+    task_id, created = retry_through_outage(attempt)
     if not task_id:
         raise NotFound(f"The task with key {task.key!r} was deleted a moment ago. Try again.")
     return task_id, created
@@ -140,7 +140,7 @@ def find(task: NewTask) -> int | None:
     return None
 
 
-def patiently(work: Callable[[], T]) -> T:
+def retry_through_outage(work: Callable[[], T]) -> T:
     """Call `work`, and retry it through a database restart. A longer outage is raised."""
     give_up_at = time.monotonic() + _RETRY_OUTAGE_SECONDS
     while True:

@@ -18,7 +18,7 @@ from resilience.db.database import Duplicate, Row, database, now
 from resilience.db.live_updates import announce
 from resilience.db.models import Effect, Question, Restart, Task
 from resilience.db.statements import Claim, columns
-from resilience.diagnosis.counting import judge_again
+from resilience.diagnosis.counting import mark_for_recount
 from resilience.errors import Conflict
 from resilience.liveness import ALONE_AFTER, HOLD_AFTER, SUSPECT_AFTER
 from resilience.statuses import ENDED, MOVING, QuestionState, Status
@@ -430,7 +430,7 @@ def _on_requeue(task: Task, moment: datetime) -> dict[str, object]:
 def _reopen(tasks: Sequence[Task], notify: Notify, **changes: object) -> None:
     """Fence any pass in progress, and forget how the last one ended."""
     fresh = {"degraded": "", "unreached": "[]", "undo_all": Q(undo_all=True) & ~Q(closing="")}
-    judge_again([task.pk for task in tasks])
+    mark_for_recount([task.pk for task in tasks])
     failed = (task for task in tasks if task.status == Status.FAILED)
     Restart.objects.bulk_create(Restart(task=task, created_at=now()) for task in failed)
     _change(tasks, notify, **{**_NO_LAST_PASS, **_FENCED, **fresh, **changes})

@@ -19,16 +19,16 @@ from resilience.validation import check_choice
 def inject(fault: str, *, into: Step[..., Any] | Dependency, share: float = 1.0) -> Iterator[None]:
     """It reaches the tasks that this process runs, as `workflow.run` does."""
     open_store()
-    from resilience.engine.recovery import injected_faults
+    from resilience.fallback_rules import drill_faults
     from resilience.fallback_rules.rule_store import RunningDrill
 
     kind, fault = (
         "agent" if isinstance(into, Step) else "dependency",
-        check_choice("fault", fault, injected_faults.FAULTS),
+        check_choice("fault", fault, drill_faults.FAULTS),
     )
     drill = RunningDrill(kind, into.name, fault, share, datetime.max.replace(tzinfo=UTC))
-    injected_faults.in_this_process.append(drill)
+    drill_faults.in_this_process.append(drill)
     try:
         yield
     finally:
-        injected_faults.in_this_process.remove(drill)
+        drill_faults.in_this_process.remove(drill)

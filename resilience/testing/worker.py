@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from django.apps import apps
 
-from resilience.authoring.durable import registry
+from resilience.authoring.definitions import registry
 from resilience.db import connections, models
 from resilience.db.records.ledger import renew_salt
 from resilience.dependencies.breakers import Condition

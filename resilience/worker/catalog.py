@@ -5,8 +5,8 @@ import json
 from typing import Any
 
 from resilience.authoring.contracts import NO_ARGUMENTS
+from resilience.authoring.definitions import Durable, registry
 from resilience.authoring.dependencies import declared_dependencies
-from resilience.authoring.durable import Durable, registry
 from resilience.authoring.steps import Step
 from resilience.authoring.workflows import Workflow
 from resilience.db.database import now

@@ -81,7 +81,7 @@ class Heartbeat:
 
     def note_outage(self) -> None:
         """Note a database outage, so that other workers get time to renew their leases."""
-        self._failure_detector.doubt(time.monotonic())
+        self._failure_detector.start_grace_period(time.monotonic())
 
     def sign_off(self) -> None:
         """Remove this worker's row and its lock file."""

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from resilience.authoring.contracts import Arguments
-from resilience.authoring.durable import registry
+from resilience.authoring.definitions import registry
 from resilience.authoring.workflows import Workflow
 from resilience.db import blobs, statements
 from resilience.db.connections import off_thread
@@ -38,7 +38,8 @@ class LocalRunner(Runner):
         task = starting.describe(workflow.name, arguments.texts, workflow.start_options)
         claims_at_once = task.status == Status.QUEUED and task.concurrency_key is None
         claims_at_once &= (
-            workflow.name not in starting.patiently(controls_in_force().get).paused_workflows
+            workflow.name
+            not in starting.retry_through_outage(controls_in_force().get).paused_workflows
         )
         if claims_at_once:
             task = starting.signed(task)._replace(
@@ -91,7 +92,9 @@ def _claim_of(task_id: int, task: NewTask) -> Claim:
     shared = {name: getattr(task, name) for name in Claim._fields if name in task._fields}
     if task.key:
         read = partial(database().execute, statements.READ_KEY_GENERATION, (task_id,))
-        shared["key_generation"] = next((number for (number,) in starting.patiently(read)), 0)
+        shared["key_generation"] = next(
+            (number for (number,) in starting.retry_through_outage(read)), 0
+        )
     return Claim(id=task_id, **shared)
 
 

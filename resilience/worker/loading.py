@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
-from resilience.authoring.durable import registry
+from resilience.authoring.definitions import registry
 from resilience.authoring.workflows import Workflow
 from resilience.errors import SetupError, UsageError
 from resilience.redaction import clean

@@ -8,18 +8,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, cast
 
-from resilience.authoring.durable import registry
+from resilience.authoring.definitions import registry
 from resilience.authoring.workflows import Workflow
 from resilience.db.connections import off_thread, orm
 from resilience.db.database import database, now
 from resilience.db.keyring import keyring
 from resilience.db.live_updates import announce, flush_announcements
 from resilience.db.statements import Claim
-from resilience.diagnosis.counting import count_all_failures, file_failures
+from resilience.diagnosis.counting import count_all_failures, group_new_failures
 from resilience.engine.replay.passes import Pass
 from resilience.engine.signals import Revoked
 from resilience.errors import StoreUnavailable
-from resilience.fallback_rules import guards
+from resilience.fallback_rules import rule_warnings, running_experiments
 from resilience.fallback_rules.rule_store import controls_in_force
 from resilience.liveness import HEARTBEAT_SECONDS
 from resilience.tasks import transitions
@@ -197,10 +197,10 @@ class Runner(ABC):
 
 
 def _group_failures() -> None:
-    file_failures()
+    group_new_failures()
 
 
 def _check_rules_and_count() -> None:
-    guards.guard_rules()
-    guards.stop_harmful_experiments()
+    rule_warnings.review_rules()
+    running_experiments.stop_harmful_experiments()
     count_all_failures()

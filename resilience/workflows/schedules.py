@@ -14,10 +14,10 @@ from resilience.db.database import now
 from resilience.db.live_updates import announce_other
 from resilience.db.models import Schedule
 from resilience.errors import Conflict, InvalidValue, NotFound
-from resilience.repair.editable import checked_input
+from resilience.repair.edit_validation import checked_input
 from resilience.tasks.cron import check_cron, check_zone, in_words, next_due
 from resilience.validation import check_label, check_name, storable
-from resilience.workflows.published import find_workflow
+from resilience.workflows.workflow_actions import find_workflow
 
 
 @dataclass(frozen=True)

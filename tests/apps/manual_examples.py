@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 
 import resilience
 from resilience import File, agent, tool, workflow
-from resilience.authoring.durable import registry
+from resilience.authoring.definitions import registry
 
 
 class Thing(BaseModel):

@@ -16,7 +16,7 @@ from resilience.access import users
 from resilience.access.actors import Actor, Role
 from resilience.db.database import now
 from resilience.db.models import ApiToken, AuditEntry, BulkJob
-from resilience.monitoring.filters import FailureFilter, TaskFilter
+from resilience.monitoring.query_parameters import FailureFilter, TaskFilter
 from tests.console.scene import set_the_scene
 from tests.console.test_access import live
 from tests.support import eventually

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from playwright.sync_api import expect
 
-from resilience.alerts.review import review_alerts
+from resilience.alerts.lifecycle import review_alerts
 from resilience.db.database import now
 from resilience.db.models import Failover, Worker
 

@@ -15,7 +15,7 @@ def models(model):
 @pytest.fixture(autouse=True)
 def _no_watch_in_the_background(monkeypatch):
     """These tests choose its moment. tests/console leaves it to a worker."""
-    from resilience.fallback_rules import guards
+    from resilience.fallback_rules import rule_warnings, running_experiments
 
-    for duty in ("guard_rules", "stop_harmful_experiments"):
-        monkeypatch.setattr(guards, duty, lambda: None)
+    monkeypatch.setattr(rule_warnings, "review_rules", lambda: None)
+    monkeypatch.setattr(running_experiments, "stop_harmful_experiments", lambda: None)

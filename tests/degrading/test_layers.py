@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from support_desk import support_desk
 
 from resilience import NoAnswer, TaskFailed, TaskHeld, UsageError, agent, current, tool, workflow
-from resilience.authoring.durable import registry
+from resilience.authoring.definitions import registry
 from resilience.db.models import Checkpoint, Task
 from resilience.fallback_rules import last_good, rule_editing
 from resilience.testing.faults import inject
@@ -68,7 +68,7 @@ def test_a_condition_that_cannot_be_judged_lets_no_later_rule_answer(models):
     models.script(fault("quota"))
     task = applying(800)
     assert task.run().outcome == "refer"
-    assert "The rule `ratio` cannot be judged" in shown(task).failures[-1].message
+    assert "The rule `ratio` cannot be evaluated" in shown(task).failures[-1].message
 
 
 class Prices:
@@ -91,7 +91,7 @@ class Prices:
         except TaskFailed:
             return None
         finally:
-            last_good.notes().flush(10)
+            last_good.pointer_writer().flush(10)
 
 
 def test_the_last_good_value_is_for_the_same_input_and_subject_only():
@@ -135,7 +135,7 @@ def test_a_refresh_publishes_the_fresh_value_and_makes_it_the_last_good_one():
     stale, prices.cents, prices.is_up = prices.task, 120, True
     assert run_refresh(stale) == 120
     assert (shown(stale).output, shown(stale).degradations[0].fresh) == (100, 120)
-    last_good.notes().flush(10)
+    last_good.pointer_writer().flush(10)
     prices.is_up = False
     assert prices.ask() == 120
 
@@ -193,7 +193,7 @@ def test_when_no_fallback_answers_an_open_breaker_is_waited_out():
 def test_briefs_come_out_with_their_notices_when_the_quotes_are_down(models, shop):
     models.when("", "All is calm.")
     assert market_brief.run("ACME", ["Plant opens."]).notices == []
-    last_good.notes().flush(10)
+    last_good.pointer_writer().flush(10)
     shop.quotes_are_down = True
     cached, bare = (market_brief.run(symbol, ["Plant opens."]) for symbol in ("ACME", "NEW"))
     assert (cached.text, cached.notices) == ("All is calm.", ["The price is the last one known."])

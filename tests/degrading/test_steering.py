@@ -13,14 +13,13 @@ from resilience import Conflict, InvalidValue, TaskFailed, agent, workflow
 from resilience.access.actors import Actor
 from resilience.archive import fine_tuning_export
 from resilience.db.config import config
-from resilience.engine.recovery import injected_faults
 from resilience.errors import Forbidden
-from resilience.fallback_rules import agent_list, drills, experiments, rule_editing
-from resilience.fallback_rules.guards import guard_rules, stop_harmful_experiments
-from resilience.fallback_rules.rule_counters import counters
+from resilience.fallback_rules import agent_list, drill_faults, drills, experiments, rule_editing
 from resilience.fallback_rules.rule_store import controls_in_force
+from resilience.fallback_rules.rule_warnings import counters, review_rules
+from resilience.fallback_rules.running_experiments import stop_harmful_experiments
 from resilience.monitoring import feedback
-from resilience.monitoring.step_detail import show_step
+from resilience.monitoring.task_detail import show_step
 from resilience.repair.editing import edit_checkpoint
 from resilience.testing.faults import inject
 from tests.effects.target import happened, make_tool
@@ -58,9 +57,9 @@ class Desk:
 
     def watch(self):
         counters().send()
-        guard_rules()
+        review_rules()
         controls_in_force().get(within=0)
-        return [alert.rule for alert in agent_list.list_concerns(OPERATOR)]
+        return [alert.rule for alert in agent_list.list_rule_warnings(OPERATOR)]
 
 
 def test_an_agent_follows_its_level():
@@ -309,7 +308,7 @@ def test_a_drill_is_for_admins_and_only_where_it_is_allowed(monkeypatch, allowed
         drills.start_drill(admin, "agent", "serve", "timeout")
     monkeypatch.setattr(drills, "config", lambda: dataclasses.replace(config(), allows_drills=True))
     monkeypatch.setattr(
-        injected_faults, "config", lambda: dataclasses.replace(config(), allows_drills=allowed)
+        drill_faults, "config", lambda: dataclasses.replace(config(), allows_drills=allowed)
     )
     with pytest.raises(Forbidden, match="admin"):
         drills.start_drill(OPERATOR, "agent", "serve", "timeout")

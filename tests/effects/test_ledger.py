@@ -27,7 +27,7 @@ from resilience.db.database import database
 from resilience.db.models import Effect
 from resilience.engine.state.ledger import Ledger
 from resilience.integrations.http import AsyncHttp, Http
-from resilience.monitoring.step_detail import show_step
+from resilience.monitoring.task_detail import show_step
 from resilience.repair.editing import edit_checkpoint
 from resilience.testing.servers import free_port
 from resilience.testing.shop import Fault

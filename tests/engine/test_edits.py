@@ -9,8 +9,8 @@ from resilience.access.actors import Actor, Role
 from resilience.archive.verification import verify_checkpoints
 from resilience.db.models import Checkpoint
 from resilience.errors import Forbidden
-from resilience.monitoring.step_detail import show_step
-from resilience.repair.editing import Edited, edit_checkpoint
+from resilience.monitoring.task_detail import show_step
+from resilience.repair.editing import EditResult, edit_checkpoint
 from resilience.repair.task_actions import resume_task
 from tests.support import OPERATOR, Local, shown
 
@@ -79,7 +79,7 @@ def edit(task, step, changes, **options):
 
 
 def test_an_edit_is_a_signed_revision_and_reruns_only_what_it_reaches(task, calls):
-    assert edit(task, "assess", {"cents": 70}) == Edited("assess", 2)
+    assert edit(task, "assess", {"cents": 70}) == EditResult("assess", 2)
     assert task.run() == [70, "ok"]
     assert calls == {"pay": 1}
     new, old = show_step(OPERATOR, task.id, "assess").revisions
@@ -96,7 +96,7 @@ def test_an_edit_can_take_another_branch(task):
 
 
 def test_editing_an_inner_step_reruns_the_agent_around_it(task, calls):
-    assert edit(task, "rate", {".": 20}) == Edited("assess/rate", 2)
+    assert edit(task, "rate", {".": 20}) == EditResult("assess/rate", 2)
     assert task.run() == [100, "ok"]
     assert calls == {"assess": 1, "pay": 1}
 

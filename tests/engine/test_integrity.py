@@ -123,13 +123,13 @@ programs = st.recursive(
     ),
     max_leaves=8,
 )
-mishaps = st.dictionaries(
+failures = st.dictionaries(
     st.integers(0, 15), st.sampled_from(["takeover", "outage", "lost answer"])
 )
 
 
 @settings(max_examples=30)
-@given(programs, mishaps)
+@given(programs, failures)
 def test_whatever_befalls_a_write_the_result_stands_and_no_saved_step_repeats(program, plan):
     saved, repeated, writes = set(), [], iter(range(10_000))
 

@@ -18,7 +18,7 @@ from resilience import (
     workflow,
 )
 from resilience.db.models import Checkpoint, Failure
-from resilience.monitoring.step_detail import show_step
+from resilience.monitoring.task_detail import show_step
 from tests.support import AT_ONCE, OPERATOR, Local, eventually, make_due, reaches, shown, step_paths
 
 

@@ -11,8 +11,8 @@ from django.db.models import F
 from resilience import InvalidValue, TaskError, agent
 from resilience.access.actors import Actor
 from resilience.alerts import acknowledging, conditions, destinations
-from resilience.alerts.delivery import deliver_due
-from resilience.alerts.review import review_alerts
+from resilience.alerts.delivery import deliver_alerts
+from resilience.alerts.lifecycle import review_alerts
 from resilience.db.database import now
 from resilience.db.models import (
     Alert,
@@ -47,7 +47,7 @@ def hook(receiver):
 def look():
     measure_tasks()
     review_alerts()
-    deliver_due()
+    deliver_alerts()
     return acknowledging.list_alerts(VIEWER).results
 
 

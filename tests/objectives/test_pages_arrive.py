@@ -10,14 +10,14 @@ from django.db.models import F
 from resilience import Backoff, TaskError, tool
 from resilience.access.actors import Actor
 from resilience.alerts import acknowledging, conditions, destinations
-from resilience.alerts.delivery import deliver_due
+from resilience.alerts.delivery import deliver_alerts
 from resilience.alerts.incidents import ANYTHING, BURN, PAGE, TICKET, ActiveCondition
-from resilience.alerts.review import review_alerts
+from resilience.alerts.lifecycle import review_alerts
 from resilience.db.database import now, timestamp
 from resilience.db.models import Delivery, Failure, FailureGroup
 from resilience.dependencies.breakers import Condition
 from resilience.dependencies.shared_state import condition_of
-from resilience.diagnosis.counting import file_failures
+from resilience.diagnosis.counting import group_new_failures
 from resilience.testing.loopback import Loopback
 from tests.objectives.test_alerts import fail
 from tests.support import OPERATOR, VIEWER, Refusal, eventually, fresh_dependency, task_of
@@ -69,9 +69,9 @@ def set_breaker(service, *, is_open):
 
 def look():
     # This process's own sweep may be holding a failure that it has yet to file.
-    eventually(lambda: not (file_failures() or Failure.objects.filter(group=None).exists()))
+    eventually(lambda: not (group_new_failures() or Failure.objects.filter(group=None).exists()))
     review_alerts()
-    deliver_due()
+    deliver_alerts()
     return acknowledging.list_alerts(VIEWER).results
 
 
@@ -159,7 +159,7 @@ def test_a_page_neither_waits_behind_its_ticket_nor_is_given_up_while_open(hook,
 def test_a_check_that_fails_stops_no_other_page_and_resolves_nothing(hook, monkeypatch):
     fail(KeyError("total"))
     look()
-    monkeypatch.setattr(conditions, "file_failures", lambda: 1 / 0)
+    monkeypatch.setattr(conditions, "group_new_failures", lambda: 1 / 0)
     set_breaker(fresh_dependency(), is_open=True)
     assert (len(look()), heard(hook)) == (2, ["opened page"] * 2)
 

@@ -206,7 +206,7 @@ new = welcome.start("Bob").id
 from resilience.monitoring import task_list
 from resilience.alerts import acknowledging, review
 try:
-    said = task_list.find_row(Actor.local(), {lost.id}).input
+    said = task_list.find_task_row(Actor.local(), {lost.id}).input
 except NotFound as error:
     said = str(error)
 review.review_alerts()

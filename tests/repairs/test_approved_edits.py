@@ -12,14 +12,14 @@ from resilience.access.users import disable_user, save_user
 from resilience.db.models import Task
 from resilience.errors import Forbidden
 from resilience.fallback_rules.rule_editing import set_level
-from resilience.monitoring.step_detail import show_step
+from resilience.monitoring.task_detail import show_step
 from resilience.repair import bulk_jobs
 from resilience.repair.bulk_jobs import advance_jobs
 from resilience.repair.editing import edit_checkpoint, preview_edit, restore_revision
 from resilience.repair.fork import fork_task
-from resilience.repair.proposals import approve_proposal, list_proposals, reject_proposal
 from resilience.repair.redo_degraded import redo_task
 from resilience.repair.rewind import rewind_task
+from resilience.repair.second_approver import approve_proposal, list_proposals, reject_proposal
 from resilience.repair.task_actions import resume_task
 from resilience.testing.faults import inject
 from tests.support import ADMIN, COLLEAGUE, OPERATOR, Local, steer, task_of

@@ -14,7 +14,7 @@ from resilience.db import connections
 from resilience.db.connections import orm
 from resilience.db.models import Failure
 from resilience.diagnosis import counting
-from resilience.diagnosis.counting import count_all_failures, file_failures
+from resilience.diagnosis.counting import count_all_failures, group_new_failures
 from resilience.diagnosis.failure_groups import list_groups, show_group
 from resilience.diagnosis.failure_list import FACETS, list_facets, list_failures
 from resilience.monitoring.overview import show_overview
@@ -53,7 +53,7 @@ def test_every_failure_is_counted_once_under_its_present_impact(seed):
             list_groups(OPERATOR)
         with contextlib.suppress(TaskError):
             task.run()
-    file_failures()
+    group_new_failures()
     count_all_failures()
 
     failures = list_failures(OPERATOR, limit=500).results
@@ -118,7 +118,7 @@ def test_a_read_waits_for_the_sweep_that_holds_its_failure(monkeypatch):
             is_awaited.wait(30)
 
     # The workers' own sweeps must leave it alone.
-    monkeypatch.setattr(runner, "file_failures", lambda: 0)
+    monkeypatch.setattr(runner, "group_new_failures", lambda: 0)
     monkeypatch.setattr(counting, "_MAX_WAIT_SECONDS", 30)
     clock = SimpleNamespace(**{**vars(time), "sleep": lambda _: is_awaited.set()})
     monkeypatch.setattr(counting, "time", clock)

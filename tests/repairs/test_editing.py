@@ -21,9 +21,9 @@ from resilience.access.tokens import actor_for_token, create_token
 from resilience.access.users import save_user
 from resilience.archive.verification import verify_checkpoints
 from resilience.errors import Forbidden, NotFound
-from resilience.monitoring.step_detail import show_step
+from resilience.monitoring.task_detail import show_step
 from resilience.repair.editing import edit_checkpoint, preview_edit, restore_revision
-from resilience.repair.proposals import approve_proposal, list_proposals, reject_proposal
+from resilience.repair.second_approver import approve_proposal, list_proposals, reject_proposal
 from resilience.repair.task_actions import cancel_task
 from tests.support import (
     ADMIN,

@@ -16,8 +16,8 @@ from resilience.diagnosis.pattern_editing import save_pattern
 from resilience.errors import Forbidden
 from resilience.monitoring import (
     csv_export,
+    global_search,
     overview,
-    step_detail,
     task_detail,
     task_events,
     task_graph,
@@ -74,9 +74,12 @@ def all_that_is_shown(actor):
     for task in listed.results:
         whole = task_detail.show_task(OPERATOR, task.id)
         found += [task_detail.show_task(actor, task.id), task_graph.show_graph(actor, task.id)]
-        found += [overview.find(actor, task.id), rewind.preview_rewind(actor, task.id, "@input")]
         found += [
-            step_detail.show_step(actor, task.id, one.path) for one in whole.steps if one.attempts
+            global_search.find(actor, task.id),
+            rewind.preview_rewind(actor, task.id, "@input"),
+        ]
+        found += [
+            task_detail.show_step(actor, task.id, one.path) for one in whole.steps if one.attempts
         ]
     return to_json(found).decode()
 
@@ -138,7 +141,7 @@ def test_a_sensitive_value_is_masked_wherever_it_has_reached(model):
             VIEWER, {"name": "own.probe", "regex": "078-0[0-5]", "cause": "bug"}, dry_run=True
         )
     assert not audit.list_audit(VIEWER, search="219-09").results
-    assert step_detail.show_step(VIEWER, task.id, "identify").revisions[0].output_hash == ""
+    assert task_detail.show_step(VIEWER, task.id, "identify").revisions[0].output_hash == ""
 
 
 def test_a_value_that_was_never_stored_is_not_shown_in_its_error():

@@ -5,7 +5,7 @@ import pytest
 from resilience import Conflict, NotDone, agent, saga, tool, workflow
 from resilience.archive.verification import verify_checkpoints
 from resilience.db.models import Checkpoint
-from resilience.monitoring.step_detail import show_step
+from resilience.monitoring.task_detail import show_step
 from resilience.monitoring.task_graph import show_graph
 from resilience.repair.editing import edit_checkpoint
 from resilience.repair.fork import fork_task

@@ -12,7 +12,7 @@ from resilience.tasks.cron import next_due
 from resilience.worker.in_process import local_runner
 from resilience.worker.scheduled_starts import start_due
 from resilience.workflows import schedules
-from resilience.workflows.published import pause_workflow, release_workflow
+from resilience.workflows.workflow_actions import pause_workflow, release_workflow
 from tests.apps.flows import napper, welcome
 from tests.support import OPERATOR, Local, cli, eventually, publish, reaches, shown
 

@@ -30,7 +30,7 @@ from resilience.db.models import AuditEntry, Erasure, Task
 from resilience.db.records import hot_tier
 from resilience.diagnosis.failure_groups import list_groups, show_group
 from resilience.errors import Forbidden, InvalidValue
-from resilience.fallback_rules.last_good import notes
+from resilience.fallback_rules.last_good import pointer_writer
 from resilience.monitoring import feedback
 from resilience.repair import bulk_jobs
 from resilience.repair.editing import edit_checkpoint
@@ -127,7 +127,7 @@ def test_a_subject_is_gone_from_every_place_and_its_neighbours_are_whole(anywher
         if cold != "stays":
             archive(cold)
             shown(task if number else neighbours[-1])
-    notes().flush()
+    pointer_writer().flush()
     fork = fork_task(OPERATOR, task.id, "thank", MARKER, hold=True)
     shop.is_down = True
     assert shown(shop.task(MARKER, f"{MARKER} 9", fails=True)).degradations[0].refresh_task
@@ -196,7 +196,7 @@ def test_another_subjects_refresh_in_the_same_trace_stays():
     for shop.is_down in (False, True):
         for who in ("Ann", "Bo"):
             ran(shop.serve, who, f"{who} {shop.is_down}", False, subject=who, traceparent=trace)
-        notes().flush()
+        pointer_writer().flush()
     requests.erase(ADMIN, subject="Ann")
     refreshes = Task.objects.filter(workflow="profile.refresh")
     assert list(refreshes.values_list("subject", flat=True)) == ["Bo"]

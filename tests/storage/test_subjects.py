@@ -13,9 +13,9 @@ from resilience import File, SecondApprover, Tunable, agent, ask, emit, llm, too
 from resilience.access import sign_in, users
 from resilience.access.actors import Actor, Role
 from resilience.alerts.destinations import add_destination
-from resilience.alerts.review import review_alerts
+from resilience.alerts.lifecycle import review_alerts
 from resilience.archive.erasure import requests
-from resilience.archive.erasure.spellings import Mentions
+from resilience.archive.erasure.mentions import Mentions
 from resilience.archive.verification import verify_checkpoints
 from resilience.db.database import now
 from resilience.db.keyring import keyring, message_of
@@ -25,14 +25,14 @@ from resilience.db.records.hot_tier import cache
 from resilience.diagnosis import failure_groups, pattern_dry_runs, pattern_editing
 from resilience.errors import InvalidValue, StoreUnavailable
 from resilience.fallback_rules import experiments, rule_editing
-from resilience.fallback_rules.last_good import notes
+from resilience.fallback_rules.last_good import pointer_writer
 from resilience.monitoring import feedback, task_files
 from resilience.repair import bulk_jobs, task_actions
 from resilience.repair.bulk_jobs import advance_jobs
 from resilience.repair.editing import edit_checkpoint
 from resilience.repair.fork import fork_task
 from resilience.slos.measuring import measure_tasks
-from resilience.workflows import published, schedules
+from resilience.workflows import schedules, workflow_actions
 from tests.storage.lending import Lender, archive, places_with, ran
 from tests.storage.test_erasure import Shop
 from tests.support import (
@@ -158,7 +158,7 @@ def test_a_subject_and_its_values_leave_every_table_file_and_page(browser, greet
     schedules.remove_schedule(OPERATOR, "removed", VALUE)
     schedule("passed-on", SUBJECT, VALUE)
     schedule("passed-on", "bo", "Bo")
-    published.pause_workflow(OPERATOR, "greet", about)
+    workflow_actions.pause_workflow(OPERATOR, "greet", about)
     failure_groups.set_group_state(
         OPERATOR, failure_groups.list_groups(OPERATOR).results[0].id, "muted", about
     )
@@ -173,7 +173,7 @@ def test_a_subject_and_its_values_leave_every_table_file_and_page(browser, greet
     saluted = ran(workflow(name="saluting")(lambda: salute() + llm.ask(VALUE)), subject=SUBJECT)
     edit_checkpoint(OPERATOR, saluted.id, "salute", {".": VALUE}, VALUE)
     experiments.stop_experiment(OPERATOR, trial, about)
-    notes().flush()
+    pointer_writer().flush()
     hot_tier.copier().flush(5)
     measure_tasks()
     review_alerts()

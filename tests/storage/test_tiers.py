@@ -11,7 +11,7 @@ import pytest
 from resilience import agent, sleep, workflow
 from resilience.archive import bundles, compaction, fine_tuning_export, offloading, storage_settings
 from resilience.archive.checkpoint_search import list_checkpoints, restore_for_search
-from resilience.archive.lifecycle import finish_recalls, run_lifecycle
+from resilience.archive.lifecycle import finish_restore_requests, run_lifecycle
 from resilience.archive.verification import verify_checkpoints
 from resilience.db import object_store
 from resilience.db.database import now
@@ -224,7 +224,7 @@ def test_relatives_come_back_when_a_task_needs_them_and_the_objectives_do_not_mo
     assert (resumed.resume(), lender.calls) == ("no", ["decide"])
     cancel_task(OPERATOR, cancelled.id)
     assert steps() == before
-    finish_recalls()
+    finish_restore_requests()
     assert (steps(), Task.objects.filter(bundle_id__isnull=False).count()) == (before, 0)
 
 
@@ -238,7 +238,7 @@ def test_a_worker_that_claims_an_archived_task_fetches_its_checkpoints_first():
 
 
 def test_a_last_good_value_and_an_example_are_read_where_they_are():
-    from resilience.fallback_rules.last_good import notes
+    from resilience.fallback_rules.last_good import pointer_writer
     from tests.support import Refusal
 
     errors = []
@@ -253,7 +253,7 @@ def test_a_last_good_value_and_an_example_are_read_where_they_are():
     flow = workflow(name="brief")(lambda share: quote(share))
     first, second = ran(flow, "ACME" * 100), ran(flow, "B")
     edit_checkpoint(OPERATOR, first.id, "quote", {".": 5}, "Wrong", then="record")
-    notes().flush()
+    pointer_writer().flush()
     archive()
     shown(second)
     errors.append(Refusal(503))
@@ -277,7 +277,7 @@ def test_deep_storage_is_restored_and_then_whatever_was_asked_for_happens(s3):
     with pytest.raises(Restoring, match="then resumed"):
         resume_task(OPERATOR, one.id, "It is fixed")
     assert one.status() == "failed"
-    finish_recalls()
+    finish_restore_requests()
     assert (one.run(), shown(one).changes[-1].reason) == ("no", "It is fixed")
     assert (other.status(), RestoreRequest.objects.count()) == ("failed", 0)
 

@@ -37,7 +37,7 @@ def test_a_gain_of_five_points_is_found():
 def test_less_latency_is_better():
     slow, quick = Sample(500, 1_000, 2_500), Sample(500, 500, 1_000)
     assert [
-        compare(Metric.LATENCY, *arms, 0.05).lean for arms in ((slow, quick), (quick, slow))
+        compare(Metric.LATENCY, *arms, 0.05).direction for arms in ((slow, quick), (quick, slow))
     ] == [1, -1]
 
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from resilience import Backoff, step_paths
-from resilience.diagnosis.diagnose import examine
+from resilience.diagnosis.diagnose import diagnose_exception
 from resilience.liveness import GRACE_SECONDS, FailureDetector
 from resilience.redaction import excerpt
 
@@ -48,7 +48,7 @@ def test_backoff_doubles_with_jitter_up_to_its_cap(attempt, chance):
     ],
 )
 def test_causes_are_named(error, cause):
-    assert examine(error).cause == cause
+    assert diagnose_exception(error).cause == cause
 
 
 def test_an_exception_that_cannot_be_printed_is_still_described():
@@ -56,7 +56,7 @@ def test_an_exception_that_cannot_be_printed_is_still_described():
         def __str__(self):
             raise RuntimeError
 
-    assert examine(Awkward()).error_type == "Awkward"
+    assert diagnose_exception(Awkward()).error_type == "Awkward"
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_a_worker_is_gone_after_two_absences_in_a_row():
 
 def test_nobody_is_declared_gone_just_after_an_outage():
     witness = FailureDetector()
-    witness.doubt(0)
+    witness.start_grace_period(0)
     assert [witness.gone({"a"}, {"b"}, moment) for moment in (1, 2)] == [set(), set()]
     assert witness.gone({"a"}, {"b"}, GRACE_SECONDS) == {"b"}
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from resilience.dependencies import breakers
 from resilience.dependencies.breakers import BreakerState, Condition, Limits
 from resilience.diagnosis.causes import Action
-from resilience.diagnosis.error_text import seconds_to_wait, status_in
+from resilience.diagnosis.symptoms import seconds_to_wait, status_in
 from resilience.engine.recovery.decision import Options, decide
 
 pytestmark = pytest.mark.only_on("sqlite")

@@ -5,9 +5,8 @@ from statistics import mean
 import pytest
 
 from console.pages.diagnosis import as_definition, as_form
-from resilience.diagnosis.classify_log import classify
 from resilience.diagnosis.library import shipped_patterns
-from resilience.diagnosis.matching import Library
+from resilience.diagnosis.matching import Library, classify
 from resilience.diagnosis.patterns import read_pattern
 from tests.support import ROOT
 

@@ -12,7 +12,7 @@ from django.db.models import QuerySet
 from resilience.access.actors import Actor, Role
 from resilience.access.audit import audit, check_reason
 from resilience.archive.erasure import progress
-from resilience.archive.erasure.spellings import Mentions, trimmed
+from resilience.archive.erasure.mentions import Mentions, trimmed
 from resilience.archive.erasure.subjects import Subject
 from resilience.db import connections
 from resilience.db.database import now
@@ -22,7 +22,7 @@ from resilience.db.locks import exclusive
 from resilience.db.models import Erasure, ErasureItem, Task
 from resilience.db.queries import by_id, newest
 from resilience.errors import InvalidValue, Restoring, StoreUnavailable
-from resilience.monitoring.task_list import find_row
+from resilience.monitoring.task_list import find_task_row
 from resilience.slos.measuring import measure_tasks
 from resilience.validation import check_label, parse_id
 
@@ -221,7 +221,7 @@ def _resolve_target(actor: Actor, subject: str, task: str) -> tuple[Subject | No
     if subject:
         named = Subject(_check_subject(subject))
         return named, named.tasks
-    return None, Task.objects.filter(id=find_row(actor, task).pk)
+    return None, Task.objects.filter(id=find_task_row(actor, task).pk)
 
 
 def _check_subject(subject: str) -> str:
@@ -258,9 +258,9 @@ def _rewrite_receipts(mentions: Mentions) -> Counter[str]:
     keys, ids = keyring(), _receipts_mentioning(mentions)
     for one in Erasure.objects.select_for_update().filter(id__in=ids).order_by("id"):
         # A forged receipt must not come out of this with a good signature.
-        is_genuine = keys.verifies(one.key_id, _receipt(one).message, one.signature)
+        has_valid_signature = keys.verifies(one.key_id, _receipt(one).message, one.signature)
         one.reason = mentions.without(one.reason)
-        if is_genuine:
+        if has_valid_signature:
             _sign(one)
         one.save()
     return Counter(earlier_receipts=len(ids))

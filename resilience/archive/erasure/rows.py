@@ -10,8 +10,8 @@ from collections.abc import Collection
 
 from django.db.models import Exists, OuterRef, Q
 
-from resilience.archive.erasure.spellings import ERASED
-from resilience.archive.step_summaries import Outline
+from resilience.archive.erasure.mentions import ERASED
+from resilience.archive.step_summaries import StepSummary
 from resilience.db import blobs
 from resilience.db.models import (
     AuditEntry,
@@ -60,7 +60,7 @@ def delete_tasks(task_ids: Collection[int], *, keeps_audit: bool) -> Counter[str
         StaleRows(task_id=n, bundle_id=bundle) for n, bundle, _ in archived
     )
     StaleRows.objects.filter(task_id__in=task_ids).update(is_erased=True)
-    counts["checkpoints"] = sum(Outline.read(summary).rows for *_, summary in archived)
+    counts["checkpoints"] = sum(StepSummary.read(summary).rows for *_, summary in archived)
     held = BlobUse.objects.filter(
         Q(task_id__in=task_ids) | Q(task_id=0, identity__in=tasks.values("identity"))
     )
@@ -168,7 +168,7 @@ def _keep_reservations(task_ids: Collection[int]) -> int:
             **{name: getattr(entry, name) for name in ("move", "move_from", "move_to")},
         )
         # A forged entry must not come out of this with a good signature.
-        kept = kept if entry.is_genuine else kept._replace(signature="")
+        kept = kept if entry.has_valid_signature else kept._replace(signature="")
         Effect.objects.filter(id=row_id).update(**kept._asdict())
     return len(rows)
 

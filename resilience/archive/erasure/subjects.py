@@ -11,7 +11,7 @@ from typing import Any
 from django.db.models import F, Model, Q, QuerySet
 
 from resilience import hashing
-from resilience.archive.erasure.spellings import ERASED, Mentions, spellings, trimmed
+from resilience.archive.erasure.mentions import ERASED, Mentions, spellings, trimmed
 from resilience.db import blobs
 from resilience.db.cached_settings import note_change
 from resilience.db.models import (

@@ -37,7 +37,7 @@ class _Entry:
         self.wake.acquire()
 
 
-class Journal:
+class CheckpointWriter:
     """Commits the checkpoints of all this process's threads, in batches."""
 
     def __init__(self) -> None:
@@ -94,6 +94,6 @@ def _write(batch: list[_Entry], *, is_usual: bool) -> None:
 
 
 @per_process
-def journal() -> Journal:
+def journal() -> CheckpointWriter:
     """Return this process's checkpoint writer."""
-    return Journal()
+    return CheckpointWriter()

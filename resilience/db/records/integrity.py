@@ -8,7 +8,7 @@ from resilience.db.keyring import PublicKeys, keyring
 from resilience.db.records.checkpoints import Record, is_signed
 from resilience.db.records.hash_chain import Link, gaps_in, heads_of, task_link
 from resilience.db.records.ledger import Entry
-from resilience.db.records.questions import Asked
+from resilience.db.records.questions import QuestionRecord
 from resilience.db.records.task_signatures import Signed, SignedTask, digest_of
 
 
@@ -20,12 +20,12 @@ class TaskRecords(NamedTuple):
     output: str | None
     checkpoints: Sequence[Record]
     entries: Sequence[Entry]
-    answers: Sequence[Asked]
+    answers: Sequence[QuestionRecord]
     # The identities of its child tasks, and of those that were erased.
     children: Sequence[str]
 
 
-class Flaw(NamedTuple):
+class IntegrityProblem(NamedTuple):
     """One piece of evidence that a task's records were changed."""
 
     path: str
@@ -37,7 +37,7 @@ class Flaw(NamedTuple):
 class Inspection(NamedTuple):
     """The result of checking a task: its problems, and the heads of its hash chain."""
 
-    flaws: list[Flaw]
+    integrity_problems: list[IntegrityProblem]
     heads: list[str]
     # What to sign to accept the task as it is now.
     signed: Signed
@@ -46,14 +46,16 @@ class Inspection(NamedTuple):
 def inspect_task(stored: TaskRecords, keys: PublicKeys | None = None) -> Inspection:
     """Check a task's signature, input, output and hash chain for evidence of changes."""
     task, found = stored.task, Signed(digest_of(stored.input), digest_of(stored.output))
-    flaws, signed = [], task.verified(keys)
+    integrity_problems, signed = [], task.verified(keys)
     if signed is None:
-        flaws.append(Flaw("", "its signature does not hold"))
+        integrity_problems.append(IntegrityProblem("", "its signature does not hold"))
         signed = found
     if found.input_digest != signed.input_digest:
-        flaws.append(Flaw(step_paths.INPUT, "its input does not match its signature"))
+        integrity_problems.append(
+            IntegrityProblem(step_paths.INPUT, "its input does not match its signature")
+        )
     if stored.output is not None and found.output_digest != signed.output_digest:
-        flaws.append(Flaw("", "its output does not match its signature"))
+        integrity_problems.append(IntegrityProblem("", "its output does not match its signature"))
     links = [task_link(identity) for identity in (task.identity, *stored.children)]
     links += [one.link for one in stored.checkpoints]
     links += [one.link for one in stored.entries] + [one.link for one in stored.answers]
@@ -65,19 +67,23 @@ def inspect_task(stored: TaskRecords, keys: PublicKeys | None = None) -> Inspect
     accepted = signed.accepted.split()
     in_chain = [flaw for flaw in in_chain if flaw.reference not in accepted]
     accepted += [flaw.reference for flaw in in_chain]
-    return Inspection(flaws + in_chain, heads, found._replace(accepted=" ".join(accepted)))
+    return Inspection(
+        integrity_problems + in_chain, heads, found._replace(accepted=" ".join(accepted))
+    )
 
 
-def _gap(reference: str, holder: Link) -> Flaw:
+def _gap(reference: str, holder: Link) -> IntegrityProblem:
     where = f"before `{holder.path}`" if holder.path else "among its latest"
     if "." in reference:
-        return Flaw(holder.path, f"a ledger entry {where} is missing or out of date", reference)
-    return Flaw(holder.path, f"a record {where} is missing", reference)
+        return IntegrityProblem(
+            holder.path, f"a ledger entry {where} is missing or out of date", reference
+        )
+    return IntegrityProblem(holder.path, f"a record {where} is missing", reference)
 
 
 def _untrusted_revisions(
     checkpoints: Sequence[Record], unsigned: set[str], signed: Signed, keys: PublicKeys
-) -> Iterator[Flaw]:
+) -> Iterator[IntegrityProblem]:
     """Yield a problem for each latest revision that cannot be trusted.
 
     `unsigned` has the heads that the task's signature does not cover.
@@ -87,6 +93,8 @@ def _untrusted_revisions(
         # Running its step again, as for other damage, could drop an edit that it hides.
         if one.link.reference in unsigned and not is_signed(keys, one):
             problem = f"the signature of the latest revision of `{one.path}` does not hold"
-            yield Flaw(one.path, problem, one.link.reference)
+            yield IntegrityProblem(one.path, problem, one.link.reference)
     if (edit := latest.get(step_paths.INPUT)) and edit.output_hash != signed.input_digest:
-        yield Flaw(step_paths.INPUT, "its input is not the one last saved", edit.link.reference)
+        yield IntegrityProblem(
+            step_paths.INPUT, "its input is not the one last saved", edit.link.reference
+        )

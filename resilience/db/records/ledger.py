@@ -112,7 +112,7 @@ class Entry(NamedTuple):
         return message_of("resilience.effect.1", fields)
 
     @property
-    def is_genuine(self) -> bool:
+    def has_valid_signature(self) -> bool:
         """Whether the signature is valid."""
         return keyring().verifies(self.key_id, self.message, self.signature)
 

@@ -10,7 +10,7 @@ from resilience.db.statements import columns, fence, placeholders
 from resilience.statuses import QuestionState
 
 
-class Asked(NamedTuple):
+class QuestionRecord(NamedTuple):
     """The columns of a question for a person, with its answer if it has one."""
 
     task_id: int
@@ -51,23 +51,24 @@ class Asked(NamedTuple):
         return message_of("resilience.answer.1", signed[:-1])
 
     @property
-    def is_genuine(self) -> bool:
+    def has_valid_signature(self) -> bool:
         """Whether the answer's signature is valid."""
         return keyring().verifies(self.key_id, self.message, self.signature)
 
 
 _INSERT = f"""
-    INSERT INTO resilience_question ({columns(Asked)})
-    SELECT {placeholders(Asked)} WHERE {fence(1, len(Asked._fields) + 1)} RETURNING id"""
+    INSERT INTO resilience_question ({columns(QuestionRecord)})
+    SELECT {placeholders(QuestionRecord)}
+    WHERE {fence(1, len(QuestionRecord._fields) + 1)} RETURNING id"""
 _LATEST = f"""
-    SELECT id, {columns(Asked)} FROM resilience_question
+    SELECT id, {columns(QuestionRecord)} FROM resilience_question
     WHERE task_id = $1 AND path = $2 AND kind = $3 AND state <> 'void'
         AND (effect_key = $4 OR $4 = '')
     ORDER BY id DESC LIMIT 1"""
 _CLOSE = f"""
     UPDATE resilience_question SET state = $3
     WHERE task_id = $1 AND id = ANY($4::bigint[]) AND state = $5 AND {fence(1, 2)} RETURNING id"""
-_OF_TASK = f"SELECT {columns(Asked)} FROM resilience_question WHERE task_id = $1"
+_OF_TASK = f"SELECT {columns(QuestionRecord)} FROM resilience_question WHERE task_id = $1"
 _ANSWERS = f"{_OF_TASK} AND signature <> ''"
 _APPROVAL = f"""{_OF_TASK}
     AND effect_key = $2 AND kind = 'approval' AND state = 'answered' AND choice = 'approve'"""
@@ -77,28 +78,32 @@ _WITHDRAW = """
     WHERE task_id = $1 AND effect_key = $2 AND state = 'open' RETURNING id"""
 
 
-def insert(asked: Asked, epoch: int) -> int | None:
+def insert(asked: QuestionRecord, epoch: int) -> int | None:
     """Store a question and return its id, or None if the task no longer has this epoch."""
     return next((row[0] for row in database().execute(_INSERT, (*asked, epoch))), None)
 
 
-def latest(task_id: int, path: str, kind: str, effect_key: str) -> tuple[int, Asked] | None:
+def latest(
+    task_id: int, path: str, kind: str, effect_key: str
+) -> tuple[int, QuestionRecord] | None:
     """Return the id and record of a step's newest question of this kind that is not void.
 
     An empty `effect_key` matches any effect.
     """
     rows = database().execute(_LATEST, (task_id, path, kind, effect_key))
-    return next(((row[0], Asked(*row[1:])) for row in rows), None)
+    return next(((row[0], QuestionRecord(*row[1:])) for row in rows), None)
 
 
-def answers_of(task_id: int) -> list[Asked]:
+def answers_of(task_id: int) -> list[QuestionRecord]:
     """Return a task's questions that have a signed answer."""
-    return list(map(Asked._make, database().execute(_ANSWERS, (task_id,))))
+    return list(map(QuestionRecord._make, database().execute(_ANSWERS, (task_id,))))
 
 
-def approval(task_id: int, effect_key: str) -> Asked | None:
+def approval(task_id: int, effect_key: str) -> QuestionRecord | None:
     """Return the approval that was given under this effect key, if there is one."""
-    return next(map(Asked._make, database().execute(_APPROVAL, (task_id, effect_key))), None)
+    return next(
+        map(QuestionRecord._make, database().execute(_APPROVAL, (task_id, effect_key))), None
+    )
 
 
 def close(task_id: int, epoch: int, ids: list[int], before: str, after: QuestionState) -> bool:

@@ -15,7 +15,7 @@ from resilience.db.records.checkpoints import Record
 from resilience.db.records.hash_chain import Chain, task_link
 from resilience.db.records.integrity import TaskRecords, inspect_task
 from resilience.db.records.ledger import Entry
-from resilience.db.records.questions import Asked
+from resilience.db.records.questions import QuestionRecord
 from resilience.db.records.task_signatures import Signed, SignedTask
 
 _SAVE = "UPDATE resilience_task SET signature = %s WHERE id = %s"
@@ -40,7 +40,7 @@ def read_tasks(
     parts: list[tuple[Any, Any]] = [
         (Record, Checkpoint.objects.filter(**own).values_list(*without_content)),
         (Entry, Effect.objects.filter(**own).order_by("id").values_list(*Entry._fields)),
-        (Asked, answered.values_list(*Asked._fields)),
+        (QuestionRecord, answered.values_list(*QuestionRecord._fields)),
     ]
     by_task: dict[tuple[Any, int], list[Any]] = defaultdict(list)
     for shape, found in parts:
@@ -57,7 +57,7 @@ def read_tasks(
     for *columns, given, output in rows:
         task = SignedTask._make(columns)
         checkpoints = (archived or {}).get(task.id, by_task[Record, task.id])
-        others = (by_task[shape, task.id] for shape in (Entry, Asked, Task))
+        others = (by_task[shape, task.id] for shape in (Entry, QuestionRecord, Task))
         yield TaskRecords(task, given, output, checkpoints, *others)
 
 
@@ -69,7 +69,7 @@ class Change:
     # None if the signature was not valid. It then stays as it is, for `verify` to find.
     signed: Signed | None
 
-    def vouch_for(self, **changes: str) -> None:
+    def update_signed(self, **changes: str) -> None:
         """Set these fields of what will be signed, unless the old signature was not valid."""
         self.signed = self.signed and self.signed._replace(**changes)
 
@@ -102,7 +102,9 @@ def removing_from(task_id: int) -> Iterator[None]:
 
     The new signature accepts the gaps that the block leaves, and no earlier gaps.
     """
-    before = [flaw for one in read_tasks([task_id]) for flaw in inspect_task(one).flaws]
+    before = [
+        flaw for one in read_tasks([task_id]) for flaw in inspect_task(one).integrity_problems
+    ]
     yield
     for one in read_tasks([task_id]):
         after, earlier = inspect_task(one), {flaw.reference for flaw in before}
@@ -110,4 +112,4 @@ def removing_from(task_id: int) -> Iterator[None]:
         with changing([task_id]) as changes:
             # Earlier gaps must stay visible, even if the record that revealed them is now gone.
             changes[task_id].chain = Chain({*after.heads, *earlier} - {""})
-            changes[task_id].vouch_for(accepted=" ".join(accepted))
+            changes[task_id].update_signed(accepted=" ".join(accepted))

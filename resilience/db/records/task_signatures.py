@@ -52,7 +52,7 @@ class SignedTask(NamedTuple):
                 return signed
         return None
 
-    def vouches_for(self, given: str | None = None, output: str | None = None) -> bool:
+    def covers(self, given: str | None = None, output: str | None = None) -> bool:
         """Whether the signature covers this input and this output. A value of None is skipped."""
         signed = self.verified()
         return (
@@ -63,7 +63,7 @@ class SignedTask(NamedTuple):
 
     def check(self, given: str | None = None, output: str | None = None) -> None:
         """Raise `Untrusted` unless the signature covers this input and this output."""
-        if not self.vouches_for(given, output):
+        if not self.covers(given, output):
             raise Untrusted(
                 f"The {'output' if given is None else 'input'} of task {self.id} does not match "
                 f"its signature, so it cannot be trusted. Run `resilience verify {self.id}`."

@@ -19,7 +19,7 @@ def open_ledger(scope: StepScope) -> None:
     scope.ledger.load()
     holds = []
     for entry in scope.ledger.entries.values():
-        if not entry.is_genuine:
+        if not entry.has_valid_signature:
             prompt = f"The ledger's entry for `{entry.path}` is damaged, so its outcome is unknown."
             diagnosed = DiagnosedFailure.known("DamagedEffect", prompt, Cause.CORRUPT_STATE)
             scope.history.record_failure(diagnosed, Action.HOLD, path=entry.path, name=entry.name)

@@ -10,7 +10,7 @@ from resilience.authoring.contracts import Arguments
 from resilience.authoring.tools import Tool
 from resilience.db.records import questions
 from resilience.db.records.ledger import Entry
-from resilience.db.records.questions import Asked
+from resilience.db.records.questions import QuestionRecord
 from resilience.engine import human_input
 from resilience.engine.checkpoints import StepCheckpoint
 from resilience.engine.signals import Hold
@@ -56,7 +56,7 @@ def is_approved(scope: StepScope, entry: Entry, terms: Terms) -> bool:
     given = scope.task.persist(lambda: questions.approval(entry.task_id, entry.approval_key))
     return (
         given is not None
-        and given.is_genuine
+        and given.has_valid_signature
         and given.role in (terms.role, "admin")
         and given.warning_hash == terms.warning_hash
     )
@@ -64,7 +64,7 @@ def is_approved(scope: StepScope, entry: Entry, terms: Terms) -> bool:
 
 def await_approval(
     scope: StepScope, checkpoint: StepCheckpoint, tool: Tool[..., Any], entry: Entry, terms: Terms
-) -> Asked:
+) -> QuestionRecord:
     """Return a person's decision on the call, or suspend the task until there is one."""
     prompt = f"Approve `{tool.name}`?"
     if entry.awaits_outcome:
@@ -82,7 +82,7 @@ def await_approval(
 
 
 def use(
-    checkpoint: StepCheckpoint, tool: Tool[..., Any], entry: Entry, answer: Asked
+    checkpoint: StepCheckpoint, tool: Tool[..., Any], entry: Entry, answer: QuestionRecord
 ) -> dict[str, Any]:
     """Return the columns that tie an approval to its one effect. A rejection fails the step."""
     human_input.fail_if_rejected(checkpoint, answer)

@@ -129,8 +129,8 @@ class Delivery:
             if tool.idempotent and permit.diagnosed:
                 # Sending the same key again is how an idempotent tool learns its outcome.
                 if diagnosed.diagnosis.action is not Action.REPAIR:
-                    diagnosed = diagnosed.wanting(Action.RETRY)
+                    diagnosed = diagnosed.with_action(Action.RETRY)
             elif diagnosed.diagnosis.action in (Action.HOLD, Action.REPLAY_UPSTREAM):
-                diagnosed = diagnosed.wanting(Action.FAIL)
+                diagnosed = diagnosed.with_action(Action.FAIL)
             attempt.may_have_happened = True
         respond(attempt, diagnosed, permit, may_degrade=self._may_degrade)

@@ -15,13 +15,13 @@ from resilience.diagnosis.causes import Cause
 from resilience.diagnosis.diagnose import DiagnosedFailure
 from resilience.engine.checkpoints import StepCheckpoint
 from resilience.engine.effects import approvals, reconciliation, reservations, sending
-from resilience.engine.recovery import injected_faults
 from resilience.engine.recovery.dependency_limiter import Permit
 from resilience.engine.recovery.failed_attempts import Attempt, check_input
 from resilience.engine.signals import Abort, Blocked, Hold
 from resilience.engine.state.ledger import saga_paths
 from resilience.engine.state.step_scope import StepScope
 from resilience.errors import UsageError
+from resilience.fallback_rules import drill_faults
 from resilience.statuses import EffectState
 
 # An agent's coroutines and threads cannot be unwound like branches, so they wait in place.
@@ -141,7 +141,7 @@ def may_send(request: Request, admit: Callable[[], Permit] | None) -> Decision:
             return Send(entry, permit)
         unsent = _commit(scope, entry, changes)
         return Send(unsent, permit) if unsent else Again(entry)
-    if injected := scope.task.persist(lambda: injected_faults.injected(tool)):
+    if injected := scope.task.persist(lambda: drill_faults.injected(tool)):
         permit.diagnosed = injected
         return Refuse(permit)
 
@@ -201,7 +201,7 @@ def _forgotten_send_lands_by(
     """
     if tool.idempotent or "lookup" not in tool.hooks:
         return None
-    until, is_stored = scope.task.forgetful_until, entry.key in scope.ledger.entries
+    until, is_stored = scope.task.last_data_loss_at, entry.key in scope.ledger.entries
     if until is None or (is_stored and entry.sent_at > until):
         return None
     return max(until + timedelta(seconds=tool.lands_within), now())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import datetime, timedelta
 from typing import Any, NoReturn
 
-from resilience.authoring.durable import registry
+from resilience.authoring.definitions import registry
 from resilience.authoring.tools import Found, Tool, was_found
 from resilience.db import statements
 from resilience.db.database import database, now

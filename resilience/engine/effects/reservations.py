@@ -126,7 +126,7 @@ def _wait_for(scope: StepScope, path: str, other: Entry) -> None:
 
 
 def _check_genuine(other: Entry, path: str) -> None:
-    if not other.is_genuine:
+    if not other.has_valid_signature:
         raise Hold(
             f"`{path}` depends on the ledger's entry for `{other.path}` in task "
             f"{other.task_id}, which is damaged.",

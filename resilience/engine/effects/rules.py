@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum, auto
 
-from resilience.authoring.sent_requests import is_refusal, never_left
+from resilience.authoring.sent_requests import is_refusal, was_never_sent
 from resilience.diagnosis.causes import Symptoms
 from resilience.statuses import EffectState
 
@@ -22,7 +22,9 @@ def surely_not_done(symptoms: Symptoms, others_may_have_landed: Callable[[], boo
         return False
     if "NotDone" in symptoms.classes:
         return True
-    return (never_left(symptoms) or is_refusal(symptoms.status)) and not others_may_have_landed()
+    return (
+        was_never_sent(symptoms) or is_refusal(symptoms.status)
+    ) and not others_may_have_landed()
 
 
 def state_after_error(*, refused: bool, doubted: bool) -> EffectState:

@@ -18,7 +18,7 @@ from resilience.authoring.tools import Tool, Undo
 from resilience.db.database import now
 from resilience.db.records import questions
 from resilience.db.records.ledger import Entry
-from resilience.diagnosis.exceptions import symptoms_of
+from resilience.diagnosis.symptoms import symptoms_of
 from resilience.engine.effects import rules
 from resilience.engine.event_loop import on_thread
 from resilience.engine.instrumentation.clients import watch_clients

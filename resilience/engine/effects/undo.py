@@ -20,6 +20,10 @@ from resilience.engine.state.step_scope import Call, StepScope
 from resilience.hashing import digest, json_object
 from resilience.statuses import EffectState, QuestionKind, UndoState
 
+# The saga of a workflow that opts in as a whole. It is never sealed.
+WHOLE_TASK = "*"
+_KEYS = Codec(list[str], "A saga's effects")
+
 
 def roll_back(scope: StepScope, keys: Iterable[str], saga: str = "") -> None:
     """Undo the effects with these keys, the latest first.
@@ -101,12 +105,6 @@ def _undo(scope: StepScope, entry: Entry) -> None:
 def _stuck(scope: StepScope, entry: Entry, why: str) -> NoReturn:
     prompt = f"`{entry.path}` could not be undone: {why.rstrip('.')}."
     raise human_input.hold_for(scope, QuestionKind.UNDO_FAILED, entry, prompt)
-
-
-# The saga of a workflow that opts in as a whole. It is never sealed.
-WHOLE_TASK = "*"
-
-_KEYS = Codec(list[str], "A saga's effects")
 
 
 def complete_saga(scope: StepScope, saga: Saga, *, outermost: bool) -> None:

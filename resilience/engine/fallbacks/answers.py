@@ -13,8 +13,8 @@ from resilience.authoring.fallbacks import (
     Fallback,
     Fidelity,
     Ladder,
+    LadderModel,
     LastGood,
-    Rung,
     Skip,
     Substitute,
     Table,
@@ -74,7 +74,7 @@ def answer(
 def remember(call: Call) -> None:
     """Note the call's checkpoint as the step's last good value for this input."""
     note = (time.monotonic(), _key(call), call.scope.task.claim.id, call.path)
-    last_good.notes().add(note)
+    last_good.pointer_writer().add(note)
 
 
 def _through(call: Call, other: Step[..., Any], *, is_last: bool) -> tuple[Encoded, str]:
@@ -158,9 +158,11 @@ def _from_another_model(
     lighter, heavier = ladder.models[:start][::-1], ladder.models[start + 1 :]
     others = heavier if failure.cause in _TOO_HARD else lighter + heavier
     for model in others:
-        rung = call.step.on_rung(Rung(ladder, model, model in heavier, model == others[-1]))
+        ladder_model = call.step.on_ladder_model(
+            LadderModel(ladder, model, model in heavier, model == others[-1])
+        )
         try:
-            output, within = _through(call, rung, is_last=is_last and model == others[-1])
+            output, within = _through(call, ladder_model, is_last=is_last and model == others[-1])
         except StepFailed as also:
             failure.behind += [also.path, *also.behind]
             if also.final:

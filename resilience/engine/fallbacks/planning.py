@@ -15,9 +15,9 @@ from resilience.diagnosis.causes import Action, Layer
 from resilience.engine.state.fallback_plan import NO_PLAN, FallbackPlan
 from resilience.engine.state.step_scope import StepScope
 from resilience.errors import InvalidValue
-from resilience.fallback_rules import experiment_arms
-from resilience.fallback_rules.rule_counters import counters
+from resilience.fallback_rules import running_experiments
 from resilience.fallback_rules.rule_store import controls_in_force
+from resilience.fallback_rules.rule_warnings import counters
 from resilience.fallback_rules.rules import is_in_share
 
 
@@ -30,14 +30,14 @@ def plan_for(
     """
     if step.kind == "model":
         return _for_model(scope, step), arguments
-    if not (step.fallbacks or step.rung or step.contract.tunables):
+    if not (step.fallbacks or step.ladder_model or step.contract.tunables):
         return NO_PLAN, arguments
     step.check_fallbacks()
     plan = FallbackPlan(step)
     _choose_arm(scope, step, plan)
     arguments = _tuned(step, plan, arguments)
-    if rung := step.rung:
-        plan.model, plan.has_other_models = rung.model, not rung.is_last
+    if ladder_model := step.ladder_model:
+        plan.model, plan.has_other_models = ladder_model.model, not ladder_model.is_last
     elif step.fallbacks:
         _choose_fallbacks(scope, step, plan, arguments)
     if plan.model:
@@ -68,7 +68,9 @@ def _choose_arm(scope: StepScope, step: Step[..., Any], plan: FallbackPlan) -> N
     if (experiment := in_force.experiments.get(step.name)) and not task.is_refresh:
         if experiment.id not in task.arms:
             task.arms[experiment.id] = task.persist(
-                lambda: experiment_arms.is_candidate(experiment, task.traffic_unit, task.claim.id)
+                lambda: running_experiments.is_candidate(
+                    experiment, task.traffic_unit, task.claim.id
+                )
             )
         if task.arms[experiment.id]:
             plan.controls = experiment.candidate

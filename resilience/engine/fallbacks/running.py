@@ -26,7 +26,7 @@ from resilience.engine.recovery.reruns import invalidate
 from resilience.engine.state.history import RetryState
 from resilience.engine.state.step_scope import Call
 from resilience.errors import InvalidValue, NoAnswer, StepFailed
-from resilience.fallback_rules.rule_counters import counters
+from resilience.fallback_rules.rule_warnings import counters
 from resilience.fallback_rules.rules import in_order
 from resilience.statuses import CheckpointState
 

@@ -21,7 +21,7 @@ from resilience.engine.fallbacks.answers import Answer
 from resilience.engine.state.fallback_plan import NO_PLAN
 from resilience.engine.state.step_scope import Call
 from resilience.errors import Erased, InvalidValue, LowConfidence, StepFailed
-from resilience.fallback_rules.rule_counters import counters
+from resilience.fallback_rules.rule_warnings import counters
 from resilience.hashing import json_object, short_digest
 from resilience.tasks import starting
 
@@ -30,8 +30,8 @@ _SUMMARY_LENGTH = 300
 
 def check_confidence(call: Call, output: Encoded) -> None:
     """Raise `LowConfidence` if the answer should be asked of a heavier model."""
-    plan, rung = call.plan, call.step.rung
-    ladder = rung.ladder if rung and rung.is_climbing else plan.find(Ladder)
+    plan, ladder_model = call.plan, call.step.ladder_model
+    ladder = ladder_model.ladder if ladder_model and ladder_model.is_heavier else plan.find(Ladder)
     if ladder is None or ladder.step_up_below is None or plan.model == ladder.models[-1]:
         return
     if not plan.controls.rule(ladder.name).covers(Cause.BAD_OUTPUT, "engine.low-confidence"):

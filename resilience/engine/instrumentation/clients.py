@@ -20,7 +20,7 @@ from weakref import WeakKeyDictionary
 
 from resilience.authoring import sent_requests
 from resilience.authoring.sent_requests import Writes, note_write, watched_writes
-from resilience.diagnosis.exceptions import symptoms_of
+from resilience.diagnosis.symptoms import symptoms_of
 from resilience.engine.instrumentation.patching import (
     Function,
     callers,
@@ -82,7 +82,7 @@ class _Request:
             with _http_client():
                 yield
         except Exception as error:
-            if sent_requests.never_left(symptoms_of(error)):
+            if sent_requests.was_never_sent(symptoms_of(error)):
                 self._rule_out()
             else:
                 self._writes.has_failed_write = True

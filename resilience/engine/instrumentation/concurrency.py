@@ -15,7 +15,7 @@ from multiprocessing.process import BaseProcess
 from types import ModuleType
 from typing import Any, NoReturn, cast
 
-from resilience.authoring.durable import Durable
+from resilience.authoring.definitions import Durable
 from resilience.authoring.runtime import active_scope, run_refusing_steps, step_refusal
 from resilience.authoring.sent_requests import note_write, watched_writes
 from resilience.diagnosis.causes import Cause

@@ -16,7 +16,7 @@ from functools import partial
 from typing import Any, TypeVar, cast
 
 from resilience import limits, step_paths
-from resilience.authoring.durable import Durable
+from resilience.authoring.definitions import Durable
 from resilience.authoring.runtime import active_scope, step_refusal
 from resilience.authoring.sent_requests import watched_writes, write_keys
 from resilience.engine.signals import Revoked, Unwind

@@ -11,7 +11,7 @@ from resilience.authoring.runtime import ModelUse
 from resilience.authoring.tools import Tool
 from resilience.db.database import now
 from resilience.db.records.checkpoints import Record
-from resilience.diagnosis.causes import NATURES, Action, Cause
+from resilience.diagnosis.causes import CAUSE_DEFAULTS, Action, Cause
 from resilience.diagnosis.diagnose import DiagnosedFailure
 from resilience.engine.recovery import credentials, reruns
 from resilience.engine.recovery.decision import Options, decide
@@ -67,7 +67,7 @@ class Attempt:
             and step.needs_a_person(resent=bool(retry_at))
         ):
             action = Action.HOLD
-            diagnosed = diagnosed.advising(NATURES[Cause.UNKNOWN_OUTCOME].advice)
+            diagnosed = diagnosed.with_advice(CAUSE_DEFAULTS[Cause.UNKNOWN_OUTCOME].advice)
         scope.check_not_revoked()
         scope.history.record_failure(
             diagnosed,

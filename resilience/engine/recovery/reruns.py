@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from resilience import step_paths
 from resilience.authoring.contracts import Arguments
-from resilience.authoring.durable import registry
+from resilience.authoring.definitions import registry
 from resilience.authoring.steps import Step
 from resilience.db.database import now
 from resilience.db.keyring import keyring

@@ -22,7 +22,7 @@ from resilience.engine.fallbacks.running import (
     must_stay_with_fallback,
 )
 from resilience.engine.fallbacks.saving import check_confidence, save_own
-from resilience.engine.recovery import injected_faults, model_budgets
+from resilience.engine.recovery import model_budgets
 from resilience.engine.recovery.decision import rules_out_fallback
 from resilience.engine.recovery.dependency_limiter import Permit, admitted
 from resilience.engine.recovery.failed_attempts import Attempt, check_input, respond
@@ -32,6 +32,7 @@ from resilience.engine.state.history import NO_ATTEMPTS
 from resilience.engine.state.step_scope import Call, StepScope
 from resilience.engine.timeouts import Result, call_until, timed_out
 from resilience.errors import StepFailed
+from resilience.fallback_rules import drill_faults
 
 
 def run_step(scope: StepScope, step: Step[..., Any], path: str, arguments: Arguments) -> Encoded:
@@ -113,7 +114,7 @@ def _run(
 ) -> tuple[Encoded | None, BaseException | None, Permit]:
     call = attempt.call
     scope, step = call.scope, call.step
-    if injected := scope.task.persist(lambda: injected_faults.injected(step)):
+    if injected := scope.task.persist(lambda: drill_faults.injected(step)):
         permit.diagnosed = injected
         return None, None, permit
     timeout, ends = _time_allowed(attempt)
@@ -166,7 +167,7 @@ def _unless_already_retried(diagnosed: DiagnosedFailure, error: BaseException) -
     if not inner or diagnosed.diagnosis.action in (Action.HOLD, Action.REPLAY_UPSTREAM):
         return diagnosed
     is_final = diagnosed.diagnosis.action is Action.FAIL or any(map(rules_out_fallback, inner))
-    return diagnosed.wanting(Action.FAIL if is_final else Action.FALLBACK)
+    return diagnosed.with_action(Action.FAIL if is_final else Action.FALLBACK)
 
 
 def _time_allowed(attempt: Attempt) -> tuple[float | None, float | None]:

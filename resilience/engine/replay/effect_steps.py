@@ -7,11 +7,11 @@ from typing import Any
 
 from resilience import step_paths
 from resilience.authoring.contracts import Arguments
-from resilience.authoring.durable import registry
+from resilience.authoring.definitions import registry
 from resilience.authoring.tools import Tool
 from resilience.authoring.values import Encoded
 from resilience.db.records.ledger import Entry
-from resilience.diagnosis.causes import FINAL, Action
+from resilience.diagnosis.causes import NO_FALLBACK_ACTIONS, Action
 from resilience.engine import human_input
 from resilience.engine.checkpoints import StepCheckpoint
 from resilience.engine.effects.delivery import Delivery
@@ -52,7 +52,11 @@ def run_effect(scope: StepScope, tool: Tool[..., Any], path: str, arguments: Arg
             return answer_by_force(call, checkpoint).value
     done = delivery.complete()
     if isinstance(done, RetryState):
-        if call.plan.fallbacks and done.wanted not in FINAL and not delivery.may_be_replaced():
+        if (
+            call.plan.fallbacks
+            and done.wanted not in NO_FALLBACK_ACTIONS
+            and not delivery.may_be_replaced()
+        ):
             done = done._replace(wanted=Action.FAIL)
         return give_up(call, checkpoint, done).value
     if done.key != delivery.entry.key:

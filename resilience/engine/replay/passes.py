@@ -44,6 +44,7 @@ from resilience.statuses import ENDED, QuestionState, Status
 from resilience.tasks import transitions
 
 logger = logging.getLogger(__name__)
+_PROBLEMS_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -278,9 +279,6 @@ class Pass:
         )
 
 
-_PROBLEMS_NAMED = 3
-
-
 def _check_integrity(scope: StepScope, checkpoints: list[Record] | None) -> None:
     """Hold the task if someone has changed its records, and otherwise open its hash chain.
 
@@ -297,13 +295,13 @@ def _check_integrity(scope: StepScope, checkpoints: list[Record] | None) -> None
     own = (checkpoints or [], entries, answers, children)
     found = inspect_task(TaskRecords(task.signed_task, claim.input, None, *own))
     task.chain = Chain(found.heads)
-    if found.flaws:
-        flaws = sorted(set(found.flaws))
-        problems = list(dict.fromkeys(flaw.problem for flaw in flaws))
+    if found.integrity_problems:
+        integrity_problems = sorted(set(found.integrity_problems))
+        problems = list(dict.fromkeys(flaw.problem for flaw in integrity_problems))
         human_input.hold_unless_accepted(
             scope,
             "; ".join(problems[:_PROBLEMS_NAMED])
             + "; and more" * (len(problems) > _PROBLEMS_NAMED),
-            short_digest(flaws, found.signed.input_digest, task.signed_task[:-1]),
+            short_digest(integrity_problems, found.signed.input_digest, task.signed_task[:-1]),
         )
     task.signed = found.signed

@@ -6,7 +6,7 @@ from typing import Any
 
 from resilience import step_paths
 from resilience.authoring.contracts import Arguments
-from resilience.authoring.durable import Durable
+from resilience.authoring.definitions import Durable
 from resilience.engine.state.history import History
 from resilience.errors import UsageError
 

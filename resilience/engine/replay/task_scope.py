@@ -13,11 +13,11 @@ from typing import Any, TypeVar, cast
 
 import greenback
 
-from resilience.authoring import marks
+from resilience.authoring import field_annotations
 from resilience.authoring.contracts import Arguments
+from resilience.authoring.control_flow import AskRequest
+from resilience.authoring.definitions import Durable
 from resilience.authoring.degradations import Degradation
-from resilience.authoring.durable import Durable
-from resilience.authoring.flow import Inquiry
 from resilience.authoring.runtime import Args, Kwargs
 from resilience.authoring.steps import Agent, Step
 from resilience.authoring.tools import Tool
@@ -140,7 +140,7 @@ class TaskScope(PoolScope):
             lambda scope: _recorded(StepCheckpoint(scope, path, "value", name), make, codec)
         )
 
-    def ask(self, inquiry: Inquiry) -> Any:
+    def ask(self, inquiry: AskRequest) -> Any:
         path = self._next("ask")
         return self._perform(lambda scope: human_input.ask(scope, path, inquiry))
 
@@ -257,15 +257,15 @@ def _dispatch(scope: StepScope, step: Durable[..., Any], path: str, arguments: A
         _hold_if_marked(schema, path, output.text)
     if (
         isinstance(step, Agent)
-        and not step.rung
+        and not step.ladder_model
         and (step.review(output.value) if callable(step.review) else step.review)
     ):
         human_input.review(scope, step, path, output)
     return output.value
 
 
-def _hold_if_marked(schema: marks.Schema, path: str, output: str) -> None:
-    if found := marks.holding(schema, json.loads(output)):
+def _hold_if_marked(schema: field_annotations.Schema, path: str, output: str) -> None:
+    if found := field_annotations.find_holding_value(schema, json.loads(output)):
         value = json.dumps(found.value, ensure_ascii=False)
         raise Hold(
             f"In the output of `{path}`, {field_name(found.place)} is {value}. "

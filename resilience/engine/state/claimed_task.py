@@ -19,7 +19,7 @@ from resilience.db.records.hash_chain import Chain, task_link
 from resilience.db.records.task_signatures import Signed, SignedTask, digest_of
 from resilience.db.statements import Claim
 from resilience.diagnosis.causes import Cause
-from resilience.diagnosis.diagnose import DiagnosedFailure, examine
+from resilience.diagnosis.diagnose import DiagnosedFailure, diagnose_exception
 from resilience.engine.signals import Abort, HandOver, Revoked, Suspend
 from resilience.engine.threads import Job
 from resilience.errors import ArchiveUnavailable, LimitReached, Restoring, StoreUnavailable
@@ -114,11 +114,11 @@ class ClaimedTask:
             self.persist(self.events.flush)
 
     @cached_property
-    def forgetful_until(self) -> datetime | None:
+    def last_data_loss_at(self) -> datetime | None:
         """The time of a failover before which the ledger may have lost this task's effects."""
         # By its root, since a child that was lost is made again under a new id.
         root_id = self.claim.root_id or self.claim.id
-        return self.persist(lambda: failovers.forgetful_until(root_id))
+        return self.persist(lambda: failovers.last_data_loss_at(root_id))
 
     def signature(self, output: str | None = None) -> str | None:
         """Sign the task as this pass leaves it. Returns None if the old signature must stay."""
@@ -155,4 +155,4 @@ class ClaimedTask:
 
     def diagnose(self, error: BaseException, **called: str) -> DiagnosedFailure:
         """Describe an exception, and match it against the failure patterns."""
-        return self.persist(lambda: examine(error, **called))
+        return self.persist(lambda: diagnose_exception(error, **called))

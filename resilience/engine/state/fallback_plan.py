@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from resilience.authoring.fallbacks import Fallback, Fidelity, Skip
 from resilience.authoring.steps import Step
 from resilience.diagnosis.causes import OUTAGES, Diagnosis
-from resilience.fallback_rules.rule_store import USUAL
+from resilience.fallback_rules.rule_store import DEFAULT_CONTROLS
 from resilience.fallback_rules.rules import Controls
 
 K = TypeVar("K", bound=Fallback)
@@ -20,7 +20,7 @@ class FallbackPlan:
 
     # The step that declares the fallbacks. For a call to a model, the agent that makes it.
     owner: Step[..., Any] | None = None
-    controls: Controls = USUAL
+    controls: Controls = DEFAULT_CONTROLS
     # The fallbacks that may answer this call.
     fallbacks: list[Fallback] = field(default_factory=list)
     # The layer that is to answer without the step being tried.

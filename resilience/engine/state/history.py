@@ -21,7 +21,7 @@ from resilience.db.records.attempts import (
     insert_failure,
 )
 from resilience.db.records.checkpoints import Record
-from resilience.diagnosis.causes import FINAL, Action, Cause
+from resilience.diagnosis.causes import NO_FALLBACK_ACTIONS, Action, Cause
 from resilience.diagnosis.diagnose import DiagnosedFailure
 from resilience.engine.signals import Revoked
 from resilience.engine.state.claimed_task import ClaimedTask
@@ -66,7 +66,7 @@ class RetryState(NamedTuple):
     def failure(self, path: str, behind: Sequence[str] = ()) -> StepFailed:
         """Return the error with which the step at `path` fails for good."""
         reported = (self.error_type, self.message, self.cause, max(self.attempts, 1))
-        return StepFailed(path, *reported, behind, final=self.wanted in FINAL)
+        return StepFailed(path, *reported, behind, final=self.wanted in NO_FALLBACK_ACTIONS)
 
 
 NO_ATTEMPTS = RetryState()

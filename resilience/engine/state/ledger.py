@@ -304,7 +304,7 @@ class Ledger:
         return True
 
     def _accept(self, read: Entry) -> Entry:
-        if not read.is_genuine:
+        if not read.has_valid_signature:
             raise Hold(
                 f"The ledger's entry for `{read.path}` is damaged. Resume the task.", read.path
             )

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self, TypeVar, cast
 
 from resilience import limits, trace_context
 from resilience.authoring.contracts import Arguments
-from resilience.authoring.durable import Durable
+from resilience.authoring.definitions import Durable
 from resilience.authoring.retries import Budget
 from resilience.authoring.runtime import Args, Kwargs, ModelUse, Scope, active_scope
 from resilience.authoring.steps import Step
@@ -24,6 +24,8 @@ from resilience.engine.state.claimed_task import ClaimedTask
 from resilience.engine.state.fallback_plan import NO_PLAN, FallbackPlan
 from resilience.engine.state.history import History
 from resilience.engine.state.ledger import Ledger, new_key
+
+T = TypeVar("T")
 
 
 class InheritedContext(NamedTuple):
@@ -66,9 +68,6 @@ class InheritedContext(NamedTuple):
 
 
 NOTHING_INHERITED = InheritedContext()
-
-
-T = TypeVar("T")
 
 
 class StepScope(CancellationScope, ABC):

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from resilience import limits
 from resilience.authoring.contracts import Arguments, Contract
-from resilience.authoring.durable import registry
+from resilience.authoring.definitions import registry
 from resilience.authoring.runtime import Scope, step_scope
 from resilience.authoring.steps import DEFAULT_TIMEOUT, Step
 from resilience.authoring.tools import Tool, ToolOptions

@@ -5,7 +5,7 @@ The result is a guess, and is used only for display.
 
 from typing import Any
 
-from resilience.authoring.marks import parts_of
+from resilience.authoring.field_annotations import parts_of
 
 _SHORTEST_TEXT = 3
 

@@ -9,15 +9,15 @@ from pydantic import TypeAdapter, ValidationError
 
 from resilience import limits
 from resilience.authoring.contracts import by_name
-from resilience.authoring.durable import Durable, P, R, registry
+from resilience.authoring.definitions import Durable, P, R, registry
 from resilience.authoring.fallbacks import (
     Fallback,
     Fidelity,
     Ladder,
+    LadderModel,
     LastGood,
     Levels,
     Route,
-    Rung,
     Skip,
     Substitute,
     Table,
@@ -59,7 +59,7 @@ class Degradable(Durable[P, R]):
 
     # A list, so that the copies that `options` makes see later declarations too.
     fallbacks: list[Fallback]
-    rung: Rung | None = None
+    ladder_model: LadderModel | None = None
     _fallbacks_checked = -1
 
     def fallback(self, layer: LayerName, /, **terms: Unpack[SubstituteOptions]) -> Callable[[F], F]:

@@ -1,14 +1,26 @@
-"""Assign subjects and tasks to an experiment's arms, and measure each arm's results."""
+"""Assign traffic to an experiment's arms, measure the arms, and stop a harmful experiment."""
 
+import json
+import logging
 from typing import Any
 
 from django.db.models import Case, Count, F, FloatField, Func, OuterRef, Q, Subquery, Sum, When
 from django.db.models.functions import Coalesce
 
-from resilience.db.database import database
-from resilience.db.models import Assignment, Experiment, ModelCall
-from resilience.fallback_rules import experiment_statistics
-from resilience.fallback_rules.experiment_statistics import Metric, Reading, Sample
+from resilience.db.database import database, now
+from resilience.db.models import (
+    Assignment,
+    AuditEntry,
+    Experiment,
+    ModelCall,
+)
+from resilience.fallback_rules import experiment_statistics, rule_store
+from resilience.fallback_rules.experiment_statistics import (
+    ExperimentResults,
+    Metric,
+    Outcome,
+    Sample,
+)
 from resilience.fallback_rules.rule_store import RunningExperiment
 from resilience.fallback_rules.rules import is_in_share
 from resilience.hashing import short_digest
@@ -18,6 +30,7 @@ _ASSIGN = """
     INSERT INTO resilience_assignment (experiment_id, unit, is_candidate, task_id)
     VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING RETURNING is_candidate"""
 _READ_ARM = "SELECT is_candidate FROM resilience_assignment WHERE experiment_id = $1 AND unit = $2"
+logger = logging.getLogger(__name__)
 
 
 def is_candidate(experiment: RunningExperiment, unit: object, task_id: int) -> bool:
@@ -41,7 +54,7 @@ class _Seconds(Func):
         return self.as_sql(compiler, connection, template="(%(expressions)s) / 1e6")
 
 
-def measure(experiment: Experiment) -> Reading:
+def measure(experiment: Experiment) -> ExperimentResults:
     """Compare the experiment's arms on the tasks that have ended.
 
     Cancelled tasks are left out, because they say nothing about their arm.
@@ -80,4 +93,32 @@ def measure(experiment: Experiment) -> Reading:
 
     samples = {metric: (sample(arms[0], metric), sample(arms[1], metric)) for metric in values}
     units = (arms[0].get("units", 0), arms[1].get("units", 0))
-    return experiment_statistics.read(Metric(experiment.goal), experiment.share, units, samples)
+    return experiment_statistics.evaluate(Metric(experiment.goal), experiment.share, units, samples)
+
+
+def stop_harmful_experiments() -> None:
+    """Stop each running experiment whose candidate clearly lowers success or satisfaction."""
+    for experiment in Experiment.objects.filter(state="running"):
+        reading = measure(experiment)
+        if reading.outcome is Outcome.HARMFUL:
+            logger.warning("Stopping experiment %s. %s", experiment.pk, reading.verdict)
+            with rule_store.changing_controls():
+                end_experiment(experiment, "stopped", rule_store.AUTOMATIC_ACTOR, reading.verdict)
+
+
+def end_experiment(experiment: Experiment, state: str, author: str, reason: str) -> None:
+    """Mark an experiment as stopped or promoted, and audit that.
+
+    Call it inside `changing_controls`.
+    """
+    ended = {"state": state, "ended_at": experiment.ended_at or now(), "ended_for": reason}
+    if Experiment.objects.filter(id=experiment.pk, state=experiment.state).update(**ended):
+        target = f"experiment {experiment.pk}"
+        AuditEntry.objects.create(
+            actor=author,
+            action=f"mark {state}",
+            target=target,
+            reason=reason,
+            before=json.dumps({"state": experiment.state}),
+            after=json.dumps({"state": state}),
+        )

@@ -12,7 +12,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
 
 from resilience.errors import UsageError
-from resilience.json_diff import Place
+from resilience.json_diff import JsonPath
 
 LOCKED = "x-locked"
 SECOND_APPROVER = "x-second-approver"
@@ -26,7 +26,7 @@ _CHOICES = ("anyOf", "oneOf", "allOf")
 class Marked(NamedTuple):
     """A part of a value whose schema has a mark, with the path to that part."""
 
-    place: Place
+    place: JsonPath
     value: Any
     # The mark's value in the schema: true, or for `Holds` the values that hold the task.
     setting: Any
@@ -63,7 +63,7 @@ def parts_of(value: Any) -> list[tuple[Any, Any]]:
 def find_marked(root: Schema, value: Any, mark: str) -> Iterator[Marked]:
     """Yield the parts of a value that have the mark. In a union, any alternative's mark counts."""
 
-    def walk(schemas: list[Any], value: Any, place: Place) -> Iterator[Marked]:
+    def walk(schemas: list[Any], value: Any, place: JsonPath) -> Iterator[Marked]:
         here = [one for schema in schemas for one in alternatives(schema, root)]
         yield from (Marked(place, value, one[mark]) for one in here if mark in one)
         for key, part in parts_of(value) if here else ():
@@ -72,7 +72,7 @@ def find_marked(root: Schema, value: Any, mark: str) -> Iterator[Marked]:
     return walk([root], value, ())
 
 
-def holding(root: Schema, value: Any) -> Marked | None:
+def find_holding_value(root: Schema, value: Any) -> Marked | None:
     """Return the first part of a value that holds the task because of `Holds`, or None."""
     return next((one for one in find_marked(root, value, HOLDS) if one.value in one.setting), None)
 

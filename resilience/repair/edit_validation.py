@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from resilience import step_paths
-from resilience.authoring import marks
-from resilience.authoring.durable import registry
+from resilience.authoring import field_annotations
+from resilience.authoring.definitions import registry
 from resilience.authoring.json_schemas import Problem, check_against, problems_in, to_text
 from resilience.authoring.steps import Step
 from resilience.authoring.values import field_name
@@ -20,7 +20,7 @@ from resilience.db.records.checkpoints import Record, Verdict, seal, verify
 from resilience.db.records.task_signatures import SignedTask
 from resilience.errors import Conflict, InvalidValue
 from resilience.integrations.llm.turns import model_step
-from resilience.json_diff import ABSENT, Place, differences, value_at
+from resilience.json_diff import ABSENT, JsonPath, differences, value_at
 from resilience.statuses import CheckpointState
 from resilience.tasks import checkpoints
 from resilience.validation import storable
@@ -102,19 +102,21 @@ class Editable:
     def needs_approval(self, value: Any) -> bool:
         """Whether the workflow's code requires a second approver for this new value."""
         return self.enclosing_needs_approval or bool(
-            self._changed_with_mark(value, marks.SECOND_APPROVER)
+            self._changed_with_mark(value, field_annotations.SECOND_APPROVER)
         )
 
     def _lock_problems(self, value: Any) -> list[Problem]:
-        touched = self._changed_with_mark(value, marks.LOCKED)
+        touched = self._changed_with_mark(value, field_annotations.LOCKED)
         return [Problem(place, f"{field_name(place)} is locked") for place in touched]
 
-    def _changed_with_mark(self, value: Any, mark: str) -> list[Place]:
+    def _changed_with_mark(self, value: Any, mark: str) -> list[JsonPath]:
         if mark not in self.schema_text:
             return []
         schema, sides = json.loads(self.schema_text), (self.value, value)
         places = {
-            one.place: None for side in sides for one in marks.find_marked(schema, side, mark)
+            one.place: None
+            for side in sides
+            for one in field_annotations.find_marked(schema, side, mark)
         }
         return [
             place
@@ -123,25 +125,25 @@ class Editable:
         ]
 
 
-def find_editable(task: Task, step: str, *, even_if_set_aside: bool = False) -> Editable:
+def find_editable(task: Task, step: str, *, even_if_invalidated: bool = False) -> Editable:
     """Load a step for editing, or raise an error that says why it cannot be edited.
 
-    With `even_if_set_aside`, a step that is about to run again gives its last output.
+    With `even_if_invalidated`, a step that is about to run again gives its last output.
     """
     sent = Effect.objects.filter(Effect.MAY_BE_IN_EFFECT, task_id=task.pk, kind="tool")
     stored, path = Checkpoint.objects.filter(task_id=task.pk), storable(step)
     if path != step_paths.INPUT and not stored.filter(path=path).exists():
         known = stored.values_list("path", flat=True).union(sent.values_list("path"))
         path = checkpoints.resolve_step(task.pk, step, sorted(known))
-    latest = checkpoints.latest_outlines(task.pk, (path, *step_paths.ancestors(path)))
+    latest = checkpoints.latest_headers(task.pk, (path, *step_paths.ancestors(path)))
     if sent.filter(path=path).exists():
         raise Conflict(
             f"`{path}` is a side effect that was sent, and an edit cannot change what it did. "
             "Edit the step that gave it its arguments."
         )
-    previous = checkpoints.whole(latest[path]) if path in latest else _first_input(task)
+    previous = checkpoints.with_content(latest[path]) if path in latest else _first_input(task)
     if previous.state == CheckpointState.VOID:
-        if not even_if_set_aside:
+        if not even_if_invalidated:
             raise Conflict(f"`{path}` is about to run again. Edit it after it has run.")
         not_void = Checkpoint.objects.filter(task_id=task.pk, path=path).exclude(
             state=previous.state
@@ -250,12 +252,14 @@ def _check_enclosing_steps(path: str) -> bool:
         found = (Definition.latest(kind, step_paths.name_of(parent)) for kind in ("agent", "tool"))
         for definition in filter(None, found):
             schema = json.loads(definition.output_schema)
-            if marks.marked_names(schema, marks.LOCKED):
+            if field_annotations.marked_names(schema, field_annotations.LOCKED):
                 raise Conflict(
                     f"`{path}` is inside `{parent}`, whose output has a locked field. "
                     f"Edit `{parent}` instead, or run it again."
                 )
-            needs_approval |= bool(marks.marked_names(schema, marks.SECOND_APPROVER))
+            needs_approval |= bool(
+                field_annotations.marked_names(schema, field_annotations.SECOND_APPROVER)
+            )
     return needs_approval
 
 

@@ -24,9 +24,9 @@ from resilience.db.models import ApiToken, Checkpoint, Proposal, Task
 from resilience.db.queries import by_id, newest
 from resilience.errors import Conflict, Forbidden
 from resilience.json_diff import ABSENT
-from resilience.repair import approved_edits, editing
-from resilience.repair.approved_edits import Action, NeedsSecondPerson
-from resilience.repair.editable import find_editable
+from resilience.repair import editing, edits_at_risk
+from resilience.repair.edit_validation import find_editable
+from resilience.repair.edits_at_risk import Action, NeedsSecondPerson
 from resilience.repair.fork import fork_task
 from resilience.repair.redo_degraded import redo_task
 from resilience.repair.rewind import rewind_task
@@ -94,7 +94,7 @@ def list_proposals(
     return masked(actor, page, [one.task_id for one in found])
 
 
-def approve_proposal(actor: Actor, proposal_id: str | int, reason: str = "") -> editing.Edited:
+def approve_proposal(actor: Actor, proposal_id: str | int, reason: str = "") -> editing.EditResult:
     """Approve a proposal, and apply it in its author's name with a reason that names the approver.
 
     A proposal from a token with no owner needs two approvals. The first approval applies nothing,
@@ -108,7 +108,7 @@ def approve_proposal(actor: Actor, proposal_id: str | int, reason: str = "") -> 
         if not author.person:
             Proposal.objects.filter(id=proposal.pk).update(owner=actor.person)
             _audit(actor, proposal, "approved by one of two", reason)
-            return editing.Edited(proposal.path, proposal=str(proposal.pk))
+            return editing.EditResult(proposal.path, proposal=str(proposal.pk))
         note = f" (Approved by {actor.name}.)"
         why = (proposal.reason[: limits.REASON_LENGTH - len(note)] + note).strip()
         carry_out = _apply_edit if proposal.action == Action.EDIT else _apply_action
@@ -150,21 +150,25 @@ def _check_second_person(actor: Actor, author: Actor, proposal: Proposal) -> Non
         )
 
 
-def _apply_edit(author: Actor, task: Task, proposal: Proposal, why: str) -> editing.Edited | None:
+def _apply_edit(
+    author: Actor, task: Task, proposal: Proposal, why: str
+) -> editing.EditResult | None:
     """Save a proposed edit. Returns None if the step has changed since it was proposed."""
-    target = find_editable(task, proposal.path, even_if_set_aside=True)
+    target = find_editable(task, proposal.path, even_if_invalidated=True)
     if target.previous.revision != proposal.revision:
         return None
     value, then = json.loads(proposal.output), editing.Then(proposal.then)
-    return editing.Edited(target.path, editing.save(author, task, target, value, why, then))
+    return editing.EditResult(target.path, editing.save(author, task, target, value, why, then))
 
 
-def _apply_action(author: Actor, task: Task, proposal: Proposal, why: str) -> editing.Edited | None:
+def _apply_action(
+    author: Actor, task: Task, proposal: Proposal, why: str
+) -> editing.EditResult | None:
     """Apply a proposed rerun, rewind, redo or fork.
 
     Returns None if the edits at risk are no longer those that the approver was shown.
     """
-    author = replace(author, may_discard=approved_edits.from_text(proposal.at_risk))
+    author = replace(author, may_discard=edits_at_risk.from_text(proposal.at_risk))
     options = json.loads(proposal.output)
     try:
         match Action(proposal.action):
@@ -178,7 +182,7 @@ def _apply_action(author: Actor, task: Task, proposal: Proposal, why: str) -> ed
                 fork_task(author, task.pk, reason=why, **options)
     except NeedsSecondPerson:
         return None
-    return editing.Edited(proposal.path)
+    return editing.EditResult(proposal.path)
 
 
 def _find(actor: Actor, proposal_id: str | int) -> Proposal:
@@ -217,7 +221,7 @@ def _audit(actor: Actor, proposal: Proposal, state: str, reason: str) -> None:
 
 
 def _view(one: Proposal) -> ProposalView:
-    edits = sorted(approved_edits.from_text(one.at_risk))
+    edits = sorted(edits_at_risk.from_text(one.at_risk))
     return ProposalView(
         *(str(one.pk), str(one.task_id), one.path, one.then),
         *(one.author, _author_of(one).person, one.reason),

@@ -17,7 +17,7 @@ from resilience.db.database import now
 from resilience.db.models import Definition, Task, WorkflowPause
 from resilience.errors import NotFound
 from resilience.fallback_rules.rule_store import changing_controls
-from resilience.repair.editable import checked_input
+from resilience.repair.edit_validation import checked_input
 from resilience.statuses import MOVING, Status
 from resilience.tasks import starting
 from resilience.tasks.results import served_workflows

@@ -1,27 +1,80 @@
-"""Maintenance jobs that warn about or pause fallback rules, and stop harmful experiments."""
+"""Count how often each fallback rule fires, and warn about or pause one that misbehaves."""
 
-import json
 import logging
+import threading
+from collections import Counter, defaultdict
 from contextlib import suppress
 
 from django.db import IntegrityError
 
 from resilience.db import connections
-from resilience.db.database import now
+from resilience.db.database import database, now, timestamp
 from resilience.db.live_updates import announce_other
-from resilience.db.models import AuditEntry, Experiment, RuleCounter, RuleWarning
-from resilience.fallback_rules import experiment_arms, rule_store, rules
-from resilience.fallback_rules.experiment_statistics import Outcome
-from resilience.fallback_rules.rule_counters import counts_since, this_minute
-from resilience.fallback_rules.rules import Rule
+from resilience.db.models import AuditEntry, RuleCounter, RuleWarning
+from resilience.db.per_process import Batcher, per_process
+from resilience.fallback_rules import rule_store, rules
+from resilience.fallback_rules.rules import Counts, Rule
 
+_ADD = """
+    INSERT INTO resilience_tally (minute, agent, rule, event, "count") VALUES ($1, $2, $3, $4, $5)
+    ON CONFLICT (minute, agent, rule, event)
+    DO UPDATE SET "count" = resilience_tally."count" + $5 RETURNING id"""
 logger = logging.getLogger(__name__)
-
-
 _KEPT_MINUTES = 2 * 24 * 60
 
 
-def guard_rules() -> None:
+def this_minute() -> int:
+    """Return the current time as whole minutes since 1970."""
+    return int(timestamp() // 60)
+
+
+class Counters:
+    """One process's counts of calls and fallbacks that are not yet in the database."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._counts: Counter[tuple[int, str, str, str]] = Counter()
+        self._batcher = Batcher[None]("counts of fallbacks", lambda _: self.send(), 1.0)
+
+    def add(self, agent: str, event: str, rule: str = "") -> None:
+        """Count one event: `calls` for an agent, or `fired` or `failed` for one of its rules."""
+        with self._lock:
+            is_first = not self._counts
+            self._counts[this_minute(), agent, rule, event] += 1
+        if is_first:
+            self._batcher.add(None)
+
+    def send(self) -> None:
+        """Add the counts to the database, and reset them."""
+        with self._lock:
+            counts, self._counts = self._counts, Counter()
+        # Calls first, so that a reader never sees a fallback without the call that it answered.
+        for key, count in sorted(counts.items()):
+            database().execute(_ADD, (*key, count))
+
+
+@per_process
+def counters() -> Counters:
+    """Return this process's counters."""
+    return Counters()
+
+
+def counts_since(minute: int, agent: str | None = None) -> dict[tuple[str, str], Counts]:
+    """Return the counts from `minute` on, by agent and rule.
+
+    The entry whose rule is "" has only the agent's calls.
+    """
+    rows = RuleCounter.objects.filter(minute__gte=minute, **({"agent": agent} if agent else {}))
+    sums: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for name, rule, event, count in rows.values_list("agent", "rule", "event", "count"):
+        sums[name, rule][event] += count
+    calls = {name: events["calls"] for (name, rule), events in sums.items() if not rule}
+    return {
+        key: Counts(calls.get(key[0], 0), one["fired"], one["failed"]) for key, one in sums.items()
+    }
+
+
+def review_rules() -> None:
     """Open and resolve rule warnings from the recent counts, and pause the rules that call for it.
 
     It also deletes old counters.
@@ -50,34 +103,6 @@ def guard_rules() -> None:
             announce_other()
     if (old := RuleCounter.objects.filter(minute__lt=this_minute() - _KEPT_MINUTES)).exists():
         old.delete()
-
-
-def stop_harmful_experiments() -> None:
-    """Stop each running experiment whose candidate clearly lowers success or satisfaction."""
-    for experiment in Experiment.objects.filter(state="running"):
-        reading = experiment_arms.measure(experiment)
-        if reading.outcome is Outcome.HARMFUL:
-            logger.warning("Stopping experiment %s. %s", experiment.pk, reading.verdict)
-            with rule_store.changing_controls():
-                end_experiment(experiment, "stopped", rule_store.AUTOMATIC_ACTOR, reading.verdict)
-
-
-def end_experiment(experiment: Experiment, state: str, author: str, reason: str) -> None:
-    """Mark an experiment as stopped or promoted, and audit that.
-
-    Call it inside `changing_controls`.
-    """
-    ended = {"state": state, "ended_at": experiment.ended_at or now(), "ended_for": reason}
-    if Experiment.objects.filter(id=experiment.pk, state=experiment.state).update(**ended):
-        target = f"experiment {experiment.pk}"
-        AuditEntry.objects.create(
-            actor=author,
-            action=f"mark {state}",
-            target=target,
-            reason=reason,
-            before=json.dumps({"state": experiment.state}),
-            after=json.dumps({"state": state}),
-        )
 
 
 def _pause(agent: str, name: str, window_start: int) -> None:

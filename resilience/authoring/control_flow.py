@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeVar, overload
 
 from resilience import limits
-from resilience.authoring.durable import DEFAULT_LIMIT
+from resilience.authoring.definitions import DEFAULT_LIMIT
 from resilience.authoring.runtime import active_scope, step_scope
 from resilience.authoring.values import Codec, Encoded
 from resilience.errors import InvalidValue, UsageError
@@ -105,7 +105,7 @@ def emit(data: object) -> None:
 
 
 @dataclass(frozen=True)
-class Inquiry:
+class AskRequest:
     """The validated arguments of one call of `ask`."""
 
     question: str
@@ -171,7 +171,7 @@ def ask(
         raise UsageError("`ask` has a default but no timeout, so the default would never be used.")
     codec = Codec(answer, "The answer")
     return scope.ask(
-        Inquiry(
+        AskRequest(
             check_label("question", question, 5 * limits.REASON_LENGTH),
             _FACTS.for_display(facts),
             codec,

@@ -6,7 +6,7 @@ from typing import Any
 from resilience.authoring.steps import Step
 from resilience.db.config import config
 from resilience.db.database import now
-from resilience.diagnosis.causes import NATURES, Cause
+from resilience.diagnosis.causes import CAUSE_DEFAULTS, Cause
 from resilience.diagnosis.diagnose import DiagnosedFailure
 from resilience.fallback_rules.rule_store import RunningDrill, controls_in_force
 
@@ -26,7 +26,7 @@ def injected(step: Step[..., Any]) -> DiagnosedFailure | None:
     if not (stored or in_this_process):
         return None
     # An agent's other models are its fallback, so a drill on the agent spares them.
-    own = ("agent", step.name if step.kind != "model" and not step.rung else "")
+    own = ("agent", step.name if step.kind != "model" and not step.ladder_model else "")
     targets = (own, ("dependency", step.dependency.name if step.dependency else ""))
     for drill in (*in_this_process, *(stored if config().allows_drills else ())):
         if drill[:2] in targets and now() < drill.ends_at and random.random() < drill.share:
@@ -34,5 +34,7 @@ def injected(step: Step[..., Any]) -> DiagnosedFailure | None:
                 Cause(drill.fault),
                 f"A drill on `{drill.target}` injected {drill.fault}.",
             )
-            return DiagnosedFailure.known("InjectedFault", message, cause, NATURES[cause].action)
+            return DiagnosedFailure.known(
+                "InjectedFault", message, cause, CAUSE_DEFAULTS[cause].action
+            )
     return None

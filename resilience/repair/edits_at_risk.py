@@ -120,7 +120,7 @@ def at_risk(
     own, in_children = _edits_in_force(task), _edits_in_force_in_children(task)
     if not (own or in_children):
         return set()
-    order = Order(task, checkpoints.latest_outlines(task.pk))
+    order = Order(task, checkpoints.latest_headers(task.pk))
     reached = {one.path for step in steps for one in order.from_step(step)}
     found = {one for one in own if one.path in reached and not (is_edit and one.path in steps)}
 
@@ -140,7 +140,7 @@ def at_risk(
 
 def was_approved(task: Task, path: str) -> bool:
     """Whether the step's last output is an approved edit, even if that output is now void."""
-    return _approved_revision(task, path, even_if_set_aside=True) is not None
+    return _approved_revision(task, path, even_if_invalidated=True) is not None
 
 
 def to_text(edits: Collection[StepRevision]) -> str:
@@ -177,12 +177,12 @@ def _edits_in_force_in_children(task: Task) -> dict[StepRevision, Task]:
     return found
 
 
-def _approved_revision(task: Task, path: str, *, even_if_set_aside: bool = False) -> int | None:
+def _approved_revision(task: Task, path: str, *, even_if_invalidated: bool = False) -> int | None:
     """Return the step's newest approved revision, if only other edits have followed it."""
     restore_tasks([task.pk])
     stored = Checkpoint.objects.filter(task_id=task.pk, path=path).order_by("-revision")
     history = checkpoints.records(stored, with_input=False, output_up_to=0)
-    if even_if_set_aside:
+    if even_if_invalidated:
         history = dropwhile(lambda one: one.state == CheckpointState.VOID, history)
     edits = {one.revision for one in takewhile(lambda one: one.is_edit, history)}
     proposed_at = _approvals(task_id=task.pk, path=path).values_list("revision", flat=True)
