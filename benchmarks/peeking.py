@@ -3,15 +3,24 @@
 import random
 import statistics
 
-from resilience.fallback_rules.experiment_statistics import Metric, Outcome, Sample, evaluate
+from resilience.fallback_rules.experiment_statistics import (
+    ExperimentOutcome,
+    Metric,
+    Sample,
+    evaluate,
+)
 
-_VERDICTS = (Outcome.CANDIDATE_WINS, Outcome.CONTROL_WINS, Outcome.HARMFUL)
+_VERDICTS = (
+    ExperimentOutcome.CANDIDATE_WINS,
+    ExperimentOutcome.CONTROL_WINS,
+    ExperimentOutcome.HARMFUL,
+)
 BATCH = 100
 
 
 def simulate(
     rng: random.Random, rates: tuple[float, float], batches: int, share: float = 0.1
-) -> tuple[Outcome, int]:
+) -> tuple[ExperimentOutcome, int]:
     """Return an experiment's first verdict, and how many tasks it took.
 
     `rates` are the success rates of the control and the candidate. Satisfaction is 90% in both.
@@ -39,7 +48,7 @@ def main() -> None:
     for rates in ((0.8, 0.8), (0.99, 0.99), (0.8, 0.85)):
         runs = [simulate(rng, rates, 300) for _ in range(1_000)]
         took = [tasks for outcome, tasks in runs if outcome in _VERDICTS]
-        won = sum(outcome is Outcome.CANDIDATE_WINS for outcome, _ in runs)
+        won = sum(outcome is ExperimentOutcome.CANDIDATE_WINS for outcome, _ in runs)
         when = f", after a median of {statistics.median(took):,.0f} tasks" if took else ""
         arms = f"{rates[0]:.0%} against {rates[1]:.0%}"
         print(f"  {arms}: {len(took)} verdicts, {won} for the candidate{when}")

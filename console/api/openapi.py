@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import json
 import re
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -14,10 +13,6 @@ from pydantic.json_schema import JsonSchemaMode
 
 from console.api.routes import ROUTES, Created, Route, Tag, route
 from resilience.access.actors import Actor, Role
-from resilience.diagnosis import pattern_dry_runs
-from resilience.fallback_rules import experiment_statistics
-from resilience.monitoring import task_events
-from resilience.slos import quarterly_report
 
 _PARAMETER = re.compile(r"<(?:\w+:)?(\w+)>")
 _ABOUT = (
@@ -25,14 +20,6 @@ _ABOUT = (
     "more pages: pass that value as `before` or `after`, whichever the endpoint takes. "
     'Every error has the form `{"error": {"code", "message"}}`.'
 )
-# Pydantic names a component after its module when two classes share a name. Generated clients
-# use these names, so they are fixed here and do not follow the modules.
-_COMPONENT_NAMES = {
-    task_events.Result: "resilience__operations__following__Result",
-    quarterly_report.Result: "resilience__operations__reports__Result",
-    pattern_dry_runs.Outcome: "resilience__operations__trials__Outcome",
-    experiment_statistics.Outcome: "resilience__policy__experiments__Outcome",
-}
 
 Key = tuple[Route | None, JsonSchemaMode]
 
@@ -79,7 +66,7 @@ def describe_api() -> dict[str, Any]:
     for one in ROUTES:
         address = "/api/v1/" + _PARAMETER.sub(r"{\1}", one.path)
         paths.setdefault(address, {})[one.method.lower()] = _operation(one, schemas)
-    document = {
+    return {
         "openapi": "3.1.0",
         "info": {
             "title": "Resilience Console",
@@ -93,15 +80,6 @@ def describe_api() -> dict[str, Any]:
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
         },
     }
-    return _with_fixed_names(document)
-
-
-def _with_fixed_names(document: dict[str, Any]) -> dict[str, Any]:
-    """Return a copy of the document in which the components of `_COMPONENT_NAMES` are renamed."""
-    text = json.dumps(document)
-    for kind, name in _COMPONENT_NAMES.items():
-        text = text.replace(f"{kind.__module__}.{kind.__name__}".replace(".", "__"), name)
-    return dict(json.loads(text))
 
 
 def _operation(one: Route, schemas: dict[Key, Any]) -> dict[str, Any]:

@@ -99,7 +99,7 @@ def show_task(actor: Actor, task_id: str) -> task_detail.TaskDetail:
 
 
 @route(Tag.TASKS, "GET tasks/<task_id>/result/")
-def await_result(actor: Actor, task_id: str, query: WaitQuery) -> task_events.Result:
+def await_result(actor: Actor, task_id: str, query: WaitQuery) -> task_events.TaskResult:
     """Get a task's status and output. Wait up to `wait` seconds for it to end or be held."""
     return task_events.await_result(actor, task_id, query.wait)
 

@@ -29,7 +29,7 @@ _EXAMPLE_LENGTH = 500
 
 
 @dataclass(frozen=True)
-class Outcome:
+class PatternOutcome:
     """The pattern, cause and action that a failure gets in a dry run."""
 
     pattern: str
@@ -37,7 +37,7 @@ class Outcome:
     action: str
 
     @classmethod
-    def of(cls, diagnosis: Diagnosis) -> "Outcome":
+    def of(cls, diagnosis: Diagnosis) -> "PatternOutcome":
         return cls(diagnosis.pattern, diagnosis.cause.value, diagnosis.action.value)
 
 
@@ -50,8 +50,8 @@ class DiagnosisChange:
     error_type: str
     message: str
     failure: str
-    before: Outcome
-    after: Outcome
+    before: PatternOutcome
+    after: PatternOutcome
 
 
 @dataclass(frozen=True)
@@ -91,8 +91,10 @@ def try_patterns(patterns: Sequence[Pattern]) -> PatternDryRun:
     proposed = Library([*(one for one in current.patterns if one.name not in replaced), *patterns])
 
     @functools.cache
-    def compare(symptoms: Symptoms) -> tuple[Outcome, Outcome]:
-        return Outcome.of(current.diagnose(symptoms)), Outcome.of(proposed.diagnose(symptoms))
+    def compare(symptoms: Symptoms) -> tuple[PatternOutcome, PatternOutcome]:
+        return PatternOutcome.of(current.diagnose(symptoms)), PatternOutcome.of(
+            proposed.diagnose(symptoms)
+        )
 
     recent = Failure.objects.filter(was_examined()).defer("traceback", "input", "response")
     failures = list(recent.order_by("-id")[:FAILURES_TRIED])

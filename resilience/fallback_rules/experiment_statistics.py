@@ -29,7 +29,7 @@ class Metric(StrEnum):
 RATES = (Metric.SUCCESS, Metric.SATISFACTION)
 
 
-class Outcome(StrEnum):
+class ExperimentOutcome(StrEnum):
     """What an experiment's results show so far."""
 
     TOO_EARLY = "too_early"
@@ -119,7 +119,7 @@ def is_unbalanced(control: int, candidate: int, share: float) -> bool:
 class ExperimentResults:
     """An experiment's results so far: its outcome, that outcome in words, and each comparison."""
 
-    outcome: Outcome
+    outcome: ExperimentOutcome
     verdict: str
     # The number of subjects or tasks in each arm.
     control_units: int
@@ -145,23 +145,32 @@ def evaluate(
     on_goal = by_metric[goal]
     # Report harm even when the split is unbalanced, because a broken arm is a likely cause of that.
     if harm := next((one for one in guardrails if one.direction < 0), None):
-        outcome, verdict = Outcome.HARMFUL, f"The candidate harms {_describe(harm)}"
+        outcome, verdict = ExperimentOutcome.HARMFUL, f"The candidate harms {_describe(harm)}"
     elif is_unbalanced(*units, share):
         got = f"The candidate has {units[1] / sum(units):.1%} of the traffic, not {share:.1%}"
         outcome, verdict = (
-            Outcome.UNBALANCED,
+            ExperimentOutcome.UNBALANCED,
             f"{got}. Do not trust the results until you know why.",
         )
     elif on_goal.direction > 0:
-        outcome, verdict = Outcome.CANDIDATE_WINS, f"The candidate wins on {_describe(on_goal)}"
+        outcome, verdict = (
+            ExperimentOutcome.CANDIDATE_WINS,
+            f"The candidate wins on {_describe(on_goal)}",
+        )
         if worse := [metric for metric, one in by_metric.items() if one.direction < 0]:
             verdict += f" But it is worse on {' and '.join(worse)}."
     elif on_goal.direction < 0:
-        outcome, verdict = Outcome.CONTROL_WINS, f"The present settings win on {_describe(on_goal)}"
+        outcome, verdict = (
+            ExperimentOutcome.CONTROL_WINS,
+            f"The present settings win on {_describe(on_goal)}",
+        )
     elif on_goal.low is None:
-        outcome, verdict = Outcome.TOO_EARLY, f"It is too early to compare {goal}."
+        outcome, verdict = ExperimentOutcome.TOO_EARLY, f"It is too early to compare {goal}."
     else:
-        outcome, verdict = Outcome.NO_DIFFERENCE, f"No difference shows yet in {_describe(on_goal)}"
+        outcome, verdict = (
+            ExperimentOutcome.NO_DIFFERENCE,
+            f"No difference shows yet in {_describe(on_goal)}",
+        )
     return ExperimentResults(outcome, verdict, *units, list(by_metric.values()))
 
 

@@ -13,7 +13,11 @@ from resilience.db.queries import by_id
 from resilience.errors import Conflict, InvalidValue
 from resilience.fallback_rules import rule_editing, rule_store
 from resilience.fallback_rules.agent_list import find_definition
-from resilience.fallback_rules.experiment_statistics import ExperimentResults, Metric, Outcome
+from resilience.fallback_rules.experiment_statistics import (
+    ExperimentOutcome,
+    ExperimentResults,
+    Metric,
+)
 from resilience.fallback_rules.rules import Candidate
 from resilience.fallback_rules.running_experiments import end_experiment, measure
 from resilience.validation import check_choice, check_label, storable
@@ -128,7 +132,7 @@ def promote_experiment(actor: Actor, experiment_id: str | int, reason: str = "")
     """
     actor.require(Role.OPERATOR)
     reading = measure(_find(experiment_id))
-    if reading.outcome is Outcome.HARMFUL:
+    if reading.outcome is ExperimentOutcome.HARMFUL:
         raise Conflict(f"This experiment cannot be promoted. {reading.verdict}")
     with rule_store.changing_controls():
         experiment = _find(experiment_id)

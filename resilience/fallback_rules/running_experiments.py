@@ -16,9 +16,9 @@ from resilience.db.models import (
 )
 from resilience.fallback_rules import experiment_statistics, rule_store
 from resilience.fallback_rules.experiment_statistics import (
+    ExperimentOutcome,
     ExperimentResults,
     Metric,
-    Outcome,
     Sample,
 )
 from resilience.fallback_rules.rule_store import RunningExperiment
@@ -100,7 +100,7 @@ def stop_harmful_experiments() -> None:
     """Stop each running experiment whose candidate clearly lowers success or satisfaction."""
     for experiment in Experiment.objects.filter(state="running"):
         reading = measure(experiment)
-        if reading.outcome is Outcome.HARMFUL:
+        if reading.outcome is ExperimentOutcome.HARMFUL:
             logger.warning("Stopping experiment %s. %s", experiment.pk, reading.verdict)
             with rule_store.changing_controls():
                 end_experiment(experiment, "stopped", rule_store.AUTOMATIC_ACTOR, reading.verdict)

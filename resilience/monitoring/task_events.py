@@ -28,7 +28,7 @@ _LONGEST_POLL_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
-class Result:
+class TaskResult:
     """A task's status, with its output if it has succeeded."""
 
     status: str
@@ -63,7 +63,7 @@ class EventPage:
     status: str
 
 
-def await_result(actor: Actor, task_id: str | int, wait: float = 0) -> Result:
+def await_result(actor: Actor, task_id: str | int, wait: float = 0) -> TaskResult:
     """Return a task's result as soon as the task has ended or is held, or after `wait` seconds."""
     task = find_task_row(actor, task_id)
     if task.status in MOVING and wait:
@@ -77,7 +77,7 @@ def await_result(actor: Actor, task_id: str | int, wait: float = 0) -> Result:
             return await_result(actor, task_id, wait)
         text = ended.output or ""
         SignedTask.of(ended).check(output=text)
-    found = Result(
+    found = TaskResult(
         task.status, summary.reason, stored_json(text), summary.degraded, task_url(task.pk)
     )
     return masked(actor, found, [task.pk])

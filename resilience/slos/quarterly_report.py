@@ -18,7 +18,7 @@ _QUARTERS = 4
 
 
 @dataclass(frozen=True)
-class Result:
+class QuarterResult:
     """One objective's result in one quarter."""
 
     quarter: str
@@ -41,7 +41,7 @@ class ReportLine:
     target: float
     seconds: float | None
     # The oldest first.
-    quarters: list[Result]
+    quarters: list[QuarterResult]
     # Whether the target was missed in both of the last two finished quarters.
     missed_twice: bool
 
@@ -79,7 +79,7 @@ def quarterly_report(actor: Actor, *, quarter: str = "", team: str = "") -> Repo
             if (spec := targets.of(scope, name)).target is None:
                 continue
             results = [
-                Result(
+                QuarterResult(
                     one,
                     spans[one][1] <= moment,
                     state_of(share, spec.target),
@@ -100,7 +100,14 @@ def quarterly_report(actor: Actor, *, quarter: str = "", team: str = "") -> Repo
 
 def report_as_csv(report: Report) -> str:
     """Return the report as CSV, with a row for each line and quarter."""
-    header = ("scope", "objective", "target", "seconds", "missed_twice", *Result.__annotations__)
+    header = (
+        "scope",
+        "objective",
+        "target",
+        "seconds",
+        "missed_twice",
+        *QuarterResult.__annotations__,
+    )
     rows = (
         (
             line.scope,

@@ -13,7 +13,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 import resilience
-from resilience import File, agent, tool, workflow
+from resilience import agent, tool, workflow
 from resilience.authoring.definitions import registry
 
 
@@ -58,9 +58,6 @@ def stand_ins():
 
     @agent
     def write_itinerary(wish: Thing) -> list[Thing]: ...
-
-    @workflow
-    def settle(claim: File | Thing) -> None: ...
 
     @workflow
     def market_brief(symbol: str, headlines: list[str]) -> None: ...

@@ -1,5 +1,6 @@
 import pytest
 
+from resilience.integrations.llm import settings
 from resilience.testing.models import ModelServer
 
 
@@ -7,6 +8,11 @@ from resilience.testing.models import ModelServer
 def server():
     with ModelServer() as started:
         yield started
+
+
+@pytest.fixture(autouse=True)
+def _no_leftover_models(monkeypatch):
+    monkeypatch.setattr(settings, "_configured", dict(settings._configured))
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import pytest
 
 from benchmarks.peeking import simulate
 from resilience.fallback_rules.experiment_statistics import (
+    ExperimentOutcome,
     Metric,
-    Outcome,
     Sample,
     compare,
     half_width,
@@ -14,7 +14,7 @@ from resilience.fallback_rules.experiment_statistics import (
 
 pytestmark = pytest.mark.only_on("sqlite")
 
-UNDECIDED = (Outcome.TOO_EARLY, Outcome.NO_DIFFERENCE)
+UNDECIDED = (ExperimentOutcome.TOO_EARLY, ExperimentOutcome.NO_DIFFERENCE)
 
 
 def test_the_interval_is_the_published_one():
@@ -31,7 +31,7 @@ def test_equal_arms_seldom_have_a_winner_however_often_one_looks():
 def test_a_gain_of_five_points_is_found():
     chance = random.Random(2)
     outcomes = [simulate(chance, (0.8, 0.85), 400)[0] for _ in range(50)]
-    assert outcomes.count(Outcome.CANDIDATE_WINS) >= 47
+    assert outcomes.count(ExperimentOutcome.CANDIDATE_WINS) >= 47
 
 
 def test_less_latency_is_better():
