@@ -25,7 +25,7 @@ from console.cli.shared import (
     task_argument,
 )
 from resilience import limits
-from resilience.archive.tiers import COLD_CLASSES
+from resilience.archive.tier_ages import COLD_CLASSES
 from resilience.errors import ResilienceError
 from resilience.monitoring.query_parameters import CheckpointFilter
 from resilience.validation import parse_duration, write_duration

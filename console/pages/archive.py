@@ -16,7 +16,7 @@ from resilience.access.actors import Role
 from resilience.archive import checkpoint_search, signing_keys, storage_settings
 from resilience.archive.erasure import requests
 from resilience.archive.erasure.final_deletion import Unconfirmed
-from resilience.archive.tiers import COLD_CLASSES
+from resilience.archive.tier_ages import COLD_CLASSES
 from resilience.errors import Forbidden, InvalidValue, NotFound
 from resilience.monitoring.query_parameters import CheckpointFilter
 from resilience.validation import parse_duration, write_duration

@@ -98,7 +98,10 @@ class Builder:
     def build(
         self, schema: Any, value: Any, place: JsonPath = (), *, is_locked: bool = False
     ) -> Field:
-        """Return the field for a value at `place`, with fields for its parts."""
+        """Return the form field that shows `value`, which lies at `place` in the edited document.
+
+        An object or a list gets a nested field for each member. A locked field is read-only.
+        """
         self._fields_left -= 1
         alternatives = field_annotations.alternatives(schema, self._root)
         kinds = _kinds(alternatives)

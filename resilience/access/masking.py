@@ -12,7 +12,7 @@ from django.db.models import Q, QuerySet
 
 from resilience import step_paths
 from resilience.access.actors import Actor, Role
-from resilience.access.masks import Mask
+from resilience.access.value_masks import Mask
 from resilience.archive.restoring import archived_records, with_values
 from resilience.authoring import field_annotations
 from resilience.authoring.json_schemas import stored_json

@@ -19,7 +19,7 @@ from resilience.archive.restoring import (
     request_restore,
     rows_by_file,
 )
-from resilience.archive.tiers import DEEP_CLASSES, Tier
+from resilience.archive.tier_ages import DEEP_CLASSES, Tier
 from resilience.db import connections
 from resilience.db.database import Row
 from resilience.db.models import Bundle, BundleFile, Task

@@ -21,7 +21,7 @@ from resilience.access.audit import audit, check_reason
 from resilience.access.masking import masked, sees_everything, sensitive_names
 from resilience.archive.restoring import AT_ONCE, map_in_threads
 from resilience.archive.search_syntax import FieldTest, parse_tests
-from resilience.archive.tiers import Tier
+from resilience.archive.tier_ages import Tier
 from resilience.authoring.json_schemas import stored_json
 from resilience.db import blobs
 from resilience.db.locks import exclusive

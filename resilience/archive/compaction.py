@@ -8,8 +8,8 @@ from typing import NamedTuple
 from django.db.models import Exists, OuterRef, QuerySet
 
 from resilience.archive.bundles import BUNDLE_BYTES
-from resilience.archive.offloading import day_of
-from resilience.archive.tiers import Tier
+from resilience.archive.move_to_parquet import day_of
+from resilience.archive.tier_ages import Tier
 from resilience.db.models import Bundle, StaleRows, Task
 
 

@@ -16,11 +16,11 @@ from pydantic import TypeAdapter
 from pydantic_core import to_json
 
 from resilience.access.actors import Actor, Role
-from resilience.archive import bundles, compaction, offloading
+from resilience.archive import bundles, compaction, move_to_parquet
 from resilience.archive.erasure import final_deletion
 from resilience.archive.restoring import restore_tasks
 from resilience.archive.retention import lifecycle
-from resilience.archive.tiers import Lifecycle
+from resilience.archive.tier_ages import Lifecycle
 from resilience.db import blobs
 from resilience.db.config import config
 from resilience.db.database import now
@@ -102,7 +102,7 @@ def run_lifecycle(
     )
     if run.started_at - cold > timedelta(days=1):
         # A day's bundles then move to the cold tier together, into fewer and larger files.
-        cold = offloading.day_of(cold)
+        cold = move_to_parquet.day_of(cold)
     try:
         _run_stages(run, ages, warm, cold, report)
     except ResilienceError as error:
@@ -135,11 +135,11 @@ def _run_stages(
         report()
     if not config().shares_archive:
         raise Conflict(_NO_ARCHIVE)
-    run.tasks_due, moved = offloading.due_for_offloading(warm).count(), offloading.Moved()
+    run.tasks_due, moved = move_to_parquet.due_for_offloading(warm).count(), move_to_parquet.Moved()
     while run.tasks_due:
         report()
         with exclusive("archive"):
-            moved = offloading.offload_batch(warm, moved.cursor)
+            moved = move_to_parquet.offload_batch(warm, moved.cursor)
         if moved.cursor is None:
             break
         run.tasks_archived += moved.tasks

@@ -107,7 +107,10 @@ def new_cursor() -> Cursor:
 
 @contextmanager
 def json_rows(lines: Sequence[bytes]) -> Iterator[str]:
-    """Yield SQL for a table of these JSON arrays. Its one column, `cells`, is a list of texts."""
+    """Make lines of JSON readable by DuckDB during the block, and give the SQL that reads them.
+
+    Each line is an array. It becomes one row, whose one column, `cells`, is a list of texts.
+    """
     # DuckDB allocates a multiple of this size, and refuses a line that is longer.
     longest = max(max(map(len, lines)) + 1, 2**20)
     with _in_memory(b"\n".join(lines)) as path:

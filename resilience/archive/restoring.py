@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
 from resilience.archive.step_summaries import StepSummary
-from resilience.archive.tiers import DEEP_CLASSES
+from resilience.archive.tier_ages import DEEP_CLASSES
 from resilience.db import blobs, connections
 from resilience.db.connections import connection
 from resilience.db.database import Row, now

@@ -2,7 +2,7 @@
 
 import json
 
-from resilience.archive.tiers import Lifecycle
+from resilience.archive.tier_ages import Lifecycle
 from resilience.db import statements
 from resilience.db.database import database
 

@@ -12,7 +12,7 @@ from resilience.access.audit import audit, check_reason
 from resilience.archive import retention
 from resilience.archive.erasure.final_deletion import Deletion, check_confirmed, count_expired
 from resilience.archive.lifecycle import JOB_NAME, Run, last_run
-from resilience.archive.tiers import Lifecycle, Tier
+from resilience.archive.tier_ages import Lifecycle, Tier
 from resilience.db import connections
 from resilience.db.config import config
 from resilience.db.connections import connection

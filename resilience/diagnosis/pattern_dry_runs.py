@@ -12,7 +12,7 @@ from django.db.models import Q
 
 from resilience.access.actors import Actor, Role
 from resilience.access.masking import masked_for_all
-from resilience.access.masks import MASK
+from resilience.access.value_masks import MASK
 from resilience.db.models import Failure, FailurePattern
 from resilience.diagnosis.causes import Diagnosis, Symptoms
 from resilience.diagnosis.diagnose import recorded_symptoms

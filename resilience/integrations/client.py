@@ -241,7 +241,7 @@ class Client:
         return self._run(result(task_id, timeout))
 
     def events(self, task_id: str | int, after: str = "") -> Iterator[TaskEvent]:
-        """Yield each event that a task emits, and each new status, until it ends or is held.
+        """Yield each event that a task emits, and each new status, until it ends or needs a person.
 
         To continue after an earlier event, pass that event's `id` as `after`.
         """
@@ -341,7 +341,7 @@ class AsyncClient:
         return await self._run(result(task_id, timeout))
 
     async def events(self, task_id: str | int, after: str = "") -> AsyncIterator[TaskEvent]:
-        """Yield each event that a task emits, and each new status, until it ends or is held.
+        """Yield each event that a task emits, and each new status, until it ends or needs a person.
 
         To continue after an earlier event, pass that event's `id` as `after`.
         """

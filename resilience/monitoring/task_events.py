@@ -9,7 +9,7 @@ from typing import Any
 from resilience import limits
 from resilience.access.actors import Actor, Role
 from resilience.access.masking import masked, sees_everything
-from resilience.access.masks import MASK
+from resilience.access.value_masks import MASK
 from resilience.authoring.json_schemas import stored_json
 from resilience.db import live_updates
 from resilience.db.connections import connection

@@ -15,7 +15,7 @@ from resilience.access.actors import Actor, Role
 from resilience.access.masking import masked, unless_masked
 from resilience.archive.restoring import touch
 from resilience.archive.step_summaries import StepSummary, has_output_of
-from resilience.archive.tiers import Tier
+from resilience.archive.tier_ages import Tier
 from resilience.db.database import now
 from resilience.db.failovers import missing_task
 from resilience.db.models import BulkItem, Bundle, Checkpoint, Effect, Failure, ObjectiveEvent, Task

@@ -18,7 +18,7 @@ from resilience.access.actors import Actor, Role
 from resilience.access.audit import audit, check_reason
 from resilience.access.masking import masked
 from resilience.archive.restoring import queue_restore
-from resilience.archive.tiers import DEEP_CLASSES
+from resilience.archive.tier_ages import DEEP_CLASSES
 from resilience.db import connections
 from resilience.db.connections import connection
 from resilience.db.database import now

@@ -43,9 +43,9 @@ class Additions:
             self._grown[scopes].update(+by_name)
 
     def write(self) -> None:
-        """Write the changes.
+        """Add the collected counts to the stored rollups.
 
-        Call it in a transaction that excludes every other writer of rollups.
+        This reads each row and writes it back, so only one transaction at a time may call it.
         """
         changes: dict[RollupKey, Counter[str]] = defaultdict(Counter)
         moment = timestamp()

@@ -1,1 +1,1 @@
-"""For users' tests, our own, and the demo."""
+"""Tools for testing workflows: a pytest harness, private servers and simulated services."""

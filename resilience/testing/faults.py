@@ -1,7 +1,7 @@
 """Inject a named fault from a test.
 
 with inject("timeout", into=assess):
-    verdict = settle.run(claim)
+    verdict = handle_claim.run(claim)
 """
 
 from collections.abc import Iterator
@@ -17,7 +17,10 @@ from resilience.validation import check_choice
 
 @contextmanager
 def inject(fault: str, *, into: Step[..., Any] | Dependency, share: float = 1.0) -> Iterator[None]:
-    """It reaches the tasks that this process runs, as `workflow.run` does."""
+    """Make calls of a step or a dependency fail with `fault` while the block runs.
+
+    Only tasks that this process runs are affected, such as those of `workflow.run`.
+    """
     open_store()
     from resilience.fallback_rules import drill_faults
     from resilience.fallback_rules.rule_store import RunningDrill

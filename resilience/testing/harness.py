@@ -34,7 +34,7 @@ from resilience.validation import Duration, check_seconds
 P = ParamSpec("P")
 
 _MOST_TIMERS = 1_000
-# A task in a dependency's line has no timer of its own.
+# A task in a dependency's queue has no timer of its own.
 _BREAKER_TICK = timedelta(seconds=5)
 
 
@@ -44,7 +44,11 @@ class HasId(Protocol):
 
 
 class Harness:
-    """Each method returns the task once nothing more can happen without time or a person."""
+    """Runs tasks in a test, with a clock that the test moves.
+
+    Each method returns the task once it is idle: nothing more can happen until time passes or a
+    person acts.
+    """
 
     def __init__(
         self,
@@ -54,20 +58,22 @@ class Harness:
         undo: ExitStack,
     ) -> None:
         self.model = model
-        # How many real seconds the tasks get to come to rest.
+        # How many real seconds the tasks get to become idle.
         self.patience = 30.0
         self._worker = worker
         self._clock = clock
         self._undo = undo
 
     def run(self, workflow: Workflow[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> TaskDetail:
+        """Start a task, and return it once it is idle."""
         return self.settle(workflow.start(*args, **kwargs))
 
     def settle(self, task: HasId) -> TaskDetail:
-        return off_thread(lambda: self._show_at_rest(task.id))
+        """Wait until a task that is already started is idle, and return it."""
+        return off_thread(lambda: self._show_when_idle(task.id))
 
     def advance(self, task: HasId, duration: Duration) -> TaskDetail:
-        """Move the clock at a stroke, for the engine and for your own code."""
+        """Move the clock forward at once, both for the engine and for your own code."""
         self._clock.shift(check_seconds("duration", duration))
         return self.settle(task)
 
@@ -84,7 +90,7 @@ class Harness:
         raise AssertionError(f"Task {task.id} still waits after {_MOST_TIMERS:,} timers.")
 
     def answer(self, task: HasId, choice: str, value: Any = NO_VALUE) -> TaskDetail:
-        """Answer its oldest item in the inbox."""
+        """Answer the task's oldest item in the inbox."""
 
         def act(actor: Actor) -> None:
             if not (items := list_inbox(actor, task=task.id).results):
@@ -94,10 +100,11 @@ class Harness:
         return self._after(task, act)
 
     def resume(self, task: HasId) -> TaskDetail:
+        """Resume a failed or held task, as an operator would."""
         return self._after(task, lambda actor: task_actions.resume_task(actor, task.id))
 
     def edit(self, task: HasId, step: str, changes: dict[str, Any]) -> TaskDetail:
-        """`changes` maps fields, or `.` for the whole output, to their new values."""
+        """Edit a step's checkpoint. `changes` maps fields, or `.` for the whole, to new values."""
         return self._after(
             task, lambda actor: edit_checkpoint(actor, task.id, step, changes, "A test.")
         )
@@ -105,7 +112,7 @@ class Harness:
     def failing(
         self, target: Step[..., Any] | Dependency, fault: str
     ) -> AbstractContextManager[None]:
-        """Inside the block, every call of it gets this fault."""
+        """Return a context manager in which every call of `target` gets this fault."""
         return inject(fault, into=target)
 
     def crash_after(self, step: Step[..., Any], times: int = 1) -> None:
@@ -130,17 +137,17 @@ class Harness:
         off_thread(lambda: act(Actor.local()))
         return self.settle(task)
 
-    def _show_at_rest(self, task_id: str) -> TaskDetail:
-        """A breaker can release a waiting task at any moment, also while it is being read."""
-        at_rest = Task.objects.filter(id=task_id).exclude(_busy()).values_list("epoch", "status")
+    def _show_when_idle(self, task_id: str) -> TaskDetail:
+        """Read an idle task, and read it again if a breaker released it meanwhile."""
+        idle = Task.objects.filter(id=task_id).exclude(_busy()).values_list("epoch", "status")
         while True:
-            self._await_rest()
-            before = at_rest.first()
+            self._await_idle()
+            before = idle.first()
             found = task_detail.show_task(Actor.local(), task_id)
-            if before and before == at_rest.first():
+            if before and before == idle.first():
                 return found
 
-    def _await_rest(self) -> None:
+    def _await_idle(self) -> None:
         give_up_at = time.monotonic() + self.patience
         while busy := Task.objects.filter(_busy()).values_list("id", "status").first():
             if time.monotonic() > give_up_at:
@@ -176,6 +183,7 @@ def _next_timer(began: datetime) -> datetime | None:
 
 @contextmanager
 def opened() -> Iterator[Harness]:
+    """Yield a harness, and empty its store afterwards."""
     with ExitStack() as undo:
         undo.callback(off_thread, empty_store)
         clock = undo.enter_context(time_machine.travel(time.time()))

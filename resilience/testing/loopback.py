@@ -32,7 +32,7 @@ class Loopback(ABC):
 
     @abstractmethod
     def handle(self, call: "Call") -> None:
-        """Returning without an answer hangs up."""
+        """Handle one request. If this returns without an answer, the server hangs up."""
 
 
 class _Server(ThreadingHTTPServer):
@@ -40,7 +40,7 @@ class _Server(ThreadingHTTPServer):
     service: Loopback
 
     def handle_error(self, *_: Any) -> None:
-        """Clients get killed in the middle of a request: that is what these servers are for."""
+        """Ignore broken connections, since tests kill clients in the middle of a request."""
 
 
 class Call(BaseHTTPRequestHandler):

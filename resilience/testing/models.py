@@ -26,7 +26,7 @@ _call_ids = itertools.count(1)
 
 @dataclass(frozen=True)
 class Response:
-    """Any answer at all. With no body, it hangs up."""
+    """A raw HTTP answer. One with no body makes the server hang up."""
 
     status: int = 200
     body: Any = None
@@ -44,11 +44,12 @@ class Received:
 
     @property
     def text(self) -> str:
-        """All its messages."""
+        """The text of all the request's messages."""
         return "\n".join(str(message.get("content")) for message in self.body.get("messages", ()))
 
 
 def completion(content: str | None, finish_reason: str = "stop", **message: Any) -> Response:
+    """Return a reply in which the model answers with text."""
     said = {"role": "assistant", "content": content, **message}
     choice = {"index": 0, "finish_reason": finish_reason, "message": said}
     about = {"id": "chatcmpl-simulated", "object": "chat.completion", "created": 1, "model": MODEL}
@@ -56,6 +57,7 @@ def completion(content: str | None, finish_reason: str = "stop", **message: Any)
 
 
 def calls(tool: str, /, **arguments: Any) -> Response:
+    """Return a reply in which the model calls a tool."""
     function = {"name": tool, "arguments": to_json(arguments).decode()}
     call = {"id": f"call_{next(_call_ids)}", "type": "function", "function": function}
     return completion(None, "tool_calls", tool_calls=[call])
@@ -87,13 +89,17 @@ FAULTS = {
 
 
 def fault(name: str) -> Response:
+    """Return the reply with which a provider reports a named fault, such as `rate_limit`."""
     if name not in FAULTS:
         raise ValueError(f"There is no fault `{name}`. There are: {', '.join(FAULTS)}.")
     return FAULTS[name]
 
 
 class ModelServer(Loopback):
-    """A reply is a `Response`, text, a value to send as JSON, or a function of the request."""
+    """A model server that gives scripted replies.
+
+    A reply is a `Response`, a text, a value to send as JSON, or a function of the request.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -107,11 +113,11 @@ class ModelServer(Loopback):
         self._stopped = threading.Event()
 
     def script(self, *replies: Any) -> None:
-        """The answers to the next requests, once each."""
+        """Queue replies for the next requests. Each reply is used once."""
         self._script.extend(replies)
 
     def when(self, regex: str, *replies: Any) -> None:
-        """Once the script is used up: answer matching requests with these, round and round."""
+        """Answer matching requests with these replies in a cycle, once the script is used up."""
         self._rules.append((re.compile(regex, re.DOTALL), itertools.cycle(replies)))
 
     def stop(self) -> None:
@@ -144,7 +150,7 @@ class ModelServer(Loopback):
 
 
 def _with_usage(body: Any, request: Received) -> Any:
-    """A word counts as a token."""
+    """Add token counts to an answer, counting each word as a token."""
     if not (isinstance(body, dict) and body.get("choices")):
         return body
     said = str(body["choices"][0].get("message", {}).get("content") or "")

@@ -26,7 +26,7 @@ def free_port() -> int:
 
 
 def find_program(name: str) -> str:
-    """Debian keeps PostgreSQL's programs off the path, in a folder for each version."""
+    """Return a program's path. Debian keeps PostgreSQL's in a folder for each version."""
     versions = Path("/usr/lib/postgresql").glob(f"*/bin/{name}")
     newest = max(versions, key=lambda path: float(path.parts[-3]), default=None)
     found = newest or shutil.which(name, path=f"{os.environ.get('PATH', '')}:/usr/sbin")
@@ -96,7 +96,7 @@ class Server:
 
 
 class PostgresServer(Server):
-    """Durability is left at PostgreSQL's defaults: every commit is flushed."""
+    """A private PostgreSQL server with the default durability: every commit is flushed."""
 
     stop_signal = signal.SIGINT
 
@@ -122,7 +122,7 @@ class PostgresServer(Server):
         return f"postgresql://resilience:{self.password}@127.0.0.1:{self.port}/{database}"
 
     def new_database(self) -> str:
-        """The URL of an empty database."""
+        """Create an empty database, and return its URL."""
         name = f"db_{secrets.token_hex(6)}"
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")

@@ -35,7 +35,11 @@ class Request:
 
 @dataclass(frozen=True)
 class Fault:
-    """Answer `status` in place of acting; or act after `delay`, and then answer it, or hang up."""
+    """A way in which the shop mishandles a write.
+
+    It answers `status` without acting. Or it acts after `delay`, and then answers `status` or hangs
+    up.
+    """
 
     status: int | None = None
     acts: bool = False
@@ -80,7 +84,7 @@ class Shop(Loopback):
         return _error(404, "resource_missing")
 
     def write(self, request: Request) -> Answer | None:
-        """None hangs up."""
+        """Handle a write, and return its answer. None makes the server hang up."""
         self.requests.append(request)
         fault = self.fault(request) or Fault(acts=True)
         if not fault.acts:

@@ -14,17 +14,18 @@ from resilience.limits import DEFAULT_SLOTS
 from resilience.tasks import transitions
 from resilience.worker.runner import Runner
 
-# They describe the code and the process, and no test's tasks.
+# These tables describe the code and the process, and hold nothing of a test's tasks.
 _KEPT = (models.Setting, models.Worker, models.Definition, models.Dependency, models.FailurePattern)
 
 
 class InProcessWorker(Runner):
-    """It serves every workflow that is defined, even one that a test has only just defined."""
+    """A worker that serves every defined workflow, even one that a test has only just defined."""
 
     def __init__(self) -> None:
         super().__init__(registry.workflow_names(), DEFAULT_SLOTS)
 
     def nudge(self) -> None:
+        """Make the worker look for ready tasks now."""
         self._nudge.set()
 
     def _claim_ready(self) -> None:
@@ -40,6 +41,7 @@ class InProcessWorker(Runner):
 
 
 def empty_store() -> None:
+    """Delete every task and every operator's setting, and close every breaker."""
     with connections.atomic():
         for model in apps.get_app_config("resilience").get_models():
             if model not in _KEPT:

@@ -9,7 +9,13 @@ from datetime import timedelta
 import pytest
 
 from resilience import agent, sleep, workflow
-from resilience.archive import bundles, compaction, fine_tuning_export, offloading, storage_settings
+from resilience.archive import (
+    bundles,
+    compaction,
+    fine_tuning_export,
+    move_to_parquet,
+    storage_settings,
+)
 from resilience.archive.checkpoint_search import list_checkpoints, restore_for_search
 from resilience.archive.lifecycle import finish_restore_requests, run_lifecycle
 from resilience.archive.verification import verify_checkpoints
@@ -112,7 +118,7 @@ def test_only_ended_tasks_that_are_old_and_untouched_move():
 
 
 def test_small_bundles_are_merged_and_one_that_nobody_points_to_goes():
-    lender, hour = Lender(), offloading.hour_of(now() - timedelta(hours=2))
+    lender, hour = Lender(), move_to_parquet.hour_of(now() - timedelta(hours=2))
     made = []
     for _ in range(3):
         made.append(lender.task())
@@ -127,9 +133,9 @@ def test_small_bundles_are_merged_and_one_that_nobody_points_to_goes():
 
 
 def test_a_task_larger_than_a_bundle_is_written_in_parts(monkeypatch):
-    for module in (bundles, compaction, offloading):
+    for module in (bundles, compaction, move_to_parquet):
         monkeypatch.setattr(module, "BUNDLE_BYTES", 10_000)
-    monkeypatch.setattr(offloading, "_READ_BYTES", 3_000)
+    monkeypatch.setattr(move_to_parquet, "_READ_BYTES", 3_000)
 
     @agent
     def page(n: int) -> str:

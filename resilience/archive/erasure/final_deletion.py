@@ -10,9 +10,9 @@ from django.db.models.expressions import RawSQL
 
 from resilience.archive.erasure import progress, requests
 from resilience.archive.erasure.progress import beyond_limit
-from resilience.archive.offloading import archivable_tasks
+from resilience.archive.move_to_parquet import archivable_tasks
 from resilience.archive.retention import lifecycle
-from resilience.archive.tiers import Lifecycle
+from resilience.archive.tier_ages import Lifecycle
 from resilience.db.database import now
 from resilience.db.locks import exclusive
 from resilience.db.models import Erasure, ErasureItem, Task

@@ -10,10 +10,10 @@ from django.db.models import Exists, OuterRef, Q
 
 from resilience.archive import bundles, compaction
 from resilience.archive.erasure import rows, subjects
-from resilience.archive.offloading import day_of, untouched_since
+from resilience.archive.move_to_parquet import day_of, untouched_since
 from resilience.archive.restoring import restore_tasks
 from resilience.archive.retention import lifecycle
-from resilience.archive.tiers import Lifecycle
+from resilience.archive.tier_ages import Lifecycle
 from resilience.db import blobs, connections, queries
 from resilience.db.config import config
 from resilience.db.connections import connection

@@ -90,7 +90,7 @@ class Turn:
     hosted: HostedRequest | None = None
 
     def as_step(self) -> ModelStep:
-        """Return the step that makes this request."""
+        """Return a callable step that sends this request, and checkpoints the answer."""
         step = copy.copy(model_step())
         step.function, step.answer_type = self.take, self.shape.annotation
         step.expected_use = lambda: (0, 0.0)

@@ -11,7 +11,7 @@ from django.db.models import Count, Exists, F, OuterRef, Q, QuerySet
 from resilience.archive.bundles import BUNDLE_BYTES, Writer
 from resilience.archive.restoring import record_stale_rows
 from resilience.archive.step_summaries import CheckpointHeader, summarize
-from resilience.archive.tiers import Tier
+from resilience.archive.tier_ages import Tier
 from resilience.db import connections
 from resilience.db.config import config
 from resilience.db.database import Row, database
