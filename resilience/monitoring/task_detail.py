@@ -17,6 +17,7 @@ from resilience.db import queries
 from resilience.db.database import now
 from resilience.db.keyring import keyring
 from resilience.db.models import AuditEntry, Checkpoint, Effect, Failure, ModelCall, Task, Worker
+from resilience.db.queries import by_id
 from resilience.db.records.checkpoints import Record, Verdict, verify
 from resilience.db.records.task_signatures import SignedTask
 from resilience.diagnosis.failure_list import FailureView, failure_views
@@ -149,7 +150,7 @@ def show_task(actor: Actor, task_id: str | int, *, step_outputs: bool = True) ->
     """
     task = find_task(actor, task_id)
     # Read the whole row again, so that the status and the output come from the same moment.
-    task = Task.objects.get(id=task.pk)
+    task = by_id(Task.objects.all(), "task", task.pk)
     worker = Worker.objects.filter(id=task.worker_id).first() if task.worker_id else None
     failures = Failure.objects.filter(task_id=task.pk)
     effects = effect_views(Effect.objects.filter(task_id=task.pk), in_full=step_outputs)

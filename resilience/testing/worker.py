@@ -1,12 +1,13 @@
 """A worker inside a test's own process, and the emptying of its store."""
 
+import secrets
 from collections.abc import Callable
 
 from django.apps import apps
 
 from resilience.authoring.definitions import registry
 from resilience.db import connections, models
-from resilience.db.records.ledger import renew_salt
+from resilience.db.records import ledger
 from resilience.dependencies.breakers import Condition
 from resilience.dependencies.shared_state import condition_of
 from resilience.engine.threads import threads
@@ -49,3 +50,9 @@ def empty_store() -> None:
     renew_salt()
     for name in models.Dependency.objects.values_list("name", flat=True):
         condition_of(name).update(lambda old: Condition(old.declared))
+
+
+def renew_salt() -> None:
+    """Make all later idempotency keys new to every service, as after emptying the store."""
+    models.Setting.write(ledger.SALT_SETTING, secrets.token_hex(16))
+    ledger.secret.cache_clear()

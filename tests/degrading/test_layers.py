@@ -344,7 +344,7 @@ class Report(BaseModel):
             ),
             "`body`",
         ),
-        (lambda a: a.fallback_ladder("a", "b", step_up_below=0.5), "no `confidence`"),
+        (lambda a: a.fallback_ladder("a", "b", step_up_below=0.5), "no field `confidence`"),
         (lambda a: a.fallback_ladder("a", "b", routes={"c": ["x"]}), "`c` is not on the ladder"),
         (lambda a: a.fallback("path", name="other")(lambda: None), "must take: topic"),
     ],

@@ -116,6 +116,7 @@ def test_a_call_and_its_fallback_count_as_the_same_call(shop, falls_back):
     task = Local(flow := workflow(name="flow")(lambda: pay("a")))
     with run_here() as run:
         fork = run(flow, fork_task(OPERATOR, task.id, "@input"))
+        asked(fork)
         script(shop, Fault(402))
         if falls_back == "the fork":
             decide(fork)

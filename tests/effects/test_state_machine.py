@@ -366,8 +366,8 @@ RULES = {
         (ledger, "needs_accounting", lambda _: False),
         {"orders": ["c"], "broken": {"c"}, "fallback": "other"},
     ),
-    "an ending settles and undoes first": (
-        (accounting, "wind_up", lambda _: ""),
+    "an ending reconciles and undoes first": (
+        (accounting, "finalize", lambda _: ""),
         {**PLAIN, "undoes": "workflow", "broken": {"end"}},
     ),
     "a resend needs today's approval": (

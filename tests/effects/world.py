@@ -14,7 +14,6 @@ from resilience import StepFailed, agent, current, limits, saga, tool, workflow
 from resilience.db import database, statements
 from resilience.db.connections import off_thread
 from resilience.db.models import AgentSwitch, Task, Worker
-from resilience.db.records.ledger import renew_salt
 from resilience.engine.replay.passes import Pass
 from resilience.engine.signals import Revoked
 from resilience.fallback_rules.rule_store import (
@@ -27,6 +26,7 @@ from resilience.fallback_rules.rules import Switch
 from resilience.integrations.http import Http
 from resilience.tasks import transitions
 from resilience.testing.shop import Fault, Request
+from resilience.testing.worker import renew_salt
 from resilience.worker.catalog import Catalog
 from tests.effects.target import PATHS
 

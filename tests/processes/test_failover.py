@@ -204,15 +204,15 @@ from resilience.access.actors import Actor
 from tests.apps.flows import welcome
 new = welcome.start("Bob").id
 from resilience.monitoring import task_list
-from resilience.alerts import acknowledging, review
+from resilience.alerts import acknowledging, lifecycle
 try:
     said = task_list.find_task_row(Actor.local(), {lost.id}).input
 except NotFound as error:
     said = str(error)
-review.review_alerts()
+lifecycle.review_alerts()
 [alert] = acknowledging.list_alerts(Actor.local()).results
 acknowledging.acknowledge_alert(Actor.local(), alert.id)
-review.review_alerts()
+lifecycle.review_alerts()
 left = acknowledging.list_alerts(Actor.local()).results
 print(json.dumps([int(new), said, alert.severity, alert.message, len(left)]))
 """

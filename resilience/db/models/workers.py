@@ -103,7 +103,6 @@ class Setting(models.Model):
     SIGNING_KEY = "signing_key"
     # How many times a deletion has freed the keys of tasks.
     KEY_GENERATION = "key_generation"
-    SALT = "idempotency_salt"
     CONSOLE_URL = "console_url"
     # These two change whenever a pattern, or anything that steers an agent, does.
     PATTERNS = "patterns"

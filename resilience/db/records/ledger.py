@@ -2,7 +2,6 @@
 
 import functools
 import json
-import secrets
 from datetime import datetime
 from hashlib import blake2b
 from itertools import chain
@@ -11,11 +10,13 @@ from typing import Any, NamedTuple
 from resilience.db import statements
 from resilience.db.database import Duplicate, database
 from resilience.db.keyring import keyring, message_of
-from resilience.db.models import Setting
 from resilience.db.records.hash_chain import Link, name_of
 from resilience.db.statements import columns, running_fence
 from resilience.hashing import digest
 from resilience.statuses import OUTCOME_OPEN, EffectState, UndoState
+
+# The setting that makes one installation's idempotency keys differ from another's.
+SALT_SETTING = "idempotency_salt"
 
 
 class Entry(NamedTuple):
@@ -234,11 +235,5 @@ def derive(*source: object) -> str:
 @functools.cache
 def secret() -> bytes:
     """Return the installation's secret for deriving idempotency keys."""
-    salt = database().execute(statements.READ_SETTING, (Setting.SALT,))
+    salt = database().execute(statements.READ_SETTING, (SALT_SETTING,))
     return keyring().keyed_hash("resilience.idempotency.1", json.dumps(salt).encode())
-
-
-def renew_salt() -> None:
-    """Make all later idempotency keys new to every service. This is for a test's emptied store."""
-    Setting.write(Setting.SALT, secrets.token_hex(16))
-    secret.cache_clear()
