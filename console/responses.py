@@ -54,6 +54,13 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
     return problem_response(request, 404, "not_found", "There is nothing at this address.")
 
 
+def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
+    """Django's handler for a form whose token is from an earlier sign-in, or from another site."""
+    message = "That form is from an earlier sign-in, so nothing was changed. Go back and reload it."
+    context = {"status": 403, "message": message, "messages": (), "interrupts": True}
+    return render(request, "error.html", context, status=403)
+
+
 def server_error(request: HttpRequest) -> HttpResponse:
     """Django's handler for status 500."""
     return problem_response(request, 500, "internal", "The console failed. Its log says why.")

@@ -62,6 +62,7 @@ TEMPLATES = [
             ],
             "builtins": [
                 "console.templatetags.display",
+                "console.templatetags.operator_forms",
                 "django.contrib.humanize.templatetags.humanize",
                 "django.templatetags.static",
             ],
@@ -88,6 +89,7 @@ LOGIN_REDIRECT_URL = "overview"
 LOGOUT_REDIRECT_URL = "sign-in"
 # Cookies ignore ports, so Django's default names would clash with other apps on localhost.
 SESSION_COOKIE_NAME = "resilience_session"
+CSRF_FAILURE_VIEW = "console.responses.csrf_failure"
 CSRF_COOKIE_NAME = "resilience_csrf"
 MESSAGE_STORAGE = "django.contrib.messages.storage.session.SessionStorage"
 

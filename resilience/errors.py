@@ -1,7 +1,7 @@
 """The exceptions that the product raises on purpose."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 
 class Signal(BaseException):
@@ -37,6 +37,14 @@ class UsageError(ResilienceError):
 
 class InvalidValue(ResilienceError, ValueError):
     """A value does not fit its declared type, or would change if it were stored."""
+
+    # The option that was refused, if the error is about one. A form shows the error there.
+    field = ""
+
+    def at(self, field: str) -> Self:
+        """Name the option that was refused, and return this error."""
+        self.field = field
+        return self
 
 
 class ValidationFailure(InvalidValue):
@@ -112,6 +120,9 @@ class Conflict(ResilienceError):
 
 class StaleRevision(Conflict):
     """Someone else has changed the object since the caller read it."""
+
+    # The object's version now. A save that is based on it replaces the other person's change.
+    current = ""
 
 
 class Untrusted(Conflict):

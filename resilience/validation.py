@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from datetime import timedelta
 
 from resilience import limits
-from resilience.errors import InvalidValue, NotFound
+from resilience.errors import InvalidValue, NotFound, StaleRevision
 
 Duration = float | timedelta
 
@@ -26,27 +26,27 @@ def check_name(name: str) -> str:
             f"{name[: limits.NAME_LENGTH]!r} is not a usable name. Use up to "
             f"{limits.NAME_LENGTH} letters, digits, dots, hyphens or underscores, and begin with "
             "a letter, as in daily-report."
-        )
+        ).at("name")
     return name
 
 
 def check_label(what: str, text: object, longest: int = limits.KEY_LENGTH) -> str:
     """Validate a short free text: it must not be empty, too long or impossible to store."""
     if not isinstance(text, str):
-        raise InvalidValue(f"The {what} must be text, not {type(text).__name__}.")
+        raise _refusal(what, f"must be text, not {type(text).__name__}.")
     if not text.strip():
-        raise InvalidValue(f"The {what} must not be empty.")
+        raise _refusal(what, "must not be empty.")
     if len(text) > longest:
-        raise InvalidValue(f"The {what} has {len(text):,} characters; the limit is {longest:,}.")
+        raise _refusal(what, f"has {len(text):,} characters; the limit is {longest:,}.")
     if _UNSTORABLE.search(text):
-        raise InvalidValue(f"The {what} contains a NUL or a lone surrogate.")
+        raise _refusal(what, "contains a NUL or a lone surrogate.")
     return text
 
 
 def check_count(what: str, number: object, lowest: int, highest: int) -> int:
     """Validate a whole number from `lowest` to `highest`."""
     if isinstance(number, bool) or not isinstance(number, int) or not lowest <= number <= highest:
-        raise InvalidValue(f"The {what} must be a whole number from {lowest:,} to {highest:,}.")
+        raise _refusal(what, f"must be a whole number from {lowest:,} to {highest:,}.")
     return number
 
 
@@ -54,17 +54,17 @@ def check_seconds(what: str, duration: object, *, allow_zero: bool = False) -> f
     """Validate a number of seconds or a `timedelta`, and return it as seconds."""
     seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
     if isinstance(seconds, bool) or not isinstance(seconds, int | float):
-        raise InvalidValue(f"The {what} must be seconds or a timedelta.")
+        raise _refusal(what, "must be seconds or a timedelta.")
     if not 0 <= seconds <= limits.DURATION_SECONDS or (seconds == 0 and not allow_zero):
         lowest = "zero or more" if allow_zero else "above zero"
-        raise InvalidValue(f"The {what} must be {lowest}, and at most ten years.")
+        raise _refusal(what, f"must be {lowest}, and at most ten years.")
     return float(seconds)
 
 
 def check_amount(what: str, number: object) -> float:
     """Validate a positive number, such as a rate or a cost."""
     if isinstance(number, bool) or not isinstance(number, int | float) or not 1e-9 <= number <= 1e9:
-        raise InvalidValue(f"The {what} must be a number above zero, and at most a billion.")
+        raise _refusal(what, "must be a number above zero, and at most a billion.")
     return float(number)
 
 
@@ -72,7 +72,7 @@ def check_choice(what: str, given: object, choices: Iterable[str]) -> str:
     """Return the one of `choices` that `given` names, in any letter case."""
     listed = [str(choice) for choice in choices]
     if (choice := str(given).strip().lower()) not in listed:
-        raise InvalidValue(f"The {what} must be one of: {', '.join(listed)}.")
+        raise _refusal(what, f"must be one of: {', '.join(listed)}.")
     return choice
 
 
@@ -108,6 +108,22 @@ def check_role(role: object) -> str:
     return str(role)
 
 
+def check_version(based_on: str | None, current: str, now_is: str) -> None:
+    """Refuse a save that was based on an older version than the current one.
+
+    `now_is` is a sentence that says what the other person's change was. Call this with the object
+    locked. A caller that names no version replaces whatever is stored.
+    """
+    if based_on is not None and based_on != current:
+        error = StaleRevision(f"Someone else changed this first, so nothing was saved. {now_is}")
+        error.current = current
+        raise error
+
+
 def storable(text: str) -> str:
     """Escape the characters that a text column refuses: NUL and lone surrogates."""
     return _UNSTORABLE.sub(lambda found: f"\\u{ord(found.group()):04x}", text)
+
+
+def _refusal(what: str, problem: str) -> InvalidValue:
+    return InvalidValue(f"The {what} {problem}").at(what.replace(" ", "_"))

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from console.api.routes import Listing, ReasonBody, Tag, route
+from console.api.routes import Listing, ReasonBody, Tag, VersionedBody, route
 from resilience.access.actors import Actor
 from resilience.dependencies import operator_controls
 from resilience.dependencies.operator_controls import DependencyView
@@ -14,7 +14,7 @@ class BreakerBody(ReasonBody):
     )
 
 
-class LimitsBody(ReasonBody):
+class LimitsBody(VersionedBody):
     rate: float | None = Field(None, description="The most calls each second, across all workers.")
     concurrency: int | None = Field(
         None, description="The most calls at the same time, across all workers."

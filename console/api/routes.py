@@ -58,6 +58,14 @@ class ReasonBody(RequestModel):
     reason: str = Field("", description="Why you are doing this. The audit log records it.")
 
 
+class VersionedBody(ReasonBody):
+    """The body of a save that must not replace a change that its sender has not seen."""
+
+    based_on: str | None = Field(
+        None, description="The version that you read. If it has changed since, the answer is 409."
+    )
+
+
 class PageQuery(RequestModel):
     """The query parameters of a paginated list."""
 

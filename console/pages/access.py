@@ -14,7 +14,7 @@ from django.views.decorators.http import require_GET
 from console import sessions, sso
 from console.middleware import SignedRequest
 from console.pages import forms
-from console.pages.forms import AlreadySent, only_once
+from console.pages.forms import AlreadySent, only_once, page_path
 from console.pages.shell import page
 from resilience.access import sign_in, tokens, users
 from resilience.access.actors import Role
@@ -179,3 +179,8 @@ def _provider() -> sso.Provider:
 def _refuse(request: HttpRequest, problem: str, status: int) -> HttpResponse:
     context = {"problem": problem, "has_sso": sso.provider() is not None}
     return render(request, SignIn.template_name, context, status=status)
+
+
+urlpatterns = [
+    page_path("access/", access_page, name="access"),
+]

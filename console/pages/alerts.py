@@ -7,6 +7,7 @@ from django.views.decorators.http import require_POST, require_safe
 
 from console.middleware import SignedRequest
 from console.pages import forms
+from console.pages.forms import page_path
 from console.pages.shell import page
 from resilience.alerts import acknowledging, delivery, destinations
 
@@ -72,3 +73,10 @@ def _apply_destination_form(request: SignedRequest) -> str | None:
     else:
         messages.success(request, "The test was delivered.")
     return None
+
+
+urlpatterns = [
+    page_path("alerts/", alert_list, name="alerts"),
+    page_path("alerts/<alert_id>/act/", acknowledge_or_silence_alert, name="alert-act"),
+    page_path("destinations/", destination_list, name="destinations"),
+]

@@ -10,6 +10,7 @@ from django.views.decorators.http import require_safe
 from console.api.openapi import describe_api
 from console.api.routes import Tag
 from console.middleware import SignedRequest
+from console.pages.forms import page_path
 from console.pages.shell import page
 
 _TITLES = {
@@ -111,3 +112,8 @@ def _type_of(schema: Any, named: list[str]) -> str:
     if isinstance(schema.get("additionalProperties"), dict):
         return f"map of {_type_of(schema['additionalProperties'], named)}"
     return str(schema.get("format") or schema.get("type", "any"))
+
+
+urlpatterns = [
+    page_path("api-docs/", api_docs, name="api-docs"),
+]

@@ -11,6 +11,7 @@ from django.views.decorators.http import require_safe
 
 from console.middleware import SignedRequest
 from console.pages import forms
+from console.pages.forms import page_path
 from console.pages.shell import page
 from resilience.access.actors import Role
 from resilience.archive import checkpoint_search, signing_keys, storage_settings
@@ -131,3 +132,11 @@ def erasure_page(request: SignedRequest, erasure_id: str) -> HttpResponse:
     """Show an erasure's receipt."""
     receipt = requests.show_erasure(request.actor, erasure_id)
     return page(request, "storage", "storage/receipt.html", receipt=receipt)
+
+
+urlpatterns = [
+    page_path("checkpoints/", checkpoint_list, name="checkpoints"),
+    page_path("storage/", storage_page, name="storage"),
+    page_path("erasures/", erasure_list, name="erasures"),
+    page_path("erasures/<erasure_id>/", erasure_page, name="erasure"),
+]

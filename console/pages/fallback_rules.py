@@ -12,6 +12,7 @@ from django.views.decorators.http import require_POST, require_safe
 
 from console.middleware import SignedRequest
 from console.pages import forms
+from console.pages.forms import page_path
 from console.pages.shell import page
 from resilience.access.actors import Role
 from resilience.authoring.json_schemas import parse_json
@@ -19,7 +20,7 @@ from resilience.db.config import config
 from resilience.diagnosis.causes import Cause
 from resilience.engine.recovery.decision import NEVER_DEGRADED
 from resilience.errors import Conflict, InvalidValue, NotFound
-from resilience.fallback_rules import agent_list, drills, experiments, rule_editing
+from resilience.fallback_rules import agent_list, experiments, rule_editing
 from resilience.fallback_rules.agent_list import AgentDetail, Parameter, RuleView
 from resilience.fallback_rules.drill_faults import FAULTS
 from resilience.fallback_rules.experiment_statistics import Comparison, format_metric
@@ -335,22 +336,11 @@ def _comparison_row(one: Comparison) -> ComparisonRow:
     )
 
 
-@require_POST
-def start_or_stop_drill(request: SignedRequest) -> HttpResponse:
-    """Stop a drill if the form has `stop`, and otherwise start one."""
-    form = request.POST
-    kind, _, target = form.get("target", "").partition(" ")
-    with forms.refusals_as_messages(request):
-        if "stop" in form:
-            drills.stop_drill(request.actor, form["stop"])
-        else:
-            seconds, share = (
-                (forms.number(request, "minutes") or 0) * 60,
-                forms.share(request, "share", 1),
-            )
-            drills.start_drill(
-                request.actor, kind, target, form.get("fault", ""), share=share, seconds=seconds
-            )
-    if kind == "agent" and target:
-        return redirect("agent", agent_list.find_definition(target).name)
-    return redirect("dependencies" if kind == "dependency" else "agents")
+urlpatterns = [
+    page_path("agents/", agent_board, name="agents"),
+    page_path("agents/<name>/", agent_page, name="agent"),
+    page_path("agents/<name>/act/", change_agent, name="agent-act"),
+    page_path("agents/<name>/rules/<rule_name>/", edit_rule, name="rule"),
+    page_path("experiments/<experiment_id>/", experiment_page, name="experiment"),
+    page_path("experiments/<experiment_id>/end/", end_experiment, name="end-experiment"),
+]

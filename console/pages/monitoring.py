@@ -8,6 +8,7 @@ from console.middleware import SignedRequest
 from console.page_refresh import shared_read
 from console.pages import forms
 from console.pages.charts import chart
+from console.pages.forms import page_path
 from console.pages.shell import page
 from resilience.access import audit
 from resilience.alerts.incidents import PAGE
@@ -77,3 +78,11 @@ def metrics(request: SignedRequest) -> HttpResponse:
     return HttpResponse(
         show_metrics(request.actor), content_type="text/plain; version=0.0.4; charset=utf-8"
     )
+
+
+urlpatterns = [
+    page_path("", overview_page, name="overview"),
+    page_path("search/", search_page, name="search"),
+    page_path("workers/", worker_list, name="workers"),
+    page_path("audit/", audit_log, name="audit"),
+]

@@ -47,6 +47,7 @@ SECTIONS = (
     Section("access", "Access", "u", Role.ADMIN),
     Section("api-docs", "API", "r"),
 )
+_SCRIPT_HEADERS = {"x-regions", "hx-request"}
 
 
 def _layout_context(request: SignedRequest, section: str) -> dict[str, Any]:
@@ -65,6 +66,8 @@ def _layout_context(request: SignedRequest, section: str) -> dict[str, Any]:
         "drills": list_drills(actor),
         "may_act": actor.may(Role.OPERATOR),
         "is_admin": actor.may(Role.ADMIN),
+        # Showing a message uses it up, and a script's request would show it to nobody.
+        **({"messages": ()} if _SCRIPT_HEADERS & {*map(str.lower, request.headers)} else {}),
     }
 
 

@@ -7,6 +7,7 @@ from console.middleware import SignedRequest
 from console.page_refresh import shared_read
 from console.pages import forms
 from console.pages.charts import Plot
+from console.pages.forms import page_path
 from console.pages.shell import page
 from resilience.alerts import acknowledging
 from resilience.slos import dashboards, quarterly_report, targets
@@ -117,3 +118,12 @@ def _dashboard(
         fewest=FEWEST_EVENTS,
         **more,
     )
+
+
+urlpatterns = [
+    page_path("slos/", dashboard, name="slos"),
+    page_path("slos/scopes/", scope_list, name="slo-scopes"),
+    page_path("slos/wall/", wall_dashboard, name="wall"),
+    page_path("slos/report/", report_page, name="report"),
+    page_path("slos/targets/<objective>/", set_target, name="target"),
+]

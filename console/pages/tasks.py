@@ -10,7 +10,8 @@ from django.views.decorators.http import require_POST, require_safe
 from console.middleware import SignedRequest
 from console.page_refresh import shared_read
 from console.pages import forms
-from console.pages.repair import inbox_cards
+from console.pages.forms import page_path
+from console.pages.inbox import inbox_cards
 from console.pages.shell import page
 from console.pages.task_diagrams import GraphLayout, Waterfall
 from resilience import step_paths
@@ -159,3 +160,12 @@ def give_feedback(request: SignedRequest, task_id: str) -> HttpResponse:
             request.actor, task_id, accepted, score, request.POST.get("comment", "")
         )
     return redirect("task", task_id)
+
+
+urlpatterns = [
+    page_path("tasks/", task_list, name="tasks"),
+    page_path("tasks/<task_id>/", task_page, name="task"),
+    page_path("tasks/<task_id>/act/", act_on_task, name="act"),
+    page_path("tasks/<task_id>/verify/", verify_task, name="verify"),
+    page_path("tasks/<task_id>/feedback/", give_feedback, name="feedback"),
+]

@@ -8,6 +8,7 @@ from django.views.decorators.http import require_POST, require_safe
 
 from console.middleware import SignedRequest
 from console.pages import forms
+from console.pages.forms import page_path
 from console.pages.schema_forms import Draft
 from console.pages.shell import page
 from resilience.authoring.json_schemas import problems_in
@@ -122,3 +123,12 @@ def _is_valid(draft: Draft, workflow: WorkflowSummary) -> bool:
     problems = problems_in(json.dumps(workflow.input_schema), draft.value, "The input")
     draft.note_problems((field_of(place), message) for place, message in problems)
     return draft.is_readable and not problems
+
+
+urlpatterns = [
+    page_path("workflows/", workflow_list, name="workflows"),
+    page_path("workflows/<name>/", workflow_page, name="workflow"),
+    page_path("workflows/<name>/act/", change_workflow_or_schedule, name="workflow-act"),
+    page_path("workflows/<name>/schedules/", schedule_page, name="new-schedule"),
+    page_path("workflows/<name>/schedules/<schedule_name>/", schedule_page, name="schedule"),
+]

@@ -18,8 +18,9 @@ from resilience.dependencies import breakers
 from resilience.dependencies.breakers import BreakerState, Condition
 from resilience.dependencies.shared_state import condition_of, parse_condition
 from resilience.errors import NotFound
+from resilience.hashing import short_digest
 from resilience.statuses import MOVING
-from resilience.validation import check_choice, storable
+from resilience.validation import check_choice, check_version, storable
 
 MODES = ("auto", BreakerState.OPEN.value, BreakerState.CLOSED.value)
 
@@ -48,6 +49,21 @@ class DependencyView:
     declared_rate: float | None
     declared_concurrency: int | None
     repairs: int
+    # Pass it as `based_on` when you set the limits, so that you replace nobody's change.
+    limits_version: str
+
+    @property
+    def declared_limits(self) -> str:
+        return describe_limits(self.declared_rate, self.declared_concurrency)
+
+
+def describe_limits(rate: float | None, concurrency: int | None) -> str:
+    """Say in words what a rate and a concurrency allow."""
+    pace = f"at most {rate:g} calls per second" if rate else "no limit on calls per second"
+    at_once = (
+        f"at most {concurrency:,} calls at once" if concurrency else "no limit on calls at once"
+    )
+    return f"{pace}, and {at_once}"
 
 
 def list_dependencies(actor: Actor) -> list[DependencyView]:
@@ -85,7 +101,12 @@ def force_breaker(actor: Actor, name: str, mode: str, reason: str = "") -> Depen
 
 
 def set_limits(
-    actor: Actor, name: str, rate: float | None, concurrency: int | None, reason: str = ""
+    actor: Actor,
+    name: str,
+    rate: float | None,
+    concurrency: int | None,
+    reason: str = "",
+    based_on: str | None = None,
 ) -> DependencyView:
     """Override a dependency's rate and concurrency. None goes back to the code's limit."""
     actor.require(Role.OPERATOR)
@@ -93,6 +114,8 @@ def set_limits(
     limits = checked_limits({key: value for key, value in given.items() if value is not None})
 
     def rule(old: Condition) -> Condition:
+        now_has = describe_limits(old.rate, old.concurrency)
+        check_version(based_on, _limits_version(old), f"`{name}` now has {now_has}.")
         changed = old._replace(
             set_rate=limits.get("rate"), set_concurrency=limits.get("concurrency")
         )
@@ -117,6 +140,10 @@ def _change(
         audit(actor, action, target=f"dependency {name}", reason=reason, before=before, after=after)
         announce_other()
     return next(view for view in list_dependencies(actor) if view.name == name)
+
+
+def _limits_version(one: Condition) -> str:
+    return short_digest(one.set_rate, one.set_concurrency)
 
 
 def _settings(one: Condition) -> str:
@@ -147,4 +174,5 @@ def _view(name: str, one: Condition, waiting: int) -> DependencyView:
         declared_rate=one.declared.rate,
         declared_concurrency=one.declared.concurrency,
         repairs=one.repairs,
+        limits_version=_limits_version(one),
     )

@@ -34,3 +34,12 @@ document.addEventListener("htmx:sendError", showRequestFailed);
 for (const field of document.querySelectorAll("[data-own-zone]")) {
   field.value ||= Intl.DateTimeFormat().resolvedOptions().timeZone;
 }
+
+// A form that comes back from the server must be in view, with the cursor at its first error.
+const returned = document.querySelector("form[data-sent]");
+for (let around = returned; around; around = around.parentElement) {
+  if (around.matches("details")) around.open = true;
+  if (around.matches("dialog")) around.showModal();
+}
+returned?.scrollIntoView({ block: "nearest" });
+returned?.querySelector("[aria-invalid=true]")?.focus();

@@ -3,6 +3,7 @@
 import "./editors.js";
 import "./forms.js";
 import "./keys.js";
+import "./unsent.js";
 import { refresh, show } from "./regions.js";
 import { showTimes } from "./times.js";
 

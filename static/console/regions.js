@@ -3,6 +3,7 @@
 import { showTimes } from "./times.js";
 
 const SHORTEST_GAP_MS = 250;
+const FIELDS = ":is(input, textarea, select)";
 
 // The server's HTML for each region as last shown: scripts change the DOM's own copy.
 const shown = new Map();
@@ -39,11 +40,13 @@ export async function refresh() {
 
 export async function show(headers = {}) {
   const address = location.href;
-  const response = await fetch(address, { headers });
+  const response = await fetch(address, { headers: { "X-Regions": "1", ...headers } });
   if (response.redirected) {
     // With something typed, the page stays, so that it can be sent after a sign-in in another tab.
     return hasTyped ? document.dispatchEvent(new Event("signedout")) : location.reload();
   }
+  // What the page shows has been removed or erased.
+  if (response.status === 404 && !hasTyped && !document.querySelector("[data-sent], [data-unplaced]")) return location.replace(address);
   const text = await response.text();
   if (!response.ok || address !== location.href) return;
   const page = new DOMParser().parseFromString(text, "text/html");
@@ -56,9 +59,9 @@ export async function show(headers = {}) {
   showTimes();
 }
 
-// Django masks its CSRF token anew for every response.
+// Every response has a new CSRF token, and new keys for its forms.
 function comparable(html) {
-  return html.replaceAll(/name="csrfmiddlewaretoken" value="\w+"/g, "");
+  return html.replaceAll(/name="(csrfmiddlewaretoken|form_key)" value="[\w-]+"/g, "");
 }
 
 function holdsSelection(region) {
@@ -67,22 +70,44 @@ function holdsSelection(region) {
 }
 
 function isChanged(field) {
+  if (field.matches("[type=checkbox], [type=radio]")) return field.checked !== field.defaultChecked;
   if (!field.options) return field.value !== field.defaultValue;
   return field.selectedIndex !== Math.max([...field.options].findIndex((option) => option.defaultSelected), 0);
+}
+
+function isInUse(form) {
+  return form.matches("[data-sent]") || [...form.querySelectorAll(FIELDS)].some(isChanged);
+}
+
+// Keeps what was typed into a form whose subject someone else has dealt with.
+function keepClosed(form, region) {
+  const notice = Object.assign(document.createElement("div"), { className: "notice held stack tight", role: "alert" });
+  notice.textContent = "Someone else has dealt with this, so the form is closed. What you typed is below.";
+  for (const button of form.querySelectorAll("button")) button.remove();
+  form.onsubmit = (event) => event.preventDefault();
+  form.removeAttribute("id");
+  notice.append(form);
+  region.before(notice);
 }
 
 function replace(region, html) {
   const scrollers = (root) => [root, ...root.querySelectorAll("pre, [data-scrolls]")];
   const unfolded = [...region.querySelectorAll("details[id]")].map((details) => [details.id, details.open]);
   const offsets = scrollers(region).map((element) => [element.scrollLeft, element.scrollTop]);
-  const fields = [...region.querySelectorAll(":is(input, textarea, select)[id]")];
-  const typedIn = fields.filter((field) => isChanged(field) || field === document.activeElement);
+  const forms = [...region.querySelectorAll("form[data-form]")].filter(isInUse);
+  const typedIn = [...region.querySelectorAll(`${FIELDS}[id]:not([data-form] *)`)].filter(isChanged);
   const focused = region.contains(document.activeElement) ? controlFinder(document.activeElement, region) : null;
   shown.set(region.id, comparable(html));
   htmx.swap(region, html, { swapStyle: "outerHTML", settleDelay: 0 });
   const fresh = document.getElementById(region.id);
   // Putting the old field back keeps its text, its caret and its undo history.
   for (const field of typedIn) document.getElementById(field.id)?.replaceWith(field);
+  // A form that is in use stays whole, with its buttons and the version that it is based on.
+  for (const form of forms) {
+    const successor = document.getElementById(form.getAttribute("id"));
+    if (successor) successor.replaceWith(form);
+    else keepClosed(form, fresh);
+  }
   for (const [id, open] of unfolded) document.getElementById(id)?.toggleAttribute("open", open);
   scrollers(fresh).forEach((element, index) => element.scrollTo(...(offsets[index] ?? [0, 0])));
   focused?.(fresh)?.focus({ preventScroll: true });

@@ -1,0 +1,122 @@
+"""The checkpoint editor's page."""
+
+import contextlib
+import json
+
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import reverse
+
+from console.middleware import SignedRequest
+from console.pages import forms
+from console.pages.forms import page_path
+from console.pages.schema_forms import LARGEST_BYTES, Draft
+from console.pages.shell import page
+from resilience.errors import Conflict, InvalidValue, NotFound, StaleRevision
+from resilience.json_diff import ABSENT, differences, merge
+from resilience.monitoring import task_list
+from resilience.repair import editing
+from resilience.repair.edit_validation import WHOLE_OUTPUT
+from resilience.repair.editing import OpenedCheckpoint
+from resilience.statuses import ENDED, MOVING
+from resilience.validation import parse_id
+
+
+@forms.reads_or_posts
+def edit_checkpoint(request: SignedRequest, task_id: str) -> HttpResponse:
+    """Show the editor for a step's output, with a preview of the edit, and save it."""
+    actor, form = request.actor, request.POST
+    opened = editing.open_checkpoint(actor, task_id, request.GET.get("step", ""))
+    restores = parse_id("revision", request.GET["restore"]) if "restore" in request.GET else None
+    start = (
+        opened.value
+        if restores is None
+        else editing.earlier_output(actor, task_id, opened.path, restores)
+    )
+    if start is not ABSENT and len(json.dumps(start, ensure_ascii=False)) > LARGEST_BYTES:
+        raise InvalidValue(
+            f"`{opened.path}` is over {LARGEST_BYTES // 2**20} MiB, too large for a browser. "
+            "Edit it with `resilience edit`, or through the API."
+        )
+    draft, refusal = Draft(opened.schema, start, obeys_marks=True).posted(form), ""
+    seen = parse_id("revision", form.get("revision", opened.revision))
+    if "then" in form and draft.is_readable and seen == opened.revision:
+        is_restore = restores is not None and not any(differences(start, draft.value))
+        try:
+            return _save_edit(request, task_id, opened, draft, restores if is_restore else None)
+        except StaleRevision:
+            opened = editing.open_checkpoint(actor, task_id, opened.path)
+        except (Conflict, InvalidValue) as error:
+            refusal = str(error)
+    theirs = (
+        _merge_newer_revision(request, task_id, opened, draft, seen)
+        if seen != opened.revision
+        else None
+    )
+    preview = editing.preview_edit(actor, task_id, opened.path, {WHOLE_OUTPUT: draft.value})
+    if request.method == "POST":
+        draft.note_problems((one.field, one.message) for one in preview.problems)
+    if "then" in form and (preview.problems or not draft.is_readable):
+        refusal = "The edit is not saved. Correct the marked fields."
+    task = task_list.summarise_task(actor, task_id)
+    context = {
+        "task": task,
+        "opened": opened,
+        "draft": draft,
+        "root": draft.form(),
+        "preview": preview,
+        "theirs": theirs,
+        "refusal": refusal,
+        "restores": restores,
+        "reason": form.get("reason", ""),
+        "is_moving": task.status in MOVING,
+        "has_ended": task.status in ENDED,
+    }
+    if "checking" in form:
+        return render(request, "editor/checked.html", context)
+    return page(request, "tasks", "editor/edit.html", **context)
+
+
+def _save_edit(
+    request: SignedRequest,
+    task_id: str,
+    opened: OpenedCheckpoint,
+    draft: Draft,
+    restores: int | None,
+) -> HttpResponse:
+    actor, path = request.actor, opened.path
+    reason, then = request.POST.get("reason", ""), request.POST.get("then", "")
+    if restores is not None:
+        saved = editing.restore_revision(
+            actor, task_id, path, restores, reason, then=then, latest=opened.revision
+        )
+    elif opened.state == "done" and not any(differences(opened.value, draft.value)):
+        raise InvalidValue("Nothing has changed.")
+    else:
+        changes = {WHOLE_OUTPUT: draft.value}
+        saved = editing.edit_checkpoint(
+            actor, task_id, path, changes, reason, then=then, revision=opened.revision
+        )
+    if saved.proposal:
+        messages.info(request, "The edit waits in the inbox for a second person.")
+    else:
+        messages.success(request, f"Revision {saved.revision} of `{path}` is saved.")
+    return redirect(reverse("task", args=[task_id], query={"step": path}))
+
+
+def _merge_newer_revision(
+    request: SignedRequest, task_id: str, opened: OpenedCheckpoint, draft: Draft, seen: int
+) -> list[editing.FieldChange]:
+    """Merge the draft with a revision that was saved meanwhile. Return that revision's changes."""
+    base = ABSENT
+    with contextlib.suppress(Conflict, NotFound):
+        base = editing.earlier_output(request.actor, task_id, opened.path, seen)
+    if opened.value is not ABSENT:
+        draft.value = merge(base, draft.value, opened.value)
+    return editing.field_changes(base, opened.value)
+
+
+urlpatterns = [
+    page_path("tasks/<task_id>/edit/", edit_checkpoint, name="edit"),
+]
