@@ -8,7 +8,7 @@ from pydantic import Field
 from console.api.routes import Created, Listing, ReasonBody, RequestModel, Tag, route
 from resilience.access.actors import Actor, Role
 from resilience.archive import fine_tuning_export
-from resilience.fallback_rules import agent_list, drills, experiments, rule_editing
+from resilience.fallback_rules import agent_list, experiments, rule_editing
 from resilience.fallback_rules.agent_list import AgentDetail
 from resilience.fallback_rules.experiments import ExperimentDetail
 
@@ -57,14 +57,6 @@ class ExperimentBody(RequestModel):
     goal: str = Field(
         "success", description="What to improve: success, satisfaction, latency or cost."
     )
-
-
-class DrillBody(ReasonBody):
-    kind: str = Field("agent", description="What the target is: agent or dependency.")
-    target: str
-    fault: str = Field(description="The cause to simulate, such as timeout or rate_limit.")
-    share: float = Field(1.0, description="The share of the target's calls that fail, from 0 to 1.")
-    seconds: float = 300
 
 
 @dataclass(frozen=True)
@@ -161,21 +153,3 @@ def promote_experiment(actor: Actor, experiment_id: str, body: ReasonBody) -> Ex
     """End an experiment, and apply its candidate settings to all traffic."""
     experiments.promote_experiment(actor, experiment_id, body.reason)
     return experiments.show_experiment(actor, experiment_id)
-
-
-@route(Tag.AGENTS, "GET drills/")
-def list_drills(actor: Actor) -> Listing[drills.DrillView]:
-    """List the drills that are running."""
-    return Listing(drills.list_drills(actor))
-
-
-@route(Tag.AGENTS, "POST drills/", role=Role.ADMIN)
-def start_drill(actor: Actor, body: DrillBody) -> Created[Started]:
-    """Start a drill, which makes some calls to an agent or a dependency fail on purpose."""
-    return Created(Started(drills.start_drill(actor, **dict(body))))
-
-
-@route(Tag.AGENTS, "DELETE drills/<drill_id>/")
-def stop_drill(actor: Actor, drill_id: str) -> None:
-    """Stop a drill."""
-    drills.stop_drill(actor, drill_id)

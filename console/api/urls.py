@@ -16,6 +16,7 @@ _MODULES = (
     "diagnosis",
     "dependencies",
     "fallback_rules",
+    "drills",
     "workflows",
     "slos",
     "alerts",

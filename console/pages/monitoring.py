@@ -11,7 +11,7 @@ from console.pages.charts import chart
 from console.pages.forms import page_path
 from console.pages.shell import page
 from resilience.access import audit
-from resilience.alerts.incidents import PAGE
+from resilience.alerts.grouping import PAGE
 from resilience.monitoring import global_search, overview
 from resilience.monitoring.preflight import ping_database
 from resilience.monitoring.worker_list import describe_queue, list_workers

@@ -8,7 +8,7 @@ from django.db.models import prefetch_related_objects
 
 from resilience.access.actors import Actor, Role
 from resilience.access.audit import audit, check_reason
-from resilience.alerts.incidents import PAGE, TICKET
+from resilience.alerts.grouping import PAGE, TICKET
 from resilience.alerts.lifecycle import silenced_until
 from resilience.db import connections
 from resilience.db.database import now

@@ -10,7 +10,7 @@ from django.db import InterfaceError, InternalError, OperationalError
 from django.db.models import Count, Q
 from django.utils.http import urlencode
 
-from resilience.alerts.incidents import ANYTHING, BURN, PAGE, TICKET, ActiveCondition
+from resilience.alerts.grouping import ANYTHING, BURN, PAGE, TICKET, ActiveCondition
 from resilience.db.connections import connection
 from resilience.db.database import now
 from resilience.db.failovers import latest_failover

@@ -14,7 +14,7 @@ from urllib.parse import parse_qs, urlencode
 import httpx
 from django.db.models import Exists, F, OuterRef, QuerySet
 
-from resilience.alerts.incidents import GIVE_UP_AFTER, PAGE, retry_delay
+from resilience.alerts.grouping import GIVE_UP_AFTER, PAGE, retry_delay
 from resilience.db.connections import connection, orm
 from resilience.db.database import now, timestamp
 from resilience.db.keyring import keyring

@@ -13,7 +13,7 @@ from resilience import limits
 from resilience.access.actors import Actor, Role
 from resilience.access.audit import audit, check_reason
 from resilience.alerts import delivery
-from resilience.alerts.incidents import TICKET
+from resilience.alerts.grouping import TICKET
 from resilience.alerts.task_webhooks import EVERY_WORKFLOW
 from resilience.db import connections
 from resilience.db.database import now

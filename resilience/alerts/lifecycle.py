@@ -8,9 +8,9 @@ from datetime import datetime, timedelta
 from django.db.models import Max, Q
 from pydantic_core import to_json
 
-from resilience.alerts import incidents
+from resilience.alerts import grouping
 from resilience.alerts.conditions import ConditionFinder
-from resilience.alerts.incidents import BURN, PAGE, ActiveCondition
+from resilience.alerts.grouping import BURN, PAGE, ActiveCondition
 from resilience.db import connections
 from resilience.db.database import now
 from resilience.db.live_updates import announce_other
@@ -65,7 +65,7 @@ def silenced_until(conditions: list[AlertCondition]) -> datetime | None:
     def is_silenced(condition: AlertCondition) -> bool:
         found = silences.get(condition.key)
         return bool(
-            found and (condition.ended_at or incidents.covers(found.severity, condition.severity))
+            found and (condition.ended_at or grouping.covers(found.severity, condition.severity))
         )
 
     causes = [one for one in conditions if one.kind != BURN] or conditions
@@ -90,7 +90,7 @@ def _attach(
     def can_join(alert: Alert) -> bool:
         return alert.resolved_at is None or (
             (moment - alert.resolved_at).total_seconds() < observed.linger_seconds
-            and incidents.covers(alert.severity, observed.severity)
+            and grouping.covers(alert.severity, observed.severity)
         )
 
     before, was = (
@@ -109,14 +109,14 @@ def _attach(
         not (parent and can_join(parent))
         and (moment - condition.began_at).total_seconds() >= observed.delay_seconds
     ):
-        number = incidents.alert_for(
+        number = grouping.alert_for(
             observed, {n: json.loads(a.about) for n, a in alerts.items() if can_join(a)}
         )
         parent = alerts[number] if number else _open(observed, moment)
         condition.alert = alerts[parent.pk] = parent
     has_changed = was != (condition.alert_id, condition.severity)
     if parent and parent.resolved_at is None:
-        if has_changed and incidents.escalates(
+        if has_changed and grouping.escalates(
             observed, _has_paged_lately(parent, observed, moment)
         ):
             _escalate(parent, observed, unescalated)
@@ -175,7 +175,7 @@ def _resolve_or_notify(alert: Alert, moment: datetime) -> None:
         .values_list("destination")
         .annotate(last=Max("escalations"))
     )
-    if incidents.is_over((one.kind, one.ended_at is None) for one in conditions):
+    if grouping.is_over((one.kind, one.ended_at is None) for one in conditions):
         alert.resolved_at = moment
         alert.save(update_fields=["resolved_at"])
         logger.info("Resolved: %s", alert.title)

@@ -11,7 +11,7 @@ from resilience import Backoff, TaskError, tool
 from resilience.access.actors import Actor
 from resilience.alerts import acknowledging, conditions, destinations
 from resilience.alerts.delivery import deliver_alerts
-from resilience.alerts.incidents import ANYTHING, BURN, PAGE, TICKET, ActiveCondition
+from resilience.alerts.grouping import ANYTHING, BURN, PAGE, TICKET, ActiveCondition
 from resilience.alerts.lifecycle import review_alerts
 from resilience.db.database import now, timestamp
 from resilience.db.models import Delivery, Failure, FailureGroup
