@@ -20,12 +20,29 @@ class TaskFilter(Filter):
     search: str = Field(default="", description="A task's id, trace id, subject or key.")
     degraded: str = Field(default="", description="true or false.")
     since: str = Field(default="", description="Created within this long, such as 30m, 2h or 7d.")
+    ended_since: str = Field(
+        default="",
+        description="Ended within this long, such as 2h, or since a time like 2027-01-04T12:00Z.",
+    )
+    resumable: str = Field(
+        default="", description="true for tasks that are failed, or held with nothing in the inbox."
+    )
     parent: str = Field(default="", description="Children of the task with this id.")
     group: str = Field(default="", description="Tasks that had a failure in this group.")
     dependency: str = Field(default="", description="Tasks that had a failure of this dependency.")
     impact: str = Field(
         default="",
         description="Tasks that had a failure with this impact: blocking, degraded or unnoticed.",
+    )
+    stopped: str = Field(
+        default="",
+        description="true for tasks that a failure has left failed or held. The filters group and "
+        "dependency then apply to that failure only, as they do with step and cause.",
+    )
+    step: str = Field(default="", description="Tasks stopped by a failure of this step, by name.")
+    cause: str = Field(default="", description="Tasks stopped by a failure with this cause.")
+    waits_for: str = Field(
+        default="", description="Tasks that wait for this dependency's breaker or limits."
     )
     agent: str = Field(
         default="", description="Tasks with a current, unedited output of this agent."
@@ -35,6 +52,8 @@ class TaskFilter(Filter):
         default="", description="Tasks counted in one point of an objective's chart."
     )
     job: str = Field(default="", description="Tasks in this bulk job.")
+    experiment: str = Field(default="", description="Tasks that this experiment measures.")
+    arm: str = Field(default="", description="Only this arm of it: control or candidate.")
 
 
 class CheckpointFilter(Filter):

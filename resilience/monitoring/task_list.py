@@ -18,17 +18,29 @@ from resilience.archive.step_summaries import StepSummary, has_output_of
 from resilience.archive.tier_ages import Tier
 from resilience.db.database import now
 from resilience.db.failovers import missing_task
-from resilience.db.models import BulkItem, Bundle, Checkpoint, Effect, Failure, ObjectiveEvent, Task
+from resilience.db.models import (
+    Assignment,
+    BulkItem,
+    Bundle,
+    Checkpoint,
+    Effect,
+    Failure,
+    ObjectiveEvent,
+    Task,
+    Waiter,
+)
 from resilience.db.queries import newest
-from resilience.diagnosis.causes import Impact
+from resilience.diagnosis.causes import Cause, Impact
+from resilience.diagnosis.stopped_tasks import stopping_failures
 from resilience.errors import InvalidValue
 from resilience.fallback_rules.rule_store import controls_in_force
 from resilience.monitoring.query_parameters import TaskFilter
 from resilience.slos.objectives import OBJECTIVES
 from resilience.slos.rollups import teams_by_scope
-from resilience.statuses import CheckpointState, EffectState, Status
+from resilience.statuses import MOVING, CheckpointState, EffectState, Status
 from resilience.tasks import checkpoints
 from resilience.tasks.results import served_workflows, unserved_reason
+from resilience.tasks.transitions import RESUMABLE
 from resilience.trace_context import parse_parent
 from resilience.validation import check_choice, check_label, parse_duration, parse_id
 
@@ -96,6 +108,16 @@ def matching_tasks(actor: Actor, **filters: str) -> QuerySet[Task]:
         tasks = tasks.exclude(degraded="") if is_degraded else tasks.filter(degraded="")
     if wanted.since:
         tasks = tasks.filter(created_at__gt=now() - timedelta(seconds=parse_duration(wanted.since)))
+    if wanted.ended_since:
+        tasks = tasks.filter(ended_at__gte=_moment(wanted.ended_since))
+    if wanted.resumable:
+        check_choice("resumable filter", wanted.resumable, ("true",))
+        tasks = tasks.filter(RESUMABLE)
+    if wanted.waits_for:
+        waiters = Waiter.objects.filter(dependency=wanted.waits_for)
+        tasks = tasks.filter(status__in=MOVING, id__in=waiters.values("task_id"))
+    if wanted.experiment or wanted.arm:
+        tasks = tasks.filter(id__in=_assignments(wanted).values("task_id"))
     if wanted.parent:
         tasks = tasks.filter(parent_id=parse_id("task", wanted.parent))
     if wanted.job:
@@ -103,7 +125,7 @@ def matching_tasks(actor: Actor, **filters: str) -> QuerySet[Task]:
         tasks = tasks.filter(id__in=items.values("task_id"))
     if wanted.point:
         tasks = tasks.filter(_counted_in_point(wanted.point))
-    if wanted.group or wanted.dependency or wanted.impact:
+    if wanted.group or wanted.dependency or wanted.impact or _asks_why_stopped(wanted):
         tasks = tasks.filter(id__in=_failures(wanted).values("task_id"))
     if wanted.agent or wanted.version:
         made = made_by(wanted.agent, wanted.version).values("task_id")
@@ -122,8 +144,37 @@ def made_by(agent: str, version: str) -> QuerySet[Checkpoint]:
     return checkpoints.only_latest(made.filter(version=version) if version else made)
 
 
+def _moment(text: str) -> datetime:
+    """Return the time that a text names: a date and time, or a duration before now."""
+    try:
+        moment = datetime.fromisoformat(text.strip())
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        return now() - timedelta(seconds=parse_duration(text))
+
+
+def _assignments(wanted: TaskFilter) -> QuerySet[Assignment]:
+    if not wanted.experiment:
+        raise InvalidValue("The arm filter needs the experiment filter too. Name the experiment.")
+    assigned = Assignment.objects.filter(experiment_id=parse_id("experiment", wanted.experiment))
+    if not wanted.arm:
+        return assigned
+    arm = check_choice("arm", wanted.arm, ("control", "candidate"))
+    return assigned.filter(is_candidate=arm == "candidate")
+
+
+def _asks_why_stopped(wanted: TaskFilter) -> bool:
+    return bool(wanted.stopped or wanted.step or wanted.cause)
+
+
 def _failures(wanted: TaskFilter) -> QuerySet[Failure]:
-    failures = Failure.objects.all()
+    failures = stopping_failures() if _asks_why_stopped(wanted) else Failure.objects.all()
+    if wanted.stopped:
+        check_choice("stopped filter", wanted.stopped, ("true",))
+    if wanted.step:
+        failures = failures.filter(name=wanted.step)
+    if wanted.cause:
+        failures = failures.filter(cause=check_choice("cause", wanted.cause, Cause))
     if wanted.group:
         failures = failures.filter(group_id=parse_id("group", wanted.group))
     if wanted.impact:
