@@ -167,9 +167,11 @@ class StepFailed(ResilienceError):
         child_id: str | None = None,
         final: bool = False,
         dependency: str = "",
+        drill_id: int | None = None,
     ) -> None:
         super().__init__(
-            path, error_type, message, cause, attempts, behind, child_id, final, dependency
+            *(path, error_type, message, cause, attempts),
+            *(behind, child_id, final, dependency, drill_id),
         )
         self.path = path
         self.error_type = error_type
@@ -183,6 +185,8 @@ class StepFailed(ResilienceError):
         self.final = final
         # The dependency whose outage caused the failure, or empty.
         self.dependency = dependency
+        # The drill that caused the failure, or None if the failure is real.
+        self.drill_id = drill_id
 
     def __str__(self) -> str:
         tries = f" after {self.attempts} attempts" if self.attempts > 1 else ""
@@ -191,7 +195,9 @@ class StepFailed(ResilienceError):
     def as_record(self) -> dict[str, Any]:
         """Return the constructor's arguments as a dict that can be stored as JSON."""
         names = ("path", "error_type", "message", "cause", "attempts", "behind", "child_id")
-        return {name: getattr(self, name) for name in (*names, "final", "dependency")}
+        record = {name: getattr(self, name) for name in (*names, "final", "dependency")}
+        # Only if it is set, because a worker of 0.3.0 cannot read a record that has this key.
+        return record | ({"drill_id": self.drill_id} if self.drill_id else {})
 
 
 class TaskError(ResilienceError):

@@ -2,6 +2,7 @@
 
 import json
 import traceback
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import islice
@@ -49,6 +50,8 @@ class DiagnosedFailure:
     upstream: str | None = None
     # The output that was refused. It is not redacted, and not recorded.
     partial: str = ""
+    # The drill that injected it, or whose fault led to it.
+    drill_id: int | None = None
 
     @classmethod
     def known(
@@ -80,6 +83,15 @@ class DiagnosedFailure:
         """Return a copy with different advice."""
         return replace(self, diagnosis=replace(self.diagnosis, advice=advice))
 
+    def following(self, drill_id: int | None) -> "DiagnosedFailure":
+        """Return this failure as one that a drill has led to. With None, it is unchanged.
+
+        The message says so, which also keeps it out of the group of the same real failure.
+        """
+        if drill_id is None:
+            return self
+        return replace(self, drill_id=drill_id, message=f"Because of a drill: {self.message}")
+
     def as_record(
         self, action: Action, *, started_at: datetime | None = None, **place: Any
     ) -> FailureRecord:
@@ -101,6 +113,7 @@ class DiagnosedFailure:
             wanted=diagnosis.action.value,
             layer=diagnosis.layer.value if diagnosis.layer else "",
             advice=diagnosis.advice,
+            drill_id=self.drill_id,
             started_at=started_at or moment,
             created_at=moment,
             **place,
@@ -133,7 +146,7 @@ def diagnose_exception(
     }
     extra_json = json.dumps(extra)
     symptoms = recorded_symptoms("", message, raw.status, extra_json, tool, model)
-    return DiagnosedFailure(
+    diagnosed = DiagnosedFailure(
         error_type=type(error).__name__,
         message=message,
         diagnosis=diagnose(symptoms),
@@ -145,6 +158,21 @@ def diagnose_exception(
         partial=error.partial if isinstance(error, ValidationFailure) else "",
         upstream=error.replay if isinstance(error, BadInput) else None,
     )
+    return diagnosed.following(_drill_behind_error(error, diagnosed))
+
+
+def drill_behind(failures: Sequence[StepFailed]) -> int | None:
+    """Return the drill that caused these failures, or None if any of them is real."""
+    return failures[0].drill_id if failures and all(one.drill_id for one in failures) else None
+
+
+def _drill_behind_error(error: BaseException, diagnosed: DiagnosedFailure) -> int | None:
+    """Return the drill that failed the steps over which users' code raised this error."""
+    if not (drill_id := drill_behind(failures := step_failures(error))):
+        return None
+    is_wrapped = failures[0] in chain_of(error) or failures[0].message in diagnosed.message
+    # The code that handles a drill's fault may call another service, and meet a real outage.
+    return drill_id if is_wrapped or not diagnosed.diagnosis.is_outage else None
 
 
 def recorded_symptoms(

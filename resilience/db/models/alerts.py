@@ -19,6 +19,8 @@ class Alert(models.Model):
     acknowledged_by = models.TextField(db_default="")
     # How often it has become a page or gained a new outage. Each time, everyone is told again.
     escalations = models.IntegerField(db_default=0)
+    # The drill that caused all its conditions. Null for a real alert.
+    drill_id = models.BigIntegerField(null=True)
 
     class Meta:
         indexes = (

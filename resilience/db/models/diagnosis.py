@@ -49,6 +49,8 @@ class Failure(models.Model):
     advice = models.TextField(db_default="")
     # Whether the attempt was not charged to the step's budget.
     waived = models.BooleanField(db_default=False)
+    # The drill that injected it, or whose fault led to it. Null for a real failure.
+    drill_id = models.BigIntegerField(null=True)
     # Null until a maintenance job puts it in a group.
     group = models.ForeignKey(
         "FailureGroup", models.DO_NOTHING, null=True, db_constraint=False, db_index=False
@@ -140,6 +142,8 @@ class Dependency(models.Model):
     name = models.TextField(primary_key=True)
     condition = models.TextField()
     revision = models.BigIntegerField()
+    # The drill whose faults the breaker has been counting. See `drill_breakers`.
+    drill_id = models.BigIntegerField(null=True)
 
 
 class Waiter(models.Model):
@@ -154,4 +158,18 @@ class Waiter(models.Model):
         indexes = (
             models.Index(fields=["dependency", "-priority", "id"], name="waiter_line"),
             models.Index(fields=["dependency", "id"], name="waiter_turn"),
+        )
+
+
+class DrillWait(models.Model):
+    """A record that a step waited for a breaker that a drill had opened."""
+
+    task = belongs_to_task()
+    path = models.TextField()
+    drill_id = models.BigIntegerField()
+    created_at = models.DateTimeField()
+
+    class Meta:
+        constraints = (
+            models.UniqueConstraint(fields=["task", "path", "drill_id"], name="drill_wait_once"),
         )

@@ -44,6 +44,7 @@ class FailureRecord(NamedTuple):
     wanted: str = ""
     layer: str = ""
     advice: str = ""
+    drill_id: int | None = None
 
 
 class EarlierFailure(NamedTuple):
@@ -65,6 +66,7 @@ class EarlierFailure(NamedTuple):
     wanted: str
     layer: str
     pattern: str
+    drill_id: int | None
 
 
 _INSERT_FAILURE = f"""

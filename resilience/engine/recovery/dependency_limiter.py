@@ -18,6 +18,7 @@ from resilience.diagnosis.causes import NOT_CALLED, Action, Cause
 from resilience.diagnosis.diagnose import DiagnosedFailure
 from resilience.engine.signals import Revoked, Suspend
 from resilience.engine.state.step_scope import StepScope
+from resilience.fallback_rules import drill_breakers
 from resilience.tasks import transitions
 from resilience.tasks.starting import after
 
@@ -231,7 +232,7 @@ def _check_breaker(
     permit.repairs = seen.repairs
     is_blocked = seen.is_open and not admission.is_probe
     if is_blocked and (not may_wait or seen.is_given_up(timestamp())):
-        permit.refusal = _refusal(limiter, seen)
+        permit.refusal = scope.task.persist(lambda: _refusal(limiter.shared.name, seen))
     elif is_blocked or admission.obstacle:
         wait_in_queue(
             scope, limiter.shared.name, path, breakers.DOWN if is_blocked else admission.obstacle
@@ -244,6 +245,14 @@ def _leave(
     scope: StepScope, permit: Permit, limiter: Limiter, admission: Admission, began: float
 ) -> None:
     task, verdict = scope.task, _verdict(permit, admission, began)
+    if permit.diagnosed and permit.diagnosed.diagnosis.is_outage:
+        name, drill_id = limiter.shared.name, permit.diagnosed.drill_id
+        task.persist(
+            lambda: drill_breakers.note_outage(
+                name, limiter.view(), drill_id, is_probe=admission.is_probe
+            ),
+            even_if_fenced=True,
+        )
     after_call = task.persist(
         lambda: limiter.leave(task.claim.worker_id, admission, verdict), even_if_fenced=True
     )
@@ -295,15 +304,23 @@ def is_worth_waiting(scope: StepScope, name: str) -> bool:
 
 def wait_in_queue(scope: StepScope, name: str, path: str, why: str) -> NoReturn:
     """Suspend the task in the dependency's queue, where it holds no slot."""
-    claim = scope.task.claim
+    claim, seen = scope.task.claim, scope.task.persist(shared_state.condition_of(name).view)
+    if drill_id := scope.task.persist(lambda: drill_breakers.drill_that_opened(name, seen)):
+        scope.task.persist(lambda: drill_breakers.note_wait(claim.id, claim.epoch, path, drill_id))
+        why = f"{why}, because of a drill"
     scope.task.persist(lambda: shared_state.join_queue(claim.id, claim.epoch, name, claim.priority))
     raise Suspend(after(_LOOK_AGAIN_SECONDS), f"`{path}` waits for `{name}`: {why}.", path)
 
 
-def _refusal(limiter: Limiter, seen: Condition) -> DiagnosedFailure:
-    # Not the failure's own text, which may hold another task's data.
-    failed = f"The cause of its last failure was {seen.last_cause}."
-    why = "An operator opened it." if seen.forced else failed
-    message = f"`{limiter.shared.name}` was not called, because {breakers.DOWN}. {why}"
-    cause = Cause(seen.last_cause) if seen.last_cause and not seen.forced else Cause.OVERLOADED
-    return DiagnosedFailure.known(NOT_CALLED, message, cause, Action.FALLBACK)
+def _refusal(name: str, seen: Condition) -> DiagnosedFailure:
+    if drill_breakers.was_opened_by_failures(seen):
+        # Not the failure's own text, which may hold another task's data.
+        cause, why = (
+            Cause(seen.last_cause or Cause.OVERLOADED),
+            f"The cause of its last failure was {seen.last_cause}.",
+        )
+    else:
+        cause, why = Cause.OVERLOADED, "An operator opened it."
+    message = f"`{name}` was not called, because {breakers.DOWN}. {why}"
+    refusal = DiagnosedFailure.known(NOT_CALLED, message, cause, Action.FALLBACK)
+    return refusal.following(drill_breakers.drill_that_opened(name, seen))

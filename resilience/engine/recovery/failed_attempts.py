@@ -6,6 +6,7 @@ import random
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
+from resilience import step_paths
 from resilience.authoring.fallbacks import Skip
 from resilience.authoring.runtime import ModelUse
 from resilience.authoring.tools import Tool
@@ -19,6 +20,7 @@ from resilience.engine.recovery.dependency_limiter import Permit
 from resilience.engine.signals import Hold
 from resilience.engine.state.history import RetryState
 from resilience.engine.state.step_scope import Call
+from resilience.errors import StepTimeout
 from resilience.redaction import clean_input
 
 
@@ -44,7 +46,18 @@ class Attempt:
         """Diagnose the attempt's error, with the tool or the model that it called."""
         use = self.model_uses[-1] if self.model_uses and self.call.step.kind == "model" else None
         called = {"model": use.model, "provider": use.provider} if use else {}
-        return self.call.scope.task.diagnose(error, tool=self._tool, **called)
+        diagnosed = self.call.scope.task.diagnose(error, tool=self._tool, **called)
+        if isinstance(error, StepTimeout):
+            return diagnosed.following(self._drill_that_used_its_time())
+        return diagnosed
+
+    def _drill_that_used_its_time(self) -> int | None:
+        """Return the drill whose fault an inner step was still waiting to retry, if any."""
+        for (path, _), state in list(self.call.scope.history.attempts.items()):
+            is_waiting = state.retry_at is not None and state.retry_at >= now()
+            if state.drill_id and is_waiting and step_paths.is_inside(path, self.call.path):
+                return state.drill_id
+        return None
 
     def record(
         self,

@@ -15,7 +15,12 @@ from resilience.db.keyring import keyring
 from resilience.db.records.checkpoint_writer import journal
 from resilience.db.records.checkpoints import Record, seal, voided
 from resilience.diagnosis.causes import Action, Cause
-from resilience.diagnosis.diagnose import DiagnosedFailure, failed_steps, step_failures
+from resilience.diagnosis.diagnose import (
+    DiagnosedFailure,
+    drill_behind,
+    failed_steps,
+    step_failures,
+)
 from resilience.engine.recovery.decision import TEMPORARY
 from resilience.engine.signals import Revoked, StartOver, Suspend
 from resilience.engine.state.step_scope import StepScope
@@ -151,6 +156,7 @@ def resume_later(root: StepScope, error: BaseException, delays: Sequence[float])
     diagnosed = DiagnosedFailure.known(
         "TaskFailed", f"{str(first).rstrip('.')}. {upcoming}", Cause(first.cause)
     )
+    diagnosed = diagnosed.following(drill_behind(failures))
     root.history.record_failure(diagnosed, Action.RETRY, retry_at=wake_at)
     for path in failed_steps(error):
         if (record := history.latest.get(path)) and record.state == CheckpointState.FAILED:

@@ -151,7 +151,12 @@ def _follow_inner_failure(
     """Handle the failure of an inner step, which has had its own retries and record."""
     reported = (inner.error_type, inner.message, inner.cause, attempt.number, behind)
     failure = StepFailed(
-        checkpoint.path, *reported, None, rules_out_fallback(inner), inner.dependency
+        checkpoint.path,
+        *reported,
+        None,
+        rules_out_fallback(inner),
+        inner.dependency,
+        inner.drill_id,
     )
     seconds = attempt.retry_state.seconds + (now() - attempt.started_at).total_seconds()
     last = attempt.call.scope.history.last_failure(inner)._replace(seconds=seconds)

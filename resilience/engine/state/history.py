@@ -45,6 +45,7 @@ class RetryState(NamedTuple):
     message: str = ""
     cause: str = ""
     pattern: str = ""
+    drill_id: int | None = None
 
     @property
     def is_over(self) -> bool:
@@ -61,12 +62,14 @@ class RetryState(NamedTuple):
             Action(failure.wanted or failure.action),
             *(failure.layer, failure.retry_at),
             *(failure.error_type, failure.message, failure.cause, failure.pattern),
+            failure.drill_id,
         )
 
     def failure(self, path: str, behind: Sequence[str] = ()) -> StepFailed:
         """Return the error with which the step at `path` fails for good."""
         reported = (self.error_type, self.message, self.cause, max(self.attempts, 1))
-        return StepFailed(path, *reported, behind, final=self.wanted in NO_FALLBACK_ACTIONS)
+        is_final = self.wanted in NO_FALLBACK_ACTIONS
+        return StepFailed(path, *reported, behind, final=is_final, drill_id=self.drill_id)
 
 
 NO_ATTEMPTS = RetryState()
