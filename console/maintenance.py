@@ -18,6 +18,7 @@ from resilience.db.config import config
 from resilience.db.connections import connection, off_thread
 from resilience.db.keyring import refresh_keyring
 from resilience.db.records.events import prune_events
+from resilience.monitoring.incident_tracking import review_all_incidents
 from resilience.repair.bulk_jobs import advance_for_a_while
 from resilience.slos import dashboards, rollups, span_export
 from resilience.slos.measuring import EXPORTING_SPANS, measure_tasks
@@ -48,12 +49,14 @@ def feature_jobs(*, has_worker: bool) -> list[Job | JobGroup]:
         dashboards.MEASURING, _measure, 0.5, lease_seconds=dashboards.MEASURE_EVERY_SECONDS
     )
     review = Job("review alerts", review_alerts, 1.0, lease_seconds=_REVIEW_SECONDS)
+    incidents = Job("review incidents", review_all_incidents, 1.0, lease_seconds=_REVIEW_SECONDS)
     prune = Job("prune rollups", _prune, _REVIEW_SECONDS, lease_seconds=_PRUNE_SECONDS)
     keys = Job("refresh the keyring", refresh_keyring, 1.0)
     requests = Job("erasures and recalls", _finish_requests, 1.0, lease_seconds=_REQUESTS_SECONDS)
     jobs: list[Job | JobGroup] = [
         JobGroup("measuring", [measure], only_if=may_do_heavy_work),
         JobGroup("alerts", [review, prune], only_if=may_do_heavy_work),
+        JobGroup("incidents", [incidents], only_if=may_do_heavy_work),
         JobGroup("storage", [keys, requests]),
         Job("bulk jobs", advance_for_a_while, 0.001),
         Job("deliver alerts", deliver_alerts, 1.0),

@@ -122,6 +122,9 @@ def _no_leftover_tasks():
             *(models.Rollup, models.Destination, models.AlertCondition, models.Alert),
             *(models.Silence, models.Target, models.workers.Failover),
         )
+    with transaction.atomic():
+        models.Setting.write("incidents reviewed", "")
+        _empty(models.Incident)
     settings = (models.FallbackRule, models.AgentSwitch, models.Experiment, models.Drill)
     if _empty(*settings, models.WorkflowPause):
         models.AuditEntry.objects.filter(task_id=None).delete()

@@ -192,14 +192,15 @@ def close(old: Condition, now: float) -> Condition:
 def force(old: Condition, now: float, state: BreakerState | None) -> Condition:
     """Apply an operator's choice of state. None makes the breaker automatic again.
 
-    A breaker that was forced open then starts with a probe.
+    A breaker that failures had opened then starts with a probe. One that was only paused closes.
     """
     if state is BreakerState.CLOSED:
         return close(old, now)._replace(forced=state.value)
     if state is BreakerState.OPEN:
         return old._replace(forced=state.value, probe_ends_at=0.0)
-    opened_at = now if old.forced == BreakerState.OPEN else old.opened_at
-    return old._replace(forced="", opened_at=opened_at, probe_at=now)
+    if old.forced == BreakerState.OPEN and old.opened_at is None:
+        return close(old, now)._replace(forced="")
+    return old._replace(forced="", probe_at=now)
 
 
 def pace_retry(old: Condition, now: float, first_attempts: int) -> tuple[Condition, float]:

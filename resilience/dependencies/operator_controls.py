@@ -23,6 +23,8 @@ from resilience.statuses import MOVING
 from resilience.validation import check_choice, check_version, storable
 
 MODES = ("auto", BreakerState.OPEN.value, BreakerState.CLOSED.value)
+# The action under which the audit log records a change of mode.
+FORCE_BREAKER = "force breaker"
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ def force_breaker(actor: Actor, name: str, mode: str, reason: str = "") -> Depen
     mode = check_choice("mode", mode, MODES)
     state = None if mode == "auto" else BreakerState(mode)
     return _change(
-        actor, name, "force breaker", reason, lambda old: breakers.force(old, timestamp(), state)
+        actor, name, FORCE_BREAKER, reason, lambda old: breakers.force(old, timestamp(), state)
     )
 
 
@@ -127,6 +129,11 @@ def set_limits(
     return _change(actor, name, "set limits", reason, rule)
 
 
+def audit_target(name: str) -> str:
+    """Return the name under which the audit log records changes to a dependency."""
+    return f"dependency {name}"
+
+
 def _change(
     actor: Actor, name: str, action: str, reason: str, rule: Callable[[Condition], Condition]
 ) -> DependencyView:
@@ -137,7 +144,7 @@ def _change(
     shared.view(within=0)
     before, after = shared.change(lambda old: (new := rule(old), (_settings(old), _settings(new))))
     if before != after:
-        audit(actor, action, target=f"dependency {name}", reason=reason, before=before, after=after)
+        audit(actor, action, target=audit_target(name), reason=reason, before=before, after=after)
         announce_other()
     return next(view for view in list_dependencies(actor) if view.name == name)
 
