@@ -14,6 +14,14 @@ class Signal(BaseException):
 class ResilienceError(Exception):
     """The base of the product's errors. The message says what happened and what to do."""
 
+    # The option that was refused, if the error is about one. A form shows the error there.
+    field = ""
+
+    def at(self, field: str) -> Self:
+        """Name the option that was refused, and return this error."""
+        self.field = field
+        return self
+
 
 class SetupError(ResilienceError):
     """The settings, the keyring, the database schema or the app's code cannot be used."""
@@ -37,14 +45,6 @@ class UsageError(ResilienceError):
 
 class InvalidValue(ResilienceError, ValueError):
     """A value does not fit its declared type, or would change if it were stored."""
-
-    # The option that was refused, if the error is about one. A form shows the error there.
-    field = ""
-
-    def at(self, field: str) -> Self:
-        """Name the option that was refused, and return this error."""
-        self.field = field
-        return self
 
 
 class ValidationFailure(InvalidValue):

@@ -3,9 +3,10 @@
 from pydantic import Field
 
 from console.api.fallback_rules import Started
-from console.api.routes import Created, Listing, ReasonBody, Tag, route
+from console.api.routes import Created, Listing, PageQuery, ReasonBody, Tag, route
 from resilience.access.actors import Actor, Role
 from resilience.fallback_rules import drills
+from resilience.slos import drill_reports
 
 
 class DrillBody(ReasonBody):
@@ -28,7 +29,19 @@ def start_drill(actor: Actor, body: DrillBody) -> Created[Started]:
     return Created(Started(drills.start_drill(actor, **dict(body))))
 
 
+@route(Tag.AGENTS, "GET drill-reports/")
+def list_drill_reports(actor: Actor, query: PageQuery) -> drill_reports.DrillPage:
+    """List all drills, newest first, with the outcomes of their tasks."""
+    return drill_reports.list_summaries(actor, **dict(query))
+
+
+@route(Tag.AGENTS, "GET drills/<drill_id>/")
+def show_drill_report(actor: Actor, drill_id: str) -> drill_reports.DrillReport:
+    """Get a drill's report: what fell back, what failed or waited, and how fast it recovered."""
+    return drill_reports.show_report(actor, drill_id)
+
+
 @route(Tag.AGENTS, "DELETE drills/<drill_id>/")
-def stop_drill(actor: Actor, drill_id: str) -> None:
+def stop_drill(actor: Actor, drill_id: str, body: ReasonBody) -> None:
     """Stop a drill."""
-    drills.stop_drill(actor, drill_id)
+    drills.stop_drill(actor, drill_id, body.reason)

@@ -4,7 +4,7 @@ from django.http import HttpResponse
 from django.http.response import HttpResponseBase
 from pydantic import Field
 
-from console.api.routes import Listing, ReasonBody, RequestModel, Tag, route
+from console.api.routes import Listing, RequestModel, Tag, VersionedBody, route
 from console.responses import csv_headers
 from resilience.access.actors import Actor
 from resilience.monitoring.csv_export import BYTE_ORDER_MARK
@@ -18,7 +18,7 @@ class DashboardQuery(RequestModel):
     )
 
 
-class ResetBody(ReasonBody):
+class ResetBody(VersionedBody):
     scope: str = "all"
 
 

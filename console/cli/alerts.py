@@ -73,6 +73,7 @@ def alerts(
 @click.option("--test", "action", flag_value="test", help="Send the destination a test message.")
 @click.option("--remove", "action", flag_value="remove", help="Remove the destination.")
 @click.option("--pages-only", is_flag=True, help="Send only the alerts that need someone now.")
+@reason_option
 @json_option
 @click.option(
     "--workflow",
@@ -85,6 +86,7 @@ def destinations(
     action: str | None,
     pages_only: bool,
     workflows: tuple[str, ...],
+    reason: str,
     as_json: bool,
 ) -> None:
     """List, add, test or remove alert destinations."""
@@ -107,10 +109,12 @@ def destinations(
         address = (
             click.prompt("Address", hide_input=True) if sys.stdin.isatty() else sys.stdin.readline()
         )
-        added = add_destination(actor, name, address, pages_only=pages_only, workflows=workflows)
+        added = add_destination(
+            actor, name, address, pages_only=pages_only, workflows=workflows, reason=reason
+        )
         return report(as_json, added, added.secret or f"`{name}` is added.")
     if action == "remove":
-        remove_destination(actor, name)
+        remove_destination(actor, name, reason)
         return report(as_json, {"removed": name}, f"`{name}` is removed.")
     tried = try_destination(actor, name)
     report(as_json, tried, tried.problem or "The test message was delivered.")

@@ -10,6 +10,7 @@ from console.cli.shared import (
     report_rows,
     say,
 )
+from resilience.slos.objectives import format_percent
 
 scope_option = click.option(
     "--scope",
@@ -114,7 +115,7 @@ def report_(quarter: str, team: str, as_json: bool, as_csv: bool) -> None:
 
 
 def _percent(share: float | None) -> str:
-    return "" if share is None else f"{share * 100:.4g}%"
+    return "" if share is None else format_percent(share)
 
 
 COMMANDS = (slo, target, report_)

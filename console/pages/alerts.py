@@ -1,15 +1,110 @@
 """The pages for alerts and their destinations."""
 
-from django.contrib import messages
+from typing import Any
+
+from django import forms
 from django.http import HttpResponse
-from django.shortcuts import redirect
-from django.views.decorators.http import require_POST, require_safe
+from django.views.decorators.http import require_safe
 
 from console.middleware import SignedRequest
-from console.pages import forms
-from console.pages.forms import page_path
+from console.pages.forms import Done, OperatorForm, hidden, page_path, reason
 from console.pages.shell import page
+from resilience import limits
 from resilience.alerts import acknowledging, delivery, destinations
+from resilience.errors import Conflict
+from resilience.time_windows import DAY, HOUR
+from resilience.validation import check_choice
+
+# For each button: the length of the silence, and its confirmation.
+_SILENCES = {
+    "hour": (HOUR, "is silent for an hour"),
+    "day": (DAY, "is silent for a day"),
+    "unsilence": (0, "is no longer silent"),
+}
+
+
+class AlertForm(OperatorForm):
+    """The buttons that acknowledge or silence an alert."""
+
+    identified_by = ("alert",)
+    alert = hidden()
+
+    @classmethod
+    def initial_for(cls, subject: acknowledging.AlertView) -> dict[str, Any]:
+        return {"alert": subject.id}
+
+    def apply(self) -> Done:
+        alert_id = self.cleaned_data["alert"]
+        if (
+            pressed := check_choice("button", self.pressed, ("acknowledge", *_SILENCES))
+        ) in _SILENCES:
+            seconds, result = _SILENCES[pressed]
+            acknowledging.silence_alert(self.actor, alert_id, seconds)
+            return Done(f"Alert {alert_id} {result}.")
+        acknowledging.acknowledge_alert(self.actor, alert_id)
+        taker = acknowledging.show_alert(self.actor, alert_id).acknowledged_by
+        if taker in ("", self.actor.name):
+            return Done(f"You have acknowledged alert {alert_id}.")
+        return Done(f"{taker} had already acknowledged alert {alert_id}.")
+
+
+class AddDestinationForm(OperatorForm):
+    """The form that adds a destination."""
+
+    name = forms.CharField(max_length=limits.NAME_LENGTH)
+    address = forms.CharField(
+        widget=forms.TextInput({"class": "mono", "autocomplete": "off"}),
+        help_text="An `https://` address gets a signed webhook. These kinds are sent through "
+        f"Apprise: {', '.join(f'`{one}://`' for one in delivery.SERVICES)}. "
+        "The address is stored encrypted, and is not shown again.",
+    )
+    pages_only = forms.BooleanField(label="Send only urgent alerts (pages)", required=False)
+    workflows = forms.CharField(
+        label="Instead of alerts, send a message when a task of these workflows ends",
+        required=False,
+        widget=forms.TextInput({"placeholder": "Names, or * for all"}),
+    )
+    reason = reason()
+
+    def apply(self) -> Done:
+        given = self.cleaned_data
+        given["workflows"] = given["workflows"].replace(",", " ").split()
+        confirmation = f"The destination `{given['name']}` is added."
+        if secret := destinations.add_destination(self.actor, **given).secret:
+            return Done(f"{confirmation} This is its signing secret.", secret=secret)
+        return Done(confirmation)
+
+
+class DestinationForm(OperatorForm):
+    """The base of the forms about one destination."""
+
+    identified_by = ("destination",)
+    destination = hidden()
+
+    @classmethod
+    def initial_for(cls, subject: destinations.DestinationView) -> dict[str, Any]:
+        return {"destination": subject.name}
+
+
+class TryDestinationForm(DestinationForm):
+    """The button that sends a test message to a destination."""
+
+    def apply(self) -> Done:
+        tried = destinations.try_destination(self.actor, self.cleaned_data["destination"])
+        if not tried.was_delivered:
+            raise Conflict(f"The test did not arrive. {tried.problem}")
+        return Done("The test was delivered.")
+
+
+class RemoveDestinationForm(DestinationForm):
+    """The form that removes a destination."""
+
+    reason = reason()
+
+    def apply(self) -> Done:
+        name = self.cleaned_data["destination"]
+        destinations.remove_destination(self.actor, name, self.cleaned_data["reason"])
+        return Done(f"The destination `{name}` is removed.")
 
 
 @require_safe
@@ -27,56 +122,13 @@ def alert_list(request: SignedRequest) -> HttpResponse:
     )
 
 
-@require_POST
-def acknowledge_or_silence_alert(request: SignedRequest, alert_id: str) -> HttpResponse:
-    """Silence an alert if the form has `hours`, and otherwise acknowledge it."""
-    with forms.refusals_as_messages(request):
-        if (hours := forms.number(request, "hours")) is None:
-            acknowledging.acknowledge_alert(request.actor, alert_id)
-        else:
-            acknowledging.silence_alert(request.actor, alert_id, hours * 3_600)
-    return redirect("alerts")
-
-
-@forms.reads_or_posts
+@require_safe
 def destination_list(request: SignedRequest) -> HttpResponse:
-    """Show the destinations, and handle the forms that add, test and remove one."""
-    secret = None
-    if request.method == "POST":
-        with forms.refusals_as_messages(request):
-            if not (secret := _apply_destination_form(request)):
-                return redirect("destinations")
-    return page(
-        request,
-        "alerts",
-        "alerts/destinations.html",
-        destinations=destinations.list_destinations(request.actor),
-        services=delivery.SERVICES,
-        secret=secret,
-        form={} if secret else request.POST,
-    )
-
-
-def _apply_destination_form(request: SignedRequest) -> str | None:
-    """Apply the posted form. If it added a webhook, return the webhook's signing secret."""
-    actor, form = request.actor, request.POST
-    if "drop" in form:
-        destinations.remove_destination(actor, form.get("drop", ""))
-    elif "test" not in form:
-        name, address = form.get("name", "").strip(), form.get("address", "")
-        workflows = form.get("workflows", "").replace(",", " ").split()
-        return destinations.add_destination(
-            actor, name, address, pages_only="pages_only" in form, workflows=workflows
-        ).secret
-    elif problem := destinations.try_destination(actor, form.get("test", "")).problem:
-        messages.error(request, f"The test did not arrive. {problem}")
-    else:
-        messages.success(request, "The test was delivered.")
-    return None
+    listed = destinations.list_destinations(request.actor)
+    return page(request, "alerts", "alerts/destinations.html", destinations=listed)
 
 
 urlpatterns = [
     page_path("alerts/", alert_list, name="alerts"),
-    page_path("alerts/<alert_id>/act/", acknowledge_or_silence_alert, name="alert-act"),
     page_path("destinations/", destination_list, name="destinations"),
 ]

@@ -1,18 +1,59 @@
 """The pages for service level objectives: dashboard, wall display, scopes and quarterly report."""
 
+from typing import Any
+
+from django import forms
 from django.http import HttpResponse
-from django.views.decorators.http import require_POST, require_safe
+from django.views.decorators.http import require_safe
 
 from console.middleware import SignedRequest
 from console.page_refresh import shared_read
-from console.pages import forms
 from console.pages.charts import Plot
-from console.pages.forms import page_path
+from console.pages.forms import Done, OperatorForm, filters_in, hidden, page_path, reason
 from console.pages.shell import page
 from resilience.alerts import acknowledging
+from resilience.errors import InvalidValue
 from resilience.slos import dashboards, quarterly_report, targets
-from resilience.slos.objectives import FEWEST_EVENTS, OBJECTIVES
-from resilience.time_windows import WINDOWS, window_named
+from resilience.slos.objectives import FEWEST_EVENTS, LONGEST_DAYS, OBJECTIVES
+from resilience.time_windows import DAY, WINDOWS, window_named
+
+
+class TargetForm(OperatorForm):
+    """The form that sets a scope's target for an objective, or lets the scope inherit it again."""
+
+    identified_by = ("scope", "objective")
+    scope = hidden()
+    objective = hidden()
+    based_on = hidden()
+    target = forms.FloatField(
+        label="Target, %", required=False, widget=forms.NumberInput({"placeholder": "None"})
+    )
+    days = forms.IntegerField(required=False, min_value=1, max_value=LONGEST_DAYS)
+    seconds = forms.FloatField(required=False)
+    reason = reason()
+
+    @classmethod
+    def initial_for(cls, subject: dict[str, Any]) -> dict[str, Any]:
+        status: dashboards.ObjectiveStatus = subject["status"]
+        return {
+            "scope": subject["scope"],
+            "objective": status.objective,
+            "based_on": status.version,
+            "target": status.target and f"{status.target * 100:.10g}",
+            "days": status.days,
+            "seconds": status.seconds and f"{status.seconds:.10g}",
+        }
+
+    def apply(self) -> Done:
+        given = dict(self.cleaned_data)
+        percent, days, seconds = (given.pop(name) for name in ("target", "days", "seconds"))
+        if self.pressed == "inherit":
+            spec = targets.reset_target(self.actor, **given)
+        else:
+            share = None if percent is None else round(percent / 100, 10)
+            spec = targets.set_target(self.actor, target=share, days=days, seconds=seconds, **given)
+        objective, scope = given["objective"], given["scope"]
+        return Done(f"The objective `{objective}` of `{scope}` now has {spec.describe()}.")
 
 
 @require_safe
@@ -57,35 +98,18 @@ def scope_list(request: SignedRequest) -> HttpResponse:
 @require_safe
 def report_page(request: SignedRequest) -> HttpResponse:
     """Show the quarterly report."""
-    filters = forms.filters_in(request, ("quarter", "team"))
+    filters, problem = filters_in(request, ("quarter", "team")), ""
+    try:
+        report = quarterly_report.quarterly_report(request.actor, **filters)
+    except InvalidValue as error:
+        if error.field != "quarter":
+            raise
+        problem = f"{error} This page shows the latest quarters."
+        del filters["quarter"]
+        report = quarterly_report.quarterly_report(request.actor, **filters)
     return page(
-        request,
-        "slos",
-        "slos/report.html",
-        report=quarterly_report.quarterly_report(request.actor, **filters),
-        filters=filters,
+        request, "slos", "slos/report.html", report=report, filters=filters, problem=problem
     )
-
-
-@require_POST
-def set_target(request: SignedRequest, objective: str) -> HttpResponse:
-    """Set a scope's target for an objective, or let the scope inherit it again."""
-    scope, reason = request.POST.get("scope", ""), request.POST.get("reason", "")
-    with forms.refusals_as_messages(request):
-        if "inherit" in request.POST:
-            targets.reset_target(request.actor, objective, scope=scope, reason=reason)
-        else:
-            percent = forms.number(request, "target")
-            targets.set_target(
-                request.actor,
-                objective,
-                scope=scope,
-                target=None if percent is None else round(percent / 100, 10),
-                days=forms.whole_number(request, "days"),
-                seconds=forms.number(request, "seconds"),
-                reason=reason,
-            )
-    return forms.back(request, "slos")
 
 
 def _dashboard(
@@ -93,11 +117,15 @@ def _dashboard(
 ) -> HttpResponse:
     scope, window = request.GET.get("scope", ""), request.GET.get("window", default_window)
     board = shared_read(request, lambda: dashboards.show_dashboard(request.actor, scope, window))
+    chosen = window_named(window)
     cards = [
         {
             "status": one,
             "events": OBJECTIVES[one.objective].events,
-            "percent": f"{one.target * 100:.10g}" if one.target else "",
+            "scope": board.scope,
+            "total": None
+            if chosen.seconds == DAY and chosen.periods == one.days
+            else board.totals[one.objective],
             "plots": [
                 Plot(board, one, of_budget=of_budget)
                 for of_budget in (False, True)[: 1 + bool(one.target)]
@@ -114,7 +142,7 @@ def _dashboard(
         scopes=dashboards.known_scopes(),
         window=window,
         windows=WINDOWS,
-        window_words=window_named(window).words,
+        window_words=chosen.words,
         fewest=FEWEST_EVENTS,
         **more,
     )
@@ -125,5 +153,4 @@ urlpatterns = [
     page_path("slos/scopes/", scope_list, name="slo-scopes"),
     page_path("slos/wall/", wall_dashboard, name="wall"),
     page_path("slos/report/", report_page, name="report"),
-    page_path("slos/targets/<objective>/", set_target, name="target"),
 ]

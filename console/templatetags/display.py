@@ -18,6 +18,7 @@ from pydantic_core import to_json
 from resilience.db.database import now
 from resilience.liveness import describe_skew
 from resilience.repair.editing import field_changes
+from resilience.slos.objectives import format_percent
 
 register = template.Library()
 
@@ -75,10 +76,7 @@ def span(count: int) -> str:
     return seconds(count).replace(".0 ", " ")
 
 
-@register.filter
-def percent(share: float) -> str:
-    """Format a share as a percentage: 0.95 becomes `95%`."""
-    return f"{share * 100:.4g}%"
+register.filter("percent", format_percent)
 
 
 @register.filter

@@ -4,12 +4,10 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from django.db.models import prefetch_related_objects
-
 from resilience.access.actors import Actor, Role
 from resilience.access.audit import audit, check_reason
 from resilience.alerts.grouping import PAGE, TICKET
-from resilience.alerts.lifecycle import silenced_until
+from resilience.alerts.lifecycle import headline, silenced_until
 from resilience.db import connections
 from resilience.db.database import now
 from resilience.db.live_updates import announce_other
@@ -20,6 +18,7 @@ from resilience.time_windows import DAY
 from resilience.validation import check_choice, check_seconds
 
 _LONGEST_SILENCE_DAYS = 30
+_ALERTS_OF_A_DRILL = 20
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,10 @@ class ConditionView:
 
 @dataclass(frozen=True)
 class AlertView:
-    """One alert, as the pages and the API show it. `signs` lists its conditions."""
+    """One alert, as the pages and the API show it. `signs` lists its conditions.
+
+    While it is open, its message, link and severity are those of a condition that is still active.
+    """
 
     id: str
     message: str
@@ -54,6 +56,8 @@ class AlertView:
     opened_at: datetime
     resolved_at: datetime | None
     signs: list[ConditionView]
+    # The id of the drill that caused it. Null for a real alert.
+    drill: str | None
 
 
 @dataclass(frozen=True)
@@ -105,13 +109,20 @@ def most_urgent(actor: Actor, limit: int) -> UrgentAlerts:
     alerts before older ones.
     """
     actor.require(Role.VIEWER)
+    opened = Alert.objects.filter(resolved_at=None).prefetch_related("alertcondition_set")
+    severity = {one: headline(one, list(one.alertcondition_set.all())).severity for one in opened}
     alerts = sorted(
-        Alert.objects.filter(resolved_at=None),
-        key=lambda one: (one.severity != PAGE, bool(one.acknowledged_by), -one.pk),
+        opened, key=lambda one: (severity[one] != PAGE, bool(one.acknowledged_by), -one.pk)
     )
-    shown, more = alerts[:limit], Counter(one.severity for one in alerts[limit:])
-    prefetch_related_objects(shown, "alertcondition_set")
-    return UrgentAlerts([_view(one) for one in shown], more[PAGE], more[TICKET])
+    more = Counter(severity[one] for one in alerts[limit:])
+    return UrgentAlerts([_view(one) for one in alerts[:limit]], more[PAGE], more[TICKET])
+
+
+def alerts_of_drill(actor: Actor, drill_id: int) -> list[AlertView]:
+    """Return the latest alerts that a drill has caused, newest first."""
+    actor.require(Role.VIEWER)
+    alerts = Alert.objects.filter(drill_id=drill_id).prefetch_related("alertcondition_set")
+    return [_view(one) for one in alerts.order_by("-id")[:_ALERTS_OF_A_DRILL]]
 
 
 def show_alert(actor: Actor, alert_id: str | int) -> AlertView:
@@ -132,7 +143,7 @@ def acknowledge_alert(actor: Actor, alert_id: str | int, reason: str = "") -> No
             audit(
                 actor,
                 "acknowledge",
-                target=f"alert {alert.pk}",
+                target=_audit_target(alert),
                 reason=reason,
                 before=before,
                 after=after,
@@ -164,12 +175,17 @@ def silence_alert(actor: Actor, alert_id: str | int, seconds: float, reason: str
         audit(
             actor,
             "silence",
-            target=f"alert {alert.pk}",
+            target=_audit_target(alert),
             reason=reason,
             before=before,
             after={"until": ends_at},
         )
         connections.on_commit(announce_other)
+
+
+def _audit_target(alert: Alert) -> str:
+    message = headline(alert, list(alert.alertcondition_set.all())).message
+    return f"alert {alert.pk}: {message.replace('`', '')}"
 
 
 def _find(alert_id: str | int) -> Alert:
@@ -185,9 +201,7 @@ def _view(alert: Alert) -> AlertView:
     )
     return AlertView(
         id=str(alert.pk),
-        message=alert.title,
-        link=alert.link,
-        severity=alert.severity,
+        **headline(alert, conditions)._asdict(),
         agent=warning_key.partition(" ")[0],
         rule=warning_key.partition(" ")[2],
         acknowledged_by=alert.acknowledged_by,
@@ -199,4 +213,5 @@ def _view(alert: Alert) -> AlertView:
             ConditionView(one.kind, one.message, one.link, one.began_at, one.ended_at)
             for one in conditions
         ],
+        drill=str(alert.drill_id) if alert.drill_id else None,
     )

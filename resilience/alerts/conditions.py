@@ -1,13 +1,13 @@
 """The checks that find alert conditions, such as an open breaker or a burning error budget."""
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator
 from datetime import timedelta
 from functools import cached_property
 
 from django.db import InterfaceError, InternalError, OperationalError
-from django.db.models import Count, Q
+from django.db.models import OuterRef, Q, Subquery
 from django.utils.http import urlencode
 
 from resilience.alerts.grouping import ANYTHING, BURN, PAGE, TICKET, ActiveCondition
@@ -25,10 +25,11 @@ from resilience.db.models import (
     Task,
 )
 from resilience.dependencies.shared_state import parse_condition
-from resilience.diagnosis.causes import WORKER_LOST, Cause
+from resilience.diagnosis.causes import WORKER_LOST, Action, Cause
 from resilience.diagnosis.counting import group_new_failures
 from resilience.diagnosis.fingerprints import GroupState
 from resilience.errors import StoreUnavailable
+from resilience.fallback_rules.drill_breakers import was_opened_by_failures
 from resilience.slos import dashboards
 from resilience.slos.objectives import BURN_RULES
 from resilience.statuses import Status
@@ -99,18 +100,18 @@ class ConditionFinder:
 
     @cached_property
     def _failure_topics(self) -> dict[str, set[str]]:
-        """The dependencies, agents and workflows of recent failures, by dependency or group."""
+        """The topics of recent real failures, by dependency or group."""
         found: dict[str, set[str]] = defaultdict(set)
         latest = list(
             Failure.objects.order_by("-id").values_list(
-                "task_id", "group_id", "dependency", "agent", "tool", "created_at"
+                "task_id", "group_id", "dependency", "agent", "tool", "created_at", "drill_id"
             )[:_FAILURES_READ]
         )
-        recent = [row for row in latest if row[5] > now() - _QUIET_WHEN_SEVERE]
+        recent = [row for row in latest if row[5] > now() - _QUIET_WHEN_SEVERE and not row[6]]
         workflows = dict(
             Task.objects.filter(id__in={row[0] for row in recent}).values_list("id", "workflow")
         )
-        for task_id, group, dependency, agent, tool, _ in recent:
+        for task_id, group, dependency, agent, tool, *_ in recent:
             named = (
                 ("dependency", dependency),
                 ("agent", agent),
@@ -155,9 +156,8 @@ class ConditionFinder:
             )
 
     def _breakers(self) -> Iterator[ActiveCondition]:
-        for name, text in Dependency.objects.values_list("name", "condition"):
-            # A breaker that an operator has forced open needs no alert.
-            if (condition := parse_condition(text)).opened_at is not None and not condition.forced:
+        for name, text, drill_id in Dependency.objects.values_list("name", "condition", "drill_id"):
+            if was_opened_by_failures(condition := parse_condition(text)):
                 key, message = (
                     f"dependency:{name}",
                     f"The breaker of `{name}` is open ({condition.last_cause}), "
@@ -171,7 +171,7 @@ class ConditionFinder:
                     "/dependencies/",
                     frozenset({key}),
                     frozenset(self._failure_topics[key]),
-                )
+                ).caused_by(drill_id)
 
     def _groups(self) -> Iterator[ActiveCondition]:
         group_new_failures()
@@ -182,49 +182,56 @@ class ConditionFinder:
         groups = FailureGroup.objects.filter(recent, state=GroupState.OPEN).order_by("-latest_id")
         # Limit each kind separately, so that a flood of minor failures cannot hide a page.
         severe, minor = groups.filter(is_severe), groups.exclude(is_severe)
-        for group in (*severe[:_MOST_GROUPS], *minor[:_MOST_GROUPS]):
-            key, link, what = (
-                f"group:{group.pk}",
-                f"/failures/{group.pk}/",
-                f"`{group.name}` ({group.error_type}, {group.cause})",
+        found = [*severe[:_MOST_GROUPS], *minor[:_MOST_GROUPS]]
+        # A drill's failures have messages of their own, so no group has both kinds.
+        latest = Failure.objects.filter(id__in=[group.latest_id for group in found])
+        drill_ids = dict(latest.values_list("id", "drill_id"))
+        for group in found:
+            if condition := self._of_group(group):
+                yield condition.caused_by(drill_ids.get(group.latest_id))
+
+    def _of_group(self, group: FailureGroup) -> ActiveCondition | None:
+        key, link, what = (
+            f"group:{group.pk}",
+            f"/failures/{group.pk}/",
+            f"`{group.name}` ({group.error_type}, {group.cause})",
+        )
+        if group.error_type in _INTEGRITY_ERRORS:
+            return ActiveCondition(
+                key,
+                "signature",
+                PAGE,
+                f"A signature check failed in {what}. Run `resilience verify`.",
+                link,
+                frozenset({"signatures"}),
+                frozenset(self._failure_topics[key]),
             )
-            if group.error_type in _INTEGRITY_ERRORS:
-                yield ActiveCondition(
-                    key,
-                    "signature",
-                    PAGE,
-                    f"A signature check failed in {what}. Run `resilience verify`.",
-                    link,
-                    frozenset({"signatures"}),
-                    frozenset(self._failure_topics[key]),
-                )
-            elif group.cause == Cause.BUG:
-                own = frozenset({f"bug in {group.name}"})
-                yield ActiveCondition(
-                    key,
-                    "logic_error",
-                    PAGE,
-                    f"There is a logic error in {what}. The code needs a fix.",
-                    link,
-                    own,
-                    frozenset(self._failure_topics[key]),
-                )
-            elif (
-                key in self._active_keys
-                or (group.reopened_at or group.first_seen_at) > now() - _QUIET
-            ):
-                topics = frozenset(self._failure_topics[key])
-                # Two failures in one workflow need not have one cause.
-                specific = frozenset(one for one in topics if not one.startswith("workflow:"))
-                joins = _WORKERS if group.error_type == WORKER_LOST else specific | {key}
-                kind, headline = (
-                    ("returning_group", "A resolved failure has come back")
-                    if group.reopened_at
-                    else ("new_group", "There is a new kind of failure")
-                )
-                yield ActiveCondition(
-                    key, kind, TICKET, f"{headline} in {what}.", link, joins, topics
-                )
+        if group.cause == Cause.BUG:
+            own = frozenset({f"bug in {group.name}"})
+            return ActiveCondition(
+                key,
+                "logic_error",
+                PAGE,
+                f"There is a logic error in {what}. The code needs a fix.",
+                link,
+                own,
+                frozenset(self._failure_topics[key]),
+            )
+        if (
+            any(one.partition(" ")[0] == key for one in self._active_keys)
+            or (group.reopened_at or group.first_seen_at) > now() - _QUIET
+        ):
+            topics = frozenset(self._failure_topics[key])
+            # Two failures in one workflow need not have one cause.
+            specific = frozenset(one for one in topics if not one.startswith("workflow:"))
+            joins = _WORKERS if group.error_type == WORKER_LOST else specific | {key}
+            kind, headline = (
+                ("returning_group", "A resolved failure has come back")
+                if group.reopened_at
+                else ("new_group", "There is a new kind of failure")
+            )
+            return ActiveCondition(key, kind, TICKET, f"{headline} in {what}.", link, joins, topics)
+        return None
 
     def _rule_warnings(self) -> Iterator[ActiveCondition]:
         for agent, rule, message in RuleWarning.objects.filter(resolved_at=None).values_list(
@@ -241,13 +248,18 @@ class ConditionFinder:
 
     def _held(self) -> Iterator[ActiveCondition]:
         by_the_engine = Task.objects.filter(~Q(step="") | Q(crashes__gt=0), status=Status.HELD)
-        held = by_the_engine.filter(is_paused=False).values_list("workflow")
-        for name, count in held.annotate(count=Count("*")):
+        at_its_step = Failure.objects.filter(
+            task=OuterRef("id"), path=OuterRef("step"), repairs=OuterRef("repairs")
+        )
+        holds = at_its_step.filter(action=Action.HOLD).order_by("-id").values("drill_id")
+        held = by_the_engine.filter(is_paused=False).annotate(drill=Subquery(holds[:1]))
+        counts = Counter(held.values_list("workflow", "drill"))
+        for (name, drill_id), count in counts.items():
             message = f"`{name}` has {count:,} task{'s' * (count > 1)} held for a person."
             link = "/tasks/?" + urlencode({"status": "held", "workflow": name})
             yield ActiveCondition(
                 f"held:{name}", "held", TICKET, message, link, frozenset({f"workflow:{name}"})
-            )
+            ).caused_by(drill_id)
 
     def _burns(self) -> Iterator[ActiveCondition]:
         # The narrowest scope first, since it says most about where to look.

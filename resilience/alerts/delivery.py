@@ -42,6 +42,8 @@ SERVICES = (
     "tgram",
     "opsgenie",
 )
+# The services that open an incident, and call whoever is on duty.
+ON_CALL_SERVICES = ("pagerduty", "opsgenie")
 TIMEOUT_SECONDS = 10
 _LONGEST_ADDRESS = 2_000
 _FILE_OPTIONS = ("template", "pgp", "key_file", "pem", "attach")
@@ -67,7 +69,7 @@ def check_address(address: str) -> str:
     scheme = address.partition("://")[0].lower()
     if scheme not in (*WEBHOOKS, *SERVICES):
         known = ", ".join(f"{one}://" for one in (*WEBHOOKS, *SERVICES))
-        raise InvalidValue(f"The address must start with one of: {known}.")
+        raise InvalidValue(f"The address must start with one of: {known}.").at("address")
     if scheme in WEBHOOKS:
         try:
             if host := httpx.URL(address).host:
@@ -78,10 +80,10 @@ def check_address(address: str) -> str:
         name.lower().strip().startswith(_FILE_OPTIONS)
         for name in parse_qs(address.partition("?")[2].replace(";", "&"))
     ):
-        raise InvalidValue("The address must not name a file on the server.")
+        raise InvalidValue("The address must not name a file on the server.").at("address")
     elif _apprise(address):
         return scheme
-    raise InvalidValue(f"That is not a valid {scheme}:// address.")
+    raise InvalidValue(f"That is not a valid {scheme}:// address.").at("address")
 
 
 def send(address: str, secret: str, message_id: str, payload: str) -> str:
@@ -127,7 +129,7 @@ def _http() -> httpx.Client:
 def _notify(address: str, message: dict[str, Any]) -> str:
     alert, is_resolved = message["data"], message["type"] == "alert.resolved"
     scheme = address.partition("://")[0].lower()
-    if scheme not in ("pagerduty", "opsgenie"):
+    if scheme not in ON_CALL_SERVICES:
         was_sent = _send_with_apprise(address, alert, is_resolved)
     else:
         # An escalation opens a new incident, because the service does not page again for an
@@ -180,7 +182,11 @@ def _with_options(address: str, **options: str) -> str:
 
 
 def _send_with_apprise(address: str, alert: dict[str, Any], is_resolved: bool) -> bool:
-    others = [one["message"] for one in alert["signs"] if one["message"] != alert["title"]]
+    others = [
+        f"Ended: {one['message']}" if one.get("ended_at") else one["message"]
+        for one in alert["signs"]
+        if one["message"] != alert["title"]
+    ]
     kind = "success" if is_resolved else "failure" if alert["severity"] == PAGE else "warning"
     return bool(
         _apprise(address).notify(

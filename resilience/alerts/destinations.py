@@ -99,11 +99,15 @@ def add_destination(
         f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}",
     )
     is_webhook = shown.partition(":")[0] in delivery.WEBHOOKS
-    followed = [
-        one if one == EVERY_WORKFLOW else find_workflow(actor, one).name for one in workflows
-    ]
+    try:
+        followed = [
+            one if one == EVERY_WORKFLOW else find_workflow(actor, one).name for one in workflows
+        ]
+    except NotFound as error:
+        raise error.at("workflows") from None
     if followed and not is_webhook:
-        raise InvalidValue("Only a webhook can be told when tasks end. Give an https:// address.")
+        problem = "Only a webhook can be told when tasks end. Give an https:// address."
+        raise InvalidValue(problem).at("address")
     fields = {
         "workflows": " ".join(followed),
         "created_at": now(),
@@ -117,7 +121,7 @@ def add_destination(
         if not Destination.objects.get_or_create(name=name, defaults=fields)[1]:
             raise Conflict(
                 f"There is a destination `{name}` already. Remove it, or choose another name."
-            )
+            ).at("name")
         after = {"to": shown, "pages_only": pages_only, "workflows": followed}
         audit(actor, "add destination", target=name, reason=check_reason(reason), after=after)
     return AddedDestination(secret if is_webhook else None)
@@ -142,7 +146,7 @@ def try_destination(actor: Actor, name: str) -> DestinationCheck:
         "url": f"{console_url()}/alerts/",
     }
     data: dict[str, object] = {**alert, "opened_at": moment, "resolved_at": None, "signs": []}
-    data |= {"escalations": 0, "replaces": None}
+    data |= {"escalations": 0, "replaces": None, "drill": None}
     problem = delivery.send_to(
         destination, to_json({"type": "alert.test", "timestamp": moment, "data": data}).decode()
     )

@@ -31,6 +31,25 @@ class ActiveCondition(NamedTuple):
     delay_seconds: float = 0
     # For a burning error budget: how many seconds it stays active after its cause has ended.
     linger_seconds: float = 0
+    # The drill that caused it. It then shares an alert only with that drill's other conditions.
+    drill_id: int | None = None
+
+    def caused_by(self, drill_id: int | None) -> "ActiveCondition":
+        """Return this condition as a drill's, which pages nobody. With None, it is unchanged.
+
+        Its key differs, so that acknowledging or silencing it never hides the real condition.
+        """
+        if drill_id is None:
+            return self
+        return ActiveCondition(
+            f"{self.key} (drill {drill_id})",
+            self.kind,
+            TICKET,
+            f"Drill {drill_id}: {self.message}",
+            f"/drills/{drill_id}/",
+            frozenset({ANYTHING}),
+            drill_id=drill_id,
+        )
 
     @property
     def about(self) -> frozenset[str]:

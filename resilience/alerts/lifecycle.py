@@ -4,12 +4,14 @@ import json
 import logging
 from collections.abc import Mapping
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from django.db.models import Max, Q
 from pydantic_core import to_json
 
 from resilience.alerts import grouping
 from resilience.alerts.conditions import ConditionFinder
+from resilience.alerts.delivery import ON_CALL_SERVICES
 from resilience.alerts.grouping import BURN, PAGE, ActiveCondition
 from resilience.db import connections
 from resilience.db.database import now
@@ -78,6 +80,31 @@ def silenced_until(conditions: list[AlertCondition]) -> datetime | None:
     return min(silences[one.key].ends_at for one in causes)
 
 
+class Headline(NamedTuple):
+    """What an alert says first: its message, the link to the fix, and its severity."""
+
+    message: str
+    link: str
+    severity: str
+
+
+def headline(alert: Alert, conditions: list[AlertCondition]) -> Headline:
+    """Return what an alert says now, which for an open alert is its gravest active condition.
+
+    A resolved alert has the title under which it last notified people.
+    """
+    active = [] if alert.resolved_at else [one for one in conditions if one.ended_at is None]
+    # A cause says more than the burn that follows from it.
+    active.sort(
+        key=lambda one: (one.kind == BURN, one.severity != PAGE, one.message != alert.title)
+    )
+    if not active:
+        return Headline(alert.title, alert.link, alert.severity)
+    pages = [one for one in active if one.severity == PAGE]
+    first = (pages or active)[0]
+    return Headline(first.message, first.link, first.severity)
+
+
 def _attach(
     observed: ActiveCondition,
     condition: AlertCondition,
@@ -88,6 +115,8 @@ def _attach(
     """Update a condition's row, and attach it to an alert. Open or escalate the alert if needed."""
 
     def can_join(alert: Alert) -> bool:
+        if alert.drill_id != observed.drill_id:
+            return False
         return alert.resolved_at is None or (
             (moment - alert.resolved_at).total_seconds() < observed.linger_seconds
             and grouping.covers(alert.severity, observed.severity)
@@ -133,6 +162,7 @@ def _open(observed: ActiveCondition, moment: datetime) -> Alert:
         severity=observed.severity,
         about="[]",
         opened_at=moment,
+        drill_id=observed.drill_id,
     )
 
 
@@ -182,8 +212,11 @@ def _resolve_or_notify(alert: Alert, moment: datetime) -> None:
         _queue_messages(alert, conditions, "resolved", notified)
     elif not (alert.acknowledged_by or silenced_until(conditions)):
         listening = Destination.objects.filter(workflows="")
-        if alert.severity != PAGE:
+        if headline(alert, conditions).severity != PAGE:
             listening = listening.filter(pages_only=False)
+        if alert.drill_id:
+            # These services may call someone even for a ticket.
+            listening = listening.exclude(shown__in=ON_CALL_SERVICES)
         behind = {
             number: notified.get(number)
             for number in listening.values_list("id", flat=True)
@@ -201,20 +234,21 @@ def _queue_messages(
     """
     if not notified:
         return
-    address, moment = console_url(), now()
+    address, moment, said = console_url(), now(), headline(alert, conditions)
     by_severity = sorted(
         conditions, key=lambda one: (one.ended_at is not None, one.severity != PAGE)
     )
     data = {
         "id": str(alert.pk),
-        "title": alert.title,
-        "severity": alert.severity,
+        "title": said.message,
+        "severity": said.severity,
         "escalations": alert.escalations,
-        "url": address + alert.link,
+        "url": address + said.link,
+        "drill": str(alert.drill_id) if alert.drill_id else None,
         "opened_at": alert.opened_at,
         "resolved_at": alert.resolved_at,
         "signs": [
-            {"kind": s.kind, "message": s.message, "url": address + s.link}
+            {"kind": s.kind, "message": s.message, "url": address + s.link, "ended_at": s.ended_at}
             for s in by_severity[:_CONDITIONS_SENT]
         ],
     }

@@ -64,11 +64,11 @@ def start_drill(
         check_choice("kind", kind, ("agent", "dependency")),
         check_choice("fault", fault, FAULTS),
     )
-    if not 0 < share <= 1 or check_seconds("drill's length", seconds) > LONGEST_SECONDS:
-        raise InvalidValue(
-            "A drill's share must be above 0% and at most 100% of the calls, "
-            f"and it can last up to {LONGEST_SECONDS // 3600} hours."
-        )
+    if not 0 < share <= 1:
+        problem = "A drill's share must be above 0% and at most 100% of the calls."
+        raise InvalidValue(problem).at("share")
+    if check_seconds("drill's length", seconds) > LONGEST_SECONDS:
+        raise InvalidValue(f"A drill can last up to {LONGEST_SECONDS // 3600} hours.")
     if kind == "agent":
         find_definition(target)
     elif not Dependency.objects.filter(name=storable(target)).exists():
@@ -83,16 +83,17 @@ def start_drill(
     return str(drill.pk)
 
 
-def stop_drill(actor: Actor, drill_id: str | int) -> None:
-    """Stop a drill early. Any operator may stop one, although only an admin may start one."""
+def stop_drill(actor: Actor, drill_id: str | int, reason: str = "") -> bool:
+    """Stop a drill early, and return False if it had already ended.
+
+    Any operator may stop one, although only an admin may start one.
+    """
     actor.require(Role.OPERATOR)
-    number = by_id(Drill.objects.all(), "drill", drill_id).pk
+    number, reason = by_id(Drill.objects.all(), "drill", drill_id).pk, check_reason(reason)
     with changing_controls():
-        if Drill.objects.filter(id=number, ends_at__gt=now()).update(ends_at=now()):
+        if stopped := Drill.objects.filter(id=number, ends_at__gt=now()).update(ends_at=now()):
+            before, after = {"running": True}, {"running": False}
             audit(
-                actor,
-                "stop",
-                target=f"drill {number}",
-                before={"running": True},
-                after={"running": False},
+                actor, "stop", target=f"drill {number}", reason=reason, before=before, after=after
             )
+    return bool(stopped)

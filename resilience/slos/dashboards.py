@@ -72,6 +72,8 @@ class ObjectiveStatus:
     # Only for acceptance: the number of degraded results that nobody has rated.
     unrated: int | None
     burns: list[Burn]
+    # Pass it as `based_on` when you set the target, so that you replace nobody's change.
+    version: str
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,15 @@ class Point:
 
 
 @dataclass(frozen=True)
+class WindowTotal:
+    """An objective's result over the chart's whole window."""
+
+    good: int
+    events: int
+    actual: float | None
+
+
+@dataclass(frozen=True)
 class Figures:
     """A scope's summary numbers. They count steps for an agent, and tasks for any other scope."""
 
@@ -109,6 +120,8 @@ class Figures:
     retries_per_failure: float | None
     saved_seconds: float
     saved_tokens: int
+    # The endings that no objective counts, because a drill affected them.
+    left_out_for_drills: int
 
 
 @dataclass(frozen=True)
@@ -132,6 +145,7 @@ class Dashboard:
     figures: Figures
     points: dict[str, list[Point]]
     markers: list[Marker]
+    totals: dict[str, WindowTotal]
 
 
 def catch_up() -> None:
@@ -192,12 +206,7 @@ def statuses(scopes: Iterable[str] | None, *, in_full: bool = False) -> list[Sco
         found.append(
             ScopeStatus(
                 scope,
-                [
-                    _objective_status(
-                        name, targets.of(scope, name), (scope, name) in targets.own, recent
-                    )
-                    for name in wanted
-                ],
+                [_objective_status(name, scope, targets, recent) for name in wanted],
             )
         )
     return found
@@ -209,6 +218,11 @@ def p95_of(objective: str, sums: Sums) -> float | None:
         return None
     unfinished = sums.get("unrecovered", 0) if objective == "recovery" else 0
     return objectives.percentile(buckets(sums, objective), 0.95, unfinished)
+
+
+def name_point(objective: str, scope: str, start: int, seconds: int) -> str:
+    """Return the value of the task list's `point` filter for one period of an objective."""
+    return f"{objective} {scope} {start} {seconds}"
 
 
 def as_time(seconds: float) -> datetime:
@@ -238,8 +252,9 @@ class _Recent:
 
 
 def _objective_status(
-    name: str, spec: TargetSpec, is_own: bool, recent: _Recent
+    name: str, scope: str, targets: TargetLookup, recent: _Recent
 ) -> ObjectiveStatus:
+    spec = targets.of(scope, name)
     objective, sums = OBJECTIVES[name], recent.over(spec.days * DAY, DAY)
     share, burns = objective.share(sums, spec), []
     for rule in BURN_RULES if spec.target else ():
@@ -264,13 +279,14 @@ def _objective_status(
         title=objective.title,
         state=state_of(share, spec.target, is_burning=any(one.is_firing for one in burns)),
         **spec._asdict(),
-        is_own=is_own,
+        is_own=(scope, name) in targets.own,
         **share._asdict(),
         actual=share.actual,
         budget_left=share.budget_left(spec.target) if spec.target else None,
         p95_seconds=p95_of(name, sums),
         unrated=sums.get("unrated", 0) if name == "acceptance" else None,
         burns=burns,
+        version=targets.version_of(scope, name),
     )
 
 
@@ -295,14 +311,22 @@ def show_dashboard(actor: Actor, scope: str = "", window: str = "30d") -> Dashbo
         else rollups.summed(fine, one, one + chosen.seconds)
         for one in starts
     }
+    whole = rollups.summed(periods)
     return Dashboard(
         scope,
         objectives,
         chosen.seconds,
-        _figures(rollups.summed(periods)),
+        _figures(whole),
         {one.objective: _points(scope, one, chosen, periods, days) for one in objectives},
         _markers(scope, as_time(start)),
+        {one.objective: _total(one, whole) for one in objectives},
     )
+
+
+def _total(status: ObjectiveStatus, sums: Sums) -> WindowTotal:
+    spec = TargetSpec(status.target, status.days, status.seconds)
+    share = OBJECTIVES[status.objective].share(sums, spec)
+    return WindowTotal(share.good, share.events, share.actual)
 
 
 def _points(
@@ -336,7 +360,7 @@ def _points(
             share.actual,
             p95_of(name, periods[start]),
             budget_after(start, spec.target) if spec.target else None,
-            f"{name} {scope} {start} {window.seconds}",
+            name_point(name, scope, start, window.seconds),
         )
         for start, share in shares.items()
     ]
@@ -359,13 +383,14 @@ def _figures(sums: Sums) -> Figures:
         retries_per_failure=sums.get("retries", 0) / failures if failures else None,
         saved_seconds=sums.get("saved_ms", 0) / 1_000,
         saved_tokens=sums.get("saved_tokens", 0),
+        left_out_for_drills=sums.get("drill", 0),
     )
 
 
 def _markers(scope: str, since: datetime) -> list[Marker]:
     kind, _, name = scope.partition(":")
     deploys = Definition.objects.filter(first_published_at__gte=since)
-    kinds = ("agent ", "rule ", "pattern ", "dependency ", "experiment ")
+    kinds = ("agent ", "rule ", "pattern ", "dependency ", "experiment ", "drill ")
     about = Q(*(Q(target__startswith=one) for one in kinds), _connector=Q.OR)
     if kind == "agent":
         deploys = deploys.filter(name=name)

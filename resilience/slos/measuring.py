@@ -5,17 +5,20 @@ Histories are read with plain SQL, because the ORM takes longer for a row than i
 
 import time
 from collections import Counter
+from datetime import datetime, timedelta
 
 from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Least
 from pydantic_core import from_json, to_json
 
+from resilience import step_paths
 from resilience.alerts.task_webhooks import queue_task_webhooks
 from resilience.archive.restoring import queue_restore
+from resilience.authoring.degradations import FORCED
 from resilience.db import connections
 from resilience.db.database import database, now
 from resilience.db.live_updates import announce_other
-from resilience.db.models import Failure, Measurement, ObjectiveEvent, Setting, Task
+from resilience.db.models import Drill, Failure, Measurement, ObjectiveEvent, Setting, Task
 from resilience.slos.objectives import OBJECTIVES
 from resilience.slos.rollups import Additions, TargetLookup, teams_by_scope
 from resilience.slos.task_counts import EVERYTHING, Counts, TaskCounts
@@ -26,6 +29,7 @@ from resilience.slos.task_history import (
     Rating,
     TaskHistory,
     TaskRow,
+    UsedFallback,
 )
 from resilience.statuses import ENDED, Status
 from resilience.worker.maintenance import is_being_done
@@ -33,7 +37,7 @@ from resilience.worker.maintenance import is_being_done
 _OF_TASKS = "task_id = ANY($1::bigint[])"
 _TASKS = """
     SELECT id, workflow, status, degraded <> '', unreached, trace_id, traceparent, created_at,
-        due_at, ended_at
+        due_at, ended_at, step
     FROM resilience_task WHERE id = ANY($1::bigint[])"""
 # A revision that a migration wrote is not a step.
 _CHECKPOINTS = f"""
@@ -46,7 +50,7 @@ _EFFECTS = f"""
 _FAILURES = f"""
     SELECT task_id, path, name, agent, tool, model, error_type, cause, attempt,
         retry_at IS NOT NULL AND attempt > 0 AND action IN ('retry', 'repair'),
-        started_at, created_at
+        started_at, created_at, drill_id
     FROM resilience_failure WHERE {_OF_TASKS} ORDER BY created_at, id"""
 _MODEL_CALLS = f"""
     SELECT task_id, path, name, provider, model, input_tokens, output_tokens, started_at, created_at
@@ -55,6 +59,20 @@ _RESTARTS = f"SELECT task_id, created_at FROM resilience_restart WHERE {_OF_TASK
 _RATINGS = f"""
     SELECT task_id, degraded_at, degraded_accepted FROM resilience_feedback
     WHERE {_OF_TASKS} AND degraded_at IS NOT NULL"""
+_DRILL_WAITS = f"""
+    SELECT task_id, path, created_at, drill_id FROM resilience_drillwait
+    WHERE {_OF_TASKS} ORDER BY created_at, id"""
+_DEGRADATIONS = f"""
+    SELECT task_id, details FROM resilience_checkpoint
+    WHERE {_OF_TASKS} AND degraded <> '' AND details <> ''"""
+# The children that a drill has affected, and those whose own children it may have affected.
+_DRILLED_CHILDREN = """
+    SELECT id, parent_id FROM resilience_task AS child WHERE parent_id = ANY($1::bigint[]) AND (
+        EXISTS (SELECT 1 FROM resilience_failure WHERE task_id = child.id AND drill_id IS NOT NULL)
+        OR EXISTS (SELECT 1 FROM resilience_drillwait WHERE task_id = child.id)
+        OR EXISTS (SELECT 1 FROM resilience_task WHERE parent_id = child.id))"""
+# A breaker that a drill has opened can affect the tasks that start this long after the drill.
+_AFTER_A_DRILL = timedelta(hours=1)
 
 EXPORTING_SPANS = "export spans"
 _BATCH = 200
@@ -78,9 +96,39 @@ def read_task_histories(task_ids: list[int]) -> list[TaskHistory]:
         found[task_id].restarts.append(moment)
     for task_id, moment, accepted in execute(_RATINGS, ids):
         found[task_id].rating = Rating(moment, bool(accepted))
+    for task_id, path, at, drill_id in execute(_DRILL_WAITS, ids):
+        wait = PastFailure(
+            path, step_paths.name_of(path), "", "", "", "", "", 0, True, at, at, drill_id
+        )
+        found[task_id].drill_waits.append(wait)
     for history in found.values():
         history.outputs.sort(key=lambda one: one.created_at)
     return list(found.values())
+
+
+def _add_drill_details(histories: list[TaskHistory]) -> dict[int, datetime]:
+    """Add the fallbacks of the tasks that drills affected, and the children that they affected.
+
+    Returns the time at which each of those drills ends.
+    """
+    by_id, execute = {one.run.id: one for one in histories}, database().execute
+    since = min((one.run.created_at for one in histories), default=now()) - _AFTER_A_DRILL
+    drill_ids = {mark.drill_id for one in histories for mark in one.drill_marks}
+    drills = Drill.objects.filter(Q(id__in=drill_ids) | Q(ends_at__gt=since))
+    if not (ends := dict(drills.values_list("id", "ends_at"))):
+        return ends
+    for task_id, details in execute(_DEGRADATIONS, ([n for n in by_id if by_id[n].drill_marks],)):
+        by_id[task_id].fallbacks += [
+            UsedFallback(one["path"], one["agent"], one["rule"])
+            for one in from_json(details).get("degradations", ())
+            if one["cause"] != FORCED
+        ]
+    ended = [one.run.id for one in histories if one.run.status in ENDED]
+    if parent_ids := dict[int, int](execute(_DRILLED_CHILDREN, (ended,))):
+        _add_drill_details(children := read_task_histories(list(parent_ids)))
+        for child in (one for one in children if one.drill_marks or one.drilled_children):
+            by_id[parent_ids[child.run.id]].drilled_children.append(child)
+    return ends
 
 
 def unmeasured() -> QuerySet[Task]:
@@ -126,9 +174,8 @@ def _measure(task_ids: list[int]) -> list[int]:
     # stored a newer measurement.
     earlier = {row[0]: row[1:] for row in stored.values_list("task_id", "revision", "counts")}
     teams, grace = teams_by_scope(), TargetLookup().of(EVERYTHING, "recovery").seconds or 0
-    measures = [
-        (one.run, TaskCounts(one, teams, now(), grace)) for one in read_task_histories(task_ids)
-    ]
+    drill_ends = _add_drill_details(histories := read_task_histories(task_ids))
+    measures = [(one.run, TaskCounts(one, teams, now(), grace, drill_ends)) for one in histories]
     is_traced = is_exporting()
     with connections.atomic():
         # This write locks a row, so that only one process writes rollups at a time.

@@ -61,6 +61,21 @@ def percentile(buckets: Mapping[int, int], share: float, unfinished: int = 0) ->
     return None
 
 
+def format_percent(share: float) -> str:
+    """Format a share as a percentage, such as `95%` or `99.999%`.
+
+    It has four significant digits, or more where it would otherwise be rounded to 100%.
+    """
+    percent, gap = share * 100, round(abs(100 - share * 100), 9)
+    if not percent or not math.isfinite(percent):
+        return f"{abs(percent):.0f}%"
+    decimals = 3 - math.floor(math.log10(abs(percent)))
+    if gap:
+        decimals = max(decimals, 1 - math.floor(math.log10(gap)))
+    text = f"{percent:,.{max(decimals, 0)}f}"
+    return f"{text.rstrip('0').rstrip('.') if '.' in text else text}%"
+
+
 class TargetSpec(NamedTuple):
     """An objective's target, with its window in days and any limit on duration."""
 
@@ -70,6 +85,14 @@ class TargetSpec(NamedTuple):
     days: int = 30
     # For an objective about a duration: the longest duration that counts as good.
     seconds: float | None = None
+
+    def describe(self) -> str:
+        """Say in words what the target is."""
+        if self.target is None:
+            return "no target"
+        within = f" within {self.seconds:g} s" if self.seconds else ""
+        days = f"{self.days} day{'s' * (self.days > 1)}"
+        return f"a target of {format_percent(self.target)}{within}, over {days}"
 
 
 class Share(NamedTuple):

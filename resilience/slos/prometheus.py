@@ -36,9 +36,15 @@ _COUNTERS = (
         "Times that a task has ended.",
         "workflow",
         "outcome",
-        ("succeeded", "degraded", "failed", "cancelled"),
+        ("succeeded", "degraded", "failed", "cancelled", "drill"),
     ),
-    ("steps", "Steps that have ended.", "agent", "outcome", ("succeeded", "degraded", "failed")),
+    (
+        "steps",
+        "Steps that have ended.",
+        "agent",
+        "outcome",
+        ("succeeded", "degraded", "failed", "drill"),
+    ),
     ("restarts", "Takeovers and resumes.", "workflow", "checkpoints", ("hits", "misses")),
     (
         "degraded_results_rated",

@@ -124,11 +124,18 @@ def report_as_csv(report: Report) -> str:
 
 
 def _number_of(quarter: str) -> int:
-    if not quarter.strip():
-        return now().year * 4 + (now().month - 1) // 3
-    if found := re.fullmatch(r"(2[0-9]{3})[- ]?Q([1-4])", quarter.strip().upper()):
-        return int(found[1]) * 4 + int(found[2]) - 1
-    raise InvalidValue("Write the quarter like 2027-Q1.")
+    """Return a quarter's number since the year 0. With no year, `Q4` is the latest such quarter."""
+    text, current = quarter.strip().upper(), now().year * 4 + (now().month - 1) // 3
+    if not text:
+        return current
+    if found := re.fullmatch(r"Q([1-4])", text):
+        return current - (current - int(found[1]) + 1) % 4
+    year, number = r"(?P<year>2[0-9]{3})", r"Q(?P<number>[1-4])"
+    if found := re.fullmatch(f"{year}[- ]?{number}", text) or re.fullmatch(
+        f"{number}[- ]?{year}", text
+    ):
+        return int(found["year"]) * 4 + int(found["number"]) - 1
+    raise InvalidValue("Write the quarter like 2027-Q1.").at("quarter")
 
 
 def _name_of(number: int) -> str:

@@ -8,6 +8,8 @@ from pydantic_core import from_json, to_json
 
 from resilience.db.database import timestamp
 from resilience.db.models import Definition, Rollup, Target
+from resilience.hashing import short_digest
+from resilience.slos.drill_counts import DRILL_SCOPES
 from resilience.slos.objectives import OBJECTIVES, TargetSpec
 from resilience.slos.task_counts import EVERYTHING, Counts
 from resilience.time_windows import DAY, HOUR, MINUTE
@@ -55,7 +57,8 @@ class Additions:
                 for grain in grains:
                     changes[grain, scope, minute - minute % grain].update(by_name)
         for scopes, by_name in self._grown.items():
-            for scope in scopes.split() if by_name else ():
+            # The rows for all time list the scopes that have objectives, and a drill has none.
+            for scope in scopes.split() if by_name and not scopes.startswith(DRILL_SCOPES) else ():
                 changes[ALL_TIME, scope, 0].update(by_name)
         _apply(changes)
 
@@ -142,6 +145,10 @@ class TargetLookup:
         inherits = OBJECTIVES[objective].marked_by or not scope.startswith("agent:")
         general = self.own.get((EVERYTHING, objective)) if inherits else None
         return self.own.get((scope, objective)) or general or OBJECTIVES[objective].default
+
+    def version_of(self, scope: str, objective: str) -> str:
+        """Return a text that changes whenever the target that applies to a scope does."""
+        return short_digest(*self.of(scope, objective), (scope, objective) in self.own)
 
     @property
     def need_latency(self) -> bool:

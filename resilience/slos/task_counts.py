@@ -6,6 +6,7 @@ from datetime import datetime
 
 from resilience import step_paths
 from resilience.slos import task_history
+from resilience.slos.drill_counts import DrillImpact
 from resilience.slos.objectives import bucket_of
 from resilience.slos.task_history import STEPS, TaskHistory
 from resilience.statuses import ENDED, CheckpointState, Status
@@ -19,11 +20,17 @@ class TaskCounts:
     """The counts that one task adds to the rollups, worked out from its history.
 
     `teams` maps scopes such as `agent:assess` to their owners. A failure that is less than `grace`
-    seconds old is not yet counted as unrecovered.
+    seconds old is not yet counted as unrecovered. A result that a drill caused counts as `drill`,
+    which no objective reads. `drill_ends` has the time at which each drill ends.
     """
 
     def __init__(
-        self, history: TaskHistory, teams: Mapping[str, str], now: datetime, grace: float
+        self,
+        history: TaskHistory,
+        teams: Mapping[str, str],
+        now: datetime,
+        grace: float,
+        drill_ends: Mapping[int, datetime],
     ) -> None:
         self.counts: Counts = defaultdict(Counter)
         # Whether the counts will change as time passes, even if the task does not.
@@ -31,6 +38,9 @@ class TaskCounts:
         self._history = history
         self._teams = teams
         self._of_workflow = self._scopes(())
+        self._drills = DrillImpact(history)
+        for moment, scopes, counts in self._drills.counts(drill_ends):
+            self._at(moment, scopes).update(counts)
         self._count_task()
         self._count_steps()
         if history.failures or history.restarts:
@@ -52,15 +62,31 @@ class TaskCounts:
     def _count_task(self) -> None:
         run, rating = self._history.run, self._history.rating
         if run.ended_at and run.status in ENDED:
-            counts = self._at(run.ended_at, self._of_workflow)
-            is_degraded = run.status == Status.SUCCEEDED and run.is_degraded
-            counts["degraded" if is_degraded else run.status] += 1
-            if run.status == Status.SUCCEEDED:
-                counts[f"latency:{bucket_of((run.ended_at - run.due_at).total_seconds())}"] += 1
-            if is_degraded and not (rating and rating.ended_at == run.ended_at):
-                self._count_result(run.ended_at, "unrated")
-        if rating:
+            self._count_ending(run.ended_at)
+        if rating and not self._drills.explains_success("", rating.ended_at):
             self._count_result(rating.ended_at, "accepted" if rating.accepted else "rejected")
+
+    def _count_ending(self, ended_at: datetime) -> None:
+        run, rating = self._history.run, self._history.rating
+        counts = self._at(ended_at, self._of_workflow)
+        if run.status != Status.SUCCEEDED:
+            counts["drill" if self._drills.that_failed_task() else run.status] += 1
+            return
+        is_real = self._count_success(counts, "", run.due_at, ended_at, is_degraded=run.is_degraded)
+        if is_real and run.is_degraded and not (rating and rating.ended_at == ended_at):
+            self._count_result(ended_at, "unrated")
+
+    def _count_success(
+        self, counts: Counter[str], path: str, start: datetime, end: datetime, *, is_degraded: bool
+    ) -> bool:
+        """Count a task or a step that succeeded, and return False if it counts as a drill's."""
+        if self._drills.explains_success(path, end):
+            counts["drill"] += 1
+            return False
+        counts["degraded" if is_degraded else "succeeded"] += 1
+        if not self._drills.has_affected(path, end):
+            counts[f"latency:{bucket_of((end - start).total_seconds())}"] += 1
+        return True
 
     def _count_result(self, ended_at: datetime, verdict: str) -> None:
         latest = {one.path: one for one in self._history.outputs if one.created_at <= ended_at}
@@ -79,21 +105,26 @@ class TaskCounts:
             ):
                 if one.state == CheckpointState.DONE:
                     counts = self._at(one.created_at, f"agent:{one.name}")
-                    counts["degraded" if one.is_degraded else "succeeded"] += 1
-                    counts[
-                        f"latency:{bucket_of((one.created_at - one.started_at).total_seconds())}"
-                    ] += 1
+                    times = (one.started_at, one.created_at)
+                    self._count_success(counts, one.path, *times, is_degraded=one.is_degraded)
                     self._at(one.created_at, self._of_workflow)["steps"] += 1
                 elif one.state == CheckpointState.FAILED:
-                    self._at(one.created_at, f"agent:{one.name}")["failed"] += 1
+                    drill_id = self._drills.that_failed_step(one.path, one.created_at)
+                    counts = self._at(one.created_at, f"agent:{one.name}")
+                    counts["drill" if drill_id else "failed"] += 1
         for usage in self._history.model_calls:
             counts = self._at(usage.created_at, self._of_workflow)
             counts.update(input_tokens=usage.input_tokens, output_tokens=usage.output_tokens)
 
     def _count_recoveries(self, now: datetime, grace: float) -> None:
-        for failure in self._history.failures:
+        for failure in (one for one in self._history.failures if not one.drill_id):
             self._at(failure.created_at, self._of_workflow)[f"cause:{failure.cause}"] += 1
         for recovery in task_history.find_recoveries(self._history):
+            if recovery.drill_id:
+                continue
+            if recovery.failures[0].drill_id:
+                real = (one for one in recovery.failures if not one.drill_id)
+                recovery.began_at = next(real).created_at
             if recovery.ended_at:
                 outcome = (
                     f"recovery:{bucket_of((recovery.ended_at - recovery.began_at).total_seconds())}"
@@ -112,6 +143,8 @@ class TaskCounts:
 
     def _count_restarts(self) -> None:
         for restart in task_history.restarts(self._history):
+            if restart.is_from_drill:
+                continue
             kept = {one.path for one in restart.reused}
             seconds = sum(
                 (one.created_at - one.started_at).total_seconds() for one in restart.reused

@@ -8,6 +8,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime
+from heapq import merge
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -35,6 +36,8 @@ class TaskRow(NamedTuple):
     created_at: datetime
     due_at: datetime
     ended_at: datetime | None
+    # The step at which it failed or waits, if any.
+    step: str = ""
 
 
 class Output(NamedTuple):
@@ -64,6 +67,15 @@ class PastFailure(NamedTuple):
     wants_retry: bool
     started_at: datetime
     created_at: datetime
+    drill_id: int | None = None
+
+
+class UsedFallback(NamedTuple):
+    """A fallback that answered in place of the step at `path`."""
+
+    path: str
+    agent: str
+    rule: str
 
 
 class ModelUsage(NamedTuple):
@@ -98,6 +110,16 @@ class TaskHistory:
     # The times at which a person resumed the task after it had failed.
     restarts: list[datetime] = field(default_factory=list)
     rating: Rating | None = None
+    # Each wait for a breaker that a drill had opened, as a failure that used no attempt.
+    drill_waits: list[PastFailure] = field(default_factory=list)
+    # The rest is read only for a task that a drill has affected.
+    fallbacks: list[UsedFallback] = field(default_factory=list)
+    drilled_children: list["TaskHistory"] = field(default_factory=list)
+
+    @property
+    def drill_marks(self) -> list[PastFailure]:
+        """The task's own failures and waits that drills caused."""
+        return [*(one for one in self.failures if one.drill_id), *self.drill_waits]
 
 
 @dataclass
@@ -108,6 +130,15 @@ class Recovery:
     ended_at: datetime | None
     agents: set[str]
     retries: int = 0
+    # The failures that belong to it, the oldest first, and the output that ended it.
+    failures: list[PastFailure] = field(default_factory=list)
+    output: Output | None = None
+
+    @property
+    def drill_id(self) -> int | None:
+        """The drill that caused the step's latest failed attempt or wait, if any."""
+        own = (one for one in reversed(self.failures) if one.path == self.failures[0].path)
+        return next((one.drill_id for one in own if one.attempt or one.drill_id), None)
 
 
 class Restart(NamedTuple):
@@ -117,6 +148,8 @@ class Restart(NamedTuple):
     agents: set[str]
     # The finished steps that did not have to run again.
     reused: list[Output]
+    # Whether only a drill's faults made it necessary.
+    is_from_drill: bool
 
 
 def find_recoveries(history: TaskHistory) -> list[Recovery]:
@@ -130,7 +163,8 @@ def find_recoveries(history: TaskHistory) -> list[Recovery]:
     # and the step's recovery.
     given_up: dict[str, tuple[str, Recovery]] = {}
     retried = _called_again(history.failures, good)
-    for failure in (one for one in history.failures if one.error_type != _RESUMES):
+    failures = merge(history.failures, history.drill_waits, key=lambda one: one.created_at)
+    for failure in (one for one in failures if one.error_type != _RESUMES):
         paths = (failure.path, *step_paths.ancestors(failure.path))
         inside = {outer: step_paths.name_of(inner) for inner, outer in pairwise(paths)}
         # A fallback's failure belongs to the recovery that the fallback was part of.
@@ -151,8 +185,10 @@ def find_recoveries(history: TaskHistory) -> list[Recovery]:
                 failure.started_at if failure.error_type == WORKER_LOST else failure.created_at,
                 output.created_at if output else whole,
                 _agents_of(failure, output),
+                output=output,
             )
             found.append(recovery)
+        recovery.failures.append(failure)
         recovery.retries += failure in retried
         if not failure.wants_retry:
             given_up |= {outer: (name, recovery) for outer, name in inside.items()}
@@ -183,8 +219,10 @@ def restarts(history: TaskHistory) -> list[Restart]:
             one for path, one in kept.items() if kept.keys().isdisjoint(step_paths.ancestors(path))
         ]
         # A restart counts for the agents whose recovery was in progress.
-        unsolved = (one for one in recoveries if one.began_at <= moment <= (one.ended_at or moment))
-        found.append(Restart(moment, {name for one in unsolved for name in one.agents}, reused))
+        unsolved = [one for one in recoveries if one.began_at <= moment <= (one.ended_at or moment)]
+        agents = {name for one in unsolved for name in one.agents}
+        is_from_drill = bool(unsolved) and all(one.drill_id for one in unsolved)
+        found.append(Restart(moment, agents, reused, is_from_drill))
     return found
 
 

@@ -7,11 +7,12 @@ import logging
 from collections.abc import Callable
 from datetime import datetime
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from resilience.db.database import now, timestamp
 from resilience.db.live_updates import announce
 from resilience.db.models import Failure, Task, Worker
+from resilience.db.models.diagnosis import DrillWait
 from resilience.dependencies import breakers, shared_state
 from resilience.diagnosis.causes import WORKER_LOST, Action, Cause
 from resilience.diagnosis.diagnose import DiagnosedFailure
@@ -65,10 +66,23 @@ def fail_overdue() -> None:
 
 def fail(tasks: QuerySet[Task], failure: DiagnosedFailure) -> None:
     """Fail one batch of the tasks, and record the failure for each."""
-    for task_id, workflow, trace_id in tasks.values_list("id", "workflow", "trace_id")[:_BATCH]:
-        if close_tasks(tasks.filter(id=task_id), Status.FAILED, failure.message):
-            task_failure(task_id, workflow, trace_id, failure, Action.FAIL).save()
-            announce(task_id)
+    for task in tasks.only("workflow", "trace_id", "status", "step")[:_BATCH]:
+        own = failure.following(_drill_that_delays(task))
+        if close_tasks(tasks.filter(id=task.pk), Status.FAILED, own.message):
+            task_failure(task.pk, task.workflow, task.trace_id, own, Action.FAIL).save()
+            announce(task.pk)
+
+
+def _drill_that_delays(task: Task) -> int | None:
+    """Return the drill because of which a task waits for a retry or for a breaker, if any."""
+    if task.status != Status.WAITING:
+        return None
+    at_its_step, columns = Q(task=task, path=task.step), ("created_at", "drill_id")
+    events: list[tuple[datetime, int | None]] = [
+        *Failure.objects.filter(at_its_step).values_list(*columns),
+        *DrillWait.objects.filter(at_its_step).values_list(*columns),
+    ]
+    return max(events, key=lambda one: one[0])[1] if events else None
 
 
 def notify_pending(notify: Callable[[str], None]) -> None:

@@ -14,7 +14,7 @@ from resilience.alerts.delivery import deliver_alerts
 from resilience.alerts.grouping import ANYTHING, BURN, PAGE, TICKET, ActiveCondition
 from resilience.alerts.lifecycle import review_alerts
 from resilience.db.database import now, timestamp
-from resilience.db.models import Delivery, Failure, FailureGroup
+from resilience.db.models import AuditEntry, Delivery, Failure, FailureGroup
 from resilience.dependencies.breakers import Condition
 from resilience.dependencies.shared_state import condition_of
 from resilience.diagnosis.counting import group_new_failures
@@ -63,7 +63,7 @@ FAST_BURN = ActiveCondition(
 
 
 def set_breaker(service, *, is_open):
-    opened = {"opened_at": timestamp(), "last_cause": "overload"} if is_open else {}
+    opened = {"opened_at": timestamp(), "last_cause": "overload", "failures": 5} if is_open else {}
     condition_of(service.name).update(lambda old: Condition(old.declared)._replace(**opened))
 
 
@@ -226,3 +226,18 @@ def test_an_incident_is_opened_anew_for_a_page_and_closed_at_the_end(
         set_breaker(service, is_open=False)
         FailureGroup.objects.update(state="resolved")
         assert (look(), far.open) == ([], set())
+
+
+@pytest.mark.only_on("postgres")
+def test_an_alert_says_what_is_still_wrong_once_its_page_has_ended(service, receiver):
+    set_breaker(service, is_open=True)
+    [alert] = look()
+    assert (alert.severity, "breaker" in alert.message) == (PAGE, True)
+    set_breaker(service, is_open=False)
+    destinations.add_destination(ADMIN, "pager", receiver.url, pages_only=True)
+    [alert] = look()
+    assert (alert.severity, receiver.calls) == (TICKET, [])
+    assert alert.message.startswith("There is a new kind of failure in `fetch`")
+    assert acknowledging.most_urgent(VIEWER, 0).more_pages == 0
+    acknowledging.acknowledge_alert(OPERATOR, alert.id)
+    assert "new kind of failure in fetch" in AuditEntry.objects.latest("id").target
