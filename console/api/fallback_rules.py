@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import Field
 
-from console.api.routes import Created, Listing, ReasonBody, RequestModel, Tag, route
+from console.api.routes import Created, Listing, ReasonBody, RequestModel, Tag, VersionedBody, route
 from resilience.access.actors import Actor, Role
 from resilience.archive import fine_tuning_export
 from resilience.fallback_rules import agent_list, experiments, rule_editing
@@ -13,19 +13,19 @@ from resilience.fallback_rules.agent_list import AgentDetail
 from resilience.fallback_rules.experiments import ExperimentDetail
 
 
-class LevelBody(ReasonBody):
+class LevelBody(VersionedBody):
     level: str = Field(description="One of auto, off, input, path, output and capability.")
     fidelity: int | None = None
     seconds: float | None = Field(None, description="Seconds until the level ends by itself.")
 
 
-class ParametersBody(ReasonBody):
+class ParametersBody(VersionedBody):
     set: dict[str, Any]
 
 
 class RuleBody(ParametersBody):
     revision: int | None = Field(
-        None, description="Refuse the change if this is no longer the rule's latest revision."
+        None, description="The rule's revision that you read. It is `based_on` as a number."
     )
 
 
@@ -57,6 +57,9 @@ class ExperimentBody(RequestModel):
     goal: str = Field(
         "success", description="What to improve: success, satisfaction, latency or cost."
     )
+    based_on: str | None = Field(
+        None, description="The version of the rule, or of the parameters, that you read."
+    )
 
 
 @dataclass(frozen=True)
@@ -85,17 +88,25 @@ def set_level(actor: Actor, name: str, body: LevelBody) -> AgentDetail:
     return agent_list.show_agent(actor, name)
 
 
+@route(Tag.AGENTS, "POST agents/<name>/end-override/")
+def end_override(actor: Actor, name: str, body: VersionedBody) -> AgentDetail:
+    """End an agent's temporary level now, so that its own level and fidelity apply again."""
+    rule_editing.end_override(actor, name, **dict(body))
+    return agent_list.show_agent(actor, name)
+
+
 @route(Tag.AGENTS, "POST agents/<name>/parameters/")
 def set_parameters(actor: Actor, name: str, body: ParametersBody) -> AgentDetail:
     """Set an agent's tunable parameters."""
-    rule_editing.set_parameters(actor, name, body.set, body.reason)
+    rule_editing.set_parameters(actor, name, body.set, body.reason, based_on=body.based_on)
     return agent_list.show_agent(actor, name)
 
 
 @route(Tag.AGENTS, "POST agents/<name>/rules/<rule>/")
 def change_rule(actor: Actor, name: str, rule: str, body: RuleBody) -> AgentDetail:
     """Change a fallback rule, which decides when one of an agent's fallbacks is used."""
-    rule_editing.change_rule(actor, name, rule, body.set, body.reason, revision=body.revision)
+    based_on = body.based_on if body.revision is None else str(body.revision)
+    rule_editing.change_rule(actor, name, rule, body.set, body.reason, based_on=based_on)
     return agent_list.show_agent(actor, name)
 
 
@@ -130,7 +141,13 @@ def list_experiments(actor: Actor, query: ExperimentQuery) -> Listing[experiment
 def start_experiment(actor: Actor, body: ExperimentBody) -> Created[ExperimentDetail]:
     """Start an experiment that tests other settings of an agent on a share of its traffic."""
     started = experiments.start_experiment(
-        actor, body.agent, body.name, body.candidate, share=body.share, goal=body.goal
+        actor,
+        body.agent,
+        body.name,
+        body.candidate,
+        share=body.share,
+        goal=body.goal,
+        based_on=body.based_on,
     )
     return Created(experiments.show_experiment(actor, started))
 
@@ -149,7 +166,7 @@ def stop_experiment(actor: Actor, experiment_id: str, body: ReasonBody) -> Exper
 
 
 @route(Tag.AGENTS, "POST experiments/<experiment_id>/promote/")
-def promote_experiment(actor: Actor, experiment_id: str, body: ReasonBody) -> ExperimentDetail:
-    """End an experiment, and apply its candidate settings to all traffic."""
-    experiments.promote_experiment(actor, experiment_id, body.reason)
+def promote_experiment(actor: Actor, experiment_id: str, body: VersionedBody) -> ExperimentDetail:
+    """End an experiment, and apply its `differences` to all traffic."""
+    experiments.promote_experiment(actor, experiment_id, **dict(body))
     return experiments.show_experiment(actor, experiment_id)

@@ -1,6 +1,7 @@
 """The commands for agents' levels, fallback rules and parameters, experiments and drills."""
 
 import json
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -45,16 +46,27 @@ def agents(agent: str | None, as_json: bool) -> None:
     if agent is None:
         listed = list_agents(actor)
         rows = [
-            (a.name, a.level, " ".join(a.layers), a.calls, a.fired, "alert" * bool(a.alerts))
+            (
+                a.name,
+                a.level,
+                " ".join(a.layers),
+                a.calls,
+                a.fired,
+                a.degraded,
+                "alert" * bool(a.alerts),
+            )
             for a in listed
         ]
         return report_rows(
-            as_json, {"results": listed}, ("AGENT", "LEVEL", "LAYERS", "CALLS", "FIRED", ""), rows
+            as_json,
+            {"results": listed},
+            ("AGENT", "LEVEL", "LAYERS", "CALLS", "FIRED", "DEGRADED", ""),
+            rows,
         )
     detail = show_agent(actor, agent)
     if as_json:
         return say_json(detail)
-    say(f"{detail.name} is at {detail.level}.")
+    say(f"{detail.name} is at {detail.level}. {detail.in_effect} {detail.not_in_effect}".strip())
     for alert in detail.alerts:
         say(alert.message)
     for one in detail.rules:
@@ -64,6 +76,8 @@ def agents(agent: str | None, as_json: bool) -> None:
         say(f"  parameter {parameter.name}: {json.dumps(parameter.value)}")
     for change in detail.history[:5]:
         say(f"  change {change.id}: {change.actor}, {change.action} {change.rule}")
+        for difference in change.differences:
+            say(f"    {difference}")
     return None
 
 
@@ -92,6 +106,7 @@ def level(
     it always uses that layer's fallback.
     """
     actor = connect()
+    from resilience.fallback_rules.agent_list import show_agent
     from resilience.fallback_rules.rule_editing import set_level
 
     set_level(
@@ -102,12 +117,9 @@ def level(
         fidelity=fidelity,
         seconds=parse_duration(length) if length else None,
     )
-    _report_agent(
-        actor,
-        agent,
-        as_json,
-        f"{agent} is at {chosen.lower()}{f' for {length}' if length else ''}.",
-    )
+    detail = show_agent(actor, agent)
+    said = f"{agent} is at {detail.chosen_level}{f' for {length}' if length else ''}."
+    report(as_json, detail, f"{said} {detail.in_effect} {detail.not_in_effect}".strip())
 
 
 @click.command()
@@ -155,8 +167,9 @@ def revert(as_json: bool, agent: str, change: str, reason: str) -> None:
     actor = connect()
     from resilience.fallback_rules.rule_editing import revert_change
 
-    revert_change(actor, agent, change, reason)
-    _report_agent(actor, agent, as_json, f"Change {change} is reverted.")
+    undone = revert_change(actor, agent, change, reason)
+    said = f"Change {change} is reverted." if undone else f"Change {change} was already undone."
+    _report_agent(actor, agent, as_json, _with_differences(said, undone))
 
 
 @click.command()
@@ -171,7 +184,8 @@ def revert(as_json: bool, agent: str, change: str, reason: str) -> None:
     "--promote",
     "ending",
     flag_value="promote",
-    help="End the experiment, and apply its candidate settings to all traffic.",
+    help="End the experiment, and apply its candidate settings to all traffic. "
+    "In a terminal, it shows the differences and asks first.",
 )
 @reason_option
 @json_option
@@ -193,13 +207,18 @@ def experiments(experiment: str | None, ending: str | None, reason: str, as_json
         return report_rows(
             as_json, {"results": listed}, ("ID", "AGENT", "STATE", "SHARE", "NAME"), rows
         )
-    if ending:
-        end = stop_experiment if ending == "stop" else promote_experiment
-        end(actor, experiment, reason)
+    changed = None
+    if ending == "stop":
+        stop_experiment(actor, experiment, reason)
+    elif ending:
+        seen = show_experiment(actor, experiment)
+        if sys.stdin.isatty() and not (as_json or seen.why_not_promotable):
+            say(_with_differences(f"This changes {seen.agent} for all traffic:", seen.differences))
+            click.confirm("Promote the candidate?", abort=True)
+        changed = promote_experiment(actor, experiment, reason, based_on=seen.version)
     detail = show_experiment(actor, experiment)
-    return report(
-        as_json, detail, f"Experiment {detail.id} is {detail.state}. {detail.reading.verdict}"
-    )
+    said = f"Experiment {detail.id} is {detail.state}. {detail.reading.verdict}"
+    return report(as_json, detail, _with_differences(said, changed or detail.differences))
 
 
 @click.command()
@@ -232,6 +251,10 @@ def _report_agent(actor: "Actor", agent: str, as_json: bool, text: str) -> None:
     from resilience.fallback_rules.agent_list import show_agent
 
     report(as_json, show_agent(actor, agent), text)
+
+
+def _with_differences(heading: str, differences: Sequence[object]) -> str:
+    return "\n  ".join([heading, *map(str, differences)])
 
 
 def _as_chat(example: dict[str, Any]) -> dict[str, Any]:

@@ -135,6 +135,11 @@ class Fallback:
     notice: str = ""
     refresh_after: float | None = None
 
+    @property
+    def fidelity_levels(self) -> int:
+        """The number of levels of fidelity that it declares."""
+        return 0
+
     def describe(self) -> dict[str, Any]:
         """Return the declaration as plain values for the console, which cannot import it."""
         shared = {name: getattr(self, name) for name in Fallback.__dataclass_fields__}
@@ -187,6 +192,10 @@ class Fidelity(Fallback):
 
     kind = "fidelity"
     levels: Levels
+
+    @property
+    def fidelity_levels(self) -> int:
+        return len(self.levels.fields)
 
     def _details(self) -> dict[str, Any]:
         return {"levels": [sorted(fields) for fields in self.levels.fields]}

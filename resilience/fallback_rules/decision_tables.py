@@ -6,7 +6,8 @@ A condition is a CEL expression with no loops, so its cost is bounded.
 import functools
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from resilience.errors import InvalidValue
@@ -22,6 +23,16 @@ _MOST_SUMS = 10
 _FIELD_PATH = re.compile(
     r"(?<![\w.\])])[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+(?![\w.]*\s*\()|[A-Za-z_][\w.]*(?=\.\w+\s*\()"
 )
+
+
+class InvalidRow(InvalidValue):
+    """An error in one row of a decision table. `cell` is `name`, `when` or `then`."""
+
+    field = "rows"
+
+    def __init__(self, row: str, cell: str, message: str) -> None:
+        super().__init__(message)
+        self.row, self.cell = row, cell
 
 
 class Condition:
@@ -74,28 +85,45 @@ def first_match(rows: Sequence[Row], arguments: Mapping[str, Any]) -> Row | None
             result = condition.program.execute(context)
         except Exception as error:
             why = f"there is no {error}" if isinstance(error, KeyError) else str(error)[:300]
-            raise InvalidValue(f"The rule `{row.name}` cannot be evaluated: {why}") from None
+            raise InvalidRow(
+                row.name, "when", f"The rule `{row.name}` cannot be evaluated: {why}"
+            ) from None
         if not isinstance(result, bool):
-            raise InvalidValue(
-                f"The rule `{row.name}` gives a {type(result).__name__}, not true or false."
+            raise InvalidRow(
+                row.name,
+                "when",
+                f"The rule `{row.name}` gives a {type(result).__name__}, not true or false.",
             )
         if result:
             return row
     return None
 
 
+def check_names(names: Iterable[str]) -> None:
+    """Refuse rows that share a name."""
+    for name, count in Counter(names).most_common(1):
+        if count > 1:
+            raise InvalidRow(name, "name", f"{count} rules are named `{name}`.")
+
+
 def check_conditions(rows: Sequence[Row], input_schema: Mapping[str, Any]) -> None:
     """Refuse rows that share a name, or whose condition is invalid or reads an unknown field."""
-    for name, count in Counter(row.name for row in rows).most_common(1):
-        if count > 1:
-            raise InvalidValue(f"{count} rules are named `{name}`.")
+    check_names(row.name for row in rows)
     for row in rows:
-        try:
+        with checking_condition(row):
             for field_path in compiled(row.when).field_paths:
                 if not _has_field(input_schema, field_path.split("."), input_schema):
                     raise InvalidValue(f"the input has no `{field_path}`")
-        except InvalidValue as error:
-            raise InvalidValue(f"The condition of `{row.name}` is refused: {error}.") from None
+
+
+@contextmanager
+def checking_condition(row: Row) -> Iterator[None]:
+    """Turn an `InvalidValue` that says what is wrong into an error that names the row."""
+    try:
+        yield
+    except InvalidValue as error:
+        message = f"The condition of `{row.name}` is refused: {error}."
+        raise InvalidRow(row.name, "when", message) from None
 
 
 def _has_field(schema: Any, names: Sequence[str], root: Mapping[str, Any]) -> bool:

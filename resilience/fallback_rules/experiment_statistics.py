@@ -38,6 +38,8 @@ class ExperimentOutcome(StrEnum):
     CONTROL_WINS = "control_wins"
     HARMFUL = "harmful"
     UNBALANCED = "unbalanced"
+    # The candidate made a fallback fail, or made a rule on trial fire too often.
+    BROKEN = "broken"
 
 
 class Sample(NamedTuple):
@@ -96,7 +98,9 @@ def compare(metric: Metric, control: Sample, candidate: Sample, alpha: float) ->
     variance = max(a.variance / a.size + b.variance / b.size, pooled)
     prior = _RATE_PRIOR if metric in RATES else _SPREAD_PRIOR * both.variance
     difference, half = b.mean - a.mean, half_width(variance, prior, alpha)
-    return Comparison(*observed, difference - half, difference + half)
+    # Two rates cannot differ by more than 100 points.
+    most = 1.0 if metric in RATES else math.inf
+    return Comparison(*observed, max(difference - half, -most), min(difference + half, most))
 
 
 def is_unbalanced(control: int, candidate: int, share: float) -> bool:
@@ -126,6 +130,10 @@ class ExperimentResults:
     candidate_units: int
     comparisons: list[Comparison]
 
+    @property
+    def rules_out_promotion(self) -> bool:
+        return self.outcome in (ExperimentOutcome.HARMFUL, ExperimentOutcome.BROKEN)
+
 
 def evaluate(
     goal: Metric,
@@ -145,7 +153,9 @@ def evaluate(
     on_goal = by_metric[goal]
     # Report harm even when the split is unbalanced, because a broken arm is a likely cause of that.
     if harm := next((one for one in guardrails if one.direction < 0), None):
-        outcome, verdict = ExperimentOutcome.HARMFUL, f"The candidate harms {_describe(harm)}"
+        # The guardrail's wider interval decides, but the verdict quotes the one that is reported.
+        reported = _describe(by_metric[harm.metric])
+        outcome, verdict = ExperimentOutcome.HARMFUL, f"The candidate harms {reported}"
     elif is_unbalanced(*units, share):
         got = f"The candidate has {units[1] / sum(units):.1%} of the traffic, not {share:.1%}"
         outcome, verdict = (

@@ -9,6 +9,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from resilience import limits
 from resilience.diagnosis.causes import Cause, Layer
+from resilience.fallback_rules.table_differences import TableDifference
+from resilience.hashing import short_digest
 from resilience.validation import check_label
 
 LEVELS = ("auto", "off", *(layer.value for layer in Layer))
@@ -91,15 +93,34 @@ class Switch(Setting):
         """Return the override if one is active at `now`, or else this switch."""
         return self.override if self.override and now < self.override.until else self
 
+    @property
+    def level_version(self) -> str:
+        """The version of the level and the fidelity, which a change of parameters leaves alone."""
+        return short_digest(self.model_dump_json(exclude={"parameters"}))
 
-class Candidate(Setting):
-    """The changes to an agent's settings that an experiment tries in its candidate arm."""
+    @property
+    def parameters_version(self) -> str:
+        """The version of the parameters, which a change of level leaves alone."""
+        return short_digest(self.model_dump_json(include={"parameters"}))
 
-    # Only the fields that differ, so that an operator's later changes hold in both arms.
+
+class SettingChanges(Setting):
+    """The changes to an agent's settings that an operator asks an experiment to try."""
+
     rules: dict[str, dict[str, Any]] = {}
     parameters: dict[str, Any] = {}
     level: Level | None = None
     fidelity: FidelityLevel | None = None
+
+
+class Candidate(SettingChanges):
+    """An experiment's candidate, as a difference from the live settings.
+
+    It has only the fields, parameters and table rows that differ, so that operators' later changes
+    to anything else apply in both arms.
+    """
+
+    tables: dict[str, TableDifference] = {}
 
 
 DEFAULT_RULE = Rule()
@@ -110,19 +131,20 @@ class Controls(Setting):
 
     switch: Switch = Switch()
     rules: dict[str, Rule] = {}
+    # Only in a candidate arm. They are applied late, because the rows may be those in the code.
+    table_differences: dict[str, TableDifference] = {}
 
     def rule(self, name: str) -> Rule:
         """Return the rule of the fallback `name`, or the default rule if none is set."""
         return self.rules.get(name, DEFAULT_RULE)
 
-    def means_the_same(self, other: "Controls", defaults: dict[str, Any]) -> bool:
-        """Whether both have the same level, fidelity, parameters and rules, counting defaults."""
-
-        def meaning(one: Controls) -> tuple[object, ...]:
-            rules = {name: rule for name, rule in one.rules.items() if rule != DEFAULT_RULE}
-            return one.switch.level, one.switch.fidelity, defaults | one.switch.parameters, rules
-
-        return meaning(self) == meaning(other)
+    def rows(self, name: str, in_code: Sequence[Row]) -> Sequence[Row]:
+        """Return the rows in effect for the decision table `name`."""
+        edited, difference = self.rule(name).rows, self.table_differences.get(name)
+        rows = in_code if edited is None else edited
+        if difference is None:
+            return rows
+        return [Row.model_construct(**row) for row in difference.apply_to(list(map(vars, rows)))]
 
     def with_candidate(self, candidate: Candidate) -> "Controls":
         """Return these controls with an experiment's changes applied.
@@ -138,7 +160,11 @@ class Controls(Setting):
         rules = {
             name: Rule(**dict(self.rule(name)) | fields) for name, fields in candidate.rules.items()
         }
-        return Controls(switch=switch.model_copy(update=changes), rules=self.rules | rules)
+        return Controls(
+            switch=switch.model_copy(update=changes),
+            rules=self.rules | rules,
+            table_differences=candidate.tables,
+        )
 
 
 def is_in_share(share: float, *names: object) -> bool:
@@ -194,6 +220,9 @@ class Counts(NamedTuple):
     fired: int = 0
     # The times that the fallback crashed or broke the contract. An outage does not count.
     failed: int = 0
+    # Its answers that did not follow a real failure: those that a level forced, or a drill caused.
+    forced: int = 0
+    drilled: int = 0
 
 
 class RuleWarningDraft(NamedTuple):
@@ -205,10 +234,11 @@ class RuleWarningDraft(NamedTuple):
 
 def warning_for(rule: Rule, counts: Counts) -> RuleWarningDraft | None:
     """Return the warning that a rule's recent counts call for, or None."""
-    calls, fired, failed = counts
-    if failed >= rule.guard_minimum and failed >= fired:
+    calls, fired, failed = counts.calls, counts.fired, counts.failed
+    answered = fired + counts.forced
+    if failed >= rule.guard_minimum and failed >= answered:
         return RuleWarningDraft(
-            f"its own result failed {failed:,} of {failed + fired:,} times", pauses=True
+            f"its own result failed {failed:,} of {failed + answered:,} times", pauses=True
         )
     if fired >= rule.guard_minimum and fired > rule.guard_share * calls:
         share = f"{fired / max(calls, fired):.0%} of {max(calls, fired):,} calls"

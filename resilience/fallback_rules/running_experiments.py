@@ -2,16 +2,31 @@
 
 import json
 import logging
+from dataclasses import asdict, replace
 from typing import Any
 
-from django.db.models import Case, Count, F, FloatField, Func, OuterRef, Q, Subquery, Sum, When
+from django.db.models import (
+    Case,
+    Count,
+    Exists,
+    F,
+    FloatField,
+    Func,
+    OuterRef,
+    Q,
+    Subquery,
+    Sum,
+    When,
+)
 from django.db.models.functions import Coalesce
+from pydantic import TypeAdapter
 
 from resilience.db.database import database, now
 from resilience.db.models import (
     Assignment,
     AuditEntry,
     Experiment,
+    Failure,
     ModelCall,
 )
 from resilience.fallback_rules import experiment_statistics, rule_store
@@ -54,10 +69,26 @@ class _Seconds(Func):
         return self.as_sql(compiler, connection, template="(%(expressions)s) / 1e6")
 
 
-def measure(experiment: Experiment) -> ExperimentResults:
+def results_of(experiment: Experiment) -> ExperimentResults:
+    """Return a running experiment's results so far, or the final results of one that has ended."""
+    if experiment.final_results:
+        return TypeAdapter(ExperimentResults).validate_json(experiment.final_results)
+    results = _measure(experiment)
+    if experiment.state == "running":
+        return results
+    # It ended before final results were stored. An automatic stop still tells its verdict.
+    stops = AuditEntry.objects.filter(task_id=None, target=f"experiment {experiment.pk}")
+    if stops.filter(actor=rule_store.AUTOMATIC_ACTOR).exists():
+        results = replace(results, outcome=ExperimentOutcome.HARMFUL, verdict=experiment.ended_for)
+    unset = Experiment.objects.filter(id=experiment.pk, final_results="")
+    unset.update(final_results=json.dumps(asdict(results)))
+    return results
+
+
+def _measure(experiment: Experiment) -> ExperimentResults:
     """Compare the experiment's arms on the tasks that have ended.
 
-    Cancelled tasks are left out, because they say nothing about their arm.
+    A task that was cancelled, or met a drill's fault, says nothing about its arm and is left out.
     """
     has_ended = Q(task__status__in=(Status.SUCCEEDED, Status.FAILED))
     calls = ModelCall.objects.filter(task_id=OuterRef("task_id")).values("task_id")
@@ -75,7 +106,7 @@ def measure(experiment: Experiment) -> ExperimentResults:
         ),
         Metric.COST: Case(When(has_ended, then=Coalesce(paid, 0.0))),
     }
-    sums: dict[str, Any] = {"units": Count("id")}
+    sums: dict[str, Any] = {}
     for metric, value in values.items():
         squares = value if metric in experiment_statistics.RATES else value * value
         sums |= {
@@ -83,7 +114,9 @@ def measure(experiment: Experiment) -> ExperimentResults:
             f"{metric}_1": Sum(value),
             f"{metric}_2": Sum(squares),
         }
-    rows = Assignment.objects.filter(experiment=experiment).values("is_candidate").annotate(**sums)
+    assigned = Assignment.objects.filter(experiment=experiment)
+    drilled = Failure.objects.filter(task_id=OuterRef("task_id"), drill_id__isnull=False)
+    rows = assigned.filter(~Exists(drilled)).values("is_candidate").annotate(**sums)
     by_arm: dict[bool, Any] = {row["is_candidate"]: row for row in rows}
     arms = [by_arm.get(arm, {}) for arm in (False, True)]
 
@@ -92,26 +125,45 @@ def measure(experiment: Experiment) -> ExperimentResults:
         return Sample(size, float(total), float(squares))
 
     samples = {metric: (sample(arms[0], metric), sample(arms[1], metric)) for metric in values}
-    units = (arms[0].get("units", 0), arms[1].get("units", 0))
+    sizes = dict(assigned.values_list("is_candidate").annotate(Count("id")))
+    units = (sizes.get(False, 0), sizes.get(True, 0))
     return experiment_statistics.evaluate(Metric(experiment.goal), experiment.share, units, samples)
 
 
 def stop_harmful_experiments() -> None:
     """Stop each running experiment whose candidate clearly lowers success or satisfaction."""
     for experiment in Experiment.objects.filter(state="running"):
-        reading = measure(experiment)
-        if reading.outcome is ExperimentOutcome.HARMFUL:
-            logger.warning("Stopping experiment %s. %s", experiment.pk, reading.verdict)
-            with rule_store.changing_controls():
-                end_experiment(experiment, "stopped", rule_store.AUTOMATIC_ACTOR, reading.verdict)
+        if (results := _measure(experiment)).outcome is ExperimentOutcome.HARMFUL:
+            _stop(experiment, results)
 
 
-def end_experiment(experiment: Experiment, state: str, author: str, reason: str) -> None:
-    """Mark an experiment as stopped or promoted, and audit that.
+def stop_broken_experiment(experiment_id: int, rule: str, problem: str) -> None:
+    """Stop an experiment because one of the agent's rules has `problem` in the candidate arm."""
+    for experiment in Experiment.objects.filter(id=experiment_id, state="running"):
+        verdict = f"The candidate breaks the fallback `{rule}`: {problem}."
+        results = _measure(experiment)
+        _stop(experiment, replace(results, outcome=ExperimentOutcome.BROKEN, verdict=verdict))
+
+
+def _stop(experiment: Experiment, results: ExperimentResults) -> None:
+    logger.warning("Stopping experiment %s. %s", experiment.pk, results.verdict)
+    with rule_store.changing_controls():
+        end_experiment(experiment, "stopped", results, rule_store.AUTOMATIC_ACTOR, results.verdict)
+
+
+def end_experiment(
+    experiment: Experiment, state: str, results: ExperimentResults, author: str, reason: str
+) -> None:
+    """Mark an experiment as stopped or promoted, store its final results, and audit that.
 
     Call it inside `changing_controls`.
     """
-    ended = {"state": state, "ended_at": experiment.ended_at or now(), "ended_for": reason}
+    ended = {
+        "state": state,
+        "ended_at": experiment.ended_at or now(),
+        "ended_for": reason,
+        "final_results": experiment.final_results or json.dumps(asdict(results)),
+    }
     if Experiment.objects.filter(id=experiment.pk, state=experiment.state).update(**ended):
         target = f"experiment {experiment.pk}"
         AuditEntry.objects.create(

@@ -318,10 +318,8 @@ def _try_fallback(step: Step[..., Any], fallback: Fallback) -> str:
 def _answers(step: Step[..., Any], fallback: Substitute | Table, arguments: Arguments) -> bool:
     """Whether the fallback gives an acceptable answer for these arguments."""
     if isinstance(fallback, Table):
-        edited = controls_in_force().get().of(step.name).rule(fallback.name).rows
-        row = decision_tables.first_match(
-            fallback.rows if edited is None else edited, step.contract.as_json(arguments)
-        )
+        rows = controls_in_force().get().of(step.name).rows(fallback.name, fallback.rows)
+        row = decision_tables.first_match(rows, step.contract.as_json(arguments))
         return bool(row and step.accept(json.loads(json.dumps(row.then)), arguments))
     try:
         args, kwargs = step.contract.for_substitute(arguments, fallback.step.contract)

@@ -59,7 +59,7 @@ def test_a_condition_that_cannot_be_judged_lets_no_later_rule_answer(models):
     rows = [
         {
             "name": "ratio",
-            "when": "application.amount / application.missed_payments > 1",
+            "when": "application.amount / (application.credit_score - 800) > 1",
             "then": {"outcome": "decline", "reason": "x"},
         },
         {"name": "anyone", "when": "true", "then": {"outcome": "approve", "reason": "x"}},

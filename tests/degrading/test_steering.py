@@ -156,7 +156,7 @@ def test_a_revert_takes_back_one_change_and_a_stale_edit_is_refused():
     )
     assert (spare.settings.order, spare.settings.trial, spare.revision) == (None, True, 3)
     with pytest.raises(Conflict):
-        steer(rule_editing.change_rule, desk.agent, "spare", {"order": 1}, revision=2)
+        steer(rule_editing.change_rule, desk.agent, "spare", {"order": 1}, based_on="2")
 
 
 @pytest.mark.parametrize(

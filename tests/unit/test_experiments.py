@@ -8,6 +8,8 @@ from resilience.fallback_rules.experiment_statistics import (
     Metric,
     Sample,
     compare,
+    evaluate,
+    format_metric,
     half_width,
     is_unbalanced,
 )
@@ -39,6 +41,15 @@ def test_less_latency_is_better():
     assert [
         compare(Metric.LATENCY, *arms, 0.05).direction for arms in ((slow, quick), (quick, slow))
     ] == [1, -1]
+
+
+def test_a_verdict_quotes_the_reported_range_and_that_range_is_possible():
+    arms = (Sample(60, 60, 60), Sample(60, 0, 0))
+    results = evaluate(Metric.SUCCESS, 0.5, (60, 60), {Metric.SUCCESS: arms})
+    [success] = results.comparisons
+    assert (results.outcome, success.low) == (ExperimentOutcome.HARMFUL, -1)
+    high = format_metric(Metric.SUCCESS, success.high, signed=True)
+    assert results.verdict.endswith(f"between -100.0 points and {high}.")
 
 
 def test_a_split_that_is_off_is_noticed():

@@ -42,6 +42,8 @@ class Experiment(models.Model):
     # `running`, `stopped` or `promoted`.
     state = models.TextField()
     ended_for = models.TextField()
+    # JSON: its results at the moment when it ended, which nothing changes afterwards.
+    final_results = models.TextField(db_default="")
     author = models.TextField()
     started_at = models.DateTimeField()
     ended_at = models.DateTimeField(null=True)
@@ -100,19 +102,21 @@ class Drill(models.Model):
 
 
 class RuleCounter(models.Model):
-    """One minute's count: an agent's `calls`, or how often a rule `fired` or `failed`."""
+    """One minute's count: an agent's `calls`, or another field of `rules.Counts` for a rule."""
 
     minute = models.BigIntegerField()
     agent = models.TextField()
     rule = models.TextField()
     event = models.TextField()
+    # The experiment in whose candidate arm the calls were, or 0 for the live settings.
+    candidate_of = models.BigIntegerField(db_default=0)
     count = models.BigIntegerField()
 
     class Meta:
         db_table = "resilience_tally"
         constraints = (
             models.UniqueConstraint(
-                fields=["minute", "agent", "rule", "event"], name="tally_place"
+                fields=["minute", "agent", "rule", "event", "candidate_of"], name="tally_place"
             ),
         )
 

@@ -92,10 +92,8 @@ def _through(call: Call, other: Step[..., Any], *, is_last: bool) -> tuple[Encod
 
 
 def _from_table(call: Call, table: Table) -> Answer:
-    edited = call.plan.controls.rule(table.name).rows
-    row = decision_tables.first_match(
-        table.rows if edited is None else edited, call.step.contract.as_json(call.arguments)
-    )
+    rows = call.plan.controls.rows(table.name, table.rows)
+    row = decision_tables.first_match(rows, call.step.contract.as_json(call.arguments))
     if row is None:
         raise NoAnswer("no rule matches")
     return Answer(call.step.accept(copy.deepcopy(row.then), call.arguments), row.name)

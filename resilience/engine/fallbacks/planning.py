@@ -11,14 +11,14 @@ from resilience.authoring.contracts import Arguments, by_name
 from resilience.authoring.fallbacks import Fallback, Fidelity, Ladder, LastGood, Route
 from resilience.authoring.steps import Step
 from resilience.db.database import now
-from resilience.diagnosis.causes import Action, Layer
+from resilience.diagnosis.causes import Action
 from resilience.engine.state.fallback_plan import NO_PLAN, FallbackPlan
 from resilience.engine.state.step_scope import StepScope
 from resilience.errors import InvalidValue
 from resilience.fallback_rules import running_experiments
 from resilience.fallback_rules.rule_store import controls_in_force
-from resilience.fallback_rules.rule_warnings import counters
 from resilience.fallback_rules.rules import is_in_share
+from resilience.fallback_rules.settings_in_effect import SettingsInEffect, settings_in_effect
 
 
 def plan_for(
@@ -58,7 +58,11 @@ def _for_model(scope: StepScope, step: Step[..., Any]) -> FallbackPlan:
         one for one in inherited.fallbacks if isinstance(one, Fidelity) and is_agents_type
     ]
     return FallbackPlan(
-        inherited.owner, inherited.controls, rescues, has_other_models=inherited.has_other_models
+        inherited.owner,
+        inherited.controls,
+        rescues,
+        inherited.candidate_of,
+        has_other_models=inherited.has_other_models,
     )
 
 
@@ -73,7 +77,7 @@ def _choose_arm(scope: StepScope, step: Step[..., Any], plan: FallbackPlan) -> N
                 )
             )
         if task.arms[experiment.id]:
-            plan.controls = experiment.candidate
+            plan.controls, plan.candidate_of = experiment.candidate, experiment.id
         arm = "candidate" if task.arms[experiment.id] else "control"
         plan.details.update(experiment=str(experiment.id), arm=arm)
 
@@ -97,19 +101,20 @@ def _tuned(step: Step[..., Any], plan: FallbackPlan, arguments: Arguments) -> Ar
 def _choose_fallbacks(
     scope: StepScope, step: Step[..., Any], plan: FallbackPlan, arguments: Arguments
 ) -> None:
-    task, controls = scope.task, plan.controls
-    setting = controls.switch.at(now())
+    task = scope.task
+
+    def includes_call(rule: str, share: float) -> bool:
+        return is_in_share(share, step.name, rule, task.traffic_unit)
+
+    settings: SettingsInEffect[Fallback] = (
+        SettingsInEffect("off", [])
+        if task.is_refresh
+        else settings_in_effect(step.fallbacks, plan.controls, now(), includes_call)
+    )
+    plan.fallbacks, plan.fidelity = settings.fallbacks, settings.fidelity
+    plan.forced = settings.level if settings.skips_own_code else ""
     plan.remembers = any(isinstance(one, LastGood) for one in step.fallbacks)
-    if setting.level != "off" and not task.is_refresh:
-        plan.fallbacks = [
-            one
-            for one in step.fallbacks
-            if (rule := controls.rule(one.name)).enabled and not rule.paused
-            if one.layer == setting.level
-            or is_in_share(rule.share, step.name, one.name, task.traffic_unit)
-        ]
-    counters().add(step.name, "calls")
-    is_forced = any(one.layer == setting.level for one in plan.fallbacks)
+    plan.count("calls")
     for one in step.fallbacks:
         if isinstance(one, Ladder):
             plan.model = one.start
@@ -119,20 +124,13 @@ def _choose_fallbacks(
                 # Any model is a safe choice, so the call goes on.
                 place = {"name": f"{step.name}.{one.name}", "agent": step.name}
                 scope.history.record_failure(task.diagnose(error), Action.SKIP, **place)
-    if fidelity := plan.find(Fidelity):
-        level = setting.fidelity or (1 if is_forced and setting.level == "output" else None)
-        plan.fidelity = level if level and level < len(fidelity.levels.fields) else None
     if ladder := plan.find(Ladder):
-        plan.has_other_models = True
-        if is_forced and setting.level == "capability" and plan.model != ladder.models[0]:
-            plan.model, plan.model_passed_over = ladder.models[0], plan.model
-    runs_its_own_code = {Layer.OUTPUT: fidelity, Layer.CAPABILITY: ladder}
-    if is_forced and not runs_its_own_code.get(Layer(setting.level)):
-        plan.forced = setting.level
-    if is_forced and setting.level == "capability" and ladder:
-        # The operator wants the heavier models left alone.
-        plan.fallbacks.remove(ladder)
-        plan.has_other_models = False
+        plan.has_other_models = not settings.uses_lightest_model
+        if settings.uses_lightest_model:
+            # The operator wants the heavier models left alone.
+            plan.fallbacks.remove(ladder)
+            if plan.model != ladder.models[0]:
+                plan.model, plan.model_passed_over = ladder.models[0], plan.model
 
 
 def _routed(step: Step[..., Any], ladder: Ladder, arguments: Arguments) -> str:

@@ -26,7 +26,7 @@ from resilience.engine.recovery.reruns import invalidate
 from resilience.engine.state.history import RetryState
 from resilience.engine.state.step_scope import Call
 from resilience.errors import InvalidValue, NoAnswer, StepFailed
-from resilience.fallback_rules.rule_warnings import counters
+from resilience.fallback_rules.drill_faults import is_from_drill
 from resilience.fallback_rules.rules import in_order
 from resilience.statuses import CheckpointState
 
@@ -151,7 +151,12 @@ def _try(
         failure.behind += [also.path, *also.behind]
         # A guard or a person said no, and the next fallback must not bypass that.
         failure.final = rules_out_fallback(also) and also.cause != Cause.BUG
-        is_at_fault = not (failure.final or also.cause in OUTAGES or also.error_type == "NoAnswer")
+        is_at_fault = not (
+            is_from_drill(also)
+            or failure.final
+            or also.cause in OUTAGES
+            or also.error_type == "NoAnswer"
+        )
     except Exception as error:
         diagnosed = task.diagnose(error)
         if isinstance(error, InvalidValue):
@@ -161,8 +166,8 @@ def _try(
         place = {"path": call.path, "name": f"{owner}.{fallback.name}", "agent": owner}
         call.scope.history.record_failure(diagnosed, Action.FALLBACK, **place)
         is_at_fault = True
-    if is_at_fault:
-        counters().add(owner, "failed", fallback.name)
+    if is_at_fault and not is_from_drill(failure):
+        call.plan.count("failed", fallback.name)
     return None
 
 

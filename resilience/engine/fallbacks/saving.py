@@ -21,7 +21,7 @@ from resilience.engine.fallbacks.answers import Answer
 from resilience.engine.state.fallback_plan import NO_PLAN
 from resilience.engine.state.step_scope import Call
 from resilience.errors import Erased, InvalidValue, LowConfidence, StepFailed
-from resilience.fallback_rules.rule_warnings import counters
+from resilience.fallback_rules.drill_faults import is_from_drill
 from resilience.hashing import json_object, short_digest
 from resilience.tasks import starting
 
@@ -71,6 +71,8 @@ def save_own(
             forced.append(_describe(call, declared, detail, FORCED))
     said = " ".join(filter(None, (*(_sentence(one, None) for one in forced), degraded)))
     checkpoint.save(output, attempt, started_at, said, _details(call, forced))
+    if forced:
+        plan.count("forced", forced[-1].rule)
     if plan.remembers and not said:
         answers.remember(call)
     return output
@@ -95,8 +97,8 @@ def save_answer(
     noted = _describe(call, fallback, found.detail, failure.cause, refresh)
     said = _sentence(noted, None if is_by_force else failure, is_skip=isinstance(fallback, Skip))
     checkpoint.save(found.output, failure.attempts, started_at, said, _details(call, [noted]))
-    if not is_by_force:
-        counters().add((call.plan.owner or call.step).name, "fired", fallback.name)
+    event = "forced" if is_by_force else "drilled" if is_from_drill(failure) else "fired"
+    call.plan.count(event, fallback.name)
     return found.output
 
 

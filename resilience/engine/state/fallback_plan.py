@@ -9,6 +9,7 @@ from resilience.authoring.fallbacks import Fallback, Fidelity, Skip
 from resilience.authoring.steps import Step
 from resilience.diagnosis.causes import OUTAGES, Diagnosis
 from resilience.fallback_rules.rule_store import DEFAULT_CONTROLS
+from resilience.fallback_rules.rule_warnings import counters
 from resilience.fallback_rules.rules import Controls
 
 K = TypeVar("K", bound=Fallback)
@@ -23,6 +24,8 @@ class FallbackPlan:
     controls: Controls = DEFAULT_CONTROLS
     # The fallbacks that may answer this call.
     fallbacks: list[Fallback] = field(default_factory=list)
+    # The experiment in whose candidate arm the call is.
+    candidate_of: int | None = None
     # The layer that is to answer without the step being tried.
     forced: str = ""
     # The level of fidelity that the output is cut down to.
@@ -39,6 +42,11 @@ class FallbackPlan:
     def find(self, kind: type[K]) -> K | None:
         """Return the available fallback of one kind, if there is one."""
         return next((one for one in self.fallbacks if isinstance(one, kind)), None)
+
+    def count(self, event: str, rule: str = "") -> None:
+        """Count a call of the owner, or an event of one of its rules, under the call's arm."""
+        assert self.owner is not None
+        counters().add(self.owner.name, event, rule, self.candidate_of)
 
     def steps_down_for(self, found: Diagnosis) -> bool:
         """Whether this failure moves the step to another model, in place of a retry."""
