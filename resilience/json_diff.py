@@ -1,6 +1,5 @@
-"""Compare JSON values, and merge the changes that two people made to the same value."""
+"""Compare JSON values, and read and set their parts by path."""
 
-import copy
 from collections.abc import Iterable, Iterator
 from enum import Enum
 from typing import Any, NamedTuple
@@ -74,22 +73,3 @@ def put(value: Any, place: JsonPath, new: Any) -> Any:
     elif value_at(parent, place[-1:]) is not ABSENT:
         del parent[place[-1]]
     return value
-
-
-def merge(base: Any, mine: Any, theirs: Any) -> Any:
-    """Apply the changes from `base` to `mine` on top of `theirs`, and return the result.
-
-    Where both sides changed the same part, `mine` wins.
-    """
-    if next(differences(base, mine), None) is None:
-        return copy.deepcopy(theirs)
-    if all(isinstance(one, dict) for one in (base, mine, theirs)):
-        sides = (
-            (key, [one.get(key, ABSENT) for one in (base, mine, theirs)])
-            for key in {**theirs, **mine}
-        )
-        merged = {key: merge(*three) for key, three in sides}
-        return {key: value for key, value in merged.items() if value is not ABSENT}
-    if all(isinstance(one, list) and len(one) == len(base) for one in (base, mine, theirs)):
-        return [merge(*three) for three in zip(base, mine, theirs, strict=True)]
-    return copy.deepcopy(mine)

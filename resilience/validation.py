@@ -5,7 +5,8 @@ the value in the error message.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 
 from resilience import limits
@@ -118,6 +119,16 @@ def check_version(based_on: str | None, current: str, now_is: str) -> None:
         error = StaleRevision(f"Someone else changed this first, so nothing was saved. {now_is}")
         error.current = current
         raise error
+
+
+@contextmanager
+def errors_at(field: str) -> Iterator[None]:
+    """Name `field` as the refused option in any `InvalidValue` that the block raises."""
+    try:
+        yield
+    except InvalidValue as error:
+        error.at(field)
+        raise
 
 
 def storable(text: str) -> str:

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import Field
 
-from console.api.routes import Listing, ReasonBody, RequestModel, Tag, route
+from console.api.routes import Listing, RequestModel, Tag, VersionedBody, route
 from resilience.access.actors import Actor
 from resilience.workflows import schedules, workflow_actions
 from resilience.workflows.schedules import ScheduleView
@@ -15,7 +15,7 @@ class ScheduleQuery(RequestModel):
     workflow: str = ""
 
 
-class ScheduleBody(ReasonBody):
+class ScheduleBody(VersionedBody):
     workflow: str
     cron: str = Field(description="A cron expression of five fields, such as `0 9 * * MON-FRI`.")
     zone: str = "UTC"
@@ -27,7 +27,7 @@ class ScheduleBody(ReasonBody):
     enabled: bool = True
 
 
-class SwitchBody(ReasonBody):
+class SwitchBody(VersionedBody):
     enabled: bool
 
 
@@ -44,16 +44,16 @@ def show_workflow(actor: Actor, name: str) -> WorkflowSummary:
 
 
 @route(Tag.WORKFLOWS, "POST workflows/<name>/pause/")
-def pause_workflow(actor: Actor, name: str, body: ReasonBody) -> WorkflowSummary:
+def pause_workflow(actor: Actor, name: str, body: VersionedBody) -> WorkflowSummary:
     """Pause a workflow. All its tasks stop between steps until you release it."""
-    workflow_actions.pause_workflow(actor, name, body.reason)
+    workflow_actions.pause_workflow(actor, name, body.reason, body.based_on)
     return workflow_actions.show_workflow(actor, name)
 
 
 @route(Tag.WORKFLOWS, "POST workflows/<name>/release/")
-def release_workflow(actor: Actor, name: str, body: ReasonBody) -> WorkflowSummary:
+def release_workflow(actor: Actor, name: str, body: VersionedBody) -> WorkflowSummary:
     """Release a paused workflow, so that its tasks continue."""
-    workflow_actions.release_workflow(actor, name, body.reason)
+    workflow_actions.release_workflow(actor, name, body.reason, body.based_on)
     return workflow_actions.show_workflow(actor, name)
 
 
@@ -79,11 +79,11 @@ def save_schedule(actor: Actor, name: str, body: ScheduleBody) -> ScheduleView:
 @route(Tag.WORKFLOWS, "PATCH schedules/<name>/")
 def switch_schedule(actor: Actor, name: str, body: SwitchBody) -> ScheduleView:
     """Turn a schedule on or off."""
-    schedules.switch_schedule(actor, name, body.enabled, body.reason)
+    schedules.switch_schedule(actor, name, body.enabled, body.reason, body.based_on)
     return schedules.show_schedule(actor, name)
 
 
 @route(Tag.WORKFLOWS, "DELETE schedules/<name>/")
-def remove_schedule(actor: Actor, name: str, body: ReasonBody) -> None:
+def remove_schedule(actor: Actor, name: str, body: VersionedBody) -> None:
     """Remove a schedule. The tasks that it started are kept."""
-    schedules.remove_schedule(actor, name, body.reason)
+    schedules.remove_schedule(actor, name, body.reason, body.based_on)

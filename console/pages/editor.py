@@ -1,6 +1,5 @@
 """The checkpoint editor's page."""
 
-import contextlib
 import json
 
 from django.contrib import messages
@@ -13,12 +12,14 @@ from console.pages import forms
 from console.pages.forms import page_path
 from console.pages.schema_forms import LARGEST_BYTES, Draft
 from console.pages.shell import page
-from resilience.errors import Conflict, InvalidValue, NotFound, StaleRevision
-from resilience.json_diff import ABSENT, differences, merge
+from resilience.errors import Conflict, InvalidValue
+from resilience.json_diff import ABSENT, differences
 from resilience.monitoring import task_list
 from resilience.repair import editing
+from resilience.repair.edit_merging import merge_edit
 from resilience.repair.edit_validation import WHOLE_OUTPUT
 from resilience.repair.editing import OpenedCheckpoint
+from resilience.repair.second_approver import list_proposals
 from resilience.statuses import ENDED, MOVING
 from resilience.validation import parse_id
 
@@ -39,26 +40,30 @@ def edit_checkpoint(request: SignedRequest, task_id: str) -> HttpResponse:
             f"`{opened.path}` is over {LARGEST_BYTES // 2**20} MiB, too large for a browser. "
             "Edit it with `resilience edit`, or through the API."
         )
-    draft, refusal = Draft(opened.schema, start, obeys_marks=True).posted(form), ""
+    draft = Draft(opened.schema, start, obeys_marks=True).posted(form)
     seen = parse_id("revision", form.get("revision", opened.revision))
-    if "then" in form and draft.is_readable and seen == opened.revision:
+    is_saving = "then" in form and "refill" not in form
+    refusal, reason_error, merged = "", "", None
+    if is_saving and draft.is_readable and seen == opened.revision:
         is_restore = restores is not None and not any(differences(start, draft.value))
         try:
             return _save_edit(request, task_id, opened, draft, restores if is_restore else None)
-        except StaleRevision:
-            opened = editing.open_checkpoint(actor, task_id, opened.path)
         except (Conflict, InvalidValue) as error:
-            refusal = str(error)
-    theirs = (
-        _merge_newer_revision(request, task_id, opened, draft, seen)
-        if seen != opened.revision
-        else None
-    )
+            opened = editing.open_checkpoint(actor, task_id, opened.path)
+            if getattr(error, "field", "") == "reason":
+                reason_error = str(error)
+            elif seen == opened.revision:
+                refusal = str(error)
+    # Text that cannot be parsed is tied to its place, and a merge may move the items of a list.
+    if seen != opened.revision and draft.is_readable:
+        merged, seen = merge_edit(actor, task_id, opened.path, draft.value, seen), opened.revision
+        draft.take_merged(merged.value, merged.conflicts)
     preview = editing.preview_edit(actor, task_id, opened.path, {WHOLE_OUTPUT: draft.value})
     if request.method == "POST":
         draft.note_problems((one.field, one.message) for one in preview.problems)
-    if "then" in form and (preview.problems or not draft.is_readable):
+    if is_saving and (preview.problems or not draft.is_readable):
         refusal = "The edit is not saved. Correct the marked fields."
+    proposals = list_proposals(actor, task=task_id).results
     task = task_list.summarise_task(actor, task_id)
     context = {
         "task": task,
@@ -66,10 +71,13 @@ def edit_checkpoint(request: SignedRequest, task_id: str) -> HttpResponse:
         "draft": draft,
         "root": draft.form(),
         "preview": preview,
-        "theirs": theirs,
+        "seen": seen,
+        "merged": merged,
+        "waiting": [one for one in proposals if one.path == opened.path and not one.is_outdated],
         "refusal": refusal,
         "restores": restores,
         "reason": form.get("reason", ""),
+        "reason_error": reason_error,
         "is_moving": task.status in MOVING,
         "has_ended": task.status in ENDED,
     }
@@ -103,18 +111,6 @@ def _save_edit(
     else:
         messages.success(request, f"Revision {saved.revision} of `{path}` is saved.")
     return redirect(reverse("task", args=[task_id], query={"step": path}))
-
-
-def _merge_newer_revision(
-    request: SignedRequest, task_id: str, opened: OpenedCheckpoint, draft: Draft, seen: int
-) -> list[editing.FieldChange]:
-    """Merge the draft with a revision that was saved meanwhile. Return that revision's changes."""
-    base = ABSENT
-    with contextlib.suppress(Conflict, NotFound):
-        base = editing.earlier_output(request.actor, task_id, opened.path, seen)
-    if opened.value is not ABSENT:
-        draft.value = merge(base, draft.value, opened.value)
-    return editing.field_changes(base, opened.value)
 
 
 urlpatterns = [

@@ -4,19 +4,27 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from django.contrib import messages
+from django import forms
 from django.http import HttpResponse
-from django.views.decorators.http import require_POST, require_safe
+from django.views.decorators.http import require_safe
 
 from console.middleware import SignedRequest
-from console.pages import forms
-from console.pages.forms import page_path
+from console.pages.forms import Done, OperatorForm, hidden, page_path, reason
 from console.pages.shell import page
 from resilience.access.actors import Role
 from resilience.authoring.json_schemas import parse_json
-from resilience.errors import Conflict, InvalidValue
+from resilience.errors import InvalidValue
 from resilience.repair import second_approver
-from resilience.repair.inbox import NO_VALUE, Item, answer_item, list_inbox
+from resilience.repair.inbox import (
+    NO_VALUE,
+    Item,
+    answer_item,
+    list_inbox,
+    recent_decisions,
+    show_item,
+)
+from resilience.repair.second_approver import ProposalView
+from resilience.validation import errors_at
 
 # Each kind's title, and the status whose colour it borrows.
 _KINDS = {
@@ -40,6 +48,7 @@ _LABELS = {
     "undone-by-hand": "I undid it myself",
     "accept": "Accept the records as they are",
 }
+_VALUE_LABELS = {"ask": "Answer", "unknown": "Its result, if it happened"}
 _MOST_BUTTONS = 8
 
 
@@ -55,9 +64,76 @@ class Card:
     buttons: list[tuple[str, str]]
     # Whether the first button is highlighted. A question of fact has no default answer.
     has_lead: bool
-    field: str
-    field_label: str
+    # How the answer's value is typed: `text`, `json`, or empty if it needs no field.
+    value_format: str
     example: str
+
+
+class AnswerForm(OperatorForm):
+    """The form that answers an inbox item. An item never changes, so it needs no version."""
+
+    identified_by = ("item_id",)
+    item_id = hidden()
+    kind = hidden(required=False)
+    value_format = hidden(required=False)
+    value = forms.CharField(required=False, strip=False)
+    reason = reason(label="Reason (optional)")
+
+    def __init__(self, request: SignedRequest, **options: Any) -> None:
+        super().__init__(request, **options)
+        field = self.fields["value"]
+        field.label = _VALUE_LABELS.get(self["kind"].value(), "Its result")
+        if self["value_format"].value() == "json":
+            field.label += ", as JSON"
+            field.widget = forms.Textarea({"class": "mono", "rows": 2})
+        elif not self["value_format"].value():
+            field.widget = forms.HiddenInput()
+
+    @classmethod
+    def initial_for(cls, subject: Card) -> dict[str, Any]:
+        item = subject.item
+        return {"item_id": item.id, "kind": item.kind, "value_format": subject.value_format}
+
+    def apply(self) -> Done:
+        data = self.cleaned_data
+        choice, _, preset = self.pressed.partition(" ")
+        value = self._value(preset) if choice in ("answer", "happened") else NO_VALUE
+        answer_item(self.actor, data["item_id"], choice, value, data["reason"])
+        item = show_item(self.actor, data["item_id"])
+        saved = "Your answer" if choice == "answer" else f"Your answer “{_LABELS[choice]}”"
+        waits = f" The task does not continue yet. {item.paused}" if item.paused else ""
+        return Done(f"{saved} for task {item.task} is saved.{waits}")
+
+    def _value(self, preset: str) -> Any:
+        typed = self.cleaned_data["value"]
+        if self.cleaned_data["value_format"] == "text":
+            return typed or NO_VALUE
+        with errors_at("value"):
+            return (
+                parse_json(given, "The value") if (given := preset or typed.strip()) else NO_VALUE
+            )
+
+
+class ProposalForm(OperatorForm):
+    """The form that approves or rejects a proposal."""
+
+    identified_by = ("proposal_id",)
+    proposal_id = hidden()
+    reason = reason(label="Reason (optional)")
+
+    @classmethod
+    def initial_for(cls, subject: ProposalView) -> dict[str, Any]:
+        return {"proposal_id": subject.id}
+
+    def apply(self) -> Done:
+        if self.pressed == "reject":
+            second_approver.reject_proposal(self.actor, **self.cleaned_data)
+            return Done("The proposal is closed, and nothing was changed.")
+        if self.pressed != "approve":
+            raise InvalidValue("Press one of the buttons to approve or reject the proposal.")
+        if second_approver.approve_proposal(self.actor, **self.cleaned_data).proposal:
+            return Done("Your approval is saved. It now waits for a second person.")
+        return Done("The proposal is approved and applied.")
 
 
 @require_safe
@@ -74,36 +150,11 @@ def inbox_page(request: SignedRequest) -> HttpResponse:
         page=items,
         cards=inbox_cards(request, items.results),
         edits=edits,
+        decisions=[
+            (one, _LABELS.get(one.choice, one.choice.capitalize()))
+            for one in recent_decisions(request.actor)
+        ],
     )
-
-
-@require_POST
-def decide_proposal(request: SignedRequest, proposal_id: str) -> HttpResponse:
-    """Approve a proposed edit if the form has `approve`, and otherwise reject it."""
-    actor, reason = request.actor, request.POST.get("reason", "")
-    with forms.refusals_as_messages(request):
-        if "approve" not in request.POST:
-            second_approver.reject_proposal(actor, proposal_id, reason)
-        elif second_approver.approve_proposal(actor, proposal_id, reason).proposal:
-            messages.info(request, "Your approval is saved. It now waits for a second person.")
-    return forms.back(request, "inbox")
-
-
-@require_POST
-def answer_inbox_item(request: SignedRequest, item_id: str) -> HttpResponse:
-    choice, _, preset = request.POST.get("choice", "").partition(" ")
-    text, given = request.POST.get("text"), preset or request.POST.get("json", "").strip()
-    try:
-        value = NO_VALUE
-        if choice in ("answer", "happened") and (given or text):
-            value = parse_json(given, "The value") if given else text
-        answer_item(request.actor, item_id, choice, value, request.POST.get("reason", ""))
-    except (Conflict, InvalidValue) as error:
-        typed = (
-            f" You gave: {(given or text or '')[:2000]}" if (given or text) and not preset else ""
-        )
-        messages.error(request, f"{error}{typed}")
-    return forms.back(request, "inbox")
 
 
 def inbox_cards(request: SignedRequest, items: list[Item]) -> list[Card]:
@@ -114,15 +165,15 @@ def inbox_cards(request: SignedRequest, items: list[Item]) -> list[Card]:
 def _card(item: Item, may_answer: bool) -> Card:
     schema = item.value_schema
     buttons = [(_LABELS[choice], choice) for choice in item.choices]
-    field = ""
+    value_format = ""
     if item.kind == "ask" and (options := _options(schema)):
         buttons = [(label, f"answer {json.dumps(value)}") for label, value in options]
     elif schema is not None and schema.get("type") != "null":
-        field = "text" if schema.get("type") == "string" else "json"
-    label = {"ask": "Answer", "unknown": "Its result, if it happened"}.get(item.kind, "Its result")
+        value_format = "text" if schema.get("type") == "string" else "json"
     has_lead = "approve" in item.choices or (len(buttons) == 1 and item.kind != "integrity")
+    has_lead = has_lead and not item.outdated_by
     return Card(
-        item, *_KINDS[item.kind], may_answer, buttons, has_lead, field, label, _example(schema)
+        item, *_KINDS[item.kind], may_answer, buttons, has_lead, value_format, _example(schema)
     )
 
 
@@ -142,8 +193,4 @@ def _example(schema: dict[str, Any] | None) -> str:
     return str((schema or {}).get("type", ""))
 
 
-urlpatterns = [
-    page_path("proposals/<proposal_id>/", decide_proposal, name="decide"),
-    page_path("inbox/", inbox_page, name="inbox"),
-    page_path("inbox/<item_id>/answer/", answer_inbox_item, name="answer"),
-]
+urlpatterns = [page_path("inbox/", inbox_page, name="inbox")]

@@ -14,6 +14,7 @@ from resilience.authoring.json_schemas import parse_json
 from resilience.errors import InvalidValue
 from resilience.hashing import short_digest
 from resilience.json_diff import ABSENT, JsonPath, field_of, put, value_at
+from resilience.json_merge import MergeConflict
 
 # The largest value to edit. Form encoding makes it several times larger, and browsers get slow.
 LARGEST_BYTES = 2 * 2**20
@@ -29,6 +30,15 @@ _BOUNDS = {
     "maximum": "at most",
     "exclusiveMaximum": "under",
 }
+
+
+@dataclass(frozen=True)
+class ConflictNote:
+    """What each of two people made of one part of a value, as JSON. None means removed."""
+
+    name: str
+    mine: str | None
+    theirs: str | None
 
 
 @dataclass
@@ -50,6 +60,8 @@ class Field:
     # `remove` takes it out of its list or object, and `clear` makes it null.
     removal: str = ""
     errors: list[str] = field(default_factory=list)
+    # The parts of this field that someone else changed too.
+    conflicts: list[ConflictNote] = field(default_factory=list)
 
     @property
     def key(self) -> str:
@@ -254,6 +266,12 @@ def _notes(keywords: Mapping[str, Any]) -> list[str]:
     return [note for mark, note in words.items() if mark in keywords] + held
 
 
+def _nearest(fields: Mapping[str, Field], name: str) -> Field:
+    """Return the field with this name, or else the innermost field that contains that part."""
+    enclosing = (other for other in fields if f"{name}.".startswith((f"{other}.", f"{other}[")))
+    return fields[max(enclosing, key=len, default=".")]
+
+
 class Draft:
     """A value that is being edited in a form.
 
@@ -270,6 +288,7 @@ class Draft:
         # Typed text that cannot be parsed, with the error. The form shows it again unchanged.
         self._unparsed: dict[JsonPath, tuple[str, str]] = {}
         self._problems: list[tuple[str, str]] = []
+        self._conflicts: list[MergeConflict] = []
 
     def posted(self, form: QueryDict) -> Self:
         """Apply a posted form's fields and then its button's command, and return this draft."""
@@ -306,18 +325,26 @@ class Draft:
         """Add validation errors to show, each as a field's name and a message."""
         self._problems += problems
 
+    def take_merged(self, value: Any, conflicts: list[MergeConflict]) -> None:
+        """Replace the value with the result of a merge, and mark that merge's conflicts."""
+        self.value, self._conflicts = value, conflicts
+
     def form(self) -> Field:
-        """Return the form's root field, with the errors attached to their fields."""
+        """Return the form's root field, with the errors and conflicts attached to their fields."""
         root = self._build()
         fields = {one.name: one for one in root.walk()}
         for place, (text, why) in self._unparsed.items():
             if one := fields.get(field_of(place)):
                 one.text, one.errors = text, [why]
         for name, message in self._problems:
-            enclosing = (
-                other for other in fields if f"{name}.".startswith((f"{other}.", f"{other}["))
+            _nearest(fields, name).errors.append(message)
+        for place, *sides in self._conflicts:
+            texts = (
+                None if one is ABSENT else json.dumps(one, ensure_ascii=False) for one in sides
             )
-            fields[max(enclosing, key=len, default=".")].errors.append(message)
+            _nearest(fields, field_of(place)).conflicts.append(
+                ConflictNote(field_of(place), *texts)
+            )
         return root
 
     def _builder(self) -> Builder:

@@ -203,6 +203,14 @@ class Codec:
         except ValidationError as error:
             raise InvalidValue(self._describe(error)) from None
 
+    def errors_in(self, text: str) -> list[ErrorDetails]:
+        """Return each of Pydantic's errors for JSON text, with the location that it names."""
+        try:
+            self._adapter.validate_json(text, by_alias=False, by_name=True)
+        except ValidationError as error:
+            return error.errors(include_url=False)
+        return []
+
     def schema(self, *, with_marks: bool = False) -> dict[str, Any]:
         """Return the type's JSON Schema. `with_marks` includes annotations such as `Locked`."""
         generator = WithMarks if with_marks else GenerateJsonSchema
@@ -250,14 +258,18 @@ def describe_problems(error: ValidationError, declared: Collection[str] = ()) ->
         place, given = item["loc"], item["input"]
         if item["type"] == "missing" and place and isinstance(given, dict):
             return describe_missing(place, given, declared)
-        message = item["msg"].removeprefix("Value error, ").rstrip(".")
-        return f"{field_name(place)}: {message}" if place else message
+        return f"{field_name(place)}: {message_of(item)}" if place else message_of(item)
 
     found = error.errors(include_url=False)
     shown = [describe(item) for item in found[:_PROBLEMS_SHOWN]]
     if len(found) > _PROBLEMS_SHOWN:
         shown.append(f"and {len(found) - _PROBLEMS_SHOWN:,} more")
     return "; ".join(shown)
+
+
+def message_of(error: ErrorDetails) -> str:
+    """Return the message of one Pydantic error, as its validator worded it."""
+    return error["msg"].removeprefix("Value error, ").rstrip(".")
 
 
 def describe_missing(

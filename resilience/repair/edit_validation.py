@@ -13,7 +13,7 @@ from resilience.authoring import field_annotations
 from resilience.authoring.definitions import registry
 from resilience.authoring.json_schemas import Problem, check_against, problems_in, to_text
 from resilience.authoring.steps import Step
-from resilience.authoring.values import field_name
+from resilience.authoring.values import field_name, message_of
 from resilience.db.keyring import keyring
 from resilience.db.models import Checkpoint, Definition, Effect, Task
 from resilience.db.records.checkpoints import Record, Verdict, seal, verify
@@ -83,13 +83,8 @@ class Editable:
 
     def problems(self, value: Any) -> list[Problem]:
         """Return the reasons why `value` cannot be saved, for a preview."""
-        found = self._lock_problems(value) + problems_in(self.schema_text, value, "That value")
-        try:
-            if not found:
-                self.checked(value)
-        except InvalidValue as error:
-            found.append(Problem((), str(error)))
-        return found
+        found = self._lock_problems(value)
+        return found + type_problems(self.definition, value, is_input=self.is_input)
 
     def checked(self, value: Any) -> str:
         """Return `value` as the JSON text to store, or raise `InvalidValue`."""
@@ -179,6 +174,34 @@ def current_value(record: Record, definition: Definition) -> Any:
             )
             return json.loads(loaded.text)
     return ABSENT
+
+
+def type_problems(definition: Definition, value: Any, *, is_input: bool) -> list[Problem]:
+    """Return what `checked_input` or `checked_output` would refuse, each problem at its field."""
+    schema_text = definition.input_schema if is_input else definition.output_schema
+    if found := problems_in(schema_text, value, "That value"):
+        return found
+    try:
+        (checked_input if is_input else checked_output)(definition, value)
+    except InvalidValue as error:
+        if loaded := registry.find(definition.kind, definition.name):
+            codec = loaded.contract.input if is_input else loaded.contract.output
+            for one in codec.errors_in(json.dumps(value)):
+                place, message = _existing_place(value, one["loc"]), storable(message_of(one))
+                found.append(
+                    Problem(place, f"{field_name(place)}: {message}" if place else message)
+                )
+        return found or [Problem((), str(error))]
+    return []
+
+
+def _existing_place(value: Any, location: JsonPath) -> JsonPath:
+    """Return the path in `value` of a Pydantic location, which also names members of unions."""
+    place: JsonPath = ()
+    for part in location:
+        if value_at(value, (*place, part)) is not ABSENT:
+            place = (*place, part)
+    return place
 
 
 def checked_input(definition: Definition, arguments: Any) -> str:

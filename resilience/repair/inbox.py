@@ -1,10 +1,10 @@
 """List and answer inbox items: the questions, approvals and decisions that tasks wait for."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import Max, Q, QuerySet
 
 from resilience.access.actors import Actor, Role
 from resilience.access.audit import audit, check_reason
@@ -12,7 +12,16 @@ from resilience.access.masking import masked
 from resilience.authoring.json_schemas import check_against, stored_json, to_text
 from resilience.db.database import now
 from resilience.db.keyring import keyring
-from resilience.db.models import Definition, Effect, Failure, Question, Task
+from resilience.db.models import (
+    AuditEntry,
+    Checkpoint,
+    Definition,
+    Effect,
+    Failure,
+    Question,
+    Task,
+    WorkflowPause,
+)
 from resilience.db.queries import LARGEST_PAGE, by_id
 from resilience.db.records.ledger import Entry
 from resilience.db.records.questions import QuestionRecord
@@ -22,9 +31,9 @@ from resilience.monitoring.effect_list import EffectView, entries, view_of
 from resilience.monitoring.task_list import find_task
 from resilience.repair.edit_validation import checked_output
 from resilience.repair.task_actions import locked_task
-from resilience.statuses import EffectState, QuestionKind, QuestionState, UndoState
+from resilience.statuses import EffectState, QuestionKind, QuestionState, Status, UndoState
 from resilience.tasks import forks, transitions
-from resilience.validation import check_count, parse_id
+from resilience.validation import check_count, errors_at, parse_id
 from resilience.worker import celery_adapter
 
 CHOICES = {
@@ -45,6 +54,16 @@ ABOUT_AN_EFFECT = (
 )
 # Marks an answer that has no value, because None is a valid value.
 NO_VALUE: Any = object()
+# The kinds whose facts come from steps' outputs, which an operator can change.
+_SHOW_OUTPUTS = (
+    QuestionKind.ASK,
+    QuestionKind.APPROVAL,
+    QuestionKind.REVIEW,
+    QuestionKind.BYPASSED,
+)
+_RECENT = timedelta(minutes=10)
+# The audit log has no index by action, so only its newest entries are searched.
+_ENTRIES_SEARCHED = 2_000
 
 
 @dataclass(frozen=True)
@@ -72,6 +91,24 @@ class Item:
     answered_by: str
     created_at: datetime
     expires_at: datetime | None
+    # Why the task will not continue when it gets the answer. Empty if it will.
+    paused: str
+    # The operator who changed the task's steps after it asked, so that the facts may be out of
+    # date. It is empty again once the task has run, and has found that the facts still hold.
+    outdated_by: str
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A person's answer to an inbox item, or their decision on a proposal."""
+
+    author: str
+    # The choice, or the new state of the proposal.
+    choice: str
+    task: str
+    path: str
+    reason: str
+    created_at: datetime
 
 
 @dataclass(frozen=True)
@@ -111,6 +148,32 @@ def show_item(actor: Actor, item_id: str | int) -> Item:
     return masked(actor, _items([question])[0], [find_task(actor, question.task_id).pk])
 
 
+def recent_decisions(actor: Actor, limit: int = 5) -> list[Decision]:
+    """Return the answers and decisions of the last ten minutes, the newest first."""
+    actor.require(Role.VIEWER)
+    newest = AuditEntry.objects.aggregate(id=Max("id"))["id"] or 0
+    is_answer = Q(action__in={choice for listed in CHOICES.values() for choice in listed})
+    entries = AuditEntry.objects.filter(
+        is_answer | Q(action__startswith="decide on "),
+        id__gt=newest - _ENTRIES_SEARCHED,
+        task_id__isnull=False,
+        created_at__gt=now() - _RECENT,
+    )
+    found = [
+        Decision(
+            one.actor, _choice_in(one), str(one.task_id), one.target, one.reason, one.created_at
+        )
+        for one in entries.order_by("-id")[:limit]
+    ]
+    return masked(actor, found, [int(one.task) for one in found])
+
+
+def _choice_in(entry: AuditEntry) -> str:
+    after = stored_json(entry.after)
+    # Erasing a subject may have blanked the entry's values.
+    return str(after.get("choice") or after.get("state", "")) if isinstance(after, dict) else ""
+
+
 def find_question(item_id: str | int) -> Question:
     """Return the database row of an inbox item. The caller must check access."""
     return by_id(Question.objects.all(), "inbox item", item_id)
@@ -131,7 +194,8 @@ def _open_questions() -> QuerySet[Question]:
 
 def _items(questions: list[Question]) -> list[Item]:
     task_ids = {question.task_id for question in questions}
-    tasks = Task.objects.only("workflow", "subject").in_bulk(task_ids)
+    tasks = Task.objects.only("workflow", "subject", "status", "asks", "reason").in_bulk(task_ids)
+    paused_workflows = set(WorkflowPause.objects.values_list("workflow", flat=True))
     keys = [question.effect_key for question in questions if question.kind in ABOUT_AN_EFFECT]
     effects = {e.key: e for e in entries(Effect.objects.filter(task_id__in=task_ids, key__in=keys))}
     tools = {name: Definition.latest("tool", name) for name in {e.name for e in effects.values()}}
@@ -165,9 +229,27 @@ def _items(questions: list[Question]) -> list[Item]:
                 answered_by=question.answered_by,
                 created_at=question.created_at,
                 expires_at=question.expires_at,
+                paused=_why_paused(tasks[question.task_id], paused_workflows),
+                outdated_by=_outdated_by(question, tasks[question.task_id]),
             )
         )
     return items
+
+
+def _why_paused(task: Task, paused_workflows: set[str]) -> str:
+    if transitions.waits_for_resume(task):
+        return task.reason or "The task is held."
+    return f"The workflow `{task.workflow}` is paused." if task.workflow in paused_workflows else ""
+
+
+def _outdated_by(question: Question, task: Task) -> str:
+    # Every pass withdraws the questions whose facts have changed, before the task waits again.
+    has_run = task.status == Status.WAITING or task.asks
+    if has_run or question.state != QuestionState.OPEN or question.kind not in _SHOW_OUTPUTS:
+        return ""
+    later = Checkpoint.objects.filter(task_id=task.pk, created_at__gt=question.created_at)
+    authors = later.exclude(author="").order_by("-id").values_list("author", flat=True)
+    return authors.first() or ""
 
 
 def answer_item(
@@ -239,9 +321,10 @@ def _store_answer(
     text = "null"
     if choice == "answer":
         if value is NO_VALUE:
-            raise InvalidValue(f"Item {question.pk} needs a value.")
-        text = to_text(value, "The answer")
-        check_against(question.answer_schema, value, "The answer")
+            raise InvalidValue(f"Item {question.pk} needs a value.").at("value")
+        with errors_at("value"):
+            text = to_text(value, "The answer")
+            check_against(question.answer_schema, value, "The answer")
     answer: dict[str, Any] = {
         "state": QuestionState.ANSWERED.value,
         "choice": choice,
@@ -303,12 +386,13 @@ def _result(entry: Entry, question: Question, value: Any) -> dict[str, str]:
     """Return the ledger fields that hold the result of a side effect that happened."""
     tool = Definition.latest("tool", entry.name)
     if value is not NO_VALUE:
-        text = checked_output(tool, value) if tool else to_text(value, "The result")
+        with errors_at("value"):
+            text = checked_output(tool, value) if tool else to_text(value, "The result")
         return {"output": text, "problem": ""}
     if question.kind == QuestionKind.UNREADABLE:
         raise InvalidValue(
             f"Item {question.pk} needs a value: the result that the task should use."
-        )
+        ).at("value")
     try:
         return {"output": checked_output(tool, None) if tool else "null", "problem": ""}
     except InvalidValue:

@@ -11,10 +11,10 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from resilience import limits
-from resilience.access.actors import Actor, Role
+from resilience.access.actors import Actor, Role, StepRevision
 from resilience.access.audit import audit, check_reason
 from resilience.access.masking import masked
 from resilience.authoring.json_schemas import stored_json
@@ -31,7 +31,7 @@ from resilience.repair.fork import fork_task
 from resilience.repair.redo_degraded import redo_task
 from resilience.repair.rewind import rewind_task
 from resilience.repair.task_actions import locked_task, resume_task
-from resilience.statuses import CheckpointState
+from resilience.statuses import CheckpointState, Status
 from resilience.validation import parse_id
 
 
@@ -64,6 +64,8 @@ class ProposalView:
     action: str
     # The approved edits that it could discard.
     at_risk: list[EditAtRisk]
+    # Whether the task has changed since, so that the proposal can no longer be applied.
+    is_outdated: bool
 
 
 @dataclass(frozen=True)
@@ -229,6 +231,25 @@ def _view(one: Proposal) -> ProposalView:
         one.created_at,
         one.action,
         [EditAtRisk(str(edit.task_id), edit.path) for edit in edits],
+        _is_outdated(one),
+    )
+
+
+def _is_outdated(one: Proposal) -> bool:
+    """Whether an approval is certain to be refused, because the task has changed."""
+    runs_nothing = one.action == Action.FORK or one.then == editing.Then.RECORD
+    if one.task.status == Status.CANCELLED and not runs_nothing:
+        return True
+    if one.action == Action.EDIT:
+        return _revisions_after(StepRevision(one.task_id, one.path, one.revision)).exists()
+    has_run_again = Q(author="") | Q(state=CheckpointState.VOID)
+    edits = edits_at_risk.from_text(one.at_risk)
+    return any(_revisions_after(edit).filter(has_run_again).exists() for edit in edits)
+
+
+def _revisions_after(step: StepRevision) -> QuerySet[Checkpoint]:
+    return Checkpoint.objects.filter(
+        task_id=step.task_id, path=step.path, revision__gt=step.revision
     )
 
 

@@ -14,10 +14,13 @@ from resilience.db.database import now
 from resilience.db.live_updates import announce_other
 from resilience.db.models import Schedule
 from resilience.errors import Conflict, InvalidValue, NotFound
+from resilience.hashing import short_digest
 from resilience.repair.edit_validation import checked_input
 from resilience.tasks.cron import check_cron, check_zone, in_words, next_due
-from resilience.validation import check_label, check_name, storable
+from resilience.validation import check_label, check_name, check_version, errors_at, storable
 from resilience.workflows.workflow_actions import find_workflow
+
+_INPUT_SHOWN = 500
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class ScheduleView:
     enabled: bool
     next_at: datetime | None
     last_task: str | None
+    # What a save gives as `based_on`. It is a hash of the input too, so a viewer does not get it.
+    version: str
 
 
 def list_schedules(actor: Actor, workflow: str = "") -> list[ScheduleView]:
@@ -45,13 +50,15 @@ def list_schedules(actor: Actor, workflow: str = "") -> list[ScheduleView]:
             "name"
         )
     )
-    return masked(actor, [_view(one) for one in found], [one.last_task_id or 0 for one in found])
+    return masked(
+        actor, [_view(actor, one) for one in found], [one.last_task_id or 0 for one in found]
+    )
 
 
 def show_schedule(actor: Actor, name: str) -> ScheduleView:
     actor.require(Role.VIEWER)
     schedule = _find(name)
-    return masked(actor, _view(schedule), [schedule.last_task_id or 0])
+    return masked(actor, _view(actor, schedule), [schedule.last_task_id or 0])
 
 
 def save_schedule(
@@ -67,14 +74,23 @@ def save_schedule(
     enabled: bool = True,
     reason: str = "",
     must_be_new: bool = False,
+    based_on: str | None = None,
 ) -> None:
-    """Create a schedule, or replace the one with this name unless `must_be_new` is set."""
+    """Create a schedule, or replace the one with this name unless `must_be_new` is set.
+
+    With `based_on`, the save is refused unless the schedule still has that version.
+    """
     actor.require(Role.OPERATOR)
+    check_name(name)
+    with errors_at("cron"):
+        cron = check_cron(cron, now())
+    with errors_at("zone"):
+        zone = check_zone(zone)
     fields = {
         "workflow": workflow,
         "input": checked_input(find_workflow(actor, workflow), {} if input is None else input),
-        "cron": check_cron(cron, now()),
-        "zone": check_zone(zone),
+        "cron": cron,
+        "zone": zone,
         "subject": check_label("subject", subject) if subject else None,
         "overlaps": overlaps,
     }
@@ -83,8 +99,10 @@ def save_schedule(
             f"A schedule's input may have up to {limits.SETTING_BYTES // 2**20} MiB."
         )
     with connections.atomic():
-        if Schedule.objects.exclude(name=check_name(name)).count() >= limits.SCHEDULES:
+        if Schedule.objects.exclude(name=name).count() >= limits.SCHEDULES:
             raise Conflict(f"There may be up to {limits.SCHEDULES:,} schedules. Remove one first.")
+        if based_on is not None:
+            _lock(name, based_on)
         schedule, is_new = Schedule.objects.select_for_update().get_or_create(
             name=name, defaults=fields
         )
@@ -97,18 +115,21 @@ def save_schedule(
         _store(actor, schedule, before, reason, enabled=enabled)
 
 
-def switch_schedule(actor: Actor, name: str, enabled: bool, reason: str = "") -> None:
+def switch_schedule(
+    actor: Actor, name: str, enabled: bool, reason: str = "", based_on: str | None = None
+) -> None:
     """Enable or disable a schedule."""
     actor.require(Role.OPERATOR)
     with connections.atomic():
-        schedule = _find(name, lock=True)
+        schedule = _lock(name, based_on)
         _store(actor, schedule, _settings(schedule), reason, enabled=enabled)
 
 
-def remove_schedule(actor: Actor, name: str, reason: str = "") -> None:
+def remove_schedule(actor: Actor, name: str, reason: str = "", based_on: str | None = None) -> None:
+    """Remove a schedule. The tasks that it started are kept."""
     actor.require(Role.OPERATOR)
     with connections.atomic():
-        schedule = _find(name, lock=True)
+        schedule = _lock(name, based_on)
         audit(
             actor,
             "remove",
@@ -141,6 +162,24 @@ def _find(name: str, *, lock: bool = False) -> Schedule:
     raise NotFound(f"There is no schedule `{storable(name)[:200]}`.")
 
 
+def _lock(name: str, based_on: str | None) -> Schedule:
+    """Lock a schedule for a change that is based on this version of it."""
+    one = _find(name, lock=True)
+    subject = f" for the subject `{one.subject}`" if one.subject else ""
+    check_version(
+        based_on,
+        _version(one),
+        f"`{name}` is now {'on' if one.next_at else 'off'}. It runs at `{one.cron}` in {one.zone}"
+        f"{subject}, with the input `{one.input[:_INPUT_SHOWN]}`. "
+        f"Its tasks {'may' if one.overlaps else 'do not'} overlap.",
+    )
+    return one
+
+
+def _version(one: Schedule) -> str:
+    return short_digest(_settings(one))
+
+
 def _settings(one: Schedule) -> dict[str, Any]:
     fields = {
         name: getattr(one, name) for name in ("workflow", "cron", "zone", "subject", "overlaps")
@@ -148,11 +187,12 @@ def _settings(one: Schedule) -> dict[str, Any]:
     return {**fields, "input": json.loads(one.input), "enabled": one.next_at is not None}
 
 
-def _view(one: Schedule) -> ScheduleView:
+def _view(actor: Actor, one: Schedule) -> ScheduleView:
     return ScheduleView(
         **_settings(one),
         name=one.name,
         in_words=in_words(one.cron, now()),
         next_at=one.next_at,
         last_task=str(one.last_task_id) if one.last_task_id else None,
+        version=_version(one) if actor.may(Role.OPERATOR) else "",
     )

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, TypeAdapter
 
 from console.pages.schema_forms import Draft
-from resilience.json_diff import differences, merge
+from resilience.json_diff import differences
+from resilience.json_merge import merge
 from resilience.monitoring.csv_export import as_csv
 
 
@@ -133,13 +134,13 @@ def test_what_cannot_be_read_stays_as_typed_while_the_list_around_it_changes():
 
 @given(*[st.dictionaries(st.sampled_from("abcd"), values)] * 3)
 def test_a_merge_keeps_all_of_mine_and_whatever_of_theirs_i_left_alone(base, mine, theirs):
-    merged = merge(base, mine, theirs)
+    merged = merge(base, mine, theirs).value
     touched = {one.place[0] for one in differences(base, mine)}
     for key in {*base, *mine, *theirs} - touched:
         assert merged.get(key, "absent") == theirs.get(key, "absent")
     for key in touched & mine.keys():
         assert isinstance(mine[key], dict | list) or merged[key] == mine[key]
-    assert not any(differences(merge(base, mine, base), mine))
+    assert not any(differences(merge(base, mine, base).value, mine))
 
 
 @given(st.text(' \t\r\n=+-@;,"a1'))
