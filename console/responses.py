@@ -11,6 +11,7 @@ from resilience import errors
 from resilience.access.actors import Actor
 from resilience.db.connections import off_thread
 from resilience.monitoring.csv_export import export_csv
+from resilience.repair.plans import PlanChanged
 
 _KINDS: tuple[tuple[type[errors.ResilienceError], int, str], ...] = (
     (errors.InvalidValue, 400, "invalid"),
@@ -18,6 +19,7 @@ _KINDS: tuple[tuple[type[errors.ResilienceError], int, str], ...] = (
     (errors.NotFound, 404, "not_found"),
     (errors.KeyConflict, 409, "key_conflict"),
     (errors.Restoring, 409, "restoring"),
+    (PlanChanged, 409, "plan_changed"),
     (errors.Conflict, 409, "conflict"),
     (errors.ResilienceError, 503, "unavailable"),
 )

@@ -5,12 +5,11 @@ from typing import Any
 from pydantic import Field
 
 from console.api.routes import Created, PageQuery, ReasonBody, RequestModel, Tag, route
-from console.api.tasks import created_task
+from console.api.tasks import ActionBody, PlannedBody, created_task
 from resilience.access.actors import Actor
 from resilience.monitoring import task_list
 from resilience.monitoring.query_parameters import TaskFilter
 from resilience.repair import bulk_actions, bulk_jobs, editing, fork, inbox, rewind, second_approver
-from resilience.repair.downstream_steps import Downstream
 from resilience.repair.editing import Then
 
 
@@ -28,7 +27,7 @@ class PreviewBody(StepBody):
     )
 
 
-class SaveBody(StepBody):
+class SaveBody(StepBody, PlannedBody):
     reason: str
     resume: bool = Field(
         True, description="Resume the task after the edit. If false, the task is held."
@@ -39,6 +38,13 @@ class SaveBody(StepBody):
     revision: int | None = Field(
         None, description="Refuse the edit if this is no longer the step's latest revision."
     )
+    keep_parent: bool = Field(
+        False, description="Let the task's parent keep the result that it has already read."
+    )
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"then": self.then, "plan_version": self.plan, "keep_parent": self.keep_parent}
 
     @property
     def then(self) -> Then:
@@ -53,7 +59,7 @@ class RestoreBody(SaveBody):
     restore: int = Field(description="The earlier revision whose output to use again.")
 
 
-class RewindBody(ReasonBody, StepBody):
+class RewindBody(ActionBody, StepBody):
     hold: bool = Field(False, description="Hold the task afterwards, and do not run it yet.")
 
 
@@ -85,9 +91,13 @@ class AnswerBody(ReasonBody):
 class DryRunBody(RequestModel):
     action: str = Field(description="One of resume, pause, cancel, rollback, redo and rerun.")
     filters: TaskFilter
+    include_rolled_back: bool = Field(
+        False,
+        description="Also restart rolled-back tasks, which send their side effects again.",
+    )
 
 
-class JobBody(DryRunBody):
+class JobBody(DryRunBody, PlannedBody):
     reason: str
     pace: float = Field(bulk_jobs.DEFAULT_PACE, description="How many tasks to act on each second.")
     up_to: str = Field(
@@ -104,7 +114,7 @@ class JobQuery(PageQuery):
 def edit_checkpoint(actor: Actor, task_id: str, body: EditBody) -> editing.EditResult:
     """Edit a step's output. If the edit needs a second approver, a proposal is returned."""
     return editing.edit_checkpoint(
-        actor, task_id, body.step, body.set, body.reason, then=body.then, revision=body.revision
+        actor, task_id, body.step, body.set, body.reason, revision=body.revision, **body.options
     )
 
 
@@ -118,27 +128,28 @@ def preview_edit(actor: Actor, task_id: str, body: PreviewBody) -> editing.EditP
 def restore_revision(actor: Actor, task_id: str, body: RestoreBody) -> editing.EditResult:
     """Restore a step's earlier output, by saving it as a new revision."""
     return editing.restore_revision(
-        actor, task_id, body.step, body.restore, body.reason, then=body.then, latest=body.revision
+        actor, task_id, body.step, body.restore, body.reason, latest=body.revision, **body.options
     )
 
 
 @route(Tag.CHECKPOINTS, "GET tasks/<task_id>/rewind/")
-def preview_rewind(actor: Actor, task_id: str, query: StepBody) -> Downstream:
-    """Preview which steps a rewind or a fork would run again."""
+def preview_rewind(actor: Actor, task_id: str, query: StepBody) -> rewind.RewindPreview:
+    """Preview which steps a rewind would run again, with its plan."""
     return rewind.preview_rewind(actor, task_id, query.step)
 
 
 @route(Tag.CHECKPOINTS, "POST tasks/<task_id>/rewind/")
 def rewind_task(actor: Actor, task_id: str, body: RewindBody) -> task_list.TaskSummary:
-    """Run a task again from a step. No side effect is sent twice."""
-    rewind.rewind_task(actor, task_id, **dict(body))
+    """Run a task again from a step. A side effect that is in effect is not sent again."""
+    rewind.rewind_task(actor, task_id, plan_version=body.plan, **body.model_dump(exclude={"plan"}))
     return task_list.summarise_task(actor, task_id)
 
 
 @route(Tag.CHECKPOINTS, "POST tasks/<task_id>/fork/")
 def fork_task(actor: Actor, task_id: str, body: ForkBody) -> Created[task_list.TaskSummary]:
     """Start a new task from a copy of this task's checkpoints up to a step."""
-    return created_task(actor, fork.fork_task(actor, task_id, **dict(body)))
+    options = body.model_dump(exclude={"plan"})
+    return created_task(actor, fork.fork_task(actor, task_id, plan_version=body.plan, **options))
 
 
 @route(Tag.CHECKPOINTS, "GET proposals/")
@@ -181,7 +192,9 @@ def answer_item(actor: Actor, item_id: str, body: AnswerBody) -> inbox.Item:
 @route(Tag.BULK, "POST bulk-dry-run/")
 def dry_run(actor: Actor, body: DryRunBody) -> bulk_actions.DryRun:
     """Count the tasks and side effects that a bulk job would affect. Nothing is changed."""
-    return bulk_actions.dry_run(actor, body.action, dict(body.filters))
+    return bulk_actions.dry_run(
+        actor, body.action, dict(body.filters), include_rolled_back=body.include_rolled_back
+    )
 
 
 @route(Tag.BULK, "GET bulk/")
@@ -194,7 +207,14 @@ def list_jobs(actor: Actor, query: JobQuery) -> bulk_jobs.JobPage:
 def start_job(actor: Actor, body: JobBody) -> Created[bulk_jobs.JobDetail]:
     """Start a bulk job, which applies one action to all the tasks that match the filters."""
     started = bulk_jobs.start_job(
-        actor, body.action, dict(body.filters), body.reason, pace=body.pace, up_to=body.up_to
+        actor,
+        body.action,
+        dict(body.filters),
+        body.reason,
+        pace=body.pace,
+        up_to=body.up_to,
+        plan_version=body.plan,
+        include_rolled_back=body.include_rolled_back,
     )
     return Created(bulk_jobs.show_job(actor, started))
 

@@ -7,13 +7,14 @@ from rest_framework.request import Request
 
 from console.api.routes import Created, PageQuery, ReasonBody, RequestModel, Tag, route
 from resilience import limits
-from resilience.access.actors import Actor
+from resilience.access.actors import Actor, Role
 from resilience.archive import verification
 from resilience.errors import InvalidValue
 from resilience.monitoring import feedback, task_detail, task_events, task_graph, task_list
 from resilience.monitoring.query_parameters import TaskFilter
 from resilience.monitoring.task_list import TaskSummary
-from resilience.repair import redo_degraded, task_actions
+from resilience.repair import planning, redo_degraded, task_actions
+from resilience.repair.plans import Plan
 from resilience.workflows import workflow_actions
 
 
@@ -56,7 +57,29 @@ class StepQuery(RequestModel):
     path: str
 
 
-class ResumeBody(ReasonBody):
+class PlanBody(RequestModel):
+    action: str = Field(
+        "resume", description="One of resume, rerun, redo, cancel, rollback, rewind and fork."
+    )
+    steps: list[str] = Field(
+        [], description="The steps to rerun, or the one step to rewind to or to fork from."
+    )
+    repeat_effects: bool = Field(False, description="For a fork: as in the fork's own request.")
+
+
+class PlannedBody(RequestModel):
+    plan: str | None = Field(
+        None,
+        description="The `version` of the plan that you saw. If the plan has changed since, "
+        "nothing is done, and the answer is 409 with what changed.",
+    )
+
+
+class ActionBody(ReasonBody, PlannedBody):
+    pass
+
+
+class ResumeBody(ActionBody):
     rerun: list[str] = Field([], description="Finished steps to run again.")
 
 
@@ -128,10 +151,16 @@ def verify_task(actor: Actor, task_id: str) -> verification.Verification:
     return verification.verify_checkpoints(actor, task_id)
 
 
+@route(Tag.TASKS, "POST tasks/<task_id>/plan/", role=Role.VIEWER)
+def plan_action(actor: Actor, task_id: str, body: PlanBody) -> Plan:
+    """Get the plan of an action: the steps, tasks and side effects that it would touch."""
+    return planning.preview(actor, task_id, **dict(body))
+
+
 @route(Tag.TASKS, "POST tasks/<task_id>/resume/")
 def resume_task(actor: Actor, task_id: str, body: ResumeBody) -> TaskSummary:
     """Resume a failed or held task from its checkpoints."""
-    task_actions.resume_task(actor, task_id, body.reason, body.rerun)
+    task_actions.resume_task(actor, task_id, body.reason, body.rerun, plan_version=body.plan)
     return task_list.summarise_task(actor, task_id)
 
 
@@ -143,23 +172,23 @@ def pause_task(actor: Actor, task_id: str, body: ReasonBody) -> TaskSummary:
 
 
 @route(Tag.TASKS, "POST tasks/<task_id>/cancel/")
-def cancel_task(actor: Actor, task_id: str, body: ReasonBody) -> TaskSummary:
+def cancel_task(actor: Actor, task_id: str, body: ActionBody) -> TaskSummary:
     """Cancel a task and its child tasks. This cannot be undone."""
-    task_actions.cancel_task(actor, task_id, body.reason)
+    task_actions.cancel_task(actor, task_id, body.reason, plan_version=body.plan)
     return task_list.summarise_task(actor, task_id)
 
 
 @route(Tag.TASKS, "POST tasks/<task_id>/rollback/")
-def roll_back_task(actor: Actor, task_id: str, body: ReasonBody) -> TaskSummary:
+def roll_back_task(actor: Actor, task_id: str, body: ActionBody) -> TaskSummary:
     """Undo the side effects of a failed or cancelled task."""
-    task_actions.roll_back_task(actor, task_id, body.reason)
+    task_actions.roll_back_task(actor, task_id, body.reason, plan_version=body.plan)
     return task_list.summarise_task(actor, task_id)
 
 
 @route(Tag.TASKS, "POST tasks/<task_id>/redo/")
-def redo_task(actor: Actor, task_id: str, body: ReasonBody) -> TaskSummary:
+def redo_task(actor: Actor, task_id: str, body: ActionBody) -> TaskSummary:
     """Run the steps of a degraded task that used a fallback again, at full quality."""
-    redo_degraded.redo_task(actor, task_id, body.reason)
+    redo_degraded.redo_task(actor, task_id, body.reason, plan_version=body.plan)
     return task_list.summarise_task(actor, task_id)
 
 

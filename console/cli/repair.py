@@ -9,6 +9,13 @@ from typing import TYPE_CHECKING, Any
 import click
 from pydantic_core import to_json
 
+from console.cli.plans import (
+    describe_outcomes,
+    describe_plan,
+    dry_run_option,
+    plan_option,
+    report_plan,
+)
 from console.cli.shared import (
     connect,
     filter_options,
@@ -28,14 +35,10 @@ if TYPE_CHECKING:
     from resilience.access.actors import Actor
     from resilience.repair.bulk_actions import DryRun
     from resilience.repair.bulk_jobs import JobDetail
-    from resilience.repair.downstream_steps import Downstream
 
 step_argument = click.argument("step")
 hold_option = click.option(
     "--hold", is_flag=True, help="Hold the task afterwards, and do not run it yet."
-)
-dry_run_option = click.option(
-    "--dry-run", is_flag=True, help="Show which steps would run again, and change nothing."
 )
 _FACTS_SHOWN = 2_000
 
@@ -74,7 +77,13 @@ _FACTS_SHOWN = 2_000
     multiple=True,
     help="Load the agents at this path, so that their own validators check the edit too.",
 )
+@click.option(
+    "--keep-parent",
+    is_flag=True,
+    help="Let the task's parent keep the result that it has already read.",
+)
 @dry_run_option
+@plan_option
 @json_option
 def edit(
     task: str,
@@ -88,6 +97,7 @@ def edit(
     apps: Sequence[str],
     dry_run: bool,
     as_json: bool,
+    **options: Any,
 ) -> None:
     """Edit a step's output or a task's input.
 
@@ -120,15 +130,15 @@ def edit(
         return report(
             as_json,
             preview,
-            "\n".join([*lines, _describe_downstream(preview.reach, "may run again")]),
+            "\n".join([*lines, describe_plan(preview.plan)]),
         )
     if restore is None:
         saved = editing.edit_checkpoint(
-            actor, task, step, changes, reason, then=then, revision=revision
+            actor, task, step, changes, reason, then=then, revision=revision, **options
         )
     else:
         saved = editing.restore_revision(
-            actor, task, step, restore, reason, then=then, latest=revision
+            actor, task, step, restore, reason, then=then, latest=revision, **options
         )
     if saved.proposal:
         return report(
@@ -185,19 +195,21 @@ def edits(approve: str | None, reject: str | None, reason: str, as_json: bool) -
 @reason_option
 @hold_option
 @dry_run_option
+@plan_option
 @json_option
-def rewind(task: str, step: str, reason: str, hold: bool, dry_run: bool, as_json: bool) -> None:
+def rewind(task: str, step: str, dry_run: bool, as_json: bool, **options: Any) -> None:
     """Run a task again from a step.
 
-    STEP is the step's path, or @input to run from the start. No side effect is sent twice.
+    STEP is the step's path, or @input to run from the start. A side effect that is in effect is
+    not sent again.
     """
     actor = connect()
     from resilience.repair.rewind import preview_rewind, rewind_task
 
     if dry_run:
-        downstream = preview_rewind(actor, task, step)
-        return report(as_json, downstream, _describe_downstream(downstream, "would run again"))
-    rewind_task(actor, task, step, reason, hold=hold)
+        preview = preview_rewind(actor, task, step)
+        return report(as_json, preview, describe_plan(preview.plan))
+    rewind_task(actor, task, step, **options)
     return report_task(actor, task, as_json, f"Task {task} is rewound.")
 
 
@@ -214,8 +226,10 @@ def rewind(task: str, step: str, reason: str, hold: bool, dry_run: bool, as_json
 @click.option(
     "--key", help="An idempotency key. Repeating the command with it returns the same fork."
 )
+@dry_run_option
+@plan_option
 @json_option
-def fork(task: str, step: str, as_json: bool, **options: Any) -> None:
+def fork(task: str, step: str, dry_run: bool, as_json: bool, **options: Any) -> None:
     """Start a new task from another task's checkpoints.
 
     The new task has a copy of the checkpoints of TASK up to STEP. The command prints its id.
@@ -223,17 +237,11 @@ def fork(task: str, step: str, as_json: bool, **options: Any) -> None:
     actor = connect()
     from resilience.repair.fork import fork_task
 
+    if dry_run:
+        repeats = options["repeat_effects"]
+        return report_plan(actor, task, as_json, "fork", [step], repeat_effects=repeats)
     forked = fork_task(actor, task, step, **options)
-    report_task(actor, forked, as_json, str(forked))
-
-
-def _describe_downstream(downstream: Downstream, verb: str) -> str:
-    steps, effects = (
-        ", ".join(one.path for one in some) or "none"
-        for some in (downstream.steps, downstream.effects)
-    )
-    sent = f"{downstream.effect_count:,} effect(s) already sent: {effects}"
-    return f"{downstream.step_count:,} step(s) {verb}: {steps}\n{sent}"
+    return report_task(actor, forked, as_json, str(forked))
 
 
 @click.command()
@@ -245,6 +253,12 @@ def _describe_downstream(downstream: Downstream, verb: str) -> str:
 @click.option(
     "--detach", is_flag=True, help="Return at once, and let a running worker or console do the job."
 )
+@click.option(
+    "--include-rolled-back",
+    is_flag=True,
+    help="Also restart rolled-back tasks, which send their side effects again.",
+)
+@plan_option
 @json_option
 def bulk(
     action: str,
@@ -252,23 +266,31 @@ def bulk(
     reason: str,
     pace: float | None,
     detach: bool,
+    include_rolled_back: bool,
+    plan_version: str | None,
     as_json: bool,
     **filters: str,
 ) -> None:
     """Apply one action to all the tasks that match.
 
     ACTION is resume, pause, cancel, rollback, redo or rerun. Without --yes, the command is a dry
-    run that only counts what it would affect.
+    run that shows the plan. With --plan, the job acts only on the tasks of that plan.
     """
     actor = connect()
     from resilience.repair import bulk_jobs
     from resilience.repair.bulk_actions import dry_run
 
     if not yes:
-        preview = dry_run(actor, action, filters)
+        preview = dry_run(actor, action, filters, include_rolled_back=include_rolled_back)
         return report(as_json, preview, _describe_dry_run(preview))
     started = bulk_jobs.start_job(
-        actor, action, filters, reason, pace=bulk_jobs.DEFAULT_PACE if pace is None else pace
+        actor,
+        action,
+        filters,
+        reason,
+        pace=bulk_jobs.DEFAULT_PACE if pace is None else pace,
+        plan_version=plan_version,
+        include_rolled_back=include_rolled_back,
     )
     job = bulk_jobs.show_job(actor, started) if detach else _run_to_end(actor, started)
     return report(as_json, job, _describe_progress(job))
@@ -326,15 +348,20 @@ def _describe_dry_run(preview: DryRun) -> str:
     def listed(counts: dict[str, int]) -> str:
         return ", ".join(f"{count:,} {name}" for name, count in counts.items()) or "none"
 
+    left_out = f"Left out: {preview.rolled_back:,} rolled back. --include-rolled-back adds them."
     return "\n".join(
         (
             f"{preview.matching:,} match, and {preview.action} applies to {preview.count:,}.",
+            *[left_out] * bool(preview.rolled_back),
+            *[f"Parents and children that it also affects: {preview.relatives:,}."]
+            * bool(preview.relatives),
             f"Statuses: {listed(preview.by_status)}.",
             f"Workflows: {listed(preview.by_workflow)}.",
             f"Effects already sent: {listed(preview.effects)}.",
             *[preview.about_effects] * bool(preview.effects),
+            *describe_outcomes(preview.outcomes),
             *preview.warnings,
-            "This was a dry run. To do it, add --yes and --reason.",
+            f"This was a dry run. To do it, add --yes, --reason and --plan {preview.version}",
         )
     )
 

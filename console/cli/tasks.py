@@ -6,6 +6,7 @@ from typing import Any, BinaryIO
 import click
 from pydantic_core import to_json
 
+from console.cli.plans import dry_run_option, plan_option, report_plan
 from console.cli.shared import (
     connect,
     csv_option,
@@ -133,14 +134,25 @@ def show(task: str, step: str | None, as_json: bool) -> None:
     metavar="STEP",
     help="Also run this finished step again. May be repeated.",
 )
+@dry_run_option
+@plan_option
 @json_option
-def resume(task: str, reason: str, as_json: bool, rerun: Sequence[str]) -> None:
+def resume(
+    task: str,
+    reason: str,
+    as_json: bool,
+    rerun: Sequence[str],
+    dry_run: bool,
+    plan_version: str | None,
+) -> None:
     """Resume a failed or held task from its checkpoints."""
     actor = connect()
     from resilience.repair.task_actions import resume_task
 
-    resume_task(actor, task, reason, rerun)
-    report_task(actor, task, as_json, f"Task {task} is resumed.")
+    if dry_run:
+        return report_plan(actor, task, as_json, "rerun" if rerun else "resume", rerun)
+    resume_task(actor, task, reason, rerun, plan_version=plan_version)
+    return report_task(actor, task, as_json, f"Task {task} is resumed.")
 
 
 @click.command()
@@ -179,8 +191,10 @@ def pause(task: str, reason: str, as_json: bool) -> None:
 @click.command()
 @task_argument
 @reason_option
+@dry_run_option
+@plan_option
 @json_option
-def cancel(task: str, reason: str, as_json: bool) -> None:
+def cancel(task: str, reason: str, as_json: bool, dry_run: bool, plan_version: str | None) -> None:
     """Cancel a task and its child tasks.
 
     This cannot be undone.
@@ -188,15 +202,21 @@ def cancel(task: str, reason: str, as_json: bool) -> None:
     actor = connect()
     from resilience.repair.task_actions import cancel_task
 
-    cancel_task(actor, task, reason)
-    report_task(actor, task, as_json, f"Task {task} is cancelled.")
+    if dry_run:
+        return report_plan(actor, task, as_json, "cancel")
+    cancel_task(actor, task, reason, plan_version=plan_version)
+    return report_task(actor, task, as_json, f"Task {task} is cancelled.")
 
 
 @click.command()
 @task_argument
 @reason_option
+@dry_run_option
+@plan_option
 @json_option
-def rollback(task: str, reason: str, as_json: bool) -> None:
+def rollback(
+    task: str, reason: str, as_json: bool, dry_run: bool, plan_version: str | None
+) -> None:
     """Undo the side effects of a failed or cancelled task.
 
     The latest side effect is undone first.
@@ -204,15 +224,19 @@ def rollback(task: str, reason: str, as_json: bool) -> None:
     actor = connect()
     from resilience.repair.task_actions import roll_back_task
 
-    roll_back_task(actor, task, reason)
-    report_task(actor, task, as_json, f"Task {task} is being rolled back.")
+    if dry_run:
+        return report_plan(actor, task, as_json, "rollback")
+    roll_back_task(actor, task, reason, plan_version=plan_version)
+    return report_task(actor, task, as_json, f"Task {task} is being rolled back.")
 
 
 @click.command()
 @task_argument
 @reason_option
+@dry_run_option
+@plan_option
 @json_option
-def redo(task: str, reason: str, as_json: bool) -> None:
+def redo(task: str, reason: str, as_json: bool, dry_run: bool, plan_version: str | None) -> None:
     """Redo a degraded task at full quality.
 
     The steps that used a fallback run again.
@@ -220,8 +244,10 @@ def redo(task: str, reason: str, as_json: bool) -> None:
     actor = connect()
     from resilience.repair.redo_degraded import redo_task
 
-    redo_task(actor, task, reason)
-    report_task(actor, task, as_json, f"Task {task} is being redone.")
+    if dry_run:
+        return report_plan(actor, task, as_json, "redo")
+    redo_task(actor, task, reason, plan_version=plan_version)
+    return report_task(actor, task, as_json, f"Task {task} is being redone.")
 
 
 COMMANDS = (start, list_, show, events, resume, pause, cancel, rollback, redo)

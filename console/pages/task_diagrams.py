@@ -41,7 +41,6 @@ class Row:
     depth: int
     bars: list[Bar]
     took: timedelta | None
-    tries: int
     is_effect: bool
 
 
@@ -114,7 +113,6 @@ class Waterfall:
             depth=min(len(above), 4),
             bars=bars,
             took=sum(timed, timedelta()) if timed else None,
-            tries=sum(attempt.outcome != "edited" for attempt in step.attempts),
             is_effect=step.kind == "tool" and not step.revision,
         )
 
@@ -126,7 +124,7 @@ class Waterfall:
 
 
 def _has_trouble(step: Step) -> bool:
-    return step.status != Status.SUCCEEDED or step.degraded or len(step.attempts) > 1
+    return step.status != Status.SUCCEEDED or step.degraded or step.tries > 1
 
 
 @dataclass(frozen=True)

@@ -1,37 +1,98 @@
 """The task list, the task page, and the actions on one task."""
 
 import contextlib
+from typing import Any, ClassVar
 
 from django.contrib import messages
+from django.forms import FloatField
 from django.http import HttpResponse
 from django.shortcuts import redirect
-from django.views.decorators.http import require_POST, require_safe
+from django.views.decorators.http import require_safe
 
 from console.middleware import SignedRequest
 from console.page_refresh import shared_read
 from console.pages import forms
-from console.pages.forms import page_path
+from console.pages.forms import Done, OperatorForm, hidden, page_path
 from console.pages.inbox import inbox_cards
 from console.pages.shell import page
 from console.pages.task_diagrams import GraphLayout, Waterfall
 from resilience import step_paths
+from resilience.access.actors import Role
 from resilience.archive import lifecycle, verification
-from resilience.errors import Conflict, InvalidValue, NotFound, Restoring
+from resilience.errors import NotFound, Restoring
 from resilience.monitoring import feedback, task_detail, task_events, task_files, task_graph
 from resilience.monitoring.query_parameters import TaskFilter
-from resilience.monitoring.task_list import count_by_status, list_tasks, summarise_task
-from resilience.repair import redo_degraded, task_actions
+from resilience.monitoring.task_list import TaskSummary, count_by_status, list_tasks, summarise_task
+from resilience.repair import planning, task_actions
 from resilience.repair.edit_validation import EDITABLE_KINDS
 from resilience.repair.inbox import list_inbox
+from resilience.repair.plans import Plan
 from resilience.repair.second_approver import list_proposals
 from resilience.statuses import MOVING, Status
 from resilience.time_windows import WINDOWS
+from resilience.validation import check_choice
 from resilience.workflows import workflow_actions
 
 _RESTORING_REFRESH_SECONDS = 10
 # A larger task's signatures are checked when someone asks.
 _VERIFIED_STEPS, _VERIFIED_BYTES = 100, 2**20
 _EVENTS_SHOWN = 8
+
+
+class TaskForm(OperatorForm):
+    """The base of the forms about one task."""
+
+    identified_by: ClassVar[tuple[str, ...]] = ("task",)
+    task = hidden()
+
+    @classmethod
+    def initial_for(cls, subject: TaskSummary) -> dict[str, Any]:
+        return {"task": subject.id}
+
+    @property
+    def plan_version(self) -> str | None:
+        """The version of the plan that the form was shown with.
+
+        It is not a field, so that a refused form comes back with the new plan's version.
+        """
+        return self.data.get("plan")
+
+
+class ResumeForm(TaskForm):
+    """The button that resumes a task whose plan neither undoes nor repeats a side effect."""
+
+    def apply(self) -> Done:
+        task = self.cleaned_data["task"]
+        try:
+            task_actions.resume_task(self.actor, task, plan_version=self.plan_version)
+        except Restoring as restoring:
+            if self.plan_version is not None:
+                raise
+            return Done(str(restoring))
+        return Done(f"Task {task} is resumed.")
+
+
+class PauseForm(TaskForm):
+    """The button that pauses a task."""
+
+    def apply(self) -> Done:
+        task_actions.pause_task(self.actor, self.cleaned_data["task"])
+        return Done(f"Task {self.cleaned_data['task']} is paused. Its running steps finish first.")
+
+
+class FeedbackForm(TaskForm):
+    """The form that accepts or rejects a task's result."""
+
+    score = FloatField(label="Score", required=False)
+    comment = forms.reason(label="Comment")
+
+    def apply(self) -> Done:
+        given = self.cleaned_data
+        verdict = check_choice("verdict", self.pressed, ("accepted", "rejected"))
+        feedback.give_feedback(
+            self.actor, given["task"], verdict == "accepted", given["score"], given["comment"]
+        )
+        return Done(f"You have {verdict} the result of task {given['task']}.")
 
 
 @require_safe
@@ -99,12 +160,22 @@ def task_page(request: SignedRequest, task_id: str) -> HttpResponse:
         children=children,
         events=task_events.latest_events(request.actor, task.id, _EVENTS_SHOWN),
         signatures=verification.verify_checkpoints(request.actor, task.id) if is_small else None,
+        resume_plan=_resume_plan(request, task),
         is_moving=task.status in MOVING,
         cards=inbox_cards(request, list_inbox(request.actor, task=task.id, limit=5).results),
         proposals=list_proposals(request.actor, task=task.id, limit=5).results,
         can_roll_back=task.status in (Status.FAILED, Status.CANCELLED) and can_undo,
         editable_kinds=EDITABLE_KINDS,
     )
+
+
+def _resume_plan(request: SignedRequest, task: task_detail.TaskDetail) -> Plan | None:
+    """Return the plan of a resume, if the operator can resume the task."""
+    if task.status in (Status.FAILED, Status.HELD) and request.actor.may(Role.OPERATOR):
+        # A relative may be in deep storage.
+        with contextlib.suppress(Restoring):
+            return planning.preview(request.actor, task.id, "resume")
+    return None
 
 
 def _restoring(request: SignedRequest, task_id: str) -> HttpResponse:
@@ -129,43 +200,8 @@ def verify_task(request: SignedRequest, task_id: str) -> HttpResponse:
     return redirect("task", task_id)
 
 
-@require_POST
-def act_on_task(request: SignedRequest, task_id: str) -> HttpResponse:
-    """Resume, pause, cancel, roll back or redo a task, as the form's `action` says."""
-    action, reason = request.POST.get("action"), request.POST.get("reason", "")
-    try:
-        if action == "resume":
-            task_actions.resume_task(request.actor, task_id, reason, request.POST.getlist("rerun"))
-        elif action == "pause":
-            task_actions.pause_task(request.actor, task_id, reason)
-        elif action == "cancel":
-            task_actions.cancel_task(request.actor, task_id, reason)
-        elif action == "rollback":
-            task_actions.roll_back_task(request.actor, task_id, reason)
-        elif action == "redo":
-            redo_degraded.redo_task(request.actor, task_id, reason)
-        else:
-            raise InvalidValue("The action must be resume, pause, cancel, rollback or redo.")
-    except Conflict as error:
-        messages.error(request, str(error))
-    return redirect("task", task_id)
-
-
-@require_POST
-def give_feedback(request: SignedRequest, task_id: str) -> HttpResponse:
-    """Record whether a task's result is accepted or rejected."""
-    with forms.refusals_as_messages(request):
-        accepted, score = request.POST.get("accepted") == "yes", forms.number(request, "score")
-        feedback.give_feedback(
-            request.actor, task_id, accepted, score, request.POST.get("comment", "")
-        )
-    return redirect("task", task_id)
-
-
 urlpatterns = [
     page_path("tasks/", task_list, name="tasks"),
     page_path("tasks/<task_id>/", task_page, name="task"),
-    page_path("tasks/<task_id>/act/", act_on_task, name="act"),
     page_path("tasks/<task_id>/verify/", verify_task, name="verify"),
-    page_path("tasks/<task_id>/feedback/", give_feedback, name="feedback"),
 ]

@@ -1,11 +1,15 @@
 """Shared parts of ORM queries: case-sensitive text conditions, paging and lookup by id."""
 
+import json
+from collections.abc import Collection
 from typing import TypeVar
 
 from django.db.models import Model, Q, QuerySet, Value
+from django.db.models.expressions import RawSQL
 from django.db.models.functions import StrIndex
 from django.db.models.lookups import Exact, GreaterThan
 
+from resilience.db.connections import connection
 from resilience.errors import NotFound
 from resilience.validation import check_count, parse_id
 
@@ -30,6 +34,17 @@ def starts_with(column: str, text: str) -> Q:
 def within(path: str) -> Q:
     """Return a condition for the step at `path` and the steps inside it."""
     return Q(path=path) | starts_with("path", f"{path}/")
+
+
+def among(values: Collection[int] | Collection[str]) -> RawSQL | tuple[()]:
+    """Return a subquery of these values, for `__in`. It is one parameter, however many they are."""
+    if not (listed := list(values)):
+        return ()
+    if connection.vendor != "postgresql":
+        return RawSQL("SELECT value FROM json_each(%s)", [json.dumps(listed)])
+    kind = "text" if isinstance(listed[0], str) else "bigint"
+    array = f"{{{json.dumps(listed, ensure_ascii=False)[1:-1]}}}"
+    return RawSQL(f"SELECT unnest(%s::{kind}[])", [array])
 
 
 def newest(

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
 from django.db.models import Count, QuerySet, Sum
@@ -28,6 +28,7 @@ from resilience.monitoring.task_list import TaskSummary, find_task, summarise
 from resilience.repair.redo_degraded import DegradationView, degradations_of, with_fresh_values
 from resilience.statuses import MOVING, CheckpointState, EffectState, Status
 from resilience.tasks.checkpoints import inputs_of, records, resolve_step
+from resilience.tasks.transitions import waits_for_resume
 from resilience.validation import storable
 
 # Larger outputs are read one step at a time.
@@ -110,6 +111,19 @@ class Step:
     usage: Usage | None = None
     attempts: list[Attempt] = field(default_factory=list)
 
+    @property
+    def tries(self) -> int:
+        """How many attempts failed, or followed one that failed. A plain rerun is not one."""
+        outcomes = ["", *(one.outcome for one in self.attempts)]
+        return sum(
+            one != "edited" and "failed" in (before, one) for before, one in pairwise(outcomes)
+        )
+
+    @property
+    def runs(self) -> int:
+        """How many times the step has run and succeeded."""
+        return sum(one.outcome == "succeeded" for one in self.attempts)
+
 
 @dataclass(frozen=True)
 class Change:
@@ -130,6 +144,8 @@ class TaskDetail(TaskSummary):
     output: Any
     # Whether the input and the output match the task's signature.
     verified: bool
+    # Whether it is held until someone resumes it, and not for an answer in the inbox.
+    waits_for_resume: bool
     worker: str | None
     steps: list[Step]
     effects: list[EffectView]
@@ -166,6 +182,7 @@ def show_task(actor: Actor, task_id: str | int, *, step_outputs: bool = True) ->
         input=stored_json(task.input),
         output=stored_json(task.output),
         verified=SignedTask.of(task).covers(task.input, task.output),
+        waits_for_resume=waits_for_resume(task),
         worker=f"{worker.host}, process {worker.pid}" if worker else None,
         effects=effects,
         steps=steps,

@@ -1,29 +1,42 @@
-"""The actions that a bulk job can apply to many tasks, and the dry run that previews one."""
+"""The actions that a bulk job can apply to many tasks, and the dry run that plans one.
 
+A dry run stores the ids of its tasks. A job that names the dry run acts on no other task.
+"""
+
+import json
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from django.db.models import Count, Max, Q, QuerySet
 
 from resilience.access.actors import Actor, Role
+from resilience.db.database import now
 from resilience.db.models import Definition, Effect, Task
+from resilience.db.models.repair import BulkPlan
+from resilience.db.queries import among
 from resilience.dependencies.breakers import BreakerState
 from resilience.dependencies.operator_controls import list_dependencies
 from resilience.errors import InvalidValue
 from resilience.fallback_rules.rule_store import controls_in_force
 from resilience.monitoring.task_list import TaskSummary, matching_tasks, newest_summaries
-from resilience.repair import redo_degraded, rewind, task_actions
-from resilience.statuses import Status
+from resilience.repair import effect_outcomes, redo_degraded, rewind, task_actions
+from resilience.repair.effect_outcomes import Outcomes
+from resilience.repair.planning import with_descendants
+from resilience.repair.plans import EffectGroup, Outcome, PlanChanged, check_unchanged, make_version
+from resilience.statuses import Status, UndoState
 from resilience.tasks import transitions
-from resilience.validation import check_choice
+from resilience.validation import check_choice, storable
 
 Filters = Mapping[str, str]
 
 _SAMPLES = 10
+_KEPT_FOR = timedelta(days=1)
+_CONSEQUENCES = (Outcome.UNDONE, Outcome.SENT_AGAIN)
 _NOT_SENT_AGAIN = (
-    "None of these side effects is sent again. "
+    "A side effect that is in effect is not sent again. "
     "If a task now makes a different call, it is held until a person decides."
 )
 
@@ -40,6 +53,8 @@ class BulkAction(NamedTuple):
     apply: Callable[[Actor, int, str, Filters], None]
     # Applies the action to a batch of tasks, which are already locked and match `applies_to`.
     apply_together: Callable[[Actor, Sequence[Task], str], None] | None = None
+    # Whether it runs tasks again, and so would repeat side effects that were rolled back.
+    restarts: bool = False
 
 
 def _ignoring_filters(
@@ -60,6 +75,7 @@ ACTIONS = {
         _NOT_SENT_AGAIN,
         _ignoring_filters(task_actions.resume_task),
         task_actions.resume_locked,
+        restarts=True,
     ),
     "pause": BulkAction(
         "Pause",
@@ -88,6 +104,7 @@ ACTIONS = {
         "succeeded but degraded",
         _NOT_SENT_AGAIN,
         _ignoring_filters(redo_degraded.redo_or_refuse),
+        restarts=True,
     ),
     "rerun": BulkAction(
         "Rerun",
@@ -95,24 +112,33 @@ ACTIONS = {
         "not cancelled",
         _NOT_SENT_AGAIN,
         _rerun,
+        restarts=True,
     ),
 }
 
 
 @dataclass(frozen=True)
 class DryRun:
-    """A preview of which tasks and side effects a bulk job would touch."""
+    """The plan of a bulk job: the tasks and side effects that it would touch."""
 
+    # Send this as `plan` to start the job. It then acts only on the tasks that are counted here.
+    version: str
     action: str
     matching: int
     # How many of the matching tasks the action applies to.
     count: int
+    # How many more were left out because they, or a parent or child, were rolled back.
+    rolled_back: int
     by_status: dict[str, int]
     by_workflow: dict[str, int]
-    # Counts, by tool, of those tasks' side effects that may be in effect.
+    # Counts, by tool, of the side effects that may be in effect, in child tasks too.
     effects: dict[str, int]
     # What the action does to those side effects, in words.
     about_effects: str
+    # The side effects that it undoes or sends again. For a rollback, also those that stay.
+    outcomes: list[EffectGroup]
+    # How many parents and children it affects, besides the tasks that are counted.
+    relatives: int
     warnings: list[str]
     samples: list[TaskSummary]
     # The newest task id. A job that is started with it leaves out tasks created after the dry run.
@@ -127,35 +153,157 @@ def chosen_tasks(actor: Actor, action: str, filters: Filters) -> QuerySet[Task]:
     return matching_tasks(actor, **filters)
 
 
-def dry_run(actor: Actor, action: str, filters: Filters) -> DryRun:
-    """Preview a bulk job without changing anything."""
+class Selection(NamedTuple):
+    """The tasks that a bulk job would act on now."""
+
+    # By id, in ascending order: each task's status and workflow.
+    tasks: dict[int, tuple[str, str]]
+    rolled_back: int
+
+
+def select(action: str, matching: QuerySet[Task], *, include_rolled_back: bool) -> Selection:
+    """Return those of the matching tasks that the action applies to."""
+    eligible = matching.filter(ACTIONS[action].applies_to)
+    rows = sorted(eligible.values_list("id", "root_id", "status", "workflow"))
+    left_out: set[int] = set()
+    if ACTIONS[action].restarts and not include_rolled_back:
+        left_out = _rolled_back({root or number for number, root, _, _ in rows})
+    tasks = {row[0]: row[2:] for row in rows if (row[1] or row[0]) not in left_out}
+    return Selection(tasks, len(rows) - len(tasks))
+
+
+def dry_run(
+    actor: Actor, action: str, filters: Filters, *, include_rolled_back: bool = False
+) -> DryRun:
+    """Plan a bulk job without changing any task."""
     action = check_choice("action", action, ACTIONS)
-    matching, applies_to = chosen_tasks(actor, action, filters), ACTIONS[action].applies_to
+    matching = chosen_tasks(actor, action, filters)
     up_to = Task.objects.aggregate(last=Max("id", default=0))["last"]
-    counts = matching.values_list("status", "workflow").annotate(
-        total=Count("*"), eligible=Count("id", filter=applies_to)
-    )
-    by_status, by_workflow, total = Counter[str](), Counter[str](), 0
-    for status, workflow, count, eligible in counts:
-        by_status[status] += eligible
-        by_workflow[workflow] += eligible
-        total += count
-    tasks = matching.filter(applies_to)
-    sent = Effect.objects.filter(Effect.MAY_BE_IN_EFFECT, task__in=tasks.values("id"), kind="tool")
+    tasks, rolled_back = select(action, matching, include_rolled_back=include_rolled_back)
+    by_workflow = Counter(workflow for _, workflow in tasks.values())
+    family = with_descendants(tasks)
+    affected, outcomes = _forecast(action, tasks, family)
+    sent = Effect.objects.filter(Effect.MAY_BE_IN_EFFECT, task__in=among(family), kind="tool")
+    newest = Task.objects.filter(id__in=list(tasks)[-_SAMPLES:])
+    version = _version(_request(action, filters, include_rolled_back), tasks, action, outcomes)
+    if tasks:
+        _remember(version, tasks)
     return DryRun(
+        version=version,
         action=action,
-        matching=total,
-        count=by_status.total(),
-        by_status=dict(+by_status),
-        by_workflow=dict((+by_workflow).most_common()),
+        matching=matching.count(),
+        count=len(tasks),
+        rolled_back=rolled_back,
+        by_status=dict(Counter(status for status, _ in tasks.values())),
+        by_workflow=dict(by_workflow.most_common()),
         effects=dict(
             sent.values_list("name").annotate(count=Count("*")).order_by("-count", "name")
         ),
         about_effects=ACTIONS[action].effects,
-        warnings=_warnings(actor, action, filters, set(+by_workflow)),
-        samples=newest_summaries(tasks, _SAMPLES) if by_status.total() else [],
+        outcomes=outcomes.groups(Outcome if action == "rollback" else _CONSEQUENCES),
+        relatives=len(affected - tasks.keys()),
+        warnings=_warnings(actor, action, filters, set(by_workflow)),
+        samples=newest_summaries(newest, _SAMPLES) if tasks else [],
         up_to=str(up_to),
     )
+
+
+def confirmed_tasks(
+    version: str, action: str, filters: Filters, *, include_rolled_back: bool
+) -> tuple[list[int], datetime]:
+    """Return the ids of the tasks that a dry run listed, and when it was shown.
+
+    Raises `PlanChanged` if acting on them would now undo or repeat other side effects.
+    """
+    shown = BulkPlan.objects.filter(version=storable(version), shown_at__gt=now() - _KEPT_FOR)
+    if (stored := shown.first()) is None:
+        raise PlanChanged(
+            "Nothing was done, because that dry run is unknown or more than a day old. "
+            "Check the new plan, and confirm again."
+        )
+    listed: list[int] = json.loads(stored.task_ids)
+    rows = Task.objects.filter(ACTIONS[action].applies_to, id__in=among(listed))
+    tasks = select(action, rows, include_rolled_back=include_rolled_back).tasks
+    outcomes = _forecast(action, tasks, with_descendants(tasks))[1]
+    request = _request(action, filters, include_rolled_back)
+    check_unchanged(version, _version(request, listed, action, outcomes))
+    return listed, stored.shown_at
+
+
+def _request(action: str, filters: Filters, include_rolled_back: bool) -> list[object]:
+    return [action, sorted(one for one in filters.items() if one[1].strip()), include_rolled_back]
+
+
+def _version(request: object, listed: Collection[int], action: str, outcomes: Outcomes) -> str:
+    # Tasks go on running until they are paused or cancelled, so their side effects may change.
+    state = "" if action in ("pause", "cancel") else "listed"
+    return make_version([request, list(listed)], state, outcomes.ids(_CONSEQUENCES))
+
+
+def _remember(version: str, task_ids: Collection[int]) -> None:
+    BulkPlan.objects.filter(shown_at__lt=now() - _KEPT_FOR).delete()
+    if not BulkPlan.objects.filter(version=version).update(shown_at=now()):
+        plan = BulkPlan(version=version, task_ids=json.dumps(list(task_ids)), shown_at=now())
+        BulkPlan.objects.bulk_create([plan], ignore_conflicts=True)
+
+
+def _rolled_back(roots: set[int]) -> set[int]:
+    """Return the roots of the task trees in which an operator has rolled back a failed task."""
+    rolled_back, listed = Task.objects.filter(status=Status.FAILED, undo_all=True), among(roots)
+    children = rolled_back.filter(root_id__in=listed).values_list("root_id", flat=True)
+    own = rolled_back.filter(id__in=listed).values_list("id", flat=True)
+    return {*own, *filter(None, children)}
+
+
+def _forecast(action: str, tasks: Collection[int], family: set[int]) -> tuple[set[int], Outcomes]:
+    """Return the tasks that the action affects, and what it does to their side effects.
+
+    `family` is the tasks with their descendants. No checkpoint is read from the archive, and the
+    rules are applied only to tasks that can have something to undo or to send again.
+    """
+    if action == "pause":
+        return set(tasks), Outcomes()
+    if action == "rollback":
+        outcomes = effect_outcomes.when_closed(tasks, tasks)
+        return {*tasks, *(one.task_id for one in outcomes.having(Outcome.UNDONE))}, outcomes
+    if action == "cancel":
+        rows = Task.objects.filter(transitions.CANCELLABLE, id__in=among(family))
+        cancelled = dict(rows.values_list("id", "undo_all"))
+        rolled_back = {number for number, undo_all in cancelled.items() if undo_all}
+        in_sagas = _having(cancelled, Effect.MAY_BE_IN_EFFECT & ~Q(sagas="[]"))
+        return set(cancelled), effect_outcomes.when_closed(
+            in_sagas | rolled_back, rolled_back, cancelled
+        )
+    restarted = _restarted_with(action, tasks)
+    # A task that succeeded did so without its undone effects. A redo retries its failed steps.
+    rows = Task.objects.filter(id__in=among(_having(restarted, Q(fate=UndoState.UNDONE))))
+    rows = rows.filter(closing="")
+    resending = rows if action == "redo" else rows.exclude(status=Status.SUCCEEDED)
+    ids = set(resending.values_list("id", flat=True))
+    return restarted, effect_outcomes.when_restarted(ids, ids, {})
+
+
+def _having(task_ids: Collection[int], condition: Q) -> set[int]:
+    """Return those of the tasks that have an entry in the ledger that meets the condition."""
+    entries = Effect.objects.filter(condition, task_id__in=among(task_ids))
+    return set(entries.values_list("task_id", flat=True))
+
+
+def _restarted_with(action: str, tasks: Collection[int]) -> set[int]:
+    """Return the tasks, with the parents and children that may run again along with them."""
+    failed = Q(status=Status.FAILED)
+    above = failed if action == "resume" else transitions.CHANGEABLE & Q(undo_all=False)
+    below = failed | ACTIONS["redo"].applies_to if action == "redo" else failed
+    found = level = set(tasks)
+    while level:
+        listed = among(level)
+        children = Task.objects.filter(below, parent_id__in=listed)
+        parent_ids = Task.objects.filter(id__in=listed, parent_id__isnull=False).values("parent_id")
+        parents = Task.objects.filter(above, id__in=parent_ids)
+        level = {n for rows in (children, parents) for n in rows.values_list("id", flat=True)}
+        level -= found
+        found = found | level
+    return found
 
 
 def _warnings(actor: Actor, action: str, filters: Filters, workflows: set[str]) -> list[str]:

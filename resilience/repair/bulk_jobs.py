@@ -6,6 +6,7 @@ A job and its progress are database rows, so the job survives a restart.
 import json
 import logging
 import time
+from bisect import bisect_right
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import takewhile
@@ -24,8 +25,8 @@ from resilience.db.connections import connection
 from resilience.db.database import now
 from resilience.db.keyring import keyring
 from resilience.db.live_updates import announce_other
-from resilience.db.models import BulkItem, BulkJob, Bundle, Task
-from resilience.db.queries import by_id, newest
+from resilience.db.models import BulkItem, BulkJob, Bundle, Effect, Task
+from resilience.db.queries import among, by_id, newest
 from resilience.errors import (
     Conflict,
     InvalidValue,
@@ -36,7 +37,15 @@ from resilience.errors import (
 )
 from resilience.monitoring.task_list import matching_tasks
 from resilience.redaction import clean
-from resilience.repair.bulk_actions import ACTIONS, Filters, chosen_tasks
+from resilience.repair.bulk_actions import (
+    ACTIONS,
+    Filters,
+    Selection,
+    chosen_tasks,
+    confirmed_tasks,
+    select,
+)
+from resilience.repair.planning import with_descendants
 from resilience.repair.task_actions import locked, locked_task
 from resilience.validation import check_choice, parse_id
 
@@ -107,22 +116,32 @@ def start_job(
     *,
     pace: float = DEFAULT_PACE,
     up_to: str = "",
+    plan_version: str | None = None,
+    include_rolled_back: bool = False,
 ) -> str:
-    """Create a bulk job for the tasks that match the filters now, and return its id.
+    """Create a bulk job, and return its id.
 
-    `pace` is in tasks a second. `up_to` comes from a dry run, and leaves out newer tasks.
+    With a dry run's `plan_version`, the job takes the tasks that the dry run listed. Otherwise it
+    takes those that match now. `pace` is in tasks a second. `up_to` leaves out newer tasks.
     """
     action = check_choice("action", action, ACTIONS)
     filters = {name: text for name, text in filters.items() if text.strip()}
-    tasks = chosen_tasks(actor, action, filters).filter(ACTIONS[action].applies_to)
+    tasks = chosen_tasks(actor, action, filters)
     reason = check_reason(reason, required=True)
     if not limits.SLOWEST_PACE <= pace <= limits.FASTEST_PACE:
         raise InvalidValue(
             f"The pace must be from {limits.SLOWEST_PACE} to {limits.FASTEST_PACE:,} "
             "tasks a second."
+        ).at("pace")
+    if plan_version is None:
+        planned_at = now()
+        listed = list(select(action, tasks, include_rolled_back=include_rolled_back).tasks)
+    else:
+        listed, planned_at = confirmed_tasks(
+            plan_version, action, filters, include_rolled_back=include_rolled_back
         )
     if up_to:
-        tasks = tasks.filter(id__lte=parse_id("task", up_to))
+        listed = listed[: bisect_right(listed, parse_id("task", up_to))]
     with connections.atomic():
         job = BulkJob.objects.create(
             action=action,
@@ -134,10 +153,14 @@ def start_job(
             total=0,
             next_at=now(),
             created_at=now(),
+            planned_at=planned_at,
+            includes_rolled_back=include_rolled_back,
         )
-        job.total = _insert_items(job, tasks)
+        job.total = _insert_items(job, Task.objects.filter(id__in=among(listed)))
         if not job.total:
-            raise Conflict(f"No task that matches the filters is {ACTIONS[action].which}.")
+            leaves_out = ACTIONS[action].restarts and not include_rolled_back
+            but = ", except any that were rolled back" if leaves_out else ""
+            raise Conflict(f"No task that matches the filters is {ACTIONS[action].which}{but}.")
         job.save(update_fields=["total"])
         after = {"filters": filters, "tasks": job.total, "pace": pace}
         audit(actor, f"bulk {action}", target=f"job {job.pk}", reason=reason, after=after)
@@ -145,16 +168,27 @@ def start_job(
     return str(job.pk)
 
 
-def stop_job(actor: Actor, job_id: str | int, reason: str = "") -> None:
-    """Stop a bulk job. The changes that it has already made are kept."""
+def count_left_out(actor: Actor, job_id: str | int) -> int:
+    """Return how many tasks that are not in a job match its filters now, and could be acted on."""
+    job = _find(job_id)
+    others = chosen_tasks(actor, job.action, json.loads(job.filters)).exclude(
+        id__in=BulkItem.objects.filter(job=job).values("task_id")
+    )
+    return len(select(job.action, others, include_rolled_back=job.includes_rolled_back).tasks)
+
+
+def stop_job(actor: Actor, job_id: str | int, reason: str = "") -> bool:
+    """Stop a bulk job, and keep the changes that it has made. Returns False if it had ended."""
     actor.require(Role.OPERATOR)
     job, reason = _find(job_id), check_reason(reason)
     with connections.atomic():
         running = BulkJob.objects.filter(id=job.pk, state="running")
-        if running.update(state="stopped", stopped_by=actor.name, ended_at=now()):
-            before, after = {"state": "running"}, {"state": "stopped"}
-            audit(actor, "stop", target=f"job {job.pk}", reason=reason, before=before, after=after)
-            connections.on_commit(announce_other)
+        if not running.update(state="stopped", stopped_by=actor.name, ended_at=now()):
+            return False
+        before, after = {"state": "running"}, {"state": "stopped"}
+        audit(actor, "stop", target=f"job {job.pk}", reason=reason, before=before, after=after)
+        connections.on_commit(announce_other)
+    return True
 
 
 def list_jobs(actor: Actor, *, state: str = "", before: str = "", limit: int = 50) -> JobPage:
@@ -179,10 +213,10 @@ def show_job(actor: Actor, job_id: str | int) -> JobDetail:
 
 def _insert_items(job: BulkJob, tasks: QuerySet[Task]) -> int:
     """Store the job's task ids and return their count. One statement copes with a million tasks."""
-    select, values = tasks.values("id").query.sql_with_params()
+    query, values = tasks.values("id").query.sql_with_params()
     with connection.cursor() as cursor:
         cursor.execute(
-            f"INSERT INTO resilience_bulkitem (job_id, task_id) SELECT %s, id FROM ({select}) t",
+            f"INSERT INTO resilience_bulkitem (job_id, task_id) SELECT %s, id FROM ({query}) t",
             (job.pk, *values),
         )
         return int(cursor.rowcount)
@@ -267,9 +301,7 @@ def _apply_to_batch(job: BulkJob, upcoming: list[int]) -> list[int]:
     try:
         with connections.atomic(uses_archive=True):
             free = {one.pk: one for one in locked(idle).select_for_update(skip_locked=True)}
-            eligible = set(
-                _still_matching(job).filter(id__in=list(free)).values_list("id", flat=True)
-            )
+            eligible = _still_matching(job, list(free)).tasks
             taken = list(takewhile(eligible.__contains__, upcoming))
             apply(_author(job), [free[task_id] for task_id in taken], _reason(job))
     except (StoreUnavailable, OperationalError, InterfaceError):
@@ -288,10 +320,26 @@ def _reason(job: BulkJob) -> str:
     return f"{job.reason[:1900]} (Bulk job {job.pk}.)"
 
 
-def _still_matching(job: BulkJob) -> QuerySet[Task]:
+def _still_matching(job: BulkJob, task_ids: list[int]) -> Selection:
     filters = json.loads(job.filters).items()
     rechecked = {name: text for name, text in filters if name not in _FILTERS_NOT_RECHECKED}
-    return matching_tasks(_author(job), **rechecked).filter(ACTIONS[job.action].applies_to)
+    tasks = matching_tasks(_author(job), **rechecked).filter(id__in=task_ids)
+    return select(job.action, tasks, include_rolled_back=job.includes_rolled_back)
+
+
+def _why_skipped(job: BulkJob, task: Task) -> str:
+    """Say why a locked task is no longer what the job's plan showed, or return ""."""
+    still = _still_matching(job, [task.pk])
+    if still.rolled_back:
+        return "The task, or a parent or child, was rolled back after the job was planned."
+    if not still.tasks:
+        return f"The task no longer matched the job. Its status was {task.status}."
+    if job.action == "rollback" and job.planned_at:
+        family = among(with_descendants([task.pk]))
+        later = Effect.objects.filter(task_id__in=family, first_sent_at__gt=job.planned_at)
+        if later.filter(Effect.MAY_BE_IN_EFFECT, kind="tool").exists():
+            return "The task sent side effects after the job was planned."
+    return ""
 
 
 def _wait_for_restore(job: BulkJob, remaining: QuerySet[BulkItem]) -> None:
@@ -310,8 +358,8 @@ def _apply_to_task(job: BulkJob, task_id: int) -> str:
     """Apply the job's action to one task. Returns why the task was skipped, or an empty string."""
     try:
         with locked_task(_author(job), task_id) as task:
-            if not _still_matching(job).filter(id=task_id).exists():
-                return f"The task no longer matched the job. Its status was {task.status}."
+            if why := _why_skipped(job, task):
+                return why
             ACTIONS[job.action].apply(_author(job), task_id, _reason(job), json.loads(job.filters))
     except Missing as error:
         return str(error)

@@ -1,6 +1,6 @@
 """Find what comes after a step: the steps that a change may rerun, and the side effects sent."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -11,10 +11,9 @@ from resilience.db import queries
 from resilience.db.models import Checkpoint, Effect, Task
 from resilience.db.records.checkpoints import Record
 from resilience.monitoring.effect_list import EffectView, effect_views
-from resilience.statuses import EffectState
+from resilience.repair.plans import Outcome, Plan
+from resilience.statuses import CheckpointState, EffectState
 from resilience.tasks import checkpoints
-
-SHOWN = 50
 
 
 @dataclass(frozen=True)
@@ -78,6 +77,18 @@ class Order:
         )
         return self.in_order(found)
 
+    def after(self, path: str) -> list[Record]:
+        """Return the finished steps whose input may depend on a step's output."""
+        ended = self.ended(path)
+        return self.in_order(
+            step
+            for other, step in self.steps.items()
+            if step.state != CheckpointState.VOID and step.kind != "saga"
+            if not step_paths.is_within(other, path)
+            # Use the latest start: a deploy may have moved the step ahead of an older one.
+            if path == step_paths.INPUT or step.started_at >= ended
+        )
+
     def in_order(self, steps: Iterable[Record]) -> list[Record]:
         """Sort steps by when each first ran."""
         return sorted(steps, key=lambda step: self._spans[step.path])
@@ -93,21 +104,13 @@ class Order:
         return self._effects.filter(after)
 
 
-def downstream_of(
-    steps: list[Record], effects: QuerySet[Effect], consumers: Collection[str] = ()
-) -> Downstream:
-    """Summarise steps and side effects for a preview.
-
-    `consumers` are the paths of the steps that are known to use the changed output.
-    """
-    in_effect = effects.filter(Effect.MAY_BE_IN_EFFECT, kind="tool")
-    first = list(in_effect.order_by("id").values_list("id", flat=True)[:SHOWN])
+def downstream_of(plan: Plan) -> Downstream:
+    """Return the steps and the kept side effects of a plan, with those effects in full."""
+    kept = [group for group in plan.outcomes if group.outcome is Outcome.KEPT]
+    places = [Q(task_id=one.task, key=one.key) for group in kept for one in group.effects]
     return Downstream(
-        [
-            LaterStep(one.path, one.path in consumers, one.author if one.is_edit else "")
-            for one in steps[:SHOWN]
-        ],
-        len(steps),
-        effect_views(in_effect.filter(id__in=first)),
-        in_effect.count(),
+        [LaterStep(one.path, one.uses_it, one.edited_by) for one in plan.steps],
+        plan.step_count,
+        effect_views(Effect.objects.filter(Q(*places, _connector=Q.OR))) if places else [],
+        sum(group.count for group in kept),
     )

@@ -1,6 +1,7 @@
 """Preview and save an edit of a checkpoint, or of a task's input.
 
-After an edit, only the steps whose input has changed run again.
+After an edit, only the steps whose input has changed run again. The task's parent then reads the
+new result.
 """
 
 import json
@@ -13,7 +14,6 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from resilience import step_paths
 from resilience.access.actors import Actor, Role
 from resilience.access.audit import audit, check_reason
 from resilience.db import blobs, connections
@@ -24,15 +24,17 @@ from resilience.db.models import Checkpoint, Proposal, Task
 from resilience.db.records.checkpoints import Verdict, verify
 from resilience.errors import Conflict, InvalidValue, NotFound, StaleRevision
 from resilience.json_diff import ABSENT, differences, field_of
-from resilience.monitoring.data_lineage import Lineage
 from resilience.monitoring.task_list import find_task
 from resilience.repair import edits_at_risk, revisions
-from resilience.repair.downstream_steps import SHOWN, Downstream, Order, downstream_of
+from resilience.repair.downstream_steps import Downstream, downstream_of
 from resilience.repair.edit_validation import Editable, current_value, find_editable
-from resilience.repair.task_actions import locked_task, restart_or_hold
+from resilience.repair.edits_at_risk import Action
+from resilience.repair.planning import Changes
+from resilience.repair.plans import Plan
+from resilience.repair.task_actions import apply_changes, locked_task
 from resilience.statuses import ENDED, CheckpointState
 from resilience.tasks import checkpoints
-from resilience.tasks.transitions import check_may_change, renew_attempts
+from resilience.tasks.transitions import renew_attempts, waits_for_resume
 from resilience.validation import check_choice, check_count
 
 # For a larger change, the audit log records only the two revision numbers.
@@ -65,9 +67,12 @@ class OpenedCheckpoint:
 
     path: str
     revision: int
-    # Who made that revision, and why, if it is an edit.
+    # Who made that revision, and why, unless a worker saved it.
     author: str
     reason: str
+    # What made that revision, such as "ann saved revision 3" or "ann set the step to run again".
+    last_change: str
+    # `void` means that the step is about to run again, and cannot be edited until it has.
     state: str
     schema: dict[str, Any]
     # `ABSENT` if the step has no output that can be trusted.
@@ -105,6 +110,8 @@ class EditPreview:
     needs_approval: bool
     # The steps that may run again, and the effects that were sent after this step.
     reach: Downstream
+    # What saving does to the task, to its relatives and to their side effects.
+    plan: Plan
 
 
 def edit_checkpoint(
@@ -116,19 +123,26 @@ def edit_checkpoint(
     *,
     then: str = Then.RESUME,
     revision: int | None = None,
+    plan_version: str | None = None,
+    keep_parent: bool = False,
 ) -> EditResult:
     """Change fields of a step's output, or propose the change if it needs a second person.
 
     `changes` maps fields (`items[0].price`, or `.` for the whole output) to their new values. The
     step `@input` is the task's input. With `revision`, the edit is refused if that revision is no
-    longer the step's latest.
+    longer the step's latest. With `plan_version`, it is refused if its plan has changed. With
+    `keep_parent`, the task's parent keeps the result that it has already read.
     """
     with locked_task(actor, task_id, signs=True) as task:
-        target = find_editable(task, step)
-        check_revision(target, revision)
+        # A step that is set to run again keeps its last output while its task is held.
+        is_held = waits_for_resume(task)
+        if revision is not None:
+            check_revision(find_editable(task, step, even_if_invalidated=True), revision)
+        target = find_editable(task, step, even_if_invalidated=is_held)
         if not changes and target.previous.state != CheckpointState.STALE_EDIT:
             raise InvalidValue("The edit changes nothing. Name a field to set.")
-        return _submit(actor, task, target, target.with_changes(changes), reason, then)
+        value = target.with_changes(changes)
+        return _submit(actor, task, target, value, reason, then, plan_version, keep_parent)
 
 
 def restore_revision(
@@ -140,6 +154,8 @@ def restore_revision(
     *,
     then: str = Then.RESUME,
     latest: int | None = None,
+    plan_version: str | None = None,
+    keep_parent: bool = False,
 ) -> EditResult:
     """Save the output of an earlier revision as the step's newest revision.
 
@@ -150,7 +166,7 @@ def restore_revision(
         check_revision(target, latest)
         value = output_at(target, revision)
         why = f"{check_reason(reason, required=True)} (Restores revision {revision}.)"
-        return _submit(actor, task, target, value, why, then)
+        return _submit(actor, task, target, value, why, then, plan_version, keep_parent)
 
 
 def output_at(target: Editable, revision: int) -> Any:
@@ -190,37 +206,52 @@ def changed_fields(before: Any, after: Any) -> tuple[dict[str, Any], dict[str, A
     )
 
 
-def needs_approval(task: Task, target: Editable, value: Any) -> bool:
+def _needs_approval(changes: Changes, target: Editable, value: Any) -> bool:
     """Whether an edit needs a second person.
 
     It does if it changes a field that is marked so, or if it could discard an approved edit.
     """
-    if target.needs_approval(value) or edits_at_risk.at_risk(task, [target.path], is_edit=True):
+    if target.needs_approval(value) or changes.at_risk:
         return True
     # If an approved output is stale, void or unreadable, this edit decides all its fields again.
     latest = target.latest.get(target.path, target.previous)
     is_in_force = latest.state == CheckpointState.DONE and target.value is not ABSENT
-    return not is_in_force and edits_at_risk.was_approved(task, target.path)
+    return not is_in_force and edits_at_risk.was_approved(changes.task, target.path)
 
 
 def _submit(
-    actor: Actor, task: Task, target: Editable, value: Any, reason: str, then: str
+    actor: Actor,
+    task: Task,
+    target: Editable,
+    value: Any,
+    reason: str,
+    then: str,
+    plan_version: str | None,
+    keep_parent: bool,
 ) -> EditResult:
     """Save the edit, or store it as a proposal if it needs a second person."""
     reason, then = (
         check_reason(reason, required=True),
         Then(check_choice("next action", then, Then)),
     )
-    if not needs_approval(task, target, value):
-        return EditResult(target.path, revision=save(actor, task, target, value, reason, then))
-    _check_may_save(task, target, then)
+    changes = _changes_for(task, target, reason, then, keep_parent)
+    if plan_version is not None and then is not Then.RECORD:
+        # Holding the task, or keeping the parent's result, does only a part of what was shown.
+        is_whole = then is Then.RESUME and not keep_parent
+        whole = (
+            changes if is_whole else Changes(Action.EDIT, task).edit(target.previous, target.value)
+        )
+        whole.check_version(plan_version)
+    if not _needs_approval(changes, target, value):
+        return EditResult(target.path, revision=_save(actor, changes, target, value, then))
     proposal = Proposal.objects.create(
         task=task,
         path=target.path,
         revision=target.previous.revision,
         output=target.checked(value),
-        at_risk=edits_at_risk.to_text(edits_at_risk.at_risk(task, [target.path], is_edit=True)),
+        at_risk=edits_at_risk.to_text(changes.at_risk),
         then=then,
+        keeps_parent=keep_parent,
         author=actor.name,
         owner=actor.owner,
         reason=reason,
@@ -232,12 +263,25 @@ def _submit(
     return EditResult(target.path, proposal=str(proposal.pk))
 
 
-def save(actor: Actor, task: Task, target: Editable, value: Any, reason: str, then: Then) -> int:
+def save(
+    actor: Actor,
+    task: Task,
+    target: Editable,
+    value: Any,
+    reason: str,
+    then: Then,
+    *,
+    keep_parent: bool = False,
+) -> int:
     """Store an edit, apply `then` to the task, and return the new revision number.
 
     Call it inside `locked_task`. It does not check whether a second person is needed.
     """
-    _check_may_save(task, target, then)
+    return _save(actor, _changes_for(task, target, reason, then, keep_parent), target, value, then)
+
+
+def _save(actor: Actor, changes: Changes, target: Editable, value: Any, then: Then) -> int:
+    task, reason = changes.task, changes.reason
     previous = target.previous
     edited = revisions.revised(
         previous,
@@ -258,23 +302,28 @@ def save(actor: Actor, task: Task, target: Editable, value: Any, reason: str, th
     if then is Then.RECORD:
         connections.on_commit(partial(announce, task.pk))
     else:
-        enclosing = checkpoints.enclosing(target.path, target.latest)
-        revisions.void(enclosing, actor, f"`{target.path}` was edited.")
         renew_attempts(task)
-        restart_or_hold(task, actor, reason, held_as="Edited and held" if then is Then.HOLD else "")
+        apply_changes(actor, changes)
     _audit(actor, "correct" if then is Then.RECORD else "edit", task, target, value, reason)
     return previous.revision + 1
 
 
-def _check_may_save(task: Task, target: Editable, then: Then) -> None:
-    if then is not Then.RECORD:
-        check_may_change(task)
-        checkpoints.enclosing(target.path, target.latest)
-    elif task.status not in ENDED:
+def _changes_for(
+    task: Task, target: Editable, reason: str, then: Then, keep_parent: bool
+) -> Changes:
+    """Plan the edit of a locked task, and raise an error if it cannot be saved."""
+    is_record = then is Then.RECORD
+    changes = Changes(Action.EDIT, task, reason).edit(
+        target.previous, target.value, hold=then is Then.HOLD, keep_parent=keep_parent or is_record
+    )
+    if changes.refusal and not is_record:
+        raise changes.refusal
+    if is_record and task.status not in ENDED:
         raise Conflict(
             f"Task {task.pk} has not ended, so an edit would change what it does next. "
             "Save and resume, or save and hold."
         )
+    return changes
 
 
 def _audit(
@@ -296,13 +345,16 @@ def _audit(
 
 def open_checkpoint(actor: Actor, task_id: str | int, step: str) -> OpenedCheckpoint:
     """Return a step's checkpoint for the editor."""
-    target = _open(actor, task_id, step)[1]
-    record = target.previous
+    task, target = _open(actor, task_id, step)
+    latest = target.latest.get(target.path, target.previous)
+    is_void = latest.state == CheckpointState.VOID
+    what = "set the step to run again" if is_void else f"saved revision {latest.revision}"
     return OpenedCheckpoint(
         target.path,
-        record.revision,
-        *((record.author, record.reason) if record.is_edit else ("", "")),
-        target.latest[target.path].state if target.path in target.latest else record.state,
+        target.previous.revision,
+        *((latest.author, latest.reason) if latest.author else ("", "")),
+        f"{latest.author or 'A worker'} {what}",
+        target.previous.state if waits_for_resume(task) else latest.state,
         json.loads(target.schema_text),
         target.value,
         "" if target.verdict is Verdict.VALID else target.verdict.value,
@@ -320,13 +372,16 @@ def preview_edit(
     """Return what an edit would do, without saving it."""
     task, target = _open(actor, task_id, step)
     value = target.with_changes(changes)
+    planned = Changes(Action.EDIT, task, locks=False).edit(target.previous, target.value)
+    plan = planned.plan()
     return EditPreview(
         target.path,
         target.previous.revision,
         field_changes(target.value, value),
         [FieldProblem(field_of(place), message) for place, message in target.problems(value)],
-        needs_approval(task, target, value),
-        _downstream(task, target),
+        _needs_approval(planned, target, value),
+        downstream_of(plan),
+        plan,
     )
 
 
@@ -344,23 +399,3 @@ def _open(actor: Actor, task_id: str | int, step: str) -> tuple[Task, Editable]:
     actor.require_role(Role.OPERATOR)
     task = find_task(actor, task_id)
     return task, find_editable(task, step, even_if_invalidated=True)
-
-
-def _downstream(task: Task, target: Editable) -> Downstream:
-    """Return the steps that may run again after the edit, and the side effects sent after it."""
-    order, path = Order(task, checkpoints.latest_headers(task.pk)), target.path
-    enclosing, ended = set(step_paths.ancestors(path)), order.ended(path)
-    later = order.in_order(
-        step
-        for other, step in order.steps.items()
-        if step.state != CheckpointState.VOID and not step_paths.is_within(other, path)
-        # Use the latest start: a deploy may have moved the edited step ahead of an older one.
-        if other in enclosing or target.is_input or step.started_at >= ended
-    )
-    lineage = Lineage()
-    lineage.note(path, target.value)
-    first = Checkpoint.objects.filter(task_id=task.pk, path__in=[one.path for one in later[:SHOWN]])
-    records = list(checkpoints.records(checkpoints.only_latest(first), output_up_to=0))
-    inputs = zip(records, checkpoints.inputs_of(records), strict=True)
-    consumers = {one.path for one, given in inputs if lineage.sources(given)}
-    return downstream_of(later, order.effects_from(path, with_its_own=False), consumers | enclosing)

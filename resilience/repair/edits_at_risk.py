@@ -5,7 +5,7 @@ step. After an earlier step has changed, the task may take a route that never re
 """
 
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from functools import partial
@@ -30,8 +30,11 @@ from resilience.validation import parse_id
 
 
 class Action(StrEnum):
-    """What a proposal does when it is approved."""
+    """An operator's action on a task, as plans and proposals name it."""
 
+    RESUME = "resume"
+    CANCEL = "cancel"
+    ROLLBACK = "rollback"
     EDIT = "edit"
     RERUN = "rerun"
     REWIND = "rewind"
@@ -51,17 +54,13 @@ class NeedsSecondPerson(Conflict):
         self.edits, self.step = edits, step
 
 
-def check_none_at_risk(
-    actor: Actor, task: Task, steps: Sequence[str], *, with_children: bool = False
-) -> None:
+def check_may_discard(actor: Actor, edits: set[StepRevision], step: str) -> None:
     """Raise `NeedsSecondPerson` unless the edits at risk are those that the actor may discard.
 
-    Call it inside `locked_task`, before `steps` run again or are left out of a fork. Set
-    `with_children` if the action also runs steps of the task's children again.
+    Call it inside `locked_task`. `step` is the step that the action is about.
     """
-    edits = at_risk(task, steps, with_children=with_children)
     if edits != actor.may_discard:
-        raise NeedsSecondPerson(edits or actor.may_discard, steps[0] if steps else step_paths.INPUT)
+        raise NeedsSecondPerson(edits or actor.may_discard, step)
 
 
 @contextmanager

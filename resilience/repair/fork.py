@@ -5,8 +5,6 @@ import os
 from functools import partial
 from typing import Any
 
-from django.db.models import QuerySet
-
 from resilience.access.actors import Actor
 from resilience.access.audit import audit, check_reason
 from resilience.authoring.workflows import StartOptions
@@ -14,6 +12,7 @@ from resilience.db import blobs, connections
 from resilience.db.keyring import keyring
 from resilience.db.live_updates import announce
 from resilience.db.models import Checkpoint, Effect, Task
+from resilience.db.queries import among
 from resilience.db.records.checkpoints import Record, Verdict, verify
 from resilience.db.records.integrity import inspect_task
 from resilience.db.records.task_records import changing, read_tasks
@@ -21,8 +20,9 @@ from resilience.errors import Conflict, Untrusted
 from resilience.hashing import short_digest
 from resilience.monitoring.effect_list import entries
 from resilience.repair import revisions
-from resilience.repair.downstream_steps import Order
-from resilience.repair.edits_at_risk import Action, check_none_at_risk, or_propose
+from resilience.repair.edit_validation import EDITABLE_KINDS
+from resilience.repair.edits_at_risk import Action, or_propose
+from resilience.repair.planning import Changes
 from resilience.repair.task_actions import describe_action, locked_task
 from resilience.statuses import CheckpointState, Status, UndoState
 from resilience.tasks import checkpoints, forks, starting
@@ -42,6 +42,7 @@ def fork_task(
     repeat_effects: bool = False,
     hold: bool = False,
     key: str | None = None,
+    plan_version: str | None = None,
 ) -> int:
     """Create a fork that runs again from `step`, and return its id.
 
@@ -59,27 +60,19 @@ def fork_task(
         identity = short_digest("fork", task.pk, step, repeat_effects, hold, request)
         if existing := Task.objects.filter(identity=identity).values_list("id", flat=True).first():
             return existing
-        ledger = Effect.objects.filter(task_id=task.pk)
-        if task.closing or ledger.filter(Effect.UNFINISHED).exists():
-            raise Conflict(
-                f"Task {task.pk} has a side effect whose outcome is not known yet. "
-                "Wait until the task has reconciled it, or answer its item in the inbox."
-            )
-        _check_intact(task)
-        order = Order(task, checkpoints.latest_headers(task.pk))
-        path = order.resolve(step)
+        changes = Changes(Action.FORK, task).fork(step, repeat_effects=repeat_effects)
+        if changes.refusal is None:
+            _check_intact(task)
+        changes.confirm(actor, plan_version)
+        path = changes.step
         hold_reason = describe_action("Forked and held", actor, reason) if hold else ""
         fork = _create(task, identity, asks=not repeat_effects, hold_reason=hold_reason)
         if repeat_effects:
             forks.require_approvals(fork.pk)
-            ledger = ledger.exclude(id__in=order.effects_from(path, with_its_own=True).values("id"))
-        shared = _share_effects(ledger, task, fork)
-        later = {one.path for one in order.from_step(path)}
-        kept = [one for one in order.steps.values() if one.path not in later]
-        copied = {one.path: one for one in kept if _is_reusable(one, shared)}
-        left_out = [one.path for one in kept if one.path not in copied and one.kind != "saga"]
-        check_none_at_risk(actor, task, [path, *left_out])
-        _copy_checkpoints(task, list(copied.values()), fork)
+        _share_effects(changes.shared, task, fork)
+        _copy_checkpoints(task, changes.copied, fork)
+        if hold and (chosen := changes.order(task).steps.get(path)):
+            _copy_for_editing(task, chosen, fork, actor)
         after = {"fork": str(fork.pk), "repeat_effects": repeat_effects}
         for one, action in ((task, "fork"), (fork, "start")):
             audit(actor, action, task_id=one.pk, target=path, reason=reason, after=after)
@@ -120,12 +113,13 @@ def _create(task: Task, identity: str, *, asks: bool, hold_reason: str) -> Task:
     return Task.objects.create(**fields)
 
 
-def _share_effects(ledger: QuerySet[Effect], task: Task, fork: Task) -> set[str]:
-    """Copy the side effects that are in effect into the fork's ledger, and return their keys.
+def _share_effects(keys: set[str], task: Task, fork: Task) -> None:
+    """Copy the side effects with these keys into the fork's ledger.
 
-    Both tasks then rely on each effect, so a rollback of either task does not undo it.
+    Both tasks then rely on each effect. A rollback of the fork never undoes it, and a rollback of
+    the task undoes it only once the fork is cancelled.
     """
-    done = ledger.filter(Effect.IN_EFFECT)
+    done = Effect.objects.filter(task_id=task.pk, key__in=among(keys))
     copies = []
     with changing([task.pk, fork.pk]) as changes:
         for entry in entries(done):
@@ -151,21 +145,38 @@ def _share_effects(ledger: QuerySet[Effect], task: Task, fork: Task) -> set[str]
             blobs.hold_files(copy.output, fork.pk)
             if not entry.borrowed_by:
                 marked = entry.changed(borrowed_by=str(fork.pk))
-                stored = ledger.filter(key=entry.key, signature=entry.signature)
+                stored = done.filter(key=entry.key, signature=entry.signature)
                 if stored.update(**entry.difference(marked)):
                     changes[task.pk].chain.add(marked.link)
         Effect.objects.bulk_create(copies, batch_size=_BATCH)
-    return {copy.key for copy in copies}
+    _mark_in_originals(keys, task)
 
 
-def _is_reusable(step: Record, shared: set[str]) -> bool:
-    """Whether the fork can reuse this checkpoint.
+def _mark_in_originals(keys: set[str], task: Task) -> None:
+    """Rewrite the entries that `task`, if it is a fork, has copies of.
 
-    A failed step runs again. So does a step whose side effect is not shared, such as one that was
-    undone, because its output would claim that the effect is still there.
+    An original that is about to undo one then looks again, and finds the new fork.
     """
-    is_done = step.state == CheckpointState.DONE and step.kind != "saga"
-    return is_done and shared.issuperset(json.loads(step.effects or "[]"))
+    sources = Effect.objects.filter(task_id__in=forks.originals(task.pk), key__in=among(keys))
+    for entry in entries(sources):
+        stored = sources.filter(task_id=entry.task_id, key=entry.key, signature=entry.signature)
+        is_undone = entry.fate in (UndoState.UNDOING, UndoState.UNDONE)
+        if is_undone or (
+            entry.has_valid_signature and not stored.update(**entry.difference(entry.changed()))
+        ):
+            raise Conflict(
+                f"Task {entry.task_id} is changing `{entry.path}` just now. Try the fork again."
+            )
+
+
+def _copy_for_editing(task: Task, step: Record, fork: Task, actor: Actor) -> None:
+    """Give a held fork the chosen step's output as a void checkpoint, for an edit to start from."""
+    has_ended = step.state in (CheckpointState.DONE, CheckpointState.FAILED)
+    is_editable = has_ended and step.kind in EDITABLE_KINDS
+    if is_editable and verify(keyring(), checkpoints.with_content(step)) is Verdict.VALID:
+        _copy_checkpoints(task, [step], fork)
+        copies = checkpoints.latest_headers(fork.pk, [step.path]).values()
+        revisions.void(copies, actor, f"Forked from `{step.path}`.")
 
 
 def _copy_checkpoints(task: Task, steps: list[Record], fork: Task) -> None:

@@ -4,22 +4,18 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from resilience import step_paths
 from resilience.access.actors import Actor
 from resilience.access.audit import audit_tasks, check_reason
 from resilience.access.masking import masked
 from resilience.authoring.degradations import Degradation
 from resilience.authoring.json_schemas import stored_json
 from resilience.db.models import Checkpoint, Task
-from resilience.db.records.checkpoints import Record
-from resilience.errors import Conflict
 from resilience.monitoring.task_list import find_task
-from resilience.repair import revisions
-from resilience.repair.edits_at_risk import Action, check_none_at_risk, or_propose
-from resilience.repair.task_actions import locked_task, restart
-from resilience.statuses import CheckpointState, Status
+from resilience.repair.edits_at_risk import Action, or_propose
+from resilience.repair.planning import Changes
+from resilience.repair.task_actions import apply_changes, locked_task
+from resilience.statuses import Status
 from resilience.tasks import checkpoints
-from resilience.tasks.transitions import check_may_change
 
 DEGRADATIONS_SHOWN = 200
 
@@ -67,7 +63,9 @@ def with_fresh_values(degradations: list[Degradation]) -> list[DegradationView]:
     ]
 
 
-def redo_task(actor: Actor, task_id: str | int, reason: str = "") -> None:
+def redo_task(
+    actor: Actor, task_id: str | int, reason: str = "", *, plan_version: str | None = None
+) -> None:
     """Run a task's degraded and failed steps again, and then any step whose input changes.
 
     Side effects that were sent stay in effect. If the new results would change one, the task is
@@ -75,50 +73,18 @@ def redo_task(actor: Actor, task_id: str | int, reason: str = "") -> None:
     """
     reason = check_reason(reason)
     with or_propose(actor, task_id, Action.REDO, reason):
-        redo_or_refuse(actor, task_id, reason)
+        redo_or_refuse(actor, task_id, reason, plan_version)
 
 
-def redo_or_refuse(actor: Actor, task_id: str | int, reason: str) -> None:
+def redo_or_refuse(
+    actor: Actor, task_id: str | int, reason: str, plan_version: str | None = None
+) -> None:
     """Redo a task like `redo_task`, but make no proposal if a second person is needed.
 
     A bulk job uses this, and skips a task that raises `NeedsSecondPerson`.
     """
     with locked_task(actor, task_id, signs=True) as task:
-        check_may_change(task)
-        if not (task.status == Status.SUCCEEDED and task.degraded):
-            raise Conflict(
-                f"Task {task.pk} did not succeed with a degraded result, "
-                "so there is nothing to redo."
-            )
-        steps = [step.path for step in _degraded_or_failed(task)]
-        check_none_at_risk(actor, task, steps, with_children=True)
-        _redo(task, actor, reason)
-
-
-def _degraded_or_failed(task: Task) -> list[Record]:
-    """Return the degraded and failed steps that are not inside an edited step."""
-    latest = checkpoints.latest_headers(task.pk)
-    return [
-        step
-        for step in latest.values()
-        if step.degraded or step.state == CheckpointState.FAILED
-        if not any(latest[p].is_edit for p in step_paths.ancestors(step.path) if p in latest)
-    ]
-
-
-def _redo(task: Task, actor: Actor, reason: str) -> None:
-    steps = _degraded_or_failed(task)
-    revisions.void(steps, actor, reason or "To be redone at full quality.")
-    children = (
-        Task.objects.select_for_update()
-        .defer("input", "output")
-        .filter(parent_id=task.pk, closing="")
-    )
-    for child in children.filter(status=Status.SUCCEEDED).exclude(degraded=""):
-        _redo(child, actor, reason)
-    awaited = {step.path for step in steps}
-    for child in children.filter(status=Status.FAILED):
-        if child.parent_path in awaited:
-            restart([child], actor, reason)
-    restart([task], actor, reason)
-    audit_tasks(actor, "redo", [task], reason)
+        changes = Changes(Action.REDO, task, reason).redo()
+        changes.confirm(actor, plan_version)
+        apply_changes(actor, changes)
+        audit_tasks(actor, "redo", [task], reason)

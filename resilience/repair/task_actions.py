@@ -1,12 +1,15 @@
-"""Pause, resume, cancel and roll back a task, and lock a task for any operator's change."""
+"""Pause, resume, cancel and roll back a task, and lock a task for any operator's change.
+
+An action that is given a `plan_version` does nothing if its plan has changed since that version.
+"""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from django.db.models import QuerySet
 
-from resilience import step_paths
 from resilience.access.actors import Actor, Role
 from resilience.access.audit import audit_tasks, check_reason
 from resilience.archive.restoring import touch
@@ -18,9 +21,9 @@ from resilience.db.records.checkpoints import Record
 from resilience.errors import Restoring
 from resilience.monitoring.task_list import find_task
 from resilience.repair import revisions
-from resilience.repair.edits_at_risk import Action, check_none_at_risk, or_propose
-from resilience.statuses import CheckpointState, Status
-from resilience.tasks import checkpoints, transitions
+from resilience.repair.edits_at_risk import Action, or_propose
+from resilience.repair.planning import Changes
+from resilience.tasks import transitions
 from resilience.validation import parse_id
 from resilience.worker.celery_adapter import notify_workers
 
@@ -56,24 +59,36 @@ def pause_task(actor: Actor, task_id: str | int, reason: str = "") -> None:
             audit_tasks(actor, "pause", [task], reason)
 
 
-def cancel_task(actor: Actor, task_id: str | int, reason: str = "") -> None:
+def cancel_task(
+    actor: Actor, task_id: str | int, reason: str = "", *, plan_version: str | None = None
+) -> None:
     """Cancel a task and its children. A cancelled task cannot be resumed."""
     reason = check_reason(reason)
     with locked_task(actor, task_id) as task:
+        if plan_version is not None:
+            Changes(Action.CANCEL, task).cancel().confirm(actor, plan_version)
         if transitions.cancel(task, describe_action("Cancelled", actor, reason), notify_workers):
             audit_tasks(actor, "cancel", [task], reason)
 
 
-def roll_back_task(actor: Actor, task_id: str | int, reason: str = "") -> None:
+def roll_back_task(
+    actor: Actor, task_id: str | int, reason: str = "", *, plan_version: str | None = None
+) -> None:
     """Undo the side effects of a failed or cancelled task and its children, the latest first."""
     reason = check_reason(reason)
     with locked_task(actor, task_id) as task:
+        Changes(Action.ROLLBACK, task).roll_back().confirm(actor, plan_version)
         transitions.roll_back(task, describe_action("Rolled back", actor, reason), notify_workers)
         audit_tasks(actor, "roll back", [task], reason)
 
 
 def resume_task(
-    actor: Actor, task_id: str | int, reason: str = "", rerun: Sequence[str] = ()
+    actor: Actor,
+    task_id: str | int,
+    reason: str = "",
+    rerun: Sequence[str] = (),
+    *,
+    plan_version: str | None = None,
 ) -> None:
     """Resume a task: retry the failures that ended it, and run the steps in `rerun` again.
 
@@ -82,8 +97,11 @@ def resume_task(
     reason = check_reason(reason)
     try:
         with or_propose(actor, task_id, Action.RERUN, reason, rerun=list(rerun)):
-            _resume(actor, task_id, reason, rerun)
+            _resume(actor, task_id, reason, rerun, plan_version)
     except Restoring as error:
+        if plan_version is not None:
+            # Nobody could check the plan again when the restore ends.
+            raise
         request = json.dumps([actor.name, reason, list(rerun)])
         RestoreRequest.objects.update_or_create(
             task_id=parse_id("task", task_id), defaults={"resume": request}
@@ -91,75 +109,48 @@ def resume_task(
         raise Restoring(f"{error} The task is then resumed.") from None
 
 
-def _resume(actor: Actor, task_id: str | int, reason: str, rerun: Sequence[str]) -> None:
+def _resume(
+    actor: Actor, task_id: str | int, reason: str, rerun: Sequence[str], plan_version: str | None
+) -> None:
     with locked_task(actor, task_id, signs=True) as task:
-        if rerun or not task.closing:
-            transitions.check_may_change(task)
         if rerun:
-            latest = checkpoints.latest_headers(task.pk)
-            latest.pop(step_paths.INPUT, None)
-            chosen = {checkpoints.resolve_step(task.pk, step, latest) for step in rerun}
-            check_none_at_risk(actor, task, sorted(chosen))
-            revisions.void(
-                checkpoints.to_rerun(chosen, latest), actor, reason or "To be run again."
-            )
-        elif not transitions.needs_resuming(task):
-            return
-        if not rerun and transitions.unpause(task, notify_workers):
-            audit_tasks(actor, "resume", [task], reason)
+            changes = Changes(Action.RERUN, task, reason).rerun(rerun)
         else:
-            resume_locked(actor, [task], reason, ", ".join(rerun))
+            changes = Changes(Action.RESUME, task, reason).resume()
+        changes.confirm(actor, plan_version)
+        if changes.restarted:
+            if rerun or not transitions.unpause(task, notify_workers):
+                apply_changes(actor, changes)
+            audit_tasks(actor, "resume", [task], reason, ", ".join(rerun))
 
 
-def resume_locked(actor: Actor, tasks: Sequence[Task], reason: str, target: str = "") -> None:
-    """Resume tasks that the caller has locked, and record that in the audit log."""
-    restart(tasks, actor, reason)
-    audit_tasks(actor, "resume", tasks, reason, target)
+def resume_locked(actor: Actor, tasks: Sequence[Task], reason: str) -> None:
+    """Resume stopped tasks that the caller has locked, and record that in the audit log."""
+    if tasks:
+        apply_changes(actor, Changes(Action.RESUME, tasks[0], reason).resume(tasks[1:]))
+        audit_tasks(actor, "resume", tasks, reason)
 
 
-def restart(tasks: Sequence[Task], actor: Actor, reason: str) -> None:
-    """Queue locked tasks for a new pass, with any parent or child that failed along with them."""
-    not_closing = [task for task in tasks if not task.closing]
-    escaped = _escaped_failures(not_closing)
-    revisions.void(escaped, actor, reason or "Resumed.")
-    transitions.requeue(tasks, notify_workers)
-    failed = locked(Task.objects.filter(status=Status.FAILED))
-    for child in failed.filter(id__in=_failed_child_ids(escaped)):
-        restart([child], actor, reason)
-        audit_tasks(actor, "resume", [child], f"With its parent, task {child.parent_id}.")
-    for task in (one for one in not_closing if one.parent_id):
-        for parent in failed.filter(id=task.parent_id or 0):
-            if task.pk in _failed_child_ids(_escaped_failures([parent])):
-                restart([parent], actor, reason)
-                audit_tasks(actor, "resume", [parent], f"With its child, task {task.pk}.")
+def apply_changes(actor: Actor, changes: Changes) -> None:
+    """Void the planned steps, and queue or hold the planned tasks.
 
-
-def restart_or_hold(task: Task, actor: Actor, reason: str, *, held_as: str = "") -> None:
-    """Restart a task whose checkpoints have changed, or hold it if `held_as` is given.
-
-    `held_as` starts the reason that the held task shows, such as "Edited and held".
+    The relatives get their audit entries here. The caller writes the entry of the task itself.
     """
-    if held_as:
-        transitions.hold_changed(task, describe_action(held_as, actor, reason), notify_workers)
-    else:
-        restart([task], actor, reason)
+    by_reason: dict[str, list[Record]] = defaultdict(list)
+    for step, reason in changes.voided.values():
+        by_reason[reason].append(step)
+    for reason, steps in by_reason.items():
+        revisions.void(steps, actor, reason)
+    if changes.restarted:
+        transitions.requeue(list(changes.restarted.values()), notify_workers)
+    for task, held_as in changes.held.values():
+        why = describe_action(held_as, actor, changes.reason)
+        transitions.hold_changed(task, why, notify_workers)
+    for one in changes.relatives.values():
+        if one.action:
+            audit_tasks(actor, one.action, [one.task], one.reason, one.target)
 
 
 def describe_action(what: str, actor: Actor, reason: str) -> str:
     """Return a task's status reason, such as "Paused by ann: wrong prices"."""
     return f"{what} by {actor.name}: {reason}" if reason else f"{what} by {actor.name}."
-
-
-def _escaped_failures(tasks: Sequence[Task]) -> list[Record]:
-    """Return the failed checkpoints whose errors the workflow function did not catch."""
-    escaped = {(task.pk, path) for task in tasks for path in json.loads(task.escaped)}
-    latest = checkpoints.latest_at(escaped)
-    return [step for step in latest if step.state == CheckpointState.FAILED]
-
-
-def _failed_child_ids(failures: list[Record]) -> list[int]:
-    """Return the ids of the child tasks that caused these failures."""
-    outputs = (
-        checkpoints.with_content(step).output for step in failures if step.kind == "workflow"
-    )
-    return [int(json.loads(output)["child_id"]) for output in outputs]

@@ -1,12 +1,12 @@
-"""Finds the tasks that, because of a fork, may send the same side effects as a given task."""
+"""Finds the tasks that, because of a fork, share or may repeat the side effects of a task."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from django.db.models import Q
 
 from resilience.db import queries
 from resilience.db.models import Effect, Task
-from resilience.statuses import EffectState
+from resilience.statuses import EffectState, Status, UndoState
 
 _IDS_AT_ONCE = 5_000
 
@@ -64,3 +64,45 @@ def sent_by_counterparts(task_id: int, calls: Collection[tuple[str, str]]) -> di
             found += live.filter(made, task_id=sender).values_list("task_id", "key")
     # A fork's copy has the key of the entry that it was made from, which is the older one.
     return {key: sender for sender, key in sorted(found, reverse=True)}
+
+
+def relying_tasks(
+    task_id: int, lent: Mapping[str, str], cancelled_too: Collection[int] = ()
+) -> dict[str, str]:
+    """Return, by key, a task that relies on each of these side effects, if one still does.
+
+    `lent` maps the keys of the task's entries to their `borrowed_by`. A fork relies on its copy of
+    an entry until the fork is cancelled. Any other borrower relies on the entry for ever. A plan
+    gives the tasks that it is about to cancel as `cancelled_too`.
+    """
+    holders: set[tuple[str, str]] = set()
+    live: dict[str, str] = {}
+    level = [task_id]
+    while made := list(Task.objects.filter(forked_from__in=level).only("status", "closing")):
+        level = [fork.pk for fork in made]
+        cancelled = {one.pk for one in made if Status.CANCELLED in (one.status, one.closing)}
+        copies = Effect.objects.filter(task_id__in=level, key__in=queries.among(lent.keys()))
+        for fork, key in copies.order_by("task_id").values_list("task_id", "key"):
+            holders.add((key, str(fork)))
+            if fork not in cancelled and fork not in cancelled_too:
+                live.setdefault(key, str(fork))
+    return live | {key: other for key, other in lent.items() if (key, other) not in holders}
+
+
+def is_lent_to_fork(key: str, borrowed_by: str) -> bool:
+    """Whether an entry's borrower is a fork that has a copy of it."""
+    return borrowed_by.isdecimal() and Effect.objects.filter(task_id=borrowed_by, key=key).exists()
+
+
+def originals(task_id: int) -> list[int]:
+    """Return the task that this one is a fork of, that task's own original, and so on."""
+    row = Task.objects.filter(id=task_id).values_list("forked_from", flat=True).first()
+    return [row, *originals(row)] if row else []
+
+
+def undone_in_originals(task_id: int) -> set[str]:
+    """Return the keys of the side effects that a fork's originals have undone, or are undoing."""
+    undone = Effect.objects.filter(
+        task_id__in=originals(task_id), fate__in=(UndoState.UNDOING, UndoState.UNDONE)
+    )
+    return set(undone.values_list("key", flat=True))

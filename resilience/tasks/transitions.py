@@ -21,7 +21,7 @@ from resilience.db.statements import Claim, columns
 from resilience.diagnosis.counting import mark_for_recount
 from resilience.errors import Conflict
 from resilience.liveness import ALONE_AFTER, HOLD_AFTER, SUSPECT_AFTER
-from resilience.statuses import ENDED, MOVING, QuestionState, Status
+from resilience.statuses import ENDED, MOVING, QuestionKind, QuestionState, Status
 
 # Tells the workers that a task of the named workflow is ready.
 Notify = Callable[[str], None]
@@ -323,23 +323,33 @@ def unpause(task: Task, notify: Notify) -> bool:
     return bool(task.worker_id)
 
 
-def cancel(task: Task, reason: str, notify: Notify) -> bool:
-    """Cancel a task and its descendants. Returns False if it is cancelled already."""
+def check_may_cancel(task: Task) -> None:
+    """Refuse to cancel a task that has succeeded."""
     if task.status == Status.SUCCEEDED:
         raise Conflict(f"Task {task.pk} cannot be cancelled: it has succeeded.")
+
+
+def cancel(task: Task, reason: str, notify: Notify) -> bool:
+    """Cancel a task and its descendants. Returns False if it is cancelled already."""
+    check_may_cancel(task)
     if Status.CANCELLED in (task.status, task.closing):
         return False
     _follow_up(task, cancel_family(task.pk, reason), notify)
     return True
 
 
-def roll_back(task: Task, reason: str, notify: Notify) -> None:
-    """Queue a failed or cancelled task to undo its effects. It then ends as it did before."""
+def check_may_roll_back(task: Task) -> None:
+    """Refuse to roll back a task that is neither failed nor cancelled."""
     if task.status not in (Status.FAILED, Status.CANCELLED):
         raise Conflict(
             f"Task {task.pk} cannot be rolled back: its status is {task.status}. "
             "Only a failed or cancelled task can."
         )
+
+
+def roll_back(task: Task, reason: str, notify: Notify) -> None:
+    """Queue a failed or cancelled task to undo its effects. It then ends as it did before."""
+    check_may_roll_back(task)
     why = f"{(task.closing_reason or task.reason).rstrip('.')}. {reason}"
     only = Task.objects.filter(id=task.pk)
     _follow_up(task, close_tasks(only, Status(task.status), why, undo_all=True), notify)
@@ -382,6 +392,10 @@ def renew_attempts(task: Task) -> None:
 def hold_changed(task: Task, reason: str, notify: Notify) -> None:
     """Hold a task whose checkpoints an operator has changed, until someone resumes it."""
     _reopen([task], notify, status=Status.HELD, reason=reason)
+    # They show values from before the change. The next pass asks again if it still needs to.
+    kinds = (QuestionKind.ASK, QuestionKind.APPROVAL, QuestionKind.REVIEW)
+    still_open = Question.objects.filter(task=task, state=QuestionState.OPEN, kind__in=kinds)
+    still_open.update(state=QuestionState.VOID)
 
 
 def wake_for_answer(task: Task, notify: Notify, *, fresh_budget: bool) -> None:

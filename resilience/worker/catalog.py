@@ -8,6 +8,7 @@ from resilience.authoring.contracts import NO_ARGUMENTS
 from resilience.authoring.definitions import Durable, registry
 from resilience.authoring.dependencies import declared_dependencies
 from resilience.authoring.steps import Step
+from resilience.authoring.tools import Tool
 from resilience.authoring.workflows import Workflow
 from resilience.db.database import now
 from resilience.db.models import Definition
@@ -58,7 +59,7 @@ def save(rows: list[Definition]) -> None:
 
 
 def _abilities(step: Step[..., Any]) -> dict[str, Any]:
-    """Return a step's fallbacks, tunable parameters, examples and dependency, ready for JSON."""
+    """Return a step's fallbacks, parameters, examples, dependency and undo, ready for JSON."""
     contract = step.contract
     tunables = {
         name: {"schema": codec.schema(), "default": json.loads(codec.encode(default).text)}
@@ -71,6 +72,7 @@ def _abilities(step: Step[..., Any]) -> dict[str, Any]:
         "defaults": contract.as_json(NO_ARGUMENTS) if step.fallbacks else {},
         "examples": [json.loads(contract.input.for_display(one)) for one in step.examples],
         "dependency": step.dependency and step.dependency.name,
+        "has_undo": isinstance(step, Tool) and "undo" in step.hooks,
     }
 
 

@@ -35,8 +35,9 @@ def test_a_viewer_may_read_but_not_act(address, token, link):
     with httpx.Client(base_url=address) as browser:
         browser.get(link("viewer"))
         assert 'id="cancel"' not in browser.get(f"/tasks/{task.id}/").text
-        form = {"action": "cancel", "csrfmiddlewaretoken": browser.cookies["resilience_csrf"]}
-        assert "needs the operator role" in browser.post(f"/tasks/{task.id}/act/", data=form).text
+        form = {"form": "PlanForm", "task": task.id, "do": "cancel"}
+        form["csrfmiddlewaretoken"] = browser.cookies["resilience_csrf"]
+        assert "needs the operator role" in browser.post(f"/tasks/{task.id}/plan/", data=form).text
     reaches(task, "waiting")
 
 
@@ -46,7 +47,8 @@ def test_a_cookie_alone_cannot_change_anything(address, link):
         browser.get(link())
         assert browser.get(f"/api/v1/tasks/{task.id}/").status_code == 200
         assert browser.post(f"/api/v1/tasks/{task.id}/cancel/").status_code == 401
-        assert browser.post(f"/tasks/{task.id}/act/", data={"action": "cancel"}).status_code == 403
+        form = {"form": "PlanForm", "task": task.id, "do": "cancel"}
+        assert browser.post(f"/tasks/{task.id}/plan/", data=form).status_code == 403
 
 
 def test_a_link_works_once_and_expires(link):

@@ -181,7 +181,9 @@ def test_it_cannot_be_discarded_through_its_tasks_parent():
     thank = tool(name="thank", read_only=True)(lambda: "thanks")
     parent = task_of(lambda: [settle(name()), thank()])
     parent.run()
-    cut_the_refund(Task.objects.get(parent_id=parent.id).pk)
+    cut_the_refund(child := Task.objects.get(parent_id=parent.id).pk)
+    resume_task(OPERATOR, child)
+    assert parent.run() == ["pay 20", "thanks"]
     assert edit(parent.id, "name", {".": "Bo"}).proposal
     assert edit(parent.id, "settle", {".": "pay 900"}).proposal
     with pytest.raises(Conflict, match="two people"):

@@ -21,6 +21,8 @@ class Proposal(models.Model):
     at_risk = models.TextField(db_default="[]")
     # `resume`, `hold` or `record`.
     then = models.TextField()
+    # Whether the task's parent keeps the result from before the edit.
+    keeps_parent = models.BooleanField(db_default=False)
     author = models.TextField()
     # Whose token the author is. For a token with no owner, the first person who approved.
     owner = models.TextField(db_default="")
@@ -35,6 +37,15 @@ class Proposal(models.Model):
             models.Index(fields=["task"], name="proposal_task"),
             models.Index(fields=["id"], condition=Q(state="open"), name="proposal_open"),
         )
+
+
+class BulkPlan(models.Model):
+    """The tasks that a dry run listed, so that confirming it acts on no others."""
+
+    version = models.TextField(primary_key=True)
+    # A JSON list.
+    task_ids = models.TextField()
+    shown_at = models.DateTimeField()
 
 
 class BulkJob(models.Model):
@@ -58,6 +69,10 @@ class BulkJob(models.Model):
     created_at = models.DateTimeField()
     ended_at = models.DateTimeField(null=True)
     stopped_by = models.TextField()
+    # Whether it may restart tasks that were rolled back.
+    includes_rolled_back = models.BooleanField(db_default=False)
+    # When its plan was shown. Null for a job from before that was kept.
+    planned_at = models.DateTimeField(null=True)
 
     class Meta:
         indexes = (

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 from resilience.db.records.ledger import Entry
 from resilience.diagnosis.causes import Action, Cause
 from resilience.diagnosis.diagnose import DiagnosedFailure
@@ -88,5 +86,5 @@ def _in_open_sagas(scope: StepScope) -> list[str]:
         return []
     seals = [r for r in list(scope.history.latest.values()) if r.kind == "saga"]
     texts = task.persist(lambda: [scope.history.with_output(seal).output for seal in seals])
-    sealed = {key for text in texts for key in re.findall(r"\w+", text)}
+    sealed = undo.sealed_keys(texts)
     return [key for key in in_sagas if key not in sealed]

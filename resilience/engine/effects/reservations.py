@@ -19,6 +19,7 @@ from resilience.engine.signals import Hold
 from resilience.engine.state.step_scope import StepScope
 from resilience.hashing import short_digest
 from resilience.statuses import EffectState, UndoState
+from resilience.tasks import forks
 
 _FIELDS_NAMED = 5
 
@@ -80,7 +81,12 @@ def borrow(scope: StepScope, holder: Entry) -> Entry | None:
 
     Returns None if the holder has just changed.
     """
-    if holder.borrowed_by or holder.task_id == scope.task.claim.id:
+    if holder.task_id == scope.task.claim.id or holder.borrowed_by == scope.task_id:
+        return holder
+    # A fork's mark lapses when the fork is cancelled, so this task's own mark replaces it.
+    if holder.borrowed_by and not scope.task.query(
+        lambda: forks.is_lent_to_fork(holder.key, holder.borrowed_by)
+    ):
         return holder
     marked = holder.changed(borrowed_by=scope.task_id)
     return marked if scope.task.persist(lambda: ledger.write(holder, marked, None)) else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
@@ -19,6 +20,7 @@ from resilience.engine.state.ledger import Saga
 from resilience.engine.state.step_scope import Call, StepScope
 from resilience.hashing import digest, json_object
 from resilience.statuses import EffectState, QuestionKind, UndoState
+from resilience.tasks import forks
 
 # The saga of a workflow that opts in as a whole. It is never sealed.
 WHOLE_TASK = "*"
@@ -58,7 +60,9 @@ def reconcile_all(scope: StepScope, entries: Iterable[Entry]) -> None:
 def why_irreversible(scope: StepScope, entry: Entry) -> str:
     """Say why an effect cannot be undone, or return ""."""
     if entry.borrowed_by:
-        return f"Task {entry.borrowed_by} relies on it."
+        lent = {entry.key: entry.borrowed_by}
+        if relying := scope.task.query(lambda: forks.relying_tasks(entry.task_id, lent)):
+            return f"Task {relying[entry.key]} relies on it."
     if entry.kind == "child":
         return child_tasks.why_nothing_to_undo(scope, entry)
     tool = reconciliation.tool_of(entry)
@@ -75,7 +79,9 @@ def _mark(scope: StepScope, entry: Entry, saga: str) -> dict[str, Any] | None:
         return None
     if reason := why_irreversible(scope, entry):
         return {"fate": UndoState.KEPT.value, "author": "", "reason": reason}
-    return {"fate": UndoState.UNDOING.value, "undone_by": saga}
+    # An earlier rollback may have noted why it left the effect alone.
+    reason = "" if entry.fate == UndoState.KEPT else entry.reason
+    return {"fate": UndoState.UNDOING.value, "undone_by": saga, "reason": reason}
 
 
 def _undo(scope: StepScope, entry: Entry) -> None:
@@ -120,6 +126,11 @@ def complete_saga(scope: StepScope, saga: Saga, *, outermost: bool) -> None:
         )
         if checkpoint.replay(_KEYS) is None:
             checkpoint.save(sealed)
+
+
+def sealed_keys(outputs: Iterable[str]) -> set[str]:
+    """Return the keys of the effects of finished sagas, given the outputs of their checkpoints."""
+    return {key for text in outputs for key in re.findall(r"\w+", text)}
 
 
 def abort_saga(scope: StepScope, saga: Saga) -> None:

@@ -1,0 +1,580 @@
+"""Compute the plan of each action that an operator can take on a task.
+
+A `Changes` object holds what an action has to write. A preview shows it as a `Plan`. The action
+computes it again under the task's lock, compares the version that was confirmed, and writes it.
+"""
+
+import json
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from django.db.models import QuerySet
+
+from resilience import step_paths
+from resilience.access.actors import Actor, StepRevision
+from resilience.access.masking import masked
+from resilience.db.models import Checkpoint, Effect, Task
+from resilience.db.queries import among
+from resilience.db.records.checkpoints import Record
+from resilience.errors import Conflict, InvalidValue, Restoring
+from resilience.hashing import input_hash
+from resilience.monitoring.data_lineage import Lineage
+from resilience.monitoring.task_list import find_task
+from resilience.repair import edits_at_risk, effect_outcomes
+from resilience.repair.downstream_steps import Order
+from resilience.repair.edits_at_risk import Action
+from resilience.repair.effect_outcomes import Outcomes
+from resilience.repair.plans import (
+    SHOWN,
+    ApprovedEdit,
+    Outcome,
+    Plan,
+    PlannedStep,
+    PlannedTask,
+    check_unchanged,
+    make_version,
+)
+from resilience.statuses import MOVING, CheckpointState, Status
+from resilience.tasks import checkpoints, forks, transitions
+from resilience.validation import check_choice
+
+_CHILD_KINDS = ("workflow", "start")
+_HELD_IF_CHANGED = (
+    "If the task now calls a side effect with other arguments than those that it sent, it is held "
+    "until a person keeps or undoes the one that was sent."
+)
+_CHILD_IS = {
+    Outcome.KEPT: "This child does not run again, unless its input changes.",
+    Outcome.SENT_AGAIN: "A new child task runs in its place.",
+    Outcome.UNDONE: "This child is rolled back too. If it has side effects, it ends as cancelled.",
+}
+
+
+class Relative(NamedTuple):
+    """A parent or a child that an action changes too, and its entry in the audit log."""
+
+    task: Task
+    what: str
+    # The audit log's action. It is empty if the task gets no entry.
+    action: str = ""
+    reason: str = ""
+    target: str = ""
+
+
+class Changes:
+    """What an action has to write. Computing it writes nothing.
+
+    With `locks`, each relative is locked as it is read, and the caller has locked `task`.
+    """
+
+    def __init__(self, action: Action, task: Task, reason: str = "", *, locks: bool = True) -> None:
+        self.action, self.task, self.reason, self._locks = action, task, reason, locks
+        # The step that the action is about, and its other options that change the plan.
+        self.step = ""
+        self.options: list[object] = []
+        self.refusal: Conflict | None = None
+        self.notes: list[str] = []
+        # By task and path: the steps that are set to run again, each with its revision's reason.
+        self.voided: dict[tuple[int, str], tuple[Record, str]] = {}
+        self.restarted: dict[int, Task] = {}
+        # By task: the task, and the words that start the reason for holding it.
+        self.held: dict[int, tuple[Task, str]] = {}
+        self.relatives: dict[int, Relative] = {}
+        self.at_risk: set[StepRevision] = set()
+        # The step that gets an operator's output, and that output's value until now.
+        self.edited: tuple[Record, Any] | None = None
+        # For a fork: the keys of the side effects that it reuses, and the checkpoints to copy.
+        self.shared: set[str] = set()
+        self.copied: list[Record] = []
+        self._left_out: list[Record] = []
+        # By task: the task, and the steps whose outputs may change.
+        self._changed: dict[int, tuple[Task, Collection[str]]] = {}
+        self._orders: dict[int, Order] = {}
+        self._forecast: Callable[[], Outcomes] = self._after_restart
+        self._may_go_on = False
+
+    def confirm(self, actor: Actor, version: str | None) -> None:
+        """Raise an error unless the actor may apply these changes. `version` is a plan's."""
+        if self.refusal:
+            raise self.refusal
+        self.check_version(version)
+        edits_at_risk.check_may_discard(actor, self.at_risk, self.step or step_paths.INPUT)
+
+    def check_version(self, version: str | None) -> None:
+        """Raise `PlanChanged` if a version is given, and its plan is no longer this one."""
+        if version is not None:
+            check_unchanged(version, self._version())
+
+    def plan(self) -> Plan:
+        """Return the changes as operators read them."""
+        steps, tasks, outcomes = self._steps(), self._tasks(), self.outcomes.groups()
+        keeps = any(group.outcome is Outcome.KEPT for group in outcomes)
+        may_differ = keeps and bool(self._changed) and self.action != Action.FORK
+        return Plan(
+            version=self._version(),
+            action=self.action,
+            task=str(self.task.pk),
+            refusal=str(self.refusal or ""),
+            notes=self.notes + [_HELD_IF_CHANGED] * may_differ,
+            steps=self._step_views(steps[:SHOWN]),
+            step_count=len(steps),
+            tasks=tasks[:SHOWN],
+            task_count=len(tasks),
+            outcomes=outcomes,
+            approved_edits=[
+                ApprovedEdit(str(one.task_id), one.path) for one in sorted(self.at_risk)[:SHOWN]
+            ],
+        )
+
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        """What happens to the side effects that were sent earlier."""
+        return self._forecast()
+
+    def order(self, task: Task) -> Order:
+        """Return a task's latest steps, and their order."""
+        if task.pk not in self._orders:
+            self._orders[task.pk] = Order(task, checkpoints.latest_headers(task.pk))
+        return self._orders[task.pk]
+
+    # The actions.
+
+    def resume(self, others: Sequence[Task] = ()) -> "Changes":
+        """Plan to resume the task. A bulk job gives `others`, which are resumed with it."""
+        with self._noting_refusal():
+            if self.task.closing:
+                self._forecast = lambda: _after_closing([self.task])
+                self.notes.append("The task goes on with undoing its side effects, and then ends.")
+            else:
+                transitions.check_may_change(self.task)
+            if transitions.needs_resuming(self.task):
+                self._restart([self.task, *others])
+            else:
+                self.notes.append("The task has not stopped, so a resume changes nothing.")
+        return self
+
+    def rerun(self, steps: Collection[str], *, resumes: bool = True) -> "Changes":
+        """Plan to run some steps again. Without `resumes`, a paused task stays held."""
+        task, known = self.task, self.order(self.task).steps
+        chosen = sorted({checkpoints.resolve_step(task.pk, step, known) for step in steps})
+        self.step, self.options = chosen[0], list(chosen)
+        with self._noting_refusal():
+            transitions.check_may_change(task)
+            self._run_again(task, chosen, may_hold=not resumes)
+            self._carry_to_parent(task)
+        return self
+
+    def redo(self) -> "Changes":
+        """Plan to run the degraded and failed steps again, in child tasks too."""
+        task = self.task
+        with self._noting_refusal():
+            transitions.check_may_change(task)
+            if not (task.status == Status.SUCCEEDED and task.degraded):
+                raise Conflict(
+                    f"Task {task.pk} did not succeed with a degraded result, "
+                    "so there is nothing to redo."
+                )
+            paths = self._redo(task)
+            self.step = paths[0] if paths else ""
+            self.at_risk |= edits_at_risk.at_risk(task, paths, with_children=True)
+            self._carry_to_parent(task)
+        return self
+
+    def rewind(self, step: str, *, hold: bool = False) -> "Changes":
+        """Plan to run every step from `step` on again."""
+        task, order = self.task, self.order(self.task)
+        self.step = order.resolve(step)
+        self.options, self._changed[task.pk] = [self.step], (task, [self.step])
+        # Keep a finished saga's checkpoint: a cancel must still not undo that saga's side effects.
+        later = [one for one in order.from_step(self.step) if one.kind != "saga"]
+        self._void(later, self.reason or f"Rewound to `{self.step}`.")
+        with self._noting_refusal():
+            transitions.check_may_change(task)
+            self.at_risk |= edits_at_risk.at_risk(task, [self.step])
+            self._restart_or_hold(task, "Rewound and held" if hold else "")
+            self._carry_to_parent(task)
+        return self
+
+    def edit(
+        self, previous: Record, value: Any, *, hold: bool = False, keep_parent: bool = False
+    ) -> "Changes":
+        """Plan an edit of the step whose last checkpoint is `previous`, with the output `value`."""
+        task, self.step, self.edited = self.task, previous.path, (previous, value)
+        self.options, self._changed[task.pk] = [self.step], (task, [self.step])
+        self.at_risk |= edits_at_risk.at_risk(task, [self.step], is_edit=True)
+        with self._noting_refusal():
+            transitions.check_may_change(task)
+            around = checkpoints.latest_headers(task.pk, step_paths.ancestors(self.step))
+            self._void(checkpoints.enclosing(self.step, around), f"`{self.step}` was edited.")
+            self._restart_or_hold(task, "Edited and held" if hold else "")
+            self._carry_to_parent(task, "You chose that." if keep_parent else "")
+        return self
+
+    def cancel(self) -> "Changes":
+        """Plan to cancel the task and its descendants."""
+        task = self.task
+        with self._noting_refusal():
+            transitions.check_may_cancel(task)
+        open_tasks = self._tasks_query().filter(transitions.CANCELLABLE)
+        family = list(open_tasks.filter(id__in=among(with_descendants([task.pk]))))
+        self._forecast = lambda: _after_closing(family)
+        for child in family:
+            if child.pk != task.pk:
+                self.relatives[child.pk] = Relative(child, "This child is cancelled too.")
+        self.notes.append(
+            "The task ends permanently, and cannot be resumed. Its checkpoints are kept."
+        )
+        if any(one.status in MOVING for one in family):
+            self._may_go_on = True
+            self.notes.append(
+                "The task is still in progress. If it sends more side effects inside a saga, or "
+                "starts more children, before you confirm, those are undone or cancelled too."
+            )
+        return self
+
+    def roll_back(self) -> "Changes":
+        """Plan to undo the side effects of the task and its descendants."""
+        only = [self.task.pk]
+        self._forecast = lambda: effect_outcomes.when_closed(only, only)
+        with self._noting_refusal():
+            transitions.check_may_roll_back(self.task)
+        self.notes.append("The latest side effect is undone first.")
+        if self.task.status == Status.FAILED:
+            self.notes.append("If you resume the task later, it sends the undone ones again.")
+        return self
+
+    def fork(self, step: str, *, repeat_effects: bool = False) -> "Changes":
+        """Plan a new task that has copies of the checkpoints from before `step`."""
+        task, order = self.task, self.order(self.task)
+        self.step = order.resolve(step)
+        self.options, self._changed[task.pk] = [self.step, repeat_effects], (task, [self.step])
+        ledger = Effect.objects.filter(task_id=task.pk)
+        if task.closing or ledger.filter(Effect.UNFINISHED).exists():
+            self.refusal = Conflict(
+                f"Task {task.pk} has a side effect whose outcome is not known yet. "
+                "Wait until the task has reconciled it, or answer its item in the inbox."
+            )
+        if repeat_effects:
+            repeated = order.effects_from(self.step, with_its_own=True)
+            ledger = ledger.exclude(id__in=repeated.values("id"))
+        self.shared = set(ledger.filter(Effect.IN_EFFECT).values_list("key", flat=True))
+        self.shared -= forks.undone_in_originals(task.pk)
+        later = {one.path for one in order.from_step(self.step)}
+        for one in order.in_order(order.steps.values()):
+            if one.kind != "saga":
+                is_copied = one.path not in later and _is_reusable(one, self.shared)
+                (self.copied if is_copied else self._left_out).append(one)
+        earlier = [one.path for one in self._left_out if one.path not in later]
+        self.at_risk |= edits_at_risk.at_risk(task, [self.step, *earlier])
+        self._forecast = lambda: effect_outcomes.when_forked(
+            task.pk, self.shared, asks=not repeat_effects
+        )
+        self.notes += _about_fork(task, shares=bool(self.shared), repeats=repeat_effects)
+        return self
+
+    # What the actions share.
+
+    @contextmanager
+    def _noting_refusal(self) -> Iterator[None]:
+        try:
+            yield
+        except Restoring:
+            raise
+        except Conflict as refusal:
+            self.refusal = refusal
+
+    def _tasks_query(self) -> QuerySet[Task]:
+        tasks = Task.objects.defer("input", "output").order_by("id")
+        # A cancel locks each generation itself, as it fences it.
+        return tasks.select_for_update() if self._locks and self.action != Action.CANCEL else tasks
+
+    def _void(self, steps: Collection[Record], reason: str) -> None:
+        for step in steps:
+            self.voided.setdefault((step.task_id, step.path), (step, reason))
+
+    def _is_planned(self, task_id: int) -> bool:
+        return task_id in self.restarted or task_id in self.held
+
+    def _run_again(self, task: Task, paths: Collection[str], *, may_hold: bool) -> None:
+        steps = checkpoints.to_rerun(set(paths), self.order(task).steps)
+        self._void(steps, self.reason or "To be run again.")
+        self._changed[task.pk] = task, paths
+        self.at_risk |= edits_at_risk.at_risk(task, paths)
+        stays_held = may_hold and transitions.waits_for_resume(task)
+        self._restart_or_hold(task, "Set to run again, and held" if stays_held else "")
+
+    def _restart_or_hold(self, task: Task, held_as: str) -> None:
+        if held_as:
+            self.held[task.pk] = task, held_as
+        elif not self._is_planned(task.pk):
+            self._restart([task])
+
+    def _restart(self, tasks: Sequence[Task]) -> None:
+        """Queue tasks for a new pass, with any parent or child that failed along with them."""
+        self.restarted |= {task.pk: task for task in tasks}
+        not_closing = [task for task in tasks if not task.closing]
+        escaped = self._escaped_failures(not_closing)
+        self._void(escaped, self.reason or "Resumed.")
+        failed = self._tasks_query().filter(status=Status.FAILED)
+        for child in failed.filter(id__in=_failed_child_ids(escaped)):
+            self._resume_along(child, "child", f"With its parent, task {child.parent_id}.")
+        for task in (one for one in not_closing if one.parent_id):
+            for parent in failed.filter(id=task.parent_id or 0):
+                if task.pk in _failed_child_ids(self._escaped_failures([parent])):
+                    self._resume_along(parent, "parent", f"With its child, task {task.pk}.")
+
+    def _resume_along(self, task: Task, role: str, reason: str) -> None:
+        if not self._is_planned(task.pk):
+            what = f"This {role} failed too, and is resumed."
+            self.relatives[task.pk] = Relative(task, what, "resume", reason)
+            self._restart([task])
+
+    def _escaped_failures(self, tasks: Sequence[Task]) -> list[Record]:
+        """Return the failures that workflow functions did not catch, and that nothing replaces."""
+        escaped = {(task.pk, path) for task in tasks for path in json.loads(task.escaped)}
+        escaped -= {*self.voided, *([(self.task.pk, self.step)] if self.edited else [])}
+        latest = checkpoints.latest_at(escaped)
+        return [step for step in latest if step.state == CheckpointState.FAILED]
+
+    def _redo(self, task: Task) -> list[str]:
+        latest = self.order(task).steps
+        steps = [
+            step
+            for step in latest.values()
+            if step.degraded or step.state == CheckpointState.FAILED
+            if not any(latest[p].is_edit for p in step_paths.ancestors(step.path) if p in latest)
+        ]
+        paths = [step.path for step in steps]
+        self._void(steps, self.reason or "To be redone at full quality.")
+        self._changed[task.pk] = task, paths
+        self._restart([task])
+        children = self._tasks_query().filter(parent_id=task.pk, closing="")
+        for child in children.filter(status=Status.SUCCEEDED).exclude(degraded=""):
+            what = "This child is degraded, and is redone too."
+            self.relatives[child.pk] = Relative(child, what, "redo", self.reason)
+            self._redo(child)
+        for child in children.filter(status=Status.FAILED):
+            if child.parent_path in paths:
+                self._resume_along(child, "child", f"With its parent, task {task.pk}.")
+        return paths
+
+    def _carry_to_parent(self, child: Task, why_not: str = "") -> None:
+        """Have the parent read the child's new result, and so on up to the root."""
+        if not child.parent_id:
+            return
+        parent = self._tasks_query().filter(id=child.parent_id).first()
+        if parent is None:
+            return
+        if self._is_planned(parent.pk):
+            self._carry_to_parent(parent)
+            return
+        latest = self.order(parent).steps
+        paths = _steps_that_read(child, latest)
+        if not paths:
+            if parent.status == Status.RUNNING and child.status == Status.SUCCEEDED:
+                # Its pass may have read the old result, and be about to save it.
+                self.restarted[parent.pk] = parent
+            return
+        around = {place for path in paths for place in (path, *step_paths.ancestors(path))}
+        edits = [latest[one] for one in sorted(around) if one in latest and latest[one].is_edit]
+        if parent.status == Status.CANCELLED or parent.closing:
+            why_not = "It is cancelled, or is undoing its side effects."
+        elif parent.undo_all:
+            why_not = "It was rolled back."
+        elif edits:
+            why_not = f"{edits[0].author} has edited `{edits[0].path}` there."
+        if why_not:
+            what = f"This parent keeps the old result. {why_not}"
+            self.relatives[parent.pk] = Relative(parent, what)
+            return
+        what = f"This parent reads the new result of task {child.pk}, and goes on from there."
+        self.relatives[parent.pk] = Relative(parent, what, "rerun", self.reason, paths[0])
+        self._run_again(parent, paths, may_hold=True)
+        self._carry_to_parent(parent)
+
+    # What a plan shows.
+
+    def _after_restart(self) -> Outcomes:
+        tasks = {self.task.pk: self.task, **self.restarted}
+        tasks |= {number: task for number, (task, _) in self.held.items()}
+        replaced = [step for step, _ in self.voided.values()]
+        replaced += [self.edited[0]] if self.edited else []
+        # A task that succeeded did so without its undone effects, unless a failed step now works.
+        resending = {number for number, task in tasks.items() if task.status != Status.SUCCEEDED}
+        resending |= {step.task_id for step in replaced if step.state == CheckpointState.FAILED}
+        only = {}
+        for task, paths in self._changed.values():
+            order = self.order(task)
+            is_edit = self.edited is not None and task is self.task
+            first = [min(paths, key=order.ended)] if paths else []
+            only[task.pk] = {
+                number
+                for path in (paths if len(paths) <= SHOWN else first)
+                for number in order.effects_from(path, with_its_own=not is_edit).values_list(
+                    "id", flat=True
+                )
+            }
+        return effect_outcomes.when_restarted(tasks, resending, only)
+
+    def _steps(self) -> list[tuple[Record, bool]]:
+        """Return the steps that run again, each with whether that is certain."""
+        certain = [*(step for step, _ in self.voided.values()), *self._left_out]
+        found = {step[:2]: (step, True) for step in certain if step.kind not in _CHILD_KINDS}
+        listed = {step[:2] for step in certain}
+        for task, paths in self._changed.values():
+            if task is self.task and self.action in (Action.REWIND, Action.FORK):
+                continue
+            order = self.order(task)
+            for step in order.after(min(paths, key=order.ended)) if paths else ():
+                if step[:2] not in listed:
+                    found[step[:2]] = step, False
+        return list(found.values())
+
+    def _step_views(self, steps: list[tuple[Record, bool]]) -> list[PlannedStep]:
+        using: set[tuple[int, str]] = set()
+        if self.edited:
+            lineage, task_id = Lineage(), self.task.pk
+            lineage.note(self.step, self.edited[1])
+            own = [step.path for step, _ in steps if step.task_id == task_id]
+            stored = Checkpoint.objects.filter(task_id=task_id, path__in=own)
+            records = list(checkpoints.records(checkpoints.only_latest(stored), output_up_to=0))
+            inputs = zip(records, checkpoints.inputs_of(records), strict=True)
+            using = {one[:2] for one, given in inputs if lineage.sources(given)}
+            using |= {(task_id, path) for path in step_paths.ancestors(self.step)}
+        return [
+            PlannedStep(
+                str(one.task_id),
+                one.path,
+                is_certain,
+                uses_it=one[:2] in using,
+                edited_by=one.author if one.is_edit else "",
+            )
+            for one, is_certain in steps
+        ]
+
+    def _tasks(self) -> list[PlannedTask]:
+        only_closes = self.action in (Action.CANCEL, Action.ROLLBACK, Action.RESUME)
+        found = {
+            child.id: PlannedTask(str(child.id), child.workflow, _CHILD_IS[verdict.outcome])
+            for child, verdict in self.outcomes.children.items()
+            if child.id != self.task.pk and not (only_closes and verdict.outcome is Outcome.KEPT)
+        }
+        own = {
+            number: PlannedTask(str(number), one.task.workflow, one.what)
+            for number, one in self.relatives.items()
+        }
+        return [*own.values(), *(one for number, one in found.items() if number not in own)]
+
+    def _version(self) -> str:
+        request = (self.action, self.task.pk, *self.options)
+        if self._may_go_on:
+            return make_version(request)
+        # A step that has finished since the preview changes nothing that cannot be run again.
+        return make_version(
+            request,
+            "moving" if self.task.status in MOVING else self.task.status,
+            self.outcomes.ids(),
+            tasks=[one.task for one in self._tasks()],
+            edited_steps=[step[:3] for step, _ in self._steps() if step.is_edit],
+            approved_edits=self.at_risk,
+        )
+
+
+def preview(
+    actor: Actor,
+    task_id: str | int,
+    action: str,
+    steps: Sequence[str] = (),
+    *,
+    repeat_effects: bool = False,
+) -> Plan:
+    """Return the plan of an action, masked for the actor, and change nothing.
+
+    A rerun takes one or more `steps`. A rewind and a fork take one. An edit's plan comes with
+    the edit's own preview.
+    """
+    task = find_task(actor, task_id)
+    action = Action(check_choice("action", action, [one for one in Action if one != Action.EDIT]))
+    changes = Changes(action, task, locks=False)
+    if action in (Action.REWIND, Action.FORK) and len(steps) != 1:
+        raise InvalidValue(f"A {action} needs one step. Use `@input` for the start of the task.")
+    if action is Action.RERUN and not steps:
+        raise InvalidValue("A rerun needs a step to run again.")
+    match action:
+        case Action.RESUME:
+            changes.resume()
+        case Action.RERUN:
+            changes.rerun(steps)
+        case Action.REDO:
+            changes.redo()
+        case Action.CANCEL:
+            changes.cancel()
+        case Action.ROLLBACK:
+            changes.roll_back()
+        case Action.REWIND:
+            changes.rewind(steps[0])
+        case Action.FORK:
+            changes.fork(steps[0], repeat_effects=repeat_effects)
+    return masked(actor, changes.plan(), [task.pk])
+
+
+def with_descendants(task_ids: Collection[int]) -> set[int]:
+    """Return these tasks' ids, and those of all their descendants."""
+    found = level = set(task_ids)
+    while level:
+        children = Task.objects.filter(parent_id__in=among(level)).values_list("id", flat=True)
+        level = set(children) - found
+        found = found | level
+    return found
+
+
+def _after_closing(tasks: Sequence[Task]) -> Outcomes:
+    rolled_back = {task.pk for task in tasks if task.undo_all}
+    return effect_outcomes.when_closed([task.pk for task in tasks], rolled_back)
+
+
+def _failed_child_ids(failures: list[Record]) -> list[int]:
+    """Return the ids of the child tasks that caused these failures."""
+    outputs = (
+        checkpoints.with_content(step).output for step in failures if step.kind == "workflow"
+    )
+    return [int(child) for output in outputs if (child := json.loads(output)["child_id"])]
+
+
+def _steps_that_read(child: Task, latest: dict[str, Record]) -> list[str]:
+    """Return the paths of the parent's steps that have saved the child's result or failure."""
+    awaits_it = input_hash({"task": json.dumps(str(child.pk))})
+    return [
+        path
+        for path, step in latest.items()
+        if step.kind == "workflow" and step.state != CheckpointState.VOID
+        if path == child.parent_path or step.input_hash == awaits_it
+    ]
+
+
+def _is_reusable(step: Record, shared: set[str]) -> bool:
+    """Whether a fork can reuse this checkpoint.
+
+    A failed step runs again. So does a step whose side effect is not shared, such as one that was
+    undone, because its output would claim that the effect is still there.
+    """
+    is_done = step.state == CheckpointState.DONE
+    return is_done and shared.issuperset(json.loads(step.effects or "[]"))
+
+
+def _about_fork(task: Task, *, shares: bool, repeats: bool) -> list[str]:
+    """Return the sentences that say what a fork changes for its original."""
+    asks = f"task {task.pk} needs an approval for each new side effect"
+    notes = [
+        f"The fork sends its side effects without asking. From now on, {asks}."
+        if repeats
+        else f"The fork asks before each new side effect. After the first approval, {asks} too."
+    ]
+    if shares:
+        notes.append(
+            f"The fork relies on the side effects that it reuses. Rolling back task {task.pk} "
+            "does not undo those until the fork is cancelled."
+        )
+    return notes
