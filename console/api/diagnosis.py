@@ -7,7 +7,16 @@ from django.http.response import HttpResponseBase
 from pydantic import Field
 from rest_framework.request import Request
 
-from console.api.routes import Created, Listing, PageQuery, ReasonBody, RequestModel, Tag, route
+from console.api.routes import (
+    Created,
+    Listing,
+    PageQuery,
+    ReasonBody,
+    RequestModel,
+    Tag,
+    VersionedBody,
+    route,
+)
 from resilience.access.actors import Actor, Role
 from resilience.diagnosis import failure_groups, failure_list, pattern_dry_runs, pattern_editing
 from resilience.diagnosis.matching import Classification
@@ -20,7 +29,6 @@ class FailureQuery(PageQuery, FailureFilter):
     task: str = ""
     group: str = ""
     action: str = ""
-    pattern: str = ""
 
 
 class GroupQuery(PageQuery, FailureFilter):
@@ -29,7 +37,7 @@ class GroupQuery(PageQuery, FailureFilter):
     )
 
 
-class StateBody(ReasonBody):
+class StateBody(VersionedBody):
     state: str = Field(description="The group's new state: open, muted or resolved.")
 
 
@@ -45,9 +53,15 @@ class ExportQuery(RequestModel):
 
 class ImportQuery(ReasonBody):
     dry_run: bool = False
+    later_changes: str = Field(
+        "refuse",
+        description="What to do about changes that others made after the file was exported: "
+        "refuse, keep or replace.",
+    )
 
 
-class SaveBody(ImportQuery):
+class SaveBody(ReasonBody):
+    dry_run: bool = False
     pattern: Any
     revision: int | None = Field(
         None,
@@ -55,7 +69,7 @@ class SaveBody(ImportQuery):
     )
 
 
-class MoveBody(ReasonBody):
+class MoveBody(VersionedBody):
     before: str | None = Field(
         description="The pattern to place this one before, or null to place it last."
     )
@@ -81,7 +95,7 @@ def draft_pattern(actor: Actor, failure_id: str) -> dict[str, Any]:
 
 @route(Tag.FAILURES, "GET failure-facets/")
 def list_facets(actor: Actor, query: FailureFilter) -> dict[str, list[failure_list.FacetValue]]:
-    """Count failures by cause, category, impact, agent, tool and model."""
+    """Count failures by cause, category, impact, dependency, agent, tool, model and pattern."""
     return failure_list.list_facets(actor, **dict(query))
 
 
@@ -100,7 +114,7 @@ def show_group(actor: Actor, group_id: str) -> failure_groups.GroupDetail:
 @route(Tag.FAILURES, "PATCH failure-groups/<group_id>/")
 def set_group_state(actor: Actor, group_id: str, body: StateBody) -> failure_groups.GroupDetail:
     """Mute, resolve or reopen a failure group."""
-    failure_groups.set_group_state(actor, group_id, body.state, body.reason)
+    failure_groups.set_group_state(actor, group_id, body.state, body.reason, based_on=body.based_on)
     return failure_groups.show_group(actor, group_id)
 
 
@@ -126,15 +140,15 @@ def show_pattern(actor: Actor, name: str) -> pattern_editing.PatternDetail:
 
 
 @route(Tag.PATTERNS, "DELETE patterns/<name>/")
-def remove_pattern(actor: Actor, name: str, body: ReasonBody) -> None:
+def remove_pattern(actor: Actor, name: str, body: VersionedBody) -> None:
     """Delete one of your own patterns, or reset a shipped pattern that you changed."""
-    pattern_editing.remove_pattern(actor, name, body.reason)
+    pattern_editing.remove_pattern(actor, name, body.reason, based_on=body.based_on)
 
 
 @route(Tag.PATTERNS, "POST patterns/<name>/move/")
 def move_pattern(actor: Actor, name: str, body: MoveBody) -> pattern_editing.PatternDetail:
     """Change a pattern's position in the order in which patterns are tried."""
-    pattern_editing.move_pattern(actor, name, body.before, body.reason)
+    pattern_editing.move_pattern(actor, name, body.before, body.reason, based_on=body.based_on)
     return pattern_editing.show_pattern(actor, name)
 
 

@@ -33,12 +33,6 @@ _BLANK = object()
 
 @click.command()
 @click.argument("group", required=False)
-@click.option(
-    "--state",
-    default="open",
-    show_default=True,
-    help="Which groups to list: open, unmatched, muted, resolved or all.",
-)
 @filter_options(FailureFilter)
 @click.option("--limit", type=int, default=50, show_default=True, help="The most groups to list.")
 @click.option("--mark", metavar="STATE", help="Set the group's state to open, muted or resolved.")
@@ -52,10 +46,12 @@ def failures(
     as_json: bool,
     as_csv: bool,
     limit: int,
-    state: str,
     **filters: str,
 ) -> None:
-    """List failure groups, or show one or set its state."""
+    """List failure groups, or show one or set its state.
+
+    Without --state, the list has the open groups, and --csv has the failures of all groups.
+    """
     if mark and not group:
         raise click.UsageError("Name the group to mark.")
     actor = connect()
@@ -64,7 +60,7 @@ def failures(
     if as_csv:
         return say_csv(actor, "failures", {**filters, "group": group or ""})
     if group is None:
-        page = failure_groups.list_groups(actor, state=state, before="", limit=limit, **filters)
+        page = failure_groups.list_groups(actor, before="", limit=limit, **filters)
         rows = [
             (g.id, g.name, g.cause, g.count, f"{g.error_type}: {g.message}") for g in page.results
         ]
@@ -190,9 +186,15 @@ def export(changes_only: bool) -> None:
     is_flag=True,
     help="Show what would change, including the diagnosis of past failures, and save nothing.",
 )
+@click.option(
+    "--later-changes",
+    default="refuse",
+    show_default=True,
+    help="What to do about changes that others made after the export: refuse, keep or replace.",
+)
 @reason_option
 @json_option
-def import_(file: IO[bytes], dry_run: bool, reason: str, as_json: bool) -> None:
+def import_(file: IO[bytes], dry_run: bool, later_changes: str, reason: str, as_json: bool) -> None:
     """Import patterns from a YAML file.
 
     An imported pattern replaces an existing pattern of the same name.
@@ -201,11 +203,17 @@ def import_(file: IO[bytes], dry_run: bool, reason: str, as_json: bool) -> None:
     from resilience.diagnosis.pattern_editing import import_patterns
 
     saved = import_patterns(
-        actor, file.read(limits.PATTERN_FILE_BYTES + 1), reason, dry_run=dry_run
+        actor,
+        file.read(limits.PATTERN_FILE_BYTES + 1),
+        reason,
+        dry_run=dry_run,
+        later_changes=later_changes,
     )
     if as_json:
         return say_json(saved)
     say(f"{len(saved.added):,} new, {len(saved.changed):,} changed, {saved.unchanged:,} the same.")
+    for one in saved.later_changes:
+        say(f"After the file was exported, {one.actor} changed {one.pattern}.")
     if preview := saved.trial:
         say(f"Not saved. {preview.changed:,} of the last {preview.tried:,} failures would change.")
         for shift in preview.shifts:

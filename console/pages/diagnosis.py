@@ -1,35 +1,38 @@
 """The pages for failure patterns."""
 
 import json
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, cast
 
-from django.contrib import messages
-from django.http import HttpResponse
-from django.shortcuts import redirect
+from django import forms
+from django.http import HttpResponse, QueryDict
 from django.urls import reverse
-from django.views.decorators.http import require_POST
+from django.views.decorators.http import require_safe
 
 from console.middleware import SignedRequest
-from console.pages import forms
-from console.pages.forms import page_path
+from console.pages.forms import (
+    Done,
+    OperatorForm,
+    hidden,
+    page_path,
+    reads_or_posts,
+    reason,
+    sent_form,
+)
 from console.pages.shell import page
 from resilience import limits
 from resilience.authoring.json_schemas import parse_json
+from resilience.db import connections
 from resilience.diagnosis import pattern_dry_runs, pattern_editing
 from resilience.diagnosis.causes import Action, Cause, Layer, PatternScope
-from resilience.diagnosis.patterns import text_of_file
-from resilience.errors import Conflict, InvalidValue
+from resilience.diagnosis.pattern_editing import PatternView, SavedPatterns
+from resilience.diagnosis.patterns import InvalidPattern, text_of_file
+from resilience.errors import InvalidValue, NotFound
 
 _LISTS = ("keywords", "exceptions", "statuses", "codes", "providers", "tools", "models")
 _TEXTS = ("name", "rank", "regex", "unless", "cause", "action", "scope", "layer", "advice")
-FIELDS = (*_LISTS, *_TEXTS, "examples", "enabled")
-_CHOICES = {
-    "causes": list(Cause),
-    "actions": list(Action),
-    "scopes": list(PatternScope),
-    "layers": list(Layer),
-}
+# The conditions that tie a pattern to one kind of error, and not only to its class or status.
+_SPECIFIC = ("keywords", "regex", "codes", "tools", "models")
 
 
 def as_form(definition: Mapping[str, Any]) -> dict[str, str]:
@@ -78,10 +81,171 @@ def _example(line: str) -> Any:
             for name in ("exception", "status", "message", "provider", "tool", "model")
         )
     )
-    return parse_json(line, "An example") if is_ours else line
+    try:
+        return parse_json(line, "An example") if is_ours else line
+    except InvalidValue as error:
+        raise error.at("examples") from None
 
 
-@forms.reads_or_posts
+def _text_area(label: str, style: str = "mono", **attributes: str) -> forms.CharField:
+    widget = forms.Textarea({"class": style, "rows": 1, **attributes})
+    return forms.CharField(label=label, required=False, strip=False, widget=widget)
+
+
+def _choice(label: str, values: Iterable[str], default: str = "") -> forms.ChoiceField:
+    choices = [(str(value), value.replace("_", " ")) for value in values]
+    blank = [("", default)] if default else []
+    return forms.ChoiceField(label=label, choices=blank + choices, required=not default)
+
+
+def _list_url(name: str) -> str:
+    return f"{reverse('patterns')}#pattern-{name}"
+
+
+class PatternForm(OperatorForm):
+    """The form that tries, saves or moves a pattern."""
+
+    based_on = forms.IntegerField(widget=forms.HiddenInput, min_value=0)
+    name = forms.CharField(widget=forms.TextInput({"placeholder": "own.billing-outage"}))
+    keywords = _text_area("The text has one of these keywords")
+    regex = _text_area("The text matches this regex (RE2)")
+    unless = _text_area("The text does not match this regex")
+    exceptions = _text_area("Exception classes")
+    statuses = _text_area("HTTP statuses, like 429 or 5xx")
+    codes = _text_area("Provider's error codes")
+    providers = _text_area("Providers")
+    tools = _text_area("Tools, with * for any text")
+    models = _text_area("Models, with * for any text")
+    cause = _choice("Cause", Cause)
+    # This is the pattern's `action`. A field of that name would hide the form's own in the DOM.
+    response = _choice("Action", Action, "Default for the cause")
+    layer = _choice("Fallback to try first", Layer, "As declared")
+    scope = _choice("Scope", PatternScope, "Default for the cause")
+    rank = forms.CharField(
+        label="Rank: lower is tried first",
+        required=False,
+        widget=forms.TextInput({"inputmode": "decimal", "placeholder": "First"}),
+    )
+    enabled = forms.BooleanField(label="In use", required=False)
+    advice = _text_area("Advice for whoever is on call", style="")
+    examples = _text_area("Example errors that must get this pattern, one per line")
+    # The template lists the choices: the other patterns, and an empty one for the last place.
+    before = forms.CharField(label="Where it is tried", required=False)
+    reason = reason()
+
+    trial: pattern_dry_runs.PatternDryRun | None = None
+
+    def __init__(self, request: SignedRequest, **options: Any) -> None:
+        super().__init__(request, **options)
+        if str(self["based_on"].value()) != "0":
+            self.fields["name"].widget = forms.HiddenInput()
+
+    @classmethod
+    def initial_for(cls, subject: dict[str, Any]) -> dict[str, Any]:
+        return {**subject, "response": subject["action"]}
+
+    def apply(self) -> Done | None:
+        given, name = self.cleaned_data, self.cleaned_data["name"]
+        definition = as_definition({**given, "action": given["response"]}, self._stored(name))
+        if self.pressed not in ("save", "move"):
+            self.trial = pattern_editing.save_pattern(self.actor, definition, dry_run=True).trial
+            return None
+        with connections.atomic():
+            pattern_editing.save_pattern(
+                self.actor, definition, given["reason"], revision=given["based_on"]
+            )
+            if self.pressed == "move":
+                before = given["before"] or None
+                pattern_editing.move_pattern(self.actor, name, before, given["reason"])
+                place = f"before `{before}`" if before else "last"
+                return Done(f"`{name}` is saved, and is now tried {place}.", _list_url(name))
+        state = "in force on every worker" if given["enabled"] else "is not in use"
+        return Done(f"`{name}` is saved, and {state}.", reverse("pattern", args=[name]))
+
+    def refuse(self, error: Exception) -> None:
+        if not isinstance(error, InvalidPattern):
+            return super().refuse(error)
+        for field, problem in error.problems.items():
+            super().refuse(InvalidValue(problem).at(field))
+        return None
+
+    def _stored(self, name: str) -> dict[str, Any]:
+        try:
+            return pattern_editing.show_pattern(self.actor, name).definition
+        except NotFound:
+            return {}
+
+
+class RemovePatternForm(OperatorForm):
+    """The form that deletes an operator's pattern, or resets a shipped one."""
+
+    name = hidden()
+    based_on = hidden()
+    reason = reason()
+
+    @classmethod
+    def initial_for(cls, subject: PatternView) -> dict[str, Any]:
+        return {"name": subject.name, "based_on": subject.revision}
+
+    def apply(self) -> Done:
+        name = self.cleaned_data["name"]
+        is_own = pattern_editing.show_pattern(self.actor, name).origin == "own"
+        pattern_editing.remove_pattern(self.actor, **self.cleaned_data)
+        outcome = "deleted" if is_own else "reset to the shipped version"
+        return Done(f"`{name}` is {outcome}.", _list_url(name))
+
+
+class ImportPatternsForm(OperatorForm):
+    """The form that tries or imports a YAML file of patterns."""
+
+    based_on = hidden()
+    file = forms.FileField(
+        label="A YAML file", required=False, widget=forms.FileInput({"accept": ".yaml,.yml"})
+    )
+    text = _text_area(
+        "Or its text",
+        "mono tall",
+        placeholder="- name: own.billing-outage\n  keywords: [ledger is closed]\n  cause: conflict",
+    )
+    keep = forms.BooleanField(
+        label="Skip the patterns that others changed after the export", required=False
+    )
+    reason = reason()
+
+    saved: SavedPatterns | None = None
+
+    @classmethod
+    def initial_for(cls, subject: None) -> dict[str, Any]:
+        return {"based_on": "0"}
+
+    def apply(self) -> Done | None:
+        given, dry_run = self.cleaned_data, self.pressed != "save"
+        if given["file"]:
+            # Copy the file into the form, so that the import uses the text of the dry run.
+            text = text_of_file(given["file"].read(limits.PATTERN_FILE_BYTES + 1))
+            cast(QueryDict, self.data)["text"] = given["text"] = text
+        saved = pattern_editing.import_patterns(
+            self.actor,
+            given["text"],
+            given["reason"],
+            dry_run=dry_run,
+            later_changes="keep" if given["keep"] else "replace",
+            based_on=given["based_on"],
+        )
+        if dry_run:
+            self.saved = saved
+            return None
+        counts = f"{len(saved.added):,} added, and {len(saved.changed):,} changed"
+        if given["keep"] and saved.later_changes:
+            counts += f". {len(saved.later_changes):,} skipped, to keep later changes"
+        return Done(f"The patterns are imported: {counts}.", reverse("patterns"))
+
+    def refuse(self, error: Exception) -> None:
+        is_about_the_file = isinstance(error, InvalidValue) and error.field != "reason"
+        super().refuse(InvalidValue(str(error)).at("text") if is_about_the_file else error)
+
+
+@reads_or_posts
 def pattern_list(request: SignedRequest) -> HttpResponse:
     """Show the patterns, and diagnose a test message.
 
@@ -97,104 +261,48 @@ def pattern_list(request: SignedRequest) -> HttpResponse:
         "message": message,
         "verdict": message
         and pattern_dry_runs.classify_failure(request.actor, {"message": message}),
-        **_CHOICES,
+        "causes": list(Cause),
     }
     return page(request, "patterns", "patterns/list.html", **context)
 
 
-@forms.reads_or_posts
+@require_safe
 def edit_pattern(request: SignedRequest, name: str = "") -> HttpResponse:
-    """Show the form for a new or existing pattern, and dry-run or save it."""
-    stored = pattern_editing.show_pattern(request.actor, name) if name else None
+    """Show the form for a new or existing pattern."""
+    actor, stored = request.actor, None
+    try:
+        stored = pattern_editing.show_pattern(actor, name) if name else None
+    except NotFound:
+        # Someone deleted it during the edit. The form stays, so that it can be saved again.
+        if not isinstance(sent_form(request), PatternForm):
+            raise
     definition = stored.definition if stored else {}
     if failure := request.GET.get("failure"):
-        definition = pattern_dry_runs.draft_pattern(request.actor, failure)
-    context: dict[str, Any] = {
-        "stored": stored,
-        "form": as_form(definition),
-        "revision": stored.revision if stored else 0,
-        "others": [
-            one.name for one in pattern_editing.list_patterns(request.actor) if one.name != name
-        ]
+        definition = pattern_dry_runs.draft_pattern(actor, failure)
+    return page(
+        request,
+        "patterns",
+        "patterns/edit.html",
+        stored=stored,
+        initial={**as_form(definition), "based_on": stored.revision if stored else 0},
+        is_broad_draft=failure and not any(map(definition.get, _SPECIFIC)),
+        others=[one for one in pattern_editing.pattern_names(actor) if one != name]
         if stored
         else (),
-    }
-    if request.method == "POST":
-        form = {field: request.POST.get(field, "") for field in FIELDS}
-        form["name"] = name or form["name"]
-        given = request.POST.get("revision", "")
-        revision, reason = (
-            int(given) if given.isdecimal() and len(given) < 10 else 0,
-            request.POST.get("reason", ""),
-        )
-        context |= {"form": form, "revision": revision, "reason": reason}
-        try:
-            pattern = as_definition(form, definition)
-            dry_run = "save" not in request.POST
-            saved = pattern_editing.save_pattern(
-                request.actor, pattern, reason, revision=revision, dry_run=dry_run
-            )
-        except (InvalidValue, Conflict) as error:
-            context["problem"] = str(error)
-            if isinstance(error, Conflict) and stored:
-                context["problem"] += (
-                    " Its history is beside the form. Save again to replace that change."
-                )
-                context["revision"] = stored.revision
-        else:
-            if not dry_run:
-                messages.success(
-                    request, f"`{pattern['name']}` is saved, and in force on every worker."
-                )
-                return redirect("pattern", pattern["name"])
-            context["trial"] = saved.trial
-    return page(request, "patterns", "patterns/edit.html", **context, **_CHOICES)
+        may_dry_run=pattern_editing.may_dry_run(actor),
+    )
 
 
-@require_POST
-def move_or_remove_pattern(request: SignedRequest, name: str) -> HttpResponse:
-    """Remove a pattern if the form has `remove`, and otherwise move it."""
-    try:
-        if "remove" in request.POST:
-            pattern_editing.remove_pattern(request.actor, name)
-        else:
-            pattern_editing.move_pattern(request.actor, name, request.POST.get("before") or None)
-    except Conflict as error:
-        messages.error(request, str(error))
-    return redirect(f"{reverse('patterns')}#pattern-{name}")
-
-
-@forms.reads_or_posts
+@require_safe
 def import_patterns(request: SignedRequest) -> HttpResponse:
-    """Show the form for a YAML file of patterns, and dry-run or import the file."""
-    text = request.POST.get("text", "")
-    context: dict[str, Any] = {"text": text}
-    if request.method == "POST":
-        file = request.FILES.get("file")
-        dry_run = "save" not in request.POST
-        try:
-            if file:
-                # Copy the file into the form, so that the import uses the text of the dry run.
-                context["text"] = text = text_of_file(file.read(limits.PATTERN_FILE_BYTES + 1))
-            saved = pattern_editing.import_patterns(
-                request.actor, text, request.POST.get("reason", ""), dry_run=dry_run
-            )
-        except InvalidValue as error:
-            context["problem"] = str(error)
-        else:
-            if not dry_run:
-                messages.success(
-                    request, f"{len(saved.added):,} added, and {len(saved.changed):,} changed."
-                )
-                return redirect("patterns")
-            context |= {"saved": saved, "trial": saved.trial}
-    return page(request, "patterns", "patterns/import.html", **context)
+    """Show the form for a YAML file of patterns."""
+    may_dry_run = pattern_editing.may_dry_run(request.actor)
+    return page(request, "patterns", "patterns/import.html", may_dry_run=may_dry_run)
 
 
 urlpatterns = [
     page_path("patterns/", pattern_list, name="patterns"),
     page_path("patterns/<name>/", edit_pattern, name="pattern"),
-    page_path("patterns/<name>/act/", move_or_remove_pattern, name="pattern-act"),
     page_path("new-pattern/", edit_pattern, name="new-pattern"),
     page_path("import-patterns/", import_patterns, name="import-patterns"),
 ]

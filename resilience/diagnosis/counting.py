@@ -30,11 +30,12 @@ _BATCH = 500
 _BATCH_FOR_A_PAGE = 100
 _MAX_WAIT_SECONDS = 2.0
 _POLL_SECONDS = 0.005
-_READ = ("task", "path", "group", "agent", "tool", "model", "cause", "impact", "created_at")
-_KEY_COLUMNS = "seconds, start, group_id, agent, tool, model, cause, impact"
+_COUNTED_BY = ("group_id", "agent", "tool", "model", "dependency", "pattern", "cause")
+_READ = ("task", "path", *_COUNTED_BY, "impact", "created_at")
+_KEY_COLUMNS = f"seconds, start, {', '.join(_COUNTED_BY)}, impact"
 _ADD = f"""
     INSERT INTO resilience_failurecount ({_KEY_COLUMNS}, category, count)
-    VALUES ({", ".join(["%s"] * 10)})
+    VALUES ({", ".join(["%s"] * (len(_COUNTED_BY) + 5))})
     ON CONFLICT ({_KEY_COLUMNS})
     DO UPDATE SET count = resilience_failurecount.count + excluded.count"""
 
@@ -201,6 +202,6 @@ def _count_keys(one: Failure, impact: str) -> list[tuple[Any, ...]]:
     """Return the keys of a failure's count rows: its hour's, and its minute's if it is recent."""
     moment = int(one.created_at.timestamp())
     category = category_of(Cause(one.cause), tool=one.tool, model=one.model).value
-    kind = (one.group_id, one.agent, one.tool, one.model, one.cause, impact, category)
+    kind = (*(getattr(one, name) for name in _COUNTED_BY), impact, category)
     is_recent = moment > timestamp() - _MINUTES_KEPT_SECONDS
     return [(span, moment - moment % span, *kind) for span in (HOUR, MINUTE)[: 1 + is_recent]]

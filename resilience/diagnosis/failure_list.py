@@ -1,24 +1,31 @@
 """List, filter and show single failures, and count them by facet and over time."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from django.db.models import Q, QuerySet, Sum
 
 from resilience.access.actors import Actor, Role
-from resilience.access.masking import masked, sees_everything
+from resilience.access.masking import masked
 from resilience.db.database import timestamp
-from resilience.db.models import Failure, FailureCount, FailureGroup
+from resilience.db.models import Failure, FailureCount, FailurePattern
 from resilience.db.queries import by_id, newest
 from resilience.diagnosis.causes import CAUSE_DEFAULTS, Action, Category, Cause, Impact, category_of
 from resilience.diagnosis.counting import Impacts, catch_up
+from resilience.diagnosis.group_selection import ALL, STATES, in_state, searched_groups
 from resilience.monitoring.query_parameters import FailureFilter
 from resilience.time_windows import HOUR, Window, window_named
 from resilience.validation import check_choice, check_label, parse_id
 
-FACETS = ("cause", "category", "impact", "agent", "tool", "model")
-_CHOICES = {"cause": Cause, "category": Category, "impact": Impact}
+FACETS = ("cause", "category", "impact", "dependency", "agent", "tool", "model", "pattern")
+_CHOICES: dict[str, Iterable[str]] = {
+    "cause": Cause,
+    "category": Category,
+    "impact": Impact,
+    "state": STATES,
+}
 _VALUES_SHOWN = 12
 
 FAILURES_SHOWN = 200
@@ -60,6 +67,8 @@ class FailureView:
     traceback: str
     trace_id: str
     pattern: str
+    # Whether that pattern has been deleted since.
+    pattern_is_deleted: bool
     cause: str
     kind: str
     category: str
@@ -105,14 +114,23 @@ def window_of(wanted: FailureFilter) -> Window | None:
     return window_named(wanted.window) if wanted.window else None
 
 
-def searched_groups(actor: Actor, search: str) -> QuerySet[FailureGroup]:
-    """Return the failure groups that match the search text, or all groups if it is empty."""
-    if not search:
-        return FailureGroup.objects.all()
-    # A search of messages would let a viewer guess at what is masked in them.
-    fields = ["name", "error_type", "pattern", *["message"] * sees_everything(actor)]
-    anywhere = (Q(**{f"{name}__icontains": search}) for name in fields)
-    return FailureGroup.objects.filter(Q(*anywhere, _connector=Q.OR))
+def matching_counts(actor: Actor, wanted: FailureFilter) -> QuerySet[FailureCount]:
+    """Return the rows of failure counts that match the filter."""
+    return counts_in(window_of(wanted)).filter(_in_groups(actor, wanted), **facet_values(wanted))
+
+
+def _in_groups(actor: Actor, wanted: FailureFilter) -> Q:
+    """Return the condition that a row's group has the filter's state and matches its search."""
+    if not wanted.search and wanted.state in ("", ALL):
+        return Q()
+    return Q(group__in=in_state(searched_groups(actor, wanted.search), wanted.state))
+
+
+def count_failures(actor: Actor, **filters: str) -> int:
+    """Return the number of matching failures. `filters` are the fields of `FailureFilter`."""
+    actor.require(Role.VIEWER)
+    counts = matching_counts(actor, read_filter(filters))
+    return int(counts.aggregate(total=Sum("count", default=0))["total"])
 
 
 def list_facets(actor: Actor, **filters: str) -> dict[str, list[FacetValue]]:
@@ -122,9 +140,8 @@ def list_facets(actor: Actor, **filters: str) -> dict[str, list[FacetValue]]:
     """
     actor.require(Role.VIEWER)
     wanted = read_filter(filters)
-    counts, chosen = counts_in(window_of(wanted)), facet_values(wanted)
-    if wanted.search:
-        counts = counts.filter(group__in=searched_groups(actor, wanted.search))
+    chosen = facet_values(wanted)
+    counts = counts_in(window_of(wanted)).filter(_in_groups(actor, wanted))
     sums: dict[str, Counter[str]] = {name: Counter() for name in FACETS}
     for row in counts.values(*FACETS).annotate(total=Sum("count")):
         unmet = {name for name, value in chosen.items() if row[name] != value}
@@ -160,7 +177,6 @@ def list_failures(
     task: str = "",
     group: str = "",
     action: str = "",
-    pattern: str = "",
     **filters: str,
 ) -> FailurePage:
     """Return a page of failures, newest first. `filters` are the fields of `FailureFilter`."""
@@ -169,8 +185,6 @@ def list_failures(
     failures = _matching(actor, read_filter(filters))
     if action:
         failures = failures.filter(action=check_choice("action", action, Action))
-    if pattern:
-        failures = failures.filter(pattern=check_label("pattern", pattern))
     if task:
         failures = failures.filter(task_id=parse_id("task", task))
     if group:
@@ -191,9 +205,7 @@ def _matching(actor: Actor, wanted: FailureFilter) -> QuerySet[Failure]:
         kinds = counts_in(window).filter(**chosen).values_list("cause", "tool", "model").distinct()
         alike = (Q(cause=cause, tool=tool, model=model) for cause, tool, model in kinds)
         failures = failures.filter(Q(Q(id=0), *alike, _connector=Q.OR))
-    if wanted.search:
-        failures = failures.filter(group__in=searched_groups(actor, wanted.search))
-    return failures
+    return failures.filter(_in_groups(actor, wanted))
 
 
 def show_failure(actor: Actor, failure_id: str | int) -> FailureView:
@@ -214,10 +226,14 @@ def failure_views(failures: QuerySet[Failure]) -> list[FailureView]:
 def describe(failures: list[Failure]) -> list[FailureView]:
     """Return an unmasked view of each failure, with its current impact."""
     impacts = Impacts(failures)
-    return [_view(one, impacts.of(one)) for one in failures]
+    names = {one.pattern for one in failures} - {""}
+    deleted = names - set(
+        FailurePattern.objects.filter(name__in=names).values_list("name", flat=True)
+    )
+    return [_view(one, impacts.of(one), one.pattern in deleted) for one in failures]
 
 
-def _view(one: Failure, impact: Impact) -> FailureView:
+def _view(one: Failure, impact: Impact, pattern_is_deleted: bool) -> FailureView:
     cause = Cause(one.cause)
     fields = {
         name: value for name, value in vars(one).items() if name in FailureView.__annotations__
@@ -230,6 +246,7 @@ def _view(one: Failure, impact: Impact) -> FailureView:
         kind=CAUSE_DEFAULTS[cause].kind.value,
         category=category_of(cause, tool=one.tool, model=one.model).value,
         impact=impact.value,
+        pattern_is_deleted=pattern_is_deleted,
         wanted=one.wanted or one.action,
         advice=one.advice or CAUSE_DEFAULTS[cause].advice,
     )

@@ -8,16 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from django.db.models import Q
-
 from resilience.access.actors import Actor, Role
 from resilience.access.masking import masked_for_all
 from resilience.access.value_masks import MASK
 from resilience.db.models import Failure, FailurePattern
 from resilience.diagnosis.causes import Diagnosis, Symptoms
-from resilience.diagnosis.diagnose import recorded_symptoms
 from resilience.diagnosis.failure_list import find_failure
 from resilience.diagnosis.fingerprints import constant_parts, template_of
+from resilience.diagnosis.group_selection import symptoms_of_record, was_examined
 from resilience.diagnosis.matching import Classification, Library, classify
 from resilience.diagnosis.pattern_store import patterns_in_force
 from resilience.diagnosis.patterns import Pattern
@@ -66,21 +64,6 @@ class PatternDryRun:
     warnings: list[str]
 
 
-def was_examined() -> Q:
-    """Return a filter for the failures that were matched against patterns.
-
-    The others were detected by the engine itself, which knows their cause without a pattern.
-    """
-    return ~Q(clues="", traceback="")
-
-
-def symptoms_of_record(one: Failure) -> Symptoms:
-    """Return the symptoms of a stored failure."""
-    return recorded_symptoms(
-        one.error_type, one.message, one.http_status, one.clues, one.tool, one.model
-    )
-
-
 def try_patterns(patterns: Sequence[Pattern]) -> PatternDryRun:
     """Return how saving `patterns` would change the diagnoses of recent failures.
 
@@ -125,7 +108,8 @@ def classify_failure(actor: Actor, given: Any) -> Classification:
 def draft_pattern(actor: Actor, failure_id: str | int) -> dict[str, Any]:
     """Return an unsaved pattern that matches this failure and similar ones.
 
-    The draft keeps the failure's current cause.
+    The draft keeps the failure's current cause. If the message is masked, there is no keyword, so
+    the draft is limited to the failure's tool or model instead.
     """
     actor.require(Role.VIEWER)
     one = find_failure(failure_id)
@@ -142,10 +126,13 @@ def draft_pattern(actor: Actor, failure_id: str | int) -> dict[str, Any]:
     stem = "-".join(re.findall(r"[^\W_]+", f"{one.name} {one.error_type}".lower()))[:80]
     taken = set(FailurePattern.objects.values_list("name", flat=True))
     names = (f"own.{stem}" + f"-{n}" * (n > 1) for n in range(1, len(taken) + 2))
+    tool, model = ("", "") if keyword else (one.tool, one.model)
     example = {
         "exception": one.error_type,
         "status": one.http_status,
-        "message": one.message[:_EXAMPLE_LENGTH],
+        "message": one.message[:_EXAMPLE_LENGTH] if one.message != MASK else "",
+        "tool": tool,
+        "model": model,
         "provider": json.loads(one.clues or "{}").get("provider"),
     }
     return {
@@ -153,6 +140,8 @@ def draft_pattern(actor: Actor, failure_id: str | int) -> dict[str, Any]:
         "exceptions": [one.error_type] * (one.error_type != "Exception"),
         "statuses": [str(one.http_status)] * bool(one.http_status),
         "keywords": [keyword] * bool(keyword),
+        **({"tools": [tool]} if tool else {}),
+        **({"models": [model]} if model else {}),
         "cause": one.cause,
         "examples": [{name: value for name, value in example.items() if value}],
     }

@@ -39,6 +39,14 @@ def parse_stored(text: str) -> Pattern:
     return Pattern.model_validate_json(text)
 
 
+def is_as_shipped(row: FailurePattern) -> bool:
+    """Whether a row holds a shipped pattern that nobody has changed."""
+    if row.definition == row.shipped:
+        return True
+    # The texts can differ where the values do not, as with the ranks 7 and 7.0.
+    return bool(row.shipped) and json.loads(row.definition) == json.loads(row.shipped)
+
+
 def install_shipped() -> None:
     """Store the shipped patterns, unless this version of them has been installed before.
 
@@ -63,7 +71,7 @@ def upgrade_to(patterns: list[Pattern]) -> None:
     for pattern in patterns:
         text = as_text(pattern)
         row = rows.pop(pattern.name, None) or FailurePattern(pattern.name, "", "", 0)
-        definition = text if row.definition == row.shipped else _reranked(row, pattern.rank)
+        definition = text if is_as_shipped(row) else _reranked(row, pattern.rank)
         revision = row.revision + (definition != row.definition)
         upgraded.append(FailurePattern(pattern.name, definition, text, revision))
     fields = ["definition", "shipped", "revision"]
@@ -71,9 +79,7 @@ def upgrade_to(patterns: list[Pattern]) -> None:
         upgraded, update_conflicts=True, unique_fields=["name"], update_fields=fields
     )
     dropped = FailurePattern.objects.filter(name__in=[n for n, row in rows.items() if row.shipped])
-    dropped.filter(
-        name__in=[n for n, row in rows.items() if row.definition == row.shipped]
-    ).delete()
+    dropped.filter(name__in=[n for n, row in rows.items() if is_as_shipped(row)]).delete()
     dropped.update(shipped="")
 
 

@@ -15,6 +15,7 @@ from pydantic import (
     ValidationError,
     model_validator,
 )
+from pydantic_core import ErrorDetails
 
 from resilience import limits
 from resilience.diagnosis import symptoms
@@ -44,6 +45,22 @@ CONDITIONS = (
 )
 
 _MAX_DEPTH = 8
+_PROBLEMS_SHOWN = 5
+# What to say for each of pydantic's types of error.
+_PROBLEMS = {
+    "missing": "This field is required",
+    "extra_forbidden": "A pattern has no such field. Check its spelling",
+    "enum": "Choose {expected}",
+    "string_type": "Write a text",
+    "string_pattern_mismatch": "Write each HTTP status as three digits, like 429, or like 5xx",
+    "bool_parsing": "Write true or false",
+    "int_parsing": "Write a whole number",
+    "float_parsing": "Write a number",
+    "greater_than_equal": "Write a number of at least {ge:,.0f}",
+    "less_than_equal": "Write a number of at most {le:,.0f}",
+    "too_long": "Give at most {max_length} values",
+    "model_type": "Write fields with their values, such as `cause: timeout`",
+}
 
 
 def regex_options() -> Any:
@@ -64,7 +81,9 @@ def _check_regex(text: str) -> str:
                 f"RE2 cannot compile it ({why}). RE2 supports no look-around or \\1"
             ) from None
         if compiled.programsize > limits.REGEX_INSTRUCTIONS:
-            raise ValueError("it is too large. Use smaller counts in {n,m}, or split the pattern")
+            raise ValueError(
+                "The regex is too large. Use smaller counts in {n,m}, or split the pattern"
+            )
     return text
 
 
@@ -151,11 +170,11 @@ class Pattern(BaseModel):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if not any(getattr(self, condition) for condition in CONDITIONS):
-            raise ValueError(f"it would match everything. Give one of: {', '.join(CONDITIONS)}")
+            raise ValueError(f"It would match everything. Give one of: {', '.join(CONDITIONS)}")
         if self.layer and self.diagnosis().action is not Action.FALLBACK:
-            raise ValueError("`layer` can be used only with the action `fallback`")
+            raise ValueError("A fallback to try first (`layer`) needs the action `fallback`")
         if len(self.model_dump_json()) > limits.PATTERN_BYTES:
-            raise ValueError(f"it is over {limits.PATTERN_BYTES:,} bytes. Shorten its examples")
+            raise ValueError(f"It is over {limits.PATTERN_BYTES:,} bytes. Shorten its examples")
         return self
 
     def diagnosis(self) -> Diagnosis:
@@ -181,17 +200,37 @@ class _Loader(yaml.CBaseLoader):
         return super().construct_mapping(node, deep)
 
 
+class InvalidPattern(InvalidValue):
+    """A pattern is not valid."""
+
+    # A sentence for each field that is wrong. The key is empty for the pattern as a whole.
+    problems: dict[str, str]
+
+
 def read_pattern(given: Any, label: str = "The pattern") -> Pattern:
     """Validate `given` as a pattern, and return it. An error's message starts with `label`."""
     try:
         return Pattern.model_validate(given)
     except ValidationError as error:
-        problems = (
-            f"{'.'.join(map(str, one['loc']))[:80]}: {one['msg'].removeprefix('Value error, ')}"
-            for one in error.errors(include_input=False)[:5]
-        )
-        listed = "; ".join(problem.removeprefix(": ").rstrip(".") for problem in problems)
-        raise InvalidValue(f"{label} is not valid: {listed}.") from None
+        problems: dict[str, str] = {}
+        for one in error.errors(include_input=False):
+            problems.setdefault("".join(map(str, one["loc"][:1]))[:80], _in_words(one))
+    listed = [f"`{field}`: {text}" if field else text for field, text in problems.items()]
+    refusal = InvalidPattern(f"{label} is not valid. {' '.join(listed[:_PROBLEMS_SHOWN])}")
+    refusal.problems = problems
+    raise refusal
+
+
+def _in_words(problem: ErrorDetails) -> str:
+    """Return one of pydantic's errors as a sentence for an operator."""
+    context = problem.get("ctx", {})
+    if problem["type"] == "value_error":
+        text = str(context["error"])
+    else:
+        text = _PROBLEMS.get(problem["type"], "That value cannot be used here").format(**context)
+    text = text.rstrip(".") + "."
+    # An example has fields of its own.
+    return f"In `{problem['loc'][2]}`: {text}" if problem["loc"][2:] else text
 
 
 def parse_patterns(content: bytes | str) -> list[Pattern]:

@@ -32,7 +32,9 @@ class _Source(NamedTuple):
 SOURCES = {
     "tasks": _Source(task_list.list_tasks, task_list.TaskSummary),
     "failures": _Source(
-        failure_list.list_failures, failure_list.FailureView, ("input", "response", "traceback")
+        failure_list.list_failures,
+        failure_list.FailureView,
+        ("input", "response", "traceback", "pattern_is_deleted"),
     ),
     "audit": _Source(audit.list_audit, audit.AuditView),
 }

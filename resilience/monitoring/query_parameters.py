@@ -74,5 +74,12 @@ class FailureFilter(Filter):
     impact: str = Field(default="", description="blocking, degraded or unnoticed.")
     tool: str = ""
     model: str = ""
+    dependency: str = ""
+    pattern: str = Field(default="", description="The pattern that diagnosed the failure.")
+    state: str = Field(
+        default="", description="The state of the group: open, unmatched, muted, resolved or all."
+    )
     window: str = Field(default="", description="1h, 24h, 7d, 30d or 90d.")
-    search: str = Field(default="", description="Text in the group's step, error or pattern.")
+    search: str = Field(
+        default="", description="Text in an error or a name, a cause, or an HTTP status."
+    )

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from django.db.models import Count, Q, QuerySet
 
@@ -45,6 +46,15 @@ from resilience.trace_context import parse_parent
 from resilience.validation import check_choice, check_label, parse_duration, parse_id
 
 _POINT = re.compile(r"(\w+) (\S+) ([0-9]{1,10}) ([0-9]{1,8})")
+
+
+class ChartPoint(NamedTuple):
+    """One point of an objective's chart."""
+
+    objective: str
+    scope: str
+    since: datetime
+    until: datetime
 
 
 @dataclass(frozen=True)
@@ -124,7 +134,7 @@ def matching_tasks(actor: Actor, **filters: str) -> QuerySet[Task]:
         items = BulkItem.objects.filter(job_id=parse_id("job", wanted.job))
         tasks = tasks.filter(id__in=items.values("task_id"))
     if wanted.point:
-        tasks = tasks.filter(_counted_in_point(wanted.point))
+        tasks = tasks.filter(_counted_in_point(parse_point(wanted.point)))
     if wanted.group or wanted.dependency or wanted.impact or _asks_why_stopped(wanted):
         tasks = tasks.filter(id__in=_failures(wanted).values("task_id"))
     if wanted.agent or wanted.version:
@@ -182,22 +192,27 @@ def _failures(wanted: TaskFilter) -> QuerySet[Failure]:
     return failures.filter(dependency=wanted.dependency) if wanted.dependency else failures
 
 
-def _counted_in_point(point: str) -> Q:
-    """Return the condition for the tasks that one point of an objective's chart counts.
-
-    A point is an objective, a scope, and a period's start and length in seconds.
-    """
-    if not (found := _POINT.fullmatch(point)) or found[1] not in OBJECTIVES:
+def parse_point(text: str) -> ChartPoint:
+    """Read the `point` filter: an objective, a scope, and a start and a length in seconds."""
+    if not (found := _POINT.fullmatch(text)) or found[1] not in OBJECTIVES:
         raise InvalidValue(
             "That is not a point of a chart. Choose a point on an objective's chart."
         )
-    objective, scope, start, end = found[1], found[2], int(found[3]), int(found[3]) + int(found[4])
+    since = datetime.fromtimestamp(int(found[3]), UTC)
+    return ChartPoint(found[1], found[2], since, since + timedelta(seconds=int(found[4])))
+
+
+def _counted_in_point(point: ChartPoint) -> Q:
+    """Return the condition for the tasks that one point of an objective's chart counts."""
+    objective, scope, since, until = point
     if OBJECTIVES[objective].marked_by:
         events = ObjectiveEvent.objects.filter(
-            objective=objective, scope=scope, minute__gte=start, minute__lt=end
+            objective=objective,
+            scope=scope,
+            minute__gte=since.timestamp(),
+            minute__lt=until.timestamp(),
         )
         return Q(id__in=events.values("task_id"))
-    since, until = (datetime.fromtimestamp(moment, UTC) for moment in (start, end))
     kind, _, name = scope.partition(":")
     if kind == "agent":
         steps = Checkpoint.objects.filter(name=name, created_at__gte=since, created_at__lt=until)

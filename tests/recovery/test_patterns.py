@@ -1,5 +1,8 @@
 """Matching, and what operators and upgrades do to the library."""
 
+import functools
+import uuid
+
 import pytest
 
 from resilience import Conflict, InvalidValue
@@ -12,7 +15,7 @@ from resilience.diagnosis.pattern_dry_runs import classify_failure
 from resilience.diagnosis.pattern_store import upgrade_to
 from resilience.diagnosis.patterns import parse_patterns, read_pattern
 from resilience.errors import Forbidden
-from tests.support import OPERATOR, add_pattern
+from tests.support import COLLEAGUE, OPERATOR, add_pattern
 
 FILE = """\
 - name: own.ledger
@@ -90,11 +93,14 @@ def test_a_file_means_the_same_however_it_was_saved(saved):
     [
         (
             FILE + "- {name: third, keywords: x, cause: bugs}",
-            r"Pattern 3 \(`third`\).* cause: Input should be",
+            r"Pattern 3 \(`third`\).* `cause`: Choose 'rate_limit', ",
         ),
         (FILE + "- {name: third, cause: bug}", "would match everything"),
         (FILE + "- {name: third, regex: '(?=x)', cause: bug}", "RE2 cannot compile it"),
-        (FILE + "- {name: third, keyword: x, cause: bug}", "keyword: Extra inputs"),
+        (
+            FILE + "- {name: third, keyword: x, cause: bug}",
+            "`keyword`: A pattern has no such field",
+        ),
         (FILE + "- {name: third, keywords: a, keywords: b, cause: bug}", "`keywords` twice"),
         (FILE + FILE, "2 patterns named"),
         (FILE + "- &a [*a]", "an alias"),
@@ -170,5 +176,72 @@ def test_an_upgrade_keeps_what_operators_changed_and_brings_the_rest():
         assert (found[0][0], dropped.name in names()) == ("own.test", False)
         pattern_editing.remove_pattern(OPERATOR, edited.name)
         assert pattern_editing.show_pattern(OPERATOR, edited.name).advice == "New."
+    finally:
+        upgrade_to(today)
+
+
+def own_pattern(by=OPERATOR, name="own.shared", **fields):
+    pattern_editing.save_pattern(by, {"name": name, "keywords": "x", "cause": "bug", **fields})
+
+
+def advice_of(name):
+    return pattern_editing.show_pattern(OPERATOR, name).definition.get("advice")
+
+
+@pytest.mark.parametrize("says_when", [True, False])
+def test_an_older_export_does_not_silently_undo_a_colleague_s_edit(says_when):
+    shared, mine = (f"own.{word}-{uuid.uuid4().hex}" for word in ("shared", "mine"))
+    own_pattern(name=shared, advice="Old.")
+    own_pattern(name=mine, advice="Draft.")
+    older = pattern_editing.export_patterns(OPERATOR, changes_only=True).replace("Draft", "Final")
+    older = older if says_when else older.partition("\n")[2]
+    own_pattern(COLLEAGUE, shared, advice="Sam's.")
+    import_older = functools.partial(pattern_editing.import_patterns, OPERATOR, older)
+
+    with pytest.raises(Conflict, match=f"sam changed `{shared}`"):
+        import_older()
+    assert (advice_of(shared), advice_of(mine)) == ("Sam's.", "Draft.")
+    [seen] = import_older(dry_run=True).later_changes
+
+    assert import_older(later_changes="keep").changed == [mine]
+    assert (advice_of(shared), advice_of(mine)) == ("Sam's.", "Final.")
+
+    pattern_editing.remove_pattern(COLLEAGUE, shared)
+    with pytest.raises(Conflict, match=f"sam deleted `{shared}`") as refused:
+        import_older(later_changes="replace", based_on=seen.id)
+    import_older(later_changes="replace", based_on=refused.value.current)
+    assert advice_of(shared) == "Old."
+
+
+def test_an_edited_export_conflicts_only_with_changes_that_came_after_it():
+    own_pattern(COLLEAGUE, advice="First.")
+    exported = pattern_editing.export_patterns(OPERATOR, changes_only=True)
+    for advice in ("Second", "Third"):
+        pattern_editing.import_patterns(OPERATOR, exported.replace("First", advice))
+    own_pattern(COLLEAGUE, advice="Sam's.")
+    with pytest.raises(Conflict, match="older than these changes"):
+        pattern_editing.import_patterns(OPERATOR, exported.replace("First", "Fourth"))
+
+
+def test_a_move_or_a_removal_is_refused_if_the_pattern_has_changed():
+    own_pattern()
+    own_pattern(COLLEAGUE, advice="Sam's.")
+    with pytest.raises(Conflict, match=r"sam changed `advice` of `own\.shared`"):
+        pattern_editing.move_pattern(OPERATOR, "own.shared", None, based_on="1")
+    with pytest.raises(Conflict):
+        pattern_editing.remove_pattern(OPERATOR, "own.shared", based_on="1")
+    pattern_editing.remove_pattern(OPERATOR, "own.shared", based_on="2")
+    assert names(origin="own") == []
+
+
+def test_a_reset_pattern_counts_as_shipped_and_is_upgraded():
+    today = shipped_patterns()
+    last = today[-1]
+    pattern_editing.save_pattern(OPERATOR, last.as_data() | {"advice": "Ours."})
+    pattern_editing.remove_pattern(OPERATOR, last.name)
+    assert names(origin="changed") == []
+    try:
+        upgrade_to([*today[:-1], last.model_copy(update={"advice": "New."})])
+        assert advice_of(last.name) == "New."
     finally:
         upgrade_to(today)

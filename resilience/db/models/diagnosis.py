@@ -108,6 +108,8 @@ class FailureCount(models.Model):
     agent = models.TextField()
     tool = models.TextField()
     model = models.TextField()
+    dependency = models.TextField(db_default="")
+    pattern = models.TextField(db_default="")
     cause = models.TextField()
     category = models.TextField()
     impact = models.TextField()
@@ -116,7 +118,10 @@ class FailureCount(models.Model):
     class Meta:
         constraints = (
             models.UniqueConstraint(
-                fields=["seconds", "start", "group", "agent", "tool", "model", "cause", "impact"],
+                fields=[
+                    *("seconds", "start", "group", "agent", "tool", "model"),
+                    *("cause", "impact", "dependency", "pattern"),
+                ],
                 name="failure_count_place",
             ),
         )
