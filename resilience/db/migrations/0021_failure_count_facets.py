@@ -37,7 +37,7 @@ def split_counts(apps: Any, _: Any) -> None:
 
 
 class Migration(migrations.Migration):
-    dependencies = [("resilience", "0019_candidate_differences")]
+    dependencies = [("resilience", "0020_bulk_plans")]
 
     operations = [
         migrations.RemoveConstraint("failurecount", "failure_count_place"),
