@@ -24,6 +24,14 @@ def begin(request: HttpRequest, user: User) -> None:
         request.session.set_expiry(now() + roles.SSO_SESSION)
 
 
+def keep_signed_in(request: HttpRequest, username: str) -> None:
+    """Keep this one session valid after its user has changed their own password."""
+    user = User.objects.get(username=username)
+    # Django would otherwise load the user through the session, and end it for its old password.
+    request.user = user
+    auth.update_session_auth_hash(request, user)
+
+
 def actor_of(request: HttpRequest) -> Actor | None:
     """Return the actor of the request's session, or None if nobody is signed in any more."""
     user = auth.get_user(request)

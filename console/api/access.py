@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from pydantic import Field
 
-from console.api.routes import Created, Listing, ReasonBody, Tag, route
+from console.api.routes import Created, Listing, ReasonBody, Tag, VersionedBody, route
 from resilience.access import sign_in, tokens, users
 from resilience.access.actors import Actor, Role
 
 
-class UserBody(ReasonBody):
+class UserBody(VersionedBody):
     role: str | None = Field(None, description="The user's role: viewer, operator or admin.")
     password: str | None = None
     enable: bool | None = Field(
@@ -52,9 +52,9 @@ def disable_user(actor: Actor, name: str, body: ReasonBody) -> None:
 
 
 @route(Tag.ACCESS, "POST users/<name>/link/", role=Role.ADMIN)
-def create_link(actor: Actor, name: str) -> Created[Secret]:
+def create_link(actor: Actor, name: str, body: ReasonBody) -> Created[Secret]:
     """Create a sign-in link for a user. It works once, and expires after an hour."""
-    return Created(Secret(sign_in.create_sign_in_link(actor, name)))
+    return Created(Secret(sign_in.create_sign_in_link(actor, name, body.reason)))
 
 
 @route(Tag.ACCESS, "GET tokens/", role=Role.ADMIN)

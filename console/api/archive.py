@@ -6,12 +6,22 @@ from django.http.response import HttpResponseBase
 from pydantic import AwareDatetime, Field
 from rest_framework.request import Request
 
-from console.api.routes import Created, Listing, PageQuery, ReasonBody, RequestModel, Tag, route
+from console.api.routes import (
+    Created,
+    Listing,
+    PageQuery,
+    ReasonBody,
+    RequestModel,
+    Tag,
+    VersionedBody,
+    route,
+)
 from console.responses import attachment
 from resilience import limits
 from resilience.access.actors import Actor, Role
 from resilience.archive import checkpoint_search, signing_keys, storage_settings, task_export
 from resilience.archive.erasure import final_deletion, requests
+from resilience.archive.erasure.extent import Extent
 from resilience.authoring.files import File
 from resilience.monitoring import task_files
 from resilience.monitoring.query_parameters import CheckpointFilter
@@ -31,7 +41,7 @@ class Limit(RequestModel):
     )
 
 
-class LifecycleBody(Limit, ReasonBody):
+class LifecycleBody(Limit, VersionedBody):
     """The storage settings to change. Fields that you leave out do not change."""
 
     hot_seconds: float = 0
@@ -54,7 +64,9 @@ class Target(RequestModel):
 
 
 class EraseBody(Target, ReasonBody):
-    pass
+    plan_version: str | None = Field(
+        None, description="The preview's `version`. If it no longer holds, the answer is 409."
+    )
 
 
 class ErasureQuery(PageQuery):
@@ -143,8 +155,8 @@ def erase(actor: Actor, body: EraseBody) -> Created[requests.Receipt]:
 
 
 @route(Tag.STORAGE, "POST erasures/preview/", role=Role.ADMIN)
-def preview_erasure(actor: Actor, body: Target) -> requests.Extent:
-    """Count what an erasure would remove. Nothing is erased."""
+def preview_erasure(actor: Actor, body: Target) -> Extent:
+    """List what an erasure would remove. Nothing is erased."""
     return requests.preview_erasure(actor, **dict(body))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import click
 
-from console.cli.shared import connect, json_option, say, say_json, say_table
+from console.cli.shared import connect, json_option, reason_option, say, say_json, say_table
 from resilience.validation import parse_duration
 
 _ROLES = click.Choice(["viewer", "operator", "admin"])
@@ -26,6 +26,7 @@ _ROLES = click.Choice(["viewer", "operator", "admin"])
 )
 @click.option("--expires", metavar="DURATION", help="How long the token works, such as 12h or 90d.")
 @click.option("--owner", default="", metavar="USER", help="The user who owns the token.")
+@reason_option
 @json_option
 def token(
     role: str | None,
@@ -35,6 +36,7 @@ def token(
     workflows: Sequence[str],
     expires: str | None,
     owner: str,
+    reason: str,
     as_json: bool,
 ) -> None:
     """Create, list or revoke bearer tokens for the REST API."""
@@ -47,11 +49,11 @@ def token(
         seconds = None if expires is None else parse_duration(expires)
         say(
             tokens.create_token(
-                actor, role, name, workflows=workflows, seconds=seconds, owner=owner
+                actor, role, name, workflows=workflows, seconds=seconds, owner=owner, reason=reason
             )
         )
     elif revoke:
-        tokens.revoke_token(actor, revoke)
+        tokens.revoke_token(actor, revoke, reason)
         say(f"Token {revoke} is revoked.")
     elif as_json:
         say_json({"results": tokens.list_tokens(actor)})
@@ -87,7 +89,10 @@ def token(
     help="Disable the user, and revoke their sessions, sign-in links and tokens.",
 )
 @click.option("--enable", is_flag=True, help="Let a disabled user sign in again.")
-def user(name: str, role: str | None, with_password: bool, disable: bool, enable: bool) -> None:
+@reason_option
+def user(
+    name: str, role: str | None, with_password: bool, disable: bool, enable: bool, reason: str
+) -> None:
     """Add or change a user of the console."""
     if disable and (enable or role or with_password):
         raise click.UsageError("Give --disable alone.")
@@ -95,14 +100,14 @@ def user(name: str, role: str | None, with_password: bool, disable: bool, enable
     from resilience.access import users
 
     if disable:
-        users.disable_user(actor, name)
+        users.disable_user(actor, name, reason)
         return say(f"{name} is disabled.")
     password = None
     if with_password and sys.stdin.isatty():
         password = click.prompt("Password", hide_input=True, confirmation_prompt=True)
     elif with_password:
         password = sys.stdin.readline().rstrip("\r\n")
-    saved = users.save_user(actor, name, role, password, enable=enable or None)
+    saved = users.save_user(actor, name, role, password, reason, enable=enable or None)
     has = f"{name} has the {saved.role} role" if saved.role else f"{name} has no role"
     if not saved.active:
         return say(f"{has}, and is still disabled. Add --enable to change that.")
@@ -111,7 +116,8 @@ def user(name: str, role: str | None, with_password: bool, disable: bool, enable
 
 @click.command()
 @click.argument("name", default="admin")
-def link(name: str) -> None:
+@reason_option
+def link(name: str, reason: str) -> None:
     """Print a sign-in link for a user.
 
     The link works once, and expires after an hour. NAME is `admin` by default.
@@ -119,7 +125,7 @@ def link(name: str) -> None:
     actor = connect()
     from resilience.access.sign_in import create_sign_in_link
 
-    say(create_sign_in_link(actor, name))
+    say(create_sign_in_link(actor, name, reason))
 
 
 COMMANDS = (token, user, link)

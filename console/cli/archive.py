@@ -28,11 +28,12 @@ from resilience import limits
 from resilience.archive.tier_ages import COLD_CLASSES
 from resilience.errors import ResilienceError
 from resilience.monitoring.query_parameters import CheckpointFilter
-from resilience.validation import parse_duration, write_duration
+from resilience.validation import parse_duration
 
 if TYPE_CHECKING:
     from resilience.access.actors import Actor
-    from resilience.archive.erasure.requests import Extent, Receipt
+    from resilience.archive.erasure.extent import Extent
+    from resilience.archive.erasure.requests import Receipt
     from resilience.archive.lifecycle import Run
 
 _MAX_NAMES = 50
@@ -190,13 +191,8 @@ def storage(keep_all: bool, yes: bool, reason: str, as_json: bool, **given: Any)
         for one in found.holdings
     ]
     say_table([("TIER", "SIZE", "TASKS", "CHECKPOINTS", "FILES"), *rows])
-    ages = found.lifecycle
-    hot, warm, cold = map(
-        write_duration, (ages.hot_seconds, ages.warm_after_seconds, ages.cold_after_seconds)
-    )
-    kept = f"{ages.keep_days} days" if ages.keep_days else f"{ages.keep_tasks or 'all'} tasks"
     say(f"\nArchive   {found.archive or 'none'}")
-    say(f"Ages      hot for {hot}, warm after {warm}, cold after {cold}; keeps {kept}")
+    say(f"Ages      {found.lifecycle.in_words}")
     if run := found.last_run:
         say(f"Last run  {run.started_at:%Y-%m-%d %H:%M} UTC. {run.problem or _describe_run(run)}")
     return say("\n".join(found.problems)) if found.problems else None
@@ -217,13 +213,17 @@ def erase(task: str, subject: str, yes: bool, reason: str, as_json: bool) -> Non
     actor = connect()
     from resilience.archive.erasure import requests
 
+    plan_version = None
     if not yes:
-        _confirm_erasure(requests.preview_erasure(actor, subject=subject, task=task))
+        extent = requests.preview_erasure(actor, subject=subject, task=task)
+        _confirm_erasure(extent)
+        plan_version = extent.version
     receipt = requests.erase(
         actor,
         subject=subject,
         task=task,
         reason=reason,
+        plan_version=plan_version,
         watch=lambda one: say_progress(_describe_erased(one)),
     )
     say_progress("", is_last=True)
@@ -391,7 +391,8 @@ def _set_lifecycle(actor: Actor, reason: str, changes: dict[str, Any], yes: bool
     confirmed: dict[str, Any] = {}
     while True:
         try:
-            return storage_settings.set_lifecycle(actor, reason, **changes, **confirmed)
+            storage_settings.set_lifecycle(actor, reason, **changes, **confirmed)
+            return
         except final_deletion.Unconfirmed as question:
             deletion = question.deletion
         click.echo(deletion.in_words, err=True)
@@ -402,6 +403,8 @@ def _set_lifecycle(actor: Actor, reason: str, changes: dict[str, Any], yes: bool
 
 def _confirm_erasure(extent: Extent) -> None:
     for title, names in (
+        ("These tasks will be erased", extent.task_ids),
+        ("These parent tasks will be kept, and lose their copy of a child", extent.kept_parents),
         ("These mention what you are erasing, and will be kept", extent.kept_others),
         ("These subjects differ only in letter case, and will be kept", extent.similar_subjects),
     ):

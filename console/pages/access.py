@@ -1,30 +1,32 @@
 """The sign-in pages, and the page on which admins manage users and tokens."""
 
 import logging
-from typing import Any
+from typing import Any, cast
 
-from django.contrib import messages
+from django import forms
 from django.contrib.auth.forms import AuthenticationForm
 from django.contrib.auth.views import LoginView
-from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect, QueryDict
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import redirect, render
 from django.urls import reverse
-from django.views.decorators.http import require_GET
+from django.views.decorators.http import require_GET, require_safe
 
 from console import sessions, sso
 from console.middleware import SignedRequest
-from console.pages import forms
-from console.pages.forms import AlreadySent, only_once, page_path
+from console.pages.forms import Done, OperatorForm, hidden, is_ours, page_path, reason
 from console.pages.shell import page
+from resilience import limits
 from resilience.access import sign_in, tokens, users
 from resilience.access.actors import Role
 from resilience.db.config import config
-from resilience.errors import Forbidden, NotFound
+from resilience.errors import Conflict, Forbidden
 from resilience.time_windows import DAY
 from resilience.validation import storable
 from resilience.workflows import workflow_actions
 
 logger = logging.getLogger(__name__)
+
+_ROLES = [(role.value, role.value) for role in Role]
 
 
 class SignIn(LoginView):
@@ -51,71 +53,169 @@ class SignIn(LoginView):
         return response
 
 
-@forms.reads_or_posts
-def access_page(request: SignedRequest) -> HttpResponse:
-    """Show the users and tokens, and handle the forms that change them."""
-    request.actor.require(Role.ADMIN)
-    secret, typed = None, request.POST
-    if request.method == "POST":
-        # Show a secret in this response only. A flash message would store it in the session.
-        with forms.refusals_as_messages(request):
-            try:
-                if not (secret := _apply_access_form(request)):
-                    return redirect("access")
-                typed = QueryDict()
-            except AlreadySent as repeat:
-                messages.info(request, str(repeat))
-                return redirect("access")
-            except NotFound as refusal:
-                messages.error(request, str(refusal))
-    scope = typed.getlist("workflows")
-    return page(
-        request,
-        "access",
-        "access.html",
-        users=users.list_users(request.actor),
-        tokens=tokens.list_tokens(request.actor),
-        workflows=sorted({*workflow_actions.workflow_names(request.actor), *scope}),
-        roles=list(Role),
-        secret=secret,
-        user_form=typed if "add" in typed else {},
-        token_form=typed if "token_name" in typed else {},
-        scope=scope,
-        form_key=forms.new_key(),
+def _password(*, required: bool, help_text: str = "") -> forms.CharField:
+    """Return a field for a new password, which the page never shows again."""
+    widget = forms.PasswordInput({"autocomplete": "new-password"})
+    return forms.CharField(required=required, strip=False, widget=widget, help_text=help_text)
+
+
+def _offer(field: forms.BoundField, choices: list[tuple[str, str]]) -> None:
+    cast(forms.ChoiceField, field.field).choices = choices
+
+
+class UserForm(OperatorForm):
+    """The form that changes a user's role, disables or enables the user, or makes their link."""
+
+    identified_by = ("user_name",)
+    user_name = hidden()
+    based_on = hidden()
+    role = forms.ChoiceField(required=False)
+    reason = reason()
+
+    def __init__(self, request: SignedRequest, **options: Any) -> None:
+        super().__init__(request, **options)
+        _offer(self["role"], [*([] if self["role"].value() else [("", "no role")]), *_ROLES])
+
+    @classmethod
+    def initial_for(cls, subject: users.UserView) -> dict[str, Any]:
+        return {"user_name": subject.name, "based_on": subject.version, "role": subject.role}
+
+    def apply(self) -> Done:
+        given = self.cleaned_data
+        name, why = given["user_name"], given["reason"]
+        if self.pressed == "link":
+            link = sign_in.create_sign_in_link(self.actor, name, why)
+            return Done(f"This link signs {name} in once, within an hour.", secret=link)
+        if self.pressed == "disable":
+            users.disable_user(self.actor, name, why)
+            return Done(f"{name} is disabled. Their sessions, tokens and links no longer work.")
+        enable = self.pressed == "enable"
+        role = None if enable else given["role"]
+        saved = users.save_user(
+            self.actor, name, role, reason=why, enable=enable, based_on=given["based_on"]
+        )
+        return Done(f"The user is {'enabled' if enable else 'saved'}. {saved.in_words}")
+
+
+class NewUserForm(OperatorForm):
+    """The form that adds a user. It never changes a user who exists."""
+
+    user_name = forms.CharField(
+        label="Name", max_length=150, widget=forms.TextInput({"autocomplete": "off"})
     )
+    role = forms.ChoiceField(choices=_ROLES, initial=Role.OPERATOR.value)
+    password = _password(
+        required=False, help_text="If you leave this empty, you get a sign-in link for the user."
+    )
+    reason = reason()
+
+    def apply(self) -> Done:
+        given = self.cleaned_data
+        name, password, why = given["user_name"], given["password"] or None, given["reason"]
+        saved = users.save_user(
+            self.actor, name, given["role"], password, why, based_on=users.NO_USER
+        )
+        added = f"The user is added. {saved.in_words}"
+        if password:
+            return Done(added)
+        link = sign_in.create_sign_in_link(self.actor, name, why)
+        return Done(f"{added} This link signs the user in once, within an hour.", secret=link)
+
+    def general_errors(self) -> list[str]:
+        # Sending the form again as it comes back would add the user without a password.
+        lost = self.data.get("password") and not self.has_error("password")
+        return [*super().general_errors(), *(["Type the password again."] if lost else [])]
 
 
-def _apply_access_form(request: SignedRequest) -> tuple[str, str] | None:
-    """Apply the posted form. If it created a secret, return the secret's label and the secret."""
-    actor, form = request.actor, request.POST
-    name, role, key = form.get("name", "").strip(), form.get("role", ""), form.get("form_key", "")
-    if "token_name" in form:
-        days = forms.number(request, "days")
-        seconds, scope = None if days is None else days * DAY, form.getlist("workflows")
-        label, owner = form.get("token_name", ""), form.get("owner", "")
-        with only_once(key, "token"):
-            return "token", tokens.create_token(
-                actor, role, label, workflows=scope, seconds=seconds, owner=owner
-            )
-    if "revoke" in form:
-        tokens.revoke_token(actor, form.get("revoke", ""))
-    elif "disable" in form:
-        users.disable_user(actor, name)
-    elif "link" in form:
-        with only_once(key, "link"):
-            return f"sign-in link for {name}", sign_in.create_sign_in_link(actor, name)
-    elif "add" in form and not form.get("password"):
-        with only_once(key, "link"):
-            saved = users.save_user(actor, name, role, enable=False)
-            if saved.active and not saved.uses_sso:
-                return f"sign-in link for {name}", sign_in.create_sign_in_link(actor, name)
-    else:
-        # The page may be older than another admin's change, so save the role only if it was edited.
-        changed = None if role == form.get("shown_role") else role
-        password, enable = form.get("password") or None, "enable" in form
-        if not users.save_user(actor, name, changed, password, enable=enable).active:
-            messages.info(request, f"{name} is still disabled.")
-    return None
+class PasswordForm(OperatorForm):
+    """The form that sets a user's password, and changes nothing else."""
+
+    user_name = forms.ChoiceField(label="User")
+    password = _password(required=True)
+    reason = reason()
+
+    def __init__(self, request: SignedRequest, **options: Any) -> None:
+        super().__init__(request, **options)
+        names = [one.name for one in users.list_users(self.actor) if not one.uses_sso]
+        _offer(self["user_name"], [("", "Choose a user"), *((name, name) for name in names)])
+
+    def apply(self) -> Done:
+        given = self.cleaned_data
+        name = given["user_name"]
+        saved = users.save_user(self.actor, name, None, given["password"], given["reason"])
+        if name == self.actor.name:
+            sessions.keep_signed_in(self.request, name)
+        note = "" if saved.active else " The user is still disabled."
+        return Done(f"The password of {name} is saved.{note}")
+
+
+class NewTokenForm(OperatorForm):
+    """The form that creates an API token."""
+
+    token_name = forms.CharField(label="What it is for", max_length=limits.NAME_LENGTH)
+    owner = forms.ChoiceField(help_text="The token can do only what both its owner and you can do.")
+    role = forms.ChoiceField(choices=_ROLES, initial=Role.VIEWER.value)
+    lifetime = forms.IntegerField(
+        label="Days until it expires",
+        required=False,
+        min_value=1,
+        widget=forms.NumberInput({"placeholder": "No expiry"}),
+    )
+    workflows = forms.MultipleChoiceField(
+        label="Scope",
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+        help_text="If you choose workflows, the token can access only their tasks.",
+    )
+    reason = reason()
+
+    def __init__(self, request: SignedRequest, **options: Any) -> None:
+        super().__init__(request, **options)
+        self.initial["owner"] = self.actor.name
+        # A choice that has gone since the page was shown stays, so that the form keeps it.
+        owner, scope = self["owner"].value(), self["workflows"].value() or ()
+        owners = [one for one in users.list_users(self.actor) if one.active or one.name == owner]
+        _offer(self["owner"], [(one.name, one.name) for one in owners])
+        names = {*workflow_actions.workflow_names(self.actor), *scope}
+        _offer(self["workflows"], [(name, name) for name in sorted(names)])
+
+    def apply(self) -> Done:
+        given = dict(self.cleaned_data)
+        name, days = given.pop("token_name"), given.pop("lifetime")
+        seconds = None if days is None else days * DAY
+        secret = tokens.create_token(self.actor, name=name, seconds=seconds, **given)
+        return Done(f"The token “{name}” is created.", secret=secret)
+
+    def refuse(self, error: Exception) -> None:
+        # The only conflict is an owner who has been disabled.
+        if isinstance(error, Conflict):
+            self.add_error("owner", str(error))
+        else:
+            super().refuse(error)
+
+
+class RevokeTokenForm(OperatorForm):
+    """The form that revokes an API token."""
+
+    identified_by = ("token",)
+    token = hidden()
+    reason = reason()
+
+    @classmethod
+    def initial_for(cls, subject: tokens.TokenSummary) -> dict[str, Any]:
+        return {"token": subject.id}
+
+    def apply(self) -> Done:
+        token = self.cleaned_data["token"]
+        tokens.revoke_token(self.actor, token, self.cleaned_data["reason"])
+        return Done(f"Token {token} is revoked, with any tokens and sign-in links that it created.")
+
+
+@require_safe
+def access_page(request: SignedRequest) -> HttpResponse:
+    """Show the users and the tokens."""
+    listed = {"users": users.list_users(request.actor), "tokens": tokens.list_tokens(request.actor)}
+    return page(request, "access", "access.html", **listed)
 
 
 @require_GET
@@ -132,7 +232,7 @@ def sign_in_by_link(request: HttpRequest) -> HttpResponse:
 def start_sso(request: HttpRequest) -> HttpResponse:
     """Redirect the browser to the single sign-on provider."""
     provider, wanted = _provider(), request.GET.get("next", "")
-    request.session["after_sso"] = wanted if forms.is_ours(wanted) else reverse("overview")
+    request.session["after_sso"] = wanted if is_ours(wanted) else reverse("overview")
     try:
         back = f"{config().console_url}{reverse('sso-back')}"
         response: HttpResponse = provider.client.authorize_redirect(request, back)

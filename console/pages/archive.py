@@ -1,91 +1,197 @@
 """The pages for storage tiers, checkpoint search and erasures."""
 
-from contextlib import suppress
-from datetime import UTC, datetime
-from typing import Any
+from typing import Any, cast
 
-from django.contrib import messages
-from django.http import HttpResponse
-from django.shortcuts import redirect
+from django import forms
+from django.http import HttpResponse, QueryDict
+from django.urls import reverse
 from django.views.decorators.http import require_safe
 
 from console.middleware import SignedRequest
-from console.pages import forms
-from console.pages.forms import page_path
+from console.pages.forms import Done, OperatorForm, filters_in, hidden, page_path, reason
 from console.pages.shell import page
-from resilience.access.actors import Role
+from resilience import limits
 from resilience.archive import checkpoint_search, signing_keys, storage_settings
 from resilience.archive.erasure import requests
-from resilience.archive.erasure.final_deletion import Unconfirmed
-from resilience.archive.tier_ages import COLD_CLASSES
-from resilience.errors import Forbidden, InvalidValue, NotFound
+from resilience.archive.erasure.extent import Extent
+from resilience.archive.erasure.final_deletion import Deletion, Unconfirmed
+from resilience.archive.tier_ages import COLD_CLASSES, Lifecycle
+from resilience.errors import Conflict, Forbidden, InvalidValue, NotFound
 from resilience.monitoring.query_parameters import CheckpointFilter
 from resilience.validation import parse_duration, write_duration
 
 _AGES = ("hot_seconds", "warm_after_seconds", "cold_after_seconds")
-_FIELDS = (*_AGES, "cold_class", "keep", "count", "reason")
 
 
-@forms.reads_or_posts
-def storage_page(request: SignedRequest) -> HttpResponse:
-    """Show the storage tiers and keys, and handle the form for the storage settings."""
-    actor, deletion = request.actor, None
-    if request.method == "POST":
-        actor.require(Role.ADMIN)
-        with forms.refusals_as_messages(request):
-            try:
-                _apply_storage_form(request)
-                return redirect("storage")
-            except Unconfirmed as question:
-                deletion = question.deletion
-    found = storage_settings.show_storage(actor)
-    ages = found.lifecycle
-    form: dict[str, Any] = {name: write_duration(getattr(ages, name)) for name in _AGES}
-    form["keep"] = "days" if ages.keep_days else "tasks" if ages.keep_tasks else ""
-    form |= {"count": ages.keep_days or ages.keep_tasks or "", "cold_class": ages.cold_class}
-    return page(
-        request,
-        "storage",
-        "storage/tiers.html",
-        storage=found,
-        form=request.POST if "save" in request.POST else form,
-        deletion=deletion,
-        unsaved={name: request.POST[name] for name in _FIELDS if name in request.POST},
-        classes=COLD_CLASSES,
-        keys=signing_keys.list_keys(actor),
+class _AgeField(forms.CharField):
+    """A field for a duration such as `12h`. Its cleaned value is a number of seconds."""
+
+    def clean(self, value: Any) -> float:
+        try:
+            return parse_duration(super().clean(value))
+        except InvalidValue as error:
+            raise forms.ValidationError(str(error)) from None
+
+
+class LifecycleForm(OperatorForm):
+    """The form for the storage settings. It asks before it saves a limit that deletes tasks."""
+
+    based_on = hidden()
+    hot_seconds = _AgeField(label="Keep hot for")
+    warm_after_seconds = _AgeField(label="Warm after")
+    cold_after_seconds = _AgeField(label="Cold after")
+    cold_class = forms.ChoiceField(choices=[(one, one) for one in COLD_CLASSES], required=False)
+    keep = forms.ChoiceField(
+        label="Final deletion",
+        required=False,
+        choices=[
+            ("", "Off: keep every task"),
+            ("keep_days", "Keep this many days"),
+            ("keep_tasks", "Keep this many tasks"),
+        ],
     )
+    count = forms.IntegerField(label="How many", required=False, min_value=1)
+    reason = reason()
+    confirm_tasks = forms.IntegerField(required=False, widget=forms.HiddenInput)
+    counted_at = forms.DateTimeField(required=False, widget=forms.HiddenInput)
+
+    # What the new limit would delete, while the form waits for a confirmation.
+    deletion: Deletion | None = None
+
+    @classmethod
+    def initial_for(cls, subject: Lifecycle) -> dict[str, Any]:
+        return {
+            "based_on": subject.version,
+            **{name: write_duration(getattr(subject, name)) for name in _AGES},
+            "cold_class": subject.cold_class,
+            "keep": "keep_days"
+            if subject.keep_days
+            else "keep_tasks"
+            if subject.keep_tasks
+            else "",
+            "count": subject.keep_days or subject.keep_tasks,
+        }
+
+    def clean_count(self) -> int | None:
+        count: int | None = self.cleaned_data["count"]
+        try:
+            Lifecycle(**self._limit()).checked()
+        except InvalidValue as error:
+            raise forms.ValidationError(str(error)) from None
+        return count
+
+    def apply(self) -> Done | None:
+        given = self.cleaned_data
+        options = {name: given[name] for name in ("reason", "based_on", *_AGES)} | self._limit()
+        if given["cold_class"]:
+            options["cold_class"] = given["cold_class"]
+        if self.pressed == "delete":
+            options.update(
+                confirm_tasks=given["confirm_tasks"] or 0, counted_at=given["counted_at"]
+            )
+        try:
+            saved = storage_settings.set_lifecycle(self.actor, **options)
+        except Unconfirmed as question:
+            self.deletion, data = question.deletion, cast(QueryDict, self.data)
+            data["confirm_tasks"] = str(self.deletion.tasks)
+            data["counted_at"] = self.deletion.counted_at.isoformat()
+            return None
+        return Done(f"The storage settings are saved: {saved.in_words}.")
+
+    def _limit(self) -> dict[str, Any]:
+        limit: dict[str, Any] = {"keep_days": None, "keep_tasks": None}
+        if chosen := self.cleaned_data.get("keep"):
+            limit[chosen] = self.cleaned_data["count"] or 0
+        return limit
 
 
-def _apply_storage_form(request: SignedRequest) -> None:
-    """Save the posted storage settings, or request a lifecycle run."""
-    form = request.POST
-    if "save" not in form:
-        storage_settings.ask_for_run(request.actor)
-        messages.success(request, "The lifecycle starts in a moment.")
-        return
-    changes: dict[str, Any] = {name: parse_duration(form.get(name, "")) for name in _AGES}
-    for unit in ("days", "tasks"):
-        is_chosen = form.get("keep") == unit
-        changes[f"keep_{unit}"] = (forms.whole_number(request, "count") or 0) if is_chosen else None
-    changes |= {"cold_class": form["cold_class"]} if "cold_class" in form else {}
-    changes["confirm_tasks"] = forms.whole_number(request, "confirm_tasks") or 0
-    # Without a valid `counted_at`, the tasks are counted as of now.
-    with suppress(ValueError, OverflowError):
-        changes["counted_at"] = datetime.fromisoformat(form.get("counted_at", "")).astimezone(UTC)
-    storage_settings.set_lifecycle(request.actor, form.get("reason", ""), **changes)
-    messages.success(request, "The ages are saved.")
+class RunLifecycleForm(OperatorForm):
+    """The button that starts a lifecycle run."""
+
+    def apply(self) -> Done:
+        storage_settings.ask_for_run(self.actor)
+        return Done("The lifecycle starts in a moment.")
 
 
-@forms.reads_or_posts
+class RestoreFilesForm(OperatorForm):
+    """The button that restores from deep storage the files that the page's search needs."""
+
+    def apply(self) -> Done:
+        filters = filters_in(self.request, CheckpointFilter.model_fields)
+        count = checkpoint_search.restore_for_search(self.actor, **filters)
+        files = "file is" if count == 1 else "files are"
+        return Done(f"{count:,} {files} being restored. Search again in some hours.")
+
+
+class ErasureForm(OperatorForm):
+    """The form that previews an erasure, and then erases what the preview showed.
+
+    The subject is posted, so that it never appears in a URL, and so in a log.
+    """
+
+    subject = forms.CharField(
+        required=False,
+        max_length=limits.KEY_LENGTH,
+        widget=forms.TextInput({"autocomplete": "off"}),
+    )
+    task = forms.CharField(
+        label="Or a task's id", required=False, widget=forms.TextInput({"inputmode": "numeric"})
+    )
+    reason = reason()
+    plan_version = hidden(required=False)
+
+    # The plan, once there is one to show.
+    extent: Extent | None = None
+
+    def __init__(self, request: SignedRequest, **options: Any) -> None:
+        super().__init__(request, **options)
+        self.fields["reason"].help_text = "For example, a ticket number. The receipt keeps it."
+        if task := self.initial.get("task"):
+            self.extent = requests.preview_erasure(self.actor, task=task)
+            self.initial["plan_version"] = self.extent.version
+
+    @classmethod
+    def initial_for(cls, subject: str) -> dict[str, Any]:
+        return {"task": subject}
+
+    def apply(self) -> Done | None:
+        if self.pressed != "erase":
+            self._preview()
+            return None
+        try:
+            receipt = requests.erase(
+                self.actor, **self.cleaned_data, seconds=requests.REQUEST_SECONDS
+            )
+        except Conflict:
+            self._preview()
+            raise
+        state = "is done" if receipt.ended_at else "has started, and continues by itself"
+        return Done(f"Erasure {receipt.id} {state}.", reverse("erasure", args=[receipt.id]))
+
+    def refuse(self, error: Exception) -> None:
+        if isinstance(error, NotFound):
+            self.add_error("task", str(error))
+        else:
+            super().refuse(error)
+
+    def _preview(self) -> None:
+        target = {name: self.cleaned_data[name] for name in ("subject", "task")}
+        self.extent = requests.preview_erasure(self.actor, **target)
+        cast(QueryDict, self.data)["plan_version"] = self.extent.version
+
+
+@require_safe
+def storage_page(request: SignedRequest) -> HttpResponse:
+    """Show the storage tiers, their settings and the public keys."""
+    storage = storage_settings.show_storage(request.actor)
+    keys = signing_keys.list_keys(request.actor)
+    return page(request, "storage", "storage/tiers.html", storage=storage, keys=keys)
+
+
+@require_safe
 def checkpoint_list(request: SignedRequest) -> HttpResponse:
-    """Show a checkpoint search. A POST restores the files that it needs from deep storage."""
-    filters = forms.filters_in(request, CheckpointFilter.model_fields)
-    if request.method == "POST":
-        file_count = checkpoint_search.restore_for_search(request.actor, **filters)
-        messages.info(
-            request, f"{file_count:,} files are being restored. Search again in some hours."
-        )
-        return redirect(request.get_full_path())
+    """Show a checkpoint search."""
+    filters = filters_in(request, CheckpointFilter.model_fields)
     found, refusal = None, ""
     try:
         found = checkpoint_search.list_checkpoints(
@@ -103,28 +209,12 @@ def checkpoint_list(request: SignedRequest) -> HttpResponse:
     )
 
 
-@forms.reads_or_posts
+@require_safe
 def erasure_list(request: SignedRequest) -> HttpResponse:
-    """Show past erasures, and handle the form that previews and starts a new one."""
-    actor, form, extent = request.actor, request.POST, None
-    actor.require(Role.ADMIN)
-    # The subject is posted, so that it never appears in a URL, and so in a log.
-    target: dict[str, Any] = {name: form.get(name, "") for name in ("subject", "task")}
-    if request.method == "POST":
-        try:
-            if "erase" in form:
-                reason = form.get("reason", "")
-                receipt = requests.erase(
-                    actor, **target, reason=reason, seconds=requests.REQUEST_SECONDS
-                )
-                return redirect("erasure", receipt.id)
-            extent = requests.preview_erasure(actor, **target)
-        except (InvalidValue, NotFound) as error:
-            messages.error(request, str(error))
-    listed = requests.list_erasures(actor, before=request.GET.get("before", ""), limit=25)
-    return page(
-        request, "storage", "storage/erasures.html", page=listed, target=target, extent=extent
-    )
+    """Show past erasures, and the form for a new one. `?task=ID` previews that task's erasure."""
+    listed = requests.list_erasures(request.actor, before=request.GET.get("before", ""), limit=25)
+    task = request.GET.get("task", "")
+    return page(request, "storage", "storage/erasures.html", page=listed, task=task)
 
 
 @require_safe

@@ -10,7 +10,7 @@ from django.db.models import F
 
 from resilience.access import roles
 from resilience.access.actors import Actor, Role
-from resilience.access.audit import audit
+from resilience.access.audit import audit, check_reason
 from resilience.access.revocation import end_sessions
 from resilience.access.tokens import lock_own_token, users_behind
 from resilience.access.users import remove_role, save_user
@@ -30,11 +30,12 @@ _TRIES_FOR_A_NAME, _TRIES_FOR_AN_ADDRESS = 10, 100
 _PROVIDER = Actor("single sign-on", Role.ADMIN, is_local=True)
 
 
-def create_sign_in_link(actor: Actor, username: str = FIRST_USER) -> str:
+def create_sign_in_link(actor: Actor, username: str = FIRST_USER, reason: str = "") -> str:
     """Return a URL that signs a user in once. If there are no users yet, create the first admin."""
     actor.require(Role.ADMIN)
+    reason = check_reason(reason)
     if username == FIRST_USER and not User.objects.exists():
-        save_user(actor, username, Role.ADMIN)
+        save_user(actor, username, Role.ADMIN, reason=reason)
     if (user := User.objects.filter(username=storable(username)).first()) is None:
         raise NotFound(
             f"There is no user {storable(username)[:200]!r}. Add one with `resilience user NAME`."
@@ -54,7 +55,7 @@ def create_sign_in_link(actor: Actor, username: str = FIRST_USER) -> str:
             token_id=actor.token_id,
             expires_at=now() + LINK_LIFETIME,
         )
-        audit(actor, "create sign-in link", target=username)
+        audit(actor, "create sign-in link", target=username, reason=reason)
     # The secret is in the query string, which the server's logs leave out.
     return f"{console_url()}/sign-in/link/?code={secret}"
 

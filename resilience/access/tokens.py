@@ -74,7 +74,8 @@ def create_token(
     if owner and User.objects.filter(username=owner, is_active=False).exists():
         raise Conflict(f"{owner} is disabled, and cannot own a token.")
     if len(workflows) > _MAX_WORKFLOWS:
-        raise InvalidValue(f"A token's scope may have up to {_MAX_WORKFLOWS} workflows.")
+        problem = f"A token's scope may have up to {_MAX_WORKFLOWS} workflows."
+        raise InvalidValue(problem).at("workflows")
     scope, token = sorted(set(map(check_name, workflows))), f"rsl_{secrets.token_urlsafe(32)}"
     lifetime = None if seconds is None else timedelta(seconds=check_seconds("lifetime", seconds))
     ends = [] if lifetime is None else [now() + lifetime]
@@ -84,7 +85,7 @@ def create_token(
             ends.append(parent.expires_at)
         row = ApiToken.objects.create(
             digest=digest(token),
-            name=check_label("token's name", name, limits.NAME_LENGTH),
+            name=check_label("token name", name, limits.NAME_LENGTH),
             role=check_choice("role", role, Role),
             owner=owner or (actor.person if actor.person in makers else ""),
             makers=json.dumps(makers),

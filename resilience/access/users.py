@@ -1,5 +1,7 @@
 """Operations that list, create, change and disable the console's users."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -16,7 +18,11 @@ from resilience.db import connections
 from resilience.db.live_updates import announce_access
 from resilience.db.models import Identity
 from resilience.errors import Conflict, InvalidValue, NotFound
-from resilience.validation import check_choice, check_label, storable
+from resilience.hashing import short_digest
+from resilience.validation import check_choice, check_label, check_version, storable
+
+# The version of a user who does not exist. A save that is based on it can only create a user.
+NO_USER = "none"
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,14 @@ class UserView:
     signs_in_by: str
     last_signed_in_at: datetime | None
     uses_sso: bool
+    # Pass it as `based_on` when you change the user, so that you replace nobody's change.
+    version: str
+
+    @property
+    def in_words(self) -> str:
+        """A sentence that gives the user's role, and says if the user is disabled."""
+        role = f"the {self.role} role" if self.role else "no role"
+        return f"{self.name} has {role}{'' if self.active else ', and is disabled'}."
 
 
 def list_users(actor: Actor) -> list[UserView]:
@@ -48,6 +62,7 @@ def save_user(
     reason: str = "",
     *,
     enable: bool | None = None,
+    based_on: str | None = None,
 ) -> UserView:
     """Create a user, or change only what is given. A new user with no `role` is an operator.
 
@@ -59,6 +74,7 @@ def save_user(
         enable = not role and password is None
     with connections.atomic():
         user = _locked(check_label("user name", username))
+        _check_unchanged(user, based_on)
         before = _settings(user) if user else {}
         default_role = before["role"] if user else Role.OPERATOR
         chosen = Role(check_choice("role", role, Role)) if role else default_role
@@ -118,21 +134,39 @@ def _locked(username: str) -> User | None:
     return User.objects.select_for_update().filter(username=username).first()
 
 
+def _check_unchanged(user: User | None, based_on: str | None) -> None:
+    if user is None:
+        check_version(based_on, NO_USER, "There is no such user.")
+    elif based_on == NO_USER:
+        raise InvalidValue(f"There is already a user named {user.username}.").at("user_name")
+    else:
+        current = _view(user, uses_sso(user))
+        check_version(based_on, current.version, current.in_words)
+
+
+@contextmanager
+def _refusing_at(field: str) -> Iterator[None]:
+    """Turn the error of one of Django's validators into an `InvalidValue` about the field."""
+    try:
+        yield
+    except ValidationError as error:
+        raise InvalidValue(" ".join(error.messages)).at(field) from None
+
+
 def _save(user: User, role: Role | None, password: str | None) -> None:
     if password is not None and user.pk and uses_sso(user):
         raise InvalidValue(
             f"{user.username} uses single sign-on. A password would still work after the "
             "provider had removed the account."
-        )
-    try:
-        if password is not None:
+        ).at("password")
+    if password is not None:
+        with _refusing_at("password"):
             password_validation.validate_password(check_label("password", password), user)
-            user.set_password(password)
-            connections.on_commit(announce_access)
-        user.is_superuser = False
+        user.set_password(password)
+        connections.on_commit(announce_access)
+    user.is_superuser = False
+    with _refusing_at("user_name"):
         user.full_clean()
-    except ValidationError as error:
-        raise InvalidValue(" ".join(error.messages)) from None
     user.save()
     if role:
         user.groups.set([Group.objects.get_or_create(name=role.value)[0]])
@@ -157,4 +191,6 @@ def _settings(user: User) -> dict[str, Any]:
 
 def _view(user: User, is_sso: bool) -> UserView:
     way = "single sign-on" if is_sso else "password" if user.has_usable_password() else "link"
-    return UserView(user.username, role_of(user), user.is_active, way, user.last_login, is_sso)
+    role, is_active = role_of(user), user.is_active
+    version = short_digest(role, is_active)
+    return UserView(user.username, role, is_active, way, user.last_login, is_sso, version)

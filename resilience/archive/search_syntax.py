@@ -12,12 +12,13 @@ from resilience.validation import check_label
 
 Scalar = str | int | float | bool | None
 
+_QUOTED = r"""(?:"(?:[^"\\]|\\.)*"|'[^']*')"""
 _TEST = re.compile(
-    r"""\s*(?P<field>[^\s<>=!~"']+)\s*(?P<operator><=|>=|!=|==|=|<|>|~)\s*
-    (?P<value>"(?:[^"\\]|\\.)*"|'[^']*'|[^\s"'<>=]+)(?:\s+and\s+(?=\S)|\s*$)""",
+    rf"""\s*(?P<field>(?:[^\s<>=!~"']|{_QUOTED})+)\s*(?P<operator><=|>=|!=|==|=|<|>|~)\s*
+    (?P<value>{_QUOTED}|[^\s"'<>=]+)(?:\s+and\s+(?=\S)|\s*$)""",
     re.VERBOSE | re.IGNORECASE,
 )
-_PART = re.compile(r"\[([0-9]{1,9})\]|([^.\[\]]+)")
+_PART = re.compile(rf"""\[([0-9]{{1,9}})\]|({_QUOTED})|([^.\[\]"']+)""")
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?", re.IGNORECASE)
 _WORDS: dict[str, Scalar] = {"true": True, "false": False, "null": None}
 
@@ -41,7 +42,8 @@ def parse_tests(text: str) -> list[FieldTest]:
         if not (found := _TEST.match(text, position)):
             raise InvalidValue(
                 f"{text[position:].strip()[:60]!r} is not a test of a field. Write one like "
-                'credit_score < 600, or city = "New York". Join several with `and`.'
+                'credit_score < 600, or city = "New York". Join several with `and`. '
+                'If the name of a field has a space, put it in quotes: "credit score" < 600.'
             )
         tests.append(_test(found["field"], found["operator"].replace("==", "="), found["value"]))
         position = found.end()
@@ -54,20 +56,27 @@ def _test(field: str, operator: str, text: str) -> FieldTest:
     value = text if operator == "~" and text[0] not in "\"'" else _value(text)
     if (value is None or isinstance(value, bool)) and operator not in ("=", "!="):
         raise InvalidValue(f"{text} can be compared only with = and !=.")
-    place = tuple(name or int(index) for index, name in _PART.findall(field))
+    place = tuple(
+        _unquoted(quoted) if quoted else name or int(index)
+        for index, quoted, name in _PART.findall(field)
+    )
     return FieldTest(field, place, operator, value)
 
 
-def _value(text: str) -> Scalar:
+def _unquoted(text: str) -> str:
     if text[0] == "'":
         return text[1:-1]
-    if text[0] == '"':
-        try:
-            content: str = json.loads(text)
-            content.encode()
-        except ValueError:
-            raise InvalidValue(f"{text[:60]} is not valid text in JSON.") from None
-        return content
+    try:
+        content: str = json.loads(text)
+        content.encode()
+    except ValueError:
+        raise InvalidValue(f"{text[:60]} is not valid text in JSON.") from None
+    return content
+
+
+def _value(text: str) -> Scalar:
+    if text[0] in "\"'":
+        return _unquoted(text)
     if not _NUMBER.fullmatch(text):
         return _WORDS.get(text.lower(), text)
     if not math.isfinite(float(text)):

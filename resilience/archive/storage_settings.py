@@ -31,6 +31,7 @@ from resilience.db.models import (
 from resilience.db.object_store import objects, place
 from resilience.db.records.hot_tier import cache
 from resilience.errors import ArchiveUnavailable, Conflict, StoreUnavailable
+from resilience.validation import check_version
 from resilience.worker.maintenance import renew_lease
 
 NOT_SHARED = (
@@ -67,6 +68,8 @@ class Storage:
     restoring: int
     last_run: Run | None
     next_run_at: datetime | None
+    # Pass it as `based_on` when you change the settings, so that you replace nobody's change.
+    lifecycle_version: str
 
 
 def show_storage(actor: Actor) -> Storage:
@@ -85,6 +88,7 @@ def show_storage(actor: Actor) -> Storage:
     unarchived = Task.objects.count() - sum(one.tasks or 0 for one in archived)
     values = Blob.objects.aggregate(files=Count("*"), bytes=Sum("size", default=0))
     due = JobLease.objects.filter(name=JOB_NAME).values_list("next_at", flat=True)
+    ages = retention.lifecycle()
     return Storage(
         [
             Holding(Tier.HOT, sum(copies), len(copies)),
@@ -92,13 +96,14 @@ def show_storage(actor: Actor) -> Storage:
             *archived,
             Holding("values", **values),
         ],
-        retention.lifecycle(),
+        ages,
         place().address if config().shares_archive else "",
         place().has_classes,
         problems,
         RestoreRequest.objects.count(),
         last_run(),
         due.first() if config().shares_archive else None,
+        ages.version,
     )
 
 
@@ -114,14 +119,16 @@ def set_lifecycle(
     *,
     confirm_tasks: int = 0,
     counted_at: datetime | None = None,
+    based_on: str | None = None,
     **changes: Any,
-) -> None:
-    """Change the lifecycle settings. `changes` are fields of `Lifecycle`.
+) -> Lifecycle:
+    """Change the lifecycle settings, and return them. `changes` are fields of `Lifecycle`.
 
     A new limit that would delete more than `confirm_tasks` raises `Unconfirmed`, with the count.
     """
     actor.require(Role.ADMIN)
     reason, before = check_reason(reason), retention.lifecycle()
+    _check_unchanged(before, based_on)
     after = replace(before, **changes).checked()
     noted = asdict(after)
     limit = (after.keep_days, after.keep_tasks)
@@ -129,9 +136,12 @@ def set_lifecycle(
         noted["tasks_to_delete"] = check_confirmed(after, confirm_tasks, counted_at)
     if after != before:
         with connections.atomic():
+            # The count above may be slow, so it is made before the lock is taken.
+            _check_unchanged(_lock_lifecycle(), before.version)
             Setting.write(retention.SETTING, json.dumps(asdict(after)))
             audit(actor, "set lifecycle", reason=reason, before=asdict(before), after=noted)
         announce_other()
+    return after
 
 
 def ask_for_run(actor: Actor, reason: str = "") -> None:
@@ -141,6 +151,17 @@ def ask_for_run(actor: Actor, reason: str = "") -> None:
         raise Conflict(NOT_SHARED)
     audit(actor, "run lifecycle", reason=check_reason(reason))
     renew_lease(JOB_NAME, 0)
+
+
+def _lock_lifecycle() -> Lifecycle:
+    first = {"value": json.dumps(asdict(Lifecycle()))}
+    row, _ = Setting.objects.select_for_update().get_or_create(first, name=retention.SETTING)
+    return Lifecycle(**json.loads(row.value))
+
+
+def _check_unchanged(current: Lifecycle, based_on: str | None) -> None:
+    now_is = f"The settings are now: {current.in_words}; cold class {current.cold_class}."
+    check_version(based_on, current.version, now_is)
 
 
 def _archived(tier: Tier) -> Holding:

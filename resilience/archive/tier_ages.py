@@ -1,11 +1,12 @@
 """The storage tiers, and the settings for how long checkpoints stay in each."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from enum import StrEnum
 
 from resilience.errors import InvalidValue
+from resilience.hashing import short_digest
 from resilience.time_windows import DAY, HOUR
-from resilience.validation import check_choice, check_count, check_seconds
+from resilience.validation import check_choice, check_count, check_seconds, write_duration
 
 COLD_CLASSES = ("GLACIER_IR", "STANDARD_IA", "STANDARD", "GLACIER", "DEEP_ARCHIVE")
 # A file in one of these storage classes takes hours to become readable.
@@ -34,6 +35,19 @@ class Lifecycle:
     # The limit for final deletion, which is off while both are null.
     keep_days: int | None = None
     keep_tasks: int | None = None
+
+    @property
+    def version(self) -> str:
+        """A hash that differs if any of the settings does."""
+        return short_digest(*astuple(self.checked()))
+
+    @property
+    def in_words(self) -> str:
+        """The settings as a phrase, such as `hot for 1h, warm after 1d, ...; keeps all tasks`."""
+        ages = (self.hot_seconds, self.warm_after_seconds, self.cold_after_seconds)
+        hot, warm, cold = map(write_duration, ages)
+        kept = f"{self.keep_days} days" if self.keep_days else f"{self.keep_tasks or 'all'} tasks"
+        return f"hot for {hot}, warm after {warm}, cold after {cold}; keeps {kept}"
 
     def checked(self) -> "Lifecycle":
         """Return a validated copy of these settings, or raise `InvalidValue`."""

@@ -196,8 +196,9 @@ def access(stranger, link):
 def test_setting_a_password_changes_nothing_else(access):
     viewer = new_user("viewer")
     users.disable_user(SHELL, viewer.name)
-    form = access.get_by_role("form", name="Add a user")
-    form.get_by_label("Name").fill(viewer.name)
+    access.reload()
+    form = access.get_by_role("form", name="Set a password")
+    form.get_by_label("User").select_option(viewer.name)
     form.get_by_label("Password").fill(PASSWORD)
     form.get_by_role("button").click()
     expect(access.get_by_text("is still disabled")).to_be_visible()
@@ -213,10 +214,12 @@ def test_an_old_page_undoes_no_other_admins_change(access):
     users.disable_user(SHELL, user.name)
     row = access.get_by_role("form", name=f"User {user.name}")
     row.get_by_role("button", name="Save").click()
+    expect(row.get_by_role("alert")).to_contain_text("has the viewer role, and is disabled")
     expect(row.get_by_role("button", name="Enable")).to_be_visible()
     assert (view_of(user).role, view_of(user).active) == ("viewer", False)
     row.get_by_role("button", name="Enable").click()
-    expect(row.get_by_role("button", name="Save")).to_be_visible()
+    expect(access.get_by_role("alert")).to_contain_text("The user is enabled")
+    expect(row.get_by_role("button", name="Disable")).to_be_visible()
     assert (view_of(user).role, view_of(user).active) == ("viewer", True)
 
 
@@ -227,24 +230,26 @@ def test_a_refused_token_form_keeps_all_and_a_reload_makes_no_second_secret(acce
     form = access.get_by_role("form", name="New token")
     form.get_by_label("What it is for").fill("billing")
     form.get_by_label("Owner").select_option(owner.name)
-    form.get_by_label("Role").select_option("operator")
+    form.get_by_label("Role").select_option("admin")
     form.get_by_label("Days").fill("99999999")
     form.get_by_label("napper").check()
     form.get_by_role("button").click()
     expect(access.get_by_role("alert")).to_contain_text("lifetime")
-    expect(access.get_by_role("form", name="Add a user").get_by_label("Role")).to_have_value("")
+    expect(access.get_by_role("form", name="Add a user").get_by_label("Role")).to_have_value(
+        "operator"
+    )
     form.get_by_label("Days").fill("9")
     form.get_by_role("button").click()
     expect(access.locator("#secret")).to_be_visible()
     access.reload()
-    expect(access.get_by_text("no second token was made")).to_be_visible()
+    expect(access.get_by_text("already been sent")).to_be_visible()
     [made] = [one for one in tokens.list_tokens(SHELL) if one.owner == owner.name]
-    assert (made.name, made.role, made.workflows) == ("billing", "operator", ["napper"])
+    assert (made.name, made.role, made.workflows) == ("billing", "admin", ["napper"])
 
     access.get_by_role("form", name=f"User {owner.name}").get_by_role("button", name="Link").click()
     expect(access.locator("#secret")).to_be_visible()
     access.reload()
-    expect(access.get_by_text("no second link was made")).to_be_visible()
+    expect(access.get_by_text("already been sent")).to_be_visible()
     assert SignInLink.objects.filter(username=owner.name).count() == 1
 
 

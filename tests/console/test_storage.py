@@ -28,6 +28,10 @@ def test_an_admin_finds_an_archived_checkpoint_opens_it_and_erases_its_subject(s
         page.get_by_label("Output").fill(text)
         page.get_by_role("button", name="Search").click()
         expect(page.locator("main")).to_contain_text(shown)
+    desktop = page.viewport_size
+    page.set_viewport_size({"width": 360, "height": 700})
+    expect(page.get_by_text(f"Task {task.id}", exact=True)).to_be_visible()
+    page.set_viewport_size(desktop)
     page.locator("a.row-link").click()
     expect(page.locator("#inspector")).to_contain_text("<b>Ann Quill</b>")
     expect(page.locator("#summary")).to_contain_text("all verified")
@@ -35,8 +39,14 @@ def test_an_admin_finds_an_archived_checkpoint_opens_it_and_erases_its_subject(s
     page.get_by_label("Subject").fill("customer-1")
     page.get_by_role("button", name="Preview the erasure").click()
     expect(page.locator("main")).to_contain_text("1 task will be erased")
+    later = lender.task("Ann Quill", subject="customer-1")
+    page.get_by_label("Reason").fill("Request 4411")
+    page.get_by_role("button", name="Erase permanently").click()
+    expect(page.get_by_role("alert")).to_contain_text(f"New since the preview: task {later.id}.")
+    expect(page.locator("main")).to_contain_text("2 tasks will be erased")
     assert task.status() == "succeeded"
     page.get_by_role("button", name="Erase permanently").click()
+    expect(page.locator("#receipt")).to_contain_text("Request 4411")
     expect(page.locator("h1")).to_contain_text("done")
     assert places_with("Ann Quill") == set()
 
@@ -49,13 +59,14 @@ def test_the_page_and_the_api_ask_before_they_save_a_limit_that_deletes(stranger
     switch_user(page, link("admin"))
     for choice, saved in (("Keep them", None), ("Save, and delete 1 task", 3)):
         page.goto("/storage/")
-        page.get_by_role("combobox", name="Final deletion").select_option("tasks")
+        page.get_by_role("combobox", name="Final deletion").select_option("keep_tasks")
         page.get_by_label("How many").fill("3")
         page.get_by_role("button", name="Save").click()
         expect(page.locator("main")).to_contain_text("deletes 1 task for good")
         assert lifecycle().keep_tasks is None
         page.get_by_text(choice).click()
-        expect(page.get_by_label("How many")).to_be_visible()
+        expect(page.get_by_text(choice)).to_have_count(0)
+        expect(page.get_by_label("How many")).to_have_value(str(saved or ""))
         assert lifecycle().keep_tasks == saved
     api.headers["Authorization"] = f"Bearer {token('admin')}"
     refused = api.post("storage/", json={"keep_tasks": 1})

@@ -29,7 +29,7 @@ from resilience.db.keyring import keyring
 from resilience.db.models import AuditEntry, Erasure, Task
 from resilience.db.records import hot_tier
 from resilience.diagnosis.failure_groups import list_groups, show_group
-from resilience.errors import Forbidden, InvalidValue
+from resilience.errors import Conflict, Forbidden, InvalidValue
 from resilience.fallback_rules.last_good import pointer_writer
 from resilience.monitoring import feedback
 from resilience.repair import bulk_jobs
@@ -348,3 +348,35 @@ def test_a_subject_in_another_letter_case_keeps_its_audit_entries():
     requests.erase(ADMIN, subject="ann")
     kept = AuditEntry.objects.filter(target__iexact="schedule ann").exclude(after="")
     assert list(kept.values_list("target", flat=True)) == ["schedule Ann"]
+
+
+def test_an_erasure_applies_its_preview_or_says_what_has_changed():
+    @workflow
+    def child() -> int:
+        return 1
+
+    @workflow
+    def parent() -> int:
+        return child()
+
+    first = ran(parent, subject="c-1")
+    [own_child] = map(str, Task.objects.filter(parent_id=first.id).values_list("id", flat=True))
+    of_task = requests.preview_erasure(ADMIN, task=first.id)
+    of_subject = requests.preview_erasure(ADMIN, subject="c-1")
+    assert (of_task.tasks, of_task.task_ids) == (2, [first.id, own_child])
+
+    fork = fork_task(OPERATOR, first.id, "child", "c-1 asked")
+    for target, plan in (({"task": first.id}, of_task), ({"subject": "c-1"}, of_subject)):
+        with pytest.raises(Conflict, match=rf"tasks has changed from 2 to 3.*: task {fork}\.$"):
+            requests.erase(ADMIN, **target, plan_version=plan.version)
+    nobody = requests.preview_erasure(ADMIN, subject="c-2")
+    for version in (nobody.version, "", "x"):
+        with pytest.raises(Conflict, match="preview was of other records"):
+            requests.erase(ADMIN, subject="c-3", plan_version=version)
+    assert (Task.objects.count(), Erasure.objects.count()) == (3, 0)
+
+    for target, parents in (({"task": own_child}, [first.id, str(fork)]), ({"subject": "c-1"}, [])):
+        plan = requests.preview_erasure(ADMIN, **target)
+        receipt = requests.erase(ADMIN, **target, plan_version=plan.version)
+        assert (receipt.tasks, receipt.counts["tasks"]) == (plan.task_ids, plan.tasks)
+        assert receipt.kept_parents == plan.kept_parents == parents

@@ -99,6 +99,7 @@ def test_what_each_kind_of_test_matches(is_moved):
         {"n": 5}, {"n": "5"}, {"n": True}, {"n": None}, {"N": 5}, {"n": 5.5, "城": "Oslo"},
         {"a": {"b": [1, {"c": "It's O'Hara\x00"}]}}, {"n": big + 1}, {"n": big}, [5], 5,
         {"x/y~": 1}, {"n": 4, "long": "word " * 60_000}, {"t": "x'; DROP TABLE given; --"},
+        {"credit score": 5, "a": {"b.c": {'say "no"': 1}}},
     ])  # fmt: skip
     if is_moved:
         archive()
@@ -114,6 +115,13 @@ def test_what_each_kind_of_test_matches(is_moved):
         "[0] = 5": [9],
         ". = 5": [10],
         "x/y~ = 1": None,
+        '"x/y~" = 1': [11],
+        '"credit score" < 6': [14],
+        "['credit score'] = 5 and a.'b.c'.\"say \\\"no\\\"\" = 1": [14],
+        "credit score < 6": None,
+        '"" = 5': [],
+        '"\\u0000" = 5': [],
+        '"*" = 5': [],
         "long ~ WORD": [12],
         "n ~ 5": [1],
         't = "x\'; DROP TABLE given; --"': [13],

@@ -3,7 +3,7 @@
 import functools
 import json
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime, timedelta
 
 from django.db.models import Exists, OuterRef, Q
@@ -142,6 +142,13 @@ def with_relatives(ids: Iterable[int]) -> set[int]:
     return found
 
 
+def kept_parents(ids: list[int]) -> list[int]:
+    """Return the tasks that would stay, and lose their copy of a child, if these were erased."""
+    batches = (ids[n : n + _BATCH] for n in range(0, len(ids), _BATCH))
+    callers = {caller_id for batch in batches for caller_id, *_ in _calls_of(batch)} - set(ids)
+    return sorted({n for caller_id in callers for n in _with_forks(caller_id)} - set(ids))
+
+
 def note_kept(erasure: Erasure, names: Iterable[str]) -> None:
     """Add to the receipt the names of things that stay and may still hold the erased data."""
     erasure.refresh_from_db(fields=["kept_others"])
@@ -184,29 +191,41 @@ def _erase(erasure: Erasure, ids: list[int]) -> None:
 
 
 def _add_parents(erasure: Erasure, ids: list[int]) -> None:
-    """Add the callers that stay, and their forks, so that the erased child is removed from each.
+    """Add the callers that stay, and their forks, so that the erased child is removed from each."""
+    calls = _calls_of(ids)
+    deleted = ErasureItem.objects.filter(
+        erasure=erasure, child_id=0, task_id__in={caller_id for caller_id, *_ in calls}
+    )
+    deleted_ids = set(deleted.values_list("task_id", flat=True))
+    items = (
+        ErasureItem(erasure=erasure, task_id=task_id, child_id=child_id, child_path=path)
+        for caller_id, child_id, path in calls
+        if caller_id not in deleted_ids
+        for task_id in _with_forks(caller_id)
+    )
+    ErasureItem.objects.bulk_create(items, batch_size=_BATCH, ignore_conflicts=True)
+
+
+def _calls_of(ids: list[int]) -> list[tuple[int, int, str]]:
+    """Return the caller's id, the child's id and the step's path for each call of these tasks.
 
     A child with a key may have been called by other tasks than its own parent.
     """
     tasks = Task.objects.filter(id__in=ids)
-    deleted_ids = ErasureItem.objects.filter(erasure=erasure, child_id=0).values("task_id")
-    orphaning = tasks.filter(parent_id__isnull=False).exclude(parent_id__in=deleted_ids)
-    links = list(orphaning.values_list("id", "parent_id", "parent_path"))
+    children = tasks.filter(parent_id__isnull=False).values_list("parent_id", "id", "parent_path")
     keyed = {json.dumps(one): n for n, one in tasks.exclude(key=None).values_list("id", "identity")}
-    callers = Effect.objects.filter(kind="child", output__in=keyed).exclude(task_id__in=deleted_ids)
-    for identity, caller_id, path in callers.values_list("output", "task_id", "path"):
-        links.append((keyed[identity], caller_id, path))
-    for child_id, parent_id, path in links:
-        level = [parent_id or 0]
-        while level:
-            ErasureItem.objects.bulk_create(
-                [
-                    ErasureItem(erasure=erasure, task_id=n, child_id=child_id, child_path=path)
-                    for n in level
-                ],
-                ignore_conflicts=True,
-            )
-            level = list(Task.objects.filter(forked_from__in=level).values_list("id", flat=True))
+    callers = Effect.objects.filter(kind="child", output__in=keyed)
+    return [(parent_id or 0, child_id, path) for parent_id, child_id, path in children] + [
+        (caller_id, keyed[identity], path)
+        for identity, caller_id, path in callers.values_list("output", "task_id", "path")
+    ]
+
+
+def _with_forks(task_id: int) -> Iterator[int]:
+    level = [task_id]
+    while level:
+        yield from level
+        level = list(Task.objects.filter(forked_from__in=level).values_list("id", flat=True))
 
 
 def _note_copies(erasure: Erasure, ids: list[int]) -> None:

@@ -12,6 +12,7 @@ from django.db.models import QuerySet
 from resilience.access.actors import Actor, Role
 from resilience.access.audit import audit, check_reason
 from resilience.archive.erasure import progress
+from resilience.archive.erasure.extent import Extent, version_of
 from resilience.archive.erasure.mentions import Mentions, trimmed
 from resilience.archive.erasure.subjects import Subject
 from resilience.db import connections
@@ -81,36 +82,9 @@ class ReceiptPage:
     next: str | None
 
 
-@dataclass(frozen=True)
-class Extent:
-    """A preview of what an erasure would remove, and what it would leave."""
-
-    # The count includes children, forks and refreshes.
-    tasks: int
-    unfinished: int
-    schedules: int
-    # Rows that stay and lose the subject's name, such as audit entries and bulk jobs.
-    mentions: int
-    # These mention the subject and stay as they are, such as `task 81` or `schedule weekly`.
-    kept_others: list[str]
-    # Other subjects that differ only in letter case. They stay.
-    similar_subjects: list[str]
-
-
 def preview_erasure(actor: Actor, *, subject: str = "", task: str = "") -> Extent:
     """Return what erasing a subject or a task would remove and leave, without changing anything."""
-    named, tasks = _resolve_target(actor, subject, task)
-    ids = sorted(progress.with_relatives(tasks.values_list("id", flat=True)))
-    unfinished = sum(
-        Task.objects.filter(id__in=ids[n : n + _COUNTED_AT_ONCE], ended_at=None).count()
-        for n in range(0, len(ids), _COUNTED_AT_ONCE)
-    )
-    if named is None:
-        return Extent(len(ids), unfinished, 0, 0, [], [])
-    schedules, mentions = named.schedules.count(), named.count_mentions()
-    mentions += len(_receipts_mentioning(named.mentions))
-    kept = _without_tasks(named.kept(), ids)
-    return Extent(len(ids), unfinished, schedules, mentions, kept, named.similar)
+    return _extent(*_resolve_target(actor, subject, task))
 
 
 def erase(
@@ -119,22 +93,27 @@ def erase(
     subject: str = "",
     task: str = "",
     reason: str = "",
+    plan_version: str | None = None,
     seconds: float = float("inf"),
     watch: Callable[[Receipt], object] | None = None,
 ) -> Receipt:
     """Erase a subject or a task, and return the receipt.
 
-    The call works for up to about `seconds`. A maintenance job does whatever is left.
+    `plan_version` is the `version` of a preview. If that preview no longer holds, this raises
+    `Conflict` and erases nothing. The call works for up to about `seconds`. A maintenance job does
+    whatever is left.
     """
     named, tasks = _resolve_target(actor, subject, task)
-    reason, kept = _without_subject(check_reason(reason), named, tasks), []
+    reason = _without_subject(check_reason(reason), named, tasks)
+    # Measure first, so that the objectives still count what these tasks did.
+    measure_tasks(seconds=_MEASURING_SECONDS)
+    extent = _extent(named, tasks)
+    extent.check_unchanged(plan_version)
     if named:
-        kind, target, kept = "subject", hash_of(named.name), named.kept()
+        kind, target = "subject", hash_of(named.name)
         named.forget_in_dependencies()
     else:
         kind, target = "task", str(parse_id("task", task))
-    # Measure first, so that the objectives still count what these tasks did.
-    measure_tasks(seconds=_MEASURING_SECONDS)
     # Load the keyring before the transaction, because its first use writes from another connection.
     keyring()
     # Use the longer timeout, since many rows may be rewritten between two statements.
@@ -142,8 +121,8 @@ def erase(
         counts = named.forget() + _rewrite_receipts(named.mentions) if named else Counter[str]()
         erasure = create_erasure(kind, target, actor.name, reason)
         progress.add_counts(erasure, counts)
-        progress.note_kept(erasure, kept)
-        progress.add_tasks(erasure, tasks.values_list("id", flat=True))
+        progress.note_kept(erasure, extent.kept_others)
+        progress.add_tasks(erasure, map(int, extent.task_ids))
         audit(actor, "erase", target=f"erasure {erasure.pk}", reason=reason)
     return carry_out(erasure, seconds, watch)
 
@@ -217,11 +196,38 @@ def _resolve_target(actor: Actor, subject: str, task: str) -> tuple[Subject | No
     """Return the subject, if one was named, and the tasks to erase."""
     actor.require(Role.ADMIN)
     if bool(subject) == bool(task):
-        raise InvalidValue("Name either a subject or a task to erase.")
+        raise InvalidValue("Name either a subject or a task to erase.").at("subject")
     if subject:
         named = Subject(_check_subject(subject))
         return named, named.tasks
     return None, Task.objects.filter(id=find_task_row(actor, task).pk)
+
+
+def _extent(named: Subject | None, tasks: QuerySet[Task]) -> Extent:
+    kept, mentions, schedules = [], 0, []
+    if named:
+        kept = named.kept()
+        mentions = named.count_mentions() + len(_receipts_mentioning(named.mentions))
+        schedules = sorted(named.schedules.values_list("id", flat=True))
+    # The tasks are read after the slow searches, so that the list is as recent as it can be.
+    own = list(tasks.values_list("id", flat=True))
+    ids = sorted(progress.with_relatives(own))
+    unfinished = sum(
+        Task.objects.filter(id__in=ids[n : n + _COUNTED_AT_ONCE], ended_at=None).count()
+        for n in range(0, len(ids), _COUNTED_AT_ONCE)
+    )
+    parents = progress.kept_parents(ids)
+    return Extent(
+        tasks=len(ids),
+        unfinished=unfinished,
+        schedules=len(schedules),
+        mentions=mentions,
+        kept_others=_without_tasks(kept, ids + parents),
+        similar_subjects=named.similar if named else [],
+        task_ids=list(map(str, ids)),
+        kept_parents=list(map(str, parents)),
+        version=version_of(named.name if named else "", ids, schedules, mentions, parents),
+    )
 
 
 def _check_subject(subject: str) -> str:
