@@ -51,6 +51,8 @@ class TaskFilter(Filter):
     point: str = Field(
         default="", description="Tasks counted in one point of an objective's chart."
     )
+    incident: str = Field(default="", description="Tasks that this incident blocks now.")
+    affected_by: str = Field(default="", description="Tasks that this incident has ever blocked.")
     job: str = Field(default="", description="Tasks in this bulk job.")
     experiment: str = Field(default="", description="Tasks that this experiment measures.")
     arm: str = Field(default="", description="Only this arm of it: control or candidate.")

@@ -35,6 +35,7 @@ from resilience.diagnosis.causes import Cause, Impact
 from resilience.diagnosis.stopped_tasks import stopping_failures
 from resilience.errors import InvalidValue
 from resilience.fallback_rules.rule_store import controls_in_force
+from resilience.monitoring.incident_tracking import affected_by_incident, blocked_by_incident
 from resilience.monitoring.query_parameters import TaskFilter
 from resilience.slos.objectives import OBJECTIVES
 from resilience.slos.rollups import teams_by_scope
@@ -128,6 +129,10 @@ def matching_tasks(actor: Actor, **filters: str) -> QuerySet[Task]:
         tasks = tasks.filter(status__in=MOVING, id__in=waiters.values("task_id"))
     if wanted.experiment or wanted.arm:
         tasks = tasks.filter(id__in=_assignments(wanted).values("task_id"))
+    if wanted.incident:
+        tasks = tasks.filter(blocked_by_incident(parse_id("incident", wanted.incident)))
+    if wanted.affected_by:
+        tasks = tasks.filter(affected_by_incident(parse_id("incident", wanted.affected_by)))
     if wanted.parent:
         tasks = tasks.filter(parent_id=parse_id("task", wanted.parent))
     if wanted.job:
