@@ -16,7 +16,7 @@ Values = Mapping[str, Any]
 # Of two long texts, this many equal characters are kept on each side of the part that differs.
 _CONTEXT, _LONG = 40, 200
 _POSITION = "position"
-_CELLS = {"when": "condition", "then": "output", _POSITION: "position"}
+_CELLS = {"when": "condition", "then": "output"}
 
 
 @dataclass(frozen=True)
@@ -130,12 +130,18 @@ def _row_differences(before: Rows, after: Rows) -> Iterator[SettingDifference]:
         yield _difference(("rows", name), f"row “{name}”", None, whole(new[name]))
     for name in difference.removed:
         yield _difference(("rows", name), f"row “{name}”", whole(old[name]), None)
-    cells = [(name, cell) for name, changed in difference.changed.items() for cell in changed]
-    for name, cell in (*cells, *((name, _POSITION) for name in difference.moved)):
-        texts = (
-            row[cell] if cell == "when" else _json(row[cell]) for row in (old[name], new[name])
-        )
-        yield _difference(("rows", name, cell), f"{_CELLS[cell]} of row “{name}”", *texts)
+    for name, cells in difference.changed.items():
+        for cell in cells:
+            values = (old[name][cell], new[name][cell])
+            texts = values if cell == "when" else map(_json, values)
+            yield _difference(("rows", name, cell), f"{_CELLS[cell]} of row “{name}”", *texts)
+    for name in difference.moved:
+        places = (_place(before, old[name][_POSITION]), _place(after, new[name][_POSITION]))
+        yield _difference(("rows", name, _POSITION), f"position of row “{name}”", *places)
+
+
+def _place(rows: Rows, position: int) -> str:
+    return f"{position}, below “{rows[position - 2]['name']}”" if position > 1 else "1"
 
 
 def _difference(

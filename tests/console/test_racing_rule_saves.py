@@ -1,10 +1,12 @@
 """Two people who change one agent at the same time, each in their own browser."""
 
+import json
 import time
 
 import pytest
 from playwright.sync_api import expect
 
+from resilience.db.models import Definition
 from resilience.fallback_rules import agent_list, rule_editing
 from resilience.fallback_rules.rule_store import stored_controls
 from tests.apps.flows import welcome
@@ -93,3 +95,45 @@ def test_trying_keeps_the_form_and_a_promotion_applies_only_what_was_shown(peopl
     assert stored_controls("greet").rule("phrases").order == 5
     ann.get_by_role("button", name="Promote").click()
     expect(ann.get_by_role("alert")).to_contain_text("phrases: order: 5 → 1")
+
+
+@pytest.fixture
+def summarize(people):
+    """A published agent with three levels of fidelity, which no worker needs to run."""
+    levels = [["title"], ["text", "title"], ["links", "text", "title"]]
+    fallback = {
+        "name": "fidelity",
+        "kind": "fidelity",
+        "layer": "output",
+        "weight": 1,
+        "levels": levels,
+    }
+    copy = agent_list.find_definition("greet")
+    copy.pk, copy.name, copy.abilities = None, "summarize", json.dumps({"fallbacks": [fallback]})
+    copy.save()
+    yield "/agents/summarize/"
+    Definition.objects.filter(name="summarize").delete()
+
+
+def test_a_cut_that_one_person_made_temporary_stays_temporary_when_another_chooses_auto(
+    people, summarize
+):
+    ann, bob = people.values()
+    for page in (ann, bob):
+        page.goto(summarize)
+    ann.get_by_role("radio", name="Output").check()
+    ann.get_by_role("button", name="Apply").click()
+    slider = ann.get_by_role("slider", name="Fidelity")
+    expect(ann.get_by_role("alert")).to_contain_text("Move the slider down")
+    slider.fill("2")
+    expect(ann.locator("[data-from]:visible")).to_have_text(["title", "text"])
+    ann.get_by_label("For", exact=True).select_option("15 minutes")
+    ann.get_by_role("button", name="Apply").click()
+
+    expect(bob.locator("#in-effect")).to_contain_text("Outputs keep only text, title")
+    ends = stored_controls("summarize").switch.override.until
+    bob.get_by_role("radio", name="Auto").check()
+    bob.get_by_role("button", name="Apply").click()
+    expect(bob.get_by_role("alert")).to_contain_text("at the level auto until")
+    switch = stored_controls("summarize").switch
+    assert (switch.fidelity, switch.override.fidelity, switch.override.until) == (None, 2, ends)

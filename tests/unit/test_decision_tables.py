@@ -129,6 +129,11 @@ def test_a_live_row_is_tried_before_a_candidates_row_in_the_same_place():
     assert difference.apply_to(table("xay")) == table("xbayc")
 
 
+def test_a_moved_row_shows_as_moved_even_if_its_number_is_the_same():
+    *_, moved = differences({"rows": table("ab")}, {"rows": table("cba")})
+    assert str(moved) == "position of row “b”: 2, below “a” → 2, below “c”"
+
+
 def test_a_difference_between_long_texts_shows_the_part_that_differs():
     sides = (
         {"rows": table("a", a=f"{'x' * 3_000} {word} {'y' * 3_000}")} for word in ("cat", "dog")

@@ -17,7 +17,6 @@ from resilience.db.config import config
 from resilience.errors import InvalidValue
 from resilience.fallback_rules import agent_list, experiments, rule_editing
 from resilience.fallback_rules.agent_list import AgentDetail, Parameter
-from resilience.fallback_rules.drill_faults import FAULTS
 from resilience.fallback_rules.setting_differences import summarize
 
 _LEVELS = {
@@ -30,7 +29,7 @@ _LEVELS = {
 }
 _KEEP_END, _PERMANENT = "keep", "permanent"
 _DURATIONS = {
-    _KEEP_END: "Until the present temporary level ends",
+    _KEEP_END: "Keep the present end",
     _PERMANENT: "Until it is changed",
     "900": "15 minutes",
     "3600": "1 hour",
@@ -222,7 +221,6 @@ def agent_page(request: SignedRequest, name: str) -> HttpResponse:
         "rules": [(rule, (agent, rule)) for rule in agent.rules],
         "history": [(change, (name, change.id)) for change in agent.history],
         "experiments": experiments.list_experiments(request.actor, name, limit=5),
-        "faults": FAULTS,
         "may_drill": request.actor.may(Role.ADMIN),
         "allows_drills": config().allows_drills,
         **running_differences(request, agent),
