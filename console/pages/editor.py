@@ -1,6 +1,7 @@
 """The checkpoint editor's page."""
 
 import json
+from typing import Any
 
 from django.contrib import messages
 from django.http import HttpResponse
@@ -19,6 +20,7 @@ from resilience.repair import editing
 from resilience.repair.edit_merging import merge_edit
 from resilience.repair.edit_validation import WHOLE_OUTPUT
 from resilience.repair.editing import OpenedCheckpoint
+from resilience.repair.plans import PlanChanged
 from resilience.repair.second_approver import list_proposals
 from resilience.statuses import ENDED, MOVING
 from resilience.validation import parse_id
@@ -43,6 +45,8 @@ def edit_checkpoint(request: SignedRequest, task_id: str) -> HttpResponse:
     draft = Draft(opened.schema, start, obeys_marks=True).posted(form)
     seen = parse_id("revision", form.get("revision", opened.revision))
     is_saving = "then" in form and "refill" not in form
+    # The plan that the operator has read. It is replaced only when the page says that it changed.
+    plan_version = form.get("plan")
     refusal, reason_error, merged = "", "", None
     if is_saving and draft.is_readable and seen == opened.revision:
         is_restore = restores is not None and not any(differences(start, draft.value))
@@ -50,6 +54,8 @@ def edit_checkpoint(request: SignedRequest, task_id: str) -> HttpResponse:
             return _save_edit(request, task_id, opened, draft, restores if is_restore else None)
         except (Conflict, InvalidValue) as error:
             opened = editing.open_checkpoint(actor, task_id, opened.path)
+            if isinstance(error, PlanChanged):
+                plan_version = None
             if getattr(error, "field", "") == "reason":
                 reason_error = str(error)
             elif seen == opened.revision:
@@ -58,6 +64,7 @@ def edit_checkpoint(request: SignedRequest, task_id: str) -> HttpResponse:
     if seen != opened.revision and draft.is_readable:
         merged, seen = merge_edit(actor, task_id, opened.path, draft.value, seen), opened.revision
         draft.take_merged(merged.value, merged.conflicts)
+        plan_version = None
     preview = editing.preview_edit(actor, task_id, opened.path, {WHOLE_OUTPUT: draft.value})
     if request.method == "POST":
         draft.note_problems((one.field, one.message) for one in preview.problems)
@@ -72,6 +79,8 @@ def edit_checkpoint(request: SignedRequest, task_id: str) -> HttpResponse:
         "root": draft.form(),
         "preview": preview,
         "seen": seen,
+        "plan_version": plan_version or preview.plan.version,
+        "keep_parent": "keep_parent" in form,
         "merged": merged,
         "waiting": [one for one in proposals if one.path == opened.path and not one.is_outdated],
         "refusal": refusal,
@@ -95,16 +104,21 @@ def _save_edit(
 ) -> HttpResponse:
     actor, path = request.actor, opened.path
     reason, then = request.POST.get("reason", ""), request.POST.get("then", "")
+    options: dict[str, Any] = {
+        "then": then,
+        "plan_version": request.POST.get("plan"),
+        "keep_parent": "keep_parent" in request.POST,
+    }
     if restores is not None:
         saved = editing.restore_revision(
-            actor, task_id, path, restores, reason, then=then, latest=opened.revision
+            actor, task_id, path, restores, reason, latest=opened.revision, **options
         )
     elif opened.state == "done" and not any(differences(opened.value, draft.value)):
         raise InvalidValue("Nothing has changed.")
     else:
         changes = {WHOLE_OUTPUT: draft.value}
         saved = editing.edit_checkpoint(
-            actor, task_id, path, changes, reason, then=then, revision=opened.revision
+            actor, task_id, path, changes, reason, revision=opened.revision, **options
         )
     if saved.proposal:
         messages.info(request, "The edit waits in the inbox for a second person.")

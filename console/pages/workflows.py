@@ -124,7 +124,7 @@ class NewScheduleForm(_InputForm):
             reverse("workflow", args=[saved.workflow]),
         )
 
-    def _options(self) -> dict[str, bool]:
+    def _options(self) -> dict[str, Any]:
         return {"must_be_new": True}
 
 
@@ -139,7 +139,7 @@ class ScheduleForm(NewScheduleForm):
     def initial_for(cls, subject: ScheduleView) -> dict[str, Any]:
         return {**vars(subject), "based_on": subject.version}
 
-    def _options(self) -> dict[str, bool]:
+    def _options(self) -> dict[str, Any]:
         return {"enabled": schedules.show_schedule(self.actor, self.cleaned_data["name"]).enabled}
 
 

@@ -66,6 +66,8 @@ class ProposalView:
     at_risk: list[EditAtRisk]
     # Whether the task has changed since, so that the proposal can no longer be applied.
     is_outdated: bool
+    # Whether an edit leaves the task's parent with the result that it has already read.
+    keeps_parent: bool
 
 
 @dataclass(frozen=True)
@@ -160,7 +162,8 @@ def _apply_edit(
     if target.previous.revision != proposal.revision:
         return None
     value, then = json.loads(proposal.output), editing.Then(proposal.then)
-    return editing.EditResult(target.path, editing.save(author, task, target, value, why, then))
+    saved = editing.save(author, task, target, value, why, then, keep_parent=proposal.keeps_parent)
+    return editing.EditResult(target.path, saved)
 
 
 def _apply_action(
@@ -232,6 +235,7 @@ def _view(one: Proposal) -> ProposalView:
         one.action,
         [EditAtRisk(str(edit.task_id), edit.path) for edit in edits],
         _is_outdated(one),
+        one.keeps_parent,
     )
 
 

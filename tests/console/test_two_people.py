@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from resilience.db.models import Question
 from resilience.repair.editing import edit_checkpoint, open_checkpoint
 from resilience.workflows.workflow_actions import pause_workflow, show_workflow
-from tests.apps.flows import billing, payout
+from tests.apps.flows import billing, exam, payout
 from tests.support import COLLEAGUE, OPERATOR, answer, reaches
 
 pytestmark = pytest.mark.only_on("postgres")
@@ -141,6 +141,23 @@ def test_the_editor_shows_a_waiting_proposal_and_outlasts_a_sign_in(page, link, 
     expect(page.locator(".item")).to_contain_text("This proposal is out of date")
     expect(page.locator(".item").get_by_role("button")).to_have_text(["Dismiss"])
     assert lines_of(invoice)[0] == ("tea", 350)
+
+
+def test_an_edit_waits_for_a_second_look_when_its_plan_has_changed(page, diary):
+    task = exam.start(diary.folder)
+    reaches(task, "failed")
+    page.goto(f"/tasks/{task.id}/edit/?step=grade")
+    diary.open("lenient")
+    task.resume()
+    assert task.result(45) == "40 points"
+    page.get_by_label("Reason").fill("regraded")
+    page.get_by_label("points").fill("90")
+    expect(page.locator("#review ins")).to_have_text("90")
+    page.get_by_role("button", name="Save and resume").click()
+    expect(page.get_by_role("alert")).to_contain_text("was failed, and is now succeeded")
+    page.get_by_role("button", name="Save and resume").click()
+    expect(page.get_by_role("alert")).to_contain_text("Revision 2 of")
+    assert task.result(45) == "90 points"
 
 
 def test_a_pause_that_is_being_typed_never_becomes_a_release(page):

@@ -8,12 +8,13 @@ from pydantic import BaseModel, field_validator
 from resilience import Conflict, InvalidValue, SecondApprover, agent, tool, workflow
 from resilience.access.actors import Actor, Role
 from resilience.errors import NotFound, StaleRevision
+from resilience.monitoring.task_list import list_tasks
 from resilience.repair.edit_merging import merge_edit
 from resilience.repair.editing import edit_checkpoint, preview_edit
 from resilience.repair.inbox import recent_decisions
 from resilience.repair.rewind import rewind_task
 from resilience.repair.second_approver import approve_proposal, list_proposals, reject_proposal
-from resilience.repair.task_actions import cancel_task, pause_task, resume_task
+from resilience.repair.task_actions import cancel_task, pause_task
 from resilience.workflows import schedules
 from resilience.workflows.workflow_actions import pause_workflow, release_workflow, show_workflow
 from tests.support import COLLEAGUE, OPERATOR, answer, items_of, publish, reaches, task_of
@@ -101,6 +102,26 @@ def test_a_proposal_for_a_cancelled_task_is_outdated(billed):
     assert [one.is_outdated for one in list_proposals(OPERATOR).results] == [True]
 
 
+@pytest.mark.parametrize("keep_parent", [True, False])
+def test_an_approved_edit_reaches_the_parent_unless_its_author_chose_otherwise(keep_parent):
+    @agent
+    def bill() -> Bill:
+        return Bill(lines=[])
+
+    @workflow
+    def child() -> int:
+        return bill().discount
+
+    parent = task_of(lambda: child() + 1)
+    parent.run()
+    [started] = list_tasks(OPERATOR, parent=parent.id).results
+    proposed = edit_checkpoint(
+        OPERATOR, started.id, "bill", {"discount": 5}, "loyal", keep_parent=keep_parent
+    )
+    approve_proposal(COLLEAGUE, proposed.proposal)
+    assert parent.run() == (1 if keep_parent else 6)
+
+
 def test_an_item_says_when_its_task_is_paused_and_its_facts_are_out_of_date():
     paid = []
 
@@ -121,16 +142,15 @@ def test_an_item_says_when_its_task_is_paused_and_its_facts_are_out_of_date():
     assert item() == ({"cents": 500}, "", "")
     pause_task(OPERATOR, task.id, "checking")
     assert item() == ({"cents": 500}, "Paused by dana: checking", "")
-    edit(task, {".": 300}, by=COLLEAGUE, step="price")
-    assert item() == ({"cents": 500}, "Edited and held by sam: a correction", "sam")
+    pause_workflow(OPERATOR, "flow")
+    edit(task, {".": 300}, by=COLLEAGUE, step="price", then="resume")
+    assert item() == ({"cents": 500}, "The workflow `flow` is paused.", "sam")
 
     answer(task, "approve")
-    resume_task(OPERATOR, task.id)
+    release_workflow(OPERATOR, "flow")
     task.run_in_background()
     reaches(task, "waiting")
     assert (item(), paid) == (({"cents": 300}, "", ""), [])
-    pause_workflow(OPERATOR, "flow")
-    assert item()[1] == "The workflow `flow` is paused."
 
 
 @pytest.fixture
