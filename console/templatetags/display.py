@@ -80,6 +80,12 @@ register.filter("percent", format_percent)
 
 
 @register.filter
+def times_spent(budget_left: float) -> str:
+    """Format how many times an error budget has been spent, from the share of it that is left."""
+    return f"{1 - budget_left:,.1f}".removesuffix(".0")
+
+
+@register.filter
 def words(name: str) -> str:
     """Replace the underscores in a name with spaces."""
     return name.replace("_", " ")

@@ -105,14 +105,20 @@ def list_alerts(
 def most_urgent(actor: Actor, limit: int) -> UrgentAlerts:
     """Return up to `limit` open alerts, the most urgent first.
 
-    Pages come before tickets, then unacknowledged alerts before acknowledged ones, then newer
-    alerts before older ones.
+    Pages come before tickets, and drills' alerts come last. Then unacknowledged alerts come before
+    acknowledged ones, and newer alerts before older ones.
     """
     actor.require(Role.VIEWER)
     opened = Alert.objects.filter(resolved_at=None).prefetch_related("alertcondition_set")
     severity = {one: headline(one, list(one.alertcondition_set.all())).severity for one in opened}
     alerts = sorted(
-        opened, key=lambda one: (severity[one] != PAGE, bool(one.acknowledged_by), -one.pk)
+        opened,
+        key=lambda one: (
+            severity[one] != PAGE,
+            bool(one.drill_id),
+            bool(one.acknowledged_by),
+            -one.pk,
+        ),
     )
     more = Counter(severity[one] for one in alerts[limit:])
     return UrgentAlerts([_view(one) for one in alerts[:limit]], more[PAGE], more[TICKET])
