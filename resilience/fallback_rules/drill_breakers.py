@@ -35,14 +35,9 @@ def note_outage(name: str, seen: Condition, drill_id: int | None, *, is_probe: b
 
 
 def was_opened_by_failures(condition: Condition) -> bool:
-    """Whether a breaker is open because calls have failed, and not because of an operator.
-
-    A breaker that an operator has released stays open until its first probe, with no failure.
-    """
-    if condition.opened_at is None or condition.forced or not condition.failures:
-        return False
-    has_failed_probe = condition.probe_at > condition.opened_at
-    return has_failed_probe or condition.failures >= condition.declared.opens_after
+    """Whether a breaker is open because calls have failed, and not because of an operator."""
+    # Release 0.3.0 left a released breaker open with no cause, until its first probe.
+    return condition.opened_at is not None and not condition.forced and bool(condition.last_cause)
 
 
 def drill_that_opened(name: str, condition: Condition) -> int | None:

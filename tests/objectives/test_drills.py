@@ -262,7 +262,7 @@ def test_a_drills_alert_is_not_sent_to_an_on_call_service(receiver):
 
 
 @one_store
-def test_pausing_and_releasing_a_healthy_dependency_pages_only_once_its_probe_fails():
+def test_pausing_and_releasing_a_healthy_dependency_pages_nobody_until_it_fails():
     quotes = Quotes()
     for mode in ("open", "auto", "auto"):
         force_breaker(OPERATOR, quotes.name, mode)

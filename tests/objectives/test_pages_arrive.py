@@ -63,7 +63,7 @@ FAST_BURN = ActiveCondition(
 
 
 def set_breaker(service, *, is_open):
-    opened = {"opened_at": timestamp(), "last_cause": "overload", "failures": 5} if is_open else {}
+    opened = {"opened_at": timestamp(), "last_cause": "overload"} if is_open else {}
     condition_of(service.name).update(lambda old: Condition(old.declared)._replace(**opened))
 
 

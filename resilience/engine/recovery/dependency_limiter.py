@@ -316,7 +316,7 @@ def _refusal(name: str, seen: Condition) -> DiagnosedFailure:
     if drill_breakers.was_opened_by_failures(seen):
         # Not the failure's own text, which may hold another task's data.
         cause, why = (
-            Cause(seen.last_cause or Cause.OVERLOADED),
+            Cause(seen.last_cause),
             f"The cause of its last failure was {seen.last_cause}.",
         )
     else:
