@@ -1,18 +1,22 @@
-"""The endpoints for the overview, workers, search, the audit log and CSV exports."""
+"""The endpoints for the overview, incidents, workers, search, the audit log and CSV exports."""
 
 from django.http.response import HttpResponseBase
 from pydantic import Field
 
 from console.api.routes import Listing, PageQuery, RequestModel, Tag, route
-from console.responses import csv_response
+from console.responses import attachment, csv_response
 from resilience.access import audit
 from resilience.access.actors import Actor
-from resilience.monitoring import global_search, overview, worker_list
+from resilience.monitoring import global_search, incident_summary, incidents, overview, worker_list
 from resilience.monitoring.query_parameters import FailureFilter, TaskFilter
 
 
 class OverviewQuery(RequestModel):
     window: str = Field("24h", description="The period to report on: 1h, 24h, 7d, 30d or 90d.")
+
+
+class IncidentQuery(PageQuery):
+    state: str = Field("open", description="`open`, or `over` for the incidents that have ended.")
 
 
 class SearchQuery(RequestModel):
@@ -34,6 +38,30 @@ class AuditQuery(PageQuery, AuditFilter):
 def show_overview(actor: Actor, query: OverviewQuery) -> overview.Overview:
     """Get the overview: what needs a person's attention, and how recent tasks ended."""
     return overview.show_overview(actor, query.window)
+
+
+@route(Tag.WATCHING, "GET incidents/")
+def list_incidents(actor: Actor, query: IncidentQuery) -> incidents.IncidentPage:
+    """List the open incidents, the most harmful first, or those that are over, newest first."""
+    return incidents.list_incidents(actor, **dict(query))
+
+
+@route(Tag.WATCHING, "GET incidents/<incident_id>/")
+def show_incident(actor: Actor, incident_id: str) -> incidents.IncidentDetail:
+    """Get an incident, with its timeline, what changed before it, and the next action."""
+    return incidents.show_incident(actor, incident_id)
+
+
+@route(
+    Tag.WATCHING,
+    "GET incidents/<incident_id>/summary.md",
+    name="api-incident-summary",
+    file="text/markdown",
+)
+def export_incident(actor: Actor, incident_id: str) -> HttpResponseBase:
+    """Download an incident's summary, as Markdown."""
+    summary = incident_summary.export_incident(actor, incident_id).encode()
+    return attachment(summary, f"incident-{incident_id}.md", "text/markdown; charset=utf-8")
 
 
 @route(Tag.WATCHING, "GET workers/")

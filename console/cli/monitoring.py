@@ -1,10 +1,17 @@
-"""The commands for the overview, the workers and the audit log."""
-
-import shlex
+"""The commands for the overview, incidents, the workers and the audit log."""
 
 import click
 
-from console.cli.shared import connect, csv_option, json_option, report, report_rows, say_csv
+from console.cli.shared import (
+    connect,
+    csv_option,
+    json_option,
+    report,
+    report_rows,
+    say,
+    say_csv,
+    say_json,
+)
 
 
 @click.command()
@@ -27,20 +34,53 @@ def status(window: str, as_json: bool) -> None:
         f"Workers: {state.fleet.workers}. Tasks: {state.running:,} running, {queued:,} queued.",
         f"Ended in the last {window}: {ended}.",
         f"For a person: {state.inbox:,} in the inbox, {state.proposed_edits:,} edits to approve, "
-        f"{state.held:,} held and {state.failed:,} failed.",
+        f"{state.held_in_all:,} held and {state.failed:,} failed.",
         *(f"The breaker of {one.name} is open." for one in state.open_breakers),
         *(f"{name} is paused." for name in state.paused_workflows),
-        *(alert.message for alert in state.alerts),
+        *(f"No worker serves {one.workflow}." for one in state.unserved),
+        *(one.condition.message for one in state.current_alerts),
     ]
-    for outage in state.outages:
-        options = shlex.join(
-            part for name, text in outage.filters.items() for part in (f"--{name}", text)
-        )
+    for one in state.incidents:
         lines += [
-            f"\n{outage.tasks:,} stopped. {outage.group.sentence}",
-            f"  resilience bulk resume {options}",
+            f"\nIncident {one.id}{' (a drill)' * bool(one.drill)}, {one.title}. Tasks: "
+            f"{one.failed:,} failed, {one.held:,} held and {one.waiting:,} waiting.",
+            *([one.message] if one.message else []),
+            *([one.next_action.advice] if one.next_action else []),
+            f"  resilience incidents {one.id}",
+            *[f"  resilience bulk resume --incident {one.id}"] * bool(one.resumable),
         ]
+    if state.more_incidents:
+        lines.append(f"\nAnd {state.more_incidents:,} more: resilience incidents")
     report(as_json, state, "\n".join(lines))
+
+
+@click.command()
+@click.argument("incident", required=False)
+@click.option("--over", is_flag=True, help="List the incidents that have ended, newest first.")
+@click.option("--before", default="", help="The `next` value of the previous page.")
+@click.option("--limit", type=int, default=50, show_default=True, help="The most to list.")
+@json_option
+def incidents(incident: str | None, over: bool, before: str, limit: int, as_json: bool) -> None:
+    """List the open incidents, or print one incident's summary as Markdown."""
+    actor = connect()
+    from resilience.monitoring.incident_summary import export_incident
+    from resilience.monitoring.incidents import list_incidents, show_incident
+
+    if incident and as_json:
+        return say_json(show_incident(actor, incident))
+    if incident:
+        return say(export_incident(actor, incident).rstrip())
+    page = list_incidents(actor, state="over" if over else "open", before=before, limit=limit)
+    rows = [
+        (
+            *(one.id, f"{one.began_at:%Y-%m-%d %H:%M:%S}", one.subject),
+            one.cause + " (drill)" * bool(one.drill),
+            *(one.failed, one.held, one.waiting, one.message),
+        )
+        for one in page.results
+    ]
+    columns = ("INCIDENT", "BEGAN (UTC)", "WHERE", "CAUSE", "FAILED", "HELD", "WAITING", "ERROR")
+    return report_rows(as_json, page, columns, rows)
 
 
 @click.command()
@@ -93,4 +133,4 @@ def audit(before: str, limit: int, as_json: bool, as_csv: bool, **filters: str) 
     return report_rows(as_json, page, ("ENTRY", "UTC", "WHO", "DID", "TASK", "TO", "WHY"), rows)
 
 
-COMMANDS = (status, workers, audit)
+COMMANDS = (status, incidents, workers, audit)

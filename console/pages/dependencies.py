@@ -13,7 +13,6 @@ from resilience.access.actors import Role
 from resilience.db.config import config
 from resilience.dependencies import operator_controls
 from resilience.dependencies.operator_controls import DependencyView
-from resilience.fallback_rules.drill_faults import FAULTS
 
 _BREAKER_IS = {"auto": "automatic", "open": "forced open", "closed": "forced closed"}
 
@@ -25,8 +24,8 @@ class BreakerForm(OperatorForm):
     name = hidden()
 
     @classmethod
-    def initial_for(cls, subject: DependencyView) -> dict[str, Any]:
-        return {"name": subject.name}
+    def initial_for(cls, subject: str) -> dict[str, Any]:
+        return {"name": subject}
 
     def apply(self) -> Done:
         view = operator_controls.force_breaker(self.actor, self.cleaned_data["name"], self.pressed)
@@ -57,7 +56,6 @@ class LimitsForm(OperatorForm):
 def dependency_list(request: SignedRequest) -> HttpResponse:
     context = {
         "dependencies": operator_controls.list_dependencies(request.actor),
-        "faults": FAULTS,
         "may_drill": request.actor.may(Role.ADMIN),
         "allows_drills": config().allows_drills,
     }

@@ -1,7 +1,8 @@
-"""The overview, workers, audit log and search pages, and the health check and metrics."""
+"""The overview, incidents, workers, audit log and search pages, the health check and metrics."""
 
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect
+from django.urls import reverse
 from django.views.decorators.http import require_safe
 
 from console.middleware import SignedRequest
@@ -12,18 +13,22 @@ from console.pages.forms import page_path
 from console.pages.shell import page
 from resilience.access import audit
 from resilience.alerts.grouping import PAGE
-from resilience.monitoring import global_search, overview
+from resilience.monitoring import global_search, incidents, overview
+from resilience.monitoring.incident_history import JUST_BEFORE
 from resilience.monitoring.preflight import ping_database
 from resilience.monitoring.worker_list import describe_queue, list_workers
 from resilience.slos.prometheus import show_metrics
 from resilience.time_windows import WINDOWS
+
+_QUEUES_SHOWN = 8
 
 
 @require_safe
 def overview_page(request: SignedRequest) -> HttpResponse:
     window = request.GET.get("window", "1h").strip().lower()
     state = shared_read(request, lambda: overview.show_overview(request.actor, window))
-    history = state.history
+    history, alerts = state.history, state.current_alerts
+    ended_since = f"{history.start:%Y-%m-%dT%H:%MZ}"
     return page(
         request,
         "overview",
@@ -32,12 +37,46 @@ def overview_page(request: SignedRequest) -> HttpResponse:
         window=window,
         windows=WINDOWS,
         window_words=WINDOWS[window].words,
-        lesser_alerts=sum(one.severity != PAGE for one in state.alerts),
+        ended_since=ended_since,
+        task_links={
+            name: reverse("tasks", query={**filters, "ended_since": ended_since})
+            for name, filters in overview.ENDINGS.items()
+        },
+        failure_links={
+            name: reverse("failures", query={"state": "all", "window": window, "impact": name})
+            for name in history.failures
+        },
+        paging_alerts=[one for one in alerts if one.alert.severity == PAGE],
+        lesser_alerts=sum(one.alert.severity != PAGE for one in alerts),
+        sparklines={one.group.id: one.group.hourly for one in state.outages},
+        queues_shown=state.queue[:_QUEUES_SHOWN],
+        more_queues=len(state.queue[_QUEUES_SHOWN:]),
         queued=sum(one.queued for one in state.queue),
         failure_count=sum(map(sum, history.failures.values())),
         task_chart=chart(history.tasks, history.start, history.seconds),
         failure_chart=chart(history.failures, history.start, history.seconds),
     )
+
+
+@require_safe
+def incident_list(request: SignedRequest) -> HttpResponse:
+    state, before = request.GET.get("state", "open").strip().lower(), request.GET.get("before", "")
+    listed = shared_read(
+        request, lambda: incidents.list_incidents(request.actor, state=state, before=before)
+    )
+    context = {"page": listed, "state": state, "states": incidents.STATES}
+    return page(request, "incidents", "incidents/list.html", **context)
+
+
+@require_safe
+def incident_page(request: SignedRequest, incident_id: str) -> HttpResponse:
+    incident = shared_read(request, lambda: incidents.show_incident(request.actor, incident_id))
+    context = {
+        "incident": incident,
+        "affected": sum(incident.affected.values()),
+        "just_before": JUST_BEFORE,
+    }
+    return page(request, "incidents", "incidents/incident.html", **context)
 
 
 @require_safe
@@ -82,6 +121,8 @@ def metrics(request: SignedRequest) -> HttpResponse:
 
 urlpatterns = [
     page_path("", overview_page, name="overview"),
+    page_path("incidents/", incident_list, name="incidents"),
+    page_path("incidents/<incident_id>/", incident_page, name="incident"),
     page_path("search/", search_page, name="search"),
     page_path("workers/", worker_list, name="workers"),
     page_path("audit/", audit_log, name="audit"),

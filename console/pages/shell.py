@@ -30,6 +30,7 @@ class Section(NamedTuple):
 
 SECTIONS = (
     Section("overview", "Overview", "o"),
+    Section("incidents", "Incidents", "n"),
     Section("inbox", "Inbox", "i"),
     Section("alerts", "Alerts", "x"),
     Section("slos", "Objectives", "s"),

@@ -45,9 +45,11 @@ _QUIET = timedelta(hours=1)
 _LONG_RETRY_WAIT = timedelta(seconds=30)
 # A missed deadline fails a task first, and records the failure a moment later.
 _RECORD_DELAY = timedelta(seconds=2)
-_BATCH = 500
+# A task's ending may be committed this long after its `ended_at`. Only the job sees a later one.
+_COMMIT_DELAY = timedelta(minutes=1)
+_BATCH, _BATCH_FOR_A_READ = 500, 100
 _RECENT_FAILURES = 2_000
-_LOCK = "incidents reviewed"
+_LOCK, _COMPLETE_UNTIL = "incidents reviewed", "incidents complete until"
 _FAILURE_COLUMNS = ("task", "group", "dependency", "name", "cause", "drill_id", "created_at")
 
 
@@ -85,10 +87,26 @@ def affected_by_incident(incident_id: int) -> Q:
     return Q(id__in=IncidentTask.objects.filter(incident_id=incident_id).values("task_id"))
 
 
-def review_incidents() -> bool:
-    """Bring the incidents up to date for one batch of tasks, and return whether more are left."""
+def review_all_incidents() -> None:
+    """Bring the incidents up to date, however many tasks have stopped since the last review."""
+    began_at = now()
+    while _review(Q(status=Status.FAILED), _BATCH):
+        pass
+    Setting.write(_COMPLETE_UNTIL, began_at.isoformat())
+
+
+def review_incidents() -> None:
+    """Bring the incidents up to date for a read. It leaves a large backlog to the job."""
+    failed = Q(status=Status.FAILED)
+    if complete_until := Setting.read(_COMPLETE_UNTIL):
+        failed &= Q(ended_at__gte=datetime.fromisoformat(complete_until) - _COMMIT_DELAY)
+    _review(failed, _BATCH_FOR_A_READ)
+
+
+def _review(failed: Q, batch: int) -> bool:
+    """Review the breakers and one batch of tasks, and return whether more tasks are left."""
     breakers = _open_breakers()
-    stopped, retrying = _unassigned_stopped(), _unassigned_retrying()
+    stopped, retrying = _unassigned_stopped(failed)[:batch], _unassigned_retrying()[:batch]
     if not (stopped or retrying or _breakers_differ(breakers) or _finished().exists()):
         return False
     group_new_failures()
@@ -101,26 +119,20 @@ def review_incidents() -> bool:
         assigned = _assign(list(tasks.only("epoch", "status", "ended_at", "crashes")))
         if changes + assigned + _finished().update(ended_at=now()):
             connections.on_commit(announce_other)
-    return assigned > 0 and _BATCH in (len(stopped), len(retrying))
-
-
-def review_all_incidents() -> None:
-    """Bring the incidents up to date, however many tasks have stopped since the last review."""
-    while review_incidents():
-        pass
+    return assigned > 0 and batch in (len(stopped), len(retrying))
 
 
 def _is_unassigned() -> Q:
     return ~Q(Exists(IncidentTask.objects.filter(task=OuterRef("id"), epoch=OuterRef("epoch"))))
 
 
-def _unassigned_stopped() -> list[int]:
+def _unassigned_stopped(failed: Q) -> list[int]:
     # An operator who has paused or rolled back a task has already decided what happens to it.
     stopped = Task.objects.filter(
-        _is_unassigned(), status__in=(Status.FAILED, Status.HELD), is_paused=False, undo_all=False
+        _is_unassigned(), failed | Q(status=Status.HELD), is_paused=False, undo_all=False
     )
     # With an order or a limit in the query, the planner may read every task by its id.
-    return sorted(stopped.values_list("id", flat=True))[:_BATCH]
+    return sorted(stopped.values_list("id", flat=True))
 
 
 def _unassigned_retrying() -> list[int]:
@@ -132,7 +144,7 @@ def _unassigned_retrying() -> list[int]:
     waiting = Task.objects.filter(
         _is_unassigned(), status=Status.WAITING, id__in=retries.values("task_id")
     )
-    return sorted(waiting.values_list("id", flat=True))[:_BATCH]
+    return sorted(waiting.values_list("id", flat=True))
 
 
 def _finished() -> QuerySet[Incident]:

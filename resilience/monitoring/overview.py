@@ -2,39 +2,47 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
-from django.db.models import Case, Count, Func, IntegerField, Max, Q, When
+from django.db.models import Count, Func, IntegerField, Q
 
 from resilience.access.actors import Actor, Role
 from resilience.alerts import acknowledging
 from resilience.db.database import timestamp
-from resilience.db.models import Failure, FailureGroup, Task
+from resilience.db.models import FailureGroup
 from resilience.dependencies import operator_controls
 from resilience.dependencies.breakers import BreakerState
 from resilience.diagnosis.causes import Impact
-from resilience.diagnosis.counting import catch_up
 from resilience.diagnosis.failure_groups import Group, summarise_groups
 from resilience.diagnosis.failure_list import counts_in, over_time
-from resilience.diagnosis.fingerprints import GroupState
 from resilience.monitoring import worker_list
+from resilience.monitoring.incidents import IncidentView, worst_incidents
 from resilience.monitoring.query_parameters import FailureFilter
+from resilience.monitoring.task_list import matching_tasks
 from resilience.repair import bulk_jobs, inbox, second_approver
 from resilience.statuses import Status
-from resilience.tasks.transitions import RESUMABLE
 from resilience.time_windows import Window, window_named
 from resilience.workflows import workflow_actions
 
-_OUTAGES_SHOWN = 6
+# The ways in which a task ends, each with the task filters that find those tasks.
+ENDINGS = {
+    "succeeded": {"status": "succeeded", "degraded": "false"},
+    "degraded": {"status": "succeeded", "degraded": "true"},
+    "failed": {"status": "failed"},
+    "cancelled": {"status": "cancelled"},
+}
+
+_INCIDENTS_SHOWN = 6
+# The overview reads workers, breakers and blocked tasks for itself. Alerts about them lag.
+_KINDS_READ_DIRECTLY = ("no_worker", "breaker", "logic_error", "held")
 
 
 @dataclass(frozen=True)
 class Outage:
-    """The tasks that are stopped by one dependency, or else by one failure group."""
+    """The tasks that one incident blocks, with its main failure group."""
 
     tasks: int
     dependency: str
-    # The newest group among their failures.
     group: Group
     # The filter that finds just these tasks.
     filters: dict[str, str]
@@ -58,6 +66,13 @@ class History:
     degraded_share: float | None
 
 
+class CurrentAlert(NamedTuple):
+    """An open alert, with the first of its conditions that is still active."""
+
+    alert: acknowledging.AlertView
+    condition: acknowledging.ConditionView
+
+
 @dataclass(frozen=True)
 class Overview:
     """The current state of the whole system, as the console's home page shows it."""
@@ -66,66 +81,91 @@ class Overview:
     proposed_edits: int
     # Tasks that are held and have no item in the inbox.
     held: int
+    # Every held task, with or without an item in the inbox.
+    held_in_all: int
     failed: int
+    # The most harmful open incidents, and how many others are open.
+    incidents: list[IncidentView]
+    more_incidents: int
+    # Those of `incidents` that have a failure group.
     outages: list[Outage]
     alerts: list[acknowledging.AlertView]
     open_breakers: list[operator_controls.DependencyView]
+    # The dependencies whose breakers are closed, and whose limits make tasks wait.
+    at_their_limits: list[operator_controls.DependencyView]
     paused_workflows: list[str]
     jobs: list[bulk_jobs.Job]
     fleet: worker_list.Fleet
     running: int
+    # How many of the fleet's slots hold a task. A task can also run outside the fleet.
+    slots_in_use: int
     queue: list[worker_list.WorkflowQueue]
     history: History
+
+    @property
+    def current_alerts(self) -> list[CurrentAlert]:
+        """The alerts that say something that is true now, and that no other field says."""
+        found = []
+        for alert in self.alerts:
+            active = (one for one in alert.signs if one.ended_at is None)
+            if first := next((one for one in active if one.kind not in _KINDS_READ_DIRECTLY), None):
+                found.append(CurrentAlert(alert, first))
+        return found
+
+    @property
+    def unserved(self) -> list[worker_list.WorkflowQueue]:
+        """The queues of the workflows that no live worker has loaded."""
+        return [one for one in self.queue if not one.served]
+
+    @property
+    def is_all_clear(self) -> bool:
+        """Whether no task is stuck, and nothing needs a person."""
+        for_a_person = (self.inbox, self.proposed_edits, self.held_in_all, self.failed)
+        obstacles = (self.incidents, self.more_incidents, self.paused_workflows, self.unserved)
+        return bool(self.fleet.workers) and not any(
+            (*for_a_person, *obstacles, self.at_their_limits, self.current_alerts)
+        )
 
 
 def show_overview(actor: Actor, window: str = "24h") -> Overview:
     """Return the overview, with the history of a time window such as `24h`."""
     actor.require(Role.VIEWER)
-    chosen = window_named(window)
-    catch_up()
-    counted = Task.objects.filter(RESUMABLE | Q(status=Status.RUNNING))
-    counts = dict(counted.values_list("status").annotate(count=Count("*")))
+    chosen, worst = window_named(window), worst_incidents(actor, _INCIDENTS_SHOWN)
+    dependencies = operator_controls.list_dependencies(actor)
+    closed = [one for one in dependencies if one.breaker == BreakerState.CLOSED]
+
+    def count(**filters: str) -> int:
+        return matching_tasks(actor, **filters).count()
+
     return Overview(
         inbox=inbox.count_open(actor),
         proposed_edits=second_approver.count_proposals(actor),
-        held=counts.get(Status.HELD, 0),
-        failed=counts.get(Status.FAILED, 0),
-        outages=_outages(actor),
+        held=count(status=Status.HELD, resumable="true"),
+        held_in_all=count(status=Status.HELD),
+        failed=count(status=Status.FAILED),
+        incidents=worst.shown,
+        more_incidents=worst.more,
+        outages=_outages(actor, worst.shown),
         alerts=acknowledging.most_urgent(actor, 50).shown,
-        open_breakers=[
-            one
-            for one in operator_controls.list_dependencies(actor)
-            if one.breaker != BreakerState.CLOSED
-        ],
+        open_breakers=[one for one in dependencies if one not in closed],
+        at_their_limits=[one for one in closed if one.waiting and (one.rate or one.concurrency)],
         paused_workflows=workflow_actions.paused_workflows(actor),
         jobs=bulk_jobs.list_jobs(actor, state="running", limit=5).results,
         fleet=worker_list.describe_fleet(actor),
-        running=counts.get(Status.RUNNING, 0),
+        running=count(status=Status.RUNNING),
+        slots_in_use=worker_list.count_slots_in_use(actor),
         queue=worker_list.describe_queue(actor),
-        history=_history(chosen),
+        history=_history(actor, chosen),
     )
 
 
-def _outages(actor: Actor) -> list[Outage]:
-    """Return the dependencies and failure groups that have stopped the most tasks."""
-    blocking = Failure.objects.filter(
-        impact=Impact.BLOCKING, task_id__in=Task.objects.filter(RESUMABLE).values("id")
-    ).exclude(group__in=FailureGroup.objects.filter(state=GroupState.MUTED))
-    # Failures with no dependency are counted by their group.
-    owner = Case(When(dependency="", then="group"))
-    sums = blocking.annotate(owner=owner).values_list("dependency", "owner")
-    worst = list(
-        sums.annotate(tasks=Count("task", distinct=True), latest=Max("group")).order_by(
-            "-tasks", "-latest"
-        )[:_OUTAGES_SHOWN]
-    )
-    groups = list(FailureGroup.objects.filter(id__in=[row[3] for row in worst]))
-    views = {int(one.id): one for one in summarise_groups(actor, groups, FailureFilter())}
+def _outages(actor: Actor, incidents: list[IncidentView]) -> list[Outage]:
+    groups = list(FailureGroup.objects.filter(id__in=[one.group for one in incidents if one.group]))
+    views = {one.id: one for one in summarise_groups(actor, groups, FailureFilter())}
     return [
-        Outage(tasks, dependency, views[latest], {**about, "impact": Impact.BLOCKING.value})
-        for dependency, _, tasks, latest in worst
-        for about in [{"dependency": dependency} if dependency else {"group": str(latest)}]
-        if latest in views
+        Outage(one.tasks, one.dependency, views[one.group], {"incident": one.id})
+        for one in incidents
+        if one.group in views
     ]
 
 
@@ -140,12 +180,11 @@ class _Period(Func):
         return self.as_sql(compiler, connection, template=template, **more)
 
 
-def _history(window: Window) -> History:
+def _history(actor: Actor, window: Window) -> History:
     start = window.start(timestamp())
-    tasks = {
-        name: [0] * window.periods for name in ("succeeded", "degraded", "failed", "cancelled")
-    }
-    ended = Task.objects.filter(ended_at__gte=datetime.fromtimestamp(start, UTC)).annotate(
+    since = datetime.fromtimestamp(start, UTC)
+    tasks = {name: [0] * window.periods for name in ENDINGS}
+    ended = matching_tasks(actor, ended_since=since.isoformat()).annotate(
         period=_Period("ended_at", start=start, seconds=window.seconds), is_full=Q(degraded="")
     )
     for period, status, is_full, count in ended.values_list("period", "status", "is_full").annotate(
@@ -157,7 +196,7 @@ def _history(window: Window) -> History:
     full, degraded, failed, cancelled = map(sum, tasks.values())
     failures = over_time(counts_in(window), window, "impact")
     return History(
-        start=datetime.fromtimestamp(start, UTC),
+        start=since,
         seconds=window.seconds,
         tasks=tasks,
         failures={one.value: failures.get(one.value, [0] * window.periods) for one in Impact},

@@ -8,6 +8,7 @@ from django.db.models import Count, Min
 from resilience import step_paths
 from resilience.access.actors import Actor, Role
 from resilience.db.models import Task, Worker
+from resilience.monitoring.task_list import matching_tasks
 from resilience.statuses import Status
 from resilience.tasks.results import served_workflows
 
@@ -68,6 +69,13 @@ def describe_fleet(actor: Actor) -> Fleet:
     return Fleet(len(serving), sum(serving))
 
 
+def count_slots_in_use(actor: Actor) -> int:
+    """Return how many of the slots that `describe_fleet` counts hold a task."""
+    actor.require(Role.VIEWER)
+    serving = [worker for worker, names in Worker.alive().values_list("id", "workflows") if names]
+    return Task.objects.filter(worker_id__in=serving).count()
+
+
 def list_workers(actor: Actor) -> list[WorkerView]:
     actor.require(Role.VIEWER)
     claimed = Task.objects.filter(worker_id__isnull=False).values_list("worker_id")
@@ -84,7 +92,7 @@ def list_workers(actor: Actor) -> list[WorkerView]:
 def describe_queue(actor: Actor) -> list[WorkflowQueue]:
     """Return the queue of each workflow that has queued tasks, the longest first."""
     actor.require(Role.VIEWER)
-    queued = Task.objects.filter(status=Status.QUEUED).values_list("workflow")
+    queued = matching_tasks(actor, status=Status.QUEUED).values_list("workflow")
     served, queues = served_workflows(), queued.annotate(count=Count("*"), first=Min("due_at"))
     return [
         WorkflowQueue(name, count, first, name in served)

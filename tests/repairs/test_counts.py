@@ -89,8 +89,8 @@ def test_a_group_says_what_is_wrong_and_why_its_pattern_matched():
     assert group.blocked_tasks == 2
 
 
-def test_one_outage_is_one_row_whatever_its_errors_were():
-    statuses = iter([401, 403, 402])
+def test_one_cause_is_one_outage_whatever_its_errors_were():
+    statuses = iter([401, 403, 401])
 
     @tool(read_only=True, dependency=(service := fresh_dependency()), attempts=1)
     def call() -> None:
