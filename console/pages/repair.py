@@ -118,6 +118,7 @@ class StartJobForm(OperatorForm):
     """The form that confirms the dry run that its page shows."""
 
     reason = reason(required=True)
+    reason.widget.attrs["autofocus"] = True
     pace = forms.FloatField(
         label="Pace",
         help_text="In tasks per second.",

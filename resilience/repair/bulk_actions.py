@@ -36,7 +36,7 @@ _SAMPLES = 10
 _KEPT_FOR = timedelta(days=1)
 _CONSEQUENCES = (Outcome.UNDONE, Outcome.SENT_AGAIN)
 _NOT_SENT_AGAIN = (
-    "A side effect that is in effect is not sent again. "
+    "These side effects are not sent again, unless they are listed below. "
     "If a task now makes a different call, it is held until a person decides."
 )
 

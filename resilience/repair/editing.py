@@ -32,9 +32,9 @@ from resilience.repair.edits_at_risk import Action
 from resilience.repair.planning import Changes
 from resilience.repair.plans import Plan
 from resilience.repair.task_actions import apply_changes, locked_task
-from resilience.statuses import ENDED, CheckpointState
+from resilience.statuses import ENDED, CheckpointState, Status
 from resilience.tasks import checkpoints
-from resilience.tasks.transitions import renew_attempts, waits_for_resume
+from resilience.tasks.transitions import renew_attempts
 from resilience.validation import check_choice, check_count
 
 # For a larger change, the audit log records only the two revision numbers.
@@ -134,11 +134,9 @@ def edit_checkpoint(
     `keep_parent`, the task's parent keeps the result that it has already read.
     """
     with locked_task(actor, task_id, signs=True) as task:
-        # A step that is set to run again keeps its last output while its task is held.
-        is_held = waits_for_resume(task)
         if revision is not None:
             check_revision(find_editable(task, step, even_if_invalidated=True), revision)
-        target = find_editable(task, step, even_if_invalidated=is_held)
+        target = find_editable(task, step, even_if_invalidated=_has_stopped(task))
         if not changes and target.previous.state != CheckpointState.STALE_EDIT:
             raise InvalidValue("The edit changes nothing. Name a field to set.")
         value = target.with_changes(changes)
@@ -354,7 +352,7 @@ def open_checkpoint(actor: Actor, task_id: str | int, step: str) -> OpenedCheckp
         target.previous.revision,
         *((latest.author, latest.reason) if latest.author else ("", "")),
         f"{latest.author or 'A worker'} {what}",
-        target.previous.state if waits_for_resume(task) else latest.state,
+        target.previous.state if _has_stopped(task) else latest.state,
         json.loads(target.schema_text),
         target.value,
         "" if target.verdict is Verdict.VALID else target.verdict.value,
@@ -393,6 +391,11 @@ def field_changes(before: Any, after: Any) -> list[FieldChange]:
 
     found = islice(differences(before, after), _CHANGES_SHOWN)
     return [FieldChange(one.field, text(one.before), text(one.after)) for one in found]
+
+
+def _has_stopped(task: Task) -> bool:
+    """Whether no pass is due, so that a step that is set to run again can still be edited."""
+    return task.status not in (Status.QUEUED, Status.RUNNING)
 
 
 def _open(actor: Actor, task_id: str | int, step: str) -> tuple[Task, Editable]:

@@ -162,6 +162,9 @@ def when_restarted(
         if one.task_id not in resending:
             return None
         condition = " if the saga gets further this time" if one.undone_by else ""
+        if one.kind == "child":
+            why = f"Its task was rolled back, so a new child task sends it{condition}."
+            return Verdict(Outcome.SENT_AGAIN, why)
         return Verdict(Outcome.SENT_AGAIN, f"It was undone, so it is sent again{condition}.")
 
     return _walk(task_ids, _sending_rule(at_top))
@@ -189,7 +192,7 @@ def _sending_rule(at_top: Callable[[Sent], Verdict | None]) -> Callable[[list[Se
             elif above.outcome is Outcome.KEPT:
                 verdict = None if one.is_undone else above
             else:
-                verdict = Verdict(above.outcome, f"A new child task sends it. {above.why}".strip())
+                verdict = above
             if verdict is None or verdict.outcome is Outcome.KEPT:
                 return verdict
             if newest[one.task_id, one.path] != one.id:

@@ -15,7 +15,7 @@ from django.db.models import QuerySet
 from resilience import step_paths
 from resilience.access.actors import Actor, StepRevision
 from resilience.access.masking import masked
-from resilience.db.models import Checkpoint, Effect, Task
+from resilience.db.models import Checkpoint, Definition, Effect, Task
 from resilience.db.queries import among
 from resilience.db.records.checkpoints import Record
 from resilience.errors import Conflict, InvalidValue, Restoring
@@ -189,7 +189,7 @@ class Changes:
         self.options, self._changed[task.pk] = [self.step], (task, [self.step])
         # Keep a finished saga's checkpoint: a cancel must still not undo that saga's side effects.
         later = [one for one in order.from_step(self.step) if one.kind != "saga"]
-        self._void(later, self.reason or f"Rewound to `{self.step}`.")
+        self._void(_without_borrowed(later), self.reason or f"Rewound to `{self.step}`.")
         with self._noting_refusal():
             transitions.check_may_change(task)
             self.at_risk |= edits_at_risk.at_risk(task, [self.step])
@@ -299,7 +299,7 @@ class Changes:
 
     def _run_again(self, task: Task, paths: Collection[str], *, may_hold: bool) -> None:
         steps = checkpoints.to_rerun(set(paths), self.order(task).steps)
-        self._void(steps, self.reason or "To be run again.")
+        self._void(_without_borrowed(steps), self.reason or "To be run again.")
         self._changed[task.pk] = task, paths
         self.at_risk |= edits_at_risk.at_risk(task, paths)
         stays_held = may_hold and transitions.waits_for_resume(task)
@@ -551,6 +551,24 @@ def _steps_that_read(child: Task, latest: dict[str, Record]) -> list[str]:
         for path, step in latest.items()
         if step.kind == "workflow" and step.state != CheckpointState.VOID
         if path == child.parent_path or step.input_hash == awaits_it
+    ]
+
+
+def _without_borrowed(steps: list[Record]) -> list[Record]:
+    """Leave out the steps that hold the result of another task's side effect, by business key.
+
+    The engine would take such a call for a new side effect, and hold the task over later ones.
+    """
+    names = {step.name for step in steps if step.kind == "tool"}
+    tools = filter(None, (Definition.latest("tool", name) for name in names))
+    keyed = {tool.name for tool in tools if json.loads(tool.abilities).get("has_business_key")}
+    return [
+        step
+        for step in steps
+        if not (step.kind == "tool" and step.name in keyed)
+        or step.state != CheckpointState.DONE
+        or step.degraded
+        or step.is_edit
     ]
 
 

@@ -59,7 +59,7 @@ def save(rows: list[Definition]) -> None:
 
 
 def _abilities(step: Step[..., Any]) -> dict[str, Any]:
-    """Return a step's fallbacks, parameters, examples, dependency and undo, ready for JSON."""
+    """Return a step's fallbacks, parameters, examples and other abilities, ready for JSON."""
     contract = step.contract
     tunables = {
         name: {"schema": codec.schema(), "default": json.loads(codec.encode(default).text)}
@@ -73,6 +73,7 @@ def _abilities(step: Step[..., Any]) -> dict[str, Any]:
         "examples": [json.loads(contract.input.for_display(one)) for one in step.examples],
         "dependency": step.dependency and step.dependency.name,
         "has_undo": isinstance(step, Tool) and "undo" in step.hooks,
+        "has_business_key": isinstance(step, Tool) and step.business_key is not None,
     }
 
 

@@ -196,6 +196,21 @@ def test_a_task_that_borrows_by_business_key_after_a_fork_still_protects_the_eff
 
 
 @on_sqlite
+def test_a_rewind_keeps_the_result_of_another_task_s_side_effect(orders):
+    orders.run()
+    pay = make_tool(orders.shop, name="later")
+    flow = orders._workflows["second"] = workflow(name="second")(
+        lambda: [orders.book("book a"), pay("z")]
+    )
+    Catalog().publish()
+    task = flow.start()
+    assert orders.run() == ["z"]
+    assert preview(OPERATOR, task.id, "rewind", ["@input"]).steps == []
+    rewind_task(OPERATOR, task.id, "@input")
+    assert (orders.run(), task.status()) == ([], "succeeded")
+
+
+@on_sqlite
 @pytest.mark.parametrize("starts_child", [False, True])
 def test_an_edit_of_a_child_reaches_its_parent_unless_told_not_to(orders, starts_child):
     orders.broken, orders.starts_child = set(), starts_child
@@ -234,7 +249,7 @@ def test_the_chosen_step_can_be_edited_after_a_held_rewind_or_fork(orders, actio
     orders.run()
     held = action(COLLEAGUE, orders.task.id, "close", "my reason", hold=True) or orders.task.id
     opened = open_checkpoint(OPERATOR, held, "close")
-    assert (opened.value, opened.last_change) == (10, "sam set the step to run again")
+    assert (opened.value, opened.state) == (10, "done")
     edit_checkpoint(OPERATOR, held, "close", {".": 3}, "x", revision=opened.revision)
     assert (orders.run(), shown(held).output) == ([], 3)
 

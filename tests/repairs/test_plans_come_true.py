@@ -27,16 +27,18 @@ from tests.effects.world import World
 from tests.support import OPERATOR
 
 FIRST_SEED = int(os.environ.get("PLAN_SEED", 0))
-EXAMPLES = int(os.environ.get("PLAN_EXAMPLES", 8))
-ACTIONS_EACH = 7
+EXAMPLES = int(os.environ.get("PLAN_EXAMPLES", 10))
+ACTIONS_EACH = 8
 # By the status of the chosen task. An action that is listed twice is twice as likely.
 CHOICES = {
-    "failed": "rollback rollback rollback resume fork fork cancel rewind edit bulk bulk",
-    "held": "cancel cancel resume fork rewind bulk",
-    "waiting": "cancel cancel fork bulk",
-    "succeeded": "fork fork rewind rerun edit redo break break break",
-    "cancelled": "rollback rollback fork bulk",
+    "failed": "rollback rollback rollback resume fork fork fork abandon cancel rewind edit bulk",
+    "held": "cancel cancel cancel resume fork rewind bulk",
+    "waiting": "cancel cancel cancel fork bulk",
+    "succeeded": "fork rewind rerun edit redo break break break break",
+    "cancelled": "rollback rollback fork abandon bulk",
 }
+# After these actions, the same task is likely to get one of these next, if its status allows.
+FOLLOW_UPS = {"fork": ["rollback"], "abandon": ["rollback"], "rollback": ["resume", "bulk", "fork"]}
 
 
 class Family(World):
@@ -45,19 +47,21 @@ class Family(World):
     def __init__(self, shop, chance):
         self.chance, self.numbers = chance, itertools.count()
         # What each workflow does, by name; and the checks at which a task is held.
-        self.programs, self.gates, self.checks = {}, set(), []
+        self.programs, self.gates, self.checks, self.saga_ends = {}, set(), [], []
         self.programs["root"] = [*self.draw(depth=0), self.check()]
         super().__init__(shop, (), None, None, None, None)
         # By root task: the orders that it, its children or its originals have ever sent.
         self.history = defaultdict(set)
+        # Forks that were cancelled before they ran.
+        self.abandoned = set()
 
     def check(self):
         self.checks.append(f"check{next(self.numbers)}")
         return "check", self.checks[-1]
 
     def draw(self, depth):
-        items = []
-        for _ in range(self.chance.randint(2, 3) - (depth > 1)):
+        items = [(self.chance.choice(["pay", "book"]), f"n{next(self.numbers)}")]
+        for _ in range(self.chance.randint(1, 2) - (depth > 1) + (depth == 0)):
             name = f"n{next(self.numbers)}"
             kinds = ["pay", "pay", "mail", "book", "check"] + ["child", "child", "saga"] * (
                 depth < 2
@@ -70,6 +74,7 @@ class Family(World):
                     items.append((kind, name))
                 case "saga":
                     items.append((kind, [*self.draw(depth + 1), self.check()]))
+                    self.saga_ends.append(self.checks[-1])
                 case _:
                     items.append((kind, name))
         return items
@@ -156,9 +161,16 @@ class Family(World):
     def run_into_trouble(self):
         # Later checks are more likely, so that there is more to undo.
         name = max(self.chance.choices(self.checks, k=2), key=self.checks.index)
-        self.chance.choice([self.broken, self.broken, self.gates]).add(name)
+        if self.saga_ends and self.chance.random() < 0.3:
+            self.gates.add(self.chance.choice(self.saga_ends))
+        else:
+            self.chance.choice([self.broken] * 4 + [self.gates]).add(name)
         self.run_until_idle()
         self.broken, self.gates = set(), set()
+
+
+def choices_for(task):
+    return CHOICES[task.status].split()
 
 
 def root_of(task_id):
@@ -224,14 +236,24 @@ def follow(family):
     """Take random actions, and yield the number of side effects that each plan got right."""
     chance, story = family.chance, []
     family.run_into_trouble()
+    action, task = "", None
     for _ in range(ACTIONS_EACH):
-        tasks = list(Task.objects.order_by("id"))
-        task = chance.choice(tasks + [one for one in tasks if one.parent_id is None] * 3)
-        action = chance.choice(CHOICES[task.status].split())
+        tasks = list(Task.objects.exclude(id__in=family.abandoned).order_by("id"))
+        same = [one for one in tasks if one == task]
+        allowed = [a for one in same for a in FOLLOW_UPS.get(action, ()) if a in choices_for(one)]
+        if allowed and chance.random() < 0.8:
+            task, action = same[0], chance.choice(allowed)
+        else:
+            task = chance.choice(tasks + [one for one in tasks if one.parent_id is None] * 5)
+            action = chance.choice(choices_for(task))
         story.append((action, task.pk, task.status))
         if action == "break":
             rewind_task(OPERATOR, task.pk, "@input")
             family.run_into_trouble()
+        elif action == "abandon":
+            fork = fork_task(OPERATOR, task.pk, "@input", hold=True)
+            task_actions.cancel_task(OPERATOR, fork)
+            family.abandoned.add(fork)
         elif (outcomes := act(family, task, action)) is not None:
             listed = {"undone": Counter(), "sent_again": Counter(), "kept": Counter()}
             for group in outcomes:
@@ -254,5 +276,4 @@ def test_the_target_sees_exactly_what_each_plan_listed(shop):
         with contextlib.closing(Family(shop, random.Random(seed))) as family:
             print("PLAN_SEED", seed)
             checked += sum(follow(family), Counter())
-    print(checked)
     assert min(checked["undone"], checked["sent_again"]) >= EXAMPLES // 2

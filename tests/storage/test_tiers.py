@@ -83,7 +83,8 @@ def test_an_archived_task_is_listed_and_opens_verifies_resumes_and_forks(anywher
 
     archive(cold)
     fork = fork_task(OPERATOR, done.id, "decide", hold=True)
-    assert step_paths(fork) == ["score"]
+    steps = [(step.path, step.status) for step in shown(fork).steps]
+    assert steps == [("score", "succeeded"), ("decide", "queued")]
     assert verify_checkpoints(OPERATOR).faults == []
 
 
