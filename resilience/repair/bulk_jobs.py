@@ -156,7 +156,7 @@ def start_job(
             planned_at=planned_at,
             includes_rolled_back=include_rolled_back,
         )
-        job.total = _insert_items(job, Task.objects.filter(id__in=among(listed)))
+        job.total = _insert_items(job, listed)
         if not job.total:
             leaves_out = ACTIONS[action].restarts and not include_rolled_back
             but = ", except any that were rolled back" if leaves_out else ""
@@ -211,8 +211,11 @@ def show_job(actor: Actor, job_id: str | int) -> JobDetail:
     return masked(actor, detail, [task for task, _ in rows])
 
 
-def _insert_items(job: BulkJob, tasks: QuerySet[Task]) -> int:
+def _insert_items(job: BulkJob, task_ids: list[int]) -> int:
     """Store the job's task ids and return their count. One statement copes with a million tasks."""
+    if not task_ids:
+        return 0
+    tasks = Task.objects.filter(id__in=among(task_ids))
     query, values = tasks.values("id").query.sql_with_params()
     with connection.cursor() as cursor:
         cursor.execute(
