@@ -31,7 +31,8 @@ while True:
     tasks.append(chain.start(10))
 """
 PAGES = """
-    / /?window=24h /?window=30d /inbox/ /tasks/ /tasks/?status=failed
+    / /?window=24h /?window=30d /incidents/ /incidents/1/
+    /inbox/ /tasks/ /tasks/?status=failed
     /tasks/?workflow=echo&degraded=true /tasks/?since=1h /tasks/?group={group}
     /tasks/?agent=agent_3&version=2 /tasks/?before={task} /tasks/{task}/ /tasks/{long}/?step=advance
     /tasks/{long}/edit/?step=advance /tasks/{long}/rewind/?step=advance /failures/
@@ -61,6 +62,7 @@ def seed() -> str:
 
     from benchmarks import history
     from resilience.diagnosis.counting import count_all_failures, group_new_failures
+    from resilience.monitoring.incident_tracking import review_all_incidents
     from resilience.slos.measuring import measure_tasks
 
     chain.run(2)
@@ -77,6 +79,7 @@ def seed() -> str:
         count_all_failures()
         print(f"  Grouping and counting the failures took {time.perf_counter() - began:.0f} s.")
         print(f"  Measuring the tasks took {seconds(measure_tasks):.0f} s.")
+        print(f"  Assigning the tasks to incidents took {seconds(review_all_incidents):.0f} s.")
         cursor.execute("VACUUM ANALYZE")
     long = chain.options(key="long")
     long.run(5_000)

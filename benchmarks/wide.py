@@ -117,7 +117,7 @@ def repairs(console: Console, folder: Path) -> None:
         lambda task: task.resume(),
         lambda task: console.rest(f"tasks/{task.id}/resume/", {}),
         lambda task: command("resume", task.id),
-        lambda task: console.page(f"/tasks/{task.id}/act/", {"action": "resume"}),
+        lambda task: console.page(f"/tasks/{task.id}/", {"form": "ResumeForm", "task": task.id}),
     ]
     row(
         "Resume after 1,000, 10,000 steps",
@@ -153,7 +153,9 @@ def in_bulk(console: Console, folder: Path) -> None:
         then_wait(lambda subject: console.rest("bulk/", {**job, "filters": {"subject": subject}})),
         then_wait(lambda subject: command("bulk", "resume", "--subject", subject, *options)),
         then_wait(
-            lambda subject: console.page("/bulk/new/", job, subject=subject, action="resume")
+            lambda subject: console.page(
+                "/bulk/new/", {**job, "form": "StartJobForm"}, subject=subject, action="resume"
+            )
         ),
     )
     prepare = partial(failed, folder, steps=0)

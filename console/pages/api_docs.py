@@ -25,7 +25,7 @@ _TITLES = {
     Tag.SLOS: "Objectives, and the quarterly report.",
     Tag.ALERTS: "Alerts and their destinations.",
     Tag.STORAGE: "Storage tiers, erasure, signing keys, exports and files.",
-    Tag.WATCHING: "The overview, workers, search, the audit log and CSV exports.",
+    Tag.WATCHING: "The overview, incidents, workers, search, the audit log and CSV exports.",
     Tag.ACCESS: "Users and tokens.",
     Tag.OPENAPI: "The API's OpenAPI description.",
 }

@@ -8,6 +8,7 @@ from urllib.parse import quote_plus
 from django.utils.html import format_html_join
 
 from resilience.slos.dashboards import Dashboard, ObjectiveStatus, Point
+from resilience.slos.objectives import format_percent
 from resilience.time_windows import DAY, HOUR, MINUTE
 
 _PERIODS = {MINUTE: "minute", HOUR: "hour", DAY: "day"}
@@ -123,10 +124,10 @@ def _tooltip(point: Point, of_budget: bool, changes: list[str]) -> str:
     words = (
         "no events"
         if point.actual is None
-        else f"{point.actual:.1%}, {point.good:,} of {point.events:,}"
+        else f"{format_percent(point.actual)}, {point.good:,} of {point.events:,}"
     )
     if of_budget and point.budget_left is not None:
-        words = f"{point.budget_left:.1%} left"
+        words = f"{format_percent(point.budget_left)} left"
     elif point.p95_seconds:
         words += f", p95 {point.p95_seconds:.3g} s"
     more = [f"and {len(changes) - _MARKERS_NAMED} more"] * (len(changes) > _MARKERS_NAMED)

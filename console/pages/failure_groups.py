@@ -13,7 +13,6 @@ from console.pages.shell import page
 from resilience.diagnosis import failure_groups, failure_list
 from resilience.errors import NotFound
 from resilience.fallback_rules import agent_list
-from resilience.fallback_rules.rules import LEVELS
 from resilience.monitoring import task_list
 from resilience.monitoring.query_parameters import FailureFilter
 from resilience.time_windows import WINDOWS
@@ -90,7 +89,6 @@ def group_page(request: SignedRequest, group_id: str) -> HttpResponse:
         group=group,
         stopped=failure_groups.stopped_by(group.id),
         steerable=steerable,
-        levels=LEVELS,
         affected=task_list.list_tasks(actor, group=group.id, limit=8),
     )
 

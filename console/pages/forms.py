@@ -8,8 +8,7 @@ that was typed, and with each error at its field.
 
 import functools
 import secrets
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, ClassVar, cast
@@ -25,7 +24,6 @@ from django.views.decorators.http import require_http_methods
 from console.middleware import SignedRequest
 from console.pages.shell import page
 from resilience import limits
-from resilience.db import connections
 from resilience.db.database import now
 from resilience.db.models.access import SentForm
 from resilience.errors import Conflict, Forbidden, InvalidValue, NotFound, StaleRevision
@@ -161,7 +159,9 @@ def _submit(form: OperatorForm) -> tuple[Done | None, int]:
     if not form.is_valid() or "refill" in request.POST:
         return None, 200
     # With the values, so that a form that is changed after "Back" is not taken for a repeat.
-    values = [pair for pair in sorted(request.POST.lists()) if pair[0] != "csrfmiddlewaretoken"]
+    # A password is left out, because the hash is stored and is quick to compute.
+    left_out = {"csrfmiddlewaretoken", *(one.name for one in form if one.widget_type == "password")}
+    values = [pair for pair in sorted(request.POST.lists()) if pair[0] not in left_out]
     key, done = digest(storable(repr((request.actor.name, values)))), None
     SentForm.objects.filter(sent_at__lt=now() - _KEPT_FOR).delete()
     if "form_key" in request.POST and not SentForm.objects.get_or_create(digest=key)[1]:
@@ -214,59 +214,3 @@ def back(request: SignedRequest, otherwise: str) -> HttpResponse:
 def is_ours(address: str) -> bool:
     """Whether a URL is a path on this site, and so is safe to redirect to."""
     return address.startswith("/") and url_has_allowed_host_and_scheme(address, None)
-
-
-# The rest is for the pages that have not yet moved to `OperatorForm`.
-
-
-class AlreadySent(Conflict):
-    """The error for a form that was already submitted and applied."""
-
-
-def number(request: SignedRequest, name: str) -> float | None:
-    """Return a posted field as a number, or None if it is empty."""
-    text = request.POST.get(name, "").strip()
-    try:
-        return float(text) if text else None
-    except ValueError:
-        raise InvalidValue(f"The {name.replace('_', ' ')} must be a number.") from None
-
-
-def whole_number(request: SignedRequest, name: str) -> int | None:
-    """Return a posted field as an integer, or None if it is empty."""
-    found = number(request, name)
-    if found is not None and not found.is_integer():
-        raise InvalidValue(f"The {name.replace('_', ' ')} must be a whole number.")
-    return None if found is None else int(found)
-
-
-def share(request: SignedRequest, name: str, otherwise: float) -> float:
-    """Return a posted percentage as a share (50 becomes 0.5), or `otherwise` if it is empty."""
-    percent = number(request, name)
-    return otherwise if percent is None else round(percent / 100, 10)
-
-
-@contextmanager
-def refusals_as_messages(request: SignedRequest) -> Iterator[None]:
-    """Catch `Conflict` and `InvalidValue`, and show them as error messages on the page."""
-    try:
-        yield
-    except (Conflict, InvalidValue) as error:
-        messages.error(request, str(error))
-
-
-@contextmanager
-def only_once(key: str, what: str) -> Iterator[None]:
-    """Run the block in a transaction, or raise `AlreadySent` if the form was applied before.
-
-    `key` is the form's idempotency key, and `what` names the secret that the form creates. If the
-    block raises an error, the form can be submitted again.
-    """
-    with connections.atomic():
-        SentForm.objects.filter(sent_at__lt=now() - _KEPT_FOR).delete()
-        if key and not SentForm.objects.get_or_create(digest=digest(storable(key)))[1]:
-            raise AlreadySent(
-                f"That form was already sent, so no second {what} was made. "
-                "The first is not shown again."
-            )
-        yield

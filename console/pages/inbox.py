@@ -19,6 +19,7 @@ from resilience.repair.inbox import (
     NO_VALUE,
     Item,
     answer_item,
+    count_open,
     list_inbox,
     recent_decisions,
     show_item,
@@ -150,6 +151,8 @@ def inbox_page(request: SignedRequest) -> HttpResponse:
         page=items,
         cards=inbox_cards(request, items.results),
         edits=edits,
+        item_count=count_open(request.actor),
+        edit_count=second_approver.count_proposals(request.actor),
         decisions=[
             (one, _LABELS.get(one.choice, one.choice.capitalize()))
             for one in recent_decisions(request.actor)

@@ -6,6 +6,7 @@ from datetime import datetime
 from django import template
 
 from resilience.monitoring.task_list import parse_point
+from resilience.slos.drill_counts import DRILL_SCOPES
 from resilience.slos.objectives import OBJECTIVES
 
 register = template.Library()
@@ -45,6 +46,8 @@ def filter_title(name: str, text: str) -> str:
 def _point_title(text: str) -> str:
     point = parse_point(text)
     kind, _, name = point.scope.partition(":")
+    if point.scope.startswith(DRILL_SCOPES):
+        return f"Affected by drill {name.replace(':', ': ').replace('_', ' ')}"
     scope = f" of {kind} {name}" if name else ""
     until = "%H:%M" if point.since.date() == point.until.date() else _TIME
     period = f"{point.since:{_TIME}} to {point.until:{until}} UTC"

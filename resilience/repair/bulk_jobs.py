@@ -60,7 +60,7 @@ _SHORTEST_PAUSE = 0.001
 # After a stall, a job catches up by no more than this, so its pace also holds over short spans.
 _CATCH_UP = timedelta(seconds=0.1)
 # A task may stop matching these filters over time, or when the job acts on its parent or child.
-_FILTERS_NOT_RECHECKED = ("since", "impact", "job", "agent", "version")
+_FILTERS_NOT_RECHECKED = ("since", "ended_since", "impact", "job", "agent", "version")
 
 
 @dataclass(frozen=True)

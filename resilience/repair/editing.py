@@ -67,11 +67,6 @@ class OpenedCheckpoint:
 
     path: str
     revision: int
-    # Who made that revision, and why, unless a worker saved it.
-    author: str
-    reason: str
-    # What made that revision, such as "ann saved revision 3" or "ann set the step to run again".
-    last_change: str
     # `void` means that the step is about to run again, and cannot be edited until it has.
     state: str
     schema: dict[str, Any]
@@ -345,13 +340,9 @@ def open_checkpoint(actor: Actor, task_id: str | int, step: str) -> OpenedCheckp
     """Return a step's checkpoint for the editor."""
     task, target = _open(actor, task_id, step)
     latest = target.latest.get(target.path, target.previous)
-    is_void = latest.state == CheckpointState.VOID
-    what = "set the step to run again" if is_void else f"saved revision {latest.revision}"
     return OpenedCheckpoint(
         target.path,
         target.previous.revision,
-        *((latest.author, latest.reason) if latest.author else ("", "")),
-        f"{latest.author or 'A worker'} {what}",
         target.previous.state if _has_stopped(task) else latest.state,
         json.loads(target.schema_text),
         target.value,

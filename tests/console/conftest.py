@@ -18,6 +18,17 @@ def address(request, tmp_path_factory):
         assert "Traceback" not in server.output
 
 
+@pytest.fixture(scope="module")
+def second_worker(address, tmp_path_factory):
+    """Another worker beside the one that `address` starts."""
+    from tests.support import Spawner
+
+    with Spawner(tmp_path_factory.mktemp("worker")) as spawn:
+        worker = spawn.worker()
+        yield
+        assert "Traceback" not in worker.output
+
+
 @pytest.fixture
 def token():
     from resilience.access import tokens

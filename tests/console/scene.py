@@ -12,6 +12,7 @@ from resilience.db.database import now
 from resilience.db.models import Alert, ApiToken, AuditEntry, BulkJob, Drill, Erasure
 from resilience.diagnosis import failure_groups
 from resilience.fallback_rules import experiments, rule_editing
+from resilience.monitoring.incidents import list_incidents
 from resilience.repair import inbox
 from resilience.repair.editing import edit_checkpoint
 from resilience.workflows import schedules
@@ -84,6 +85,7 @@ def set_the_scene(diary, receiver):
             OPERATOR, held.id, "draft_invoice", {"discount": 5}, HOSTILE
         ).proposal,
         "job_id": job.pk,
+        "incident_id": eventually(lambda: list_incidents(OPERATOR).results)[0].id,
         "group_id": group.id,
         "failure_id": group.latest_failure,
         "experiment_id": experiments.start_experiment(

@@ -1,6 +1,8 @@
 import pytest
 from playwright.sync_api import expect
 
+from resilience.db.models import RuleCounter
+from resilience.fallback_rules.rule_warnings import counters
 from tests.apps.flows import convert, exam, napper, payout, relay, welcome
 from tests.support import answer, cli, eventually, reaches
 
@@ -65,10 +67,10 @@ def test_cancelling_asks_first_and_keeps_the_reason(page):
     reaches(task, "waiting")
     page.goto(f"/tasks/{task.id}/")
     page.locator("#cancel").click()
-    page.get_by_role("button", name="Keep it").click()
+    page.get_by_role("link", name="Go back").click()
     assert task.status() == "waiting"
     page.locator("#cancel").click()
-    page.locator("#confirm-cancel").get_by_label("Reason").fill("a duplicate")
+    page.get_by_label("Reason").fill("a duplicate")
     page.get_by_role("button", name="Cancel the task").click()
     expect(page.locator("#summary")).to_contain_text("Cancelled by operator-user: a duplicate")
 
@@ -180,11 +182,13 @@ def greeted(expected, name="Bo"):
 
 def test_an_operator_switches_an_agent_and_traffic_follows(page):
     page.get_by_role("link", name="Agents").click()
-    page.get_by_role("form", name="Level of greet").get_by_role("button", name="Path").click()
+    page.get_by_role("link", name="Change the level of greet").click()
+    page.get_by_role("radio", name="Path").check()
+    page.get_by_role("button", name="Apply").click()
     greeted("Hello")
-    page.locator("#agent-greet").click()
     page.get_by_role("button", name="Revert").click()
-    page.get_by_role("slider").fill("4")
+    expect(page.get_by_role("alert")).to_contain_text("The change is reverted")
+    page.get_by_role("slider", name="marks").fill("4")
     expect(page.locator("output")).to_have_text("4")
     page.get_by_role("button", name="Set", exact=True).click()
     greeted("Hello, Bo!!!!")
@@ -212,19 +216,26 @@ def test_a_table_is_edited_tried_put_to_an_experiment_and_promoted(page):
     page.get_by_text("Try it on a share of traffic first").click()
     page.get_by_role("button", name="Start the experiment").click()
     expect(page.get_by_text("It is too early to compare success.")).to_be_visible()
-    page.get_by_role("button", name="Promote the candidate").click()
+    page.get_by_role("link", name="Promote the candidate").click()
+    page.get_by_role("button", name="Promote").click()
+    expect(page.get_by_role("alert")).to_contain_text("The candidate is promoted")
     page.get_by_role("link", name="greet").click()
-    page.get_by_role("button", name="Input").click()
+    page.get_by_role("radio", name="Input").check()
+    page.get_by_role("button", name="Apply").click()
     greeted("Yo", "Ann")
 
 
-def test_a_drill_makes_a_rule_fire_and_the_worker_raises_an_alert(stranger, link):
+def test_the_worker_warns_of_a_rule_that_fires_but_not_of_a_drill(stranger, link):
     stranger.goto(link("admin"))
     cli("rule", "greet", "nod", "--set", "guard_minimum=1")
     stranger.goto("/agents/greet/")
     stranger.locator("[name=fault]").select_option("quota")
     stranger.get_by_role("button", name="Start the drill").click()
     greeted("Hello")
+    expect(stranger.locator("#rules")).to_contain_text("in drills")
+    assert not RuleCounter.objects.filter(event="fired").exists()
+    for _ in range(100):
+        counters().add("greet", "fired", "nod")
     expect(stranger.locator("#alerts")).to_contain_text("The fallback nod of greet: it answered")
     stranger.get_by_role("button", name="Stop it").click()
     greeted("Hello, Bo!")

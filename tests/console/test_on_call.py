@@ -44,8 +44,8 @@ def test_an_operator_finds_why_tasks_fail(page, diary):
 def test_one_outage_is_repaired_from_the_overview_in_two_clicks(page, diary):
     tasks, unrelated = [enrol.start(diary.folder, n) for n in range(4)], exam.start(diary.folder)
     reaches(unrelated, "failed")
-    outage = page.locator(".needs li", has_text="4 tasks stopped by registry")
-    expect(outage).to_be_visible()
+    outage = page.locator(".needs li", has_text="registry: auth")
+    expect(outage).to_contain_text("4 failed")
     diary.open("renewed")
 
     outage.get_by_role("link", name="Resume all").click()

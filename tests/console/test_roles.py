@@ -15,11 +15,10 @@ from console.urls import urlpatterns
 from resilience.access import users
 from resilience.access.actors import Actor, Role
 from resilience.db.database import now
-from resilience.db.models import ApiToken, AuditEntry, BulkJob
+from resilience.db.models import ApiToken, AuditEntry
 from resilience.monitoring.query_parameters import FailureFilter, TaskFilter
 from tests.console.scene import set_the_scene
 from tests.console.test_access import live
-from tests.support import eventually
 
 OPEN = {"healthz", "sign-in/", "sign-in/link/", "sign-in/sso/", "sign-in/sso/back/"}
 PAGES = [str(one.pattern) for one in urlpatterns if str(one.pattern) != "api/v1/"]
@@ -32,68 +31,13 @@ READERS = {
     "erasures/": Role.ADMIN,
     "erasures/<erasure_id>/": Role.ADMIN,
 }
-# For each page that changes something: a form that does, and the role that it takes.
+# The editor is the one page that handles its own form. test_forms.py covers all other forms.
 FORMS = {
-    "access/": ({"name": "walker", "role": "viewer"}, Role.ADMIN),
-    "drills/": ({"target": "agent greet", "fault": "quota", "minutes": "0.01"}, Role.ADMIN),
-    "tasks/<task_id>/act/": ({"action": "resume"}, Role.OPERATOR),
     "tasks/<task_id>/edit/": (
         {"document": '{"points": 41, "note": ""}', "then": "hold", "reason": "x"},
         Role.OPERATOR,
     ),
-    "tasks/<task_id>/rewind/": ({"fork": ""}, Role.OPERATOR),
-    "tasks/<task_id>/feedback/": ({"accepted": "yes"}, Role.OPERATOR),
-    "proposals/<proposal_id>/": ({}, Role.OPERATOR),
-    "bulk/new/": ({"reason": "x", "pace": "0.001"}, Role.OPERATOR),
-    "bulk/<job_id>/stop/": ({}, Role.OPERATOR),
-    "workflows/<name>/": ({"document": '{"name": "Bo"}', "start": ""}, Role.OPERATOR),
-    "workflows/<name>/act/": ({"pause": ""}, Role.OPERATOR),
-    "workflows/<name>/schedules/": (
-        {
-            "document": '{"name": "Bo"}',
-            "save": "",
-            "name": "new",
-            "cron": "0 0 1 1 *",
-            "zone": "UTC",
-        },
-        Role.OPERATOR,
-    ),
-    "workflows/<name>/schedules/<schedule_name>/": (
-        {"save": "", "cron": "0 0 2 1 *", "zone": "UTC"},
-        Role.OPERATOR,
-    ),
-    "inbox/<item_id>/answer/": ({"choice": "reject"}, Role.OPERATOR),
-    "agents/<name>/act/": ({"level": "off"}, Role.OPERATOR),
-    "agents/<name>/rules/<rule_name>/": (
-        {"save": "", "enabled": "on", "share": "50", "on_guard": "alert"},
-        Role.OPERATOR,
-    ),
-    "experiments/<experiment_id>/end/": ({}, Role.OPERATOR),
-    "failures/<group_id>/mark/": ({"state": "muted"}, Role.OPERATOR),
-    "patterns/<name>/": (
-        {"save": "", "revision": "1", "keywords": "b", "cause": "quota"},
-        Role.OPERATOR,
-    ),
-    "patterns/<name>/act/": ({"before": ""}, Role.OPERATOR),
-    "new-pattern/": (
-        {"save": "", "name": "own.new", "keywords": "b", "cause": "quota"},
-        Role.OPERATOR,
-    ),
-    "import-patterns/": (
-        {"save": "", "text": "- {name: own.file, keywords: c, cause: quota}"},
-        Role.OPERATOR,
-    ),
-    "slos/targets/<objective>/": ({"target": "90"}, Role.OPERATOR),
-    "alerts/<alert_id>/act/": ({"hours": "1"}, Role.OPERATOR),
-    "destinations/": ({"test": "hook"}, Role.ADMIN),
-    "checkpoints/": ({}, Role.OPERATOR),
-    "storage/": (
-        {"save": "", "hot_seconds": "2h", "warm_after_seconds": "1d", "cold_after_seconds": "9d"},
-        Role.ADMIN,
-    ),
-    "erasures/": ({"erase": "", "subject": "nobody"}, Role.ADMIN),
 }
-MOVERS = {"bulk/new/": 1, "tasks/<task_id>/edit/": 2, "tasks/<task_id>/act/": 3}
 
 
 @pytest.fixture
@@ -168,14 +112,10 @@ def test_each_page_and_form_takes_its_role_and_each_change_is_audited(address, l
         # It takes a token, like the API.
         walked.remove("metrics")
         csrf = {"csrfmiddlewaretoken": browser.cookies["resilience_csrf"]}
-        # Those that move the one failed task come last.
-        for page in sorted(walked, key=lambda one: MOVERS.get(one, 0)):
+        for page in walked:
             form, needed = FORMS.get(page, ({}, None))
             before = AuditEntry.objects.filter(actor=f"{role}-user").count()
             status = browser.post("/" + scene.fill(page), data=form | csrf).status_code
-            if status == 405 and needed:
-                # TRANSITIONAL: the page has moved to OperatorForm, which test_forms.py covers.
-                continue
             changed = AuditEntry.objects.filter(actor=f"{role}-user").count() > before
             expected = (
                 (405, False)
@@ -185,8 +125,6 @@ def test_each_page_and_form_takes_its_role_and_each_change_is_audited(address, l
                 else (403, False)
             )
             assert (status, changed) == expected, page
-            # The job resumes a task, and must not do so between two later forms.
-            eventually(lambda: not BulkJob.objects.filter(reason="x", reached=0, state="running"))
 
 
 def test_a_scoped_token_reaches_its_own_workflows_tasks_and_nothing_else(address, token, scene):
@@ -209,6 +147,7 @@ def test_a_scoped_token_reaches_its_own_workflows_tasks_and_nothing_else(address
             if response.is_success:
                 allowed[route.path] = response.text
     lists = {"tasks/", "tasks.csv", "checkpoints/", "proposals/", "inbox/", "workflows/"}
+    lists.add("incidents/")
     assert set(allowed) == {*lists, "files/", "openapi.json"}
     assert not any(
         name in allowed[path] for path in lists for name in ("exam", "payout", "invoice")

@@ -228,6 +228,21 @@ def test_what_follows_from_a_fault_is_marked_and_a_real_failure_beside_it_is_not
 
 
 @one_store
+def test_a_broken_fallback_that_a_drill_finds_is_in_its_report_and_pages_nobody():
+    work, drill_id = drilled_agent()
+
+    @work.fallback("path")
+    def spare() -> str:
+        return {}["total"]
+
+    stopped(task_of(lambda: work()))
+    steps = {one.name: (one.faults, one.others) for one in report_of(drill_id).steps}
+    assert (steps, bad_events()) == ({"work": (1, 0), "spare": (0, 1)}, {})
+    [alert] = alerts()
+    assert (alert.severity, "logic_error" in {one.kind for one in alert.signs}) == ("ticket", True)
+
+
+@one_store
 def test_a_parent_that_fails_with_its_drilled_child_and_a_resume_spend_no_budget():
     work, drill_id = drilled_agent()
     child = workflow(name="child")(lambda: work())

@@ -231,5 +231,4 @@ def agent_page(request: SignedRequest, name: str) -> HttpResponse:
 urlpatterns = [
     page_path("agents/", agent_board, name="agents"),
     page_path("agents/<name>/", agent_page, name="agent"),
-    page_path("agents/<name>/act/", agent_page, name="agent-act"),
 ]

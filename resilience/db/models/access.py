@@ -45,7 +45,7 @@ class SignOut(models.Model):
 
 
 class SentForm(models.Model):
-    """A submitted form that created a secret. Submitting it again must not create another."""
+    """A form that has been applied. Sending it again must do nothing."""
 
     digest = models.TextField(primary_key=True)
     sent_at = models.DateTimeField(db_default=Now())

@@ -5,7 +5,7 @@ from django.db.models import Q
 
 
 class Alert(models.Model):
-    """One incident, which groups one or more related alert conditions."""
+    """One alert, which groups one or more related alert conditions."""
 
     title = models.TextField()
     # A path in the console.

@@ -115,7 +115,9 @@ def degrade(
         if fallback.cost_ms and fallback.cost_ms / 1_000 > _seconds_left(call, last):
             continue
         ledger.release(scope, checkpoint.path)
-        if found := _try(call, fallback, failure, partial, is_last=not untried):
+        with scope.history.falling_back(checkpoint.path, failure):
+            found = _try(call, fallback, failure, partial, is_last=not untried)
+        if found:
             if found.is_its_own:
                 ledger.claim_all(scope, own, checkpoint.path)
             return save_answer(call, checkpoint, fallback, found, failure, started_at)

@@ -3,7 +3,8 @@
 import json
 import threading
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -107,6 +108,8 @@ class History:
         self.invalidating = threading.Lock()
         # Open questions from earlier passes that it has not asked again.
         self.stale_questions: set[int] = set()
+        # By path: the drill whose fault that step's fallback is answering now, if any.
+        self._falling_back: dict[str, int | None] = {}
         # By hash: where a large value is already stored, as (path, revision, argument or None).
         self.stored_at: dict[str, tuple[str, int, str | None]] = {}
 
@@ -136,13 +139,33 @@ class History:
 
     def record_failure(self, diagnosed: DiagnosedFailure, action: Action, **details: Any) -> None:
         """Store a failure with the action that was chosen. Raises if the pass was fenced."""
-        claim = self._claim
+        claim, diagnosed = self._claim, self._mark_if_drilled(diagnosed, details.get("path", ""))
         task = {"task_id": claim.id, "trace_id": claim.trace_id, "repairs": claim.repairs}
         failure = diagnosed.as_record(action, **{"name": claim.workflow, **task, **details})
         if not self._task.persist(lambda: insert_failure(failure, claim.epoch)):
             raise Revoked
         self._note(failure)
         announce(claim.id)
+
+    @contextmanager
+    def falling_back(self, path: str, failure: StepFailed) -> Iterator[None]:
+        """Note that a fallback is answering this failure of the step at `path`."""
+        self._falling_back[path] = failure.drill_id
+        try:
+            yield
+        finally:
+            del self._falling_back[path]
+
+    def _mark_if_drilled(self, diagnosed: DiagnosedFailure, path: str) -> DiagnosedFailure:
+        """Mark the failure of a fallback that runs only because of a drill.
+
+        An outage or a damaged record stays real, since it would be there without the drill.
+        """
+        is_real = diagnosed.diagnosis.is_outage or diagnosed.cause is Cause.CORRUPT_STATE
+        if is_real or diagnosed.drill_id:
+            return diagnosed
+        around = map(self._falling_back.get, (path, *step_paths.ancestors(path)))
+        return diagnosed.following(next(filter(None, around), None))
 
     def _note(self, failure: EarlierFailure | FailureRecord) -> None:
         is_charged = bool(failure.attempt) and not failure.waived
