@@ -11,7 +11,7 @@ from resilience.repair.task_actions import pause_task
 from tests.apps.flows import exam, napper, payout
 from tests.support import ADMIN, OPERATOR, eventually, reaches
 
-pytestmark = pytest.mark.only_on("postgres")
+pytestmark = [pytest.mark.only_on("postgres"), pytest.mark.usefixtures("second_worker")]
 
 
 def test_a_changed_plan_is_shown_again_and_nothing_is_done(page, api, diary):

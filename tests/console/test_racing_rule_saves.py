@@ -12,7 +12,7 @@ from resilience.fallback_rules.rule_store import stored_controls
 from tests.apps.flows import welcome
 from tests.support import OPERATOR, eventually
 
-pytestmark = pytest.mark.only_on("postgres")
+pytestmark = [pytest.mark.only_on("postgres"), pytest.mark.usefixtures("second_worker")]
 
 PRESS_AT = "(button, at) => { setTimeout(() => button.click(), at - Date.now()) }"
 

@@ -12,7 +12,7 @@ from resilience.workflows.workflow_actions import pause_workflow, show_workflow
 from tests.apps.flows import billing, exam, payout
 from tests.support import COLLEAGUE, OPERATOR, answer, reaches
 
-pytestmark = pytest.mark.only_on("postgres")
+pytestmark = [pytest.mark.only_on("postgres"), pytest.mark.usefixtures("second_worker")]
 
 
 @pytest.fixture
