@@ -77,7 +77,8 @@ def starts(console: Console, name: str, argument: str) -> list[Interface | None]
         return flow.task(json.loads(started)["id"]).result()
 
     def by_page(size: int) -> object:
-        form = {"document": json.dumps({argument: size}), "start": uuid.uuid4().hex}
+        form = {"form": "StartForm", "workflow": name, "do": "save"}
+        form |= {"document": json.dumps({argument: size}), "form_key": uuid.uuid4().hex}
         return flow.task(console.page(f"/workflows/{name}/", form).url.path.split("/")[2]).result()
 
     return [flow.run, by_rest, by_command, by_page]

@@ -154,7 +154,8 @@ class History:
         try:
             yield
         finally:
-            del self._falling_back[path]
+            # An attempt that timed out may still be here beside its successor.
+            self._falling_back.pop(path, None)
 
     def _mark_if_drilled(self, diagnosed: DiagnosedFailure, path: str) -> DiagnosedFailure:
         """Mark the failure of a fallback that runs only because of a drill.
