@@ -170,11 +170,18 @@ class _Counted:
     is_muted: bool = False
 
     @property
-    def harm(self) -> tuple[int, ...]:
+    def harm(self) -> tuple[float, ...]:
         """A sort key. Real incidents come before drills, and then more tasks before fewer."""
         is_real, total = self.row.drill_id is None, self.blocked.by_status.total()
         stopped = total - self.blocked.by_status[Status.WAITING]
-        return not self.is_muted, is_real, total, stopped, self.row.pk
+        return (
+            not self.is_muted,
+            is_real,
+            total,
+            stopped,
+            self.row.began_at.timestamp(),
+            self.row.pk,
+        )
 
 
 @dataclass(frozen=True)

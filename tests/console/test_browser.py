@@ -58,6 +58,7 @@ def test_an_operator_finds_a_failure_and_resumes_the_task(page, diary):
     diary.open("lenient")
     page.get_by_role("button", name="Resume").click()
     expect(page.locator("h1")).to_contain_text("succeeded")
+    page.locator("#step-2").click()
     expect(page.locator("#inspector")).to_contain_text("40 points")
     assert diary.entries() == ["grade", "announce", "announce"]
 
@@ -169,7 +170,7 @@ def test_forcing_a_breaker_stops_the_calls_and_handing_it_back_releases_them(pag
     card.get_by_role("button", name="Pause").click()
     expect(card.locator(".pill")).to_have_text("open, forced")
     task = convert.start(diary.folder)
-    expect(card).to_contain_text("1 task")
+    expect(card).to_contain_text("1 waiting")
     assert diary.entries() == []
     card.get_by_role("button", name="Release").click()
     expect(card.locator(".pill")).to_have_text("closed")
@@ -197,7 +198,8 @@ def test_an_operator_switches_an_agent_and_traffic_follows(page):
     expect(page.locator("#inspector")).to_contain_text("A plain greeting.")
     page.get_by_role("button", name="Reject").click()
     expect(page.locator("#inspector")).to_contain_text("rejected")
-    page.get_by_role("button", name="Redo at full quality").click()
+    page.get_by_role("link", name="Redo at full quality").click()
+    page.get_by_role("button", name="Redo the task").click()
     expect(page.locator("#inspector")).to_contain_text("Hello, Bo!!!!")
 
 

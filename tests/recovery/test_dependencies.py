@@ -202,9 +202,11 @@ def test_retries_over_the_dependency_s_budget_are_put_off():
     service = Service(opens_after=1_000, retry_rate=0.1)
     service.error = Refusal(503)
     tasks = [Local(service.flow, "a").run_in_background() for _ in range(6)]
-    for task in tasks:
-        reaches(task, "waiting")
-    waits = sorted((f.retry_at - f.created_at).total_seconds() for f in Failure.objects.all())
+    # The budget covers two retries at once, and one task may get both and use up its attempts.
+    eventually(lambda: {task.status() for task in tasks} <= {"waiting", "failed"})
+    assert [task.status() for task in tasks].count("waiting") >= 5
+    retried = Failure.objects.exclude(retry_at=None)
+    waits = sorted((f.retry_at - f.created_at).total_seconds() for f in retried)
     assert len(service.calls) <= 8
     assert waits[-1] > 30
 

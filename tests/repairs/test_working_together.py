@@ -81,7 +81,9 @@ def test_a_proposal_is_outdated_when_its_approval_would_be_refused(billed):
     approve_proposal(COLLEAGUE, first)
     assert outdated() == {second: True}
     reject_proposal(COLLEAGUE, second, "too late")
-    assert [(one.choice, one.reason) for one in recent_decisions(OPERATOR)] == [
+    # Earlier tests' entries stay in the audit log.
+    own = [one for one in recent_decisions(OPERATOR) if one.task == billed.id]
+    assert [(one.choice, one.reason) for one in own] == [
         ("rejected", "too late"),
         ("approved", ""),
     ]
