@@ -16,7 +16,6 @@ from typing import Any, ClassVar, cast
 from django import forms
 from django.contrib import messages
 from django.http import HttpResponse, HttpResponseRedirect, QueryDict
-from django.shortcuts import redirect
 from django.urls import URLPattern, path
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_http_methods
@@ -201,14 +200,6 @@ def new_key() -> str:
 def filters_in(request: SignedRequest, names: Iterable[str]) -> dict[str, str]:
     """Return the named filters that have a value in the URL's query."""
     return {name: request.GET[name] for name in names if request.GET.get(name, "").strip()}
-
-
-def back(request: SignedRequest, otherwise: str) -> HttpResponse:
-    """Redirect to the page in the form's `back` field if it is on this site, or else to
-    `otherwise`.
-    """
-    wanted = request.POST.get("back", "")
-    return HttpResponseRedirect(wanted) if is_ours(wanted) else redirect(otherwise)
 
 
 def is_ours(address: str) -> bool:

@@ -16,7 +16,6 @@ from resilience.archive.restoring import restore_tasks
 from resilience.authoring.contracts import NO_ARGUMENTS
 from resilience.authoring.workflows import Workflow
 from resilience.db import blobs, statements
-from resilience.db.connections import off_thread
 from resilience.db.database import database, now
 from resilience.db.live_updates import announce
 from resilience.db.records import hot_tier, questions
@@ -100,7 +99,7 @@ class Pass:
         claim = self.claim
         if claim.bundle_id:
             try:
-                self.task.persist(lambda: off_thread(lambda: restore_tasks([claim.id])))
+                self.task.query(lambda: restore_tasks([claim.id]))
             except Suspend as signal:
                 return self._ending_for(signal)
         checkpoints = None
