@@ -13,7 +13,7 @@ from resilience.errors import InvalidValue
 from resilience.monitoring import feedback, task_detail, task_events, task_graph, task_list
 from resilience.monitoring.query_parameters import TaskFilter
 from resilience.monitoring.task_list import TaskSummary
-from resilience.repair import planning, redo_degraded, task_actions
+from resilience.repair import previews, redo_degraded, task_actions
 from resilience.repair.plans import Plan
 from resilience.workflows import workflow_actions
 
@@ -154,7 +154,7 @@ def verify_task(actor: Actor, task_id: str) -> verification.Verification:
 @route(Tag.TASKS, "POST tasks/<task_id>/plan/", role=Role.VIEWER)
 def plan_action(actor: Actor, task_id: str, body: PlanBody) -> Plan:
     """Get the plan of an action: the steps, tasks and side effects that it would touch."""
-    return planning.preview(actor, task_id, **dict(body))
+    return previews.preview(actor, task_id, **dict(body))
 
 
 @route(Tag.TASKS, "POST tasks/<task_id>/resume/")

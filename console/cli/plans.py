@@ -35,7 +35,7 @@ def report_plan(
     repeat_effects: bool = False,
 ) -> None:
     """Print the plan of an action on a task."""
-    from resilience.repair.planning import preview
+    from resilience.repair.previews import preview
 
     plan = preview(actor, task, action, steps, repeat_effects=repeat_effects)
     report(as_json, plan, describe_plan(plan))

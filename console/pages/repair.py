@@ -15,7 +15,7 @@ from resilience import limits
 from resilience.errors import Conflict, InvalidValue, NotFound
 from resilience.monitoring import task_list
 from resilience.monitoring.query_parameters import TaskFilter
-from resilience.repair import bulk_actions, bulk_jobs, editing, fork, planning, task_actions
+from resilience.repair import bulk_actions, bulk_jobs, editing, fork, previews, task_actions
 from resilience.repair.bulk_actions import ACTIONS
 from resilience.repair.redo_degraded import redo_task
 from resilience.repair.rewind import rewind_task
@@ -188,7 +188,7 @@ def plan_page(request: SignedRequest, task_id: str) -> HttpResponse:
         request,
         "tasks",
         "tasks/plan.html",
-        plan=planning.preview(request.actor, task_id, action, [step] if step else []),
+        plan=previews.preview(request.actor, task_id, action, [step] if step else []),
         task=task_list.summarise_task(request.actor, task_id),
         wording=_WORDINGS[action],
         step=step,
@@ -203,8 +203,8 @@ def rewind_page(request: SignedRequest, task_id: str) -> HttpResponse:
         request,
         "tasks",
         "editor/rewind.html",
-        rewind=planning.preview(actor, task_id, "rewind", [step]),
-        fork=planning.preview(actor, task_id, "fork", [step], repeat_effects=repeats),
+        rewind=previews.preview(actor, task_id, "rewind", [step]),
+        fork=previews.preview(actor, task_id, "fork", [step], repeat_effects=repeats),
         task=task_list.summarise_task(actor, task_id),
         step=step,
         repeats=repeats,

@@ -23,7 +23,7 @@ from resilience.errors import NotFound, Restoring
 from resilience.monitoring import feedback, task_detail, task_events, task_files, task_graph
 from resilience.monitoring.query_parameters import TaskFilter
 from resilience.monitoring.task_list import TaskSummary, count_by_status, list_tasks, summarise_task
-from resilience.repair import planning, task_actions
+from resilience.repair import previews, task_actions
 from resilience.repair.edit_validation import EDITABLE_KINDS
 from resilience.repair.inbox import list_inbox
 from resilience.repair.plans import Plan
@@ -174,7 +174,7 @@ def _resume_plan(request: SignedRequest, task: task_detail.TaskDetail) -> Plan |
     if task.status in (Status.FAILED, Status.HELD) and request.actor.may(Role.OPERATOR):
         # A relative may be in deep storage.
         with contextlib.suppress(Restoring):
-            return planning.preview(request.actor, task.id, "resume")
+            return previews.preview(request.actor, task.id, "resume")
     return None
 
 

@@ -25,7 +25,7 @@ from resilience.db.records.checkpoints import Verdict, verify
 from resilience.errors import Conflict, InvalidValue, NotFound, StaleRevision
 from resilience.json_diff import ABSENT, differences, field_of
 from resilience.monitoring.task_list import find_task
-from resilience.repair import edits_at_risk, revisions
+from resilience.repair import edits_at_risk, previews, revisions
 from resilience.repair.downstream_steps import Downstream, downstream_of
 from resilience.repair.edit_validation import Editable, current_value, find_editable
 from resilience.repair.edits_at_risk import Action
@@ -234,7 +234,7 @@ def _submit(
         whole = (
             changes if is_whole else Changes(Action.EDIT, task).edit(target.previous, target.value)
         )
-        whole.check_version(plan_version)
+        previews.check_version(whole, plan_version)
     if not _needs_approval(changes, target, value):
         return EditResult(target.path, revision=_save(actor, changes, target, value, then))
     proposal = Proposal.objects.create(
@@ -362,7 +362,7 @@ def preview_edit(
     task, target = _open(actor, task_id, step)
     value = target.with_changes(changes)
     planned = Changes(Action.EDIT, task, locks=False).edit(target.previous, target.value)
-    plan = planned.plan()
+    plan = previews.plan_of(planned)
     return EditPreview(
         target.path,
         target.previous.revision,

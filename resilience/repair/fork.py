@@ -19,7 +19,7 @@ from resilience.db.records.task_records import changing, read_tasks
 from resilience.errors import Conflict, Untrusted
 from resilience.hashing import short_digest
 from resilience.monitoring.effect_list import entries
-from resilience.repair import revisions
+from resilience.repair import previews, revisions
 from resilience.repair.edit_validation import EDITABLE_KINDS
 from resilience.repair.edits_at_risk import Action, or_propose
 from resilience.repair.planning import Changes
@@ -63,7 +63,7 @@ def fork_task(
         changes = Changes(Action.FORK, task).fork(step, repeat_effects=repeat_effects)
         if changes.refusal is None:
             _check_intact(task)
-        changes.confirm(actor, plan_version)
+        previews.confirm(changes, actor, plan_version)
         path = changes.step
         hold_reason = describe_action("Forked and held", actor, reason) if hold else ""
         fork = _create(task, identity, asks=not repeat_effects, hold_reason=hold_reason)

@@ -1,55 +1,28 @@
-"""Compute the plan of each action that an operator can take on a task.
+"""Compute what each action that an operator can take on a task has to write.
 
-A `Changes` object holds what an action has to write. A preview shows it as a `Plan`. The action
-computes it again under the task's lock, compares the version that was confirmed, and writes it.
+`previews` shows these changes as a plan, and `task_actions.apply_changes` writes them.
 """
 
 import json
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from django.db.models import QuerySet
 
 from resilience import step_paths
-from resilience.access.actors import Actor, StepRevision
-from resilience.access.masking import masked
-from resilience.db.models import Checkpoint, Definition, Effect, Task
+from resilience.access.actors import StepRevision
+from resilience.db.models import Definition, Effect, Task
 from resilience.db.queries import among
 from resilience.db.records.checkpoints import Record
-from resilience.errors import Conflict, InvalidValue, Restoring
+from resilience.errors import Conflict, Restoring
 from resilience.hashing import input_hash
-from resilience.monitoring.data_lineage import Lineage
-from resilience.monitoring.task_list import find_task
 from resilience.repair import edits_at_risk, effect_outcomes
 from resilience.repair.downstream_steps import Order
 from resilience.repair.edits_at_risk import Action
 from resilience.repair.effect_outcomes import Outcomes
-from resilience.repair.plans import (
-    SHOWN,
-    ApprovedEdit,
-    Outcome,
-    Plan,
-    PlannedStep,
-    PlannedTask,
-    check_unchanged,
-    make_version,
-)
 from resilience.statuses import MOVING, CheckpointState, Status
 from resilience.tasks import checkpoints, forks, transitions
-from resilience.validation import check_choice
-
-_CHILD_KINDS = ("workflow", "start")
-_HELD_IF_CHANGED = (
-    "If the task now calls a side effect with other arguments than those that it sent, it is held "
-    "until a person keeps or undoes the one that was sent."
-)
-_CHILD_IS = {
-    Outcome.KEPT: "This child does not run again, unless its input changes.",
-    Outcome.SENT_AGAIN: "A new child task runs in its place.",
-    Outcome.UNDONE: "This child is rolled back too. If it has side effects, it ends as cancelled.",
-}
 
 
 class Relative(NamedTuple):
@@ -85,53 +58,19 @@ class Changes:
         self.at_risk: set[StepRevision] = set()
         # The step that gets an operator's output, and that output's value until now.
         self.edited: tuple[Record, Any] | None = None
-        # For a fork: the keys of the side effects that it reuses, and the checkpoints to copy.
+        # For a fork: the keys of the side effects that it reuses, and the checkpoints that it
+        # copies and leaves out.
         self.shared: set[str] = set()
         self.copied: list[Record] = []
-        self._left_out: list[Record] = []
+        self.left_out: list[Record] = []
         # By task: the task, and the steps whose outputs may change.
-        self._changed: dict[int, tuple[Task, Collection[str]]] = {}
+        self.changed: dict[int, tuple[Task, Collection[str]]] = {}
         self._orders: dict[int, Order] = {}
-        self._forecast: Callable[[], Outcomes] = self._after_restart
-        self._may_go_on = False
-
-    def confirm(self, actor: Actor, version: str | None) -> None:
-        """Raise an error unless the actor may apply these changes. `version` is a plan's."""
-        if self.refusal:
-            raise self.refusal
-        self.check_version(version)
-        edits_at_risk.check_may_discard(actor, self.at_risk, self.step or step_paths.INPUT)
-
-    def check_version(self, version: str | None) -> None:
-        """Raise `PlanChanged` if a version is given, and its plan is no longer this one."""
-        if version is not None:
-            check_unchanged(version, self._version())
-
-    def plan(self) -> Plan:
-        """Return the changes as operators read them."""
-        steps, tasks, outcomes = self._steps(), self._tasks(), self.outcomes.groups()
-        keeps = any(group.outcome is Outcome.KEPT for group in outcomes)
-        may_differ = keeps and bool(self._changed) and self.action != Action.FORK
-        return Plan(
-            version=self._version(),
-            action=self.action,
-            task=str(self.task.pk),
-            refusal=str(self.refusal or ""),
-            notes=self.notes + [_HELD_IF_CHANGED] * may_differ,
-            steps=self._step_views(steps[:SHOWN]),
-            step_count=len(steps),
-            tasks=tasks[:SHOWN],
-            task_count=len(tasks),
-            outcomes=outcomes,
-            approved_edits=[
-                ApprovedEdit(str(one.task_id), one.path) for one in sorted(self.at_risk)[:SHOWN]
-            ],
-        )
-
-    @cached_property
-    def outcomes(self) -> Outcomes:
-        """What happens to the side effects that were sent earlier."""
-        return self._forecast()
+        # Returns what happens to the side effects that were sent earlier. None for an action
+        # that only runs tasks again.
+        self.forecast: Callable[[], Outcomes] | None = None
+        # Whether a task may still do more before the action is confirmed.
+        self.may_go_on = False
 
     def order(self, task: Task) -> Order:
         """Return a task's latest steps, and their order."""
@@ -145,7 +84,7 @@ class Changes:
         """Plan to resume the task. A bulk job gives `others`, which are resumed with it."""
         with self._noting_refusal():
             if self.task.closing:
-                self._forecast = lambda: _after_closing([self.task])
+                self.forecast = lambda: _after_closing([self.task])
                 self.notes.append("The task goes on with undoing its side effects, and then ends.")
             else:
                 transitions.check_may_change(self.task)
@@ -186,7 +125,7 @@ class Changes:
         """Plan to run every step from `step` on again."""
         task, order = self.task, self.order(self.task)
         self.step = order.resolve(step)
-        self.options, self._changed[task.pk] = [self.step], (task, [self.step])
+        self.options, self.changed[task.pk] = [self.step], (task, [self.step])
         # Keep a finished saga's checkpoint: a cancel must still not undo that saga's side effects.
         later = [one for one in order.from_step(self.step) if one.kind != "saga"]
         self._void(_without_borrowed(later), self.reason or f"Rewound to `{self.step}`.")
@@ -202,7 +141,7 @@ class Changes:
     ) -> "Changes":
         """Plan an edit of the step whose last checkpoint is `previous`, with the output `value`."""
         task, self.step, self.edited = self.task, previous.path, (previous, value)
-        self.options, self._changed[task.pk] = [self.step], (task, [self.step])
+        self.options, self.changed[task.pk] = [self.step], (task, [self.step])
         self.at_risk |= edits_at_risk.at_risk(task, [self.step], is_edit=True)
         with self._noting_refusal():
             transitions.check_may_change(task)
@@ -219,7 +158,7 @@ class Changes:
             transitions.check_may_cancel(task)
         open_tasks = self._tasks_query().filter(transitions.CANCELLABLE)
         family = list(open_tasks.filter(id__in=among(with_descendants([task.pk]))))
-        self._forecast = lambda: _after_closing(family)
+        self.forecast = lambda: _after_closing(family)
         for child in family:
             if child.pk != task.pk:
                 self.relatives[child.pk] = Relative(child, "This child is cancelled too.")
@@ -227,7 +166,7 @@ class Changes:
             "The task ends permanently, and cannot be resumed. Its checkpoints are kept."
         )
         if any(one.status in MOVING for one in family):
-            self._may_go_on = True
+            self.may_go_on = True
             self.notes.append(
                 "The task is still in progress. If it sends more side effects inside a saga, or "
                 "starts more children, before you confirm, those are undone or cancelled too."
@@ -237,7 +176,7 @@ class Changes:
     def roll_back(self) -> "Changes":
         """Plan to undo the side effects of the task and its descendants."""
         only = [self.task.pk]
-        self._forecast = lambda: effect_outcomes.when_closed(only, only)
+        self.forecast = lambda: effect_outcomes.when_closed(only, only)
         with self._noting_refusal():
             transitions.check_may_roll_back(self.task)
         self.notes.append("The latest side effect is undone first.")
@@ -249,7 +188,7 @@ class Changes:
         """Plan a new task that has copies of the checkpoints from before `step`."""
         task, order = self.task, self.order(self.task)
         self.step = order.resolve(step)
-        self.options, self._changed[task.pk] = [self.step, repeat_effects], (task, [self.step])
+        self.options, self.changed[task.pk] = [self.step, repeat_effects], (task, [self.step])
         ledger = Effect.objects.filter(task_id=task.pk)
         if task.closing or ledger.filter(Effect.UNFINISHED).exists():
             self.refusal = Conflict(
@@ -265,10 +204,10 @@ class Changes:
         for one in order.in_order(order.steps.values()):
             if one.kind != "saga":
                 is_copied = one.path not in later and _is_reusable(one, self.shared)
-                (self.copied if is_copied else self._left_out).append(one)
-        earlier = [one.path for one in self._left_out if one.path not in later]
+                (self.copied if is_copied else self.left_out).append(one)
+        earlier = [one.path for one in self.left_out if one.path not in later]
         self.at_risk |= edits_at_risk.at_risk(task, [self.step, *earlier])
-        self._forecast = lambda: effect_outcomes.when_forked(
+        self.forecast = lambda: effect_outcomes.when_forked(
             task.pk, self.shared, asks=not repeat_effects
         )
         self.notes += _about_fork(task, shares=bool(self.shared), repeats=repeat_effects)
@@ -300,7 +239,7 @@ class Changes:
     def _run_again(self, task: Task, paths: Collection[str], *, may_hold: bool) -> None:
         steps = checkpoints.to_rerun(set(paths), self.order(task).steps)
         self._void(_without_borrowed(steps), self.reason or "To be run again.")
-        self._changed[task.pk] = task, paths
+        self.changed[task.pk] = task, paths
         self.at_risk |= edits_at_risk.at_risk(task, paths)
         stays_held = may_hold and transitions.waits_for_resume(task)
         self._restart_or_hold(task, "Set to run again, and held" if stays_held else "")
@@ -348,7 +287,7 @@ class Changes:
         ]
         paths = [step.path for step in steps]
         self._void(steps, self.reason or "To be redone at full quality.")
-        self._changed[task.pk] = task, paths
+        self.changed[task.pk] = task, paths
         self._restart([task])
         children = self._tasks_query().filter(parent_id=task.pk, closing="")
         for child in children.filter(status=Status.SUCCEEDED).exclude(degraded=""):
@@ -393,131 +332,6 @@ class Changes:
         self.relatives[parent.pk] = Relative(parent, what, "rerun", self.reason, paths[0])
         self._run_again(parent, paths, may_hold=True)
         self._carry_to_parent(parent)
-
-    # What a plan shows.
-
-    def _after_restart(self) -> Outcomes:
-        tasks = {self.task.pk: self.task, **self.restarted}
-        tasks |= {number: task for number, (task, _) in self.held.items()}
-        replaced = [step for step, _ in self.voided.values()]
-        replaced += [self.edited[0]] if self.edited else []
-        # A task that succeeded did so without its undone effects, unless a failed step now works.
-        resending = {number for number, task in tasks.items() if task.status != Status.SUCCEEDED}
-        resending |= {step.task_id for step in replaced if step.state == CheckpointState.FAILED}
-        only = {}
-        for task, paths in self._changed.values():
-            order = self.order(task)
-            is_edit = self.edited is not None and task is self.task
-            first = [min(paths, key=order.ended)] if paths else []
-            only[task.pk] = {
-                number
-                for path in (paths if len(paths) <= SHOWN else first)
-                for number in order.effects_from(path, with_its_own=not is_edit).values_list(
-                    "id", flat=True
-                )
-            }
-        return effect_outcomes.when_restarted(tasks, resending, only)
-
-    def _steps(self) -> list[tuple[Record, bool]]:
-        """Return the steps that run again, each with whether that is certain."""
-        certain = [*(step for step, _ in self.voided.values()), *self._left_out]
-        found = {step[:2]: (step, True) for step in certain if step.kind not in _CHILD_KINDS}
-        listed = {step[:2] for step in certain}
-        for task, paths in self._changed.values():
-            if task is self.task and self.action in (Action.REWIND, Action.FORK):
-                continue
-            order = self.order(task)
-            for step in order.after(min(paths, key=order.ended)) if paths else ():
-                if step[:2] not in listed:
-                    found[step[:2]] = step, False
-        return list(found.values())
-
-    def _step_views(self, steps: list[tuple[Record, bool]]) -> list[PlannedStep]:
-        using: set[tuple[int, str]] = set()
-        if self.edited:
-            lineage, task_id = Lineage(), self.task.pk
-            lineage.note(self.step, self.edited[1])
-            own = [step.path for step, _ in steps if step.task_id == task_id]
-            stored = Checkpoint.objects.filter(task_id=task_id, path__in=own)
-            records = list(checkpoints.records(checkpoints.only_latest(stored), output_up_to=0))
-            inputs = zip(records, checkpoints.inputs_of(records), strict=True)
-            using = {one[:2] for one, given in inputs if lineage.sources(given)}
-            using |= {(task_id, path) for path in step_paths.ancestors(self.step)}
-        return [
-            PlannedStep(
-                str(one.task_id),
-                one.path,
-                is_certain,
-                uses_it=one[:2] in using,
-                edited_by=one.author if one.is_edit else "",
-            )
-            for one, is_certain in steps
-        ]
-
-    def _tasks(self) -> list[PlannedTask]:
-        only_closes = self.action in (Action.CANCEL, Action.ROLLBACK, Action.RESUME)
-        found = {
-            child.id: PlannedTask(str(child.id), child.workflow, _CHILD_IS[verdict.outcome])
-            for child, verdict in self.outcomes.children.items()
-            if child.id != self.task.pk and not (only_closes and verdict.outcome is Outcome.KEPT)
-        }
-        own = {
-            number: PlannedTask(str(number), one.task.workflow, one.what)
-            for number, one in self.relatives.items()
-        }
-        return [*own.values(), *(one for number, one in found.items() if number not in own)]
-
-    def _version(self) -> str:
-        request = (self.action, self.task.pk, *self.options)
-        if self._may_go_on:
-            return make_version(request)
-        # A step that has finished since the preview changes nothing that cannot be run again.
-        return make_version(
-            request,
-            "moving" if self.task.status in MOVING else self.task.status,
-            self.outcomes.ids(),
-            tasks=[one.task for one in self._tasks()],
-            edited_steps=[step[:3] for step, _ in self._steps() if step.is_edit],
-            approved_edits=self.at_risk,
-        )
-
-
-def preview(
-    actor: Actor,
-    task_id: str | int,
-    action: str,
-    steps: Sequence[str] = (),
-    *,
-    repeat_effects: bool = False,
-) -> Plan:
-    """Return the plan of an action, masked for the actor, and change nothing.
-
-    A rerun takes one or more `steps`. A rewind and a fork take one. An edit's plan comes with
-    the edit's own preview.
-    """
-    task = find_task(actor, task_id)
-    action = Action(check_choice("action", action, [one for one in Action if one != Action.EDIT]))
-    changes = Changes(action, task, locks=False)
-    if action in (Action.REWIND, Action.FORK) and len(steps) != 1:
-        raise InvalidValue(f"A {action} needs one step. Use `@input` for the start of the task.")
-    if action is Action.RERUN and not steps:
-        raise InvalidValue("A rerun needs a step to run again.")
-    match action:
-        case Action.RESUME:
-            changes.resume()
-        case Action.RERUN:
-            changes.rerun(steps)
-        case Action.REDO:
-            changes.redo()
-        case Action.CANCEL:
-            changes.cancel()
-        case Action.ROLLBACK:
-            changes.roll_back()
-        case Action.REWIND:
-            changes.rewind(steps[0])
-        case Action.FORK:
-            changes.fork(steps[0], repeat_effects=repeat_effects)
-    return masked(actor, changes.plan(), [task.pk])
 
 
 def with_descendants(task_ids: Collection[int]) -> set[int]:

@@ -1,6 +1,6 @@
 """A plan: what an action on a task will do, as operators read it, and the version that names it.
 
-`planning` computes plans. A version holds a count and a hash for each part of its plan that
+`previews` computes plans. A version holds a count and a hash for each part of its plan that
 matters. So no plan is stored, and a refusal can still say which part has changed.
 """
 

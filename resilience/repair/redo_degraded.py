@@ -11,6 +11,7 @@ from resilience.authoring.degradations import Degradation
 from resilience.authoring.json_schemas import stored_json
 from resilience.db.models import Checkpoint, Task
 from resilience.monitoring.task_list import find_task
+from resilience.repair import previews
 from resilience.repair.edits_at_risk import Action, or_propose
 from resilience.repair.planning import Changes
 from resilience.repair.task_actions import apply_changes, locked_task
@@ -85,6 +86,6 @@ def redo_or_refuse(
     """
     with locked_task(actor, task_id, signs=True) as task:
         changes = Changes(Action.REDO, task, reason).redo()
-        changes.confirm(actor, plan_version)
+        previews.confirm(changes, actor, plan_version)
         apply_changes(actor, changes)
         audit_tasks(actor, "redo", [task], reason)

@@ -11,6 +11,7 @@ from resilience.access.audit import audit_tasks, check_reason
 from resilience.access.masking import masked
 from resilience.errors import Conflict
 from resilience.monitoring.task_list import find_task, made_by
+from resilience.repair import previews
 from resilience.repair.downstream_steps import Downstream, downstream_of
 from resilience.repair.edits_at_risk import Action, or_propose
 from resilience.repair.planning import Changes
@@ -29,7 +30,7 @@ class RewindPreview(Downstream):
 def preview_rewind(actor: Actor, task_id: str | int, step: str) -> RewindPreview:
     """Return what a rewind to this step would do."""
     task = find_task(actor, task_id)
-    plan = Changes(Action.REWIND, task, locks=False).rewind(step).plan()
+    plan = previews.plan_of(Changes(Action.REWIND, task, locks=False).rewind(step))
     return masked(actor, RewindPreview(**vars(downstream_of(plan)), plan=plan), [task.pk])
 
 
@@ -51,8 +52,8 @@ def rewind_task(
         changes = Changes(Action.REWIND, task, reason).rewind(step, hold=hold)
         if hold and plan_version is not None and not changes.refusal:
             # A plan also says what happens once the held task is resumed.
-            Changes(Action.REWIND, task).rewind(step).check_version(plan_version)
-        changes.confirm(actor, None if hold else plan_version)
+            previews.check_version(Changes(Action.REWIND, task).rewind(step), plan_version)
+        previews.confirm(changes, actor, None if hold else plan_version)
         renew_attempts(task)
         apply_changes(actor, changes)
         audit_tasks(actor, "rewind", [task], reason, changes.step)
@@ -72,6 +73,6 @@ def rerun_outputs(
         if not paths:
             raise Conflict(f"Task {task.pk} has no current, unedited output of `{agent}` to rerun.")
         changes = Changes(Action.RERUN, task, reason).rerun(paths, resumes=False)
-        changes.confirm(actor, None)
+        previews.confirm(changes, actor, None)
         apply_changes(actor, changes)
         audit_tasks(actor, "rerun", [task], reason, f"{agent} {version}".strip())

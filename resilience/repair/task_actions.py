@@ -20,7 +20,7 @@ from resilience.db.queries import by_id
 from resilience.db.records.checkpoints import Record
 from resilience.errors import Restoring
 from resilience.monitoring.task_list import find_task
-from resilience.repair import revisions
+from resilience.repair import previews, revisions
 from resilience.repair.edits_at_risk import Action, or_propose
 from resilience.repair.planning import Changes
 from resilience.tasks import transitions
@@ -66,7 +66,7 @@ def cancel_task(
     reason = check_reason(reason)
     with locked_task(actor, task_id) as task:
         if plan_version is not None:
-            Changes(Action.CANCEL, task).cancel().confirm(actor, plan_version)
+            previews.confirm(Changes(Action.CANCEL, task).cancel(), actor, plan_version)
         if transitions.cancel(task, describe_action("Cancelled", actor, reason), notify_workers):
             audit_tasks(actor, "cancel", [task], reason)
 
@@ -77,7 +77,7 @@ def roll_back_task(
     """Undo the side effects of a failed or cancelled task and its children, the latest first."""
     reason = check_reason(reason)
     with locked_task(actor, task_id) as task:
-        Changes(Action.ROLLBACK, task).roll_back().confirm(actor, plan_version)
+        previews.confirm(Changes(Action.ROLLBACK, task).roll_back(), actor, plan_version)
         transitions.roll_back(task, describe_action("Rolled back", actor, reason), notify_workers)
         audit_tasks(actor, "roll back", [task], reason)
 
@@ -117,7 +117,7 @@ def _resume(
             changes = Changes(Action.RERUN, task, reason).rerun(rerun)
         else:
             changes = Changes(Action.RESUME, task, reason).resume()
-        changes.confirm(actor, plan_version)
+        previews.confirm(changes, actor, plan_version)
         if changes.restarted:
             if rerun or not transitions.unpause(task, notify_workers):
                 apply_changes(actor, changes)

@@ -15,8 +15,8 @@ from resilience.repair.bulk_actions import dry_run
 from resilience.repair.editing import edit_checkpoint, open_checkpoint, preview_edit
 from resilience.repair.fork import fork_task
 from resilience.repair.inbox import answer_item, list_inbox
-from resilience.repair.planning import preview
 from resilience.repair.plans import PlanChanged
+from resilience.repair.previews import preview
 from resilience.repair.rewind import rewind_task
 from resilience.repair.task_actions import cancel_task, pause_task, resume_task, roll_back_task
 from resilience.worker.catalog import Catalog

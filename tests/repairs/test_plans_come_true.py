@@ -15,7 +15,7 @@ import pytest
 from resilience import agent, current, saga, tool, workflow
 from resilience.db.models import Checkpoint, Task
 from resilience.engine.signals import Hold
-from resilience.repair import bulk_jobs, planning, task_actions
+from resilience.repair import bulk_jobs, planning, previews, task_actions
 from resilience.repair.bulk_actions import dry_run
 from resilience.repair.editing import edit_checkpoint, preview_edit
 from resilience.repair.fork import fork_task
@@ -199,7 +199,7 @@ def act(family, task, action):
     if action == "edit":
         plan = preview_edit(*given, step, {".": 7}).plan
     else:
-        plan = planning.preview(*given, action, [step], repeat_effects=repeats)
+        plan = previews.preview(*given, action, [step], repeat_effects=repeats)
     if plan.refusal:
         return None
     confirmed = {"plan_version": plan.version}

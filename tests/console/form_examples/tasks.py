@@ -3,7 +3,7 @@ from datetime import timedelta
 from resilience.db.database import now
 from resilience.db.models import BulkJob
 from resilience.repair.bulk_actions import dry_run
-from resilience.repair.planning import preview
+from resilience.repair.previews import preview
 from resilience.repair.task_actions import cancel_task, pause_task
 from tests.apps.flows import napper
 from tests.console.form_examples import Example
