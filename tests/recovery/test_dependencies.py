@@ -199,14 +199,13 @@ def test_calls_are_spread_out_to_the_rate():
 
 
 def test_retries_over_the_dependency_s_budget_are_put_off():
-    service = Service(opens_after=1_000, retry_rate=0.1)
+    # The budget covers two retries at once. One task may get both, and must have an attempt left.
+    service = Service(attempts=4, opens_after=1_000, retry_rate=0.1)
     service.error = Refusal(503)
     tasks = [Local(service.flow, "a").run_in_background() for _ in range(6)]
-    # The budget covers two retries at once, and one task may get both and use up its attempts.
-    eventually(lambda: {task.status() for task in tasks} <= {"waiting", "failed"})
-    assert [task.status() for task in tasks].count("waiting") >= 5
-    retried = Failure.objects.exclude(retry_at=None)
-    waits = sorted((f.retry_at - f.created_at).total_seconds() for f in retried)
+    for task in tasks:
+        reaches(task, "waiting")
+    waits = sorted((f.retry_at - f.created_at).total_seconds() for f in Failure.objects.all())
     assert len(service.calls) <= 8
     assert waits[-1] > 30
 
