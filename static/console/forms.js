@@ -26,7 +26,7 @@ function showRequestFailed() {
 document.addEventListener("htmx:afterRequest", ({ detail }) => {
   document.getElementById("unanswered")?.remove();
   const { status, responseURL } = detail.xhr;
-  // A request has no status if a newer request replaced it, or if `sendError` is about to fire.
+  // A request has no status if `sendError` is about to fire.
   if (status && !(status === 200 && new URL(responseURL).pathname === location.pathname)) showRequestFailed();
 });
 document.addEventListener("htmx:sendError", showRequestFailed);

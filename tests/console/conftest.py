@@ -67,9 +67,7 @@ def stranger(chromium, address):
         page.on("pageerror", lambda error: problems.append(error))
         page.on("console", lambda entry: entry.type == "error" and problems.append(entry.text))
         yield page
-    # htmx logs these two when a newer request replaces one that is in flight, as it should.
-    replaced = ("htmx:sendAbort", "htmx:afterRequest")
-    assert [one for one in problems if not str(one).startswith(replaced)] == []
+    assert problems == []
 
 
 @pytest.fixture

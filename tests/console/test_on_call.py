@@ -250,6 +250,22 @@ def test_a_live_update_keeps_a_drill_that_is_half_set_up(stranger, link):
     expect(card.get_by_label("Percent of calls")).to_have_value("5")
 
 
+def test_a_late_preview_holds_up_no_button_and_changes_no_newer_form(page):
+    task, held = billing.start("Ann"), []
+    reaches(task, "held")
+    open_editor(page, task, "draft_invoice")
+    page.route("**/edit/*", lambda route: held.append(route), times=1)
+    with page.expect_request("**/edit/*"):
+        page.get_by_label("cents").first.fill("many")
+    page.get_by_role("button", name="Remove lines[0]").click()
+    expect(page.get_by_label("cents")).to_have_count(1)
+    shown = page.locator("#editor").inner_text()
+    with page.expect_request_finished():
+        held[0].continue_()
+    page.evaluate("new Promise(requestAnimationFrame)")
+    assert page.locator("#editor").inner_text() == shown
+
+
 def test_the_editor_says_when_the_console_cannot_be_reached(chromium, address, link, diary):
     task = exam.start(diary.folder)
     reaches(task, "failed")
