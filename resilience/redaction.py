@@ -3,7 +3,7 @@
 import os
 import re
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from pydantic import SecretBytes, SecretStr
@@ -42,18 +42,24 @@ _SECRET_PATTERNS = tuple(
 )
 
 
-def remember_secret(value: object, depth: int = 0) -> None:
+def remember_secret(value: object) -> None:
     """Register a secret, or every string inside an object, so that `clean` redacts it."""
+    for text in texts_in(value):
+        if len(text) >= _SHORTEST_SECRET and text not in known_secrets:
+            known_secrets.append(text)
+
+
+def texts_in(value: object, depth: int = 0) -> Iterator[str]:
+    """Yield a secret as text, or every string inside an object that holds secrets."""
     if isinstance(value, SecretStr | SecretBytes):
         value = value.get_secret_value()
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
     if isinstance(value, str):
-        if len(value) >= _SHORTEST_SECRET and value not in known_secrets:
-            known_secrets.append(value)
+        yield value
     elif depth < _DEEPEST_SECRET:
         for part in _parts_of(value):
-            remember_secret(part, depth + 1)
+            yield from texts_in(part, depth + 1)
 
 
 def _parts_of(value: Any) -> Iterable[object]:

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypedDict, TypeVar, Unpack
 
 from pydantic import SecretStr
 
+from resilience.authoring.keys_in_use import KeyPlace, note_key
 from resilience.dependencies.breakers import Limits
 from resilience.errors import MissingCredential, UsageError
 from resilience.redaction import remember_secret
@@ -38,8 +39,9 @@ class Credentials(Generic[T]):
     The value is read again after the service refuses it, after a repair, and after five minutes.
     """
 
-    def __init__(self, read: Callable[[], T]) -> None:
+    def __init__(self, read: Callable[[], T], place: KeyPlace) -> None:
         self._read = read
+        self._place = place
         self._lock = threading.Lock()
         self._value: T | None = None
         self._read_at = float("-inf")
@@ -65,6 +67,7 @@ class Credentials(Generic[T]):
             if self._read_at < moment:
                 began, value = time.monotonic(), self._read()
                 remember_secret(value)
+                note_key(self._place, value)
                 if self._value is not None and value != self._value:
                     self._changed_at = time.monotonic()
                 self._value, self._read_at = value, began
@@ -122,7 +125,7 @@ class Dependency:
         """
         if inspect.iscoroutinefunction(read):
             raise UsageError(f"The credentials of `{self.name}` must be read by a plain `def`.")
-        self.key = key = Credentials(read)
+        self.key = key = Credentials(read, KeyPlace(self.name))
         return key
 
     def bearer(self, variable: str | None) -> str:
@@ -135,7 +138,8 @@ class Dependency:
             key = given.get_secret_value() if isinstance(given, SecretStr) else str(given)
             return usable_key(key, f"`{self.name}`", "its `credentials`")
         if variable:
-            return usable_key(os.environ.get(variable, ""), f"`{self.name}`", f"${variable}")
+            note_key(KeyPlace(self.name, variable=variable), key := os.environ.get(variable, ""))
+            return usable_key(key, f"`{self.name}`", f"${variable}")
         return ""
 
     def repair(self, function: F) -> F:

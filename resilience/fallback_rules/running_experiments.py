@@ -36,6 +36,7 @@ from resilience.fallback_rules.experiment_statistics import (
     Metric,
     Sample,
 )
+from resilience.fallback_rules.first_outcomes import with_first_outcomes
 from resilience.fallback_rules.rule_store import RunningExperiment
 from resilience.fallback_rules.rules import is_in_share
 from resilience.hashing import short_digest
@@ -86,24 +87,20 @@ def results_of(experiment: Experiment) -> ExperimentResults:
 
 
 def _measure(experiment: Experiment) -> ExperimentResults:
-    """Compare the experiment's arms on the tasks that have ended.
+    """Compare the experiment's arms on the first outcomes of their tasks.
 
     A task that was cancelled, or met a drill's fault, says nothing about its arm and is left out.
     """
-    has_ended = Q(task__status__in=(Status.SUCCEEDED, Status.FAILED))
-    calls = ModelCall.objects.filter(task_id=OuterRef("task_id")).values("task_id")
+    has_ended = Q(status__in=(Status.SUCCEEDED, Status.FAILED))
+    until_first_outcome = Q(
+        task_id=OuterRef("task_id"), created_at__lte=Coalesce(OuterRef("first_ended_at"), now())
+    )
+    calls = ModelCall.objects.filter(until_first_outcome).values("task_id")
     paid = Subquery(calls.annotate(paid=Sum("cost")).values("paid"))
     values = {
-        Metric.SUCCESS: Case(
-            When(task__status=Status.SUCCEEDED, then=1.0), When(has_ended, then=0.0)
-        ),
-        Metric.SATISFACTION: Case(
-            When(task__feedback__accepted=True, then=1.0),
-            When(task__feedback__accepted=False, then=0.0),
-        ),
-        Metric.LATENCY: Case(
-            When(has_ended, then=_Seconds(F("task__ended_at") - F("task__created_at")))
-        ),
+        Metric.SUCCESS: Case(When(status=Status.SUCCEEDED, then=1.0), When(has_ended, then=0.0)),
+        Metric.SATISFACTION: Case(When(accepted=True, then=1.0), When(accepted=False, then=0.0)),
+        Metric.LATENCY: Case(When(has_ended, then=_Seconds(F("ended_at") - F("task__created_at")))),
         Metric.COST: Case(When(has_ended, then=Coalesce(paid, 0.0))),
     }
     sums: dict[str, Any] = {}
@@ -115,8 +112,9 @@ def _measure(experiment: Experiment) -> ExperimentResults:
             f"{metric}_2": Sum(squares),
         }
     assigned = Assignment.objects.filter(experiment=experiment)
-    drilled = Failure.objects.filter(task_id=OuterRef("task_id"), drill_id__isnull=False)
-    rows = assigned.filter(~Exists(drilled)).values("is_candidate").annotate(**sums)
+    drilled = Failure.objects.filter(until_first_outcome, drill_id__isnull=False)
+    measured = with_first_outcomes(assigned.filter(~Exists(drilled)))
+    rows = measured.values("is_candidate").annotate(**sums)
     by_arm: dict[bool, Any] = {row["is_candidate"]: row for row in rows}
     arms = [by_arm.get(arm, {}) for arm in (False, True)]
 

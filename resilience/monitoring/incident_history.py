@@ -24,9 +24,11 @@ from resilience.db.models import (
     FailureGroup,
     Incident,
     IncidentTask,
+    KeyChange,
 )
 from resilience.diagnosis.causes import NOT_CALLED, Action
 from resilience.monitoring.incident_tracking import PAUSED
+from resilience.statuses import Status
 
 # How long before an incident a change counts as "just before".
 JUST_BEFORE = timedelta(hours=6)
@@ -65,7 +67,7 @@ class Event:
     """One thing that happened before or during an incident."""
 
     at: datetime
-    # `incident`, `breaker`, `drill`, `alert`, `tasks`, `deploy` or `change`.
+    # `incident`, `breaker`, `drill`, `alert`, `tasks`, `deploy`, `key` or `change`.
     kind: str
     text: str
     # A path in the console, or empty.
@@ -96,7 +98,7 @@ class History:
         onset, started_at = self._incident.onset_at, self._incident.worker_started_at
         events = self._changes(onset - JUST_BEFORE, onset)
         if started_at and started_at > onset - JUST_BEFORE:
-            text = "A worker started, and so loaded its code, settings and API keys."
+            text = "A worker started, and so loaded its code and settings."
             events.append(Event(started_at, "deploy", text, "/workers/"))
         return _most_relevant(events)
 
@@ -111,7 +113,9 @@ class History:
             did.append(f"It held back a call {_times(refused)}, because the breaker was open.")
         if self._incident.breaker_opened_at and self._incident.cause != PAUSED:
             did.insert(0, f"It opened the breaker of `{self._incident.dependency}`.")
-        if self._members().filter(failure_id=None).exists():
+        if self._incident.cause == Status.HELD:
+            did.append("It holds the tasks until a person acts.")
+        elif self._incident.dependency and self._members().filter(failure_id=None).exists():
             did.append("It queued tasks for the breaker. A queued task uses no slot or attempt.")
         return did
 
@@ -158,7 +162,7 @@ class History:
     def _own_events(self) -> Iterator[Event]:
         one, name = self._incident, self._incident.dependency or self._incident.step
         is_pause = one.cause == PAUSED
-        what = "was paused" if is_pause else "failed"
+        what = {PAUSED: "was paused", Status.HELD.value: "was held"}.get(one.cause, "failed")
         yield Event(one.began_at, "incident", f"The incident began when `{name}` {what}.")
         if one.onset_at > one.began_at:
             yield Event(one.onset_at, "incident", "It began again after a quiet period.")
@@ -209,6 +213,7 @@ class History:
         failovers = Failover.objects.filter(noticed_at__gte=start, noticed_at__lt=end)
         return [
             *self._deploys(start, end),
+            *self._changed_keys(start, end),
             *self._changed_settings(start, end),
             *(Event(one.noticed_at, "change", one.describe()) for one in failovers),
         ]
@@ -227,6 +232,22 @@ class History:
             more = f", and {n:,} more" if (n := len(versions[_NAMES_SHOWN:])) else ""
             text = f"A deploy added {named}{more}."
             yield Event(at, "deploy", text, is_related=versions[0][0] in self._names)
+
+    def _changed_keys(self, start: datetime, end: datetime) -> Iterator[Event]:
+        """Yield the latest change of each key, since a short-lived token changes very often."""
+        changes = KeyChange.objects.filter(used_at__gte=start, used_at__lt=end)
+        by_key = changes.values("dependency", "model", "variable").annotate(
+            count=Count("*"), latest=Max("id")
+        )
+        counts = {row["latest"]: row["count"] for row in by_key}
+        for one in KeyChange.objects.filter(id__in=counts):
+            owner = f"the model `{one.model}`" if one.model else f"`{one.dependency}`"
+            source = f" in `${one.variable}`" if one.variable else ""
+            what = "was removed" if one.is_missing else "changed"
+            text = f"The API key of {owner}{source} {what}."
+            if counts[one.pk] > 1:
+                text += f" That was the last of {counts[one.pk]:,} changes."
+            yield Event(one.used_at, "key", text, is_related=one.dependency in self._names)
 
     def _changed_settings(self, start: datetime, end: datetime) -> list[Event]:
         about = Q(*(Q(target__startswith=f"{kind} ") for kind in _SETTINGS), _connector=Q.OR)

@@ -40,8 +40,9 @@ def _lines(one: IncidentDetail) -> Iterator[str]:
     statuses = ", ".join(f"{count:,} {status}" for status, count in one.affected.items())
     total = _count(sum(one.affected.values()), "task")
     yield f"- It affected {total}." + (f" At the time of export: {statuses}." if statuses else "")
+    messages = [error.message for error in one.errors] or [one.message]
     sections = {
-        "Errors": [f"- {_code(error.message)}" for error in one.errors],
+        "Errors": [f"- {_code(message)}" for message in messages if message],
         "What changed just before": [line for e in one.changes_before for line in _event(e)],
         "What the engine did": [f"- {_prose(text)}" for text in one.engine_actions],
         "Timeline": [line for event in one.timeline for line in _event(event)],

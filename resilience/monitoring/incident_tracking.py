@@ -31,7 +31,7 @@ from resilience.dependencies.operator_controls import FORCE_BREAKER, audit_targe
 from resilience.dependencies.shared_state import parse_condition
 from resilience.diagnosis.causes import NOT_CALLED, OUTAGES
 from resilience.diagnosis.counting import group_new_failures
-from resilience.diagnosis.stopped_tasks import stopping_failures
+from resilience.diagnosis.stopped_tasks import SINCE_RESUMED, stopping_failures
 from resilience.statuses import Status
 
 # The cause of an incident in which an operator has paused a healthy dependency.
@@ -43,13 +43,12 @@ _REOPENS_WITHIN = timedelta(minutes=10)
 _QUIET = timedelta(hours=1)
 # A task that waits less than this for a retry is not blocked.
 _LONG_RETRY_WAIT = timedelta(seconds=30)
-# A missed deadline fails a task first, and records the failure a moment later.
-_RECORD_DELAY = timedelta(seconds=2)
 # A task's ending may be committed this long after its `ended_at`. Only the job sees a later one.
 _COMMIT_DELAY = timedelta(minutes=1)
 _BATCH, _BATCH_FOR_A_READ = 500, 100
 _RECENT_FAILURES = 2_000
 _LOCK, _COMPLETE_UNTIL = "incidents reviewed", "incidents complete until"
+_TASK_COLUMNS = ("workflow", "epoch", "status", "step", "ended_at")
 _FAILURE_COLUMNS = ("task", "group", "dependency", "name", "cause", "drill_id", "created_at")
 
 
@@ -65,6 +64,11 @@ class _Key(NamedTuple):
     def of(cls, failure: Failure) -> "_Key":
         step = "" if failure.dependency else failure.name
         return cls(failure.dependency, step, failure.cause, failure.drill_id)
+
+    @classmethod
+    def without_failure(cls, task: Task) -> "_Key":
+        """Return the key for a task that no failure has stopped. Its status is the cause."""
+        return cls("", step_paths.name_of(task.step) or task.workflow, task.status, None)
 
 
 def blocked_tasks() -> QuerySet[IncidentTask]:
@@ -116,7 +120,7 @@ def _review(failed: Q, batch: int) -> bool:
         changes = _follow_breakers(_open_breakers())
         # Read the tasks again, since another process may have assigned them meanwhile.
         tasks = Task.objects.filter(_is_unassigned(), id__in=[*stopped, *retrying])
-        assigned = _assign(list(tasks.only("epoch", "status", "ended_at", "crashes")))
+        assigned = _assign(list(tasks.only(*_TASK_COLUMNS)))
         if changes + assigned + _finished().update(ended_at=now()):
             connections.on_commit(announce_other)
     return assigned > 0 and batch in (len(stopped), len(retrying))
@@ -128,9 +132,9 @@ def _is_unassigned() -> Q:
 
 def _unassigned_stopped(failed: Q) -> list[int]:
     # An operator who has paused or rolled back a task has already decided what happens to it.
-    stopped = Task.objects.filter(
-        _is_unassigned(), failed | Q(status=Status.HELD), is_paused=False, undo_all=False
-    )
+    # A rollback that is held still needs a person.
+    needs_a_person = failed & Q(undo_all=False) | Q(status=Status.HELD)
+    stopped = Task.objects.filter(_is_unassigned(), needs_a_person, is_paused=False)
     # With an order or a limit in the query, the planner may read every task by its id.
     return sorted(stopped.values_list("id", flat=True))
 
@@ -180,20 +184,25 @@ def _save(rows: list[IncidentTask]) -> None:
     )
 
 
-# Tasks that a failure has blocked.
+# Tasks that have stopped, or wait for a retry.
 
 
 def _assign(tasks: list[Task]) -> int:
-    """Put each task in the incident of its failure, and return how many tasks were recorded."""
+    """Put each task in its incident, and return how many tasks were recorded."""
     waiting = {task.pk for task in tasks if task.status == Status.WAITING}
     failures = _stopped_by({task.pk for task in tasks} - waiting) | _last_attempts(waiting)
     rows, by_key = [], defaultdict[_Key, list[tuple[Task, Failure]]](list)
+    without_failure = defaultdict[_Key, list[Task]](list)
     for task in tasks:
         failure = failures.get(task.pk)
         if failure and failure.group_id:
             by_key[_Key.of(failure)].append((task, failure))
-        elif not failure and not _may_get_a_failure(task):
-            rows.append(IncidentTask(task=task, epoch=task.epoch))
+        elif not failure and task.status in (Status.FAILED, Status.HELD):
+            without_failure[_Key.without_failure(task)].append(task)
+    for key, alike in without_failure.items():
+        times = [task.ended_at or now() for task in alike]
+        incident = _open(key, min(times), max(times))
+        rows += [IncidentTask(incident=incident, task=task, epoch=task.epoch) for task in alike]
     for key, members in by_key.items():
         blocking = [failure for _, failure in members]
         incident = _open(key, _first_attempt_at(blocking), max(f.created_at for f in blocking))
@@ -207,7 +216,6 @@ def _assign(tasks: list[Task]) -> int:
             )
             for task, failure in members
         ]
-    IncidentTask.objects.filter(incident=None, task__in=tasks).delete()
     _save(rows)
     return len(rows)
 
@@ -233,16 +241,11 @@ def _last_attempts(task_ids: Collection[int]) -> dict[int, Failure]:
     return {failure.task_id: failure for failure in attempts.only(*_FAILURE_COLUMNS)}
 
 
-def _may_get_a_failure(task: Task) -> bool:
-    """Whether a maintenance job has just stopped the task, and has yet to record why."""
-    return task.ended_at > now() - _RECORD_DELAY if task.ended_at else task.crashes > 0
-
-
 def _first_attempt_at(failures: list[Failure]) -> datetime:
     """Return when the retries that led to the earliest of these similar failures began."""
     first = min(failures, key=lambda one: one.created_at)
     attempts = Failure.objects.filter(
-        Q(task__refilled_at=None) | Q(created_at__gte=F("task__refilled_at")),
+        SINCE_RESUMED,
         task_id=first.task_id,
         name=first.name,
         cause=first.cause,

@@ -20,6 +20,7 @@ from resilience.db.models import (
     FailureGroup,
     Incident,
     IncidentTask,
+    Task,
 )
 from resilience.db.queries import LARGEST_PAGE, by_id, newest
 from resilience.dependencies.breakers import BreakerState, Condition
@@ -35,6 +36,8 @@ from resilience.validation import check_choice, check_count, parse_id
 
 STATES = ("open", "over")
 _GROUPS_SHOWN = 5
+# The advice for an incident whose tasks stopped with no failure.
+_NO_FAILURE = "Read why each task stopped. Then resume or cancel it."
 
 
 class ActionKind(StrEnum):
@@ -44,6 +47,7 @@ class ActionKind(StrEnum):
     RELEASE = auto()
     WATCH_JOB = auto()
     ANSWER = auto()
+    INSPECT = auto()
     EDIT = auto()
     RESUME = auto()
     WAIT = auto()
@@ -70,7 +74,8 @@ class IncidentView:
     # One of these two is empty.
     dependency: str
     step: str
-    # A failure's cause, or `paused` if an operator has paused the dependency.
+    # A failure's cause, or `paused` if an operator has paused the dependency. It is `held` or
+    # `failed` for tasks that stopped with no failure.
     cause: str
     # The drill that caused it, if one did.
     drill: str | None
@@ -84,7 +89,8 @@ class IncidentView:
     waiting: int
     # How many of those tasks a resume applies to.
     resumable: int
-    # The failure group that has blocked the most tasks, and an error from that group.
+    # The failure group that has blocked the most tasks, and an error from that group. With no
+    # group, the message is the reason why one of the tasks stopped.
     group: str | None
     message: str
     # Null if it blocks nothing now.
@@ -150,6 +156,8 @@ class _Tasks:
         self.by_group = Counter[int | None]()
         # The latest failure of each group.
         self.failures: dict[int, int] = {}
+        # The latest task that has stopped with no failure, or 0.
+        self.without_failure = 0
 
     @property
     def resumable(self) -> int:
@@ -271,8 +279,8 @@ def _count(actor: Actor, members: QuerySet[IncidentTask]) -> defaultdict[int, _T
     kinds = members.filter(actor.in_scope("task__workflow")).values_list(
         "incident_id", "group_id", "task__status", "task__asks"
     )
-    for incident, group, status, asks, count, failure in kinds.annotate(
-        count=Count("*"), latest=Max("failure_id")
+    for incident, group, status, asks, count, failure, task in kinds.annotate(
+        count=Count("*"), latest=Max("failure_id"), latest_task=Max("task_id")
     ):
         tasks = found[incident]
         tasks.by_status[status] += count
@@ -280,16 +288,18 @@ def _count(actor: Actor, members: QuerySet[IncidentTask]) -> defaultdict[int, _T
         tasks.by_group[group] += count
         if group:
             tasks.failures[group] = max(failure, tasks.failures.get(group, 0))
+        elif status in (Status.FAILED, Status.HELD):
+            tasks.without_failure = max(task, tasks.without_failure)
     return found
 
 
 @dataclass(frozen=True)
 class _Sample:
-    """The parts of a failure that an incident shows."""
+    """The parts of a failure, or of a task that stopped with none, that an incident shows."""
 
     id: str
     task: str
-    group: str
+    group: str | None
     message: str
     advice: str
 
@@ -307,6 +317,13 @@ def _samples(actor: Actor, failure_ids: list[int]) -> dict[int, _Sample]:
     return {int(s.id): s for s in masked(actor, samples, {f.task_id for f in rows.values()})}
 
 
+def _reasons(actor: Actor, task_ids: list[int]) -> dict[int, _Sample]:
+    """Return, masked, why each of these tasks has stopped."""
+    rows = Task.objects.filter(id__in=task_ids).values_list("id", "reason")
+    samples = [_Sample(str(n), str(n), None, reason, "") for n, reason in rows]
+    return {int(one.id): one for one in masked(actor, samples, task_ids)}
+
+
 def _views(actor: Actor, incidents: list[_Counted]) -> list[IncidentView]:
     if not incidents:
         return []
@@ -319,7 +336,12 @@ def _views(actor: Actor, incidents: list[_Counted]) -> list[IncidentView]:
         for failure in earlier.get(one.row.pk, one.blocked).common_failures(1)
     }
     samples, advisor = _samples(actor, list(chosen.values())), _Advisor()
-    return [_view(one, samples.get(chosen.get(one.row.pk, 0)), advisor) for one in incidents]
+    reasons = _reasons(actor, [n for one in incidents if (n := one.blocked.without_failure)])
+
+    def sample_of(one: _Counted) -> _Sample | None:
+        return samples.get(chosen.get(one.row.pk, 0)) or reasons.get(one.blocked.without_failure)
+
+    return [_view(one, sample_of(one), advisor) for one in incidents]
 
 
 def _view(one: _Counted, sample: _Sample | None, advisor: "_Advisor") -> IncidentView:
@@ -392,6 +414,9 @@ class _Advisor:
 
 def _repair(row: Incident, tasks: _Tasks, sample: _Sample | None) -> NextAction:
     """Return the next action for an incident that has failed or held tasks."""
+    if row.cause in (Status.FAILED, Status.HELD):
+        link = f"/tasks/?incident={row.pk}"
+        return NextAction(ActionKind.INSPECT, _NO_FAILURE, "See the tasks", link)
     advice = sample.advice if sample and sample.advice else CAUSE_DEFAULTS[Cause(row.cause)].advice
     if row.drill_id:
         advice = "The drill has ended. Resume the tasks that it stopped."

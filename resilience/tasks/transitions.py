@@ -20,6 +20,7 @@ from resilience.db.models import Effect, Question, Restart, Task
 from resilience.db.statements import Claim, columns
 from resilience.diagnosis.counting import mark_for_recount
 from resilience.errors import Conflict
+from resilience.fallback_rules.first_outcomes import keep_first_outcomes
 from resilience.liveness import ALONE_AFTER, HOLD_AFTER, SUSPECT_AFTER
 from resilience.statuses import ENDED, MOVING, QuestionKind, QuestionState, Status
 
@@ -265,6 +266,7 @@ def close_tasks(
     Returns their ids. The caller must announce them, and notify their dependents.
     """
     ids = list(tasks.values_list("id", flat=True))
+    keep_first_outcomes(ids)
     fenced = {**_FENCED, "must_notify": True}
     order = {"closing": status, "closing_reason": reason, "undo_all": undo_all or F("undo_all")}
     # The fence comes first, so that the look at the ledger below misses no intent.
@@ -444,7 +446,9 @@ def _on_requeue(task: Task, moment: datetime) -> dict[str, object]:
 def _reopen(tasks: Sequence[Task], notify: Notify, **changes: object) -> None:
     """Fence any pass in progress, and forget how the last one ended."""
     fresh = {"degraded": "", "unreached": "[]", "undo_all": Q(undo_all=True) & ~Q(closing="")}
-    mark_for_recount([task.pk for task in tasks])
+    ids = [task.pk for task in tasks]
+    mark_for_recount(ids)
+    keep_first_outcomes(ids)
     failed = (task for task in tasks if task.status == Status.FAILED)
     Restart.objects.bulk_create(Restart(task=task, created_at=now()) for task in failed)
     _change(tasks, notify, **{**_NO_LAST_PASS, **_FENCED, **fresh, **changes})

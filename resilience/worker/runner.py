@@ -27,6 +27,7 @@ from resilience.tasks.transitions import epoch_step
 from resilience.worker import scheduled_starts, task_maintenance
 from resilience.worker.catalog import Catalog
 from resilience.worker.heartbeat import Heartbeat
+from resilience.worker.key_changes import record_key_changes
 from resilience.worker.maintenance import Job, JobGroup, Scheduler
 
 logger = logging.getLogger(__name__)
@@ -56,9 +57,9 @@ class Runner(ABC):
         self._heartbeat = Heartbeat(
             self.id, workflows, slots, self._passes, self._retire, self._catalog.forget_lost
         )
-        heartbeat = JobGroup(
-            HEARTBEAT, [Job(HEARTBEAT, self._beat, HEARTBEAT_SECONDS)], is_critical=True
-        )
+        beat = Job(HEARTBEAT, self._beat, HEARTBEAT_SECONDS)
+        keys = Job("record key changes", record_key_changes, HEARTBEAT_SECONDS, may_block=True)
+        heartbeat = JobGroup(HEARTBEAT, [beat, keys], is_critical=True)
         dispatcher = JobGroup(
             DISPATCHER,
             self._dispatcher_jobs(),
@@ -99,6 +100,7 @@ class Runner(ABC):
             self._scheduler.join(HEARTBEAT)
             with orm():
                 self._heartbeat.sign_off()
+                record_key_changes()
         except StoreUnavailable as error:
             logger.warning("Other workers will take over this worker's tasks. %s", error)
         flush_announcements()

@@ -6,9 +6,11 @@ Every worker does all of these jobs, and many workers may do one at the same tim
 import logging
 from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 
 from django.db.models import Q, QuerySet
 
+from resilience.db import connections
 from resilience.db.database import now, timestamp
 from resilience.db.live_updates import announce
 from resilience.db.models import Failure, Task, Worker
@@ -68,9 +70,11 @@ def fail(tasks: QuerySet[Task], failure: DiagnosedFailure) -> None:
     """Fail one batch of the tasks, and record the failure for each."""
     for task in tasks.only("workflow", "trace_id", "status", "step")[:_BATCH]:
         own = failure.following(_drill_that_delays(task))
-        if close_tasks(tasks.filter(id=task.pk), Status.FAILED, own.message):
-            task_failure(task.pk, task.workflow, task.trace_id, own, Action.FAIL).save()
-            announce(task.pk)
+        # In one transaction, so that nobody sees the failed task without its failure.
+        with connections.atomic():
+            if close_tasks(tasks.filter(id=task.pk), Status.FAILED, own.message):
+                task_failure(task.pk, task.workflow, task.trace_id, own, Action.FAIL).save()
+                connections.on_commit(partial(announce, task.pk))
 
 
 def _drill_that_delays(task: Task) -> int | None:

@@ -19,8 +19,10 @@ from resilience.errors import StaleRevision
 from resilience.fallback_rules import agent_list, drill_faults, drills, experiments, rule_editing
 from resilience.fallback_rules.rule_store import controls_in_force, stored_controls
 from resilience.fallback_rules.running_experiments import stop_harmful_experiments
+from resilience.monitoring.feedback import give_feedback
+from resilience.repair.task_actions import cancel_task, resume_task
 from tests.degrading.test_steering import Desk, experiment_on
-from tests.support import OPERATOR, Refusal, steer, task_of
+from tests.support import OPERATOR, Refusal, publish, steer, stopped, task_of
 
 
 def row(name, when="true", then=None):
@@ -218,15 +220,43 @@ def test_the_verdict_of_a_stopped_experiment_is_final(was_stored):
             experiment_id=started, unit=number, is_candidate=number % 2, task=task
         )
     stop_harmful_experiments()
-    stopped = experiments.show_experiment(OPERATOR, started).reading
+    at_the_stop = experiments.show_experiment(OPERATOR, started).reading
     if not was_stored:
         Experiment.objects.update(final_results="")
     Task.objects.update(status="succeeded")
     later = experiments.show_experiment(OPERATOR, started).reading
-    assert (later.outcome, later.verdict) == ("harmful", stopped.verdict)
-    assert (later == stopped) == was_stored
+    assert (later.outcome, later.verdict) == ("harmful", at_the_stop.verdict)
+    assert (later == at_the_stop) == was_stored
     with pytest.raises(Conflict, match="harms success"):
         experiments.promote_experiment(OPERATOR, started)
+
+
+@pytest.mark.parametrize("repair", [resume_task, cancel_task])
+def test_only_the_first_outcome_of_a_task_counts_for_its_arm(repair):
+    broken = [True]
+
+    @agent(attempts=1)
+    def fragile(width: Annotated[int, Tunable] = 1) -> int:
+        if broken:
+            raise Refusal(400)
+        return width
+
+    publish(fragile)
+    started = experiments.start_experiment(OPERATOR, "fragile", "x", {"parameters": {"width": 2}})
+    controls_in_force().get(within=0)
+    stopped(task := task_of(lambda: fragile()))
+    give_feedback(OPERATOR, task.id, accepted=False)
+    first = experiments.show_experiment(OPERATOR, started).reading
+    sizes = {one.metric: one.control_size + one.candidate_size for one in first.comparisons}
+    assert sizes == {"success": 1, "satisfaction": 1, "latency": 1, "cost": 1}
+
+    broken.clear()
+    repair(OPERATOR, task.id)
+    assert experiments.show_experiment(OPERATOR, started).reading == first
+    if repair is resume_task:
+        task.run()
+    give_feedback(OPERATOR, task.id, accepted=True)
+    assert experiments.show_experiment(OPERATOR, started).reading == first
 
 
 def ask_both_arms(desk, count):

@@ -1,5 +1,6 @@
 """Incidents name the real cause, count what their links list, and say only what holds now."""
 
+import contextlib
 import threading
 from datetime import timedelta
 from typing import Annotated
@@ -8,26 +9,41 @@ import pytest
 from click.testing import CliRunner
 from django.db.models import F
 from markdown_it import MarkdownIt
+from pydantic import SecretStr
 from pydantic_core import to_json
 
 from console.cli import monitoring as commands
 from resilience import Sensitive, agent, tool, workflow
 from resilience.access.actors import Actor, Role
 from resilience.archive.erasure.requests import erase
+from resilience.authoring import keys_in_use
 from resilience.db.connections import orm
 from resilience.db.database import now
-from resilience.db.models import Alert, AlertCondition, Definition, Incident, Task
+from resilience.db.models import (
+    Alert,
+    AlertCondition,
+    Definition,
+    Failure,
+    Incident,
+    KeyChange,
+    KeyFingerprint,
+    Task,
+)
 from resilience.dependencies.operator_controls import force_breaker, set_limits
+from resilience.diagnosis.causes import Cause
 from resilience.diagnosis.failure_groups import set_group_state
-from resilience.errors import Forbidden
+from resilience.engine.signals import Abort, Hold
+from resilience.errors import Forbidden, TaskFailed
 from resilience.fallback_rules import drills
 from resilience.fallback_rules.rule_store import controls_in_force
+from resilience.integrations.llm.settings import Model
 from resilience.monitoring.incident_summary import export_incident
 from resilience.monitoring.incident_tracking import review_all_incidents
 from resilience.monitoring.incidents import list_incidents, show_incident
 from resilience.monitoring.overview import ENDINGS, show_overview
 from resilience.monitoring.task_list import matching_tasks
 from resilience.repair.task_actions import cancel_task, pause_task, resume_task
+from resilience.worker.task_maintenance import fail_overdue
 from tests.support import (
     ADMIN,
     AT_ONCE,
@@ -135,6 +151,85 @@ def test_a_parent_joins_the_incident_of_its_child():
     payments.error = BAD_KEY
     stopped(Local(workflow(name="parent")(lambda: payments.flow())))
     assert [(one.cause, one.failed) for one in incidents()] == [("auth", 2)]
+
+
+def test_a_task_that_stops_with_no_failure_is_in_an_incident_that_gives_its_reason():
+    @agent
+    def lookup() -> None:
+        raise Hold("Its record no longer fits.", "lookup[Ann Lee]")
+
+    held, failed = task_of(lambda: lookup()), Payments().fail(BAD_KEY)[0]
+    stopped(held)
+    Failure.objects.filter(task_id=failed.id).delete()
+    found = {one.title: one for one in incidents()}
+    assert {title: one.by_status for title, one in found.items()} == {
+        "lookup: held": {"held": 1},
+        "checkout: failed": {"failed": 1},
+    }
+    one = found["lookup: held"]
+    assert (one.message, one.next_action.kind) == ("Its record no longer fits.", "inspect")
+    assert show_incident(VIEWER, one.id).engine_actions == [
+        "It holds the tasks until a person acts."
+    ]
+    assert one.message in export_incident(VIEWER, one.id)
+    for task in (held, failed):
+        cancel_task(ADMIN, task.id)
+    assert incidents() == []
+
+
+def test_a_limit_that_is_reached_at_a_step_is_the_cause_of_the_incident():
+    @agent
+    def spin() -> None:
+        raise Abort(Cause.LOOP_LIMIT, "Too many steps.", "spin")
+
+    stopped(task_of(lambda: spin()))
+    assert [(one.cause, one.message) for one in incidents()] == [("loop_limit", "Too many steps.")]
+
+
+def test_a_missed_deadline_is_an_incident_at_once():
+    task = Payments().flow.options(delay=3_600, deadline=60).start()
+    Task.objects.filter(id=task.id).update(deadline_at=now())
+    fail_overdue()
+    reaches(task, "failed")
+    assert [(one.title, one.failed) for one in incidents()] == [("flow: timeout", 1)]
+
+
+@pytest.mark.parametrize("source", ["credentials", "variable", "model"])
+def test_an_incident_names_the_key_that_changed_just_before_it(source, monkeypatch):
+    service, keys = fresh_dependency(), ("first-key-1234", "second-key-5678")
+    model = Model(name="large", model="m", api_key_env="SHOP_KEY", dependency=service.name)
+    read, owner = {
+        "credentials": (lambda: service.key()["key"].get_secret_value(), f"`{service.name}`"),
+        "variable": (lambda: service.bearer("SHOP_KEY"), f"`{service.name}` in `$SHOP_KEY`"),
+        "model": (model.api_key, "the model `large`"),
+    }[source]
+
+    @tool(read_only=True, dependency=service, attempts=1)
+    def charge() -> None:
+        if read() != keys[0]:
+            raise BAD_KEY
+
+    def run_with(key):
+        """Run a task as a newly started worker would."""
+        monkeypatch.setenv("SHOP_KEY", key)
+        monkeypatch.setattr(keys_in_use, "_latest", {})
+        if source == "credentials":
+            service.credentials(lambda: {"key": SecretStr(key)})
+        with contextlib.suppress(TaskFailed):
+            workflow(name="flow")(lambda: charge()).run()
+
+    for key in (keys[0], *keys):
+        run_with(key)
+    changes = KeyChange.objects.filter(dependency=service.name)
+    eventually(changes.exists)
+    [found] = incidents()
+    before = show_incident(VIEWER, found.id).changes_before
+    assert [one.text for one in before if one.kind == "key" and one.is_related] == [
+        f"The API key of {owner} changed."
+    ]
+    [stored] = KeyFingerprint.objects.filter(dependency=service.name)
+    assert len(stored.fingerprint) == 6
+    assert not any(key in str([vars(stored), *changes.values()]) for key in keys)
 
 
 def test_an_incident_tells_its_story_and_can_be_opened_once_it_is_over():

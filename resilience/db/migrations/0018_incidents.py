@@ -48,11 +48,7 @@ class Migration(migrations.Migration):
                 (
                     "incident",
                     models.ForeignKey(
-                        "resilience.incident",
-                        models.CASCADE,
-                        null=True,
-                        db_constraint=False,
-                        db_index=False,
+                        "resilience.incident", models.CASCADE, db_constraint=False, db_index=False
                     ),
                 ),
                 (

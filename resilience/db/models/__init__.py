@@ -33,7 +33,7 @@ from resilience.db.models.fallback_rules import (
     RuleCounter,
     RuleWarning,
 )
-from resilience.db.models.incidents import Incident, IncidentTask
+from resilience.db.models.incidents import Incident, IncidentTask, KeyChange, KeyFingerprint
 from resilience.db.models.ledger import Effect, Question
 from resilience.db.models.repair import BulkItem, BulkJob, Proposal
 from resilience.db.models.slos import Measurement, ObjectiveEvent, Restart, Rollup, Target
@@ -76,6 +76,8 @@ __all__ = [
     "Incident",
     "IncidentTask",
     "JobLease",
+    "KeyChange",
+    "KeyFingerprint",
     "LastGood",
     "Measurement",
     "ModelCall",

@@ -66,6 +66,10 @@ class Assignment(models.Model):
     unit = models.TextField()
     is_candidate = models.BooleanField()
     task = belongs_to_task()
+    # The task's first outcome. They are set only once someone has changed that outcome.
+    first_status = models.TextField(db_default="")
+    first_ended_at = models.DateTimeField(null=True)
+    first_accepted = models.BooleanField(null=True)
 
     class Meta:
         constraints = (

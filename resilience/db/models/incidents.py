@@ -1,4 +1,4 @@
-"""Models for incidents and their tasks. They hold names and times, and none of a task's data."""
+"""Models for incidents, their tasks and changes of API keys. They hold none of a task's data."""
 
 from django.db import models
 from django.db.models import Q
@@ -12,7 +12,7 @@ class Incident(models.Model):
     # Exactly one of these two is set.
     dependency = models.TextField()
     step = models.TextField()
-    # A failure's cause, or `paused` if an operator has paused a healthy dependency.
+    # A failure's cause, `paused` for a paused dependency, or the status of tasks with no failure.
     cause = models.TextField()
     drill_id = models.BigIntegerField(null=True)
 
@@ -40,15 +40,13 @@ class Incident(models.Model):
 
 
 class IncidentTask(models.Model):
-    """A task that an incident has blocked. With no incident, no failure explains why it stopped."""
+    """A task that an incident has blocked."""
 
-    incident = models.ForeignKey(
-        Incident, models.CASCADE, null=True, db_constraint=False, db_index=False
-    )
+    incident = models.ForeignKey(Incident, models.CASCADE, db_constraint=False, db_index=False)
     task = belongs_to_task()
     # The task's epoch when it was blocked. Any later pass, resume or edit changes the epoch.
     epoch = models.BigIntegerField(null=True)
-    # The group of the failure that blocked it. Null if it waits for a breaker.
+    # The group of the failure that blocked it. Null if it waits for a breaker, or has none.
     group_id = models.BigIntegerField(null=True)
     failure_id = models.BigIntegerField(null=True)
 
@@ -57,3 +55,32 @@ class IncidentTask(models.Model):
             models.UniqueConstraint(fields=["incident", "task"], name="incident_task_once"),
         )
         indexes = (models.Index(fields=["task", "epoch"], name="incident_task_epoch"),)
+
+
+class _OfKey(models.Model):
+    """The columns that say where an API key is declared. At most one of the last two is set."""
+
+    dependency = models.TextField()
+    model = models.TextField()
+    variable = models.TextField()
+
+    class Meta:
+        abstract = True
+
+
+class KeyFingerprint(_OfKey):
+    """A short keyed hash of the API key that a worker has last read. See `key_changes`."""
+
+    fingerprint = models.TextField()
+
+    class Meta:
+        constraints = (
+            models.UniqueConstraint(fields=["dependency", "model", "variable"], name="key_place"),
+        )
+
+
+class KeyChange(_OfKey):
+    """The first use of an API key that differs from the one before it."""
+
+    is_missing = models.BooleanField()
+    used_at = models.DateTimeField(db_index=True)

@@ -22,6 +22,7 @@ from pydantic import (
 
 from resilience import limits
 from resilience.authoring.dependencies import Dependency, dependency, usable_key
+from resilience.authoring.keys_in_use import KeyPlace, note_key
 from resilience.authoring.values import describe_problems
 from resilience.errors import MissingCredential, ModelNotConfigured
 
@@ -94,14 +95,16 @@ class Model(BaseModel):
         A provider's default variable, such as `OPENAI_API_KEY`, is never sent to another server.
         """
         variable = self.api_key_env or (None if self.base_url else _HOSTED[self.provider][1])
-        owner = f"The model `{self.name}`"
-        if self.get_dependency().key:
-            return self.get_dependency().bearer(None)
+        if (service := self.get_dependency()).key:
+            return service.bearer(None)
         if self.api_key_file:
-            return usable_key(_read_key(self.api_key_file), owner, self.api_key_file)
-        if variable:
-            return usable_key(os.environ.get(variable, ""), owner, f"${variable}")
-        return "none"
+            key, source = _read_key(self.api_key_file), self.api_key_file
+        elif variable:
+            key, source = os.environ.get(variable, ""), f"${variable}"
+        else:
+            return "none"
+        note_key(KeyPlace(service.name, model=self.name), key)
+        return usable_key(key, f"The model `{self.name}`", source)
 
     def cost(self, fresh_tokens: int, cached_tokens: int, output_tokens: int) -> float | None:
         """Return the cost of a request, or None if the model has no prices."""
