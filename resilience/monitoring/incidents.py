@@ -239,7 +239,7 @@ def show_incident(actor: Actor, incident_id: str | int) -> IncidentDetail:
     return IncidentDetail(
         **vars(view),
         affected=dict(ever.by_status.most_common()),
-        errors=[IncidentError(one.group, one.message) for one in errors],
+        errors=[IncidentError(one.group, one.message) for one in errors if one.group],
         changes_before=history.changes_before(),
         engine_actions=history.engine_actions(),
         timeline=history.timeline(),
