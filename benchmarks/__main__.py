@@ -64,7 +64,7 @@ def report(title: str, more_is_better: bool, samples: Samples) -> None:
 
 @click.command()
 @click.option("--rounds", default=5, show_default=True)
-@click.option("--only", type=click.Choice(["peers", *_OWN_PARTS, *_ON_BOTH_STORES]))
+@click.option("--only", type=click.Choice(["peers", "pages", *_OWN_PARTS, *_ON_BOTH_STORES]))
 def main(rounds: int, only: str | None) -> None:
     print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
     print(", ".join(f"{name} {version(name)}" for name in SYSTEMS.values()), flush=True)
@@ -86,6 +86,9 @@ def main(rounds: int, only: str | None) -> None:
         for part in _OWN_PARTS:
             if only in (None, part):
                 run(part, postgres.new_database(), redis.url)
+        # The `console` benchmark includes this one, so it runs only when it is asked for.
+        if only == "pages":
+            run(only, postgres.new_database(), redis.url)
         for part in _ON_BOTH_STORES:
             if only in (None, part):
                 run(part, postgres.new_database(), redis.url)

@@ -31,13 +31,15 @@ while True:
     tasks.append(chain.start(10))
 """
 PAGES = """
-    / /?window=24h /?window=30d /incidents/ /incidents/1/
+    / /?window=24h /?window=30d /incidents/ /incidents/{incident}/
     /inbox/ /tasks/ /tasks/?status=failed
     /tasks/?workflow=echo&degraded=true /tasks/?since=1h /tasks/?group={group}
     /tasks/?agent=agent_3&version=2 /tasks/?before={task} /tasks/{task}/ /tasks/{long}/?step=advance
     /tasks/{long}/edit/?step=advance /tasks/{long}/rewind/?step=advance /failures/
     /failures/?window=1h /failures/?window=7d&cause=auth&impact=blocking /failures/?search=quota
-    /failures/{group}/ /bulk/ /bulk/new/?status=failed
+    /failures/{group}/ /failures/{outage}/ /tasks/?group={outage}&stopped=true
+    /bulk/new/?action=resume&group={outage}&stopped=true&resumable=true
+    /bulk/ /bulk/new/?status=failed
     /bulk/new/?dependency=service_1&impact=blocking /bulk/new/?action=redo
     /bulk/new/?action=rerun&agent=agent_3&version=2 /workflows/ /workflows/chain/ /agents/
     /agents/advance/ /patterns/ /dependencies/ /workers/ /audit/ /audit/?search=nobody /access/
@@ -116,15 +118,19 @@ def time_read(
 
 
 def time_reads(client: httpx.Client, long: str) -> None:
-    from benchmarks.history import FIRST, TASKS
+    from benchmarks.history import FIRST, OUTAGE_STEP, TASKS
 
     rng = random.Random(1)
     groups = [one["id"] for one in client.get("/api/v1/failure-groups/").json()["results"]]
+    [outage] = client.get(f"/api/v1/failure-groups/?search={OUTAGE_STEP}").json()["results"]
+    worst = client.get("/api/v1/incidents/").json()["results"][0]
+    print(f"  The group `outage` and the `incident` have stopped {worst['tasks']:,} tasks.")
+    fixed = {"long": long, "outage": outage["id"], "incident": worst["id"]}
 
     def placeholders() -> dict[str, object]:
         n = rng.randrange(TASKS)
         trace, group = md5(f"t{n}".encode()).hexdigest(), rng.choice(groups)
-        return {"task": FIRST + n, "long": long, "group": group, "subject": n // 5, "trace": trace}
+        return {**fixed, "task": FIRST + n, "group": group, "subject": n // 5, "trace": trace}
 
     traces = ["/search/?q={trace}", "/api/v1/tasks/?search={trace}"]
     for path in (*PAGES.split(), *(f"/api/v1/{one}" for one in LISTS.split()), *traces):
@@ -197,12 +203,19 @@ async def time_events(port: int, headers: dict[str, str], page: str) -> None:
     await asyncio.gather(*listeners, browser.aclose(), return_exceptions=True)
 
 
-def main() -> None:
+@contextmanager
+def after_timing_pages() -> Iterator[httpx.Client]:
+    """Build the large database and time its pages. Then yield the client, for other timings."""
     open_store()
     print("\nThe console on a large database: ms at the median, and at p95")
     long = seed()
     with console_client() as client:
         time_reads(client, long)
+        yield client
+
+
+def main() -> None:
+    with after_timing_pages() as client:
         time_bulk(client)
         headers = {"Authorization": client.headers["Authorization"]}
         with worker(), running("-c", LOAD):

@@ -13,6 +13,8 @@ FIRST = 1_000
 _CAUSES = (
     "(ARRAY['rate_limit', 'overloaded', 'timeout', 'auth', 'quota', 'bad_output', 'contract'])"
 )
+# The step at which one outage has stopped 10,000 tasks.
+OUTAGE_STEP = "charge"
 
 
 def _copy(model: type[Model], source: int, count: int, /, **changes: str) -> None:
@@ -42,9 +44,18 @@ def _first(model: Any, **wanted: object) -> int:
     return int(model.objects.filter(**wanted).earliest("id").pk)
 
 
+def _in_outage(task: str, then: str, otherwise: str) -> str:
+    """Return SQL for a value that is `then` in the tenth of the tasks that one outage stopped."""
+    return f"CASE WHEN {task} % 100 / 10 = 1 THEN '{then}' ELSE {otherwise} END"
+
+
 def fill() -> None:
-    """Insert 100,000 tasks: 8% failed, 1% held and 10% degraded. Half have a side effect."""
+    """Insert 100,000 tasks, of which half have a side effect.
+
+    One outage has stopped 10% of them. Another 8% have failed, 1% are held and 10% are degraded.
+    """
     task, failing = f"n / {STEPS}", f"n / {FAILURES // TASKS}"
+    stopped = "CASE WHEN n % 100 < 8 THEN 'failed' WHEN n % 100 = 8 THEN 'held' ELSE status END"
     _copy(
         Task,
         _first(Task, workflow="chain"),
@@ -55,7 +66,8 @@ def fill() -> None:
         subject="'customer-' || n % 20000",
         key="'order-' || n",
         workflow="(ARRAY['chain', 'fan_out', 'echo', 'chat', 'survey'])[n % 5 + 1]",
-        status="CASE WHEN n % 100 < 8 THEN 'failed' WHEN n % 100 = 8 THEN 'held' ELSE status END",
+        status=_in_outage("n", "failed", stopped),
+        step=_in_outage("n", OUTAGE_STEP, "step"),
         degraded="CASE WHEN n % 100 >= 90 THEN 'A fallback answered.' ELSE '' END",
         ended_at=f"CASE WHEN n % 100 <> 8 THEN {_when('n')} END",
         created_at=_when("n"),
@@ -72,7 +84,10 @@ def fill() -> None:
         state=f"CASE WHEN {task} % 100 < 9 THEN 'failed' ELSE 'done' END",
         input="'{}'",
     )
-    step = f"'agent_' || ({failing} % 4 * {STEPS} + n / 200 % {STEPS})"
+    agent = f"'agent_' || ({failing} % 4 * {STEPS} + n / 200 % {STEPS})"
+    step = _in_outage(failing, OUTAGE_STEP, agent)
+    cause = _in_outage(failing, "auth", f"{_CAUSES}[n % 7 + 1]")
+    dependency = "CASE WHEN n % 7 < 4 THEN 'service_' || n % 7 ELSE '' END"
     _copy(
         Failure,
         _first(Failure),
@@ -83,9 +98,9 @@ def fill() -> None:
         agent=step,
         tool="CASE WHEN n / 7 % 3 = 0 THEN 'tool_' || n / 200 % 10 ELSE '' END",
         model="CASE WHEN n / 7 % 3 = 1 THEN 'model_' || n / 200 % 2 ELSE '' END",
-        dependency="CASE WHEN n % 7 < 4 THEN 'service_' || n % 7 ELSE '' END",
-        cause=f"{_CAUSES}[n % 7 + 1]",
-        message=f"'Order ' || n || ' met ' || {_CAUSES}[n % 7 + 1]",
+        dependency=_in_outage(failing, "payments", dependency),
+        cause=cause,
+        message=f"'Order ' || n || ' met ' || {cause}",
         created_at=_when(failing),
         started_at=_when(failing),
         group_id="NULL",
