@@ -12,7 +12,7 @@ _POOL = {"min_size": 1, "max_size": 8, "timeout": 5, "reconnect_timeout": 1}
 def _database() -> dict[str, Any]:
     if config().embedded:
         return {
-            "ENGINE": "django.db.backends.sqlite3",
+            "ENGINE": "resilience.db.sqlite",
             "NAME": config().sqlite_path,
             "OPTIONS": {
                 # A deferred transaction fails at once when it meets another writer.
