@@ -68,10 +68,9 @@ def migrate() -> list[str]:
 
 
 def _update_schema(*, upgrade: bool) -> list[str]:
-    from django.core.management import call_command
     from django.db.migrations.executor import MigrationExecutor
 
-    from resilience.db import failovers
+    from resilience.db import failovers, new_store
 
     with exclusive("schema"):
         set_clock()
@@ -83,7 +82,10 @@ def _update_schema(*, upgrade: bool) -> list[str]:
                 f"The schema of {config().describe()} is older than this release. "
                 "Back it up, then run `resilience migrate`."
             )
-        if plan:
+        if new_store.can_create(executor):
+            new_store.create(executor)
+        elif plan:
+            from django.core.management import call_command
             from django.core.management.commands.migrate import Command
 
             last_ids = failovers.sqlite_sequences()

@@ -16,6 +16,7 @@ sqlite = pytest.mark.only_on("sqlite")
 production = pytest.mark.only_on("postgres")
 
 
+@sqlite
 def test_the_migrations_match_the_models():
     assert "No changes" in run(*MANAGE, "makemigrations", "--check", "--dry-run")
 
