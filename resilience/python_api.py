@@ -4,10 +4,12 @@ from typing import Any, TypeVar, cast
 
 from resilience.access.actors import Actor
 from resilience.authoring.degradations import Degradation
+from resilience.authoring.registry import registry
 from resilience.authoring.runtime import Args, Kwargs
 from resilience.authoring.workflows import Workflow
 from resilience.db import blobs
 from resilience.db.connections import off_thread
+from resilience.db.keyring import keyring
 from resilience.db.records import ledger
 from resilience.repair import redo_degraded, task_actions
 from resilience.tasks import results, starting
@@ -22,13 +24,19 @@ class PythonRuntime:
     """The `Runtime` that works directly on the database, as the local user."""
 
     def start(self, workflow: Workflow[..., Any], args: Args, kwargs: Kwargs) -> str:
+        workflow.check_name_is_its_own()
         arguments = workflow.contract.bind(args, kwargs)
         task = starting.describe(workflow.name, arguments.texts, workflow.start_options)
+        registry.pin(task.identity, workflow)
         return str(starting.create(task, celery_adapter.notify_workers)[0])
 
     def run(self, workflow: Workflow[..., T], args: Args, kwargs: Kwargs) -> T:
+        workflow.check_name_is_its_own()
         arguments = workflow.contract.bind(args, kwargs)
         return cast(T, workflow.contract.output.decode(local_runner().run(workflow, arguments)))
+
+    def fingerprint(self, text: str) -> str:
+        return keyring().keyed_hash("resilience.instance.1", text.encode()).hex()[:16]
 
     def status(self, task_id: str) -> str:
         return results.read_status(parse_id("task", task_id))

@@ -1,13 +1,16 @@
-"""The base class of agents, tools and workflows, and the registry of those that are defined."""
+"""The base class of agents, tools and workflows."""
 
 from __future__ import annotations
 
 import asyncio
+import copy
 import functools
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Iterable, Mapping
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from itertools import islice
+from types import MethodType
 from typing import (
     Any,
     ClassVar,
@@ -15,18 +18,25 @@ from typing import (
     Literal,
     ParamSpec,
     Protocol,
+    Self,
     TypeVar,
     overload,
 )
 
 from resilience import limits
+from resilience.authoring.callables import as_function
 from resilience.authoring.contracts import Contract
+from resilience.authoring.methods import MethodContract, class_of, is_method
+from resilience.authoring.registry import Source
+from resilience.authoring.registry import registry as registry
 from resilience.authoring.runtime import Args, Kwargs, step_scope
 from resilience.errors import InvalidValue, StepFailed, UsageError
 from resilience.validation import check_count, check_label, check_name
 
 P = ParamSpec("P")
 R = TypeVar("R")
+# A method's parameters after `self`.
+Rest = ParamSpec("Rest")
 Item = TypeVar("Item")
 Item_contra = TypeVar("Item_contra", contravariant=True)
 R_co = TypeVar("R_co", covariant=True)
@@ -38,6 +48,18 @@ class _TakesItem(Protocol[Item_contra, R_co]):
     """Lets a type checker match `map`'s items to the function's first parameter."""
 
     def __call__(self, item: Item_contra, /, *args: Any, **kwargs: Any) -> R_co: ...
+
+
+class Method(Protocol[Rest, R_co]):
+    """Lets a type checker tell a method from a static method, by its first parameter's name."""
+
+    def __call__(step, /, self: Any, *args: Rest.args, **kwargs: Rest.kwargs) -> R_co: ...
+
+
+class ClassMethod(Protocol[Rest, R_co]):
+    """The same as `Method`, for a class method."""
+
+    def __call__(self, /, cls: Any, *args: Rest.args, **kwargs: Rest.kwargs) -> R_co: ...
 
 
 class Durable(ABC, Generic[P, R]):
@@ -53,17 +75,25 @@ class Durable(ABC, Generic[P, R]):
         schema_version: int,
         team: str | None,
     ) -> None:
-        if not inspect.isroutine(function):
+        self._binds_class = isinstance(function, classmethod)
+        is_static = isinstance(function, staticmethod)
+        if isinstance(function, classmethod | staticmethod):
+            function = function.__func__
+        if not callable(function) or isinstance(function, type | Durable):
             raise UsageError(f"@{self.kind} goes on a function, and takes keyword options only.")
+        function = as_function(function)
+        self._is_method = self._binds_class or (not is_static and is_method(function))
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise UsageError(f"`{function.__name__}` is a generator. Return a list instead.")
         functools.update_wrapper(self, function, updated=())
         self.function: Callable[..., Any] = function
+        # With its class, so that an override can call the method that it overrides.
+        prefix = f"{class_of(function).rpartition('.')[2]}." if self._is_method else ""
         try:
-            self.name = check_name(name or function.__name__)
+            self.name = check_name(name or prefix + function.__name__)
         except InvalidValue as error:
             raise InvalidValue(f"{error} Set the name with @{self.kind}(name=...).") from None
-        self.origin = f"{function.__module__}.{function.__qualname__}"
+        self.source = Source(function)
         self.version = check_label("version", version, limits.NAME_LENGTH)
         self.schema_version = check_count("schema version", schema_version, 1, 1_000_000)
         self.team = "" if team is None else check_name(team)
@@ -72,21 +102,48 @@ class Durable(ABC, Generic[P, R]):
         self.step_key: str | int | None = None
 
     def _contract_of(self, function: Callable[..., Any]) -> Contract:
+        if self._is_method:
+            return MethodContract(function, self.name, self._why_instance_must_last)
         return Contract(function, self.name)
+
+    def _why_instance_must_last(self) -> str:
+        """Say what needs a method's instance without replaying the code that made it, or ""."""
+        return "is a workflow" if self.kind == "workflow" else ""
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Self:
+        """Bind a method to its instance, or a class method to its class."""
+        if self._binds_class:
+            instance = owner or type(instance)
+        contract = self.contract
+        if instance is None or not isinstance(contract, MethodContract) or contract.bound:
+            return self
+        bound = copy.copy(self)
+        bound.contract = contract.bound_to(instance)
+        vars(bound)["__wrapped__"] = MethodType(self.function, instance)
+        return bound
+
+    def check_name_is_its_own(self) -> None:
+        """Raise `UsageError` if the name means another function, which would run in its place."""
+        if self.source.clash:
+            raise UsageError(self.source.clash)
 
     def __repr__(self) -> str:
         return f"<{self.kind} {self.name}>"
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         if self.is_async and _inside_coroutine():
             return self.aio(*args, **kwargs)  # type: ignore[return-value]
         return self._call(args, kwargs)
 
-    def aio(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
+    def aio(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
         """Make the same call with `await`. The function may be a `def` or an `async def`."""
-        if scope := step_scope():
+        if not (scope := step_scope()):
+            return self._call_outside_async(args, kwargs)
+        self.check_name_is_its_own()
+        if not isinstance(self.contract, MethodContract):
             return scope.call_async(self, args, kwargs)
-        return self._call_outside_async(args, kwargs)
+        use = self.contract.using(args, kwargs)
+        return _within(use.lent(), scope.call_async(self, args, kwargs))
 
     @overload
     def map(
@@ -146,12 +203,26 @@ class Durable(ABC, Generic[P, R]):
         if scope is None:
             return [self._call_outside((item,), shared) for item in listed]
         keyed = [(key(item) if key else index, item) for index, item in enumerate(listed)]
-        return scope.map(self, keyed, shared, limit, collect=errors == "collect")
+        with ExitStack() as stack:
+            # `Class.method.map(instances)` has an instance in each item.
+            is_unbound = isinstance(self.contract, MethodContract) and not self.contract.bound
+            for args in [(item,) for item in listed] if is_unbound else [()]:
+                stack.enter_context(self._in_task(args, shared))
+            return scope.map(self, keyed, shared, limit, collect=errors == "collect")
 
     def _call(self, args: Args, kwargs: Kwargs) -> R:
-        if scope := step_scope():
+        if not (scope := step_scope()):
+            return self._call_outside(args, kwargs)
+        if not (self._is_method or self.source.clash):
             return scope.call(self, args, kwargs)
-        return self._call_outside(args, kwargs)
+        with self._in_task(args, kwargs):
+            return scope.call(self, args, kwargs)
+
+    def _in_task(self, args: Args, kwargs: Kwargs) -> AbstractContextManager[None]:
+        self.check_name_is_its_own()
+        if isinstance(self.contract, MethodContract):
+            return self.contract.using(args, kwargs).lent()
+        return nullcontext()
 
     @abstractmethod
     def _call_outside(self, args: Args, kwargs: Kwargs) -> R:
@@ -161,50 +232,13 @@ class Durable(ABC, Generic[P, R]):
         return await asyncio.to_thread(self._call_outside, args, kwargs)
 
 
+async def _within(context: AbstractContextManager[None], call: Coroutine[Any, Any, R]) -> R:
+    with context:
+        return await call
+
+
 def _inside_coroutine() -> bool:
     return asyncio._get_running_loop() is not None
-
-
-class Registry:
-    """The agents, tools and workflows that this process has defined, by kind and name."""
-
-    def __init__(self) -> None:
-        self._latest: dict[tuple[str, str], Durable[..., Any]] = {}
-        self._origins: dict[tuple[str, str], set[str]] = {}
-        # Rises with every definition, so that a worker knows when to publish again.
-        self.generation = 0
-
-    def add(self, definition: Durable[..., Any]) -> None:
-        key = (definition.kind, definition.name)
-        self._latest[key] = definition
-        self._origins.setdefault(key, set()).add(definition.origin)
-        self.generation += 1
-
-    def touch(self) -> None:
-        """Record that a definition has changed, as when it gains a fallback."""
-        self.generation += 1
-
-    def find(self, kind: str, name: str) -> Durable[..., Any] | None:
-        """Return the latest definition of that kind and name, or None."""
-        return self._latest.get((kind, name))
-
-    def all(self) -> list[Durable[..., Any]]:
-        return list(self._latest.values())
-
-    def workflow_names(self) -> list[str]:
-        return sorted(name for kind, name in list(self._latest) if kind == "workflow")
-
-    def clashes(self) -> list[str]:
-        """Return an error message for each name that two different functions use."""
-        return [
-            f"Two {kind}s are named `{name}`: {' and '.join(sorted(origins))}. "
-            f"Give one another name with @{kind}(name=...)."
-            for (kind, name), origins in self._origins.items()
-            if len(origins) > 1
-        ]
-
-
-registry = Registry()
 
 
 def define(

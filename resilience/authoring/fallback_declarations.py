@@ -22,6 +22,7 @@ from resilience.authoring.fallbacks import (
     Substitute,
     Table,
 )
+from resilience.authoring.methods import MethodContract
 from resilience.authoring.values import describe_problems
 from resilience.authoring.workflows import Workflow
 from resilience.diagnosis.causes import Layer
@@ -226,7 +227,11 @@ class Degradable(Durable[P, R]):
         contract = self.contract
         names, output = contract.parameter_names, contract.output
         if isinstance(fallback, Substitute):
-            taken = fallback.step.contract.parameter_names
+            other = fallback.step.contract
+            if isinstance(other, MethodContract) and not (other.bound or self._is_method):
+                raise InvalidValue(f"`{fallback.name}` is a method, and needs an instance.")
+            names = names[self._is_method :]
+            taken = other.parameter_names[isinstance(other, MethodContract) :]
             if len(taken) != len(names) and taken != [
                 n for n in names if n not in contract.tunables
             ]:

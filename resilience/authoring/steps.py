@@ -5,6 +5,7 @@ import contextlib
 import copy
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import (
+    TYPE_CHECKING,
     Any,
     ClassVar,
     Literal,
@@ -16,11 +17,14 @@ from typing import (
     overload,
 )
 
+from resilience.authoring.callables import as_function
 from resilience.authoring.contracts import Arguments, InputCheck, Migrations, OutputCheck
-from resilience.authoring.definitions import P, R, define
+from resilience.authoring.definitions import ClassMethod, Method, P, R, Rest, define
 from resilience.authoring.dependencies import Dependency, dependency_named
 from resilience.authoring.fallback_declarations import Degradable, F
 from resilience.authoring.fallbacks import Fallback, LadderModel, Skip
+from resilience.authoring.methods import MethodContract, with_self_second
+from resilience.authoring.registry import registry
 from resilience.authoring.retries import Backoff, Budget
 from resilience.authoring.runtime import Args, Kwargs
 from resilience.authoring.sent_requests import only_reading
@@ -97,7 +101,7 @@ class Step(Degradable[P, R]):
         """
 
         def declare(function: F) -> F:
-            self.input_checks.append(InputCheck(function, self.contract, replay))
+            self.input_checks.append(InputCheck(self._as_hook(function), self.contract, replay))
             return function
 
         return declare if function is None else declare(function)
@@ -108,8 +112,19 @@ class Step(Degradable[P, R]):
         The check takes the output, and then any of the step's arguments by name. It rejects the
         output with `assert`, a `ValueError` or a false result other than None.
         """
-        self.output_checks.append(OutputCheck(function, self.contract))
+        self.output_checks.append(OutputCheck(self._as_hook(function, result=True), self.contract))
         return function
+
+    def _as_hook(self, function: Any, *, result: bool = False) -> Callable[..., Any]:
+        """Return the function to call for a hook. With `result`, it takes the output first."""
+        if isinstance(function, Step):
+            return function
+        function = as_function(function.__func__ if _is_descriptor(function) else function)
+        return with_self_second(function) if result and self._is_method else function
+
+    def _why_instance_must_last(self) -> str:
+        refreshes = any(fallback.refresh_after for fallback in self.fallbacks)
+        return "has a refresh" if refreshes else ""
 
     def migration(self, from_version: int, /) -> Callable[[F], F]:
         """Declare how to convert a stored output of schema version `from_version` to the next.
@@ -161,7 +176,12 @@ class Step(Degradable[P, R]):
     def _as_substitute(self, function: Callable[..., Any], options: Mapping[str, Any]) -> Any:
         if function is self:
             raise UsageError(f"`{self.name}` cannot be its own fallback.")
-        return function if isinstance(function, Step) else define(Agent, function, options)
+        if isinstance(function, Step):
+            return function
+        substitute: Agent[..., Any] = Agent(function, **options)
+        substitute.source.is_fallback = True
+        registry.add(substitute)
+        return substitute
 
     def _check_may_declare(self, fallback: Fallback) -> None:
         """Allow every kind of fallback. `Tool` is stricter."""
@@ -177,14 +197,18 @@ class Step(Degradable[P, R]):
 
     def _call_outside(self, args: Args, kwargs: Kwargs) -> R:
         with self._as_plain_function():
-            result = self.function(*args, **kwargs)
+            result = self.function(*self._bound, *args, **kwargs)
             return cast(R, asyncio.run(result) if self.is_async else result)
 
     async def _call_outside_async(self, args: Args, kwargs: Kwargs) -> R:
         if self.is_async:
             with self._as_plain_function():
-                return cast(R, await self.function(*args, **kwargs))
+                return cast(R, await self.function(*self._bound, *args, **kwargs))
         return await super()._call_outside_async(args, kwargs)
+
+    @property
+    def _bound(self) -> Args:
+        return self.contract.bound if isinstance(self.contract, MethodContract) else ()
 
     def _as_plain_function(self) -> contextlib.AbstractContextManager[None]:
         """Return the context in which to run the function when the call is not a step.
@@ -193,6 +217,10 @@ class Step(Degradable[P, R]):
         even if they use POST.
         """
         return contextlib.nullcontext() if self.kind == "agent" else only_reading()
+
+
+def _is_descriptor(function: object) -> bool:
+    return isinstance(function, classmethod | staticmethod)
 
 
 def _with_attempts(budget: Budget, attempts: int | None) -> Budget:
@@ -230,6 +258,18 @@ class Agent(Step[P, R]):
             self.fallbacks.append(Skip(name="skip", layer=Layer.PATH, weight=0))
         self.review = review
         self.reviewer = check_role(reviewer)
+
+    if TYPE_CHECKING:
+
+        @overload  # type: ignore[override]
+        def __get__(self: ClassMethod[Rest, R], instance: Any, owner: Any) -> "Agent[Rest, R]": ...
+        @overload
+        def __get__(self, instance: None, owner: Any) -> Self: ...
+        @overload
+        def __get__(self: Method[Rest, R], instance: Any, owner: Any) -> "Agent[Rest, R]": ...
+        @overload
+        def __get__(self, instance: Any, owner: Any) -> Self: ...
+        def __get__(self, instance: Any, owner: Any) -> Any: ...
 
 
 class AgentDecorator(Protocol):

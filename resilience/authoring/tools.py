@@ -2,20 +2,33 @@
 
 import copy
 import dataclasses
+import inspect
 import itertools
 import json
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from enum import Enum, auto
-from typing import Any, Literal, Protocol, Unpack, get_args, get_type_hints, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Literal,
+    Protocol,
+    Self,
+    Unpack,
+    get_args,
+    get_type_hints,
+    overload,
+)
 
 from pydantic import BaseModel
 
+from resilience.authoring.callables import completed
 from resilience.authoring.contracts import NO_ARGUMENTS, Arguments, Contract, by_name
-from resilience.authoring.definitions import P, R, define
+from resilience.authoring.definitions import ClassMethod, Method, P, R, Rest, define
 from resilience.authoring.fallback_declarations import F
 from resilience.authoring.fallbacks import Fallback, Substitute
 from resilience.authoring.json_schemas import Schema
+from resilience.authoring.methods import MethodContract, takes_self
 from resilience.authoring.runtime import Args, Kwargs
 from resilience.authoring.state_machines import Transition
 from resilience.authoring.steps import Step, StepOptions
@@ -106,6 +119,18 @@ class Tool(Step[P, R]):
         # A dict, so that the copies that `options` makes see later declarations too.
         self.hooks: dict[str, Any] = {}
 
+    if TYPE_CHECKING:
+
+        @overload  # type: ignore[override]
+        def __get__(self: ClassMethod[Rest, R], instance: Any, owner: Any) -> "Tool[Rest, R]": ...
+        @overload
+        def __get__(self, instance: None, owner: Any) -> Self: ...
+        @overload
+        def __get__(self: Method[Rest, R], instance: Any, owner: Any) -> "Tool[Rest, R]": ...
+        @overload
+        def __get__(self, instance: Any, owner: Any) -> Self: ...
+        def __get__(self, instance: Any, owner: Any) -> Any: ...
+
     def lookup(self, function: F) -> F:
         """Declare how to ask the outside service whether a call took effect.
 
@@ -113,7 +138,8 @@ class Tool(Step[P, R]):
         function takes any of the tool's arguments, and returns the call's result, or None if the
         call did not take effect.
         """
-        return self._add_hook("lookup", function)
+        self._add_hook("lookup", self._as_hook(function))
+        return function
 
     def guard(self, function: F) -> F:
         """Declare a check that runs before every send of the side effect.
@@ -121,7 +147,8 @@ class Tool(Step[P, R]):
         Use this as a decorator. The function takes any of the tool's arguments, and a false result
         refuses the call.
         """
-        return self._add_hook("guard", function)
+        self._add_hook("guard", self._as_hook(function))
+        return function
 
     @overload
     def undo(self, function: Callable[..., Any], /) -> "Undo": ...
@@ -135,7 +162,9 @@ class Tool(Step[P, R]):
         """
 
         def declare(function: Callable[..., Any]) -> Undo:
-            return self._add_hook("undo", Undo(function, self, **options))
+            return self._add_hook(
+                "undo", Undo(self._as_hook(function, result=True), self, **options)
+            )
 
         return declare if function is None else declare(function)
 
@@ -145,6 +174,21 @@ class Tool(Step[P, R]):
         `resent` says whether the engine is going to send the call again.
         """
         return not ("lookup" in self.hooks or (resent and self.idempotent))
+
+    def can_serve(self, frozen: str) -> bool:
+        """Whether this process has what the hooks need for a call with these stored arguments."""
+        if not (isinstance(self.contract, MethodContract) and self._why_instance_must_last()):
+            return True
+        return self.contract.has_instance(json.loads(frozen).get(self.contract.self_name, ""))
+
+    def _why_instance_must_last(self) -> str:
+        for hook, called in (("undo", "an undo"), ("lookup", "a lookup")):
+            if (function := self.hooks.get(hook)) and self._takes_instance(function):
+                return f"has {called}"
+        return super()._why_instance_must_last()
+
+    def _takes_instance(self, hook: Callable[..., Any]) -> bool:
+        return self.contract.parameter_names[0] in inspect.signature(hook).parameters
 
     def check_input(self, arguments: Arguments) -> None:
         if self.input_schema and (
@@ -210,11 +254,13 @@ class Tool(Step[P, R]):
         """Call the tool's function, or a hook such as its guard, with stored JSON arguments."""
         values = self.contract.input.decode(frozen)
         if function is self.function:
-            return self.contract.invoke(function, values)
+            result = self.contract.invoke(function, values)
+            # A coroutine that nobody awaits would be recorded as sent, and do nothing.
+            return result if self.is_async else completed(result)
         call = self.contract.with_defaults(values)
         if (named := by_name(function, call.arguments, skip=0)) is not None:
             return function(**named)
-        return function(*call.args, **call.kwargs)
+        return function(*call.args[self._is_method and not takes_self(function) :], **call.kwargs)
 
     def _add_hook(self, hook: str, function: F) -> F:
         if self.read_only:
@@ -257,7 +303,8 @@ class Undo(Tool[..., None]):
         parts, contract = json.loads(frozen), self._of.contract
         result = contract.output.decode(json.dumps(parts["result"]))
         call = contract.with_defaults(contract.input.decode(json.dumps(parts["arguments"])))
-        return function(result, **by_name(function, call.arguments, skip=1) or {})
+        undone = function(result, **by_name(function, call.arguments, skip=1) or {})
+        return undone if self.is_async else completed(undone)
 
 
 def _drop(value: Any, place: Sequence[str]) -> None:

@@ -13,6 +13,7 @@ from pydantic_core import to_jsonable_python
 
 from resilience.authoring.context import current
 from resilience.authoring.dependencies import dependency_named
+from resilience.authoring.methods import is_method
 from resilience.authoring.runtime import active_scope
 from resilience.authoring.sent_requests import refusal_kind
 from resilience.authoring.steps import AgentDecorator, AgentOptions, agent
@@ -106,7 +107,8 @@ class Service:
             def call(*args: Any, **kwargs: Any) -> Any:
                 given = signature.bind(*args, **kwargs)
                 given.apply_defaults()
-                answer = self.exchange(target, to_jsonable_python(given.arguments))
+                sent = dict(list(given.arguments.items())[is_method(stub) :])
+                answer = self.exchange(target, to_jsonable_python(sent))
                 if signature.return_annotation in (None, "None"):
                     return None
                 if field is not None and not (isinstance(answer, dict) and field in answer):

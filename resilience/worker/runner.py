@@ -118,7 +118,8 @@ class Runner(ABC):
         self._nudge.set()
 
     def _workflow_for(self, claim: Claim) -> Workflow[..., Any]:
-        return cast(Workflow[..., Any], registry.find("workflow", claim.workflow))
+        own = registry.find_for(claim.identity, "workflow", claim.workflow)
+        return cast(Workflow[..., Any], own or registry.find("workflow", claim.workflow))
 
     def _claim(self, statement: str, workflows: list[str], most: int, *more: int) -> list[Pass]:
         """Claim up to `most` tasks with the statement, and return their passes by priority."""

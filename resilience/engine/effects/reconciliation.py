@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 from datetime import datetime, timedelta
 from typing import Any, NoReturn
 
+from resilience import step_paths
 from resilience.authoring.definitions import registry
 from resilience.authoring.tools import Found, Tool, was_found
 from resilience.db import statements
@@ -26,10 +28,24 @@ PATIENCE = timedelta(seconds=60)
 
 def tool_of(entry: Entry) -> Tool[..., Any] | None:
     """Return the tool that made an entry, or None if this worker's code no longer has it."""
-    found = registry.find("tool", entry.name.removesuffix(".undo"))
-    if isinstance(found, Tool) and entry.kind == "undo":
-        found = found.hooks.get("undo")
-    return found if isinstance(found, Tool) else None
+    name, is_undo = entry.name.removesuffix(".undo"), entry.kind == "undo"
+    path = step_paths.parent_of(entry.path) if is_undo else entry.path
+    found = registry.find_for((entry.task_id, path), "tool", name)
+    if found is None and isinstance(latest := registry.find("tool", name), Tool):
+        # Without hooks, none of its code will run, so another task's closure does no harm.
+        found = None if latest.hooks else latest
+    if not isinstance(found, Tool):
+        return None
+    sent = json.dumps(json.loads(entry.arguments)["arguments"]) if is_undo else entry.arguments
+    if not found.can_serve(sent):
+        return None
+    return found.hooks.get("undo") if is_undo else found
+
+
+def remember_tool(task_id: int, path: str, tool: Tool[..., Any]) -> None:
+    """Let `tool_of` find this very tool, even if another definition has taken its name."""
+    if tool.hooks or not tool.source.is_in_task:
+        registry.pin((task_id, path), tool)
 
 
 def reconcile(

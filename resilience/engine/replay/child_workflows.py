@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from resilience import limits
 from resilience.archive.restoring import restore_tasks
 from resilience.authoring.contracts import Arguments
+from resilience.authoring.registry import registry
 from resilience.authoring.values import Codec, Encoded
 from resilience.authoring.workflows import Workflow
 from resilience.db import statements
@@ -80,6 +81,7 @@ def _create(
         checkpoint.arguments,
     )
     scope.check_may_start()
+    workflow.check_name_is_its_own()
     options = workflow.start_options
     child = starting.describe(workflow.name, arguments.texts, options, parent.trace_id)._replace(
         subject=options.subject or parent.subject,
@@ -104,6 +106,7 @@ def _create(
         if entry is None:
             raise HandOver
     child = child._replace(identity=entry.child_identity, counterpart_id=task.counterpart_id)
+    registry.pin(child.identity, workflow)
 
     def insert() -> int | None:
         if made := starting.insert(child, task.notify_workers, parent.epoch):

@@ -15,6 +15,7 @@ from resilience.diagnosis.causes import NO_FALLBACK_ACTIONS, Action
 from resilience.engine import human_input
 from resilience.engine.checkpoints import StepCheckpoint
 from resilience.engine.effects.delivery import Delivery
+from resilience.engine.effects.reconciliation import remember_tool
 from resilience.engine.fallbacks.planning import plan_for
 from resilience.engine.fallbacks.running import answer_by_force, give_up, is_forced
 from resilience.engine.signals import Hold
@@ -29,6 +30,7 @@ from resilience.statuses import CheckpointState, EffectState, QuestionKind
 def run_effect(scope: StepScope, tool: Tool[..., Any], path: str, arguments: Arguments) -> Any:
     """Return the tool's recorded result, or send the effect. A fallback may answer instead."""
     ledger = scope.ledger
+    remember_tool(scope.task.claim.id, path, tool)
     checkpoint = StepCheckpoint(
         scope, path, tool.kind, tool.name, arguments, tool.version, tool.schema_version
     )
