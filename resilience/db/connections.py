@@ -21,6 +21,7 @@ from django.utils.connection import ConnectionProxy
 
 from resilience.db.config import config
 from resilience.db.database import READ_CLOCK, clock, unavailable
+from resilience.db.read_only import write_refusal
 from resilience.liveness import LEASE_SECONDS
 
 T = TypeVar("T")
@@ -72,8 +73,10 @@ def off_thread(work: Callable[[], T]) -> T:
     This suits a caller that may be inside an event loop, or that must keep no connection.
     """
     result: Future[T] = Future()
+    refusal = write_refusal.get()
 
     def run() -> None:
+        write_refusal.set(refusal)
         try:
             with orm():
                 _replace_if_stale()

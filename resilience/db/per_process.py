@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
+from resilience.db.read_only import write_refusal
+
 T = TypeVar("T")
 Item = TypeVar("Item", bound=Hashable)
 
@@ -39,7 +41,8 @@ class Batcher(Generic[Item]):
     """Collects items, and passes them to `send` in batches on a background thread.
 
     The first item goes at once, and then at most one batch goes every `interval` seconds. A batch
-    that fails is dropped. `what` names the items in logs.
+    that fails is dropped, and so is an item from code that may not write.
+    `what` names the items in logs.
     """
 
     def __init__(self, what: str, send: Callable[[set[Item]], None], interval: float) -> None:
@@ -54,7 +57,7 @@ class Batcher(Generic[Item]):
         atexit.register(self.flush)
 
     def add(self, item: Item) -> None:
-        if item in self._pending:
+        if item in self._pending or write_refusal.get():
             return
         with self._changed:
             if not self._pending:

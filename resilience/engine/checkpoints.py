@@ -30,6 +30,8 @@ from resilience.statuses import CheckpointState, Status
 
 # A reference to a value is no smaller than a value of this length.
 _WORTH_SHARING = 256
+# The kinds of checkpoint that it costs money or a person's time to make again.
+PAID_KINDS = ("agent", "tool", "model", "workflow", "start", "ask", "review")
 _CHOICE = "Edit it, or run the step again."
 
 
@@ -230,6 +232,8 @@ class StepCheckpoint:
         if record.is_edit:
             self._write(record.output, CheckpointState.STALE_EDIT, record.author, record.reason)
             self._hold_for_stale_edit(record, why)
+        if record.kind in PAID_KINDS and record.state == CheckpointState.DONE:
+            self._task.before_rerun(self.path, f"{why.capitalize()}.")
 
     def _hold_for_stale_edit(self, edit: Record, why: str) -> NoReturn:
         raise Hold(
@@ -310,7 +314,7 @@ class StepCheckpoint:
 
     def _commit(self, record: Record) -> None:
         self._task.flush_events()
-        status = self._task.persist(lambda: self._append(record))
+        status = self._task.write(lambda: self._append(record), dry=Status.RUNNING.value)
         if status is None:
             # The pass was fenced, or a write whose answer was lost came first.
             self._scope.revoke_pass()

@@ -144,7 +144,7 @@ def hold_for(
         *place, content, entry.key, prompt, json_object(facts), "", "operator", now()
     )
     number, asked = _find_or_ask(scope, draft, entry.key)
-    if asked.state != QuestionState.OPEN:
+    if asked.state != QuestionState.OPEN and not scope.task.is_dry:
         _close(scope, number, asked, QuestionState.VOID)
         _find_or_ask(scope, draft, entry.key)
     return Hold(f"{prompt} Answer in the inbox.", entry.path, asks=True)
@@ -200,8 +200,10 @@ def _find_or_ask(
         while found := questions.latest(draft.task_id, draft.path, draft.kind, about):
             if (found[1].content_hash, found[1].role) == (draft.content_hash, draft.role):
                 return found
+            if task.is_dry and about:
+                break
             _close(scope, *found, QuestionState.VOID)
-        number = questions.insert(draft, task.claim.epoch)
+        number = task.write(lambda: questions.insert(draft, task.claim.epoch), dry=0)
         if number is None:
             raise Revoked
         return number, draft
@@ -213,6 +215,7 @@ def _find_or_ask(
 
 def _close(scope: StepScope, number: int, asked: QuestionRecord, outcome: QuestionState) -> None:
     claim = scope.task.claim
+    scope.task.before_call(asked.path)
     if not scope.task.persist(
         lambda: questions.close(claim.id, claim.epoch, [number], asked.state, outcome)
     ):

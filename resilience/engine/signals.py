@@ -58,9 +58,11 @@ class Hold(Unwind):
 
     rank = 2
 
-    def __init__(self, reason: str, path: str, *, asks: bool = False) -> None:
+    def __init__(self, reason: str, path: str, *, asks: bool = False, field: str = "") -> None:
         super().__init__(reason, path)
         self.asks = asks
+        # The field of the step's input whose change is the cause, if there is one.
+        self.field = field
 
 
 class Abort(Unwind):

@@ -12,6 +12,7 @@ from resilience.db.database import database, now, timestamp
 from resilience.db.live_updates import announce_other
 from resilience.db.models import AuditEntry, RuleCounter, RuleWarning
 from resilience.db.per_process import Batcher, per_process
+from resilience.db.read_only import write_refusal
 from resilience.fallback_rules import rule_store, rules
 from resilience.fallback_rules.rule_store import InForce
 from resilience.fallback_rules.rules import Counts, Rule
@@ -43,6 +44,8 @@ class Counters:
 
     def add(self, agent: str, event: str, rule: str = "", candidate_of: int | None = None) -> None:
         """Count one event, which is named after a field of `Counts`."""
+        if write_refusal.get():
+            return
         with self._lock:
             is_first = not self._counts
             self._counts[this_minute(), agent, rule, event, candidate_of or LIVE_SETTINGS] += 1

@@ -49,16 +49,16 @@ _READ_ARM = "SELECT is_candidate FROM resilience_assignment WHERE experiment_id 
 logger = logging.getLogger(__name__)
 
 
-def is_candidate(experiment: RunningExperiment, unit: object, task_id: int) -> bool:
+def is_candidate(experiment: RunningExperiment, unit: object, task_id: int | None) -> bool:
     """Whether `unit`, a subject or a task, is in the experiment's candidate arm.
 
-    The first call for a unit stores its arm, and the task that will be measured.
+    The first call for a unit stores its arm, and the task that will be measured. Without a task,
+    it stores nothing.
     """
     key = (experiment.id, short_digest(unit))
     chosen = is_in_share(experiment.share, "experiment", *key)
-    stored = database().execute(_ASSIGN, (*key, chosen, task_id)) or database().execute(
-        _READ_ARM, key
-    )
+    assigned = task_id and database().execute(_ASSIGN, (*key, chosen, task_id))
+    stored = assigned or database().execute(_READ_ARM, key)
     return bool(stored[0][0]) if stored else chosen
 
 

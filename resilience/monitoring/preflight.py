@@ -5,15 +5,10 @@ also test its types and fallbacks, and whether it can replay the open tasks.
 """
 
 import json
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 from typing import Any
 
-from django.db.models import Q
-
-from resilience import step_paths
 from resilience.archive.storage_settings import NOT_SHARED
 from resilience.authoring import field_annotations
 from resilience.authoring.contracts import Arguments
@@ -25,25 +20,27 @@ from resilience.db.config import config
 from resilience.db.connections import connection
 from resilience.db.database import behind_pooler
 from resilience.db.keyring import keyring, keyring_path
-from resilience.db.models import Checkpoint, Effect, Task
+from resilience.db.models import Task
 from resilience.db.object_store import objects
-from resilience.db.records.checkpoints import Record
-from resilience.db.records.ledger import Entry
 from resilience.db.setup import open_store
-from resilience.engine.checkpoints import what_depends_on
-from resilience.errors import InvalidValue, NoAnswer, ResilienceError, SetupError
+from resilience.engine.replay.dry_replay import Outcome
+from resilience.errors import NoAnswer, ResilienceError, SetupError
 from resilience.fallback_rules import decision_tables
 from resilience.fallback_rules.rule_store import controls_in_force
 from resilience.integrations.llm.settings import all_models, find_model, models_path
-from resilience.monitoring.effect_list import entries
+from resilience.monitoring.deploy_check import check_open_tasks
 from resilience.redaction import clean
-from resilience.statuses import MOVING, CheckpointState, Status
-from resilience.tasks import checkpoints
+from resilience.statuses import MOVING
 from resilience.tasks.results import served_workflows
 from resilience.worker.loading import load_apps
 
 _TASKS_NAMED = 20
-_TASKS_AT_ONCE = 100
+_OUTCOMES = {
+    Outcome.HOLDS: "would be held",
+    Outcome.FAILS: "would fail",
+    Outcome.RUNS_AGAIN: "would run again",
+    Outcome.UNCHECKED: "is only partly checked: the replay ends",
+}
 
 
 @dataclass(frozen=True)
@@ -53,17 +50,6 @@ class Check:
     name: str
     ok: bool
     detail: str
-
-
-@dataclass(frozen=True)
-class ReplayProblem:
-    """A stored value of an open task that the loaded code cannot read."""
-
-    task: int
-    path: str
-    problem: str
-    # Whether the task would stop here. If not, the step would only run again.
-    stops: bool
 
 
 def run_checks(apps: Sequence[str], *, try_fallbacks: bool = False) -> Iterator[Check]:
@@ -130,16 +116,18 @@ def _archive() -> str:
 
 def _open_tasks() -> Iterator[Check]:
     """Check that the loaded code can replay the open tasks, with one result for each problem."""
-    ids, grouped = _open_task_ids(), defaultdict[tuple[bool, str, str], set[int]](set)
-    for one in _replay_problems(ids):
-        grouped[one.stops, step_paths.name_of(one.path), one.problem].add(one.task)
-    for (stops, name, problem), tasks in sorted(grouped.items(), reverse=True):
-        listed = ", ".join(map(str, sorted(tasks)[:_TASKS_NAMED]))
-        more = f" and {len(tasks) - _TASKS_NAMED:,} more" * (len(tasks) > _TASKS_NAMED)
-        outcome = "would stop" if stops else "would run again"
-        yield Check("tasks", not stops, f"task {listed}{more} {outcome} at `{name}`. {problem}")
-    if not grouped:
-        yield Check("tasks", True, f"this code can load all {len(ids):,} open tasks")
+    report = check_open_tasks()
+    for one in report.disturbances:
+        listed = ", ".join(map(str, one.tasks[:_TASKS_NAMED]))
+        more = f" and {len(one.tasks) - _TASKS_NAMED:,} more" * (len(one.tasks) > _TASKS_NAMED)
+        found, example = one.finding, f"In task {one.tasks[0]}: " * (len(one.tasks) > 1)
+        place = f"at `{found.path}`" if found.path else "in the workflow's own code"
+        said = f"task {listed}{more} {_OUTCOMES[found.outcome]} {place}. {example}{found.detail}"
+        if one.later_effect and found.outcome is Outcome.RUNS_AGAIN:
+            said += f" `{one.later_effect}` was already sent, so the task may then be held."
+        yield Check("tasks", not one.stops_tasks, said)
+    if not report.disturbances:
+        yield Check("tasks", True, f"this code replays all {report.tasks:,} open tasks unchanged")
 
 
 def _broker() -> str:
@@ -174,82 +162,6 @@ def _workers() -> str:
     return detail + (
         f"; tasks wait for a worker that serves: {', '.join(sorted(unserved))}" if unserved else ""
     )
-
-
-def _open_task_ids() -> list[int]:
-    """Return the open tasks of the loaded workflows.
-
-    A failed task counts as open until it is archived, because someone may resume it.
-    """
-    is_open = Q(ended_at=None) | Q(status=Status.FAILED, bundle_id=None)
-    own = Task.objects.filter(is_open, workflow__in=registry.workflow_names())
-    return list(own.order_by("id").values_list("id", flat=True))
-
-
-def _replay_problems(task_ids: list[int]) -> Iterator[ReplayProblem]:
-    """Yield each input, checkpoint and side effect result that the loaded code cannot read."""
-    for start in range(0, len(task_ids), _TASKS_AT_ONCE):
-        some = task_ids[start : start + _TASKS_AT_ONCE]
-        stored = checkpoints.only_latest(Checkpoint.objects.filter(task_id__in=some))
-        records = checkpoints.records(
-            stored.order_by("task_id"), with_input=False, output_up_to=2**16
-        )
-        steps = {n: list(same) for n, same in groupby(records, lambda one: one.task_id)}
-        ledgers: dict[int, list[Entry]] = {task_id: [] for task_id in some}
-        for entry in entries(Effect.objects.filter(task_id__in=some)):
-            ledgers[entry.task_id].append(entry)
-        tasks = Task.objects.filter(id__in=some).order_by("id")
-        for task_id, name, given in tasks.values_list("id", "workflow", "input"):
-            if problem := _load_error("workflow", name, given, is_input=True):
-                yield ReplayProblem(task_id, step_paths.INPUT, problem, stops=True)
-            yield from _step_problems(steps.get(task_id, []), ledgers[task_id])
-
-
-def _step_problems(latest: list[Record], ledger: list[Entry]) -> Iterator[ReplayProblem]:
-    reused: set[str] = set()
-    # Outer steps first: replay never looks inside one that it can reuse.
-    for record in sorted(latest, key=lambda one: one.path.count("/")):
-        if record.state != CheckpointState.DONE or not reused.isdisjoint(
-            step_paths.ancestors(record.path)
-        ):
-            continue
-        text = record.output or checkpoints.with_content(record).output
-        step = registry.find(record.kind, record.name)
-        if not (problem := _load_error(record.kind, record.name, text, record.schema_version)):
-            reused.update([record.path] if step else [])
-        elif isinstance(step, Step):
-            dependent = what_depends_on(record, step.schema_version, latest, ledger)
-            yield ReplayProblem(
-                record.task_id, record.path, f"{problem} {dependent}".strip(), bool(dependent)
-            )
-        else:
-            yield ReplayProblem(record.task_id, record.path, problem, stops=True)
-    for entry in ledger:
-        is_read = (
-            entry.is_in_effect
-            and entry.kind == "tool"
-            and reused.isdisjoint(step_paths.ancestors(entry.path))
-        )
-        if is_read and (problem := _load_error("tool", entry.name, entry.output)):
-            yield ReplayProblem(entry.task_id, entry.path, problem, stops=True)
-
-
-def _load_error(
-    kind: str, name: str, text: str, version: int = 0, *, is_input: bool = False
-) -> str:
-    """Return why the loaded code cannot read a stored value, or an empty string if it can.
-
-    A step that the code no longer has is never reached, so it gives no error.
-    """
-    code = registry.find(kind, name)
-    try:
-        if isinstance(code, Step) and version:
-            code.migrations.load(text, version, code.contract.output)
-        elif code:
-            (code.contract.input if is_input else code.contract.output).decode(text)
-    except InvalidValue as error:
-        return clean(str(error))
-    return ""
 
 
 def _broken_contracts() -> Iterator[str]:

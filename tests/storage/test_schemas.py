@@ -72,7 +72,7 @@ def test_an_older_output_is_migrated_once_through_each_version_and_signed():
     quote, migrated = app.deploy(Price(cents=1), schema_version=3), []
     quote.migration(1)(lambda old: migrated.append(old) or Cents(amount=old["amount"] * 100))
     quote.migration(2)(lambda old: {"cents": old["amount"]})
-    assert app.checked() == [(True, "this code can load all 1 open tasks")]
+    assert app.checked() == [(True, "this code replays all 1 open tasks unchanged")]
     migrated.clear()
     assert (app.task.resume(), app.calls) == ({"cents": 500}, [])
     edit_checkpoint(OPERATOR, app.task.id, "quote", {"cents": 501}, "Tax")
@@ -139,7 +139,7 @@ def test_one_field_of_an_older_output_is_edited_only_after_it_is_migrated():
 
 
 def test_check_names_an_input_and_an_effects_result_that_no_longer_fit():
-    def deploy(kind):
+    def deploy(given, result):
         def send():
             return "sent"
 
@@ -147,16 +147,18 @@ def test_check_names_an_input_and_an_effects_result_that_no_longer_fit():
             step()
             raise ValueError
 
-        send.__annotations__["return"] = flow.__annotations__["n"] = kind
+        send.__annotations__["return"], flow.__annotations__["n"] = result, given
         step = tool(send)
         return workflow(flow)
 
-    ran(deploy(str), "one")
-    deploy(int)
-    assert [re.search("stop at `(.*?)`", one.detail)[1] for one in _open_tasks()] == [
-        "send",
-        "@input",
-    ]
+    def found():
+        return [re.search("would (.*?`.*?`)", one.detail)[1] for one in _open_tasks()]
+
+    ran(deploy(str, str), "one")
+    deploy(int, str)
+    assert found() == ["fail at `@input`"]
+    deploy(str, int)
+    assert found() == ["be held at `send`"]
 
 
 def test_a_migration_must_be_from_an_earlier_version_and_of_no_side_effect():

@@ -36,6 +36,12 @@ def excuse_if_harmless(scope: StepScope, entry: Entry) -> None:
     scope.ledger.amend(entry.key, lambda _: changes)
 
 
+def has_acted(scope: StepScope, entry: Entry) -> bool:
+    """Whether a child, or a task that it started, may have sent a side effect."""
+    child = _own_child(scope, entry)
+    return child is not None and scope.task.query(lambda: _has_effects(child.pk))
+
+
 def recount_resumed(scope: StepScope) -> None:
     """Account again for each excused child that has been resumed since."""
     ledger, claim = scope.ledger, scope.task.claim

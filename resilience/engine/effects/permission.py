@@ -26,6 +26,8 @@ from resilience.statuses import EffectState
 
 # An agent's coroutines and threads cannot be unwound like branches, so they wait in place.
 _SIBLINGS_SECONDS = 5.0
+# In a dry replay they make no calls.
+_DRY_SIBLINGS_SECONDS = 0.5
 
 
 class Request(NamedTuple):
@@ -172,7 +174,9 @@ def check_may_begin(scope: StepScope, path: str, arguments: str, input_hash: str
         )
     ledger = scope.ledger
     ledger.discard_undone_results(saga_paths())
-    give_up_at = time.monotonic() + _SIBLINGS_SECONDS
+    give_up_at = time.monotonic() + (
+        _DRY_SIBLINGS_SECONDS if scope.task.is_dry else _SIBLINGS_SECONDS
+    )
     while not ledger.is_clear:
         if not scope.has_concurrent_calls or scope.revoked or time.monotonic() > give_up_at:
             raise Blocked(path, arguments, input_hash)

@@ -136,6 +136,7 @@ def call_hook(
     scope: StepScope, tool: Tool[..., Any], hook: Callable[..., Any], entry: Entry
 ) -> Result:
     """Run a guard or a lookup. Nothing in it is replayed, so it always sees the present."""
+    scope.task.before_call(entry.path)
     inner = scope.enter_effect(entry.path, scope.attempt, entry.key)
 
     async def call_async() -> Any:

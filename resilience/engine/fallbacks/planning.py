@@ -73,7 +73,7 @@ def _choose_arm(scope: StepScope, step: Step[..., Any], plan: FallbackPlan) -> N
         if experiment.id not in task.arms:
             task.arms[experiment.id] = task.persist(
                 lambda: running_experiments.is_candidate(
-                    experiment, task.traffic_unit, task.claim.id
+                    experiment, task.traffic_unit, None if task.is_dry else task.claim.id
                 )
             )
         if task.arms[experiment.id]:

@@ -153,6 +153,7 @@ def admitted(
 
     Without `may_wait`, an open breaker refuses the call at once, so that a fallback can answer.
     """
+    scope.task.before_call(path)
     if refusal or step.dependency is None:
         yield Permit.refused(refusal) if refusal else Permit()
         return

@@ -42,6 +42,7 @@ def run_step(scope: StepScope, step: Step[..., Any], path: str, arguments: Argum
     )
     if (saved := checkpoint.replay(step.contract.output, step.migrations)) is not None:
         return saved
+    scope.task.before_call(path, calls_steps=step.kind == "agent")
     plan, arguments = plan_for(scope, step, arguments)
     call, retry_state, values = (
         Call(scope, step, path, arguments, plan),
@@ -94,7 +95,7 @@ def _attempt(
         return None, None, refusal
     if plan.forced and is_forced(call):
         return answer_by_force(call, checkpoint), None, Permit()
-    if step.dependency is None and step.kind != "model":
+    if (step.dependency is None and step.kind != "model") or scope.task.is_dry:
         return _run(attempt, checkpoint, values, Permit())
     may_wait = not scope.could_do_without(plan, call.path)
     with (
@@ -114,7 +115,7 @@ def _run(
 ) -> tuple[Encoded | None, BaseException | None, Permit]:
     call = attempt.call
     scope, step = call.scope, call.step
-    if injected := scope.task.persist(lambda: drill_faults.injected(step)):
+    if injected := scope.task.write(lambda: drill_faults.injected(step), dry=None):
         permit.diagnosed = injected
         return None, None, permit
     timeout, ends = _time_allowed(attempt)

@@ -7,8 +7,9 @@ import json
 import logging
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from resilience import step_paths
@@ -58,6 +59,7 @@ class Ending:
     degraded: str = ""
     escaped: list[str] = field(default_factory=list)
     asks: bool = False
+    changed_field: str = ""
 
 
 class Pass:
@@ -177,7 +179,8 @@ class Pass:
         if isinstance(signal, Suspend):
             return Ending(Status.WAITING, signal.reason, signal.path, wake_at=signal.until)
         if isinstance(signal, Hold):
-            return Ending(Status.HELD, signal.reason, signal.path, asks=signal.asks)
+            held = Ending(Status.HELD, signal.reason, signal.path, asks=signal.asks)
+            return replace(held, changed_field=signal.field)
         if isinstance(signal, Abort):
             self._record(DiagnosedFailure.known("LimitReached", signal.reason, signal.cause))
             return Ending(Status.FAILED, signal.reason, signal.path)
@@ -190,7 +193,8 @@ class Pass:
             return self._fail(error, in_output=True)
         if root.ledger.entries:
             accounting.account(root)
-        stored = self.task.persist(lambda: blobs.offload_for_engine(output.text, self.claim.id))
+        offload = partial(blobs.offload_for_engine, output.text, self.claim.id)
+        stored = self.task.write(offload, dry=output.text)
         return Ending(Status.SUCCEEDED, output=stored, degraded=root.degradation())
 
     def _fail(self, error: BaseException, *, in_output: bool = False) -> Ending:

@@ -82,6 +82,8 @@ class CancellationScope:
     def wait_until(self, moment: datetime, reason: str, path: str) -> None:
         """Sleep until a moment that is near, or suspend the task until one that is not."""
         seconds = (moment - now()).total_seconds()
+        if seconds > 0 and self.task.skips_wait(path):
+            return
         if seconds > limits.INLINE_WAIT_SECONDS:
             raise Suspend(moment, reason, path)
         if seconds > 0:

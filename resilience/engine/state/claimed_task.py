@@ -36,6 +36,9 @@ _ARCHIVE_PATIENCE = timedelta(seconds=30)
 class ClaimedTask:
     """A task while one pass has the claim on it: its row, its signature and the pass's flags."""
 
+    # Whether this is a dry replay, which `dry_task.py` describes.
+    is_dry = False
+
     def __init__(self, claim: Claim, workflow: Workflow[..., Any], notify_workers: Notify) -> None:
         self.claim = claim
         self.notify_workers = notify_workers
@@ -96,6 +99,23 @@ class ClaimedTask:
                 time.sleep(pause * random.uniform(0.5, 1))
                 pause = min(pause * 2, 1.0)
                 self.last_step_at = time.monotonic()
+
+    def write(self, write: Callable[[], T], *, dry: Any, even_if_fenced: bool = False) -> T:
+        """Persist a write that a dry replay drops. Such a replay goes on with the result `dry`."""
+        return self.persist(write, even_if_fenced=even_if_fenced)
+
+    def before_call(self, path: str, *, calls_steps: bool = False) -> None:
+        """Announce that a step is about to run, send or ask. A dry replay stops here.
+
+        With `calls_steps`, it goes on if the step is unfinished, to reach the steps inside it.
+        """
+
+    def before_rerun(self, path: str, why: str, field: str = "") -> None:
+        """Announce that a step has to run or ask again. A dry replay stops here."""
+
+    def skips_wait(self, path: str) -> bool:
+        """Whether the pass goes on at once instead of waiting. Only a dry replay does."""
+        return False
 
     def query(self, work: Callable[[], T]) -> T:
         """Use the ORM from any thread or coroutine, and wait out a database outage."""

@@ -224,7 +224,8 @@ class History:
         Its content is not kept, because only a retry or a woken branch reads it again.
         """
         self._task.chain.add(record.link)
-        self._keep(record._replace(output=None, input=""))  # type: ignore[arg-type]
+        output = record.output if self._task.is_dry else None
+        self._keep(record._replace(output=output, input=""))  # type: ignore[arg-type]
         if "_siblings" in vars(self):
             self._index(self._siblings, record)
 

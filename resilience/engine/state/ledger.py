@@ -270,6 +270,7 @@ class Ledger:
     def begin(self, scope: CancellationScope, seen: Entry, **changes: Any) -> Entry | None:
         """Claim the draft or entry `seen`, and store it with changes. Returns None on a refusal."""
         task, is_new = self._task, seen.key not in self.entries
+        task.before_call(seen.path)
         new = seen.changed(**changes, follows=task.chain.heads if is_new else seen.follows)
         self.claim(scope, new.key, new.path)
         fence = Fence(task.claim.epoch, unforked=task.counterpart_id is None)
@@ -294,10 +295,11 @@ class Ledger:
         return self._accept(found) if found else self.entries[key]
 
     def _write(self, old: Entry | None, new: Entry, fence: Fence | None) -> bool:
-        persist = partial(self._task.persist, even_if_fenced=fence is None)
-        if not persist(lambda: ledger.write(old, new, fence)):
+        task, write = self._task, partial(ledger.write, old, new, fence)
+        if not task.write(write, dry=True, even_if_fenced=fence is None):
             # Among other things, a write whose answer was lost may have got there first.
-            read = persist(lambda: ledger.by_key(new.task_id, new.key))
+            read_back = partial(ledger.by_key, new.task_id, new.key)
+            read = task.persist(read_back, even_if_fenced=fence is None)
             return read is not None and self._accept(read).signature == new.signature
         self._keep(new)
         announce(new.task_id)
