@@ -1,5 +1,6 @@
 """The definition of a failure pattern, its validation, and the YAML files that hold patterns."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Annotated, Any, Self
@@ -60,6 +61,11 @@ _PROBLEMS = {
     "less_than_equal": "Write a number of at most {le:,.0f}",
     "too_long": "Give at most {max_length} values",
     "model_type": "Write fields with their values, such as `cause: timeout`",
+}
+_MISTAKES = {
+    r"^ *\t": "is indented with a tab. Use spaces",
+    r"^\s*```": "is a Markdown fence. Remove it, and the one at the end",
+    r"(^[ -]*|:)\xa0": "has a no-break space, as text from a web page can. Type a normal space",
 }
 
 
@@ -289,7 +295,19 @@ def _load(content: str) -> Any:
         # as 83.
         return _without_blanks(yaml.load(content, _Loader))
     except (yaml.YAMLError, UnicodeError) as error:
-        raise InvalidValue(f"The file is not valid YAML: {' '.join(str(error).split())}") from None
+        raise InvalidValue(f"The file is not valid YAML. {_yaml_problem(content, error)}") from None
+
+
+def _yaml_problem(content: str, error: Exception) -> str:
+    """Say where the YAML is wrong. It names a likely cause that is hard to see, if there is one."""
+    if not (mark := getattr(error, "problem_mark", None)):
+        return " ".join(str(error).split())
+    # The parser may notice a fault only on the line after it.
+    for number, line in list(enumerate(content.splitlines(), 1))[: mark.line + 1][:-3:-1]:
+        for mistake, advice in _MISTAKES.items():
+            if re.search(mistake, line):
+                return f"Line {number} {advice}."
+    return f"At line {mark.line + 1}, column {mark.column + 1}: {getattr(error, 'problem', '')}."
 
 
 def _check_shape(content: str) -> None:

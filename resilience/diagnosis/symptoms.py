@@ -4,6 +4,7 @@ import builtins
 import contextlib
 import json
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
@@ -65,7 +66,7 @@ def normalize(text: str) -> str:
     """Return the text in lower case, with the escapes of JSON and `repr` decoded."""
     if "\\" in text:
         text = _ESCAPED.sub(lambda found: chr(int(found[1], 16)) if found[1] else "'", text)
-    return text.lower().replace("\u2019", "'").replace("\u00a0", " ")
+    return unicodedata.normalize("NFC", text).lower().replace("\u2019", "'").replace("\u00a0", " ")
 
 
 def readable_part(message: str) -> str:

@@ -13,6 +13,14 @@ from tests.support import ROOT
 pytestmark = pytest.mark.only_on("sqlite")
 
 
+def test_a_keyword_matches_however_its_accents_and_spaces_are_encoded():
+    forms = ("gesperrt f\u00fcr heute", "gesperrt\xa0fu\u0308r heute")
+    for keyword, message in (forms, forms[::-1]):
+        given = {"name": "own.a", "keywords": keyword, "cause": "quota", "examples": message}
+        pattern = read_pattern(given)
+        assert Library([pattern]).diagnose(pattern.examples[0].symptoms()).pattern == "own.a"
+
+
 def test_every_pattern_has_examples_and_wins_each_of_them():
     library = Library(shipped_patterns())
     assert [pattern.name for pattern in library.patterns if not pattern.examples] == []
