@@ -14,7 +14,7 @@ from console.cli.shared import (
     say,
     say_table,
 )
-from resilience.slos.objectives import format_percent
+from resilience.percentages import exact_percent
 from resilience.validation import parse_duration
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ def drill(
     if not (running := drills.list_drills(actor)):
         return report(as_json, {"results": []}, "No drill is running.")
     rows = [
-        (d.id, d.target, d.fault, format_percent(d.share), f"{d.ends_at:%H:%M:%S} UTC")
+        (d.id, d.target, d.fault, exact_percent(d.share), f"{d.ends_at:%H:%M:%S} UTC")
         for d in running
     ]
     return report_rows(
@@ -109,7 +109,7 @@ def drill(
 def _say_report(found: "DrillReport") -> None:
     drill, recovery = found.drill, found.recovery
     say(
-        f"Drill {drill.id} ({drill.state}): {drill.fault} in {format_percent(drill.share)} of the "
+        f"Drill {drill.id} ({drill.state}): {drill.fault} in {exact_percent(drill.share)} of the "
         f"calls to the {drill.kind} `{drill.target}`."
     )
     say(f"Faults: {drill.faults:,}. Tasks: {drill.tasks:,}, of which {found.waited:,} waited.")

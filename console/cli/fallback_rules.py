@@ -17,6 +17,7 @@ from console.cli.shared import (
     say,
     say_json,
 )
+from resilience.percentages import exact_percent
 from resilience.validation import parse_duration
 
 if TYPE_CHECKING:
@@ -203,7 +204,9 @@ def experiments(experiment: str | None, ending: str | None, reason: str, as_json
 
     if experiment is None:
         listed = list_experiments(actor)
-        rows = [(one.id, one.agent, one.state, f"{one.share:.0%}", one.name) for one in listed]
+        rows = [
+            (one.id, one.agent, one.state, exact_percent(one.share), one.name) for one in listed
+        ]
         return report_rows(
             as_json, {"results": listed}, ("ID", "AGENT", "STATE", "SHARE", "NAME"), rows
         )

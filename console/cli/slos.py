@@ -10,7 +10,7 @@ from console.cli.shared import (
     report_rows,
     say,
 )
-from resilience.slos.objectives import format_percent
+from resilience.percentages import format_percent
 
 scope_option = click.option(
     "--scope",
@@ -45,7 +45,9 @@ def slo(scope: str, window: str, every: bool, as_json: bool) -> None:
             one.scope,
             s.objective,
             s.state,
-            *map(_percent, (s.target, s.actual, s.budget_left)),
+            _percent(s.target, s.target),
+            _percent(s.actual, s.target),
+            _percent(s.budget_left),
             s.events,
             f"{s.p95_seconds:.3g} s" if s.p95_seconds else "",
         )
@@ -105,8 +107,8 @@ def report_(quarter: str, team: str, as_json: bool, as_csv: bool) -> None:
         (
             line.scope,
             line.objective,
-            _percent(line.target),
-            *(_percent(q.actual) for q in line.quarters),
+            _percent(line.target, line.target),
+            *(_percent(q.actual, line.target) for q in line.quarters),
             "missed twice" * line.missed_twice,
         )
         for line in found.lines
@@ -114,8 +116,8 @@ def report_(quarter: str, team: str, as_json: bool, as_csv: bool) -> None:
     return report_rows(as_json, found, ("SCOPE", "OBJECTIVE", "TARGET", *found.quarters, ""), rows)
 
 
-def _percent(share: float | None) -> str:
-    return "" if share is None else format_percent(share)
+def _percent(share: float | None, target: float | None = None) -> str:
+    return "" if share is None else format_percent(share, beside=target)
 
 
 COMMANDS = (slo, target, report_)

@@ -6,6 +6,7 @@ from typing import Any, cast
 from django import forms
 from django.contrib.auth.forms import AuthenticationForm
 from django.contrib.auth.views import LoginView
+from django.core.paginator import Paginator
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import redirect, render
 from django.urls import reverse
@@ -26,6 +27,7 @@ from resilience.workflows import workflow_actions
 
 logger = logging.getLogger(__name__)
 
+_PAGE_SIZE = 20
 _ROLES = [(role.value, role.value) for role in Role]
 
 
@@ -213,9 +215,22 @@ class RevokeTokenForm(OperatorForm):
 
 @require_safe
 def access_page(request: SignedRequest) -> HttpResponse:
-    """Show the users and the tokens."""
-    listed = {"users": users.list_users(request.actor), "tokens": tokens.list_tokens(request.actor)}
-    return page(request, "access", "access.html", **listed)
+    """Show a page of users and a page of tokens, newest token first. `search` narrows both."""
+    search = request.GET.get("search", "").strip()
+
+    def matches(*names: str) -> bool:
+        return any(search.casefold() in name.casefold() for name in names)
+
+    found_users = [one for one in users.list_users(request.actor) if matches(one.name)]
+    found_tokens = [t for t in tokens.list_tokens(request.actor) if matches(t.name, t.owner)]
+    return page(
+        request,
+        "access",
+        "access.html",
+        search=search,
+        users=Paginator(found_users, _PAGE_SIZE).get_page(request.GET.get("users")),
+        tokens=Paginator(found_tokens[::-1], _PAGE_SIZE).get_page(request.GET.get("tokens")),
+    )
 
 
 @require_GET

@@ -7,8 +7,8 @@ from urllib.parse import quote_plus
 
 from django.utils.html import format_html_join
 
+from resilience.percentages import format_percent
 from resilience.slos.dashboards import Dashboard, ObjectiveStatus, Point
-from resilience.slos.objectives import format_percent
 from resilience.time_windows import DAY, HOUR, MINUTE
 
 _PERIODS = {MINUTE: "minute", HOUR: "hour", DAY: "day"}

@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django import template
+from django.core.paginator import Page
 from django.utils.html import escape, format_html
 from django.utils.http import urlencode
 from django.utils.safestring import SafeString, mark_safe
@@ -17,8 +18,8 @@ from pydantic_core import to_json
 
 from resilience.db.database import now
 from resilience.liveness import describe_skew
+from resilience.percentages import exact_percent, format_percent
 from resilience.repair.editing import field_changes
-from resilience.slos.objectives import format_percent
 
 register = template.Library()
 
@@ -77,6 +78,7 @@ def span(count: int) -> str:
 
 
 register.filter("percent", format_percent)
+register.filter("exact_percent", exact_percent)
 
 
 @register.filter
@@ -130,6 +132,17 @@ def toggled(context: template.Context, name: str, value: str) -> str:
     if query.pop(name, [None])[-1] != value:
         query[name] = value
     return f"?{query.urlencode()}"
+
+
+@register.inclusion_tag("parts/numbered_pager.html", takes_context=True)
+def numbered_pager(context: template.Context, page: "Page[Any]", name: str) -> dict[str, Any]:
+    """Render links to the pages next to this one. `name` is the page number's query parameter."""
+
+    def link(number: int) -> str:
+        return f"?{urlencode({**context['request'].GET.dict(), name: number})}"
+
+    links = {"previous": link(page.number - 1), "next": link(page.number + 1)}
+    return {"page": page, "name": name, **links}
 
 
 @register.inclusion_tag("parts/changes.html")

@@ -106,13 +106,17 @@ def create_token(
 def list_tokens(actor: Actor) -> list[TokenSummary]:
     """Return the tokens that have neither expired nor been revoked."""
     actor.require(Role.ADMIN)
+    active = list(ApiToken.objects.filter(_is_active()).order_by("id"))
+    # Working out a role takes a query, and many tokens have the same owner and makers.
+    alike = {(one.role, one.owner, one.makers): one for one in active}
+    roles = {kind: _effective_role(one) for kind, one in alike.items()}
     return [
         TokenSummary(
             *(str(one.pk), one.name, one.role, one.owner, json.loads(one.workflows)),
             *(one.created_at, one.expires_at, one.used_at),
-            *(json.loads(one.makers), _effective_role(one)),
+            *(json.loads(one.makers), roles[one.role, one.owner, one.makers]),
         )
-        for one in ApiToken.objects.filter(_is_active()).order_by("id")
+        for one in active
     ]
 
 

@@ -24,6 +24,7 @@ from resilience.fallback_rules.setting_differences import (
     switch_values,
 )
 from resilience.fallback_rules.settings_in_effect import SettingsInEffect, settings_in_effect
+from resilience.percentages import exact_percent
 from resilience.validation import storable
 
 _STEPS = ("agent", "tool")
@@ -276,7 +277,7 @@ def _describe(settings: SettingsInEffect[RuleView]) -> str:
         if settings.fidelity and rule.fidelity_levels:
             kept = ", ".join(f"`{one}`" for one in rule.declared["levels"][settings.fidelity - 1])
             is_all = rule.settings.share == 1 or settings.level == rule.layer
-            part = "" if is_all else f" on {rule.settings.share * 100:g}% of traffic"
+            part = "" if is_all else f" on {exact_percent(rule.settings.share)} of traffic"
             said += f" Outputs keep only {kept}{part}."
     return said
 

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+from resilience.percentages import exact_percent, format_percent
+
 # The false positive rates of the goal metric and the two guardrail metrics add up to 5%.
 GOAL_ALPHA, GUARDRAIL_ALPHA = 0.04, 0.005
 # The test is most sensitive to a difference of 4 points in a rate, or 0.2 standard deviations.
@@ -157,7 +159,8 @@ def evaluate(
         reported = _describe(by_metric[harm.metric])
         outcome, verdict = ExperimentOutcome.HARMFUL, f"The candidate harms {reported}"
     elif is_unbalanced(*units, share):
-        got = f"The candidate has {units[1] / sum(units):.1%} of the traffic, not {share:.1%}"
+        actual = format_percent(units[1] / sum(units), beside=share)
+        got = f"The candidate has {actual} of the traffic, not {exact_percent(share)}"
         outcome, verdict = (
             ExperimentOutcome.UNBALANCED,
             f"{got}. Do not trust the results until you know why.",
@@ -190,7 +193,7 @@ def format_metric(metric: str, value: float | None, *, signed: bool = False) -> 
         return "none"
     sign = "+" * signed
     if metric in RATES:
-        return f"{value * 100:+.1f} points" if signed else f"{value:.1%}"
+        return f"{value * 100:+.1f} points" if signed else format_percent(value)
     return f"{value:{sign},.3f} s" if metric == Metric.LATENCY else f"{value:{sign}.4g}"
 
 

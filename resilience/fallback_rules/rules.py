@@ -11,6 +11,7 @@ from resilience import limits
 from resilience.diagnosis.causes import Cause, Layer
 from resilience.fallback_rules.table_differences import TableDifference
 from resilience.hashing import short_digest
+from resilience.percentages import exact_percent, format_percent
 from resilience.validation import check_label
 
 LEVELS = ("auto", "off", *(layer.value for layer in Layer))
@@ -241,10 +242,11 @@ def warning_for(rule: Rule, counts: Counts) -> RuleWarningDraft | None:
             f"its own result failed {failed:,} of {failed + answered:,} times", pauses=True
         )
     if fired >= rule.guard_minimum and fired > rule.guard_share * calls:
-        share = f"{fired / max(calls, fired):.0%} of {max(calls, fired):,} calls"
+        total = max(calls, fired)
+        share = f"{format_percent(fired / total, beside=rule.guard_share)} of {total:,} calls"
         # Pausing an established rule in an outage would remove the protection.
         pauses = rule.trial or rule.on_guard == "pause"
         return RuleWarningDraft(
-            f"it answered {share}, over its limit of {rule.guard_share * 100:g}%", pauses
+            f"it answered {share}, over its limit of {exact_percent(rule.guard_share)}", pauses
         )
     return None

@@ -110,6 +110,15 @@ class IncidentView:
         return {status.value: count for status, count in counts.items() if count}
 
     @property
+    def tone(self) -> str:
+        """The name of the colour that pages give it, which is that of its worst status."""
+        if self.ended_at:
+            return "resolved"
+        if self.drill or self.is_muted:
+            return "stopped"
+        return next(iter(self.by_status), Status.WAITING.value)
+
+    @property
     def title(self) -> str:
         return f"{self.subject}: {self.cause.replace('_', ' ')}"
 

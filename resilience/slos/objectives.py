@@ -13,6 +13,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from resilience.percentages import exact_percent
 from resilience.time_windows import DAY, HOUR, MINUTE
 
 _HUNDREDTHS = (*range(100, 200, 2), *range(200, 500, 5), *range(500, 1_000, 10))
@@ -61,21 +62,6 @@ def percentile(buckets: Mapping[int, int], share: float, unfinished: int = 0) ->
     return None
 
 
-def format_percent(share: float) -> str:
-    """Format a share as a percentage, such as `95%` or `99.999%`.
-
-    It has four significant digits, or more where it would otherwise be rounded to 100%.
-    """
-    percent, gap = share * 100, round(abs(100 - share * 100), 9)
-    if not percent or not math.isfinite(percent):
-        return f"{abs(percent):.0f}%"
-    decimals = 3 - math.floor(math.log10(abs(percent)))
-    if gap:
-        decimals = max(decimals, 1 - math.floor(math.log10(gap)))
-    text = f"{percent:,.{max(decimals, 0)}f}"
-    return f"{text.rstrip('0').rstrip('.') if '.' in text else text}%"
-
-
 class TargetSpec(NamedTuple):
     """An objective's target, with its window in days and any limit on duration."""
 
@@ -92,7 +78,7 @@ class TargetSpec(NamedTuple):
             return "no target"
         within = f" within {self.seconds:g} s" if self.seconds else ""
         days = f"{self.days} day{'s' * (self.days > 1)}"
-        return f"a target of {format_percent(self.target)}{within}, over {days}"
+        return f"a target of {exact_percent(self.target)}{within}, over {days}"
 
 
 class Share(NamedTuple):

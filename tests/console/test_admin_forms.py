@@ -6,11 +6,12 @@ import re
 import httpx
 import pytest
 from click.testing import CliRunner
+from django.contrib.auth.models import User
 from django.contrib.sessions.models import Session
 from playwright.sync_api import expect
 
 from console.cli import access as commands
-from resilience.access import users
+from resilience.access import tokens, users
 from resilience.access.actors import Actor
 from resilience.archive.retention import lifecycle
 from resilience.archive.storage_settings import set_lifecycle
@@ -42,6 +43,27 @@ def errors_in(page):
 
 def reasons(count):
     return list(AuditEntry.objects.order_by("-id").values_list("reason", flat=True)[:count])[::-1]
+
+
+def test_the_access_page_shows_each_user_and_token_on_one_of_its_pages(browser):
+    team = new_name()
+    names = [f"{team}-{number:02}" for number in range(21)]
+    for name in names:
+        users.save_user(ADMIN, name, "viewer")
+        tokens.create_token(Actor.local(), "viewer", f"app-{name}")
+
+    def follow(page, of):
+        link = re.search(rf'Pages of {of}.*?href="([^"]+)">Next', page, re.DOTALL)[1]
+        return browser.get(f"/access/{html.unescape(link)}").text
+
+    def listed(page):
+        return re.findall(rf"<strong>((?:app-)?{team}-\d+)</strong>", page)
+
+    first, apps = browser.get(f"/access/?search={team}").text, [f"app-{n}" for n in names[::-1]]
+    assert listed(first) == names[:20] + apps[:20]
+    assert listed(follow(follow(first, "users"), "tokens")) == names[20:] + apps[20:]
+    User.objects.filter(username__in=names).delete()
+    ApiToken.objects.filter(name__in=apps).delete()
 
 
 def test_each_error_is_at_its_field(browser):

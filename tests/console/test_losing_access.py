@@ -209,7 +209,7 @@ def test_setting_a_password_changes_nothing_else(access):
 @pytest.mark.only_on("postgres")
 def test_an_old_page_undoes_no_other_admins_change(access):
     user = new_user()
-    access.reload()
+    access.goto(f"/access/?search={user.name}")
     users.save_user(SHELL, user.name, "viewer")
     users.disable_user(SHELL, user.name)
     row = access.get_by_role("form", name=f"User {user.name}")
@@ -226,7 +226,7 @@ def test_an_old_page_undoes_no_other_admins_change(access):
 @pytest.mark.only_on("postgres")
 def test_a_refused_token_form_keeps_all_and_a_reload_makes_no_second_secret(access):
     owner = new_user()
-    access.reload()
+    access.goto(f"/access/?search={owner.name}")
     form = access.get_by_role("form", name="New token")
     form.get_by_label("What it is for").fill("billing")
     form.get_by_label("Owner").select_option(owner.name)

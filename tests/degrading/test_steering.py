@@ -252,7 +252,7 @@ def test_a_harmful_arm_is_stopped_and_cannot_be_promoted():
         "stopped",
         100,
     )
-    assert detail.ended_for.startswith("The candidate harms success: 0.0% for the candidate")
+    assert detail.ended_for.startswith("The candidate harms success: 0% for the candidate")
     assert {desk.ask(subject=subject) for subject in map(str, range(8))} == {"spare"}
     with pytest.raises(Conflict, match="harms"):
         experiments.promote_experiment(OPERATOR, started)

@@ -6,16 +6,9 @@ import pytest
 
 from resilience.errors import StaleRevision
 from resilience.slos import dashboards, quarterly_report, targets
-from resilience.slos.objectives import format_percent
 from tests.support import COLLEAGUE, OPERATOR, VIEWER
 
 pytestmark = pytest.mark.only_on("postgres")
-
-
-def test_a_percentage_is_never_rounded_to_all_or_nothing_or_given_an_exponent():
-    shares = (0, 0.95, 1, 2 / 3, 0.99999, 0.9999996, 0.000001, -9_999)
-    texts = ["0%", "95%", "100%", "66.67%", "99.999%", "99.99996%", "0.0001%", "-999,900%"]
-    assert [*map(format_percent, shares)] == texts
 
 
 def test_a_target_does_not_replace_one_that_its_sender_has_not_seen():
