@@ -27,7 +27,7 @@ from resilience.db.database import now
 from resilience.db.live_updates import announce_other
 from resilience.db.locks import exclusive
 from resilience.db.models import RestoreRequest, Setting
-from resilience.diagnosis.counting import count_all_failures, group_new_failures
+from resilience.diagnosis.counting import catch_up, count_all_failures, group_new_failures
 from resilience.errors import Conflict, Missing, NotFound, ResilienceError, Restoring
 from resilience.repair.task_actions import resume_task
 from resilience.slos.measuring import measure_tasks
@@ -126,6 +126,8 @@ def _run_stages(
     while group_new_failures():
         pass
     count_all_failures()
+    # Those two skip the failures that a worker is counting at this moment.
+    catch_up()
     measure_tasks()
     with exclusive("archive"):
         bundles.sweep()

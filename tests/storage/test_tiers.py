@@ -4,6 +4,8 @@ import itertools
 import json
 import re
 import sys
+import threading
+import time
 from datetime import timedelta
 
 import pytest
@@ -19,9 +21,17 @@ from resilience.archive import (
 from resilience.archive.checkpoint_search import list_checkpoints, restore_for_search
 from resilience.archive.lifecycle import finish_restore_requests, run_lifecycle
 from resilience.archive.verification import verify_checkpoints
-from resilience.db import object_store
+from resilience.db import connections, object_store
 from resilience.db.database import now
-from resilience.db.models import BulkJob, Bundle, BundleFile, Checkpoint, RestoreRequest, Task
+from resilience.db.models import (
+    BulkJob,
+    Bundle,
+    BundleFile,
+    Checkpoint,
+    Failure,
+    RestoreRequest,
+    Task,
+)
 from resilience.db.object_store import Folder
 from resilience.diagnosis.failure_list import list_failures
 from resilience.errors import ArchiveUnavailable, InvalidValue, Missing, Restoring
@@ -193,6 +203,23 @@ def test_rows_stay_if_their_file_does_not_read_back(monkeypatch):
     )
     assert "damaged" in run_lifecycle(ADMIN, warm_after=0).problem
     assert len(rows_of(task)) == 2
+
+
+@pytest.mark.only_on("postgres")
+def test_a_task_is_archived_although_a_worker_is_just_counting_its_failure():
+    task, is_locked = Lender().task(fails=True), threading.Event()
+    Failure.objects.update(judged_at_epoch=-1)
+
+    def count_slowly():
+        with connections.orm(), connections.atomic():
+            list(Failure.objects.select_for_update())
+            is_locked.set()
+            time.sleep(0.3)
+
+    threading.Thread(target=count_slowly).start()
+    assert is_locked.wait(30)
+    archive()
+    assert is_archived(task)
 
 
 def test_a_damaged_or_absent_archive_is_named_and_no_task_passes_for_empty(monkeypatch, tmp_path):
