@@ -21,6 +21,7 @@ from resilience.db.models import (
     Drill,
     Failover,
     Failure,
+    FailureCount,
     FailureGroup,
     Incident,
     IncidentTask,
@@ -29,6 +30,7 @@ from resilience.db.models import (
 from resilience.diagnosis.causes import NOT_CALLED, Action
 from resilience.monitoring.incident_tracking import PAUSED
 from resilience.statuses import Status
+from resilience.time_windows import HOUR
 
 # How long before an incident a change counts as "just before".
 JUST_BEFORE = timedelta(hours=6)
@@ -140,7 +142,10 @@ class History:
         else:
             alike, named = Q(cause=one.cause), Q(name=one.step) if one.step else Q()
         # Failures have an index by group, and none by time or dependency.
-        recent = FailureGroup.objects.filter(alike, named, last_seen_at__gte=one.began_at)
+        counted = FailureCount.objects.filter(
+            seconds=HOUR, start__gt=one.began_at.timestamp() - HOUR, dependency=one.dependency
+        )
+        recent = FailureGroup.objects.filter(alike, named, id__in=counted.values("group"))
         failures = Failure.objects.filter(
             alike,
             self._actor.in_scope("task__workflow"),

@@ -272,7 +272,11 @@ def _by_harm(actor: Actor) -> list[_Counted]:
 
 
 def _counted(actor: Actor, rows: list[Incident]) -> list[_Counted]:
-    blocked = _count(actor, blocked_tasks().filter(incident__in=rows))
+    members = blocked_tasks().filter(actor.in_scope("task__workflow"), incident__in=rows)
+    blocked = _count(actor, members)
+    asking = members.filter(task__status=Status.HELD, task__asks=True)
+    for incident, count in asking.values_list("incident_id").annotate(count=Count("*")):
+        blocked[incident].asking = count
     muted = set(FailureGroup.objects.filter(state=GroupState.MUTED).values_list("id", flat=True))
 
     def is_muted(row: Incident) -> bool:
@@ -286,14 +290,13 @@ def _count(actor: Actor, members: QuerySet[IncidentTask]) -> defaultdict[int, _T
     """Count these rows' tasks, by incident."""
     found = defaultdict[int, _Tasks](_Tasks)
     kinds = members.filter(actor.in_scope("task__workflow")).values_list(
-        "incident_id", "group_id", "task__status", "task__asks"
+        "incident_id", "group_id", "task__status"
     )
-    for incident, group, status, asks, count, failure, task in kinds.annotate(
+    for incident, group, status, count, failure, task in kinds.annotate(
         count=Count("*"), latest=Max("failure_id"), latest_task=Max("task_id")
     ):
         tasks = found[incident]
         tasks.by_status[status] += count
-        tasks.asking += count * (asks and status == Status.HELD)
         tasks.by_group[group] += count
         if group:
             tasks.failures[group] = max(failure, tasks.failures.get(group, 0))

@@ -1,10 +1,11 @@
 """The overview: what needs a person now, and how tasks have ended over a time window."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from django.db.models import Count, Func, IntegerField, Q
+from django.db.models import Count, Func, IntegerField
 
 from resilience.access.actors import Actor, Role
 from resilience.alerts import acknowledging
@@ -184,15 +185,26 @@ def _history(actor: Actor, window: Window) -> History:
     start = window.start(timestamp())
     since = datetime.fromtimestamp(start, UTC)
     tasks = {name: [0] * window.periods for name in ENDINGS}
-    ended = matching_tasks(actor, ended_since=since.isoformat()).annotate(
-        period=_Period("ended_at", start=start, seconds=window.seconds), is_full=Q(degraded="")
-    )
-    for period, status, is_full, count in ended.values_list("period", "status", "is_full").annotate(
-        count=Count("*")
-    ):
-        name = "degraded" if status == Status.SUCCEEDED and not is_full else status
-        if name in tasks:
-            tasks[name][min(period, window.periods - 1)] += count
+
+    def counts(**filters: str) -> Iterator[tuple[int, str, int]]:
+        ended = matching_tasks(actor, ended_since=since.isoformat(), **filters).annotate(
+            period=_Period("ended_at", start=start, seconds=window.seconds)
+        )
+        for period, status, count in ended.values_list("period", "status").annotate(
+            Count("status")
+        ):
+            yield min(period, window.periods - 1), status, count
+
+    # Two queries, because an index alone can answer each of them.
+    for period, _, count in counts(**ENDINGS["degraded"]):
+        tasks["degraded"][period] += count
+    for period, status, count in counts():
+        if status in tasks:
+            tasks[status][period] += count
+    tasks["succeeded"] = [
+        max(in_all - some, 0)
+        for in_all, some in zip(tasks["succeeded"], tasks["degraded"], strict=True)
+    ]
     full, degraded, failed, cancelled = map(sum, tasks.values())
     failures = over_time(counts_in(window), window, "impact")
     return History(

@@ -140,6 +140,9 @@ def matching_tasks(actor: Actor, **filters: str) -> QuerySet[Task]:
         tasks = tasks.filter(id__in=items.values("task_id"))
     if wanted.point:
         tasks = tasks.filter(_counted_in_point(parse_point(wanted.point)))
+    if _asks_why_stopped(wanted):
+        # This follows from the next condition. It lets the small index of stopped tasks serve.
+        tasks = tasks.filter(status__in=(Status.FAILED, Status.HELD))
     if wanted.group or wanted.dependency or wanted.impact or _asks_why_stopped(wanted):
         tasks = tasks.filter(id__in=_failures(wanted).values("task_id"))
     if wanted.agent or wanted.version:

@@ -78,6 +78,12 @@ class Changes:
             self._orders[task.pk] = Order(task, checkpoints.latest_headers(task.pk))
         return self._orders[task.pk]
 
+    def alternative(self, action: Action) -> "Changes":
+        """Return empty changes for another action, which reuse the steps that were read."""
+        other = Changes(action, self.task, self.reason, locks=self._locks)
+        other._orders = self._orders
+        return other
+
     # The actions.
 
     def resume(self, others: Sequence[Task] = ()) -> "Changes":

@@ -81,6 +81,16 @@ def preview(
     return masked(actor, plan_of(changes), [task.pk])
 
 
+def preview_rewind_and_fork(
+    actor: Actor, task_id: str | int, step: str, *, repeat_effects: bool = False
+) -> tuple[Plan, Plan]:
+    """Return the two plans that `preview` would, but read the task's steps only once."""
+    task = find_task(actor, task_id)
+    rewind = Changes(Action.REWIND, task, locks=False).rewind(step)
+    fork = rewind.alternative(Action.FORK).fork(step, repeat_effects=repeat_effects)
+    return masked(actor, plan_of(rewind), [task.pk]), masked(actor, plan_of(fork), [task.pk])
+
+
 def plan_of(changes: Changes) -> Plan:
     """Return the changes as operators read them."""
     outcomes = _outcomes(changes)

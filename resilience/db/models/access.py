@@ -90,4 +90,8 @@ class AuditEntry(models.Model):
                 fields=["created_at"], condition=models.Q(task_id=None), name="audit_setting_time"
             ),
             models.Index(fields=["target"], condition=models.Q(task_id=None), name="audit_setting"),
+            # Most entries are starts of tasks, which an incident's timeline does not show.
+            models.Index(
+                fields=["action"], condition=~models.Q(action="start"), name="audit_action"
+            ),
         )

@@ -63,7 +63,13 @@ class Failure(models.Model):
     class Meta:
         indexes = (
             models.Index(fields=["task", "id"], name="failure_task"),
-            models.Index(fields=["group", "id"], name="failure_group"),
+            models.Index(fields=["group", "id", "task"], name="failure_group"),
+            # With this, `stopping_failures` reads no row of a failure.
+            models.Index(
+                fields=["task", "id", "group", "path", "created_at"],
+                condition=models.Q(impact__in=("blocking", "")),
+                name="failure_stopping",
+            ),
             models.Index(
                 fields=["id"],
                 condition=models.Q(judged_at_epoch__isnull=False),

@@ -86,6 +86,7 @@ class Effect(models.Model):
                 name="effect_derived_key",
             ),
         )
+        indexes = (models.Index(fields=["task"], condition=Q(fate="undone"), name="effect_undone"),)
 
 
 class Question(models.Model):

@@ -130,6 +130,19 @@ class Task(models.Model):
                 condition=Q(bundle_id=None, ended_at__isnull=False, measured_epoch=F("epoch")),
                 name="task_unarchived",
             ),
+            models.Index(
+                fields=["status", "ended_at"], condition=~Q(degraded=""), name="task_degraded"
+            ),
+            # It has what the filters and dry runs for stopped tasks read, as a task's row is wide.
+            models.Index(
+                fields=[
+                    *("id", "status", "asks", "is_paused", "step"),
+                    *("refilled_at", "epoch", "root_id", "workflow"),
+                ],
+                condition=Q(status__in=("failed", "held")),
+                name="task_stopped",
+            ),
+            models.Index(fields=["id"], condition=Q(undo_all=True), name="task_rolled_back"),
             models.Index(fields=["status", "id"], name="task_status"),
             models.Index(fields=["workflow", "id"], name="task_workflow"),
             models.Index(fields=["trace_id"], name="task_trace"),
@@ -147,7 +160,8 @@ class Task(models.Model):
                     ["subject"],
                     ["key"],
                     ["forked_from"],
-                    ["ended_at"],
+                    # With the status, so that the overview's chart reads only this index.
+                    ["ended_at", "status"],
                     ["bundle_id"],
                 )
             ),
