@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from resilience.db.child_processes import not_inherited
 from resilience.errors import SetupError
 
 
@@ -30,5 +31,6 @@ def serve_readiness(host: str, port: int, why_not_ready: Callable[[], str]) -> s
         server = ThreadingHTTPServer((host, port), Handler)
     except OSError as error:
         raise SetupError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
+    not_inherited(server.socket)
     threading.Thread(target=server.serve_forever, name="resilience readiness", daemon=True).start()
     return f"http://{host}:{server.server_port}/readyz"

@@ -8,6 +8,7 @@ import uvicorn
 
 from console import sso
 from resilience.db import live_updates
+from resilience.db.child_processes import not_inherited
 from resilience.db.config import config
 from resilience.db.connections import off_thread
 from resilience.db.keyring import keyring
@@ -29,6 +30,7 @@ class WebServer:
             raise SetupError(
                 f"Cannot listen on {host}:{port}: {error.strerror}. Choose another with --port."
             ) from None
+        not_inherited(self._socket)
         # Accepted sockets inherit this. Without it each response waits 40 ms for an ACK.
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         named = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(

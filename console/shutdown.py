@@ -9,6 +9,7 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, NoReturn
 
 if TYPE_CHECKING:
@@ -32,8 +33,12 @@ class Lifetime:
 
     def __init__(self, grace: float) -> None:
         self._stop_by: float | None = None
-        signal.signal(signal.SIGTERM, lambda *_: self._stop_within(grace))
-        signal.signal(signal.SIGINT, lambda *_: self._stop_within(_INTERRUPT_GRACE_SECONDS))
+        _handle_in_this_process(
+            {
+                signal.SIGTERM: lambda *_: self._stop_within(grace),
+                signal.SIGINT: lambda *_: self._stop_within(_INTERRUPT_GRACE_SECONDS),
+            }
+        )
 
     def serve(
         self, worker: QueueWorker | None, server: WebServer | None, scheduler: Scheduler
@@ -63,3 +68,24 @@ class Lifetime:
 
     def _stop_within(self, seconds: float) -> None:
         self._stop_by = min(self._stop_by or float("inf"), time.monotonic() + seconds)
+
+
+def _handle_in_this_process(handlers: Mapping[int, Callable[..., None]]) -> None:
+    """Install signal handlers that a forked child does not keep, so that it can be terminated."""
+    earlier = {number: signal.signal(number, handler) for number, handler in handlers.items()}
+    forking = threading.local()
+
+    def block() -> None:
+        # Python would drop a signal that reached the child before its handlers were restored.
+        forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, handlers)
+
+    def unblock() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, forking.mask)
+
+    def restore() -> None:
+        for number, handler in handlers.items():
+            if signal.getsignal(number) is handler:
+                signal.signal(number, earlier[number] or signal.SIG_DFL)
+        unblock()
+
+    os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=restore)

@@ -14,6 +14,7 @@ from operator import length_hint
 from queue import SimpleQueue
 from typing import Any, Protocol
 
+from resilience.db.child_processes import postgres_connection
 from resilience.db.config import config
 from resilience.db.per_process import per_process
 from resilience.errors import StoreUnavailable
@@ -146,7 +147,9 @@ class Postgres:
             # After a restart, every connection that was idle at the time is dead as well.
             if session.failures_before != self._failures:
                 session.close()
-                session.connection = self._psycopg.connect(**config().postgres, autocommit=True)
+                session.connection = postgres_connection().connect(
+                    **config().postgres, autocommit=True
+                )
                 if self._prepare:
                     session.connection.execute(_PLANNING)
                 # The new connection may be to another server, with another clock.

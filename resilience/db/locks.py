@@ -1,14 +1,13 @@
 """Locks that hold across the whole installation, and that are released when their process dies."""
 
-import contextlib
 import fcntl
-import os
 import threading
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
+from resilience.db.child_processes import not_inherited, postgres_connection
 from resilience.db.config import config
 from resilience.db.database import behind_pooler, unavailable
 
@@ -29,7 +28,7 @@ def exclusive(name: str) -> Iterator[None]:
     """Hold the named lock, `schema` or `archive`, for the block. Wait for it if it is taken."""
     if config().embedded:
         with (config().make_home() / f"{name}.lock").open("w") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+            fcntl.flock(not_inherited(file), fcntl.LOCK_EX)
             yield
         return
     import psycopg
@@ -37,7 +36,7 @@ def exclusive(name: str) -> Iterator[None]:
     # This connects directly, so a wrong URL is reported with its cause, not as a pool timeout.
     is_pooled = behind_pooler()
     try:
-        with psycopg.connect(**config().postgres) as holder:
+        with postgres_connection().connect(**config().postgres) as holder:
             holder.execute(_NO_TIMEOUTS)
             holder.execute("SELECT pg_advisory_xact_lock(%s)", [_NUMBERS[name]])
             with _kept_busy(holder) if is_pooled else nullcontext():
@@ -95,13 +94,6 @@ def take_presence(worker_id: str) -> Presence:
     return _LeaseOnly() if behind_pooler() else _AdvisoryLock(worker_id)
 
 
-def _drop_inherited(descriptor: int) -> None:
-    """Close a forked child's copy of a lock, which would otherwise hide its parent's death."""
-    blank = os.open(os.devnull, os.O_RDONLY)
-    os.dup2(blank, descriptor, inheritable=False)
-    os.close(blank)
-
-
 class _LeaseOnly:
     visible = False
 
@@ -118,9 +110,8 @@ class _FileLock:
     def __init__(self, worker_id: str) -> None:
         self._folder = config().make_home() / "workers"
         self._folder.mkdir(exist_ok=True)
-        self._file = (self._folder / worker_id).open("w")
+        self._file = not_inherited((self._folder / worker_id).open("w"))
         fcntl.flock(self._file, fcntl.LOCK_EX)
-        os.register_at_fork(after_in_child=lambda: _drop_inherited(self._file.fileno()))
 
     def absent(self, worker_ids: Collection[str]) -> set[str]:
         return {other for other in worker_ids if not _is_locked(self._folder / other)}
@@ -151,14 +142,15 @@ class _AdvisoryLock(_LeaseOnly):
 
         self._psycopg = psycopg
         self._key = _lock_key(worker_id)
-        self._connection: psycopg.Connection[tuple[object, ...]] | None = None
+        self._connection: Any = None
         self.absent(())
-        os.register_at_fork(after_in_child=self._drop_in_child)
 
     def absent(self, worker_ids: Collection[str]) -> set[str]:
         try:
             if self._connection is None or self._connection.closed:
-                self._connection = self._psycopg.connect(**config().postgres, autocommit=True)
+                self._connection = postgres_connection().connect(
+                    **config().postgres, autocommit=True
+                )
                 # The lock is shared, so that a dead session of ours cannot block it.
                 self._connection.execute("SELECT pg_advisory_lock_shared(%s)", [self._key])
             held = self._connection.execute(
@@ -171,11 +163,6 @@ class _AdvisoryLock(_LeaseOnly):
             raise unavailable(error) from None
         keys = {key for (key,) in held}
         return {other for other in worker_ids if _lock_key(other) not in keys}
-
-    def _drop_in_child(self) -> None:
-        if self._connection is not None:
-            with contextlib.suppress(self._psycopg.OperationalError):
-                _drop_inherited(self._connection.fileno())
 
 
 def _lock_key(worker_id: str) -> int:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from resilience.db.child_processes import postgres_connection
 from resilience.db.config import config
 from resilience.db.database import SQLITE_PRAGMAS, SQLITE_WAIT_SECONDS
 
@@ -25,7 +26,7 @@ def _database() -> dict[str, Any]:
     return {
         "ENGINE": "django.db.backends.postgresql",
         "NAME": options.pop("dbname"),
-        "OPTIONS": {**options, "pool": _POOL},
+        "OPTIONS": {**options, "pool": {**_POOL, "connection_class": postgres_connection()}},
         "DISABLE_SERVER_SIDE_CURSORS": True,
     }
 

@@ -1,25 +1,27 @@
-"""The threads on which users' code runs, and the interruption of code that does not stop."""
+"""The threads on which users' code runs."""
 
-import ctypes
 import logging
+import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+import traceback
+from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from types import FrameType
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
-from resilience.db import is_database_module
+from resilience.authoring.runtime import active_scope, step_refusal
 from resilience.db.per_process import per_process
+from resilience.engine.interruption import INTERRUPT_AFTER_SECONDS as INTERRUPT_AFTER_SECONDS
+from resilience.engine.interruption import Interrupter, is_in_store, stack
 from resilience.engine.signals import Revoked
+from resilience.errors import UsageError
 
 T = TypeVar("T")
 
 logger = logging.getLogger(__name__)
 
-# Abandoned code gets this long to finish by itself.
-INTERRUPT_AFTER_SECONDS = 2.0
 _IDLE_SECONDS = 30.0
 
 
@@ -77,21 +79,27 @@ def threads() -> Threads:
 class Job:
     """One call of users' code on one thread, which can be abandoned and then interrupted."""
 
-    __slots__ = ("_abandoned_at", "_frame", "_lock", "_thread")
+    __slots__ = ("_abandoned_at", "_frame", "_interrupter", "_lock", "_thread")
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._frame: FrameType | None = None
         self._thread = 0
         self._abandoned_at = 0.0
+        self._interrupter: Interrupter | None = None
 
     def run(self, work: Callable[[], T]) -> T:
         self._thread, self._frame = threading.get_ident(), sys._getframe()
+        process = os.getpid()
         try:
             return work()
         finally:
+            if os.getpid() != process:
+                _exit_child(sys.exception())
             with self._lock:
                 self._frame = None
+                if self._interrupter:
+                    self._interrupter.close()
 
     def abandon(self, extra_seconds: float = 0) -> None:
         """Stop waiting for the code. It is interrupted if it has not finished soon."""
@@ -101,38 +109,45 @@ class Job:
     @property
     def is_in_store(self) -> bool:
         """Whether the job's thread is inside a database call."""
-        return _is_in_store(self._thread)
+        return is_in_store(self._thread)
 
     def interrupt_if_overdue(self) -> bool:
         """Interrupt the code if its time is up. Returns whether it is still running."""
         with self._lock:
-            if not any(frame is self._frame for frame in _stack(self._thread)):
+            if self._frame is None or self._frame not in stack(self._thread):
                 return False
-            if time.monotonic() - self._abandoned_at > INTERRUPT_AFTER_SECONDS:
-                interrupt(self._thread)
+            if self._interrupter is None:
+                self._interrupter = Interrupter(self._thread, self._frame, self._abandoned_at)
+            self._interrupter.interrupt_if_overdue()
             return True
 
 
+def _exit_child(error: BaseException | None) -> NoReturn:
+    """End a child of `os.fork` that has left the user's function. It must not run the engine."""
+    status = error.code if isinstance(error, SystemExit) else error
+    try:
+        if not isinstance(status, int | None):
+            traceback.print_exception(error)
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(status if isinstance(status, int) else int(status is not None))
+
+
+def _leave_the_task() -> None:
+    """Refuse steps in a forked child, which would otherwise write as if it were its parent."""
+    if (scope := active_scope.get()) and scope.idempotency_key is None:
+        active_scope.set(None)
+        step_refusal.set(_refuse_step)
+
+
+def _refuse_step() -> NoReturn:
+    raise UsageError("A step was called in a forked process, which is no part of the task.")
+
+
+os.register_at_fork(after_in_child=_leave_the_task)
+
+
 def interrupt(thread: int) -> None:
-    """Raise `Revoked` in a thread at its next line of Python, unless it is in a database call.
-
-    This ends a busy loop, which would otherwise compete with every other task for the GIL. It
-    cannot break into a blocking call.
-    """
-    if not _is_in_store(thread):
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(
-            ctypes.c_ulong(thread), ctypes.py_object(Revoked)
-        )
-
-
-def _is_in_store(thread: int) -> bool:
-    # A thread in a database call may be writing for other tasks too.
-    modules = (str(frame.f_globals.get("__name__")) for frame in _stack(thread))
-    return any(map(is_database_module, modules))
-
-
-def _stack(thread: int) -> Iterator[FrameType]:
-    frame = sys._current_frames().get(thread)
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
+    """Raise `Revoked` in a thread at its next line of Python, unless it is cleaning up."""
+    Interrupter(thread, None, time.monotonic() - INTERRUPT_AFTER_SECONDS).interrupt_if_overdue()
