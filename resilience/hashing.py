@@ -50,6 +50,11 @@ def json_object(members: Mapping[str, str]) -> str:
     return "{" + ",".join(f"{_SORTED.encode(name)}:{text}" for name, text in members.items()) + "}"
 
 
+def members(text: str) -> dict[str, str]:
+    """Split a JSON object into the text of each member."""
+    return {name: json.dumps(part, ensure_ascii=False) for name, part in json.loads(text).items()}
+
+
 def short_digest(*parts: object) -> str:
     """Return a 32-character hash of values that can be written as JSON."""
     return digest(json.dumps(parts))[:32]

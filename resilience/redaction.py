@@ -10,6 +10,7 @@ from pydantic import SecretBytes, SecretStr
 
 from resilience.hashing import json_object
 from resilience.validation import storable
+from resilience.value_notes import plain_text
 
 _SHORTEST_SECRET = 8
 _DEEPEST_SECRET = 3
@@ -120,7 +121,7 @@ def clean(text: str, longest: int = MESSAGE_LENGTH) -> str:
 
 def clean_input(texts: Mapping[str, str]) -> str:
     """Return the start of a step's input as JSON text, with credentials redacted."""
-    starts = {name: text[: 2 * MESSAGE_LENGTH] for name, text in texts.items()}
+    starts = {name: plain_text(text)[: 2 * MESSAGE_LENGTH] for name, text in texts.items()}
     # Keep only the start: a cut in the middle could separate a secret from its field's name.
     whole = clean(mask_fields(json_object(starts)), 4 * MESSAGE_LENGTH) if texts else ""
     return whole if len(whole) <= MESSAGE_LENGTH else f"{whole[:MESSAGE_LENGTH]} …"

@@ -3,6 +3,7 @@
 The fields and values of a search are passed as parameters, never as SQL.
 """
 
+import itertools
 import re
 import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -14,6 +15,8 @@ from resilience.archive import parquet
 from resilience.archive.search_syntax import FieldTest
 from resilience.db import blobs
 from resilience.hashing import VALUE_PREFIX
+from resilience.json_diff import JsonPath
+from resilience.value_notes import VALUE, escaped
 
 _MAX_FIELDS = 256
 _ROWS_AT_ONCE = 100
@@ -23,6 +26,8 @@ _PLAIN = re.compile("[A-Za-z0-9_ @-]+")
 _EXACT = range(2**53, 2**126)
 _IS_LARGE = f"starts_with(output, '{VALUE_PREFIX}')"
 _HAS_OUTPUT = "state IN ('done', 'in_doubt')"
+_EXTRACT = "TRY(json_extract(output, ?))"
+_WRAPPED_LISTS = 3
 _OPERATORS = {name: name for name in ("=", "!=", "<", "<=", ">", ">=")}
 
 
@@ -46,7 +51,9 @@ def may_have(fields: str | None, tests: Sequence[FieldTest]) -> bool:
     names = (one.place[0] for one in tests if one.place)
     # A name of digits may be an index into a list.
     named = (name for name in names if isinstance(name, str) and not name.isdigit())
-    return fields is None or all(_field_hash(name) in fields for name in named)
+    if fields is None or _field_hash(VALUE) in fields:
+        return True
+    return all(_field_hash(name) in fields for name in named)
 
 
 def passing_outputs(
@@ -137,14 +144,32 @@ def _condition(tests: Sequence[FieldTest]) -> tuple[str, list[Any]]:
     """Return the SQL condition for the tests, and its parameters."""
     parts, values = [], []
     for test in tests:
-        steps = (str(part).replace("~", "~0").replace("/", "~1") for part in test.place)
-        pointer = "".join(f"/{step}" for step in steps) or "$"
+        *wrapped, usual = _pointers(test.place)
         comparison, operand = _comparison(test)
-        parts.append(comparison.format("TRY(json_extract(output, ?))"))
-        values += [pointer] * comparison.count("{0}") + [operand]
+        field = (
+            f"CASE WHEN contains(output, '\"{VALUE}\"') "
+            f"THEN coalesce({', '.join([_EXTRACT] * (len(wrapped) + 1))}) ELSE {_EXTRACT} END"
+        )
+        parts.append(comparison.format(field))
+        values += [*wrapped, usual, usual] * comparison.count("{0}") + [operand]
     patterns = [_prefilter(test) for test in tests]
     prefilters = " AND ".join(["regexp_matches(output, ?)"] * len(patterns))
     return f"CASE WHEN {prefilters} THEN {' AND '.join(parts)} END", [*patterns, *values]
+
+
+def _pointers(place: JsonPath) -> list[str]:
+    """Return the JSON pointers at which a field may be stored, with the usual one last.
+
+    A note may wrap the whole output, a list on the way, and the field itself.
+    """
+    steps = [escaped(str(part)).replace("~", "~0").replace("/", "~1") for part in place]
+    lists = [number for number, step in enumerate(steps) if step.isdigit()][:_WRAPPED_LISTS]
+    may_wrap = {0, *lists, len(steps)}
+    choices = [
+        [f"/{VALUE}{step}", step] if number in may_wrap else [step]
+        for number, step in enumerate([*(f"/{step}" for step in steps), ""])
+    ]
+    return ["".join(chosen) or "$" for chosen in itertools.product(*choices)]
 
 
 def _prefilter(test: FieldTest) -> str:

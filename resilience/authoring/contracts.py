@@ -1,20 +1,28 @@
 """A function's contract: its types, the checks on them, and migrations of old outputs."""
 
 import inspect
-import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple, NotRequired, get_type_hints
 
 from pydantic import ConfigDict, with_config
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 from typing_extensions import TypedDict
 
+from resilience import value_notes
 from resilience.authoring import field_annotations
 from resilience.authoring.degradations import Tunable
+from resilience.authoring.encoding.same_input import (
+    Fields,
+    Strictness,
+    fields_that_differ,
+    hash_without,
+)
 from resilience.authoring.values import Codec, Encoded, check_size
 from resilience.errors import BadInput, InvalidValue, UsageError
 from resilience.hashing import input_hash
+from resilience.json_diff import Difference
 
 
 class Arguments(NamedTuple):
@@ -23,14 +31,74 @@ class Arguments(NamedTuple):
     texts: Mapping[str, str]
     values: Mapping[str, Any]
     hash: str
+    # The function's types, with which an earlier input is read. None if it declares none.
+    contract: "Contract | None" = None
+    volatile: Fields = ()
 
     @classmethod
     def of(cls, texts: Mapping[str, str]) -> "Arguments":
         """Build the arguments from JSON text alone, without reading the values back."""
         return cls(texts, {}, input_hash(texts))
 
+    def ignoring(self, volatile: Fields) -> "Arguments":
+        """Return the same arguments, of which these fields are neither hashed nor compared."""
+        return self._replace(hash=hash_without(self.texts, volatile), volatile=volatile)
+
+    def hashes_of(self, stored: Mapping[str, str]) -> set[str]:
+        """Return the hashes that an earlier input of the same function may be signed under."""
+        return {hash_without(stored, self.volatile), input_hash(stored)}
+
+    def difference(
+        self, stored: Mapping[str, str], strictness: Strictness = Strictness.EXACT
+    ) -> Difference | None:
+        """Return the first field in which an earlier input differs, or None if it is the same."""
+        return next(iter(self.differences(stored, strictness)), None)
+
+    def plain_hash(self, stored: Mapping[str, str]) -> str:
+        """Return a hash of an input that is equal for most inputs that are the same."""
+        trees = {name: value_notes.parse(text) for name, text in stored.items()}
+        if self.contract:
+            trees = self.contract.as_today(trees, self.contract.parameter_names)
+        texts = {name: value_notes.to_text(value_notes.plain(one)) for name, one in trees.items()}
+        return hash_without(texts, self.volatile)
+
+    def differences(self, stored: Mapping[str, str], strictness: Strictness) -> list[Difference]:
+        """Return the fields in which an earlier input differs.
+
+        `stored` has the text of each earlier argument. It is read with today's types.
+        """
+        raw = {name: value_notes.parse(text) for name, text in stored.items()}
+        given = {name: value_notes.parse(text) for name, text in self.texts.items()}
+        if (contract := self.contract) is None:
+            return fields_that_differ(raw, raw, given, strictness, self.volatile)
+        names = raw.keys() | given.keys()
+        today = contract.as_today(raw, names)
+        given = contract.as_today({}, names - given.keys()) | given
+        found = fields_that_differ(raw, today, given, strictness, self.volatile)
+        if found and strictness is Strictness.JSON:
+            # Release 0.3.0 stored only what the declared types made of the arguments.
+            given = contract.as_today(value_notes.plain(given), names)
+            return fields_that_differ(raw, today, given, strictness, self.volatile) and found
+        return found
+
 
 NO_ARGUMENTS = Arguments.of({})
+
+
+class InputCodec(Codec):
+    """The codec of all of a function's arguments, each of which was encoded on its own."""
+
+    def __init__(self, annotation: Any, label: str, parameters: Mapping[str, Codec]) -> None:
+        super().__init__(annotation, label)
+        self._parameters = parameters
+
+    def read(self, tree: Any) -> Any:
+        is_known = isinstance(tree, dict) and tree.keys() <= self._parameters.keys()
+        if is_known and tree.keys() >= self._annotation.__required_keys__:
+            with suppress(InvalidValue):
+                return {name: self._parameters[name].read(part) for name, part in tree.items()}
+        # This raises the error, with each field named from the top.
+        return super().read(tree)
 
 
 class Contract:
@@ -88,7 +156,30 @@ class Contract:
         texts = {n: self._parameters[n].for_display(v) for n, v in left_out.items()} | dict(
             arguments.texts
         )
-        return {name: json.loads(text) for name, text in texts.items()}
+        return {name: value_notes.plain_json(text) for name, text in texts.items()}
+
+    def stored(self, frozen: str) -> Arguments:
+        """Return the arguments in a stored JSON object, as today's types would store them."""
+        trees = value_notes.parse(frozen)
+        today = self.as_today(trees, trees.keys())
+        return Arguments.of({n: value_notes.to_text(one) for n, one in today.items()})._replace(
+            contract=self
+        )
+
+    def as_today(self, stored: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+        """Return parsed arguments as today's types would store them.
+
+        Those of `names` that are missing get their defaults. One that no longer fits stays as is.
+        """
+        found = dict(stored)
+        for name in self._parameters.keys() & names:
+            codec, default = self._parameters[name], self._signature.parameters[name].default
+            with suppress(InvalidValue):
+                if name in stored:
+                    found[name] = value_notes.parse(codec.write(codec.read(stored[name])).text)
+                elif default is not inspect.Parameter.empty:
+                    found[name] = value_notes.parse(codec.encode(default).text)
+        return {name: found[name] for name in (*self._parameters, *found) if name in found}
 
     @cached_property
     def input(self) -> Codec:
@@ -99,7 +190,7 @@ class Contract:
         }
         shape = TypedDict(self._name, fields)  # type: ignore[misc]
         closed = with_config(ConfigDict(extra="forbid"))(shape)
-        return Codec(closed, f"The input of `{self._name}`")
+        return InputCodec(closed, f"The input of `{self._name}`", self._parameters)
 
     @cached_property
     def input_schema(self) -> dict[str, Any]:
@@ -131,7 +222,7 @@ class Contract:
             texts[name], values[name] = self._parameters[name].encode(value)
         if len(texts) > 1:
             check_size(f"The input of `{self._name}`", sum(map(len, texts.values())))
-        return Arguments(texts, values, input_hash(texts))
+        return Arguments(texts, values, input_hash(texts), self)
 
     def reread(self, texts: Mapping[str, str]) -> dict[str, Any]:
         """Decode new copies of the arguments, free of any change that an earlier attempt made."""
@@ -316,13 +407,15 @@ class Migrations:
         stored = f"Its checkpoint has schema version {version}, and `{self._name}` {self._latest}"
         if version > self._latest:
             raise InvalidValue(f"{stored}: this code is the older.")
+        tree = value_notes.parse(text)
         for step in range(version, self._latest):
             if step not in self._functions:
                 raise InvalidValue(f"{stored}, with no migration from {step}.")
             try:
-                text = to_json(self._functions[step](json.loads(text)), by_alias=False).decode()
+                migrated = self._functions[step](value_notes.plain(tree))
+                tree = value_notes.carried_over(tree, from_json(to_json(migrated, by_alias=False)))
             except Exception as error:
                 raise InvalidValue(
                     f"{stored}. The migration from {step} raised {type(error).__name__}."
                 ) from error
-        return codec.encode(codec.decode(text))
+        return codec.write(codec.read(tree))

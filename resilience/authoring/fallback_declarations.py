@@ -30,6 +30,7 @@ from resilience.errors import InvalidValue, UsageError
 from resilience.fallback_rules import decision_tables
 from resilience.fallback_rules.rules import Row
 from resilience.validation import Duration, check_label, check_name, check_seconds
+from resilience.value_notes import plain_json
 
 F = TypeVar("F", bound=Callable[..., Any])
 LayerName = Literal["input", "path", "output", "capability"]
@@ -214,7 +215,7 @@ class Degradable(Durable[P, R]):
         def refresh(arguments: dict[str, Any]) -> Any:
             """Fetches a fresh value for a result that was degraded. It does no side effect."""
             call = self.contract.as_given(self.contract.input.decode(json.dumps(arguments)))
-            return json.loads(self.contract.output.encode(self(*call.args, **call.kwargs)).text)
+            return plain_json(self.contract.output.encode(self(*call.args, **call.kwargs)).text)
 
         later = [delay * multiple for multiple in _REFRESH_TRIES]
         workflow: Workflow[..., Any] = Workflow(

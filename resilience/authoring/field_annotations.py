@@ -18,6 +18,7 @@ LOCKED = "x-locked"
 SECOND_APPROVER = "x-second-approver"
 SENSITIVE = "x-sensitive"
 HOLDS = "x-holds"
+MARKS = (LOCKED, SECOND_APPROVER, SENSITIVE, HOLDS)
 
 Schema = Mapping[str, Any]
 _CHOICES = ("anyOf", "oneOf", "allOf")

@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 from uuid import UUID
@@ -10,10 +12,13 @@ from uuid import UUID
 from pydantic import TypeAdapter
 from pydantic_core import from_json
 
+from resilience import value_notes
+from resilience.authoring.field_annotations import alternatives, member
 from resilience.authoring.values import Codec, check_size, describe_missing, field_name
 from resilience.errors import InvalidValue, UsageError
 from resilience.json_diff import JsonPath
 from resilience.validation import storable
+from resilience.value_notes import Noted, plain, plain_json
 
 if TYPE_CHECKING:
     from jsonschema import FormatChecker, ValidationError
@@ -42,7 +47,7 @@ class Schema:
 
     def problem(self, json_text: str) -> str:
         """Return why a JSON text does not fit the schema, or "" if it fits."""
-        errors = islice(self._validator.iter_errors(json.loads(json_text)), _PROBLEMS_SHOWN)
+        errors = islice(self._validator.iter_errors(plain_json(json_text)), _PROBLEMS_SHOWN)
         return "; ".join(dict.fromkeys(found for error in errors for found in _problems(error)))
 
 
@@ -79,17 +84,28 @@ def parse_json(given: str | bytes, label: str) -> Any:
         raise InvalidValue(f"{label} is not valid JSON: {error}.") from None
 
 
-def stored_json(text: str | None) -> Any:
-    """Parse JSON from the database. Damaged text is returned unparsed, so that it can be shown."""
+def stored_json(text: str | None, *, with_notes: bool = False) -> Any:
+    """Parse JSON from the database, by default without its notes.
+
+    Damaged text is returned unparsed, so that it can be shown.
+    """
     try:
-        return json.loads(text, parse_constant=str) if text else None
+        read = json.loads if with_notes else plain_json
+        return read(text, parse_constant=str) if text else None
     except (ValueError, RecursionError):
         return text
 
 
-def to_text(value: Any, label: str) -> str:
-    """Encode a value as JSON text. Raise `InvalidValue`, naming `label`, if JSON cannot hold it."""
-    return Codec(Any, label).encode(value).text
+def to_text(value: Any, label: str, stored: str = "") -> str:
+    """Return the text to store for JSON that a person gave, with the notes of the `stored` one.
+
+    Raise `InvalidValue`, naming `label`, if JSON cannot hold it.
+    """
+    text = Codec(Any, label).encode(value).text
+    if value_notes.SIGN not in text and value_notes.SIGN not in stored:
+        return text
+    earlier = value_notes.parse(stored or "null")
+    return value_notes.to_text(value_notes.carried_over(earlier, plain_json(text)))
 
 
 class Problem(NamedTuple):
@@ -99,15 +115,21 @@ class Problem(NamedTuple):
     message: str
 
 
-def check_against(schema_text: str, value: Any, label: str) -> None:
+def check_against(schema_text: str, value: Any, label: str, stored: str = "") -> None:
     """Raise `InvalidValue`, naming `label`, unless a value fits a published schema."""
-    if found := problems_in(schema_text, value, label, _PROBLEMS_SHOWN):
+    if found := problems_in(schema_text, value, label, _PROBLEMS_SHOWN, stored):
         listed = "; ".join(dict.fromkeys(problem.message for problem in found))
         raise InvalidValue(f"{label} does not fit its type: {listed}.")
 
 
-def problems_in(schema_text: str, value: Any, label: str, most: int = 100) -> list[Problem]:
-    """Return up to `most` errors from validating a value against a published schema."""
+def problems_in(
+    schema_text: str, value: Any, label: str, most: int = 100, stored: str = ""
+) -> list[Problem]:
+    """Return up to `most` errors from validating a value against a published schema.
+
+    `stored` is the text that was edited. What its notes allow, such as a subclass's own fields,
+    is no error.
+    """
     # Imported here, because it is slow to import and most commands never need it.
     from jsonschema import Draft202012Validator
     from jsonschema.exceptions import best_match
@@ -115,10 +137,79 @@ def problems_in(schema_text: str, value: Any, label: str, most: int = 100) -> li
     schema = json.loads(schema_text, object_hook=_closed)
     validator = Draft202012Validator(schema, format_checker=_format_checker())
     try:
-        errors = [best_match([error]) for error in islice(validator.iter_errors(value), most)]
+        allowed = set()
+        if value_notes.SIGN in stored:
+            tree = value_notes.parse(stored)
+            earlier = validator.iter_errors(plain(tree))
+            allowed = {_kind_of(one) for one in earlier if _is_allowed(one, tree)}
+        found = (one for one in validator.iter_errors(value) if _kind_of(one) not in allowed)
+        errors = [best_match([error]) for error in islice(found, most)]
     except RecursionError:
         raise InvalidValue(f"{label} is nested too deeply to check.") from None
     return [Problem(tuple(one.absolute_path), storable(describe_error(one))) for one in errors]
+
+
+def _kind_of(error: "ValidationError") -> tuple[Any, ...]:
+    """Return what an error has in common with the same error after other fields were edited."""
+    subject = sorted(error.instance) if isinstance(error.instance, dict) else [error.message]
+    return *error.absolute_schema_path, *subject
+
+
+def _is_allowed(error: "ValidationError", tree: Any) -> bool:
+    """Whether stored JSON breaks its schema at a part whose notes say that it may."""
+    for key in error.absolute_path:
+        tree, note = value_notes.split(tree)
+        if "validate" in note or "construct" in note:
+            return True
+        tree = tree[key]
+    return value_notes.has_note(tree, ("class", "ordered", "validate"))
+
+
+def as_published(schema_text: str, arguments: Any) -> Any:
+    """Return parsed arguments as their types would write them, by the published schema alone.
+
+    This is for a process that does not have the workflow's code.
+    """
+    root = json.loads(schema_text)
+
+    def walk(schemas: list[Any], tree: Any) -> Any:
+        if type(tree) is Noted:
+            return Noted(walk(schemas, tree.value), tree.note)
+        here = [one for schema in schemas for one in alternatives(schema, root)]
+        if isinstance(tree, list):
+            items = [walk([member(s, n) for s in here], part) for n, part in enumerate(tree)]
+            is_set = any(one.get("uniqueItems") for one in here)
+            return sorted(items, key=lambda item: json.dumps(plain(item))) if is_set else items
+        if not isinstance(tree, dict):
+            return _in_usual_form(here, tree)
+        found = {key: walk([member(s, key) for s in here], part) for key, part in tree.items()}
+        for shape in here:
+            fields, required = shape.get("properties", {}), shape.get("required", ())
+            if fields.keys() >= tree.keys() >= set(required):
+                for name, field in fields.items():
+                    if "default" in field:
+                        found.setdefault(name, walk([field], field["default"]))
+                    elif name not in required and found.get(name) in ([], {}):
+                        # A schema does not say what a default factory makes.
+                        del found[name]
+                break
+        return found
+
+    with suppress(RecursionError):
+        return walk([root], arguments)
+    return arguments
+
+
+def _in_usual_form(schemas: list[Any], value: Any) -> Any:
+    """Return a time, a UUID or a decimal in the one form that Pydantic writes."""
+    kinds = [_FORMATS[one["format"]] for one in schemas if one.get("format") in _FORMATS]
+    if {"number", "string"} <= {str(one.get("type")) for one in schemas if "enum" not in one}:
+        kinds += [Decimal] * (type(value) in (int, float))
+    for kind in kinds:
+        with suppress(ValueError):
+            adapter: TypeAdapter[Any] = TypeAdapter(kind)
+            return adapter.dump_python(adapter.validate_json(json.dumps(value)), mode="json")
+    return value
 
 
 def _closed(schema: dict[str, Any]) -> dict[str, Any]:

@@ -1,9 +1,7 @@
 """`@tool`: a step that reads or changes something outside, with its lookup, guard and undo."""
 
-import copy
 import dataclasses
 import inspect
-import itertools
 import json
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
@@ -23,8 +21,9 @@ from typing import (
 from pydantic import BaseModel
 
 from resilience.authoring.callables import completed
-from resilience.authoring.contracts import NO_ARGUMENTS, Arguments, Contract, by_name
+from resilience.authoring.contracts import Arguments, Contract, by_name
 from resilience.authoring.definitions import ClassMethod, Method, P, R, Rest, define
+from resilience.authoring.encoding.same_input import Strictness
 from resilience.authoring.fallback_declarations import F
 from resilience.authoring.fallbacks import Fallback, Substitute
 from resilience.authoring.json_schemas import Schema
@@ -34,8 +33,7 @@ from resilience.authoring.state_machines import Transition
 from resilience.authoring.steps import Step, StepOptions
 from resilience.authoring.values import Encoded
 from resilience.errors import BadInput, ContractBreach, InvalidValue, UsageError
-from resilience.hashing import input_hash, json_object
-from resilience.json_diff import differences
+from resilience.hashing import json_object, members
 from resilience.liveness import LEASE_SECONDS
 from resilience.validation import Duration, check_role, check_seconds
 
@@ -231,24 +229,17 @@ class Tool(Step[P, R]):
 
     def comparable(self, arguments: Arguments) -> Arguments:
         """Return the same arguments, with a hash that ignores the volatile ones."""
-        if not self.volatile:
-            return arguments
-        values = {name: json.loads(text) for name, text in arguments.texts.items()}
-        for place in self.volatile:
-            _drop(values, place)
-        texts = {name: json.dumps(value, ensure_ascii=False) for name, value in values.items()}
-        return arguments._replace(hash=input_hash(texts))
+        return arguments.ignoring(self.volatile) if self.volatile else arguments
 
-    def differing_fields(self, first: str, second: str) -> list[str]:
+    def differing_fields(
+        self, first: str, second: str, strictness: Strictness = Strictness.CLASSES
+    ) -> list[str]:
         """Return the fields in which two calls' stored arguments differ.
 
         Default values are compared, and volatile fields are not.
         """
-        defaults = self.contract.as_json(NO_ARGUMENTS)
-        sides = [copy.deepcopy(defaults) | json.loads(frozen) for frozen in (first, second)]
-        for side, place in itertools.product(sides, self.volatile):
-            _drop(side, place)
-        return [one.field for one in differences(*sides)]
+        later = self.comparable(self.contract.stored(second))
+        return [one.field for one in later.differences(members(first), strictness)]
 
     def apply(self, function: Callable[..., Any], frozen: str) -> Any:
         """Call the tool's function, or a hook such as its guard, with stored JSON arguments."""
@@ -305,17 +296,6 @@ class Undo(Tool[..., None]):
         call = contract.with_defaults(contract.input.decode(json.dumps(parts["arguments"])))
         undone = function(result, **by_name(function, call.arguments, skip=1) or {})
         return undone if self.is_async else completed(undone)
-
-
-def _drop(value: Any, place: Sequence[str]) -> None:
-    """Remove the field at a path from a JSON value, in every item of any list on the way."""
-    if isinstance(value, list):
-        for item in value:
-            _drop(item, place)
-    elif isinstance(value, dict) and len(place) > 1:
-        _drop(value.get(place[0]), place[1:])
-    elif isinstance(value, dict):
-        value.pop(place[0], None)
 
 
 class ToolDecorator(Protocol):

@@ -1,31 +1,37 @@
 """Encode typed values as JSON and decode them, and explain why a value cannot be stored."""
 
-import dataclasses
-import json
-import math
-from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+import marshal
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from difflib import SequenceMatcher
-from typing import Any, NamedTuple
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple, get_args, get_origin
 
-from pydantic import (
-    BaseModel,
-    PydanticUserError,
-    Secret,
-    SecretBytes,
-    SecretStr,
-    TypeAdapter,
-    ValidationError,
-)
+from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import ErrorDetails, PydanticSerializationError, to_json
+from pydantic_core import ErrorDetails, PydanticSerializationError, from_json, to_json
 
-from resilience import limits
+from resilience import limits, value_notes
+from resilience.authoring import field_annotations
+from resilience.authoring.encoding import exact_values
+from resilience.authoring.encoding.exact_values import DUMP, VALIDATOR_FAULTS, Unstorable
+from resilience.authoring.encoding.type_adapters import adapter_for, schema_parts
+from resilience.authoring.encoding.value_forms import adapter_of, with_standard_zones
+from resilience.authoring.encoding.value_parts import UnsetFields, first_change
 from resilience.authoring.field_annotations import WithMarks
 from resilience.errors import InvalidValue, UsageError
-from resilience.json_diff import JsonPath, field_of
+from resilience.json_diff import ABSENT, differences, field_of, value_at
+from resilience.value_notes import NOTE, SIGN, Noted
 
-_SEQUENCES = (list, tuple, deque)
+# The kinds of core schema that give only dicts, lists, text and numbers, and run no user's code.
+_BUILTIN_KINDS = {
+    *("any", "none", "bool", "int", "float", "str", "list", "dict", "tuple", "nullable"),
+    *("union", "literal", "typed-dict", "typed-dict-field", "definitions", "definition-ref"),
+}
+_UNSET_NOTE = f',"{NOTE}":{{"unset":'
+_ONLY_UNSET = re.compile(re.escape(_UNSET_NOTE) + r'(\[[\w",]*\])}}')
+_TOO_DEEP = f"it contains itself, or is nested more than {limits.VALUE_NESTING} levels deep"
 _MIN_SIMILARITY = 0.6
 _MOST_COMPARED = 200
 _PROBLEMS_SHOWN = 5
@@ -35,93 +41,6 @@ def field_name(place: Iterable[Any]) -> str:
     """Return a field's path for an error message, or "the value" for the whole value."""
     name = field_of(place)
     return "the value" if name == "." else f"`{name}`"
-
-
-def find_unstorable(value: Any, place: JsonPath = ()) -> str | None:
-    """Describe the first part of `value` that JSON cannot hold, or return None."""
-    if len(place) >= limits.VALUE_NESTING:
-        return f"it contains itself, or is nested more than {limits.VALUE_NESTING} levels deep"
-    parts = _members(value)
-    if parts is None:
-        problem = _why_unstorable(value)
-        return problem and f"{field_name(place)} {problem}"
-    for name, part in parts.items():
-        if isinstance(name, str) and (problem := _why_unstorable(name)):
-            return f"a key in {field_name(place)} {problem}"
-        if found := find_unstorable(part, (*place, name)):
-            return found
-    return None
-
-
-def find_change(before: Any, after: Any, place: JsonPath = ()) -> str | None:
-    """Describe the first part of a value that changed on its way through JSON, or return None.
-
-    A tuple that has become a list does not count as changed.
-    """
-    where = field_name(place)
-    old, new = _members(before), _members(after)
-    if old is None or new is None:
-        comparable = any("__eq__" in vars(kind) for kind in type(before).__mro__[:-1])
-        if type(before) is type(after) and not comparable:
-            return None
-        if old is None and (problem := _why_unstorable(before)):
-            return f"{where} {problem}"
-        if old is None and (before == after) is True:
-            return None
-        return _describe_change(where, before, after)
-    if not (isinstance(before, type(after)) or _same_family(before, after)):
-        return _describe_change(where, before, after)
-    for name, part in old.items():
-        if name not in new and isinstance(before, Mapping) and not isinstance(name, str):
-            return f"{where} has a key of type {type(name).__name__}, which would become text"
-        if name not in new:
-            return (
-                f"{field_name((*place, name))} of {type(before).__name__} would be lost, "
-                f"because the declared type is {type(after).__name__}"
-            )
-        if found := find_change(part, new[name], (*place, name)):
-            return found
-    return None
-
-
-def _same_family(before: Any, after: Any) -> bool:
-    families: tuple[Any, ...] = (_SEQUENCES, Mapping)
-    return any(isinstance(before, kind) and isinstance(after, kind) for kind in families)
-
-
-def _describe_change(where: str, before: Any, after: Any) -> str:
-    if type(before) is type(after):
-        return f"{where} would come back changed"
-    return (
-        f"{where} is {type(before).__name__} and would come back as {type(after).__name__}; "
-        "declare its type in the annotation"
-    )
-
-
-def _members(value: Any) -> Mapping[Any, Any] | None:
-    if isinstance(value, BaseModel):
-        return {**dict(value), **(value.__pydantic_private__ or {})}
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, Mapping):
-        return value
-    if isinstance(value, _SEQUENCES):
-        return dict(enumerate(value))
-    return None
-
-
-def _why_unstorable(value: Any) -> str | None:
-    if isinstance(value, SecretStr | SecretBytes | Secret):
-        return f"is a {type(value).__name__}, and secrets are never stored"
-    if isinstance(value, float) and not math.isfinite(value):
-        return f"is {value}, which is not a JSON number"
-    try:
-        to_json(value)
-    except PydanticSerializationError:
-        if isinstance(value, str):
-            return "contains a lone surrogate, which is not valid Unicode"
-        return f"is of type {type(value).__name__}, which is not JSON"
-    return None
 
 
 def renamed_to(missing: str, present: Collection[object], declared: Collection[str]) -> str | None:
@@ -148,65 +67,133 @@ class Encoded(NamedTuple):
 class Codec:
     """Validates values of one type, and converts them to and from JSON.
 
-    `label` names the value in error messages.
+    What JSON cannot say about a value is stored in notes, which `value_notes` describes. `label`
+    names the value in error messages.
     """
 
     def __init__(self, annotation: Any, label: str) -> None:
         self.label = label
+        self._annotation = annotation
         try:
-            self._adapter: TypeAdapter[Any] = TypeAdapter(annotation)
-            self._adapter.rebuild()
+            self._adapter = adapter_for(annotation)
         except (PydanticUserError, NameError) as error:
             reason = str(error).split(". ")[0].splitlines()[0]
             raise UsageError(f"{label} has a type that JSON cannot hold: {reason}.") from None
-        kinds = {part["type"] for part in _parts(self._adapter.core_schema)}
+        self._validator, self._serializer = self._adapter.validator, self._adapter.serializer
+        parts = list(schema_parts(self._adapter.core_schema))
+        kinds = {part["type"] for part in parts}
+        self._classes = {part["cls"] for part in parts if isinstance(part.get("cls"), type)}
+        self._is_builtin = kinds <= _BUILTIN_KINDS
+        self._may_be_text = annotation is str or annotation is Any
         self._has_sets = not kinds.isdisjoint({"set", "frozenset"})
+        self._has_times = not kinds.isdisjoint({"datetime", "time"})
+        self._is_lazy = "generator" in kinds
+        # Whether reading JSON that lacks a field may give another value each time.
+        self.makes_defaults = any(
+            part.get("default_factory", list) not in (list, dict, set, tuple) for part in parts
+        )
+        # Whether each field of a model is at the same place in the JSON.
+        self._mirrors_json = not any("serialization" in p or p.get("root_model") for p in parts)
 
     def encode(self, value: Any, validation_error: type[InvalidValue] = InvalidValue) -> Encoded:
         """Validate a value and encode it.
 
         Raise `validation_error` if the value does not fit the type, and `InvalidValue` if it fits
-        but would not come back from JSON unchanged.
+        but would not come back from JSON exactly as it is.
         """
+        if self._is_builtin and (encoded := self._encode_builtin(value)):
+            return encoded
         try:
-            checked = self._adapter.validate_python(value, by_name=True)
+            checked = self._validator.validate_python(value, by_name=True)
+            if checked is not value:
+                checked = exact_values.unconverted(value, checked)
         except ValidationError as error:
             raise validation_error(self._describe(error)) from None
+        except RecursionError:
+            raise InvalidValue(f"{self.label} cannot be stored: {_TOO_DEEP}.") from None
+        return self.write(checked)
+
+    def write(self, value: Any) -> Encoded:
+        """Encode a value that has been validated, such as one that `decode` returned."""
         try:
-            data = self._dump(checked)
-            check_size(self.label, len(data))
-            loaded = self._adapter.validate_json(data, by_alias=False, by_name=True)
-        except (PydanticSerializationError, ValidationError, UnicodeError) as error:
-            problem = find_unstorable(checked) or (
-                describe_problems(error) if isinstance(error, ValidationError) else str(error)
-            )
-            raise InvalidValue(f"{self.label} cannot be stored: {problem}.") from None
-        if not _equal(loaded, checked) and (change := find_change(checked, loaded)):
-            raise InvalidValue(f"{self.label} cannot be stored: {change}.")
-        return Encoded(data.decode(), loaded)
+            return self._write(value)
+        except Unstorable as error:
+            problem = f"{field_name(error.place)} {error.problem}"
+        except RecursionError:
+            problem = _TOO_DEEP
+        except ValidationError as error:
+            problem = describe_problems(error)
+        raise InvalidValue(f"{self.label} cannot be stored: {problem}.")
 
     def for_display(self, value: Any) -> str:
         """Return JSON for a person to read, which need not decode to the same value."""
         try:
             data = to_json(value, inf_nan_mode="strings", fallback=repr)
         except (PydanticSerializationError, ValueError):
-            raise InvalidValue(
-                f"{self.label} cannot be stored: {find_unstorable(value)}."
-            ) from None
+            data = value_notes.plain_text(Codec(Any, self.label).write(value).text).encode()
         check_size(self.label, len(data))
-        return data.decode()
+        text = data.decode()
+        return value_notes.to_text(from_json(data)) if SIGN in text else text
+
+    def for_question(self, value: Any) -> str:
+        """Return JSON for a person to read, with notes that name each model's unset fields.
+
+        A question about a model then stays the same when the model gains an optional field.
+        """
+        text = self.for_display(value)
+        shown = value_notes.plain_json(text)
+        tree = exact_values.with_unset_noted(value, shown)
+        return text if tree == shown else value_notes.to_text(tree)
+
+    def with_defaults_kept(self, read: Encoded) -> Encoded:
+        """Return a value that was just read, written again if default factories filled it in.
+
+        Otherwise each reading would give it another id or time.
+        """
+        if self.makes_defaults:
+            written = self.write(read.value)
+            sides = map(value_notes.plain_json, (read.text, written.text))
+            if any(one.before is ABSENT for one in differences(*sides)):
+                return written
+        return read
 
     def decode(self, text: str) -> Any:
-        """Parse and validate JSON text. Raise `InvalidValue` if it does not fit the type."""
+        """Read text that a codec wrote. Raise `InvalidValue` if it does not fit the type."""
         try:
-            return self._adapter.validate_json(text, by_alias=False, by_name=True)
+            if SIGN not in text:
+                return self._load(text)
+            if SIGN not in (head := text.partition(_UNSET_NOTE)[0]) and (
+                usual := _ONLY_UNSET.fullmatch(text, len(head))
+            ):
+                # The usual note, alone at the end, needs no walk through the value.
+                value = self._load(head + "}")
+                if isinstance(value, BaseModel):
+                    value.__pydantic_fields_set__.difference_update(from_json(usual[1]))
+                return value
         except ValidationError as error:
             raise InvalidValue(self._describe(error)) from None
+        try:
+            tree = value_notes.parse(text)
+        except (ValueError, RecursionError):
+            raise InvalidValue(f"{self.label} is not valid JSON.") from None
+        return self.read(tree)
+
+    def read(self, tree: Any) -> Any:
+        """Read parsed JSON, with any notes that `value_notes.parse` found in it.
+
+        Use this for JSON from a model or a client, in which nothing counts as a note.
+        """
+        try:
+            return self._restore(tree)
+        except ValidationError as error:
+            raise InvalidValue(self._describe(error)) from None
+        except InvalidValue as error:
+            raise InvalidValue(f"{self.label} cannot be read: {error}.") from None
 
     def errors_in(self, text: str) -> list[ErrorDetails]:
         """Return each of Pydantic's errors for JSON text, with the location that it names."""
         try:
-            self._adapter.validate_json(text, by_alias=False, by_name=True)
+            self._load(text)
         except ValidationError as error:
             return error.errors(include_url=False)
         return []
@@ -219,16 +206,162 @@ class Codec:
         except PydanticUserError as error:
             raise UsageError(f"{self.label} has no JSON Schema: {error.message}") from None
 
+    @cached_property
+    def item(self) -> "Codec | None":
+        """The codec of one item if the type is a list. Each item is encoded on its own."""
+        if get_origin(self._annotation) is list and (arguments := get_args(self._annotation)):
+            return Codec(arguments[0], self.label)
+        return None
+
+    def _encode_builtin(self, value: Any) -> Encoded | None:
+        """Encode a value that JSON holds exactly, or return None. Reading it back validates it."""
+        try:
+            if type(value) is str and self._may_be_text:
+                data, loaded = to_json(value), value
+            else:
+                # `marshal` tells apart all that `first_change` does, and refuses every subclass.
+                exact = marshal.dumps(value, 2)
+                data = self._serializer.to_json(value, **DUMP)
+                loaded = self._validator.validate_json(data, by_alias=False, by_name=True)
+                if marshal.dumps(loaded, 2) != exact:
+                    return None
+        except (ValueError, PydanticSerializationError):
+            return None
+        check_size(self.label, len(data))
+        text = data.decode()
+        return None if SIGN in text else Encoded(text, loaded)
+
+    def _write(self, value: Any) -> Encoded:
+        unset: UnsetFields | None = [] if self._mirrors_json else None
+        try:
+            data = self._dump(value)
+            check_size(self.label, len(data))
+            loaded = self._load(data)
+        except (PydanticSerializationError, ValidationError, UnicodeError, *VALIDATOR_FAULTS):
+            pass
+        else:
+            text = data.decode()
+            if first_change(value, loaded, unset) is None and SIGN not in text:
+                if not unset:
+                    return Encoded(text, loaded)
+                if noted := _with_unset_fields(text, unset):
+                    return Encoded(noted, loaded)
+        text = value_notes.to_text(self._noted(value))
+        check_size(self.label, len(text.encode()))
+        loaded = self._restore(value_notes.parse(text))
+        if (place := first_change(value, loaded)) is not None:
+            raise Unstorable(place, "would come back changed")
+        return Encoded(text, loaded)
+
+    def _noted(self, value: Any) -> Any:
+        if self.item and type(value) is list:
+            items = []
+            for number, item in enumerate(value):
+                try:
+                    items.append(self.item._noted(item))
+                except Unstorable as error:
+                    raise Unstorable((number, *error.place), error.problem) from None
+            return items
+        plain = read = ABSENT
+        with suppress(PydanticSerializationError, ValueError):
+            plain = exact_values.sort_sets(value, from_json(self._dump(value)))
+            read = exact_values.read_own_json(self._adapter, plain)
+        plain = exact_values.completed(value, plain, read)
+        read = exact_values.read_own_json(self._adapter, plain)
+        writer = exact_values.Writer(self._classes, self._why_undeclarable)
+        if read is ABSENT:
+            return Noted(writer.noted(value, plain, plain), {"validate": False})
+        return writer.noted(value, plain, read)
+
+    def _restore(self, tree: Any) -> Any:
+        if self.item and type(tree) is list and any(map(skips_validation, tree)):
+            return [self.item._restore(item) for item in tree]
+        plain = value_notes.plain(tree)
+        if skips_validation(tree):
+            tree, read = tree.value, plain
+        else:
+            read = self._load(to_json(plain))
+        try:
+            return exact_values.restored(tree, read, self._classes)
+        except (ValidationError, InvalidValue):
+            raise
+        except (ValueError, TypeError, LookupError, AttributeError, StopIteration) as error:
+            problem = (
+                f"a part does not fit the class that it was stored with ({type(error).__name__})"
+            )
+            raise InvalidValue(problem) from None
+
+    def _load(self, data: str | bytes) -> Any:
+        value = self._validator.validate_json(data, by_alias=False, by_name=True)
+        if self._is_lazy:
+            value = exact_values.unconverted(ABSENT, value)
+        return with_standard_zones(value) if self._has_times else value
+
     def _dump(self, value: Any) -> bytes:
-        options: dict[str, Any] = {"by_alias": False, "round_trip": True, "warnings": False}
         if not self._has_sets:
-            return self._adapter.dump_json(value, **options)
-        plain = self._adapter.dump_python(value, mode="json", **options)
-        return to_json(_sort_sets(value, plain))
+            return self._serializer.to_json(value, **DUMP)
+        plain = self._serializer.to_python(value, mode="json", **DUMP)
+        return to_json(exact_values.sort_sets(value, plain))
+
+    def _why_undeclarable(self, kind: type) -> str:
+        """Refuse a class with a mark that the published schema lacks, and so nobody enforces."""
+        if kind not in self._classes and (missing := _marks_of(adapter_of(kind)) - self._marks):
+            return (
+                f"is {kind.__name__}, whose field `{min(missing)[1]}` has a mark such as "
+                "`Sensitive` or `Locked`; name that class in the annotation"
+            )
+        return ""
+
+    @cached_property
+    def _marks(self) -> frozenset[tuple[str, str]]:
+        return _marks_of(self._adapter)
 
     def _describe(self, error: ValidationError) -> str:
         declared = set(_field_names(self._adapter.core_schema))
         return f"{self.label} does not fit its type: {describe_problems(error, declared)}."
+
+
+def skips_validation(tree: Any) -> bool:
+    """Whether stored JSON is in a form that its type does not take, so its notes say it all."""
+    return type(tree) is Noted and "validate" in tree.note
+
+
+def _with_unset_fields(text: str, unset: UnsetFields) -> str | None:
+    """Add the notes of the fields that are not set, and unset them in the copies."""
+    notes = []
+    for place, copy, are_set in unset:
+        if not are_set <= copy.__pydantic_fields_set__:
+            return None
+        notes.append((place, exact_values.unset_fields(copy, are_set)))
+        object.__setattr__(copy, "__pydantic_fields_set__", set(are_set))
+    if len(notes) == 1 and not notes[0][0] and value_notes.VALUE not in text:
+        return f"{text[:-1]}{_UNSET_NOTE}{to_json(notes[0][1]).decode()}}}}}"
+    tree = from_json(text)
+    for place, names in notes:
+        if type(part := value_at(tree, place)) is not dict or value_notes.VALUE in part:
+            return None
+        part[NOTE] = {"unset": names}
+    return to_json(tree).decode()
+
+
+@lru_cache(maxsize=1024)
+def _marks_of(adapter: TypeAdapter[Any] | None) -> frozenset[tuple[str, str]]:
+    """Return each mark in a type, with the name of the field that has it."""
+    if adapter is None:
+        return frozenset()
+    schema = adapter.json_schema(by_alias=False, schema_generator=_WithMarksOfAnyType)
+    return frozenset(
+        (mark, name)
+        for mark in field_annotations.MARKS
+        for name in field_annotations.marked_names(schema, mark)
+    )
+
+
+class _WithMarksOfAnyType(WithMarks):
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
+        return {}
 
 
 def check_size(label: str, size: int) -> None:
@@ -238,13 +371,6 @@ def check_size(label: str, size: int) -> None:
             f"{label} is {size:,} bytes of JSON, over the size limit of "
             f"{limits.VALUE_BYTES // 2**20} MiB. Store it elsewhere and pass a reference."
         )
-
-
-def _equal(left: Any, right: Any) -> bool:
-    try:
-        return bool(left == right)
-    except (ValueError, TypeError, RecursionError):
-        return False
 
 
 def describe_problems(error: ValidationError, declared: Collection[str] = ()) -> str:
@@ -282,35 +408,6 @@ def describe_missing(
 
 
 def _field_names(schema: Any) -> Iterator[str]:
-    for part in _parts(schema):
+    for part in schema_parts(schema):
         fields = part.get("fields", ())
         yield from (field if isinstance(field, str) else field.get("name", "") for field in fields)
-
-
-def _parts(schema: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(schema, dict):
-        if isinstance(schema.get("type"), str):
-            yield schema
-        schema = list(schema.values())
-    if isinstance(schema, list | tuple):
-        for part in schema:
-            yield from _parts(part)
-
-
-def _sort_sets(value: Any, plain: Any) -> Any:
-    """Sort the lists in `plain` that came from sets in `value`.
-
-    A set's order differs between processes, and would change an input's hash.
-    """
-    if getattr(value, "__pydantic_root_model__", False):
-        value = value.root
-    if isinstance(plain, list) and hasattr(value, "__len__") and len(value) == len(plain):
-        items = [_sort_sets(item, dumped) for item, dumped in zip(value, plain, strict=True)]
-        return sorted(items, key=json.dumps) if isinstance(value, set | frozenset) else items
-    if not isinstance(plain, dict):
-        return plain
-    if isinstance(value, Mapping) and len(value) == len(plain):
-        parts = list(value.values())
-    else:
-        parts = [getattr(value, name, None) for name in plain]
-    return {name: _sort_sets(part, plain[name]) for part, name in zip(parts, plain, strict=True)}

@@ -21,6 +21,7 @@ from resilience.db.records.ledger import Entry
 from resilience.diagnosis.causes import Action, Cause
 from resilience.diagnosis.diagnose import DiagnosedFailure
 from resilience.engine.signals import Abort, Hold, Revoked
+from resilience.engine.state import stored_inputs
 from resilience.engine.state.history import NO_ATTEMPTS, RetryState
 from resilience.engine.state.step_scope import StepScope
 from resilience.errors import InvalidValue, StepFailed
@@ -124,7 +125,9 @@ class StepCheckpoint:
                     self._history.attempts_in(record), feedback=record.reason
                 )
             return None
-        if record.input_hash != self.input_hash or record.kind != self._kind:
+        if record.kind != self._kind or not stored_inputs.is_same(
+            self._task, record, self.arguments
+        ):
             self._outdated(record, "its input has changed")
             return None
         if record.state == CheckpointState.STALE_EDIT:
@@ -148,7 +151,10 @@ class StepCheckpoint:
             return None
         self._history.reused.add(self.path)
         if migrations and record.schema_version != self._schema_version:
-            record = self._migrated(record, output.text)
+            note = f"Migrated from schema version {record.schema_version}."
+            record = self._migrated(record, output.text, note)
+        elif codec.makes_defaults and (kept := codec.with_defaults_kept(output)) is not output:
+            output, record = kept, self._migrated(record, kept.text, "Defaults were filled in.")
         self._note(record)
         return output
 
@@ -213,13 +219,13 @@ class StepCheckpoint:
             self._hold("OutdatedCheckpoint", " ".join(filter(None, (problem, dependant, _CHOICE))))
         self._record("OutdatedCheckpoint", problem, Action.REPAIR)
 
-    def _migrated(self, record: Record, output: str) -> Record:
+    def _migrated(self, record: Record, output: str, note: str) -> Record:
         """Commit the output in its new schema, as a revision that counts as no attempt.
 
         The revision keeps the old times, which show what came after the step.
         """
-        note = f"Migrated from schema version {record.schema_version}."
         changes = {"output": output, "schema_version": self._schema_version, "attempt": 0}
+        changes["input_hash"] = self.input_hash
         changes |= {"revision": self.revision, "reason": f"{record.reason} {note}".strip()}
         given = {"input": json_object(self.arguments.texts), "input_refs": ""}
         changes["follows"] = self._task.chain.heads

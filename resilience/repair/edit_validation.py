@@ -24,6 +24,7 @@ from resilience.json_diff import ABSENT, JsonPath, differences, value_at
 from resilience.statuses import CheckpointState
 from resilience.tasks import checkpoints
 from resilience.validation import storable
+from resilience.value_notes import plain_json
 from resilience.worker import catalog
 
 WHOLE_OUTPUT = "."
@@ -52,6 +53,11 @@ class Editable:
     @property
     def schema_text(self) -> str:
         return self.definition.input_schema if self.is_input else self.definition.output_schema
+
+    @property
+    def _stored(self) -> str:
+        """The text whose notes an edit keeps, or "" if there is none to trust."""
+        return "" if self.value is ABSENT else self.previous.output
 
     def with_changes(self, changes: Mapping[str, Any]) -> Any:
         """Return a copy of the value with `changes` applied.
@@ -84,7 +90,7 @@ class Editable:
     def problems(self, value: Any) -> list[Problem]:
         """Return the reasons why `value` cannot be saved, for a preview."""
         found = self._lock_problems(value)
-        return found + type_problems(self.definition, value, is_input=self.is_input)
+        return found + type_problems(self.definition, value, self._stored, is_input=self.is_input)
 
     def checked(self, value: Any) -> str:
         """Return `value` as the JSON text to store, or raise `InvalidValue`."""
@@ -92,7 +98,9 @@ class Editable:
             raise InvalidValue(
                 f"{problem.message}. The workflow's code does not allow it to be edited."
             )
-        return (checked_input if self.is_input else checked_output)(self.definition, value)
+        return (checked_input if self.is_input else checked_output)(
+            self.definition, value, self._stored
+        )
 
     def needs_approval(self, value: Any) -> bool:
         """Whether the workflow's code requires a second approver for this new value."""
@@ -165,24 +173,26 @@ def current_value(record: Record, definition: Definition) -> Any:
     Returns `ABSENT` if this process cannot migrate the output to that version.
     """
     if record.schema_version == definition.schema_version:
-        return json.loads(record.output)
+        return plain_json(record.output)
     step = registry.find(definition.kind, definition.name)
     if isinstance(step, Step) and step.schema_version == definition.schema_version:
         with suppress(InvalidValue):
             loaded = step.migrations.load(
                 record.output, record.schema_version, step.contract.output
             )
-            return json.loads(loaded.text)
+            return plain_json(loaded.text)
     return ABSENT
 
 
-def type_problems(definition: Definition, value: Any, *, is_input: bool) -> list[Problem]:
+def type_problems(
+    definition: Definition, value: Any, stored: str = "", *, is_input: bool
+) -> list[Problem]:
     """Return what `checked_input` or `checked_output` would refuse, each problem at its field."""
     schema_text = definition.input_schema if is_input else definition.output_schema
-    if found := problems_in(schema_text, value, "That value"):
+    if found := problems_in(schema_text, value, "That value", stored=stored):
         return found
     try:
-        (checked_input if is_input else checked_output)(definition, value)
+        (checked_input if is_input else checked_output)(definition, value, stored)
     except InvalidValue as error:
         if loaded := registry.find(definition.kind, definition.name):
             codec = loaded.contract.input if is_input else loaded.contract.output
@@ -204,23 +214,26 @@ def _existing_place(value: Any, location: JsonPath) -> JsonPath:
     return place
 
 
-def checked_input(definition: Definition, arguments: Any) -> str:
-    """Validate a workflow's arguments against its types, and return them as JSON text."""
+def checked_input(definition: Definition, arguments: Any, stored: str = "") -> str:
+    """Validate a workflow's arguments against its types, and return them as JSON text.
+
+    `stored` is the text that was edited, if there is one.
+    """
     label = f"The input of `{definition.name}`"
     if not isinstance(arguments, dict):
         raise InvalidValue(f"{label} must be a JSON object, with a key for each argument.")
-    text = to_text(arguments, label)
-    check_against(definition.input_schema, arguments, label)
+    text = to_text(arguments, label, stored)
+    check_against(definition.input_schema, arguments, label, stored)
     if loaded := registry.find("workflow", definition.name):
         loaded.contract.input.decode(text)
     return text
 
 
-def checked_output(definition: Definition, output: Any) -> str:
+def checked_output(definition: Definition, output: Any, stored: str = "") -> str:
     """Validate a step's output against its type, and return it as JSON text."""
     label = f"That output for `{definition.name}`"
-    text = to_text(output, label)
-    check_against(definition.output_schema, output, label)
+    text = to_text(output, label, stored)
+    check_against(definition.output_schema, output, label, stored)
     if loaded := registry.find(definition.kind, definition.name):
         # A schema cannot express a type's own validators.
         loaded.contract.output.decode(text)

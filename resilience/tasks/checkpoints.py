@@ -4,6 +4,7 @@ A checkpoint's header is its record with no input or output, which may be large.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -117,12 +118,16 @@ def to_rerun(chosen: set[str], latest: dict[str, Record]) -> list[Record]:
     ]
 
 
-def inputs_of(steps: Sequence[Record], archived: Sequence[Record] = ()) -> list[Any]:
+def inputs_of(
+    steps: Sequence[Record], archived: Sequence[Record] = (), *, with_notes: bool = False
+) -> list[Any]:
     """Return each step's arguments, including those that are stored in another checkpoint.
 
-    For a task that is archived, `archived` must have all of its checkpoints.
+    For a task that is archived, `archived` must have all of its checkpoints. `with_notes` is for a
+    copy that will be stored again.
     """
-    found = [stored_json(step.input) for step in steps]
+    read = partial(stored_json, with_notes=with_notes)
+    found = [read(step.input) for step in steps]
     wanted: dict[tuple[int, str, int], list[tuple[dict[str, Any], str, str | None]]] = {}
     for step, arguments in zip(steps, found, strict=True):
         references = stored_json(step.input_refs)
@@ -133,7 +138,7 @@ def inputs_of(steps: Sequence[Record], archived: Sequence[Record] = ()) -> list[
                 )
     for task_id, path, revision, given, output in _sources(wanted, archived):
         for arguments, name, argument in wanted[task_id, path, revision]:
-            value = stored_json(given if argument else output)
+            value = read(given if argument else output)
             arguments[name] = value.get(argument) if argument and isinstance(value, dict) else value
     return found
 

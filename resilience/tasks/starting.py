@@ -1,27 +1,41 @@
 """Creates tasks, so that a repeated start with the same key finds the same task."""
 
+import json
 import os
 import sys
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import datetime, timedelta
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from resilience import limits
+from resilience import limits, step_paths
+from resilience.authoring.encoding.same_input import Strictness, default_hash, fields_that_differ
+from resilience.authoring.json_schemas import as_published
+from resilience.authoring.registry import registry
+from resilience.authoring.values import field_name
 from resilience.authoring.workflows import StartOptions
 from resilience.db import blobs, statements
+from resilience.db.connections import off_thread
 from resilience.db.database import database, now
 from resilience.db.live_updates import announce
+from resilience.db.models import Definition
 from resilience.db.records.task_signatures import Signed, SignedTask, digest_of
 from resilience.db.statements import NewTask
 from resilience.errors import Erased, KeyConflict, NotFound, StoreUnavailable
-from resilience.hashing import input_hash, json_object, short_digest
+from resilience.hashing import input_hash, json_object, members, short_digest
 from resilience.statuses import Status
 from resilience.tasks.transitions import DELAYED, notify_dependents
 from resilience.trace_context import Parent, parse_parent
+from resilience.value_notes import parse
 
 T = TypeVar("T")
 _RETRY_OUTAGE_SECONDS = 10.0
+# An edit keeps the first input as revision 1.
+_READ_INPUTS = """
+    SELECT t.input_hash, t.input, c.output FROM resilience_task t
+    LEFT JOIN resilience_checkpoint c ON c.task_id = t.id AND c.path = $2 AND c.revision = 1
+    WHERE t.identity = $1"""
 
 
 def describe(
@@ -131,13 +145,51 @@ def find(task: NewTask) -> int | None:
                 f"The task of `{task.workflow}` with that key was erased. Starting it again could "
                 "repeat its effects. Use a new key for new work."
             )
-        if earlier_hash != task.input_hash:
+        if earlier_hash != task.input_hash and (field := _field_that_differs(task)):
             raise KeyConflict(
                 f"The key {task.key!r} belongs to task {task_id} of `{task.workflow}`, which has "
-                "another input. Use a new key for new work."
+                f"another input, in {field}. Use a new key for new work."
             )
         return int(task_id)
     return None
+
+
+def first_input(identity: str) -> dict[str, str] | None:
+    """Return the text of each argument that a task was started with, before any edit.
+
+    Return None if there is no such task, or if that input does not match its hash.
+    """
+    for known_hash, *inputs in database().execute(_READ_INPUTS, (identity, step_paths.INPUT)):
+        for stored in filter(None, inputs):
+            with suppress(ValueError, AttributeError):
+                if input_hash(texts := members(blobs.fetch(stored, or_name=True))) == known_hash:
+                    return texts
+    return None
+
+
+def _field_that_differs(task: NewTask) -> str:
+    """Name the first field in which the task with this identity has another input, or return ""."""
+    earlier = first_input(task.identity)
+    if earlier is None:
+        return field_name(())
+    if workflow := registry.find("workflow", task.workflow):
+        found = workflow.contract.stored(task.input).differences(earlier, Strictness.CLASSES)
+    elif published := off_thread(lambda: Definition.latest("workflow", task.workflow)):
+        defaults = json.loads(published.abilities).get("default_hashes", {})
+        before, after = (
+            _without_defaults(as_published(published.input_schema, parse(text)), defaults)
+            for text in (json_object(earlier), task.input)
+        )
+        found = fields_that_differ(before, before, after, Strictness.CLASSES)
+    else:
+        return field_name(())
+    return field_name(found[0].place) if found else ""
+
+
+def _without_defaults(arguments: dict[str, Any], hashes: Mapping[str, str]) -> dict[str, Any]:
+    return {
+        name: part for name, part in arguments.items() if default_hash(part) != hashes.get(name)
+    }
 
 
 def retry_through_outage(work: Callable[[], T]) -> T:

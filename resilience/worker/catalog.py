@@ -7,6 +7,8 @@ from typing import Any
 from resilience.authoring.contracts import NO_ARGUMENTS
 from resilience.authoring.definitions import Durable, registry
 from resilience.authoring.dependencies import declared_dependencies
+from resilience.authoring.encoding.same_input import default_hash
+from resilience.authoring.json_schemas import as_published
 from resilience.authoring.steps import Step
 from resilience.authoring.tools import Tool
 from resilience.authoring.workflows import Workflow
@@ -15,6 +17,7 @@ from resilience.db.models import Definition
 from resilience.engine.recovery.dependency_limiter import limiter_of
 from resilience.errors import UsageError
 from resilience.validation import storable
+from resilience.value_notes import plain_json
 
 _KEY_COLUMNS = ["kind", "name", "version"]
 _CONTENT_COLUMNS = [
@@ -40,7 +43,9 @@ def describe(definition: Durable[..., Any]) -> Definition:
         summary=storable((inspect.getdoc(definition.function) or "").partition("\n\n")[0]),
         input_schema=json.dumps(definition.contract.input.schema(with_marks=True)),
         output_schema=json.dumps(definition.contract.output.schema(with_marks=True)),
-        abilities=json.dumps(_abilities(definition)) if isinstance(definition, Step) else "{}",
+        abilities=json.dumps(
+            _abilities(definition) if isinstance(definition, Step) else _defaults(definition)
+        ),
         deadline_seconds=deadline,
         team=definition.team,
         published_at=now(),
@@ -58,11 +63,20 @@ def save(rows: list[Definition]) -> None:
     )
 
 
+def _defaults(workflow: Durable[..., Any]) -> dict[str, Any]:
+    """Return what tells a web process that a start with a default is the same as one without."""
+    contract = workflow.contract
+    defaults = contract.as_today({}, contract.parameter_names)
+    written = as_published(json.dumps(contract.input.schema()), defaults) if defaults else {}
+    hashes = {name: default_hash(value) for name, value in written.items()}
+    return {"default_hashes": hashes} if hashes else {}
+
+
 def _abilities(step: Step[..., Any]) -> dict[str, Any]:
     """Return a step's fallbacks, parameters, examples and other abilities, ready for JSON."""
     contract = step.contract
     tunables = {
-        name: {"schema": codec.schema(), "default": json.loads(codec.encode(default).text)}
+        name: {"schema": codec.schema(), "default": plain_json(codec.encode(default).text)}
         for name, default in contract.tunables.items()
         for codec in [contract.codec_of(name)]
     }

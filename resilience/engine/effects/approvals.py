@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import json
 from functools import partial
 from typing import Any, NamedTuple
 
-from resilience.authoring.contracts import Arguments
+from resilience.authoring.encoding.same_input import Strictness
 from resilience.authoring.tools import Tool
 from resilience.db.records import questions
 from resilience.db.records.ledger import Entry
@@ -86,9 +85,8 @@ def use(
 ) -> dict[str, Any]:
     """Return the columns that tie an approval to its one effect. A rejection fails the step."""
     human_input.fail_if_rejected(checkpoint, answer)
-    shown = {k: json.dumps(v, ensure_ascii=False) for k, v in json.loads(answer.facts).items()}
-    if tool.comparable(Arguments.of(shown)).hash != entry.input_hash:
+    if tool.differing_fields(answer.facts, entry.arguments, Strictness.JSON):
         raise Hold(f"The approval of `{entry.path}` showed other arguments.", entry.path)
     changes = {"approval": answer.effect_key, "reason": f"Approved by {answer.answered_by}."}
     # It sends the volatile values that were shown, unless it has already sent others.
-    return changes if entry.sends else {**changes, "arguments": answer.facts}
+    return changes if entry.sends or not tool.volatile else {**changes, "arguments": answer.facts}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import json
 import time
 from dataclasses import dataclass
 from datetime import timedelta
@@ -142,7 +141,7 @@ def _rescued(call: Call, declared: Fidelity, partial: str) -> Answer:
         raise NoAnswer("an essential field is missing")
     level, values = rescued
     try:
-        value = owner.contract.output.decode(json.dumps(values))
+        value = owner.contract.output.read(values)
         output = call.step.accept(call.step.as_output(value), call.arguments)
     except InvalidValue as error:
         raise NoAnswer("what is left does not meet the contract") from error

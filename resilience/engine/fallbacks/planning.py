@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import re
 from typing import Any
 
@@ -19,6 +18,7 @@ from resilience.fallback_rules import running_experiments
 from resilience.fallback_rules.rule_store import controls_in_force
 from resilience.fallback_rules.rules import is_in_share
 from resilience.fallback_rules.settings_in_effect import SettingsInEffect, settings_in_effect
+from resilience.value_notes import plain_json
 
 
 def plan_for(
@@ -93,9 +93,9 @@ def _tuned(step: Step[..., Any], plan: FallbackPlan, arguments: Arguments) -> Ar
             texts[name], values[name] = codec.encode(default)
             # A deploy may have narrowed the type since the operator set it.
             with contextlib.suppress(KeyError, InvalidValue):
-                texts[name], values[name] = codec.encode(codec.decode(json.dumps(settings[name])))
-    plan.details["parameters"] = {name: json.loads(texts[name]) for name in contract.tunables}
-    return Arguments(texts, values, arguments.hash)
+                texts[name], values[name] = codec.encode(codec.read(settings[name]))
+    plan.details["parameters"] = {name: plain_json(texts[name]) for name in contract.tunables}
+    return arguments._replace(texts=texts, values=values)
 
 
 def _choose_fallbacks(
@@ -138,7 +138,7 @@ def _routed(step: Step[..., Any], ladder: Ladder, arguments: Arguments) -> str:
         if callable(route):
             given = step.contract.with_defaults(step.contract.reread(arguments.texts)).arguments
             return bool(route(**by_name(route, given, skip=0) or {}))
-        said = " ".join(_strings(json.loads(text)) for text in arguments.texts.values()).casefold()
+        said = " ".join(_strings(plain_json(text)) for text in arguments.texts.values()).casefold()
         # Whole words where the script has spaces; Chinese has none.
         return any(
             re.search(

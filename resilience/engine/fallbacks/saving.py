@@ -24,6 +24,7 @@ from resilience.errors import Erased, InvalidValue, LowConfidence, StepFailed
 from resilience.fallback_rules.drill_faults import is_from_drill
 from resilience.hashing import json_object, short_digest
 from resilience.tasks import starting
+from resilience.value_notes import plain_json, to_text
 
 _SUMMARY_LENGTH = 300
 
@@ -36,7 +37,7 @@ def check_confidence(call: Call, output: Encoded) -> None:
         return
     if not plan.controls.rule(ladder.name).covers(Cause.BAD_OUTPUT, "engine.low-confidence"):
         return
-    fields = json.loads(output.text)
+    fields = plain_json(output.text)
     confidence = fields.get(ladder.confidence) if isinstance(fields, dict) else None
     if isinstance(confidence, int | float) and confidence < ladder.step_up_below:
         problem = (
@@ -63,11 +64,11 @@ def save_own(
         forced.append(_describe(call, ladder, plan.model, FORCED))
     if plan.fidelity and (declared := plan.find(Fidelity)):
         codec, levels = step.contract.output, declared.levels
-        kept = levels.cut(step.contract.output_type, json.loads(output.text), plan.fidelity)
+        kept = levels.cut(step.contract.output_type, plain_json(output.text), plan.fidelity)
         detail = f"level {plan.fidelity} of {len(levels.fields)}"
         # If what is left would break the contract, the whole answer is the better one to give.
         with contextlib.suppress(InvalidValue):
-            output = step.accept(codec.decode(json.dumps(kept)), call.arguments)
+            output = step.accept(codec.read(kept), call.arguments)
             forced.append(_describe(call, declared, detail, FORCED))
     said = " ".join(filter(None, (*(_sentence(one, None) for one in forced), degraded)))
     checkpoint.save(output, attempt, started_at, said, _details(call, forced))
@@ -146,9 +147,10 @@ def _start_refresh(call: Call, checkpoint: StepCheckpoint, fallback: Fallback) -
         return None
     key = short_digest(task.claim.subject, call.arguments.hash, timestamp() // delay)
     options = StartOptions(key=key, subject=task.claim.subject, delay=delay)
+    # The arguments' notes are stored as data, so that the refresher gets them unread.
     refresh = starting.describe(
         f"{step.name}.refresh",
-        {"arguments": json_object(checkpoint.arguments.texts)},
+        {"arguments": to_text(json.loads(json_object(checkpoint.arguments.texts)))},
         options,
         task.claim.trace_id,
     )

@@ -25,8 +25,9 @@ from resilience.engine.recovery.decision import rules_out_fallback
 from resilience.engine.signals import Abort, HandOver, Hold, Revoked, Suspend
 from resilience.engine.state.ledger import saga_paths
 from resilience.engine.state.step_scope import StepScope
+from resilience.engine.state.stored_inputs import hash_in_ledger
 from resilience.errors import Erased, InvalidValue, NotFound, StepFailed, Untrusted, UsageError
-from resilience.hashing import short_digest
+from resilience.hashing import input_hash, json_object, short_digest
 from resilience.statuses import ENDED, EffectState, Status
 from resilience.tasks import starting
 from resilience.tasks.results import read_outcome
@@ -94,7 +95,18 @@ def _create(
     )
     ledger, name = scope.ledger, f"workflow {workflow.name}"
     call_hash = short_digest(arguments.hash, options.key)
-    entry = ledger.adopt(scope, path, name, call_hash)
+
+    def input_of(earlier: Entry) -> dict[str, str] | None:
+        texts = task.persist(lambda: starting.first_input(earlier.child_identity))
+        is_signed = texts is not None and earlier.input_hash == short_digest(
+            input_hash(texts), options.key
+        )
+        return texts if is_signed else None
+
+    known_as = hash_in_ledger(scope, path, name, call_hash, arguments, input_of)
+    entry = ledger.adopt(scope, path, name, known_as)
+    if entry and known_as != call_hash and (texts := input_of(entry)):
+        child = child._replace(input=json_object(texts), input_hash=input_hash(texts))
     if entry and entry.is_undone:
         ledger.discard_undone_results(saga_paths())
     if entry is None:

@@ -21,6 +21,7 @@ from resilience.engine.fallbacks.running import answer_by_force, give_up, is_for
 from resilience.engine.signals import Hold
 from resilience.engine.state.history import NO_ATTEMPTS, RetryState
 from resilience.engine.state.step_scope import Call, StepScope
+from resilience.engine.state.stored_inputs import hash_in_ledger
 from resilience.errors import InvalidValue
 from resilience.hashing import json_object
 from resilience.redaction import clean
@@ -38,10 +39,9 @@ def run_effect(scope: StepScope, tool: Tool[..., Any], path: str, arguments: Arg
     if (saved := checkpoint.replay(tool.contract.output)) is not None:
         return saved.value
     call = Call(scope, tool, path, arguments, plan_for(scope, tool, arguments)[0])
-    was_replaced = bool(tool.fallbacks) and ledger.was_replaced_by_fallback(
-        tool.name, arguments.hash
-    )
-    adopted = ledger.adopt(scope, path, tool.name, arguments.hash)
+    known_as = hash_in_ledger(scope, path, tool.name, arguments.hash, arguments)
+    was_replaced = bool(tool.fallbacks) and ledger.was_replaced_by_fallback(tool.name, known_as)
+    adopted = ledger.adopt(scope, path, tool.name, known_as)
     entry = adopted or ledger.draft(
         path, "tool", tool.name, arguments.hash, json_object(arguments.texts)
     )

@@ -68,6 +68,10 @@ class Ledger:
         # Unclaimed keys, by tool and arguments; and the key last seen at each path.
         self._free: dict[tuple[str, str], set[str]] = defaultdict(set)
         self._at_path: dict[str, str] = {}
+        # Unclaimed keys, by tool alone.
+        self._free_of: dict[str, set[str]] = defaultdict(set)
+        # By key: a hash of the entry's arguments as today's types read them, once it is needed.
+        self.plain_hashes: dict[str, str] = {}
         # Effects that have or may have happened, and that nothing accounts for.
         self._unaccounted: set[str] = set()
         # By saga: effects that it undid, whose results its replay still needs.
@@ -103,6 +107,18 @@ class Ledger:
     def unaccounted(self) -> list[Entry]:
         """Return the effects that may have happened, and that no step claims."""
         return self.in_order(self._unaccounted)
+
+    def unclaimed(self, name: str) -> list[Entry]:
+        """Return the entries of one tool that a call could still adopt, the earliest first."""
+        with self._lock:
+            return self.in_order(filter(self._is_live, self._free_of.get(name, ())))
+
+    def unclaimed_at(self, path: str, name: str) -> Entry | None:
+        """Return the last entry of one tool at a path, if a call could still adopt it."""
+        with self._lock:
+            key = self._at_path.get(path, "")
+            is_free = key in self._free_of.get(name, ()) and self._is_live(key)
+            return self.entries[key] if is_free else None
 
     def in_order(self, keys: Iterable[str]) -> list[Entry]:
         """Return the entries with these keys, the earliest first."""
@@ -359,6 +375,7 @@ class Ledger:
                 self._undone_results[entry.undone_by].add(key)
             is_free = key not in self._claims
             _include(self._free[entry.name, entry.input_hash], key, is_free)
+            _include(self._free_of[entry.name], key, is_free)
             is_unaccounted = is_free and key not in self._deferred and needs_accounting(entry)
             _include(self._unaccounted, key, is_unaccounted)
 

@@ -5,12 +5,10 @@ Reading a value imports nothing and calls no constructor, because an operator ca
 
 import dataclasses
 import math
-import sys
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from pathlib import Path
 from typing import Annotated, Any
 from uuid import UUID
 
@@ -25,29 +23,10 @@ from pydantic import (
 )
 
 from resilience import limits
-from resilience.authoring.degradations import Degradation
-from resilience.authoring.files import File
-from resilience.authoring.retries import Backoff, Budget
-from resilience.diagnosis.causes import Cause, Layer
+from resilience.authoring.encoding.class_names import find_class, name_of
 from resilience.errors import InvalidValue
-from resilience.integrations.client import TaskEvent
-from resilience.statuses import Status
 
 CLASS = "__class__"
-
-# The stored names of our own classes that users can import or receive. The names are hashed into
-# steps' inputs, so they are fixed labels, not import paths, and never change when a class moves.
-_STORED_NAMES: dict[type, str] = {
-    Backoff: "resilience.policy.retries:Backoff",
-    Budget: "resilience.policy.retries:Budget",
-    Cause: "resilience.policy.diagnosis:Cause",
-    Degradation: "resilience.authoring.degradations:Degradation",
-    File: "resilience.authoring.files:File",
-    Layer: "resilience.policy.diagnosis:Layer",
-    Status: "resilience.policy.statuses:Status",
-    TaskEvent: "resilience.integrations.client.plans:TaskEvent",
-}
-_OWN_CLASSES = {name: kind for kind, name in _STORED_NAMES.items()}
 
 # For each class: a function that converts an object to a value that can be packed, and its inverse.
 _Converters = tuple[Callable[[Any], Any], Callable[[Any], Any]]
@@ -90,7 +69,7 @@ def pack(value: Any, depth: int = 0) -> Any:
         return [pack(item, depth + 1) for item in value]
     if kind is dict and CLASS not in value and all(type(key) is str for key in value):
         return {key: pack(item, depth + 1) for key, item in value.items()}
-    name = _STORED_NAMES.get(kind) or f"{_module_of(kind)}:{kind.__qualname__}"
+    name = name_of(kind)
     if "<locals>" in name:
         raise InvalidValue(f"the class `{kind.__name__}` is not defined at module level")
     return {CLASS: name} | {key: pack(part, depth + 1) for key, part in _parts(value).items()}
@@ -105,7 +84,7 @@ def unpack(data: Any) -> Any:
     parts = {key: unpack(part) for key, part in data.items() if key != CLASS}
     if CLASS not in data:
         return parts
-    kind = _class_named(str(data[CLASS]))
+    kind = find_class(str(data[CLASS]))
     try:
         return _assembled(kind, parts)
     except (LookupError, TypeError, AttributeError) as error:
@@ -150,26 +129,6 @@ def _assembled(kind: type, parts: dict[str, Any]) -> Any:
         else:
             object.__setattr__(made, member.name, member.default)
     return made
-
-
-def _module_of(kind: type) -> str:
-    """Return a class's module name. For a script, return the name that a worker imports it by."""
-    if kind.__module__ != "__main__":
-        return kind.__module__
-    main = sys.modules["__main__"]
-    return main.__spec__.name if main.__spec__ else Path(getattr(main, "__file__", "main")).stem
-
-
-def _class_named(name: str) -> type:
-    if name in _OWN_CLASSES:
-        return _OWN_CLASSES[name]
-    module, _, inner = name.partition(":")
-    for found in (sys.modules["__main__"], sys.modules.get(module)):
-        for part in inner.split("."):
-            found = getattr(found, "__dict__", {}).get(part)
-        if isinstance(found, type) and _module_of(found) == module:
-            return found
-    raise InvalidValue(f"no class `{name[:200]}` is loaded")
 
 
 def _read(value: Any, info: ValidationInfo) -> Any:

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import copy
 import inspect
-import json
 import re
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from typing import Any, Self, TypeVar
@@ -22,6 +21,7 @@ from resilience.authoring.values import Codec, check_size
 from resilience.errors import InvalidValue, UsageError
 from resilience.hashing import digest, input_hash
 from resilience.integrations.frameworks.shared_context import Snapshot
+from resilience.value_notes import plain_json
 
 JsonSchema = Mapping[str, Any]
 S = TypeVar("S", bound=Step[..., Any])
@@ -71,13 +71,17 @@ class DescribedContract(Contract):
             raise InvalidValue(f"`{self._name}` takes, once each: {', '.join(self._fields)}.")
         texts = {name: self._argument.encode(v).text for name, v in {**given, **kwargs}.items()}
         check_size(self.input.label, sum(map(len, texts.values())))
-        return Arguments(texts, self.reread(texts), input_hash(texts))
+        return Arguments(texts, self.reread(texts), input_hash(texts), self)
 
     def reread(self, texts: Mapping[str, str]) -> dict[str, Any]:
-        return {name: json.loads(text) for name, text in texts.items()}
+        return {name: self._argument.decode(text) for name, text in texts.items()}
+
+    def as_today(self, stored: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+        defaults = self.with_defaults({}).kwargs
+        return {name: defaults[name] for name in names if name in defaults} | dict(stored)
 
     def as_json(self, arguments: Arguments) -> dict[str, Any]:
-        return self.with_defaults(self.reread(arguments.texts)).kwargs
+        return self.with_defaults({n: plain_json(t) for n, t in arguments.texts.items()}).kwargs
 
     def invoke(self, function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
         return function(**values)

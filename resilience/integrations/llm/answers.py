@@ -13,6 +13,7 @@ from resilience.authoring.values import Codec
 from resilience.errors import BadAnswer, InvalidValue
 from resilience.integrations.llm.providers import Answer, RawCall, Request
 from resilience.integrations.llm.settings import Model
+from resilience.value_notes import SIGN, plain_json
 
 # Some chat templates put the opening tag in the prompt.
 _THINKING = re.compile(r"\A(?:.*?</think>|\s*<think>.*)", re.DOTALL)
@@ -56,9 +57,12 @@ class AnswerType:
         if self._is_wrapped and isinstance(value, dict) and "value" in value:
             value = value["value"]
         try:
-            return json.loads(self.codec.encode(self.codec.decode(json.dumps(value))).text)
+            answer = self.codec.read(value)
+            text = self.codec.write(answer).text
         except InvalidValue as error:
             raise BadAnswer(str(error)) from None
+        # Only the model's own JSON says which fields it set, and what the validators were given.
+        return value if SIGN in text and not self.codec.makes_defaults else plain_json(text)
 
 
 @functools.lru_cache(maxsize=512)
@@ -111,7 +115,7 @@ def checked_call(call: RawCall, tools: Mapping[str, Step[..., Any]]) -> ToolCall
         known = f"The tools are: {', '.join(tools)}." if tools else "There are no tools."
         raise BadAnswer(f"There is no tool `{call.name[:100]}`. {known}")
     try:
-        tools[call.name].contract.input.decode(call.arguments)
+        tools[call.name].contract.input.read(json.loads(call.arguments))
     except InvalidValue as error:
         raise BadAnswer(str(error)) from None
     return ToolCall(id=call.id, name=call.name, arguments=json.loads(call.arguments))

@@ -17,6 +17,7 @@ from resilience.integrations.llm.answers import ToolCall, answer_type_of
 from resilience.integrations.llm.providers import ORIGINALS, Message, Request, ToolOffer
 from resilience.integrations.llm.turns import Reply, Turn
 from resilience.validation import Duration, check_count, check_seconds
+from resilience.value_notes import plain_text
 
 T = TypeVar("T")
 Prompt = str | Sequence[Message]
@@ -149,7 +150,7 @@ def _converse(
         step = Turn(model, request, shape, by_name, seconds, attempts).as_step()
         reply: Reply = yield _Call(step, (model, new_messages, earlier, settings), {})
         if not reply.tool_calls:
-            return shape.codec.decode(json.dumps(reply.answer))
+            return shape.codec.read(reply.answer)
         if not turns_left:
             break
         assistant_message = _assistant_message(reply)
@@ -168,7 +169,7 @@ def _call_tool(call: ToolCall, tools: Mapping[str, Step[..., Any]]) -> Generator
     if call.name not in tools:
         raise InvalidValue(f"The model's checkpoint calls `{call.name}`, which is not in `tools`.")
     contract = tools[call.name].contract
-    bound = contract.as_given(contract.input.decode(json.dumps(call.arguments)))
+    bound = contract.as_given(contract.input.read(call.arguments))
     try:
         result = yield _Call(tools[call.name], bound.args, bound.kwargs)
     except StepFailed as failure:
@@ -176,7 +177,7 @@ def _call_tool(call: ToolCall, tools: Mapping[str, Step[..., Any]]) -> Generator
         if failure.cause != Cause.BAD_INPUT:
             raise
         return f"Refused: {failure.message}"
-    return result if isinstance(result, str) else contract.output.encode(result).text
+    return result if isinstance(result, str) else plain_text(contract.output.write(result).text)
 
 
 def _first_messages(prompt: Prompt, system: str) -> list[dict[str, Any]]:

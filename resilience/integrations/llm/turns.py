@@ -22,6 +22,7 @@ from resilience.integrations.llm import answers, with_anthropic, with_openai
 from resilience.integrations.llm.answers import AnswerType, ToolCall
 from resilience.integrations.llm.providers import Answer, Message, RawCall, Request
 from resilience.integrations.llm.settings import Model, find_model
+from resilience.value_notes import plain_json
 
 USUAL_ANSWER_TOKENS = 1_000
 _AGAIN = "Answer again, and put that right."
@@ -61,7 +62,7 @@ class ModelStep(Step[..., Reply]):
 
     def as_output(self, answer: Any) -> Reply:
         return Reply(
-            answer=json.loads(answers.answer_type_of(self.answer_type).codec.encode(answer).text)
+            answer=plain_json(answers.answer_type_of(self.answer_type).codec.encode(answer).text)
         )
 
 

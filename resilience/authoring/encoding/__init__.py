@@ -1,0 +1,1 @@
+"""How a codec keeps a Python value exact in JSON, and compares stored inputs."""

@@ -1,0 +1,206 @@
+"""The parts of a Python value, and whether ordinary code could tell two values apart."""
+
+import dataclasses
+import re
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import datetime, time, timezone
+from decimal import Decimal
+from enum import Enum
+from functools import cached_property
+from pathlib import PurePath
+from typing import Any
+
+from pydantic import BaseModel
+
+from resilience.json_diff import JsonPath
+
+SEQUENCES = (list, tuple, deque)
+SETS = (set, frozenset)
+# For two values of one of these classes, `==` misses nothing.
+ATOMS = frozenset({str, int, bool, type(None), bytes})
+_CONTAINERS = frozenset({list, tuple, deque, dict, OrderedDict, defaultdict, *SETS})
+_BUILTINS = (*_CONTAINERS, str, int, float, bytes)
+
+# A model's place, its copy, and the fields that are set in the original.
+UnsetFields = list[tuple[JsonPath, BaseModel, set[str]]]
+
+
+def has_fields(kind: type) -> bool:
+    """Whether a class is a model or a dataclass."""
+    return hasattr(kind, "__pydantic_fields__") or hasattr(kind, "__dataclass_fields__")
+
+
+def field_names(kind: Any) -> tuple[str, ...]:
+    """Return the names of the fields that a model or a dataclass declares."""
+    if not hasattr(kind, "__dataclass_fields__"):
+        return tuple(kind.__pydantic_fields__)
+    return tuple(field.name for field in dataclasses.fields(kind))
+
+
+def fields_of(value: Any) -> dict[str, Any]:
+    """Return the fields of a model, with its extra ones, or of a dataclass."""
+    if isinstance(value, BaseModel):
+        own = value.__dict__
+        fields = {name: own[name] for name in field_names(type(value)) if name in own}
+        return fields | (value.__pydantic_extra__ or {})
+    names = field_names(type(value))
+    return {name: getattr(value, name) for name in names if hasattr(value, name)}
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    """Return what an object holds beside its fields or items, such as private attributes."""
+    kind: type = type(value)
+    if kind in _CONTAINERS or isinstance(value, Enum):
+        return {}
+    if not (has_fields(kind) or isinstance(value, _BUILTINS)):
+        return {}
+    declared = field_names(kind) if has_fields(kind) else ()
+    found = {
+        name: part
+        for name, part in getattr(value, "__dict__", {}).items()
+        if name not in declared
+        and not name.startswith("__")
+        and not isinstance(getattr(kind, name, None), cached_property)
+    }
+    return found | (value.__pydantic_private__ or {}) if isinstance(value, BaseModel) else found
+
+
+def parts_in(value: Any) -> Mapping[Any, Any] | None:
+    """Return a value's fields, members or items by their names, or None if it has no parts."""
+    if has_fields(type(value)):
+        return fields_of(value) | attributes_of(value)
+    if isinstance(value, Mapping):
+        return value
+    return dict(enumerate(value)) if isinstance(value, (*SEQUENCES, *SETS)) else None
+
+
+def is_resource(value: Any, other: Any) -> bool:
+    """Whether two attributes are objects of one class without `==`, such as two locks."""
+    kind = type(value)
+    return kind is type(other) and all("__eq__" not in vars(one) for one in kind.__mro__[:-1])
+
+
+def first_change(before: Any, after: Any, unset: UnsetFields | None = None) -> JsonPath | None:
+    """Return the place of the first part in which two values differ, or None if none does.
+
+    Equality is not enough: classes, order, time zones and a model's set fields count too. With
+    `unset`, a model whose set fields differ is added to that list instead.
+    """
+    if before is after:
+        return None
+    kind = type(before)
+    if kind is not type(after):
+        return ()
+    if kind in ATOMS:
+        return None if before == after else ()
+    if kind is list or kind is tuple:
+        if len(before) != len(after):
+            return ()
+        return _first_among(zip(range(len(before)), before, after, strict=True), unset)
+    if isinstance(before, BaseModel):
+        return _first_in_model(before, after, unset)
+    if has_fields(kind):
+        found = _first_in_named(fields_of(before), fields_of(after), unset)
+    elif isinstance(before, (dict, *SEQUENCES, *SETS)):
+        found = _first_in_container(before, after, unset)
+    else:
+        found = None if _is_same_leaf(before, after) else ()
+    return _first_in_attributes(before, after) if found is None else found
+
+
+def _first_among(parts: Iterator[Any], unset: UnsetFields | None) -> JsonPath | None:
+    for name, one, other in parts:
+        if (kind := type(one)) in ATOMS and kind is type(other) and one == other:
+            continue
+        known = len(unset) if unset else 0
+        if (found := first_change(one, other, unset)) is not None:
+            return (name, *found)
+        if unset and len(unset) > known:
+            unset[known:] = [((name, *at), copy, names) for at, copy, names in unset[known:]]
+    return None
+
+
+def _first_in_model(
+    before: BaseModel, after: BaseModel, unset: UnsetFields | None
+) -> JsonPath | None:
+    one, other = before.__dict__, after.__dict__
+    is_simple = (
+        before.__pydantic_extra__ is before.__pydantic_private__ is after.__pydantic_extra__
+        and tuple(one) == tuple(other) == field_names(type(before))
+    )
+    if is_simple:
+        found = _first_among(zip(one, one.values(), other.values()), unset)  # noqa: B905
+    elif (found := _first_in_named(fields_of(before), fields_of(after), unset)) is None:
+        found = _first_in_attributes(before, after)
+    if found is not None or before.__pydantic_fields_set__ == after.__pydantic_fields_set__:
+        return found
+    if unset is None:
+        return ()
+    unset.append(((), after, before.__pydantic_fields_set__))
+    return None
+
+
+def _first_in_named(
+    before: dict[str, Any], after: dict[str, Any], unset: UnsetFields | None
+) -> JsonPath | None:
+    for name in before.keys() ^ after.keys():
+        return (name,)
+    return _first_among(((name, part, after[name]) for name, part in before.items()), unset)
+
+
+def _first_in_attributes(before: Any, after: Any) -> JsonPath | None:
+    one, other = attributes_of(before), attributes_of(after)
+    made_anew = {name: part for name, part in one.items() if is_resource(part, other.get(name))}
+    return _first_in_named(one, other | made_anew, None) if one or other else None
+
+
+def _first_in_container(before: Any, after: Any, unset: UnsetFields | None) -> JsonPath | None:
+    if len(before) != len(after):
+        return ()
+    if isinstance(before, SETS):
+        equal = {item: item for item in after}
+        is_same = all(item in equal and first_change(item, equal[item]) is None for item in before)
+        return None if is_same else ()
+    if isinstance(before, deque) and before.maxlen != after.maxlen:
+        return ()
+    if isinstance(before, defaultdict) and before.default_factory != after.default_factory:
+        return ()
+    if not isinstance(before, dict):
+        return _first_among(zip(range(len(before)), before, after, strict=True), unset)
+    if _first_among(zip(before, before, after, strict=True), None) is not None:
+        return ()
+    return _first_among(zip(before, before.values(), after.values(), strict=True), unset)
+
+
+def _is_same_leaf(before: Any, after: Any) -> bool:
+    if isinstance(before, float | complex | Decimal | range | PurePath):
+        # Equal ones may differ in the sign of a zero, in their exponent or in their case.
+        return repr(before) == repr(after)
+    if isinstance(before, datetime | time):
+        return (
+            before.fold == after.fold
+            and before.isoformat() == after.isoformat()
+            and _is_same_zone(before.tzinfo, after.tzinfo)
+        )
+    if isinstance(before, Enum | re.Pattern | type) or not is_resource(before, after):
+        with suppress(ValueError, TypeError):
+            return bool(before == after)
+    one, other = getattr(before, "__dict__", {}), getattr(after, "__dict__", {})
+    return not isinstance(before, type) and first_change(one, other) is None
+
+
+def _is_same_zone(before: Any, after: Any) -> bool:
+    if before is after:
+        return True
+    if type(before) is type(after):
+        return repr(before) == repr(after)
+    return type(after) is timezone and is_foreign_offset(before)
+
+
+def is_foreign_offset(zone: Any) -> bool:
+    """Whether a time zone is another library's class for a fixed offset, such as `tzutc()`."""
+    library = type(zone).__module__.partition(".")[0]
+    is_foreign = library not in ("builtins", "datetime", "zoneinfo", "pydantic_core")
+    return is_foreign and zone.utcoffset(None) is not None
