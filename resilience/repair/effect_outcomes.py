@@ -132,8 +132,8 @@ def when_closed(
                 return Verdict(Outcome.KEPT, "It is not inside an unfinished saga.")
             if one.fate == UndoState.KEPT and one.author:
                 return Verdict(Outcome.KEPT, f"{one.author} chose to keep it.")
-            if other := relied_on.get((one.task_id, one.key)):
-                return Verdict(Outcome.KEPT, f"Task {other} relies on it.")
+            if why := relied_on.get((one.task_id, one.key)):
+                return Verdict(Outcome.KEPT, why)
             if one.kind == "tool" and not has_undo(one.name):
                 if has_undo(one.name) is None:
                     return Verdict(Outcome.UNDONE, "It is undone only if its tool has an undo.")
@@ -275,12 +275,12 @@ def _in_open_sagas(entries: list[Sent]) -> set[int]:
 
 
 def _relied_on(entries: list[Sent], cancelled: Collection[int]) -> dict[tuple[int, str], str]:
-    lent: dict[int, dict[str, str]] = defaultdict(dict)
+    lent: dict[int, list[Sent]] = defaultdict(list)
     for one in entries:
         if one.borrowed_by and not one.is_undone:
-            lent[one.task_id][one.key] = one.borrowed_by
+            lent[one.task_id].append(one)
     return {
-        (task_id, key): other
+        (task_id, key): why
         for task_id, some in lent.items()
-        for key, other in forks.relying_tasks(task_id, some, cancelled).items()
+        for key, why in forks.why_relied_on(task_id, some, cancelled).items()
     }

@@ -144,7 +144,7 @@ def _share_effects(keys: set[str], task: Task, fork: Task) -> None:
             copies.append(Effect(**copy._asdict()))
             blobs.hold_files(copy.output, fork.pk)
             if not entry.borrowed_by:
-                marked = entry.changed(borrowed_by=str(fork.pk))
+                marked = entry.changed(borrowed_by=forks.fork_mark(fork.pk))
                 stored = done.filter(key=entry.key, signature=entry.signature)
                 if stored.update(**entry.difference(marked)):
                     changes[task.pk].chain.add(marked.link)

@@ -1,6 +1,7 @@
 """Finds the tasks that, because of a fork, share or may repeat the side effects of a task."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
+from typing import Protocol
 
 from django.db.models import Q
 
@@ -9,6 +10,22 @@ from resilience.db.models import Effect, Task
 from resilience.statuses import EffectState, Status, UndoState
 
 _IDS_AT_ONCE = 5_000
+_FORK_MARK = "fork "
+_MAY_BE_BORROWED = (
+    "Another task may rely on it through its business key. "
+    "It was forked under release 0.3.0, which did not record such tasks."
+)
+
+
+class Lent(Protocol):
+    """An entry of the ledger that has a borrower."""
+
+    @property
+    def key(self) -> str: ...
+    @property
+    def borrowed_by(self) -> str: ...
+    @property
+    def business_key(self) -> str: ...
 
 
 def counterparts(task_id: int) -> Iterator[list[int]]:
@@ -66,32 +83,49 @@ def sent_by_counterparts(task_id: int, calls: Collection[tuple[str, str]]) -> di
     return {key: sender for sender, key in sorted(found, reverse=True)}
 
 
-def relying_tasks(
-    task_id: int, lent: Mapping[str, str], cancelled_too: Collection[int] = ()
+def why_relied_on(
+    task_id: int, lent: Collection[Lent], cancelled_too: Collection[int] = ()
 ) -> dict[str, str]:
-    """Return, by key, a task that relies on each of these side effects, if one still does.
+    """Say, by key, who relies on each of these side effects of a task, if anyone still does.
 
-    `lent` maps the keys of the task's entries to their `borrowed_by`. A fork relies on its copy of
-    an entry until the fork is cancelled. Any other borrower relies on the entry for ever. A plan
-    gives the tasks that it is about to cancel as `cancelled_too`.
+    A fork relies on its copy of an entry until the fork is cancelled. Any other borrower relies on
+    the entry for ever. A plan gives the tasks that it is about to cancel as `cancelled_too`.
     """
+    keys = [one.key for one in lent]
     holders: set[tuple[str, str]] = set()
     live: dict[str, str] = {}
     level = [task_id]
     while made := list(Task.objects.filter(forked_from__in=level).only("status", "closing")):
         level = [fork.pk for fork in made]
         cancelled = {one.pk for one in made if Status.CANCELLED in (one.status, one.closing)}
-        copies = Effect.objects.filter(task_id__in=level, key__in=queries.among(lent.keys()))
+        copies = Effect.objects.filter(task_id__in=level, key__in=queries.among(keys))
         for fork, key in copies.order_by("task_id").values_list("task_id", "key"):
             holders.add((key, str(fork)))
             if fork not in cancelled and fork not in cancelled_too:
                 live.setdefault(key, str(fork))
-    return live | {key: other for key, other in lent.items() if (key, other) not in holders}
+    found = {key: f"Task {fork} relies on it." for key, fork in live.items()}
+    for one in lent:
+        if (one.key, other := borrower(one.borrowed_by)) not in holders:
+            found[one.key] = f"Task {other} relies on it."
+        elif one.business_key and not is_fork_mark(one.borrowed_by):
+            # Release 0.3.0 stored a fork's bare id, and no later borrower replaced it.
+            found.setdefault(one.key, _MAY_BE_BORROWED)
+    return found
 
 
-def is_lent_to_fork(key: str, borrowed_by: str) -> bool:
-    """Whether an entry's borrower is a fork that has a copy of it."""
-    return borrowed_by.isdecimal() and Effect.objects.filter(task_id=borrowed_by, key=key).exists()
+def fork_mark(fork_id: int) -> str:
+    """Return the `borrowed_by` of an entry on which only forks rely."""
+    return f"{_FORK_MARK}{fork_id}"
+
+
+def is_fork_mark(borrowed_by: str) -> bool:
+    """Whether only forks rely on an entry that has this `borrowed_by`."""
+    return borrowed_by.startswith(_FORK_MARK)
+
+
+def borrower(borrowed_by: str) -> str:
+    """Return the id of the task that an entry's `borrowed_by` names."""
+    return borrowed_by.removeprefix(_FORK_MARK)
 
 
 def originals(task_id: int) -> list[int]:

@@ -9,7 +9,7 @@ from console.cli import tasks as task_commands
 from resilience import agent, saga, sleep, workflow
 from resilience.db.connections import orm
 from resilience.db.database import now
-from resilience.db.models import AuditEntry, BulkJob, Task
+from resilience.db.models import AuditEntry, BulkJob, Effect, Task
 from resilience.repair import bulk_jobs
 from resilience.repair.bulk_actions import dry_run
 from resilience.repair.editing import edit_checkpoint, open_checkpoint, preview_edit
@@ -19,6 +19,7 @@ from resilience.repair.plans import PlanChanged
 from resilience.repair.previews import preview
 from resilience.repair.rewind import rewind_task
 from resilience.repair.task_actions import cancel_task, pause_task, resume_task, roll_back_task
+from resilience.tasks import forks
 from resilience.worker.catalog import Catalog
 from tests.effects.target import happened, make_tool
 from tests.effects.world import World
@@ -192,6 +193,29 @@ def test_a_task_that_borrows_by_business_key_after_a_fork_still_protects_the_eff
     orders.run()
     Task.objects.filter(id=fork).update(status="cancelled")
     roll_back_task(OPERATOR, orders.task.id)
+    assert orders.run() == ["-pay a"]
+
+
+@on_sqlite
+def test_a_fork_from_release_0_3_never_frees_an_effect_that_has_a_business_key(orders, monkeypatch):
+    orders.run()
+    child = orders.child
+    with monkeypatch.context() as patch:
+        # That release marked the entry with the fork's bare id, and recorded no later borrower.
+        patch.setattr(forks, "fork_mark", str)
+        fork = fork_task(OPERATOR, child, "total", hold=True)
+    orders.flow.start("a")
+    orders.run()
+    assert Effect.objects.get(task_id=child, name="book").borrowed_by == str(fork)
+    # This rollback signs the entries again, which must not make them look new.
+    Task.objects.filter(id=child).update(status="failed")
+    roll_back_task(OPERATOR, child)
+    assert orders.run() == []
+    cancel_task(OPERATOR, fork)
+    plan = preview(OPERATOR, child, "rollback")
+    assert outcomes(plan) == {"undone": ["pay a"], "kept": ["book a"]}
+    assert "may rely on it through its business key" in plan.outcomes[1].effects[0].why
+    roll_back_task(OPERATOR, child)
     assert orders.run() == ["-pay a"]
 
 

@@ -34,6 +34,7 @@ from resilience.db.records.hot_tier import cache
 from resilience.dependencies.breakers import Condition
 from resilience.dependencies.shared_state import condition_of
 from resilience.errors import Missing, Restoring
+from resilience.tasks import forks
 
 # The kind of the erasure that final deletion makes. It has no receipt.
 RETENTION = "retention"
@@ -233,7 +234,7 @@ def _note_copies(erasure: Erasure, ids: list[int]) -> None:
     lent = Effect.objects.filter(task_id__in=ids).exclude(borrowed_by="")
     originals = Task.objects.filter(id__in=ids, forked_from__isnull=False)
     sharing = {
-        *map(int, lent.values_list("borrowed_by", flat=True)),
+        *(int(forks.borrower(one)) for one in lent.values_list("borrowed_by", flat=True)),
         *filter(None, originals.values_list("forked_from", flat=True)),
     }
     staying = Task.objects.filter(id__in=sharing).order_by("id").values_list("id", flat=True)

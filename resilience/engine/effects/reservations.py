@@ -84,9 +84,7 @@ def borrow(scope: StepScope, holder: Entry) -> Entry | None:
     if holder.task_id == scope.task.claim.id or holder.borrowed_by == scope.task_id:
         return holder
     # A fork's mark lapses when the fork is cancelled, so this task's own mark replaces it.
-    if holder.borrowed_by and not scope.task.query(
-        lambda: forks.is_lent_to_fork(holder.key, holder.borrowed_by)
-    ):
+    if holder.borrowed_by and not forks.is_fork_mark(holder.borrowed_by):
         return holder
     marked = holder.changed(borrowed_by=scope.task_id)
     return marked if scope.task.persist(lambda: ledger.write(holder, marked, None)) else None

@@ -59,10 +59,10 @@ def reconcile_all(scope: StepScope, entries: Iterable[Entry]) -> None:
 
 def why_irreversible(scope: StepScope, entry: Entry) -> str:
     """Say why an effect cannot be undone, or return ""."""
-    if entry.borrowed_by:
-        lent = {entry.key: entry.borrowed_by}
-        if relying := scope.task.query(lambda: forks.relying_tasks(entry.task_id, lent)):
-            return f"Task {relying[entry.key]} relies on it."
+    if entry.borrowed_by and (
+        reasons := scope.task.query(lambda: forks.why_relied_on(entry.task_id, [entry]))
+    ):
+        return reasons[entry.key]
     if entry.kind == "child":
         return child_tasks.why_nothing_to_undo(scope, entry)
     tool = reconciliation.tool_of(entry)
