@@ -74,6 +74,14 @@ class OperatorForm(forms.Form):
         """Return the fields' first values, from the object that the template gave."""
         return {}
 
+    @property
+    def plan_version(self) -> str | None:
+        """The version of the plan that the form was shown with.
+
+        It is not a field, so that a refused form comes back with the new plan's version.
+        """
+        return self.data.get("plan")
+
     def apply(self) -> Done | None:
         """Call the operation with `cleaned_data`. Return None to show the form again, as after a
         preview, whose result the form may keep in an attribute for its template.

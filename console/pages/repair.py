@@ -132,7 +132,7 @@ class StartJobForm(OperatorForm):
             self.actor,
             **_job_in(self.request),
             **self.cleaned_data,
-            plan_version=self.data.get("plan"),
+            plan_version=self.plan_version,
         )
         job = bulk_jobs.show_job(self.actor, number)
         confirmation = f"Job {number} has started, for {_tasks(job.total)}."
@@ -254,6 +254,7 @@ def job_page(request: SignedRequest, job_id: str) -> HttpResponse:
         action=ACTIONS[job.action],
         counts=counts,
         left=left,
+        filters_again={**job.filters, "job": job.id},
         seconds_left=left / job.pace,
     )
 

@@ -49,14 +49,6 @@ class TaskForm(OperatorForm):
     def initial_for(cls, subject: TaskSummary) -> dict[str, Any]:
         return {"task": subject.id}
 
-    @property
-    def plan_version(self) -> str | None:
-        """The version of the plan that the form was shown with.
-
-        It is not a field, so that a refused form comes back with the new plan's version.
-        """
-        return self.data.get("plan")
-
 
 class ResumeForm(TaskForm):
     """The button that resumes a task whose plan neither undoes nor repeats a side effect."""

@@ -1,40 +1,40 @@
 """The actions that a bulk job can apply to many tasks, and the dry run that plans one.
 
-A dry run stores the ids of its tasks. A job that names the dry run acts on no other task.
+A job that names a dry run acts on no other task, and skips a task that has changed since.
 """
 
-import json
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from django.db.models import Count, Max, Q, QuerySet
 
 from resilience.access.actors import Actor, Role
-from resilience.db.database import now
 from resilience.db.models import Definition, Effect, Task
-from resilience.db.models.repair import BulkPlan
 from resilience.db.queries import among
 from resilience.dependencies.breakers import BreakerState
 from resilience.dependencies.operator_controls import list_dependencies
 from resilience.errors import InvalidValue
 from resilience.fallback_rules.rule_store import controls_in_force
 from resilience.monitoring.task_list import TaskSummary, matching_tasks, newest_summaries
-from resilience.repair import effect_outcomes, redo_degraded, rewind, task_actions
+from resilience.repair import bulk_plans, effect_outcomes, redo_degraded, rewind, task_actions
+from resilience.repair.bulk_plans import Listing
 from resilience.repair.effect_outcomes import Outcomes
 from resilience.repair.planning import with_descendants
-from resilience.repair.plans import EffectGroup, Outcome, PlanChanged, check_unchanged, make_version
-from resilience.statuses import Status, UndoState
+from resilience.repair.plans import EffectGroup, Outcome, check_unchanged, make_version
+from resilience.statuses import MOVING, Status, UndoState
 from resilience.tasks import transitions
-from resilience.validation import check_choice, storable
+from resilience.validation import check_choice
 
 Filters = Mapping[str, str]
 
 _SAMPLES = 10
-_KEPT_FOR = timedelta(days=1)
 _CONSEQUENCES = (Outcome.UNDONE, Outcome.SENT_AGAIN)
+_STILL_IN_PROGRESS = (
+    "Some tasks are still in progress. The job skips one that stops, starts a child, or sends a "
+    "side effect inside a saga before the job reaches it. To stop them all, pause them first."
+)
 _NOT_SENT_AGAIN = (
     "These side effects are not sent again, unless they are listed below. "
     "If a task now makes a different call, it is held until a person decides."
@@ -55,6 +55,8 @@ class BulkAction(NamedTuple):
     apply_together: Callable[[Actor, Sequence[Task], str], None] | None = None
     # Whether it runs tasks again, and so would repeat side effects that were rolled back.
     restarts: bool = False
+    # Whether it undoes and runs nothing, so that it is safe for a task that has changed.
+    is_harmless: bool = False
 
 
 def _ignoring_filters(
@@ -83,6 +85,7 @@ ACTIONS = {
         "queued, running or waiting",
         "These side effects stay as they are.",
         _ignoring_filters(task_actions.pause_task),
+        is_harmless=True,
     ),
     "cancel": BulkAction(
         "Cancel",
@@ -181,13 +184,15 @@ def dry_run(
     up_to = Task.objects.aggregate(last=Max("id", default=0))["last"]
     tasks, rolled_back = select(action, matching, include_rolled_back=include_rolled_back)
     by_workflow = Counter(workflow for _, workflow in tasks.values())
-    family = with_descendants(tasks)
+    # Read before the forecast, so that a task that changes in between counts as changed.
+    states, family = bulk_plans.states_of(tasks), with_descendants(tasks)
     affected, outcomes = _forecast(action, tasks, family)
     sent = Effect.objects.filter(Effect.MAY_BE_IN_EFFECT, task__in=among(family), kind="tool")
     newest = Task.objects.filter(id__in=list(tasks)[-_SAMPLES:])
-    version = _version(_request(action, filters, include_rolled_back), tasks, action, outcomes)
+    listing = bulk_plans.listing_of(states, affected, outcomes)
+    version = _version(_request(action, filters, include_rolled_back), listing, action, outcomes)
     if tasks:
-        _remember(version, tasks)
+        bulk_plans.remember(version, listing)
     return DryRun(
         version=version,
         action=action,
@@ -202,7 +207,7 @@ def dry_run(
         about_effects=ACTIONS[action].effects,
         outcomes=outcomes.groups(Outcome if action == "rollback" else _CONSEQUENCES),
         relatives=len(affected - tasks.keys()),
-        warnings=_warnings(actor, action, filters, set(by_workflow)),
+        warnings=_warnings(actor, action, filters, tasks),
         samples=newest_summaries(newest, _SAMPLES) if tasks else [],
         up_to=str(up_to),
     )
@@ -210,41 +215,46 @@ def dry_run(
 
 def confirmed_tasks(
     version: str, action: str, filters: Filters, *, include_rolled_back: bool
-) -> tuple[list[int], datetime]:
-    """Return the ids of the tasks that a dry run listed, and when it was shown.
+) -> list[int]:
+    """Return the ids of the tasks that a dry run listed.
 
     Raises `PlanChanged` if acting on them would now undo or repeat other side effects.
     """
-    shown = BulkPlan.objects.filter(version=storable(version), shown_at__gt=now() - _KEPT_FOR)
-    if (stored := shown.first()) is None:
-        raise PlanChanged(
-            "Nothing was done, because that dry run is unknown or more than a day old. "
-            "Check the new plan, and confirm again."
-        )
-    listed: list[int] = json.loads(stored.task_ids)
-    rows = Task.objects.filter(ACTIONS[action].applies_to, id__in=among(listed))
+    listing = bulk_plans.recently_shown(version)
+    rows = Task.objects.filter(ACTIONS[action].applies_to, id__in=among(listing.tasks))
     tasks = select(action, rows, include_rolled_back=include_rolled_back).tasks
     outcomes = _forecast(action, tasks, with_descendants(tasks))[1]
     request = _request(action, filters, include_rolled_back)
-    check_unchanged(version, _version(request, listed, action, outcomes))
-    return listed, stored.shown_at
+    check_unchanged(version, _version(request, listing, action, outcomes))
+    return list(listing.tasks)
+
+
+def why_not_as_planned(version: str, action: str, task_ids: Collection[int]) -> str:
+    """Say why acting on some of a dry run's tasks would do more than it listed, or return "".
+
+    The caller has locked the tasks.
+    """
+    if ACTIONS[action].is_harmless:
+        return ""
+    family = with_descendants(task_ids)
+    if descendants := family.difference(task_ids):
+        # A child that is running must send nothing between this check and the action.
+        children = Task.objects.filter(id__in=among(descendants))
+        list(task_actions.locked(children).values_list("id"))
+        family = with_descendants(task_ids)
+    affected, outcomes = _forecast(action, task_ids, family)
+    current = bulk_plans.listing_of(bulk_plans.states_of(task_ids), affected, outcomes)
+    return bulk_plans.stored(version).why_not_covered(current)
 
 
 def _request(action: str, filters: Filters, include_rolled_back: bool) -> list[object]:
     return [action, sorted(one for one in filters.items() if one[1].strip()), include_rolled_back]
 
 
-def _version(request: object, listed: Collection[int], action: str, outcomes: Outcomes) -> str:
+def _version(request: object, listing: Listing, action: str, outcomes: Outcomes) -> str:
     # Tasks go on running until they are paused or cancelled, so their side effects may change.
     state = "" if action in ("pause", "cancel") else "listed"
-    return make_version([request, list(listed)], state, outcomes.ids(_CONSEQUENCES))
-
-
-def _remember(version: str, task_ids: Collection[int]) -> None:
-    BulkPlan.objects.filter(shown_at__lt=now() - _KEPT_FOR).delete()
-    if not BulkPlan.objects.filter(version=version).update(shown_at=now()):
-        plan = BulkPlan(version=version, task_ids=json.dumps(list(task_ids)), shown_at=now())
-        BulkPlan.objects.bulk_create([plan], ignore_conflicts=True)
+    return make_version([request, listing.text], state, outcomes.ids(_CONSEQUENCES))
 
 
 def _rolled_back(roots: set[int]) -> set[int]:
@@ -306,9 +316,14 @@ def _restarted_with(action: str, tasks: Collection[int]) -> set[int]:
     return found
 
 
-def _warnings(actor: Actor, action: str, filters: Filters, workflows: set[str]) -> list[str]:
+def _warnings(
+    actor: Actor, action: str, filters: Filters, tasks: dict[int, tuple[str, str]]
+) -> list[str]:
+    if action == "cancel" and any(status in MOVING for status, _ in tasks.values()):
+        return [_STILL_IN_PROGRESS]
     if action in ("pause", "cancel"):
         return []
+    workflows = {workflow for _, workflow in tasks.values()}
     paused = sorted(workflows & controls_in_force().get(within=0).paused_workflows)
     found = [f"`{name}` is paused, so its tasks will wait in the queue." for name in paused]
     unavailable = (one for one in list_dependencies(actor) if one.breaker != BreakerState.CLOSED)

@@ -25,7 +25,7 @@ from resilience.db.connections import connection
 from resilience.db.database import now
 from resilience.db.keyring import keyring
 from resilience.db.live_updates import announce_other
-from resilience.db.models import BulkItem, BulkJob, Bundle, Effect, Task
+from resilience.db.models import BulkItem, BulkJob, Bundle, Task
 from resilience.db.queries import among, by_id, newest
 from resilience.errors import (
     Conflict,
@@ -44,8 +44,8 @@ from resilience.repair.bulk_actions import (
     chosen_tasks,
     confirmed_tasks,
     select,
+    why_not_as_planned,
 )
-from resilience.repair.planning import with_descendants
 from resilience.repair.task_actions import locked, locked_task
 from resilience.validation import check_choice, parse_id
 
@@ -121,8 +121,9 @@ def start_job(
 ) -> str:
     """Create a bulk job, and return its id.
 
-    With a dry run's `plan_version`, the job takes the tasks that the dry run listed. Otherwise it
-    takes those that match now. `pace` is in tasks a second. `up_to` leaves out newer tasks.
+    With a dry run's `plan_version`, the job takes the tasks that the dry run listed, and skips
+    any that has changed since. Otherwise it takes those that match now. `pace` is in tasks a
+    second. `up_to` leaves out newer tasks.
     """
     action = check_choice("action", action, ACTIONS)
     filters = {name: text for name, text in filters.items() if text.strip()}
@@ -134,10 +135,9 @@ def start_job(
             "tasks a second."
         ).at("pace")
     if plan_version is None:
-        planned_at = now()
         listed = list(select(action, tasks, include_rolled_back=include_rolled_back).tasks)
     else:
-        listed, planned_at = confirmed_tasks(
+        listed = confirmed_tasks(
             plan_version, action, filters, include_rolled_back=include_rolled_back
         )
     if up_to:
@@ -153,7 +153,7 @@ def start_job(
             total=0,
             next_at=now(),
             created_at=now(),
-            planned_at=planned_at,
+            plan=plan_version or "",
             includes_rolled_back=include_rolled_back,
         )
         job.total = _insert_items(job, listed)
@@ -296,7 +296,7 @@ def _apply_to_batch(job: BulkJob, upcoming: list[int]) -> list[int]:
     """Apply the action to the first tasks of `upcoming` in one go, and return their ids.
 
     The batch ends before the first task that is locked, claimed, archived or no longer matching. It
-    never waits for a task's lock.
+    is empty if any of its tasks has changed since the dry run.
     """
     if (apply := ACTIONS[job.action].apply_together) is None:
         return []
@@ -306,6 +306,8 @@ def _apply_to_batch(job: BulkJob, upcoming: list[int]) -> list[int]:
             free = {one.pk: one for one in locked(idle).select_for_update(skip_locked=True)}
             eligible = _still_matching(job, list(free)).tasks
             taken = list(takewhile(eligible.__contains__, upcoming))
+            if taken and _why_not_as_planned(job, taken):
+                return []
             apply(_author(job), [free[task_id] for task_id in taken], _reason(job))
     except (StoreUnavailable, OperationalError, InterfaceError):
         raise
@@ -337,12 +339,11 @@ def _why_skipped(job: BulkJob, task: Task) -> str:
         return "The task, or a parent or child, was rolled back after the job was planned."
     if not still.tasks:
         return f"The task no longer matched the job. Its status was {task.status}."
-    if job.action == "rollback" and job.planned_at:
-        family = among(with_descendants([task.pk]))
-        later = Effect.objects.filter(task_id__in=family, first_sent_at__gt=job.planned_at)
-        if later.filter(Effect.MAY_BE_IN_EFFECT, kind="tool").exists():
-            return "The task sent side effects after the job was planned."
-    return ""
+    return _why_not_as_planned(job, [task.pk])
+
+
+def _why_not_as_planned(job: BulkJob, task_ids: list[int]) -> str:
+    return why_not_as_planned(job.plan, job.action, task_ids) if job.plan else ""
 
 
 def _wait_for_restore(job: BulkJob, remaining: QuerySet[BulkItem]) -> None:

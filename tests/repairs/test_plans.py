@@ -9,7 +9,7 @@ from console.cli import tasks as task_commands
 from resilience import agent, saga, sleep, workflow
 from resilience.db.connections import orm
 from resilience.db.database import now
-from resilience.db.models import AuditEntry, BulkJob, Effect, Task
+from resilience.db.models import AuditEntry, BulkJob, Effect, Proposal, Task
 from resilience.repair import bulk_jobs
 from resilience.repair.bulk_actions import dry_run
 from resilience.repair.editing import edit_checkpoint, open_checkpoint, preview_edit
@@ -124,6 +124,60 @@ def test_a_bulk_job_takes_only_the_tasks_that_its_plan_counted(orders):
     assert bulk_jobs.count_left_out(OPERATOR, job.id) == 2
     with pytest.raises(PlanChanged, match="another task, action or option"):
         do_in_bulk("rollback", plan)
+
+
+def skips_of(action, plan, **filters):
+    """Run the job of a dry run, and return why it skipped each task."""
+    job = bulk_jobs.start_job(OPERATOR, action, filters, "x", pace=1_000, plan_version=plan.version)
+    while bulk_jobs.advance_jobs():
+        pass
+    return {one.task: one.reason for one in bulk_jobs.show_job(OPERATOR, job).skips}
+
+
+@pytest.mark.parametrize("action", ["resume", "cancel"])
+def test_a_bulk_job_skips_each_task_that_has_changed_since_its_dry_run(orders, action):
+    held, again, approved, same = (orders.flow.start(name) for name in "bcde")
+    orders.run()
+    plan = dry_run(OPERATOR, action, {"workflow": "flow"})
+    edit_checkpoint(COLLEAGUE, held.id, "close", {".": 1}, "leave this one", then="hold")
+    resume_task(COLLEAGUE, again.id)
+    orders.run()
+    Proposal.objects.create(task_id=approved.id, revision=1, state="approved", created_at=now())
+    assert skips_of(action, plan, workflow="flow") == {
+        held.id: "The task was failed at the dry run, and is now held.",
+        again.id: "The task has run again, or was changed, since the dry run.",
+        approved.id: "Two people approved an edit of the task or a relative after the dry run.",
+    }
+    assert [one.status() for one in (held, again, approved)] == ["held", "failed", "failed"]
+    assert same.status() == orders.task.status() != "failed"
+
+
+@on_sqlite
+@pytest.mark.parametrize(
+    ("change", "why"), [("sleeps", "would undo 1 side effect that"), ("approves", "also change")]
+)
+def test_a_bulk_cancel_reaches_no_side_effect_or_child_that_it_did_not_list(orders, change, why):
+    setattr(orders, change, True)
+    plan = dry_run(OPERATOR, "cancel", {"workflow": "flow"})
+    assert "pause them first" in plan.warnings[0]
+    orders.run()
+    assert why in skips_of("cancel", plan, workflow="flow")[orders.task.id]
+    assert (orders.run(), orders.task.status()) == ([], "waiting")
+    plan = dry_run(OPERATOR, "cancel", {"workflow": "flow"})
+    assert skips_of("cancel", plan, workflow="flow") == {}
+    assert orders.run() == ["-deposit"] * (change == "sleeps")
+
+
+@on_sqlite
+def test_a_bulk_rollback_leaves_what_a_fork_freed_while_the_job_ran(orders):
+    orders.run()
+    fork = fork_task(OPERATOR, orders.task.id, "close", hold=True)
+    plan = dry_run(OPERATOR, "rollback", FAILED)
+    job = bulk_jobs.start_job(OPERATOR, "rollback", FAILED, "x", plan_version=plan.version)
+    cancel_task(COLLEAGUE, fork)
+    bulk_jobs.advance_jobs()
+    [skip] = bulk_jobs.show_job(OPERATOR, job).skips
+    assert ("would undo 2 side effects" in skip.reason, orders.run()) == (True, [])
 
 
 def test_bulk_plans_cover_children_and_leave_out_what_was_rolled_back(orders):

@@ -11,7 +11,7 @@ class Migration(migrations.Migration):
             name="BulkPlan",
             fields=[
                 ("version", models.TextField(primary_key=True, serialize=False)),
-                ("task_ids", models.TextField()),
+                ("listing", models.TextField()),
                 ("shown_at", models.DateTimeField()),
             ],
         ),
@@ -21,7 +21,7 @@ class Migration(migrations.Migration):
             field=models.BooleanField(db_default=False),
         ),
         migrations.AddField(
-            model_name="bulkjob", name="planned_at", field=models.DateTimeField(null=True)
+            model_name="bulkjob", name="plan", field=models.TextField(db_default="")
         ),
         migrations.AddField(
             model_name="proposal", name="keeps_parent", field=models.BooleanField(db_default=False)

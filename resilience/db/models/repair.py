@@ -40,11 +40,11 @@ class Proposal(models.Model):
 
 
 class BulkPlan(models.Model):
-    """The tasks that a dry run listed, so that confirming it acts on no others."""
+    """What a dry run listed, so that a job that confirms it does nothing else."""
 
     version = models.TextField(primary_key=True)
-    # A JSON list.
-    task_ids = models.TextField()
+    # JSON, as `repair/bulk_plans.py` writes it.
+    listing = models.TextField()
     shown_at = models.DateTimeField()
 
 
@@ -71,8 +71,8 @@ class BulkJob(models.Model):
     stopped_by = models.TextField()
     # Whether it may restart tasks that were rolled back.
     includes_rolled_back = models.BooleanField(db_default=False)
-    # When its plan was shown. Null for a job from before that was kept.
-    planned_at = models.DateTimeField(null=True)
+    # The version of the dry run that it confirmed. It is empty if there was none.
+    plan = models.TextField(db_default="")
 
     class Meta:
         indexes = (
