@@ -158,10 +158,16 @@ def list_proposals(actor: Actor, query: ProposalQuery) -> second_approver.Propos
     return second_approver.list_proposals(actor, **dict(query))
 
 
+@route(Tag.CHECKPOINTS, "GET proposals/<proposal_id>/")
+def show_proposal(actor: Actor, proposal_id: str) -> second_approver.ProposalView:
+    """Get a proposal, with the plan that approving it would apply now."""
+    return second_approver.show_proposal(actor, proposal_id)
+
+
 @route(Tag.CHECKPOINTS, "POST proposals/<proposal_id>/approve/")
-def approve_proposal(actor: Actor, proposal_id: str, body: ReasonBody) -> editing.EditResult:
+def approve_proposal(actor: Actor, proposal_id: str, body: ActionBody) -> editing.EditResult:
     """Approve an edit that someone else proposed."""
-    return second_approver.approve_proposal(actor, proposal_id, body.reason)
+    return second_approver.approve_proposal(actor, proposal_id, body.reason, plan_version=body.plan)
 
 
 @route(Tag.CHECKPOINTS, "POST proposals/<proposal_id>/reject/")

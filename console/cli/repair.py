@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from resilience.access.actors import Actor
     from resilience.repair.bulk_actions import DryRun
     from resilience.repair.bulk_jobs import JobDetail
+    from resilience.repair.second_approver import ProposalView
 
 step_argument = click.argument("step")
 hold_option = click.option(
@@ -144,7 +145,7 @@ def edit(
         return report(
             as_json,
             saved,
-            f"It waits for a second person: resilience edits --approve {saved.proposal}",
+            f"It waits for a second person: resilience edits --approve {saved.proposal} --dry-run",
         )
     outcome = {"record": "as it was", "hold": "held", "resume": "resumed"}[then]
     return report(
@@ -158,19 +159,34 @@ def edit(
 @click.option("--approve", metavar="ID", help="Approve an edit that someone else proposed.")
 @click.option("--reject", metavar="ID", help="Reject a proposed edit, or withdraw your own.")
 @reason_option
+@dry_run_option
+@plan_option
 @json_option
-def edits(approve: str | None, reject: str | None, reason: str, as_json: bool) -> None:
+def edits(
+    approve: str | None,
+    reject: str | None,
+    reason: str,
+    dry_run: bool,
+    plan_version: str | None,
+    as_json: bool,
+) -> None:
     """List, approve or reject proposed edits.
 
-    A proposed edit is one that is waiting for a second approver.
+    A proposed edit is one that is waiting for a second approver. With --approve and --dry-run,
+    the command shows what the approval would do.
     """
+    if (dry_run or plan_version) and not approve:
+        raise click.UsageError("--dry-run and --plan go with --approve.")
     if approve and reject:
         raise click.UsageError("Give --approve or --reject, not both.")
     actor = connect()
     from resilience.repair import second_approver
 
+    if approve and dry_run:
+        proposal = second_approver.show_proposal(actor, approve)
+        return report(as_json, proposal, _describe_proposal(proposal))
     if approve:
-        saved = second_approver.approve_proposal(actor, approve, reason)
+        saved = second_approver.approve_proposal(actor, approve, reason, plan_version=plan_version)
         outcome = f"Proposal {approve} is approved and carried out."
         if saved.revision:
             outcome = f"Saved revision {saved.revision} of `{saved.path}`."
@@ -187,6 +203,22 @@ def edits(approve: str | None, reject: str | None, reason: str, as_json: bool) -
     ]
     columns = ("ID", "ACTION", "TASK", "STEP", "BY", "SETS", "REASON")
     return report_rows(as_json, page, columns, rows)
+
+
+def _describe_proposal(one: ProposalView) -> str:
+    lines = [f"{one.author} proposed to {one.action} `{one.path}` in task {one.task}: {one.reason}"]
+    if one.action == "edit":
+        lines += [
+            f"Before: {to_json(one.before).decode()}",
+            f"After: {to_json(one.after).decode()}",
+        ]
+    if one.plan:
+        lines.append(describe_plan(one.plan))
+    elif one.is_outdated:
+        lines.append(f"It is out of date. {one.why_outdated}")
+    else:
+        lines.append(f"It is already {one.state}. {one.decided_by} decided it.")
+    return "\n".join(lines)
 
 
 @click.command()
@@ -293,7 +325,7 @@ def bulk(
         include_rolled_back=include_rolled_back,
     )
     job = bulk_jobs.show_job(actor, started) if detach else _run_to_end(actor, started)
-    return report(as_json, job, _describe_progress(job))
+    return report(as_json, job, _describe_job(job))
 
 
 @click.command()
@@ -319,8 +351,7 @@ def jobs(job: str | None, stop: bool, reason: str, as_json: bool) -> None:
     if stop:
         stop_job(actor, job, reason)
     detail = show_job(actor, job)
-    skips = (f"\nTask {one.task}: {one.reason}" for one in detail.skips)
-    return report(as_json, detail, _describe_progress(detail) + "".join(skips))
+    return report(as_json, detail, _describe_job(detail))
 
 
 def _run_to_end(actor: Actor, job_id: str) -> JobDetail:
@@ -337,6 +368,11 @@ def _run_to_end(actor: Actor, job_id: str) -> JobDetail:
             f"Job {job_id} is still running. To stop it: resilience jobs {job_id} --stop"
         ) from None
     return job
+
+
+def _describe_job(job: JobDetail) -> str:
+    skips = (f"Task {one.task}: {one.reason}" for one in job.skips)
+    return "\n".join([_describe_progress(job), *skips])
 
 
 def _describe_progress(job: JobDetail) -> str:

@@ -237,22 +237,25 @@ def _submit(
         previews.check_version(whole, plan_version)
     if not _needs_approval(changes, target, value):
         return EditResult(target.path, revision=_save(actor, changes, target, value, then))
-    proposal = Proposal.objects.create(
-        task=task,
-        path=target.path,
-        revision=target.previous.revision,
-        output=target.checked(value),
-        at_risk=edits_at_risk.to_text(changes.at_risk),
-        then=then,
-        keeps_parent=keep_parent,
-        author=actor.name,
-        owner=actor.owner,
-        reason=reason,
-        created_at=now(),
-        state="open",
-    )
-    _audit(actor, "propose edit", task, target, value, reason)
-    connections.on_commit(partial(announce, task.pk))
+    request = {
+        "task": task,
+        "path": target.path,
+        "action": Action.EDIT,
+        "revision": target.previous.revision,
+        "output": target.checked(value),
+        "at_risk": edits_at_risk.to_text(changes.at_risk),
+        "then": then,
+        "keeps_parent": keep_parent,
+        "author": actor.name,
+        "state": "open",
+    }
+    # The task's lock ensures that a request that is sent twice makes only one proposal.
+    if (proposal := Proposal.objects.filter(**request).first()) is None:
+        proposal = Proposal.objects.create(
+            **request, owner=actor.owner, reason=reason, created_at=now()
+        )
+        _audit(actor, "propose edit", task, target, value, reason)
+        connections.on_commit(partial(announce, task.pk))
     return EditResult(target.path, proposal=str(proposal.pk))
 
 
@@ -311,12 +314,18 @@ def _changes_for(
     )
     if changes.refusal and not is_record:
         raise changes.refusal
-    if is_record and task.status not in ENDED:
+    if is_record:
+        check_has_ended(task)
+    return changes
+
+
+def check_has_ended(task: Task) -> None:
+    """Raise `Conflict` unless the task has ended, so that an edit can just correct its record."""
+    if task.status not in ENDED:
         raise Conflict(
             f"Task {task.pk} has not ended, so an edit would change what it does next. "
             "Save and resume, or save and hold."
         )
-    return changes
 
 
 def _audit(

@@ -11,10 +11,10 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import Q
 
 from resilience import limits
-from resilience.access.actors import Actor, Role, StepRevision
+from resilience.access.actors import Actor, Role
 from resilience.access.audit import audit, check_reason
 from resilience.access.masking import masked
 from resilience.authoring.json_schemas import stored_json
@@ -24,14 +24,17 @@ from resilience.db.models import ApiToken, Checkpoint, Proposal, Task
 from resilience.db.queries import by_id, newest
 from resilience.errors import Conflict, Forbidden
 from resilience.json_diff import ABSENT
-from resilience.repair import editing, edits_at_risk
+from resilience.monitoring.task_list import find_task
+from resilience.repair import editing, edits_at_risk, previews
 from resilience.repair.edit_validation import find_editable
-from resilience.repair.edits_at_risk import Action, NeedsSecondPerson
+from resilience.repair.edits_at_risk import Action
 from resilience.repair.fork import fork_task
+from resilience.repair.plans import Plan
+from resilience.repair.proposal_plans import Outdated, changes_if_approved
 from resilience.repair.redo_degraded import redo_task
 from resilience.repair.rewind import rewind_task
 from resilience.repair.task_actions import locked_task, resume_task
-from resilience.statuses import CheckpointState, Status
+from resilience.statuses import CheckpointState
 from resilience.validation import parse_id
 
 
@@ -68,6 +71,14 @@ class ProposalView:
     is_outdated: bool
     # Whether an edit leaves the task's parent with the result that it has already read.
     keeps_parent: bool
+    # `open`, `approved`, `rejected`, `withdrawn` or `outdated`.
+    state: str
+    decided_by: str
+    # What has changed, if the proposal is outdated.
+    why_outdated: str
+    # What an approval would do now. It is null if the proposal is outdated or closed. In a list it
+    # is also null if the task is archived: getting the one proposal restores the task.
+    plan: Plan | None
 
 
 @dataclass(frozen=True)
@@ -98,9 +109,22 @@ def list_proposals(
     return masked(actor, page, [one.task_id for one in found])
 
 
-def approve_proposal(actor: Actor, proposal_id: str | int, reason: str = "") -> editing.EditResult:
+def show_proposal(actor: Actor, proposal_id: str | int) -> ProposalView:
+    """Return one proposal, whether or not it is still open."""
+    actor.require_role(Role.VIEWER)
+    found = _in_scope(actor, proposal_id)
+    if found.state == "open":
+        # This restores an archived task, whose checkpoints the plan needs.
+        find_task(actor, found.task_id)
+    return masked(actor, _view(found), [found.task_id])
+
+
+def approve_proposal(
+    actor: Actor, proposal_id: str | int, reason: str = "", *, plan_version: str | None = None
+) -> editing.EditResult:
     """Approve a proposal, and apply it in its author's name with a reason that names the approver.
 
+    With `plan_version`, nothing is done if the proposal's plan has changed since that version.
     A proposal from a token with no owner needs two approvals. The first approval applies nothing,
     and returns the proposal's id.
     """
@@ -109,21 +133,17 @@ def approve_proposal(actor: Actor, proposal_id: str | int, reason: str = "") -> 
         proposal = _find(actor, proposal_id)
         author = _author_of(proposal)
         _check_second_person(actor, author, proposal)
-        if not author.person:
-            Proposal.objects.filter(id=proposal.pk).update(owner=actor.person)
-            _audit(actor, proposal, "approved by one of two", reason)
-            return editing.EditResult(proposal.path, proposal=str(proposal.pk))
-        note = f" (Approved by {actor.name}.)"
-        why = (proposal.reason[: limits.REASON_LENGTH - len(note)] + note).strip()
-        carry_out = _apply_edit if proposal.action == Action.EDIT else _apply_action
-        done = carry_out(author, task, proposal, why)
-        _close(actor, proposal, "approved" if done else "outdated", reason)
-    if done is None:
-        raise Conflict(
-            f"Task {task.pk} has changed since that {proposal.action} was proposed, "
-            "so it was dropped. Propose it again if it is still needed."
-        )
-    return done
+        changes = changes_if_approved(proposal, task, locks=True)
+        if not isinstance(changes, Outdated):
+            if changes.refusal:
+                raise changes.refusal
+            previews.check_version(changes, plan_version)
+            return _approve(actor, author, task, proposal, reason)
+        _close(actor, proposal, "outdated", reason)
+    raise Conflict(
+        f"Task {task.pk} has changed since that {proposal.action} was proposed, so it was "
+        f"dropped. {changes.why} Propose it again if it is still needed."
+    )
 
 
 def reject_proposal(actor: Actor, proposal_id: str | int, reason: str = "") -> None:
@@ -154,46 +174,52 @@ def _check_second_person(actor: Actor, author: Actor, proposal: Proposal) -> Non
         )
 
 
-def _apply_edit(
-    author: Actor, task: Task, proposal: Proposal, why: str
-) -> editing.EditResult | None:
-    """Save a proposed edit. Returns None if the step has changed since it was proposed."""
+def _approve(
+    actor: Actor, author: Actor, task: Task, proposal: Proposal, reason: str
+) -> editing.EditResult:
+    if not author.person:
+        Proposal.objects.filter(id=proposal.pk).update(owner=actor.person)
+        _audit(actor, proposal, "approved by one of two", reason)
+        return editing.EditResult(proposal.path, proposal=str(proposal.pk))
+    note = f" (Approved by {actor.name}.)"
+    why = (proposal.reason[: limits.REASON_LENGTH - len(note)] + note).strip()
+    carry_out = _apply_edit if proposal.action == Action.EDIT else _apply_action
+    done = carry_out(author, task, proposal, why)
+    _close(actor, proposal, "approved", reason)
+    return done
+
+
+def _apply_edit(author: Actor, task: Task, proposal: Proposal, why: str) -> editing.EditResult:
     target = find_editable(task, proposal.path, even_if_invalidated=True)
-    if target.previous.revision != proposal.revision:
-        return None
     value, then = json.loads(proposal.output), editing.Then(proposal.then)
     saved = editing.save(author, task, target, value, why, then, keep_parent=proposal.keeps_parent)
     return editing.EditResult(target.path, saved)
 
 
-def _apply_action(
-    author: Actor, task: Task, proposal: Proposal, why: str
-) -> editing.EditResult | None:
-    """Apply a proposed rerun, rewind, redo or fork.
-
-    Returns None if the edits at risk are no longer those that the approver was shown.
-    """
+def _apply_action(author: Actor, task: Task, proposal: Proposal, why: str) -> editing.EditResult:
+    """Apply a proposed rerun, rewind, redo or fork."""
     author = replace(author, may_discard=edits_at_risk.from_text(proposal.at_risk))
     options = json.loads(proposal.output)
-    try:
-        match Action(proposal.action):
-            case Action.RERUN:
-                resume_task(author, task.pk, why, **options)
-            case Action.REWIND:
-                rewind_task(author, task.pk, proposal.path, why, **options)
-            case Action.REDO:
-                redo_task(author, task.pk, why)
-            case Action.FORK:
-                fork_task(author, task.pk, reason=why, **options)
-    except NeedsSecondPerson:
-        return None
+    match Action(proposal.action):
+        case Action.RERUN:
+            resume_task(author, task.pk, why, **options)
+        case Action.REWIND:
+            rewind_task(author, task.pk, proposal.path, why, **options)
+        case Action.REDO:
+            redo_task(author, task.pk, why)
+        case Action.FORK:
+            fork_task(author, task.pk, reason=why, **options)
     return editing.EditResult(proposal.path)
+
+
+def _in_scope(actor: Actor, proposal_id: str | int) -> Proposal:
+    in_scope = Proposal.objects.filter(actor.in_scope("task__workflow"))
+    return by_id(in_scope, "proposed edit", proposal_id)
 
 
 def _find(actor: Actor, proposal_id: str | int) -> Proposal:
     actor.require_role(Role.OPERATOR)
-    in_scope = Proposal.objects.filter(actor.in_scope("task__workflow"))
-    found = by_id(in_scope, "proposed edit", proposal_id)
+    found = _in_scope(actor, proposal_id)
     if found.state != "open":
         raise Conflict(f"That proposal is already {found.state}. {found.decided_by} decided it.")
     return found
@@ -227,6 +253,13 @@ def _audit(actor: Actor, proposal: Proposal, state: str, reason: str) -> None:
 
 def _view(one: Proposal) -> ProposalView:
     edits = sorted(edits_at_risk.from_text(one.at_risk))
+    why_outdated, plan = "", None
+    if one.state == "open" and not one.task.bundle_id:
+        changes = changes_if_approved(one, one.task, locks=False)
+        if isinstance(changes, Outdated):
+            why_outdated = changes.why
+        else:
+            plan = previews.plan_of(changes)
     return ProposalView(
         *(str(one.pk), str(one.task_id), one.path, one.then),
         *(one.author, _author_of(one).person, one.reason),
@@ -234,26 +267,12 @@ def _view(one: Proposal) -> ProposalView:
         one.created_at,
         one.action,
         [EditAtRisk(str(edit.task_id), edit.path) for edit in edits],
-        _is_outdated(one),
+        bool(why_outdated),
         one.keeps_parent,
-    )
-
-
-def _is_outdated(one: Proposal) -> bool:
-    """Whether an approval is certain to be refused, because the task has changed."""
-    runs_nothing = one.action == Action.FORK or one.then == editing.Then.RECORD
-    if one.task.status == Status.CANCELLED and not runs_nothing:
-        return True
-    if one.action == Action.EDIT:
-        return _revisions_after(StepRevision(one.task_id, one.path, one.revision)).exists()
-    has_run_again = Q(author="") | Q(state=CheckpointState.VOID)
-    edits = edits_at_risk.from_text(one.at_risk)
-    return any(_revisions_after(edit).filter(has_run_again).exists() for edit in edits)
-
-
-def _revisions_after(step: StepRevision) -> QuerySet[Checkpoint]:
-    return Checkpoint.objects.filter(
-        task_id=step.task_id, path=step.path, revision__gt=step.revision
+        one.state,
+        one.decided_by,
+        why_outdated,
+        plan,
     )
 
 

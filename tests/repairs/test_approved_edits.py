@@ -3,8 +3,10 @@
 from typing import Annotated
 
 import pytest
+from click.testing import CliRunner
 from pydantic import BaseModel
 
+from console.cli import repair as commands
 from resilience import Conflict, SecondApprover, TaskHeld, agent, tool, workflow
 from resilience.access.actors import Actor, Role
 from resilience.access.tokens import actor_for_token, create_token
@@ -17,6 +19,7 @@ from resilience.repair import bulk_jobs
 from resilience.repair.bulk_jobs import advance_jobs
 from resilience.repair.editing import edit_checkpoint, preview_edit, restore_revision
 from resilience.repair.fork import fork_task
+from resilience.repair.plans import PlanChanged
 from resilience.repair.redo_degraded import redo_task
 from resilience.repair.rewind import rewind_task
 from resilience.repair.second_approver import approve_proposal, list_proposals, reject_proposal
@@ -102,7 +105,8 @@ def test_an_action_that_could_discard_it_waits_for_a_second_person(claim, route)
     with pytest.raises(Forbidden, match="second person"):
         approve_proposal(OPERATOR, waiting.id)
 
-    approve_proposal(COLLEAGUE, waiting.id)
+    assert {"review", "word"} <= {one.path for one in waiting.plan.steps}
+    approve_proposal(COLLEAGUE, waiting.id, plan_version=waiting.plan.version)
     assert claim.status() == ("held" if "start" in route else "queued")
     assert list_proposals(COLLEAGUE).results == []
 
@@ -164,6 +168,46 @@ def test_a_request_is_dropped_if_another_edit_was_approved_since(claim):
     with pytest.raises(Conflict, match="has changed since that rewind"):
         approve_proposal(COLLEAGUE, waiting.id)
     assert refund_in(claim.id) == 30
+
+
+@pytest.mark.only_on("sqlite")
+def test_an_edit_is_dropped_if_it_could_discard_one_that_was_approved_since(claim):
+    earlier = edit(claim.id, "read", {".": "other"}).proposal
+    approve_proposal(COLLEAGUE, edit(claim.id, "assess", {"refund": 30}).proposal)
+    [waiting] = list_proposals(COLLEAGUE).results
+    assert (waiting.id, waiting.is_outdated, waiting.plan) == (earlier, True, None)
+    with pytest.raises(Conflict, match="could now discard the edit of `review/assess`"):
+        approve_proposal(COLLEAGUE, earlier)
+    assert claim.resume() == "pay 30"
+
+
+@pytest.mark.only_on("sqlite")
+def test_an_approval_applies_nothing_if_the_plan_that_it_names_has_changed(claim, monkeypatch):
+    monkeypatch.setattr(commands, "connect", lambda: COLLEAGUE)
+    [proposal] = {edit(claim.id, "assess", {"refund": 30}, then="resume").proposal for _ in "12"}
+
+    def approve(*options):
+        return CliRunner().invoke(commands.edits, ["--approve", proposal, *options])
+
+    seen = approve("--dry-run").output
+    assert f"word in task {claim.id}, if its input changes" in seen
+    edit(claim.id, "word", {".": "by hand"})
+    refusal = approve("--plan", seen.split()[-1]).exception
+    assert isinstance(refusal, PlanChanged)
+    assert "Edited steps that run again: 0 before, and 1 now" in str(refusal)
+    assert (claim.status(), refund_in(claim.id)) == ("held", 20)
+    assert approve("--plan", approve("--dry-run").output.split()[-1]).exit_code == 0
+    assert refund_in(claim.id) == 30
+    assert "already approved. sam decided it" in approve("--dry-run").output
+
+
+@pytest.mark.only_on("sqlite")
+def test_the_plan_of_a_proposed_correction_runs_nothing(claim):
+    edit(claim.id, "assess", {"refund": 30}, then="record")
+    [waiting] = list_proposals(COLLEAGUE).results
+    assert (waiting.plan.steps, waiting.plan.tasks, waiting.plan.outcomes) == ([], [], [])
+    approve_proposal(COLLEAGUE, waiting.id, plan_version=waiting.plan.version)
+    assert (claim.status(), refund_in(claim.id)) == ("succeeded", 30)
 
 
 def test_its_copy_in_a_fork_is_protected_too(claim):
