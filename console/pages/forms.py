@@ -75,7 +75,7 @@ class OperatorForm(forms.Form):
         return {}
 
     @property
-    def plan_version(self) -> str | None:
+    def shown_plan(self) -> str | None:
         """The version of the plan that the form was shown with.
 
         It is not a field, so that a refused form comes back with the new plan's version.

@@ -47,7 +47,7 @@ class PlanForm(TaskForm):
 
     def apply(self) -> Done:
         task, action = self.cleaned_data["task"], check_choice("action", self.pressed, _WORDINGS)
-        given, version = (self.actor, task, self.cleaned_data["reason"]), self.plan_version
+        given, version = (self.actor, task, self.cleaned_data["reason"]), self.shown_plan
         step = self.request.GET.get("step", "")
         match action:
             case "resume":
@@ -93,7 +93,7 @@ class RewindForm(RunAgainForm):
 
     def apply(self) -> Done:
         task, why, hold = (self.cleaned_data[name] for name in ("task", "reason", "hold"))
-        rewind_task(self.actor, task, self.step, why, hold=hold, plan_version=self.plan_version)
+        rewind_task(self.actor, task, self.step, why, hold=hold, plan_version=self.shown_plan)
         return self.done(task, f"Task {task} is rewound.")
 
 
@@ -109,7 +109,7 @@ class ForkForm(RunAgainForm):
             self.cleaned_data["reason"],
             repeat_effects=_repeats_effects(self.request),
             hold=self.cleaned_data["hold"],
-            plan_version=self.plan_version,
+            plan_version=self.shown_plan,
         )
         return self.done(made, f"Task {made} is a new fork of task {task}.")
 
@@ -132,7 +132,7 @@ class StartJobForm(OperatorForm):
             self.actor,
             **_job_in(self.request),
             **self.cleaned_data,
-            plan_version=self.plan_version,
+            plan_version=self.shown_plan,
         )
         job = bulk_jobs.show_job(self.actor, number)
         confirmation = f"Job {number} has started, for {_tasks(job.total)}."

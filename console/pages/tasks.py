@@ -56,9 +56,9 @@ class ResumeForm(TaskForm):
     def apply(self) -> Done:
         task = self.cleaned_data["task"]
         try:
-            task_actions.resume_task(self.actor, task, plan_version=self.plan_version)
+            task_actions.resume_task(self.actor, task, plan_version=self.shown_plan)
         except Restoring as restoring:
-            if self.plan_version is not None:
+            if self.shown_plan is not None:
                 raise
             return Done(str(restoring))
         return Done(f"Task {task} is resumed.")
