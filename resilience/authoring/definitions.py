@@ -66,6 +66,7 @@ class Durable(ABC, Generic[P, R]):
     """The base class of agents, tools and workflows. Inside a task, each call is a step."""
 
     kind: ClassVar[str]
+    _unbound: Durable[..., R] | None = None
 
     def __init__(
         self,
@@ -118,9 +119,14 @@ class Durable(ABC, Generic[P, R]):
         if instance is None or not isinstance(contract, MethodContract) or contract.bound:
             return self
         bound = copy.copy(self)
-        bound.contract = contract.bound_to(instance)
+        bound.contract, bound._unbound = contract.bound_to(instance), self
         vars(bound)["__wrapped__"] = MethodType(self.function, instance)
         return bound
+
+    @property
+    def unbound(self) -> Durable[..., R]:
+        """The definition itself, or for a bound method the one that its class holds."""
+        return self._unbound or self
 
     def check_name_is_its_own(self) -> None:
         """Raise `UsageError` if the name means another function, which would run in its place."""

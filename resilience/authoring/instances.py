@@ -19,7 +19,7 @@ import uuid
 import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from pydantic import AnyUrl, BaseModel, SecretBytes, SecretStr
@@ -38,6 +38,8 @@ _SCALARS = (
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 # What says which service and account a library's client talks to. The rest changes as it is used.
 _CLIENT_FIELDS = ("base_url", "api_key")
+# A longer key of a dict may be a secret or personal data, so a path that has one is hashed.
+_READABLE_PATH = re.compile(r"[\w.-]+(\['?[\w-]{1,12}'?\][\w.]*)*")
 _DEEPEST = 12
 # How far inside a module's variables an instance is looked for.
 _SEARCH_DEPTH, _SEARCH_WIDTH = 2, 1_000
@@ -56,17 +58,34 @@ class Instance:
         # A client or a cache changes as it is used, so only its first state counts.
         self._first = {} if self._path else _state(value, places)
         self._watched = set() if self.is_lasting else _public_data(value).keys()
+        self._calls: list[None] = []
+        self._settings = _private_settings(value)
 
     def label(self, value: Any) -> str:
         """Return the text that stands for the object in a step's input."""
         if (key := _own_key(value)) is not None:
             return f"{self._class_name}[{check_label('instance key', str(key))}]"
-        if self._path:
+        if _READABLE_PATH.fullmatch(self._path):
             return self._path
-        state = {name: text for name, text in self._first.items() if name not in self._watched}
-        state |= self.watched_state(value)
-        described = f"{_qualified(type(value))} {sorted(state.items())}"
+        described = self._path or f"{_qualified(type(value))} {sorted(self._state(value).items())}"
         return f"{self._class_name}({runtime().fingerprint(described)})"
+
+    @contextmanager
+    def in_call(self, value: Any) -> Iterator[None]:
+        """Leave out of the label what a step does to private attributes, as a replay would."""
+        self._calls.append(None)
+        try:
+            yield
+        finally:
+            self._settings = _private_settings(value)
+            self._calls.pop()
+
+    def _state(self, value: Any) -> dict[str, str]:
+        if not (self._calls or self.is_lasting):
+            before, self._settings = self._settings, _private_settings(value)
+            self._first |= dict(self._settings.items() - before.items())
+        first = {name: text for name, text in self._first.items() if name not in self._watched}
+        return first | self.watched_state(value)
 
     def watched_state(self, value: Any) -> dict[str, str]:
         """Return a hash of each attribute that a replay must see again, by name."""
@@ -150,7 +169,7 @@ def _own_modules(_count: int, packages: frozenset[str]) -> list[tuple[str, str]]
     for name, module in list(sys.modules.items()):
         package = name.partition(".")[0]
         file = vars(module).get("__file__") if inspect.ismodule(module) else None
-        is_own = package in packages or (file and not str(file).startswith(_LIBRARIES))
+        is_own = package in packages or (file and not is_library_file(str(file)))
         if is_own and package not in ("resilience", "console"):
             found.append((_module_name(name), name))
     return sorted(found, key=lambda pair: pair[1] == "__main__")
@@ -192,12 +211,17 @@ def _is_scalar(value: Any) -> bool:
     return issubclass(type(value), _SCALARS) and not issubclass(type(value), enum.Enum)
 
 
+def is_library_file(file: str) -> bool:
+    """Whether a source file belongs to Python or to an installed package."""
+    return file.startswith((*_LIBRARIES, "<frozen"))
+
+
 def _is_library(kind: type) -> bool:
     if kind.__name__ == "SimpleNamespace" or kind.__module__ == "__main__":
         return False
     file = getattr(sys.modules.get(kind.__module__), "__file__", None)
     is_ours = str(kind.__module__).startswith("resilience.")
-    return is_ours or file is None or file.startswith(_LIBRARIES)
+    return is_ours or file is None or is_library_file(file)
 
 
 def _attributes(value: Any) -> dict[str, Any]:
@@ -232,6 +256,15 @@ def _state(value: Any, places: Places) -> dict[str, str]:
     if isinstance(value, (*_SCALARS, Mapping, list, tuple, set, frozenset)):
         state[""] = _describe(value, places, [])
     return {name: digest(text) for name, text in state.items()}
+
+
+def _private_settings(value: Any) -> dict[str, str]:
+    """Return a hash of each private attribute that a setter may change. Counters are left out."""
+    return {
+        name: digest(ascii(item))
+        for name, item in ({} if isinstance(value, type) else _attributes(value)).items()
+        if name.startswith("_") and isinstance(item, str | bool | enum.Enum)
+    }
 
 
 def _public_data(value: Any) -> dict[str, str]:

@@ -198,7 +198,8 @@ class Use:
         before = known.watched_state(instance)
         _in_use.set({**outer, self._label: instance})
         try:
-            yield
+            with known.in_call(instance):
+                yield
         finally:
             _in_use.set(outer)
         for name, _ in sorted(before.items() ^ known.watched_state(instance).items()):

@@ -117,7 +117,8 @@ class Harness:
 
     def crash_after(self, step: Step[..., Any], times: int = 1) -> None:
         """Lose the worker at the worst moment: the step's code has run, and nothing is saved."""
-        function, left = step.function, iter(range(times))
+        target = step.unbound
+        function, left = target.function, iter(range(times))
 
         def crashed(result: Any) -> Any:
             if next(left, None) is None:
@@ -130,8 +131,8 @@ class Harness:
         async def run_async(*args: Any, **kwargs: Any) -> Any:
             return crashed(await function(*args, **kwargs))
 
-        step.function = run_async if step.is_async else lambda *a, **k: crashed(function(*a, **k))
-        self._undo.callback(setattr, step, "function", function)
+        target.function = run_async if step.is_async else lambda *a, **k: crashed(function(*a, **k))
+        self._undo.callback(setattr, target, "function", function)
 
     def _after(self, task: HasId, act: Callable[[Actor], object]) -> TaskDetail:
         off_thread(lambda: act(Actor.local()))

@@ -135,6 +135,33 @@ def test_a_replay_reuses_a_result_only_for_an_instance_with_the_same_state():
     assert runs == ["fr", "fr", "de", "it"]
 
 
+def test_a_setter_of_a_private_attribute_changes_the_input():
+    class Greeter:
+        _word = "hello"
+
+        @agent
+        def greet(self) -> str:
+            runs.append(self._word)
+            self._last = self._word
+            return self._word
+
+    words = ["salut"]
+
+    def flow() -> list[str]:
+        greeter = Greeter()
+        said = [greeter.greet(), greeter.greet()]
+        greeter._word = words[0]
+        said.append(greeter.greet())
+        assert words == ["ciao"]
+        return said
+
+    task = task_of(flow)
+    stopped(task)
+    words[0] = "ciao"
+    assert task.resume() == ["hello", "hello", "ciao"]
+    assert runs == ["hello", "hello", "salut", "ciao"]
+
+
 def test_instances_that_look_alike_each_run_their_own_call():
     class Reader:
         def __init__(self, items):
@@ -207,19 +234,20 @@ class Bank:
 
 EU, CLOSED = Bank("eu"), Bank("closed")
 BANKS = {"us": Bank("us"), "flaky": Bank("flaky", loses_answers=True)}
-SPARE = [Bank("uk")]
+SPARE, BY_SECRET = [Bank("uk")], {SECRET: Bank("ch")}
 
 
 def test_an_undo_in_a_later_pass_has_the_instance_that_acted():
     def flow() -> None:
-        for bank in (EU, BANKS["us"], SPARE[0]):
+        for bank in (EU, BANKS["us"], SPARE[0], BY_SECRET[SECRET]):
             bank.charge("o1")
         raise ValueError("no stock")
 
-    assert "Effects undone: 3" in stopped(task_of(flow, saga=True))
-    assert runs[3:] == [("refund", one, f"receipt {one}", "o1") for one in ("uk", "us", "eu")]
+    assert "Effects undone: 4" in stopped(task_of(flow, saga=True))
+    assert runs[4:] == [("refund", one, f"receipt {one}", "o1") for one in ("ch", "uk", "us", "eu")]
     stored = {json.loads(one.arguments)["self"] for one in Effect.objects.filter(kind="tool")}
     assert {f"{__name__}.EU", f"{__name__}.BANKS['us']"} < stored
+    assert SECRET not in str(list(Effect.objects.values()))
 
 
 def test_a_guard_and_a_lookup_have_the_instance():
