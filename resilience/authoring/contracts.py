@@ -21,7 +21,7 @@ from resilience.authoring.encoding.same_input import (
 )
 from resilience.authoring.values import Codec, Encoded, check_size
 from resilience.errors import BadInput, InvalidValue, UsageError
-from resilience.hashing import input_hash
+from resilience.hashing import input_hash, json_object
 from resilience.json_diff import Difference
 
 
@@ -91,6 +91,11 @@ class InputCodec(Codec):
     def __init__(self, annotation: Any, label: str, parameters: Mapping[str, Codec]) -> None:
         super().__init__(annotation, label)
         self._parameters = parameters
+
+    def write(self, value: Any) -> Encoded:
+        parts = {name: self._parameters[name].write(part) for name, part in value.items()}
+        text = json_object({name: part.text for name, part in parts.items()})
+        return Encoded(text, {name: part.value for name, part in parts.items()})
 
     def read(self, tree: Any) -> Any:
         is_known = isinstance(tree, dict) and tree.keys() <= self._parameters.keys()

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
 from resilience import step_paths
 from resilience.authoring.contracts import Arguments
 from resilience.authoring.control_flow import AskRequest
+from resilience.authoring.encoding.same_input import Strictness
 from resilience.authoring.steps import Agent
 from resilience.authoring.values import Codec, Encoded
 from resilience.db.database import now
@@ -22,7 +24,7 @@ from resilience.engine.signals import Blocked, Hold, Revoked, Suspend
 from resilience.engine.state.ledger import new_key
 from resilience.engine.state.step_scope import StepScope
 from resilience.errors import InvalidValue, StepFailed
-from resilience.hashing import digest, json_object
+from resilience.hashing import digest, json_object, members
 from resilience.statuses import QuestionKind, QuestionState
 
 _REVIEWER = Codec(str, "The reviewer")
@@ -56,7 +58,9 @@ def ask(scope: StepScope, path: str, inquiry: AskRequest) -> Any:
             _close(scope, number, asked, QuestionState.VOID)
             draft = draft._replace(prompt=f"{inquiry.question}\n{error}")
         else:
-            return checkpoint.save(answer, started_at=asked.created_at)
+            return checkpoint.save(
+                inquiry.answer.with_defaults_kept(answer), started_at=asked.created_at
+            )
 
 
 def review(scope: StepScope, agent: Agent[..., Any], agent_path: str, output: Encoded) -> None:
@@ -158,10 +162,29 @@ def _draft(
     facts: str,
     role: str,
 ) -> QuestionRecord:
-    # With the revision, so that a resume after a rejection asks afresh.
-    content = digest(f"{checkpoint.revision} {role} {checkpoint.input_hash}")
+    def content_of(input_hash: str) -> str:
+        # With the revision, so that a resume after a rejection asks afresh.
+        return digest(f"{checkpoint.revision} {role} {input_hash}")
+
+    content, arguments = content_of(checkpoint.input_hash), checkpoint.arguments
     place = (scope.task.claim.id, checkpoint.path, kind.value)
+    found = scope.task.persist(lambda: questions.latest(*place, ""))
+    if found and (earlier := found[1].content_hash.partition(" ")[0]) != content:
+        with suppress(ValueError, AttributeError):
+            shown = _arguments_shown(found[1], arguments)
+            # A person's answer is about the JSON that they saw.
+            if earlier in map(content_of, arguments.hashes_of(shown)) and not arguments.difference(
+                shown, Strictness.JSON
+            ):
+                content = earlier
     return QuestionRecord(*place, content, new_key(), prompt, facts, "", role, now())
+
+
+def _arguments_shown(asked: QuestionRecord, arguments: Arguments) -> dict[str, str]:
+    """Return the input of the step that asked an earlier question, from the question's facts."""
+    if asked.kind == QuestionKind.APPROVAL:
+        return members(asked.facts)
+    return {**arguments.texts, "facts" if asked.kind == QuestionKind.ASK else "output": asked.facts}
 
 
 def _await_answer(scope: StepScope, draft: QuestionRecord) -> tuple[int, QuestionRecord]:

@@ -9,7 +9,7 @@ import json
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
-from datetime import datetime, time
+from datetime import date, datetime, time
 from enum import Enum
 from typing import Any, get_args, get_origin
 
@@ -71,7 +71,7 @@ def read_own_json(adapter: TypeAdapter[Any], plain: Any) -> Any:
     except ValidationError as error:
         kinds = {part["type"] for part in schema_parts(adapter.core_schema)}
         if kinds.isdisjoint(_READS_ANOTHER_FORM) and not any(
-            one["type"] in _CAUSED_BY_JSON for one in error.errors()
+            one["type"] in _CAUSED_BY_JSON or "[key]" in one["loc"] for one in error.errors()
         ):
             raise
     except VALIDATOR_FAULTS:
@@ -103,7 +103,7 @@ def completed(value: Any, plain: Any, read: Any, place: JsonPath = ()) -> Any:
         return sorted(items, key=json.dumps) if isinstance(value, SETS) else items
     if problem := value_forms.why_unstorable(value):
         raise Unstorable(place, problem)
-    if plain is not ABSENT and not (isinstance(value, int) and abs(value) > 2**53):
+    if plain is not ABSENT and not value_forms.needs_own_form(value):
         return plain
     try:
         return value if kind in _JSON else value_forms.to_plain(value)
@@ -129,10 +129,10 @@ def _completed_fields(value: Any, plain: Any, read: Any, place: JsonPath) -> Any
 
 
 def _completed_dict(value: dict[Any, Any], plain: Any, read: Any, place: JsonPath) -> Any:
+    for problem in filter(None, map(value_forms.why_unstorable, value)):
+        raise Unstorable(place, f"has a key that {problem}")
     if isinstance(plain, dict) and plain.keys() <= value.keys():
-        names, given = list(value), [plain.get(key, ABSENT) for key in value]
-        if not all(isinstance(name, str) for name in names):
-            names = _key_texts(value, place)
+        names, given = _key_texts(value, place), [plain.get(key, ABSENT) for key in value]
     elif _fits(plain, value):
         names, given = list(plain), list(plain.values())
     elif plain is ABSENT or not (isinstance(read, dict) and len(read) == len(value)):
@@ -141,7 +141,7 @@ def _completed_dict(value: dict[Any, Any], plain: Any, read: Any, place: JsonPat
         return plain
     known = read if isinstance(read, dict) else {}
     return {
-        str.__str__(name): completed(part, dumped, known.get(key, ABSENT), (*place, name))
+        name: completed(part, dumped, known.get(key, ABSENT), (*place, name))
         for name, dumped, (key, part) in zip(names, given, value.items(), strict=True)
     }
 
@@ -537,13 +537,16 @@ def unconverted(given: Any, checked: Any) -> Any:
     is_its_type = isinstance(given, kind) or (kind is float and isinstance(given, int))
     if isinstance(checked, SEQUENCES) and isinstance(given, SEQUENCES):
         if len(given) != len(checked):
-            return checked
+            # For a `Sequence`, Pydantic calls a subclass's constructor as if it were the base's.
+            return given if type(given) is kind and kind not in SEQUENCES else checked
         items = list(map(unconverted, given, checked))
         if is_its_type and all(new is old for new, old in zip(items, given, strict=True)):
             return given
         if kind is deque:
             return deque(items, getattr(given, "maxlen", None))
         return tuple.__new__(kind, items) if isinstance(checked, tuple) else items
+    if kind is date and is_its_type:
+        return given
     with suppress(ValueError, TypeError, OverflowError):
         is_equal = (float(given) if kind is float and is_its_type else given) == checked
         if is_equal and (is_its_type or isinstance(given, BaseModel)):
@@ -576,5 +579,6 @@ def _unconverted_dict(given: dict[Any, Any], checked: dict[Any, Any]) -> Any:
         return given
     value = checked.copy()
     value.clear()
-    dict.update(value, pairs) if type(value) is not OrderedDict else value.update(pairs)
+    for key, part in pairs:
+        value[key] = part
     return value

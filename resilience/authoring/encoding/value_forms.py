@@ -10,18 +10,19 @@ from functools import lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from pydantic import PydanticUserError, Secret, SecretBytes, SecretStr, TypeAdapter
+from pydantic import ConfigDict, PydanticUserError, Secret, SecretBytes, SecretStr, TypeAdapter
 from pydantic_core import TzInfo, from_json, to_json, to_jsonable_python
 
 from resilience.authoring.encoding.type_adapters import adapter_for
 from resilience.authoring.encoding.value_parts import (
     ATOMS,
-    SEQUENCES,
     has_fields,
     is_foreign_offset,
 )
+from resilience.json_diff import differences
 
 Note = dict[str, Any]
+_TIMES = TypeAdapter(time, config=ConfigDict(defer_build=True))
 _BASES = (datetime, date, time, timedelta, str, int, float, bytes)
 
 
@@ -56,6 +57,16 @@ def _cached_adapter(kind: Any) -> TypeAdapter[Any] | None:
     return None
 
 
+def needs_own_form(value: Any) -> bool:
+    """Whether the JSON that Pydantic writes for a value may lose a part of it."""
+    if isinstance(value, complex):
+        return any(repr(part) == "-0.0" for part in (value.real, value.imag))
+    if isinstance(value, re.Pattern):
+        return isinstance(value.pattern, bytes)
+    # A field that is declared as a `float` would round it.
+    return isinstance(value, int) and abs(value) > 2**53
+
+
 def to_plain(value: Any) -> Any:
     """Return the JSON value for a value without parts. Raise `ValueError` if it has none."""
     if isinstance(value, Enum):
@@ -64,6 +75,8 @@ def to_plain(value: Any) -> Any:
         return value.name
     if isinstance(value, re.Pattern):
         return to_plain(value.pattern)
+    if isinstance(value, complex):
+        return str(value).strip("()")
     if isinstance(value, bytes | bytearray):
         return value.decode() if _is_text(value) else base64.b64encode(value).decode()
     adapter = adapter_of(_base_of(type(value)))
@@ -100,7 +113,7 @@ def from_plain(kind: type, plain: Any, note: Note) -> Any:
     if issubclass(kind, Flag):
         return kind(plain)
     if issubclass(kind, Enum):
-        return next(member for member in kind if to_json(to_plain(member)) == to_json(plain))
+        return next(member for member in kind if not any(differences(to_plain(member), plain)))
     if kind is re.Pattern:
         return re.compile(
             from_plain(bytes, plain, note) if "bytes" in note else plain, note["flags"]
@@ -113,7 +126,9 @@ def from_plain(kind: type, plain: Any, note: Note) -> Any:
             return bytearray(value)
     elif base is int and isinstance(plain, float):
         # An edit may have given a fraction to a number that was whole.
-        value = int(plain) if plain.is_integer() else plain
+        if not plain.is_integer():
+            return plain
+        value = int(plain)
     elif adapter := adapter_of(base):
         value = adapter.validate_json(to_json(plain))
     else:
@@ -133,24 +148,23 @@ def in_zone(moment: datetime | time, note: Note) -> datetime | time:
         local = moment.replace(tzinfo=ZoneInfo(note["zone"]))
         if offset is None or not isinstance(moment, datetime):
             return local
-        # The text has whole minutes. A greater difference means an edit, or new rules for the zone.
-        is_as_stored = abs((local.utcoffset() or timedelta()) - offset) < timedelta(minutes=1)
+        # Another offset means an edit, or new rules for the zone. The instant then counts.
+        is_as_stored = _is_near(local.utcoffset() or timedelta(), offset)
         return local if is_as_stored else moment.astimezone(local.tzinfo)
     if offset is None:
         return moment
     if "parsed" in note:
-        parsed = from_iso(moment.isoformat(), type(moment))
+        parsed = _TIMES.validate_python(time(tzinfo=timezone(offset)).isoformat())
         return moment.replace(tzinfo=parsed.tzinfo)
-    if abs((exact := timedelta(seconds=note.get("offset", 1e9))) - offset) < timedelta(minutes=1):
+    if "offset" in note and _is_near(exact := timedelta(seconds=note["offset"]), offset):
         offset = exact
     name = [note["zone_name"]] if "zone_name" in note else []
     return moment.replace(tzinfo=timezone(offset, *name))
 
 
-def from_iso(text: str, kind: type) -> Any:
-    adapter = adapter_of(kind)
-    assert adapter is not None
-    return adapter.validate_python(text)
+def _is_near(offset: timedelta, written: timedelta) -> bool:
+    """Whether an offset is the one that was written, which has only whole minutes."""
+    return abs(offset - written) < timedelta(minutes=1)
 
 
 def with_standard_zones(value: Any) -> Any:
@@ -170,7 +184,7 @@ def with_standard_zones(value: Any) -> Any:
                 value.__dict__[name] = with_standard_zones(part)
     elif kind is dict:
         return {with_standard_zones(key): with_standard_zones(part) for key, part in value.items()}
-    elif kind in (*SEQUENCES[:2], set, frozenset):
+    elif kind in (list, tuple, set, frozenset):
         return kind(map(with_standard_zones, value))
     return value
 

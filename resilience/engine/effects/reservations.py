@@ -8,6 +8,7 @@ from __future__ import annotations
 from datetime import timedelta
 from typing import Any, NamedTuple
 
+from resilience.authoring.encoding.same_input import Strictness
 from resilience.authoring.state_machines import identifier
 from resilience.authoring.tools import Tool
 from resilience.db.database import now
@@ -66,7 +67,8 @@ def conflict_with(holder: Entry, tool: Tool[..., Any], entry: Entry) -> Diagnose
     if holder.is_erased:
         message = "it was already done under this business key, by a task that has been erased"
         return DiagnosedFailure.known("AlreadyDone", message, Cause.CONFLICT)
-    if not (fields := tool.differing_fields(holder.arguments, entry.arguments)):
+    strictness = Strictness.EXACT if holder.follows else Strictness.JSON
+    if not (fields := tool.differing_fields(holder.arguments, entry.arguments, strictness)):
         return None
     named = ", ".join(f"`{field}`" for field in fields[:_FIELDS_NAMED])
     message = (
