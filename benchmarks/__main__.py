@@ -28,7 +28,7 @@ Samples = dict[tuple[str, str], list[float]]
 
 _OWN_PARTS = ["scale", "load", "diagnosis", "outage", "degrading", "peeking", "console"]
 _OWN_PARTS += ["objectives", "storage", "limits"]
-_ON_BOTH_STORES = ["wide", "interfaces"]
+_ON_BOTH_STORES = ["wide", "interfaces", "deploys"]
 
 
 def run(module: str, database_url: str, redis_url: str, *, capture: bool = False) -> bytes:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from pydantic_core import to_json
 
+from console.cli.inbox_items import say_inbox_item
 from console.cli.plans import (
     describe_outcomes,
     describe_plan,
@@ -41,7 +42,6 @@ step_argument = click.argument("step")
 hold_option = click.option(
     "--hold", is_flag=True, help="Hold the task afterwards, and do not run it yet."
 )
-_FACTS_SHOWN = 2_000
 
 
 @click.command()
@@ -416,14 +416,7 @@ def inbox(task: str, after: str, limit: int, as_json: bool) -> None:
     if as_json:
         return say_json(page)
     for item in page.results:
-        say(f"Item {item.id}, task {item.task} of {item.workflow}: {item.prompt}")
-        sent = item.effect and {"key": item.effect.key, "arguments": item.effect.arguments}
-        for label, facts in (("Sent", sent), ("Next" if sent else "Facts", item.facts)):
-            if facts is not None:
-                text = to_json(facts).decode()
-                cut = " … (--json has it all)" if len(text) > _FACTS_SHOWN else ""
-                say(f"  {label}: {text[:_FACTS_SHOWN]}{cut}")
-        say(f"  resilience answer {item.id} {' | '.join(item.choices)}")
+        say_inbox_item(item)
     if page.next:
         say(f"There are more: --after {page.next}")
     return None if page.results else say("Nothing needs a person.")

@@ -6,6 +6,7 @@ from typing import Any, BinaryIO
 import click
 from pydantic_core import to_json
 
+from console.cli.inbox_items import say_inbox_item
 from console.cli.plans import dry_run_option, plan_option, report_plan
 from console.cli.shared import (
     connect,
@@ -23,6 +24,8 @@ from console.cli.shared import (
 from resilience import limits
 from resilience.monitoring.query_parameters import TaskFilter
 from resilience.statuses import MOVING, Status
+
+_ITEMS_SHOWN = 5
 
 
 @click.command()
@@ -97,6 +100,7 @@ def show(task: str, step: str | None, as_json: bool) -> None:
     """
     actor = connect()
     from resilience.monitoring.task_detail import show_step, show_task
+    from resilience.repair.inbox import list_inbox
     from resilience.tasks.results import task_url
 
     if step is not None:
@@ -113,6 +117,9 @@ def show(task: str, step: str | None, as_json: bool) -> None:
     if detail.degraded:
         say(f"Degraded: {detail.degraded_reason}")
     say(task_url(int(detail.id)))
+    for item in list_inbox(actor, task=detail.id, limit=_ITEMS_SHOWN).results:
+        say()
+        say_inbox_item(item)
     if detail.steps:
         say()
         rows: list[tuple[object, ...]] = [("STEP", "STATUS", "ATTEMPTS", "OUTPUT")]

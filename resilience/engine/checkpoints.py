@@ -21,7 +21,8 @@ from resilience.db.records.ledger import Entry
 from resilience.diagnosis.causes import Action, Cause
 from resilience.diagnosis.diagnose import DiagnosedFailure
 from resilience.engine.signals import Abort, Hold, Revoked
-from resilience.engine.state import stored_inputs
+from resilience.engine.state import changed_inputs, stored_inputs
+from resilience.engine.state.changed_inputs import NO_CHANGE, Change
 from resilience.engine.state.history import NO_ATTEMPTS, RetryState
 from resilience.engine.state.step_scope import StepScope
 from resilience.errors import InvalidValue, StepFailed
@@ -128,7 +129,7 @@ class StepCheckpoint:
         if record.kind != self._kind or not stored_inputs.is_same(
             self._task, record, self.arguments
         ):
-            self._outdated(record, "its input has changed")
+            self._input_changed(record)
             return None
         if record.state == CheckpointState.STALE_EDIT:
             self._hold_for_stale_edit(record, "its input has changed")
@@ -147,7 +148,8 @@ class StepCheckpoint:
         if record.effects and not self._ledger.claim_all(
             self._scope, json.loads(record.effects), self.path
         ):
-            self._outdated(record, "its effects have been undone")
+            self._hold_if_edited(record, "its effects have been undone")
+            self._task.before_rerun(self.path, "Its effects have been undone.")
             return None
         self._history.reused.add(self.path)
         if migrations and record.schema_version != self._schema_version:
@@ -233,19 +235,40 @@ class StepCheckpoint:
         self._commit(migrated)
         return migrated
 
-    def _outdated(self, record: Record, why: str) -> None:
-        """Let the step run again, but hold the task if that would replace a person's edit."""
+    def _input_changed(self, record: Record) -> None:
+        """Let the step run again for its new input, unless the task must be held for that."""
+        if record.kind not in PAID_KINDS and not record.is_edit:
+            return
+        stored = stored_inputs.of_checkpoint(self._task, record)
+        strictness = stored_inputs.strictness_of(self._task, record)
+        change = changed_inputs.change_in(self.path, self.arguments, stored, strictness)
+        self._hold_if_edited(record, "its input has changed", change)
+        if record.state != CheckpointState.DONE:
+            return
+        # An agent's own code may be as changeable as a model, and runs again after any crash.
+        is_excused = self._scope.inherited.agent and (
+            record.revision == 1 or self._task.claim.crashes
+        )
+        if is_excused:
+            self._task.before_rerun(self.path, str(change), change.field)
+        else:
+            changed_inputs.check_rerun(
+                self._scope, self.path, self.arguments, record.created_at, change
+            )
+
+    def _hold_if_edited(self, record: Record, why: str, change: Change = NO_CHANGE) -> None:
+        """Hold the task if running the step again would replace a person's edit."""
         if record.is_edit:
             self._write(record.output, CheckpointState.STALE_EDIT, record.author, record.reason)
-            self._hold_for_stale_edit(record, why)
-        if record.kind in PAID_KINDS and record.state == CheckpointState.DONE:
-            self._task.before_rerun(self.path, f"{why.capitalize()}.")
+            self._hold_for_stale_edit(record, why, change)
 
-    def _hold_for_stale_edit(self, edit: Record, why: str) -> NoReturn:
+    def _hold_for_stale_edit(self, edit: Record, why: str, change: Change = NO_CHANGE) -> NoReturn:
+        how = f" {change}" if change.field else ""
         raise Hold(
-            f"{edit.author} edited `{self.path}`, and {why} since. "
+            f"{edit.author} edited `{self.path}`, and {why} since.{how} "
             "Edit it again to keep the edit, or run the step again.",
             self.path,
+            field=change.field,
         )
 
     def _hold(self, error_type: str, reason: str) -> NoReturn:

@@ -21,6 +21,7 @@ from resilience.diagnosis.causes import Action, Cause
 from resilience.diagnosis.diagnose import DiagnosedFailure
 from resilience.engine.checkpoints import StepCheckpoint
 from resilience.engine.signals import Blocked, Hold, Revoked, Suspend
+from resilience.engine.state import changed_inputs
 from resilience.engine.state.ledger import new_key
 from resilience.engine.state.step_scope import StepScope
 from resilience.errors import InvalidValue, StepFailed
@@ -177,7 +178,23 @@ def _draft(
                 shown, Strictness.JSON
             ):
                 content = earlier
+        if content != earlier:
+            _check_asked_again(scope, checkpoint, found[1])
     return QuestionRecord(*place, content, new_key(), prompt, facts, "", role, now())
+
+
+def _check_asked_again(scope: StepScope, checkpoint: StepCheckpoint, asked: QuestionRecord) -> None:
+    """Let a question be replaced for a changed input, unless every pass would replace it."""
+    path, given, shown = checkpoint.path, checkpoint.arguments, None
+    # A question that has led to a checkpoint is over.
+    if (last := scope.history.latest.get(path)) and last.created_at >= asked.created_at:
+        return
+    with suppress(ValueError, AttributeError):
+        shown = _arguments_shown(asked, given)
+    if shown and asked.kind == QuestionKind.ASK:
+        shown["question"] = json.dumps(asked.prompt, ensure_ascii=False)
+    if (change := changed_inputs.change_in(path, given, shown, Strictness.JSON)).field:
+        changed_inputs.check_rerun(scope, path, given, asked.created_at, change)
 
 
 def _arguments_shown(asked: QuestionRecord, arguments: Arguments) -> dict[str, str]:

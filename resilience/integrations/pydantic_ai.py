@@ -233,12 +233,14 @@ async def _request(
     plain = _stable_json(ModelMessagesTypeAdapter.dump_python(messages, mode="json"))
     answer_ends = [n + 1 for n, one in enumerate(messages) if isinstance(one, ModelResponse)]
     split = answer_ends[-1] if answer_ends else 0
+    tools, native, _, output = offered = _offered(offer)
     call = ModelCall(
         model,
         getattr(ctx.model, "system", ""),
         plain[:split],
         plain[split:],
-        [settings, _offered(offer), rest[:-1]],
+        [settings, offered, rest[:-1]],
+        [[one[0] for one in tools], native, output],
         has_breaker=not any(isinstance(one, ModelFallback) for one in capabilities),
         acts=acts_at_provider([settings, getattr(ctx.model, "settings", None)])
         or any(_acts(tool, toolbox) for tool in offer.native_tools),

@@ -62,10 +62,16 @@ def check_open_tasks(seconds: float = DEFAULT_SECONDS) -> DeployReport:
         for one in replay.findings:
             alike = (one.outcome, step_paths.name_of(one.path), one.field, bool(effect))
             groups[alike].setdefault(replay.task, (one, effect))
-    found = [Disturbance(list(group), *group[min(group)]) for group in groups.values()]
+    found = [_masked(list(group), *group[min(group)]) for group in groups.values()]
     found.sort(key=lambda one: (not one.stops_tasks, -len(one.tasks)))
+    return DeployReport(count, found)
+
+
+def _masked(tasks: list[int], finding: Finding, effect: str) -> Disturbance:
     # The report ends up in the logs of CI.
-    return DeployReport(count, [masked_for_all(one, one.tasks[:1]) for one in found])
+    texts = [finding.path, finding.detail, finding.field, effect]
+    path, detail, field, effect = masked_for_all(texts, tasks[:1])
+    return Disturbance(tasks, Finding(finding.outcome, path, detail, field), effect)
 
 
 def _replays(seconds: float) -> Iterator[DryReplay]:

@@ -1,6 +1,6 @@
 """List and answer inbox items: the questions, approvals and decisions that tasks wait for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -27,12 +27,13 @@ from resilience.db.records.ledger import Entry
 from resilience.db.records.questions import QuestionRecord
 from resilience.db.records.task_records import changing
 from resilience.errors import Conflict, InvalidValue
+from resilience.hashing import json_object
 from resilience.monitoring.effect_list import EffectView, entries, view_of
 from resilience.monitoring.task_list import find_task
 from resilience.repair.edit_validation import checked_output
 from resilience.repair.task_actions import locked_task
 from resilience.statuses import EffectState, QuestionKind, QuestionState, Status, UndoState
-from resilience.tasks import forks, transitions
+from resilience.tasks import forks, starting, transitions
 from resilience.validation import check_count, errors_at, parse_id
 from resilience.worker import celery_adapter
 
@@ -219,7 +220,7 @@ def _items(questions: list[Question]) -> list[Item]:
                 path=question.path,
                 prompt=question.prompt,
                 facts=facts["next"] if entry else facts,
-                effect=view_of(entry) if entry else None,
+                effect=_effect_view(entry) if entry else None,
                 last_error=errors.get(question.effect_key, ""),
                 choices=choices,
                 value_schema=stored_json(tool.output_schema if tool else question.answer_schema),
@@ -234,6 +235,15 @@ def _items(questions: list[Question]) -> list[Item]:
             )
         )
     return items
+
+
+def _effect_view(entry: Entry) -> EffectView:
+    view = view_of(entry)
+    if entry.kind != "child":
+        return view
+    # The ledger does not keep a second copy of a child's input.
+    given = starting.first_input(entry.child_identity)
+    return replace(view, arguments=given and stored_json(json_object(given)), output=None)
 
 
 def _why_paused(task: Task, paused_workflows: set[str]) -> str:

@@ -26,6 +26,7 @@ class Deployed:
     def deploy(self, function):
         function.__qualname__ = "flow"
         self.flow = workflow(name=self.name)(function)
+        local_runner()._catalog.publish()
         return self
 
     def run(self):

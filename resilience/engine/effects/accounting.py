@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+from resilience import step_paths
+from resilience.authoring.contracts import Arguments
+from resilience.authoring.registry import registry
 from resilience.db.records.ledger import Entry
 from resilience.diagnosis.causes import Action, Cause
 from resilience.diagnosis.diagnose import DiagnosedFailure
 from resilience.engine import human_input
-from resilience.engine.effects import child_tasks, undo
-from resilience.engine.signals import Blocked
+from resilience.engine.effects import child_tasks, reconciliation, undo
+from resilience.engine.signals import Blocked, Hold
+from resilience.engine.state.changed_inputs import Change, change_in
 from resilience.engine.state.step_scope import StepScope
+from resilience.engine.state.stored_inputs import strictness_of
+from resilience.hashing import members
 from resilience.statuses import EffectState, QuestionKind
+from resilience.tasks import starting
 
 
 def open_ledger(scope: StepScope) -> None:
@@ -33,31 +40,64 @@ def account(scope: StepScope, blocked: Blocked | None = None) -> None:
     """
     ledger = scope.ledger
     undo.reconcile_all(scope, ledger.in_order(ledger.entries))
+    replaced = _replaced_by(ledger.unaccounted(), blocked) if blocked else None
+    change = None
+    if blocked and replaced:
+        change = _change_in(scope, replaced, blocked)
+        if replaced.kind == "child" and not child_tasks.has_acted(scope, replaced):
+            scope.task.before_rerun(replaced.path, str(change), change.field)
     for entry in ledger.unaccounted():
         if entry.kind == "child":
             child_tasks.excuse_if_harmless(scope, entry)
-    holds = [
-        human_input.hold_for(
+    holds: list[Hold] = []
+    for entry in ledger.unaccounted():
+        own = change if replaced and entry.key == replaced.key else None
+        prompt = _describe_bypass(entry, blocked, own)
+        hold = human_input.hold_for(
             scope,
             QuestionKind.BYPASSED,
             entry,
-            _describe_bypass(entry, blocked),
+            prompt,
             blocked=blocked,
             can_undo=not undo.why_irreversible(scope, entry),
         )
-        for entry in ledger.unaccounted()
-    ]
+        hold.field = own.field if own else ""
+        holds.insert(0 if own else len(holds), hold)
     if holds:
         raise holds[0]
 
 
-def _describe_bypass(entry: Entry, blocked: Blocked | None) -> str:
+def _replaced_by(unaccounted: list[Entry], blocked: Blocked) -> Entry | None:
+    """Return the earlier call that the blocked one repeats with other arguments, if any."""
+    name = step_paths.name_of(blocked.path)
+    alike = (entry for entry in unaccounted if step_paths.name_of(entry.path) == name)
+    return min(alike, key=lambda entry: entry.path != blocked.path, default=None)
+
+
+def _change_in(scope: StepScope, entry: Entry, blocked: Blocked) -> Change:
+    given, sent = Arguments.of(members(blocked.arguments)), None
+    if entry.kind == "child":
+        sent = scope.task.persist(lambda: starting.first_input(entry.child_identity))
+        if workflow := registry.find("workflow", entry.name.removeprefix("workflow ")):
+            given = workflow.contract.stored(blocked.arguments)
+    else:
+        sent = members(entry.arguments)
+        if tool := reconciliation.tool_of(entry):
+            given = tool.comparable(tool.contract.stored(blocked.arguments))
+    return change_in(entry.path, given, sent, strictness_of(scope.task, entry))
+
+
+def _describe_bypass(entry: Entry, blocked: Blocked | None, change: Change | None) -> str:
     done = f"`{entry.path}` was already {'started' if entry.kind == 'child' else 'sent'}"
     if blocked is None:
         return f"{done}, but the task has now finished without calling it."
-    if blocked.path == entry.path:
-        return f"{done}. The task now makes that call with other arguments."
-    return f"{done}. The task now calls `{blocked.path}` in its place."
+    if change is None:
+        return f"{done}. The task now calls `{blocked.path}` in its place."
+    if change.before:
+        before, after = (f"`{change.field}={one}`" for one in (change.before, change.after))
+        return f"{done} with {before}. The task now asks for {after}."
+    named = f"another `{change.field}`" if change.field else "other arguments"
+    return f"{done}. The task now makes that call with {named}."
 
 
 def needs_finalizing(scope: StepScope) -> bool:

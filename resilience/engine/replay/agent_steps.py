@@ -27,6 +27,7 @@ from resilience.engine.recovery.decision import rules_out_fallback
 from resilience.engine.recovery.dependency_limiter import Permit, admitted
 from resilience.engine.recovery.failed_attempts import Attempt, check_input, respond
 from resilience.engine.recovery.reruns import forget_answers
+from resilience.engine.replay import kept_turns
 from resilience.engine.signals import Unwind
 from resilience.engine.state.history import NO_ATTEMPTS
 from resilience.engine.state.step_scope import Call, StepScope
@@ -37,6 +38,8 @@ from resilience.fallback_rules import drill_faults
 
 def run_step(scope: StepScope, step: Step[..., Any], path: str, arguments: Arguments) -> Encoded:
     """Return the step's checkpoint, or run the step until it or a fallback has an output."""
+    if step.kind == "model":
+        arguments = kept_turns.as_stored(scope, step, path, arguments)
     checkpoint = StepCheckpoint(
         scope, path, step.kind, step.name, arguments, step.version, step.schema_version
     )

@@ -23,6 +23,7 @@ from resilience.engine.instrumentation.isolation import isolated, refuse
 from resilience.engine.replay.passes import Ending, Pass
 from resilience.engine.replay.task_scope import TaskScope
 from resilience.engine.signals import Revoked
+from resilience.engine.state.changed_inputs import is_in_sensitive_step
 from resilience.engine.state.dry_task import DryTask, Stop, StopKind
 from resilience.engine.threads import threads
 from resilience.errors import InvalidValue
@@ -164,7 +165,9 @@ class _DryPass(Pass):
         elif not Failure.objects.filter(
             task_id=self.claim.id, path=stop.path, error_type=stop.error_type
         ).exists():
-            yield Finding(Outcome.FAILS, stop.path, f"{stop.error_type}: {stop.detail}")
+            # Such a step may quote a value that is stored nowhere, which masking cannot find.
+            message = "" if is_in_sensitive_step(stop.path) else f": {stop.detail}"
+            yield Finding(Outcome.FAILS, stop.path, f"{stop.error_type}{message}")
 
     def _stopped_early(
         self, stops: Sequence[Stop], ending: Ending, unreached: list[str]

@@ -110,6 +110,8 @@ class History:
         self.stale_questions: set[int] = set()
         # By path: the drill whose fault that step's fallback is answering now, if any.
         self._falling_back: dict[str, int | None] = {}
+        # By parent and stored input hash: the turns of models that it kept despite a new prompt.
+        self.kept_turns: dict[str, dict[str, Record]] = defaultdict(dict)
         # By hash: where a large value is already stored, as (path, revision, argument or None).
         self.stored_at: dict[str, tuple[str, int, str | None]] = {}
 

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import to_json, to_jsonable_python
 
 from resilience.authoring.dependencies import dependency_named
 from resilience.authoring.runtime import ModelUse, active_scope, step_scope
@@ -14,6 +14,11 @@ from resilience.hashing import digest
 from resilience.integrations.frameworks.hosted_tools import HostedRequest
 from resilience.integrations.frameworks.tools import with_function
 from resilience.integrations.llm.settings import all_models
+from resilience.integrations.llm.turn_identity import (
+    TurnIdentity,
+    conversation_hash,
+    without_descriptions,
+)
 from resilience.integrations.llm.turns import USUAL_ANSWER_TOKENS, Reply, model_step, tokens_in
 
 
@@ -28,6 +33,8 @@ class ModelCall:
     new: list[Any]
     # Stored as a hash, because headers are among them.
     settings: object
+    # The names of the tools, the output's schema, and whatever else makes it another turn.
+    offered: object
     # False if the framework has its own fallback, which could not run while an open breaker waits.
     has_breaker: bool = True
     # Whether the provider runs tools with side effects. If so, `answer_saying` converts the text
@@ -43,6 +50,8 @@ class ModelCall:
         known = next((one for one in all_models().values() if one.model == self.model), None)
         earlier = digest(json.dumps(self.earlier)) if self.earlier else ""
         settings = {"hash": digest(to_json(self.settings, fallback=_class_name).decode())}
+        offered = without_descriptions(to_jsonable_python(self.offered, fallback=_class_name))
+        conversation = conversation_hash([*self.earlier, *self.new], self.model, offered)
 
         def cost(read: int, cached: int, written: int) -> float | None:
             return known.cost(read - cached, cached, written) if known else None
@@ -57,7 +66,7 @@ class ModelCall:
             use.input_tokens = reply.input_tokens = reply.input_tokens or expected()[0]
             use.output_tokens = reply.output_tokens
             use.cost = reply.cost = cost(use.input_tokens, cached, use.output_tokens)
-            reply.prompt_hash = prompt
+            reply.prompt_hash, reply.conversation_hash = prompt, conversation
             return reply
 
         async def send_hosted(hosted: HostedRequest) -> tuple[Reply, int]:
@@ -75,6 +84,7 @@ class ModelCall:
             return tokens_in([self.earlier, self.new]), USUAL_ANSWER_TOKENS
 
         step = with_function(model_step(), take)
+        step.identity = TurnIdentity(conversation)
         step.expected_use = lambda: (sum(guess := expected()), cost(guess[0], 0, guess[1]))
         if known:
             step.use_settings_of(known)

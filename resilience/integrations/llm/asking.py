@@ -15,6 +15,7 @@ from resilience.errors import InvalidValue, LimitReached, StepFailed, UsageError
 from resilience.hashing import digest
 from resilience.integrations.llm.answers import ToolCall, answer_type_of
 from resilience.integrations.llm.providers import ORIGINALS, Message, Request, ToolOffer
+from resilience.integrations.llm.turn_identity import conversation_hash
 from resilience.integrations.llm.turns import Reply, Turn
 from resilience.validation import Duration, check_count, check_seconds
 from resilience.value_notes import plain_text
@@ -145,9 +146,10 @@ def _converse(
         "temperature": temperature,
     }
     settings, earlier = {k: v for k, v in given.items() if v not in (None, [])}, ""
+    conversation = conversation_hash(new_messages, model, list(by_name))
     for turns_left in reversed(range(check_count("max_turns", max_turns, 1, 10_000))):
         request = Request(history, offers, shape.schema, max_tokens, temperature)
-        step = Turn(model, request, shape, by_name, seconds, attempts).as_step()
+        step = Turn(model, request, shape, by_name, seconds, attempts, conversation).as_step()
         reply: Reply = yield _Call(step, (model, new_messages, earlier, settings), {})
         if not reply.tool_calls:
             return shape.codec.read(reply.answer)
@@ -162,6 +164,7 @@ def _converse(
             result = yield from _call_tool(call, by_name)
             new_messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
         history, settings = [*history, assistant_message, *new_messages], {}
+        conversation = conversation_hash([assistant_message, *new_messages], conversation)
     raise LimitReached(f"The model still called tools after {max_turns:,} turns, its `max_turns`.")
 
 

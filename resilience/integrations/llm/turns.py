@@ -5,6 +5,7 @@ import copy
 import functools
 import json
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -15,13 +16,14 @@ from resilience.authoring.retries import Budget
 from resilience.authoring.runtime import ModelUse, Scope, active_scope, step_scope
 from resilience.authoring.sent_requests import note_write
 from resilience.authoring.steps import Step
-from resilience.errors import BadAnswer, ModelNotConfigured
+from resilience.errors import BadAnswer, InvalidValue, ModelNotConfigured
 from resilience.hashing import digest
 from resilience.integrations.frameworks.hosted_tools import HostedRequest, acts_at_provider
 from resilience.integrations.llm import answers, with_anthropic, with_openai
 from resilience.integrations.llm.answers import AnswerType, ToolCall
 from resilience.integrations.llm.providers import Answer, Message, RawCall, Request
 from resilience.integrations.llm.settings import Model, find_model
+from resilience.integrations.llm.turn_identity import TurnIdentity
 from resilience.value_notes import plain_json
 
 USUAL_ANSWER_TOKENS = 1_000
@@ -41,6 +43,8 @@ class Reply(BaseModel):
     output_tokens: int = 0
     cost: float | None = None
     prompt_hash: str = ""
+    # By this, the turn is known again after a deploy has changed its system prompt or settings.
+    conversation_hash: str = ""
     # The original message with tool calls, by provider. Some providers need their reasoning back.
     originals: dict[str, Any] = {}
 
@@ -52,6 +56,7 @@ class ModelStep(Step[..., Reply]):
     # Estimates the request's tokens and cost, for budgets.
     expected_use: Callable[[], tuple[int, float | None]]
     answer_type: Any = str
+    identity = TurnIdentity()
 
     def use_settings_of(
         self, model: Model, timeout: float | None = None, attempts: int | None = None
@@ -88,12 +93,14 @@ class Turn:
     tools: Mapping[str, Step[..., Any]]
     timeout: float | None
     attempts: int | None
+    conversation_hash: str = ""
     hosted: HostedRequest | None = None
 
     def as_step(self) -> ModelStep:
         """Return a callable step that sends this request, and checkpoints the answer."""
         step = copy.copy(model_step())
         step.function, step.answer_type = self.take, self.shape.annotation
+        step.identity = TurnIdentity(self.conversation_hash, self._can_use)
         step.expected_use = lambda: (0, 0.0)
         try:
             model = find_model(self.model_name)
@@ -161,9 +168,18 @@ class Turn:
             answer=value,
             tool_calls=calls,
             finish_reason=answer.finish_reason,
+            conversation_hash=self.conversation_hash,
             originals={model.provider: answer.original} if calls else {},
             **{name: value for name, value in vars(use).items() if name in Reply.model_fields},
         )
+
+    def _can_use(self, reply: dict[str, Any]) -> bool:
+        """Whether a stored reply calls tools, or has an answer that fits the output's type."""
+        with suppress(InvalidValue):
+            if not reply["tool_calls"]:
+                self.shape.codec.decode(json.dumps(reply["answer"]))
+            return True
+        return False
 
     def _expected_use(self, model: Model) -> tuple[int, float | None]:
         read = tokens_in(self.request.messages)

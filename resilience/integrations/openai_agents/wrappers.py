@@ -119,6 +119,7 @@ def recorded_model(model: Any) -> Any:
             plain[:split],
             plain[split:],
             settings,
+            [[one.name for one in tools], *offered[1:], rest],
             acts=acts_at_provider([model_settings.extra_body, model_settings.extra_args, hosted]),
             answer_saying=_answer_saying,
         )

@@ -1,0 +1,64 @@
+"""Measure how long `resilience check` takes to replay the open tasks."""
+
+import time
+
+from benchmarks.workloads import seconds
+from resilience import agent, sleep, tool, workflow
+from resilience.db.database import database, now
+from resilience.db.setup import configure_django, open_store
+from resilience.db.statements import Claim
+
+_TASKS = 1_000
+_TARGET_SECONDS = 5
+
+
+@agent
+def think(notes: dict[str, str], number: int) -> dict[str, str]:
+    return {**notes, f"step {number}": "A short answer from a model."}
+
+
+@tool
+def act(notes: dict[str, str]) -> None:
+    pass
+
+
+@workflow
+def ten_steps(number: int) -> None:
+    notes = {"task": str(number)}
+    for step in range(8):
+        notes = think(notes, step)
+    act(notes)
+    sleep(86_400)
+
+
+def main() -> None:
+    configure_django()
+    open_store()
+    from resilience.db.config import config
+    from resilience.engine.replay.passes import Pass
+    from resilience.monitoring.deploy_check import check_open_tasks
+    from resilience.tasks import transitions
+    from resilience.worker.in_process import local_runner
+
+    for number in range(_TASKS):
+        ten_steps.start(number)
+        wanted = (local_runner().id, now(), [ten_steps.name], 1, transitions.epoch_step())
+        [row] = database().execute(transitions.CLAIM, wanted)
+        Pass(Claim(*row), ten_steps, lambda _: None).run()
+    local_runner().leave()
+
+    def check() -> None:
+        report = check_open_tasks()
+        assert (report.tasks, report.disturbances) == (_TASKS, [])
+
+    began = time.process_time()
+    taken = seconds(check)
+    print(
+        f"A dry replay of {_TASKS:,} waiting tasks of ten steps, on {config().describe()}: "
+        f"{taken:.2f} s, with {time.process_time() - began:.2f} s of CPU in this process "
+        f"(target: {_TARGET_SECONDS} s)"
+    )
+
+
+if __name__ == "__main__":
+    main()
