@@ -53,7 +53,8 @@ def test_a_model_that_gains_optional_fields_repeats_no_step_and_asks_nobody_agai
 
     task = Deployed(release(order_with()))
     assert Checkpoint.objects.filter(task_id=task.id, path="write#2").get().input_refs
-    edit_checkpoint(OPERATOR, task.id, "edited", {".": "by hand"}, "Why", then="record")
+    edit_checkpoint(OPERATOR, task.id, "edited", {".": "by hand"}, "Why")
+    task.run()
     [asked] = items_of(task)
 
     task.deploy(release(order_with(**NEW_FIELDS))).run()
