@@ -184,7 +184,7 @@ def _copy_checkpoints(task: Task, steps: list[Record], fork: Task) -> None:
         some = [one.path for one in steps[start : start + _BATCH]]
         stored = checkpoints.only_latest(Checkpoint.objects.filter(task_id=task.pk, path__in=some))
         records = list(checkpoints.records(stored))
-        inputs = zip(records, checkpoints.inputs_of(records), strict=True)
+        inputs = zip(records, checkpoints.inputs_of(records, with_notes=True), strict=True)
         revisions.append([_copy(record, given, fork) for record, given in inputs])
 
 

@@ -191,7 +191,7 @@ def _approve(
 
 def _apply_edit(author: Actor, task: Task, proposal: Proposal, why: str) -> editing.EditResult:
     target = find_editable(task, proposal.path, even_if_invalidated=True)
-    value, then = json.loads(proposal.output), editing.Then(proposal.then)
+    value, then = stored_json(proposal.output), editing.Then(proposal.then)
     saved = editing.save(author, task, target, value, why, then, keep_parent=proposal.keeps_parent)
     return editing.EditResult(target.path, saved)
 
