@@ -126,13 +126,16 @@ def repairs(console: Console, folder: Path) -> None:
         list(map(then_wait, resumes)),
         long_task,
     )
-    form = {"document": '"edited"', "reason": "timing", "then": "resume", "revision": 1}
+    form = {"document": '"edited"', "reason": "timing", "do": "resume", "revision": 1}
+    form["form"] = "EditForm"
     body = {"step": "need_a_file", "set": {".": "edited"}, "reason": "timing"}
     options = ("need_a_file", "--set", '.="edited"', "--reason", "timing")
     edits: list[Callable[[Any], object]] = [
         lambda task: console.rest(f"tasks/{task.id}/edit/", body),
         lambda task: command("edit", task.id, *options),
-        lambda task: console.page(f"/tasks/{task.id}/edit/", form, step="need_a_file"),
+        lambda task: console.page(
+            f"/tasks/{task.id}/edit/", form | {"task": task.id}, step="need_a_file"
+        ),
     ]
     row("Edit after 100, 1,000 steps", (100, 1_000), [None, *map(then_wait, edits)], long_task)
 

@@ -75,6 +75,11 @@ class OperatorForm(forms.Form):
         return {}
 
     @property
+    def is_only_shown(self) -> bool:
+        """Whether the form was sent only to be shown again, as after an expired sign-in."""
+        return "refill" in self.data
+
+    @property
     def shown_plan(self) -> str | None:
         """The version of the plan that the form was shown with.
 
@@ -163,7 +168,7 @@ def page_path(route: str, view: View, name: str) -> URLPattern:
 def _submit(form: OperatorForm) -> tuple[Done | None, int]:
     """Check and apply a form. Returns its result if it was applied, and the page's status."""
     request = form.request
-    if not form.is_valid() or "refill" in request.POST:
+    if not form.is_valid() or form.is_only_shown:
         return None, 200
     # With the values, so that a form that is changed after "Back" is not taken for a repeat.
     # A password is left out, because the hash is stored and is quick to compute.

@@ -5,9 +5,11 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from itertools import takewhile
+from typing import Any, NamedTuple, Self
 
 from django.http import QueryDict
+from pydantic import NonNegativeInt, TypeAdapter, ValidationError
 
 from resilience.authoring import field_annotations
 from resilience.authoring.json_schemas import parse_json
@@ -32,13 +34,20 @@ _BOUNDS = {
 }
 
 
-@dataclass(frozen=True)
-class ConflictNote:
+class ConflictNote(NamedTuple):
     """What each of two people made of one part of a value, as JSON. None means removed."""
 
-    name: str
+    place: tuple[NonNegativeInt | str, ...]
     mine: str | None
     theirs: str | None
+
+    @property
+    def name(self) -> str:
+        """The part's path in the value, such as `items[0].price`."""
+        return field_of(self.place)
+
+
+_CONFLICTS = TypeAdapter(list[ConflictNote])
 
 
 @dataclass
@@ -288,13 +297,17 @@ class Draft:
         # Typed text that cannot be parsed, with the error. The form shows it again unchanged.
         self._unparsed: dict[JsonPath, tuple[str, str]] = {}
         self._problems: list[tuple[str, str]] = []
-        self._conflicts: list[MergeConflict] = []
+        self.conflicts: list[ConflictNote] = []
 
     def posted(self, form: QueryDict) -> Self:
         """Apply a posted form's fields and then its button's command, and return this draft."""
         if "document" not in form:
             return self
         self.value, self.is_raw = parse_json(form.get("document", ""), "The form"), "raw" in form
+        try:
+            self.conflicts = _CONFLICTS.validate_json(form.get("conflicts", "[]"))
+        except ValidationError:
+            raise InvalidValue("The form is damaged. Reload the page.") from None
         fields = {one.key: one for one in self._build().walk()}
         for one in fields.values():
             text = form.get(f"field-{one.key}", one.text).replace("\r\n", "\n")
@@ -321,13 +334,31 @@ class Draft:
         """The value as JSON, for the form's hidden field."""
         return json.dumps(self.value)
 
+    @property
+    def conflicts_text(self) -> str:
+        """The conflicts as JSON, for the form's hidden field."""
+        return json.dumps(self.conflicts)
+
     def note_problems(self, problems: Iterable[tuple[str, str]]) -> None:
         """Add validation errors to show, each as a field's name and a message."""
         self._problems += problems
 
     def take_merged(self, value: Any, conflicts: list[MergeConflict]) -> None:
         """Replace the value with the result of a merge, and mark that merge's conflicts."""
-        self.value, self._conflicts = value, conflicts
+        notes = [
+            ConflictNote(place, *(_side_text(one) for one in sides)) for place, *sides in conflicts
+        ]
+        new_places = {one.place for one in notes}
+        for one in self.conflicts:
+            if one.place in new_places:
+                continue
+            if value_at(value, one.place) != value_at(self.value, one.place):
+                # The merge may have moved the item, so the mark goes to the list around it.
+                one = one._replace(
+                    place=tuple(takewhile(lambda key: isinstance(key, str), one.place))
+                )
+            notes.append(one)
+        self.value, self.conflicts = value, notes
 
     def form(self) -> Field:
         """Return the form's root field, with the errors and conflicts attached to their fields."""
@@ -338,13 +369,8 @@ class Draft:
                 one.text, one.errors = text, [why]
         for name, message in self._problems:
             _nearest(fields, name).errors.append(message)
-        for place, *sides in self._conflicts:
-            texts = (
-                None if one is ABSENT else json.dumps(one, ensure_ascii=False) for one in sides
-            )
-            _nearest(fields, field_of(place)).conflicts.append(
-                ConflictNote(field_of(place), *texts)
-            )
+        for note in self.conflicts:
+            _nearest(fields, note.name).conflicts.append(note)
         return root
 
     def _builder(self) -> Builder:
@@ -366,13 +392,30 @@ class Draft:
             self._forget(one.place, shifts=command == "remove")
 
     def _forget(self, gone: JsonPath, *, shifts: bool) -> None:
-        """Drop the unparsed text of a removed field, and move that of later list items up."""
-        depth, kept = len(gone) - 1, {}
-        for place, typed in self._unparsed.items():
-            if place[: len(gone)] == gone:
-                continue
-            is_sibling = len(place) > depth and place[:depth] == gone[:-1]
-            if shifts and is_sibling and isinstance(gone[-1], int) and place[depth] > gone[-1]:
-                place = (*gone[:-1], place[depth] - 1, *place[depth + 1 :])
-            kept[place] = typed
-        self._unparsed = kept
+        """Drop the unparsed text and conflicts of a removed field, and move later ones up."""
+        self._unparsed = {
+            moved: typed
+            for place, typed in self._unparsed.items()
+            if (moved := _after_removal(place, gone, shifts=shifts)) is not None
+        }
+        self.conflicts = [
+            note._replace(place=moved)
+            for note in self.conflicts
+            if (moved := _after_removal(note.place, gone, shifts=shifts)) is not None
+        ]
+
+
+def _after_removal(place: JsonPath, gone: JsonPath, *, shifts: bool) -> JsonPath | None:
+    """Return where a part is once `gone` has been removed, or None if it went with it."""
+    if place[: len(gone)] == gone:
+        return None
+    depth = len(gone) - 1
+    if shifts and len(place) > depth and place[:depth] == gone[:-1]:
+        index = place[depth]
+        if isinstance(index, int) and isinstance(gone[-1], int) and index > gone[-1]:
+            return (*gone[:-1], index - 1, *place[depth + 1 :])
+    return place
+
+
+def _side_text(value: Any) -> str | None:
+    return None if value is ABSENT else json.dumps(value, ensure_ascii=False)

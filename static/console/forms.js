@@ -42,4 +42,4 @@ for (let around = returned; around; around = around.parentElement) {
   if (around.matches("dialog")) around.showModal();
 }
 returned?.scrollIntoView({ block: "nearest" });
-returned?.querySelector("[aria-invalid=true]")?.focus();
+returned?.querySelector("[aria-invalid=true], .field:has(> .errors:not(:empty)) > :is(input, select, textarea)")?.focus();

@@ -15,8 +15,9 @@ from console.urls import urlpatterns
 from resilience.access import users
 from resilience.access.actors import Actor, Role
 from resilience.db.database import now
-from resilience.db.models import ApiToken, AuditEntry
+from resilience.db.models import ApiToken
 from resilience.monitoring.query_parameters import FailureFilter, TaskFilter
+from tests.console.form_examples import all_examples
 from tests.console.scene import set_the_scene
 from tests.console.test_access import live
 
@@ -30,13 +31,6 @@ READERS = {
     "bulk/new/": Role.OPERATOR,
     "erasures/": Role.ADMIN,
     "erasures/<erasure_id>/": Role.ADMIN,
-}
-# The editor is the one page that handles its own form. test_forms.py covers all other forms.
-FORMS = {
-    "tasks/<task_id>/edit/": (
-        {"document": '{"points": 41, "note": ""}', "then": "hold", "reason": "x"},
-        Role.OPERATOR,
-    ),
 }
 
 
@@ -97,7 +91,7 @@ def test_each_endpoint_takes_the_role_that_its_documentation_gives(address, toke
 
 @pytest.mark.parametrize("role", list(Role))
 @pytest.mark.only_on("sqlite")
-def test_each_page_and_form_takes_its_role_and_each_change_is_audited(address, link, scene, role):
+def test_each_page_takes_its_role_and_no_post_that_names_no_form(address, link, scene, role):
     with httpx.Client(base_url=address, timeout=30) as browser:
         browser.get(link(role))
         walked = [one for one in PAGES if one not in OPEN and one != "sign-out/"]
@@ -113,18 +107,7 @@ def test_each_page_and_form_takes_its_role_and_each_change_is_audited(address, l
         walked.remove("metrics")
         csrf = {"csrfmiddlewaretoken": browser.cookies["resilience_csrf"]}
         for page in walked:
-            form, needed = FORMS.get(page, ({}, None))
-            before = AuditEntry.objects.filter(actor=f"{role}-user").count()
-            status = browser.post("/" + scene.fill(page), data=form | csrf).status_code
-            changed = AuditEntry.objects.filter(actor=f"{role}-user").count() > before
-            expected = (
-                (405, False)
-                if needed is None
-                else (302, True)
-                if may(role, needed)
-                else (403, False)
-            )
-            assert (status, changed) == expected, page
+            assert browser.post("/" + scene.fill(page), data=csrf).status_code == 405, page
 
 
 def test_a_scoped_token_reaches_its_own_workflows_tasks_and_nothing_else(address, token, scene):
@@ -198,7 +181,9 @@ def test_no_page_breaks_on_a_bad_address_or_form(address, link, scene):
         browser.get(link("admin"))
         csrf = {"csrfmiddlewaretoken": browser.cookies["resilience_csrf"]}
         for page in pages * int(os.environ.get("PAGE_ROUNDS", 4)):
-            url, form = httpx.URL("/" + scene.fill(page)), FORMS.get(page, ({},))[0]
+            url, form = httpx.URL("/" + scene.fill(page)), {}
+            if page == "tasks/<task_id>/edit/":
+                form = all_examples()["EditForm"].values(scene) | {"form": "EditForm"}
             noise = {
                 name: chance.choice(junk) for name in chance.sample(names, chance.choice([3, 12]))
             }

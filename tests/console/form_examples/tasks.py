@@ -1,3 +1,5 @@
+import json
+import os
 from datetime import timedelta
 
 from resilience.db.database import now
@@ -46,6 +48,16 @@ EXAMPLES = {
     "PlanForm": Example(f"{TASK}plan/?action=cancel", napping(None, ["cancel"], do="cancel")),
     "RewindForm": Example(FROM_START, napping(None, ["rewind", ["@input"]])),
     "ForkForm": Example(FROM_START, napping(None, ["fork", ["@input"]])),
+    "EditForm": Example(
+        "tasks/<task_id>/edit/",
+        lambda scene: {
+            "task": scene.ids["task_id"],
+            "document": json.dumps({"points": 41, "note": os.urandom(4).hex()}),
+            "do": "hold",
+            "reason": "x",
+        },
+        order=1,
+    ),
     "StartJobForm": Example("bulk/new/?action=pause&subject=bulk", new_job),
     "StopJobForm": Example("bulk/<job_id>/", running_job),
 }
