@@ -199,12 +199,15 @@ def plan_page(request: SignedRequest, task_id: str) -> HttpResponse:
 def rewind_page(request: SignedRequest, task_id: str) -> HttpResponse:
     """Show the plans of a rewind to a step, and of a fork from it."""
     actor, step, repeats = request.actor, request.GET.get("step", ""), _repeats_effects(request)
+    rewind_plan, fork_plan = previews.preview_rewind_and_fork(
+        actor, task_id, step, repeat_effects=repeats
+    )
     return page(
         request,
         "tasks",
         "editor/rewind.html",
-        rewind=previews.preview(actor, task_id, "rewind", [step]),
-        fork=previews.preview(actor, task_id, "fork", [step], repeat_effects=repeats),
+        rewind=rewind_plan,
+        fork=fork_plan,
         task=task_list.summarise_task(actor, task_id),
         step=step,
         repeats=repeats,

@@ -19,9 +19,12 @@ from pydantic_core import to_json
 from resilience.db.database import now
 from resilience.liveness import describe_skew
 from resilience.percentages import exact_percent, format_percent
-from resilience.repair.editing import field_changes
+from resilience.repair.editing import FieldChange, field_changes
 
 register = template.Library()
+
+# Of two long values, this many equal characters are shown on each side of what differs.
+_LONG_CHANGE, _AROUND_CHANGE = 400, 60
 
 SHOWN_CHARACTERS = 20_000
 _UNITS = (("d", 86_400), ("h", 3_600), ("min", 60))
@@ -149,6 +152,27 @@ def numbered_pager(context: template.Context, page: "Page[Any]", name: str) -> d
 def changes(before: Any, after: Any) -> dict[str, Any]:
     """Render the fields that differ between two values."""
     return {"changes": field_changes(before or {}, after or {})}
+
+
+@register.filter
+def around_difference(change: FieldChange) -> FieldChange:
+    """Leave out most of the start and the end that two long values have in common."""
+    before, after = change.before, change.after
+    if before is None or after is None or max(len(before), len(after)) <= _LONG_CHANGE:
+        return change
+    same_start = _common_length(before, after)
+    same_end = _common_length(before[same_start:][::-1], after[same_start:][::-1])
+    start, end = (max(same - _AROUND_CHANGE, 0) for same in (same_start, same_end))
+    before, after = (
+        "…" * bool(start) + one[start : len(one) - end] + "…" * bool(end) for one in (before, after)
+    )
+    return FieldChange(change.field, before, after)
+
+
+def _common_length(one: str, other: str) -> int:
+    """Return how many characters two texts have in common at their start."""
+    differing = (n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differing, min(len(one), len(other)))
 
 
 @register.simple_tag

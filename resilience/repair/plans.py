@@ -175,8 +175,10 @@ def check_unchanged(confirmed: str, current: str) -> None:
     for letter, title in _PART_TITLES.items():
         if after and old.get(letter) != new.get(letter):
             count, new_count = (parts.get(letter, (0, ""))[0] for parts in (old, new))
-            others = " other ones" if count == new_count else ""
-            changes.append(f"{title}: {count:,} before, and {new_count:,}{others} now.")
+            if count == new_count:
+                changes.append(f"{title}: still {count:,}, but not the same as before.")
+            else:
+                changes.append(f"{title}: {count:,} before, and {new_count:,} now.")
     raise PlanChanged(" ".join([_UNCHANGED, *changes, "Check the new plan, and confirm again."]))
 
 
