@@ -51,6 +51,8 @@ _LABELS = {
 }
 _VALUE_LABELS = {"ask": "Answer", "unknown": "Its result, if it happened"}
 _MOST_BUTTONS = 8
+# Each one costs a plan.
+_PROPOSALS_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -132,7 +134,10 @@ class ProposalForm(OperatorForm):
             return Done("The proposal is closed, and nothing was changed.")
         if self.pressed != "approve":
             raise InvalidValue("Press one of the buttons to approve or reject the proposal.")
-        if second_approver.approve_proposal(self.actor, **self.cleaned_data).proposal:
+        done = second_approver.approve_proposal(
+            self.actor, **self.cleaned_data, plan_version=self.shown_plan
+        )
+        if done.proposal:
             return Done("Your approval is saved. It now waits for a second person.")
         return Done("The proposal is approved and applied.")
 
@@ -140,9 +145,11 @@ class ProposalForm(OperatorForm):
 @require_safe
 def inbox_page(request: SignedRequest) -> HttpResponse:
     """Show the open inbox items, and the edits that are waiting for a second approver."""
+    if "item" in request.GET or "proposal" in request.GET:
+        return _card_page(request)
     items = list_inbox(request.actor, after=request.GET.get("after", ""), limit=25)
     edits = second_approver.list_proposals(
-        request.actor, before=request.GET.get("before", ""), limit=25
+        request.actor, before=request.GET.get("before", ""), limit=_PROPOSALS_SHOWN
     )
     return page(
         request,
@@ -158,6 +165,17 @@ def inbox_page(request: SignedRequest) -> HttpResponse:
             for one in recent_decisions(request.actor)
         ],
     )
+
+
+def _card_page(request: SignedRequest) -> HttpResponse:
+    """Show one item or proposal, or who has settled it."""
+    if "proposal" in request.GET:
+        edit = second_approver.show_proposal(request.actor, request.GET["proposal"])
+        return page(request, "inbox", "inbox/card.html", edit=edit)
+    item = show_item(request.actor, request.GET["item"])
+    [card] = inbox_cards(request, [item])
+    choice = _LABELS.get(item.choice, "")
+    return page(request, "inbox", "inbox/card.html", item=item, card=card, choice=choice)
 
 
 def inbox_cards(request: SignedRequest, items: list[Item]) -> list[Card]:

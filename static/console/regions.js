@@ -1,5 +1,7 @@
 // Reads the page again, and replaces the [data-live] regions that differ.
 
+import { noteButtons } from "./moved_buttons.js";
+import { notePlaces } from "./settled_cards.js";
 import { showTimes } from "./times.js";
 
 const SHORTEST_GAP_MS = 250;
@@ -50,6 +52,7 @@ export async function show(headers = {}) {
   const text = await response.text();
   if (!response.ok || address !== location.href) return;
   const page = new DOMParser().parseFromString(text, "text/html");
+  noteButtons();
   for (const fresh of page.querySelectorAll("[data-live]")) {
     const region = document.getElementById(fresh.id);
     if (!region || shown.get(fresh.id) === comparable(fresh.outerHTML)) continue;
@@ -80,33 +83,41 @@ function isInUse(form) {
 }
 
 // Keeps what was typed into a form whose subject someone else has dealt with.
-function keepClosed(form, region) {
+function keepClosed(form, cardId, region) {
   const notice = Object.assign(document.createElement("div"), { className: "notice held stack tight", role: "alert" });
   notice.textContent = "Someone else has dealt with this, so the form is closed. What you typed is below.";
   for (const button of form.querySelectorAll("button")) button.remove();
   form.onsubmit = (event) => event.preventDefault();
   form.removeAttribute("id");
   notice.append(form);
-  region.before(notice);
+  const place = document.getElementById(cardId);
+  if (place?.dataset.keptAt) place.append(notice);
+  else region.before(notice);
 }
 
 function replace(region, html) {
   const scrollers = (root) => [root, ...root.querySelectorAll("pre, [data-scrolls]")];
   const unfolded = [...region.querySelectorAll("details[id]")].map((details) => [details.id, details.open]);
   const offsets = scrollers(region).map((element) => [element.scrollLeft, element.scrollTop]);
-  const forms = [...region.querySelectorAll("form[data-form]")].filter(isInUse);
+  const forms = [...region.querySelectorAll("form[data-form][id]")].filter(isInUse);
+  const cardIds = new Map(forms.map((form) => [form, form.closest("[data-card-url]")?.id]));
+  const pinned = [...region.querySelectorAll("form[id] [data-pinned]")].map((field) => [field.form.getAttribute("id"), field]);
+  const keepPlaces = notePlaces(region);
   const typedIn = [...region.querySelectorAll(`${FIELDS}[id]:not([data-form] *)`)].filter(isChanged);
   const focused = region.contains(document.activeElement) ? controlFinder(document.activeElement, region) : null;
   shown.set(region.id, comparable(html));
   htmx.swap(region, html, { swapStyle: "outerHTML", settleDelay: 0 });
   const fresh = document.getElementById(region.id);
+  keepPlaces(fresh);
+  // A pinned version stays the one that was first shown, so that no change is confirmed unread.
+  for (const [id, { value }] of pinned) document.getElementById(id)?.querySelector("[data-pinned]")?.setAttribute("value", value);
   // Putting the old field back keeps its text, its caret and its undo history.
   for (const field of typedIn) document.getElementById(field.id)?.replaceWith(field);
   // A form that is in use stays whole, with its buttons and the version that it is based on.
   for (const form of forms) {
     const successor = document.getElementById(form.getAttribute("id"));
     if (successor) successor.replaceWith(form);
-    else keepClosed(form, fresh);
+    else keepClosed(form, cardIds.get(form), fresh);
   }
   for (const [id, open] of unfolded) document.getElementById(id)?.toggleAttribute("open", open);
   scrollers(fresh).forEach((element, index) => element.scrollTo(...(offsets[index] ?? [0, 0])));

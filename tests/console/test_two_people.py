@@ -6,7 +6,7 @@ import pytest
 from django.contrib.sessions.models import Session
 from playwright.sync_api import expect
 
-from resilience.db.models import Question
+from resilience.db.models import Proposal, Question, Task
 from resilience.repair.editing import edit_checkpoint, open_checkpoint
 from resilience.workflows.workflow_actions import pause_workflow, show_workflow
 from tests.apps.flows import billing, exam, payout
@@ -80,6 +80,77 @@ def test_racing_edits_of_one_field_are_marked_as_a_conflict(page, other, invoice
     expect(cents).to_have_value(typed[loser])
     expect(cents.locator("..").locator(".conflict")).to_contain_text(f"Theirs: {typed[1 - loser]}")
     assert lines_of(invoice)[0] == ("tea", int(typed[1 - loser]))
+
+    editor = saves[loser].page
+    editor.get_by_role("button", name="Add an item to lines").click()
+    expect(editor.get_by_label("cents")).to_have_count(3)
+    editor.get_by_role("button", name="JSON").click()
+    expect(editor.get_by_label("JSON", exact=True)).to_be_visible()
+    expect(editor.locator(".conflict")).to_contain_text("lines[0].cents")
+    editor.get_by_role("button", name="Form", exact=True).click()
+    expect(cents.locator("..").locator(".conflict")).to_contain_text(f"Yours: {typed[loser]}")
+
+
+def test_a_second_approver_confirms_only_the_plan_that_they_were_shown(page, other, invoice):
+    save = open_editor(other, invoice)
+    other.get_by_label("discount", exact=True).fill("5")
+    with other.expect_request(lambda one: one.is_navigation_request()) as sent:
+        save.click()
+    headers = {
+        "content-type": sent.value.headers["content-type"],
+        "origin": sent.value.headers["origin"],
+    }
+    again = other.request.post(sent.value.url, data=sent.value.post_data, headers=headers)
+    assert ("already been sent" in again.text(), Proposal.objects.count()) == (True, 1)
+
+    page.goto("/inbox/")
+    expect(page.locator(".item")).to_contain_text("No side effect is undone or sent again.")
+    Task.objects.filter(id=invoice.id).update(status="failed")
+    # A live update brings the new plan to the page, but the form still names the first one.
+    edit_checkpoint(COLLEAGUE, invoice.id, "draft_invoice", {"discount": 6}, "another proposal")
+    expect(page.locator(".item")).to_have_count(2)
+    page.get_by_role("button", name="Approve the edit").last.click()
+    expect(page.get_by_role("alert")).to_contain_text("The task was held, and is now failed.")
+    assert open_checkpoint(OPERATOR, invoice.id, "draft_invoice").value["discount"] == 0
+    page.get_by_role("button", name="Approve the edit").last.click()
+    expect(page.get_by_role("alert")).to_contain_text("approved and applied")
+
+
+def test_a_click_that_was_aimed_at_one_payment_never_approves_another(page, diary):
+    def click_where_the_pointer_is(**options):
+        page.mouse.down(**options)
+        page.mouse.up(**options)
+
+    tasks = []
+    for cents in (500, 600, 700):
+        tasks.append(payout.start(diary.folder, cents))
+        reaches(tasks[-1], "waiting")
+    page.goto("/inbox/")
+    approve = page.get_by_role("button", name="Approve", exact=True)
+    approve.first.hover()
+    before = approve.nth(1).bounding_box()
+    answer(tasks[0], "reject", by=COLLEAGUE)
+    expect(page.locator(".settled")).to_contain_text("sam answered “Reject”")
+    assert approve.first.bounding_box() == before
+    click_where_the_pointer_is()
+
+    # A list that keeps no places, like those of alerts and dependencies.
+    keeps_none = "export const notePlaces = () => () => {};"
+    page.route(
+        "**/settled_cards*.js",
+        lambda route: route.fulfill(body=keeps_none, content_type="text/javascript"),
+    )
+    page.reload()
+    approve.first.hover()
+    expect(page.locator("#connection")).to_have_text("Live")
+    click_where_the_pointer_is(click_count=2)
+    answer(tasks[1], "reject", by=COLLEAGUE)
+    expect(approve).to_have_count(1)
+    click_where_the_pointer_is()
+    expect(page.get_by_role("alert")).to_contain_text("changed under the pointer")
+    assert not Question.objects.filter(choice="approve").exists()
+    click_where_the_pointer_is()
+    expect(page.get_by_role("alert")).to_contain_text(f"“Approve” for task {tasks[2].id} is saved")
 
 
 def test_of_approve_and_reject_together_one_counts_and_both_people_see_which(page, other, diary):
