@@ -32,6 +32,12 @@ class Noted:
     note: dict[str, Any]
 
 
+def may_have_notes(text: str) -> bool:
+    """Whether stored JSON has a note or an escaped key, or some text that looks like one."""
+    # The search for one character is many times faster.
+    return "$" in text and SIGN in text
+
+
 def parse(text: str | bytes) -> Any:
     """Parse stored JSON. Each part that has a note becomes a `Noted`."""
     return json.loads(text, object_hook=_read_object)

@@ -77,7 +77,8 @@ class Arguments(NamedTuple):
         found = fields_that_differ(raw, today, given, strictness, self.volatile)
         if found and strictness is Strictness.JSON:
             # Release 0.3.0 stored only what the declared types made of the arguments.
-            given = contract.as_today(value_notes.plain(given), names)
+            given = value_notes.plain(given) | contract.as_declared(self.values)
+            given = contract.as_today(given, names)
             return fields_that_differ(raw, today, given, strictness, self.volatile) and found
         return found
 
@@ -162,6 +163,14 @@ class Contract:
             arguments.texts
         )
         return {name: value_notes.plain_json(text) for name, text in texts.items()}
+
+    def as_declared(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Return, as parsed JSON, only what the declared types make of each argument."""
+        found = {}
+        for name in self._parameters.keys() & values.keys():
+            with suppress(Exception):
+                found[name] = value_notes.parse(self._parameters[name].as_declared(values[name]))
+        return found
 
     def stored(self, frozen: str) -> Arguments:
         """Return the arguments in a stored JSON object, as today's types would store them."""

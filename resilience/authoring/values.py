@@ -1,6 +1,5 @@
 """Encode typed values as JSON and decode them, and explain why a value cannot be stored."""
 
-import marshal
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -8,7 +7,7 @@ from difflib import SequenceMatcher
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, get_args, get_origin
 
-from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import ErrorDetails, PydanticSerializationError, from_json, to_json
 
@@ -16,21 +15,22 @@ from resilience import limits, value_notes
 from resilience.authoring import field_annotations
 from resilience.authoring.encoding import exact_values
 from resilience.authoring.encoding.exact_values import DUMP, VALIDATOR_FAULTS, Unstorable
-from resilience.authoring.encoding.type_adapters import adapter_for, schema_parts
+from resilience.authoring.encoding.type_adapters import BUILTIN_KINDS, adapter_for, schema_parts
 from resilience.authoring.encoding.value_forms import adapter_of, with_standard_zones
-from resilience.authoring.encoding.value_parts import UnsetFields, first_change
+from resilience.authoring.encoding.value_parts import (
+    UnsetFields,
+    first_change,
+    is_flat_model,
+    is_same_builtin,
+)
 from resilience.authoring.field_annotations import WithMarks
 from resilience.errors import InvalidValue, UsageError
 from resilience.json_diff import ABSENT, differences, field_of, value_at
-from resilience.value_notes import NOTE, SIGN, Noted
+from resilience.value_notes import NOTE, SIGN, Noted, may_have_notes
 
-# The kinds of core schema that give only dicts, lists, text and numbers, and run no user's code.
-_BUILTIN_KINDS = {
-    *("any", "none", "bool", "int", "float", "str", "list", "dict", "tuple", "nullable"),
-    *("union", "literal", "typed-dict", "typed-dict-field", "definitions", "definition-ref"),
-}
 _UNSET_NOTE = f',"{NOTE}":{{"unset":'
-_ONLY_UNSET = re.compile(re.escape(_UNSET_NOTE) + r'(\[[\w",]*\])}}')
+_UNSET = re.compile(re.escape(_UNSET_NOTE) + r'\[[\w",]*\]}}')
+_LONG, _FEW_PARTS = 4096, 20
 _TOO_DEEP = f"it contains itself, or is nested more than {limits.VALUE_NESTING} levels deep"
 _MIN_SIMILARITY = 0.6
 _MOST_COMPARED = 200
@@ -83,7 +83,10 @@ class Codec:
         parts = list(schema_parts(self._adapter.core_schema))
         kinds = {part["type"] for part in parts}
         self._classes = {part["cls"] for part in parts if isinstance(part.get("cls"), type)}
-        self._is_builtin = kinds <= _BUILTIN_KINDS
+        self._is_builtin = kinds <= BUILTIN_KINDS
+        self._flat_model = (
+            annotation if isinstance(annotation, type) and is_flat_model(annotation) else None
+        )
         self._may_be_text = annotation is str or annotation is Any
         self._has_sets = not kinds.isdisjoint({"set", "frozenset"})
         self._has_times = not kinds.isdisjoint({"datetime", "time"})
@@ -101,7 +104,8 @@ class Codec:
         Raise `validation_error` if the value does not fit the type, and `InvalidValue` if it fits
         but would not come back from JSON exactly as it is.
         """
-        if self._is_builtin and (encoded := self._encode_builtin(value)):
+        is_simple = self._is_builtin or type(value) is self._flat_model
+        if is_simple and (encoded := self._encode_simple(value)):
             return encoded
         try:
             checked = self._validator.validate_python(value, by_name=True)
@@ -124,6 +128,10 @@ class Codec:
         except ValidationError as error:
             problem = describe_problems(error)
         raise InvalidValue(f"{self.label} cannot be stored: {problem}.")
+
+    def as_declared(self, value: Any) -> str:
+        """Return only what the declared type makes of a value. Release 0.3.0 stored that."""
+        return self._dump(self._validator.validate_python(value, by_name=True)).decode()
 
     def for_display(self, value: Any) -> str:
         """Return JSON for a person to read, which need not decode to the same value."""
@@ -160,16 +168,13 @@ class Codec:
     def decode(self, text: str) -> Any:
         """Read text that a codec wrote. Raise `InvalidValue` if it does not fit the type."""
         try:
-            if SIGN not in text:
+            if "$" not in text or SIGN not in text:
                 return self._load(text)
-            if SIGN not in (head := text.partition(_UNSET_NOTE)[0]) and (
-                usual := _ONLY_UNSET.fullmatch(text, len(head))
-            ):
-                # The usual note, alone at the end, needs no walk through the value.
-                value = self._load(head + "}")
-                if isinstance(value, BaseModel):
-                    value.__pydantic_fields_set__.difference_update(from_json(usual[1]))
-                return value
+            bare, count = _UNSET.subn("}", text)
+            if count and value_notes.VALUE not in text and not may_have_notes(bare):
+                # The usual notes need no walk through the whole value.
+                with suppress(LookupError, AttributeError, TypeError):
+                    return exact_values.with_fields_unset(from_json(text), self._load(bare))
         except ValidationError as error:
             raise InvalidValue(self._describe(error)) from None
         try:
@@ -213,23 +218,34 @@ class Codec:
             return Codec(arguments[0], self.label)
         return None
 
-    def _encode_builtin(self, value: Any) -> Encoded | None:
+    def _encode_simple(self, value: Any) -> Encoded | None:
         """Encode a value that JSON holds exactly, or return None. Reading it back validates it."""
         try:
             if type(value) is str and self._may_be_text:
                 data, loaded = to_json(value), value
             else:
-                # `marshal` tells apart all that `first_change` does, and refuses every subclass.
-                exact = marshal.dumps(value, 2)
-                data = self._serializer.to_json(value, **DUMP)
+                data = self._serializer.to_json(
+                    value, by_alias=False, round_trip=True, warnings=False
+                )
                 loaded = self._validator.validate_json(data, by_alias=False, by_name=True)
-                if marshal.dumps(loaded, 2) != exact:
-                    return None
         except (ValueError, PydanticSerializationError):
             return None
         check_size(self.label, len(data))
-        text = data.decode()
-        return None if SIGN in text else Encoded(text, loaded)
+        if may_have_notes(text := data.decode()):
+            return None
+        if self._is_builtin:
+            if loaded is value:
+                return Encoded(text, loaded)
+            # `marshal` costs by the byte, and a walk by the part.
+            if len(data) > _LONG and text.count(",", 0, _LONG) < _FEW_PARTS:
+                return Encoded(text, loaded) if first_change(value, loaded) is None else None
+            return Encoded(text, loaded) if is_same_builtin(value, loaded) else None
+        if not is_same_builtin(value.__dict__, loaded.__dict__):
+            return None
+        if (are_set := value.__pydantic_fields_set__) == loaded.__pydantic_fields_set__:
+            return Encoded(text, loaded)
+        noted = self._mirrors_json and _with_unset_fields(text, [([], loaded, are_set)])
+        return Encoded(noted, loaded) if noted else None
 
     def _write(self, value: Any) -> Encoded:
         unset: UnsetFields | None = [] if self._mirrors_json else None
@@ -241,7 +257,7 @@ class Codec:
             pass
         else:
             text = data.decode()
-            if first_change(value, loaded, unset) is None and SIGN not in text:
+            if first_change(value, loaded, unset) is None and not may_have_notes(text):
                 if not unset:
                     return Encoded(text, loaded)
                 if noted := _with_unset_fields(text, unset):
@@ -299,7 +315,7 @@ class Codec:
 
     def _dump(self, value: Any) -> bytes:
         if not self._has_sets:
-            return self._serializer.to_json(value, **DUMP)
+            return self._serializer.to_json(value, by_alias=False, round_trip=True, warnings=False)
         plain = self._serializer.to_python(value, mode="json", **DUMP)
         return to_json(exact_values.sort_sets(value, plain))
 
@@ -330,15 +346,15 @@ def _with_unset_fields(text: str, unset: UnsetFields) -> str | None:
     """Add the notes of the fields that are not set, and unset them in the copies."""
     notes = []
     for place, copy, are_set in unset:
-        if not are_set <= copy.__pydantic_fields_set__:
+        if not are_set <= (were_read := copy.__pydantic_fields_set__) or copy.__pydantic_extra__:
             return None
-        notes.append((place, exact_values.unset_fields(copy, are_set)))
-        object.__setattr__(copy, "__pydantic_fields_set__", set(are_set))
+        notes.append((place, [name for name in copy.__dict__ if name not in are_set]))
+        were_read &= are_set
     if len(notes) == 1 and not notes[0][0] and value_notes.VALUE not in text:
         return f"{text[:-1]}{_UNSET_NOTE}{to_json(notes[0][1]).decode()}}}}}"
     tree = from_json(text)
     for place, names in notes:
-        if type(part := value_at(tree, place)) is not dict or value_notes.VALUE in part:
+        if type(part := value_at(tree, tuple(place))) is not dict or value_notes.VALUE in part:
             return None
         part[NOTE] = {"unset": names}
     return to_json(tree).decode()

@@ -112,7 +112,7 @@ def test_a_business_key_with_other_arguments_fails_and_names_the_field_but_no_va
     assert (same.run(), shown(same).degraded) == (4711, False)
     other = task_of(lambda: pay(Refund(order="a", cents=5), "USD"))
     reason = stopped(other)
-    assert "another value for `currency`, `refund.cents`." in reason
+    assert "another value for `refund.cents`, `currency`." in reason
     assert ("4711" in reason, shown(other).failures[0].cause, sent) == (False, "conflict", [4711])
 
 
@@ -135,7 +135,7 @@ def test_no_fallback_answers_for_a_conflict_and_the_first_effect_can_still_be_un
 def test_branches_of_one_task_that_share_a_business_key_send_once(shop):
     pay = make_tool(shop, "idempotent", key=lambda order: order)
     task = task_of(lambda: parallel(*[lambda: pay("a")] * 6))
-    assert (task.run(), len(shop.requests)) == (["refund_1"] * 6, 1)
+    assert (task.run(), len(shop.requests)) == (("refund_1",) * 6, 1)
 
 
 @pytest.mark.parametrize("is_erased", [False, True])

@@ -376,6 +376,25 @@ def unset_fields(model: BaseModel, are_set: Collection[str]) -> list[str]:
     return [name for name in names if name not in are_set]
 
 
+def with_fields_unset(stored: Any, value: Any) -> Any:
+    """Apply the notes in JSON that has only `unset` notes, to the value that was read from it.
+
+    Raise `LookupError`, `AttributeError` or `TypeError` if their shapes differ.
+    """
+    if type(stored) is list:
+        if len(stored) != len(value):
+            raise IndexError
+        parts, named = value, enumerate(stored)
+    else:
+        if note := stored.pop(value_notes.NOTE, None):
+            value.__pydantic_fields_set__.difference_update(note["unset"])
+        parts, named = value if type(value) is dict else value.__dict__, stored.items()
+    for name, part in named:
+        if part and type(part) in (dict, list):
+            with_fields_unset(part, parts[name])
+    return value
+
+
 def with_unset_noted(value: Any, shown: Any) -> Any:
     """Return the JSON that shows a value, with a note on each model that has unset fields."""
     if isinstance(value, SEQUENCES) and _fits(shown, value):

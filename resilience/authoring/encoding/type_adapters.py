@@ -14,6 +14,11 @@ import typing_extensions
 from pydantic import GetCoreSchemaHandler, GetPydanticSchema, PydanticUserError, TypeAdapter
 from pydantic_core import CoreSchema, core_schema
 
+# The kinds of core schema that give only dicts, lists, text and numbers, and run no user's code.
+BUILTIN_KINDS = {
+    *("any", "none", "bool", "int", "float", "str", "list", "dict", "tuple", "nullable"),
+    *("union", "literal", "typed-dict", "typed-dict-field", "definitions", "definition-ref"),
+}
 _HOOK = "__get_pydantic_core_schema__"
 # A user's subclass of one of these is validated as its base.
 _BASES = (str, int, float, bytes, list, dict, set, frozenset, tuple)

@@ -1,30 +1,35 @@
 """The parts of a Python value, and whether ordinary code could tell two values apart."""
 
 import dataclasses
+import marshal
 import re
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime, time, timezone
 from decimal import Decimal
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, lru_cache
+from operator import attrgetter
 from pathlib import PurePath
 from typing import Any
 
 from pydantic import BaseModel
 
+from resilience.authoring.encoding.type_adapters import BUILTIN_KINDS, schema_parts
 from resilience.json_diff import JsonPath
 
 SEQUENCES = (list, tuple, deque)
 SETS = (set, frozenset)
 # For two values of one of these classes, `==` misses nothing.
 ATOMS = frozenset({str, int, bool, type(None), bytes})
+_TEXT = frozenset({str})
+_FIELDS_SET = attrgetter("__pydantic_fields_set__")
 _CONTAINERS = frozenset({list, tuple, deque, dict, OrderedDict, defaultdict, *SETS})
 _BUILTINS = (*_CONTAINERS, str, int, float, bytes)
 
 # A model's place, its copy, and the fields that are set in the original.
-UnsetFields = list[tuple[JsonPath, BaseModel, set[str]]]
+UnsetFields = list[tuple[list[Any], BaseModel, set[str]]]
 
 
 def has_fields(kind: type) -> bool:
@@ -98,8 +103,14 @@ def first_change(before: Any, after: Any, unset: UnsetFields | None = None) -> J
     if kind is list or kind is tuple:
         if len(before) != len(after):
             return ()
-        return _first_among(zip(range(len(before)), before, after, strict=True), unset)
-    if isinstance(before, BaseModel):
+        if len(before) > 1 and _are_same_flat_models(before, after):
+            return None
+        return _first_among(enumerate(before), after, unset)
+    if kind is dict and (keys := [*before]) == [*after] and {*map(type, [*keys, *after])} <= _TEXT:
+        return _first_among(before.items(), after, unset)
+    if kind is datetime and before.tzinfo is after.tzinfo:
+        return None if before == after and before.fold == after.fold else ()
+    if hasattr(kind, "__pydantic_root_model__"):
         return _first_in_model(before, after, unset)
     if has_fields(kind):
         found = _first_in_named(fields_of(before), fields_of(after), unset)
@@ -110,35 +121,68 @@ def first_change(before: Any, after: Any, unset: UnsetFields | None = None) -> J
     return _first_in_attributes(before, after) if found is None else found
 
 
-def _first_among(parts: Iterator[Any], unset: UnsetFields | None) -> JsonPath | None:
-    for name, one, other in parts:
+def _first_among(parts: Iterable[Any], after: Any, unset: UnsetFields | None) -> JsonPath | None:
+    """Compare each named part with the part of `after` that has its name."""
+    for name, one in parts:
+        other = after[name]
         if (kind := type(one)) in ATOMS and kind is type(other) and one == other:
             continue
         known = len(unset) if unset else 0
         if (found := first_change(one, other, unset)) is not None:
             return (name, *found)
-        if unset and len(unset) > known:
-            unset[known:] = [((name, *at), copy, names) for at, copy, names in unset[known:]]
+        if unset:
+            for number in range(known, len(unset)):
+                unset[number][0].insert(0, name)
     return None
 
 
-def _first_in_model(
-    before: BaseModel, after: BaseModel, unset: UnsetFields | None
-) -> JsonPath | None:
-    one, other = before.__dict__, after.__dict__
-    is_simple = (
-        before.__pydantic_extra__ is before.__pydantic_private__ is after.__pydantic_extra__
-        and tuple(one) == tuple(other) == field_names(type(before))
+@lru_cache(maxsize=1024)
+def is_flat_model(kind: Any) -> bool:
+    """Whether a class is a model whose fields are only dicts, lists, text and numbers."""
+    if not issubclass(kind, BaseModel) or kind is BaseModel or kind.__private_attributes__:
+        return False
+    kinds = [part["type"] for part in schema_parts(kind.__pydantic_core_schema__)]
+    inner = set(kinds[1:]) - {"model-fields", "model-field", "default"}
+    return bool(kinds) and inner <= BUILTIN_KINDS and kind.model_config.get("extra") != "allow"
+
+
+def is_same_builtin(before: Any, after: Any) -> bool:
+    """Whether a value is exactly `after`, which holds only dicts, lists, text and numbers.
+
+    `marshal` tells apart all that `first_change` does among those, and refuses every subclass.
+    """
+    try:
+        return marshal.dumps(before, 2) == marshal.dumps(after, 2)
+    except ValueError:
+        return False
+
+
+def _are_same_flat_models(before: Any, after: Any) -> bool:
+    kind = before[0].__class__
+    return (
+        is_flat_model(kind)
+        and {*map(type, before), *map(type, after)} == {kind}
+        and [*map(_FIELDS_SET, before)] == [*map(_FIELDS_SET, after)]
+        and is_same_builtin([*map(vars, before)], [*map(vars, after)])
     )
-    if is_simple:
-        found = _first_among(zip(one, one.values(), other.values()), unset)  # noqa: B905
+
+
+def _first_in_model(before: Any, after: Any, unset: UnsetFields | None) -> JsonPath | None:
+    one, other, kind = before.__dict__, after.__dict__, before.__class__
+    if is_flat_model(kind) and is_same_builtin(one, other):
+        found = None
+    elif (
+        before.__pydantic_extra__ is before.__pydantic_private__ is after.__pydantic_extra__
+        and one.keys() == other.keys() == kind.__pydantic_fields__.keys()
+    ):
+        found = _first_among(one.items(), other, unset)
     elif (found := _first_in_named(fields_of(before), fields_of(after), unset)) is None:
         found = _first_in_attributes(before, after)
     if found is not None or before.__pydantic_fields_set__ == after.__pydantic_fields_set__:
         return found
     if unset is None:
         return ()
-    unset.append(((), after, before.__pydantic_fields_set__))
+    unset.append(([], after, before.__pydantic_fields_set__))
     return None
 
 
@@ -147,7 +191,7 @@ def _first_in_named(
 ) -> JsonPath | None:
     for name in before.keys() ^ after.keys():
         return (name,)
-    return _first_among(((name, part, after[name]) for name, part in before.items()), unset)
+    return _first_among(before.items(), after, unset)
 
 
 def _first_in_attributes(before: Any, after: Any) -> JsonPath | None:
@@ -168,10 +212,10 @@ def _first_in_container(before: Any, after: Any, unset: UnsetFields | None) -> J
     if isinstance(before, defaultdict) and before.default_factory != after.default_factory:
         return ()
     if not isinstance(before, dict):
-        return _first_among(zip(range(len(before)), before, after, strict=True), unset)
-    if _first_among(zip(before, before, after, strict=True), None) is not None:
+        return _first_among(enumerate(before), list(after), unset)
+    if first_change(list(before), list(after)) is not None:
         return ()
-    return _first_among(zip(before, before.values(), after.values(), strict=True), unset)
+    return _first_among(before.items(), dict(zip(before, after.values(), strict=True)), unset)
 
 
 def _is_same_leaf(before: Any, after: Any) -> bool:

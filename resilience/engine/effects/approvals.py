@@ -14,7 +14,7 @@ from resilience.engine import human_input
 from resilience.engine.checkpoints import StepCheckpoint
 from resilience.engine.signals import Hold
 from resilience.engine.state.step_scope import StepScope
-from resilience.hashing import short_digest
+from resilience.hashing import members, short_digest
 from resilience.statuses import QuestionKind
 from resilience.tasks import forks
 
@@ -85,7 +85,7 @@ def use(
 ) -> dict[str, Any]:
     """Return the columns that tie an approval to its one effect. A rejection fails the step."""
     human_input.fail_if_rejected(checkpoint, answer)
-    if tool.differing_fields(answer.facts, entry.arguments, Strictness.JSON):
+    if checkpoint.arguments.difference(members(answer.facts), Strictness.JSON):
         raise Hold(f"The approval of `{entry.path}` showed other arguments.", entry.path)
     changes = {"approval": answer.effect_key, "reason": f"Approved by {answer.answered_by}."}
     # It sends the volatile values that were shown, unless it has already sent others.
