@@ -158,7 +158,9 @@ class Codec:
 
         Otherwise each reading would give it another id or time.
         """
-        if self.makes_defaults:
+        if not self.makes_defaults:
+            return read
+        with suppress(InvalidValue):
             written = self.write(read.value)
             sides = map(value_notes.plain_json, (read.text, written.text))
             if any(one.before is ABSENT for one in differences(*sides)):
@@ -220,6 +222,7 @@ class Codec:
 
     def _encode_simple(self, value: Any) -> Encoded | None:
         """Encode a value that JSON holds exactly, or return None. Reading it back validates it."""
+        loaded: Any
         try:
             if type(value) is str and self._may_be_text:
                 data, loaded = to_json(value), value

@@ -1,7 +1,6 @@
 """Starts the tasks of schedules that are due. Many workers may do this at the same time."""
 
 import contextlib
-import json
 import logging
 from collections.abc import Callable
 from datetime import datetime
@@ -11,6 +10,7 @@ from resilience.db.database import now
 from resilience.db.live_updates import announce_other
 from resilience.db.models import Definition, Schedule, Task
 from resilience.errors import InvalidValue, KeyConflict
+from resilience.hashing import members
 from resilience.statuses import MOVING
 from resilience.tasks import starting
 from resilience.tasks.cron import next_due
@@ -51,6 +51,5 @@ def _start(schedule: Schedule, due_at: datetime, notify: Callable[[str], None]) 
         subject=schedule.subject,
         deadline=definition.deadline_seconds if definition else None,
     )
-    arguments = json.loads(schedule.input)
-    texts = {name: json.dumps(value, ensure_ascii=False) for name, value in arguments.items()}
+    texts = members(schedule.input)
     return starting.create(starting.describe(schedule.workflow, texts, options), notify)[0]

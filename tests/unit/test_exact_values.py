@@ -2,139 +2,31 @@ import json
 import math
 import os
 import re
+import sys
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Iterable, Mapping, Sequence
-from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
-from fractions import Fraction
 from functools import cache
-from ipaddress import IPv4Address, IPv4Network, IPv6Address
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Annotated, Any
-from uuid import UUID
-from zoneinfo import ZoneInfo
 
 import pytest
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
-from pydantic import AfterValidator, BaseModel, Field, SecretStr, TypeAdapter, field_serializer
+from pydantic import AfterValidator, BaseModel, Field, SecretStr, field_serializer
 
 from resilience import InvalidValue, Sensitive, value_notes
+from resilience.authoring.contracts import Migrations
 from resilience.authoring.json_schemas import stored_json, to_text
 from resilience.authoring.values import Codec
 from resilience.integrations.frameworks.packing import Packed
+from resilience.integrations.llm.answers import AnswerType
+from tests.support import ROOT, run
 from tests.unit import value_examples as ex
+from tests.unit.typed_values import BERLIN, PARSED, TYPED, ZONES, private
 from tests.unit.value_examples import described
 
 pytestmark = pytest.mark.only_on("sqlite")
-
-BERLIN = ZoneInfo("Europe/Berlin")
-ZONES = [None, UTC, BERLIN, ZoneInfo("UTC"), timezone(timedelta(hours=-3), "ART")]
-ZONES += [timezone(timedelta(hours=2)), timezone(timedelta(seconds=3601))]
-PARSED = TypeAdapter(datetime).validate_python("2027-01-01T00:00:00+01:00")
-
-
-def private(seen):
-    value = ex.Private(name="a")
-    value._seen = seen
-    return value
-
-
-def appended():
-    change = ex.Change()
-    change.tags.append("late")
-    return change
-
-
-# A value, its own annotation, and wider ones. Each is also tried under `Any`.
-EXAMPLES = [
-    *((member, ex.Colour) for member in ex.Colour),
-    (ex.Risk.HIGH, ex.Risk, str, str | ex.Risk),
-    (ex.Level.TWO, ex.Level, int, float),
-    (ex.Access.READ | ex.Access.WRITE, ex.Access),
-    (ex.Mode.FAST | ex.Mode.SAFE, ex.Mode, int),
-    *((datetime(2027, 3, 27, 9, tzinfo=zone), datetime, datetime | str) for zone in ZONES),
-    # An hour that comes twice, one that never comes, and an offset with seconds.
-    (datetime(2027, 10, 31, 2, 30, fold=1, tzinfo=BERLIN), datetime),
-    (datetime(2027, 3, 28, 2, 30, tzinfo=BERLIN), datetime),
-    (datetime(1890, 1, 1, tzinfo=BERLIN), datetime),
-    (PARSED, datetime),
-    (datetime.fromisoformat("2027-01-01"), datetime, date | datetime, date),
-    (date(2027, 1, 1), date, str | date),
-    ("2027-01-01", str, date | str),
-    *((time(9, 30, tzinfo=zone), time) for zone in ZONES),
-    (timedelta(days=-400, microseconds=1), timedelta),
-    (BERLIN, ZoneInfo),
-    *((Decimal(text), Decimal, float | Decimal) for text in ("1.10", "1E+3", "-0")),
-    (Fraction(1, 3), Fraction),
-    (complex(-0.0, 2.5), complex),
-    (UUID(int=7), UUID, str | UUID),
-    (Path("a/b"), Path),
-    (PurePosixPath("/a"), PurePosixPath),
-    (b"text", bytes, str | bytes),
-    (b"\xff\x00\xfe", bytes, Annotated[bytes, Field(max_length=3)]),
-    (bytearray(b"\xff"), bytearray),
-    (True, bool, int, float),
-    (3, int, float),
-    (-0.0, float),
-    (2**80 + 1, int, float),
-    (IPv4Address("10.0.0.1"), IPv4Address),
-    (IPv6Address("::1"), IPv6Address),
-    (IPv4Network("10.0.0.0/8"), IPv4Network),
-    (re.compile("a+", re.I), re.Pattern),
-    (re.compile(b"\xff+"), re.Pattern),
-    (range(0, 10, 3), range, range | None),
-    (ex.Name("ann"), ex.Name, str),
-    (ex.Cents(5), ex.Cents, int),
-    (ex.Path("home", 1, 2), ex.Path, list, list[int], Sequence[int]),
-    (ex.Settings(a=1), ex.Settings, dict, dict[str, int]),
-    ((1, (2, "a")), tuple[int, tuple[int, str]], tuple, Sequence),
-    (ex.Pair(1, (2,)), ex.Pair, tuple, tuple[int, Any]),
-    ({1, "a", (2, 3)}, set, set[Any]),
-    (frozenset({ex.Key(), ex.Key(name="a")}), frozenset[ex.Key]),
-    (deque([1, 2], maxlen=2), deque[int], deque),
-    ([1, 2], list[int], Iterable[int], tuple[int, ...] | list[int]),
-    (OrderedDict(b=1, a=2), OrderedDict[str, int], dict, Mapping[str, int]),
-    (defaultdict(list, a=[1]), defaultdict[str, list[int]], dict[str, list[int]]),
-    (defaultdict(appended), dict),
-    (Counter("aab"), Counter[str], dict[str, int]),
-    ({1: "a", "1": "b", None: "c", 2.5: "d"}, dict),
-    ({(1, 2): "a"}, dict[tuple[int, int], str], dict),
-    ({ex.Risk.LOW: 1}, dict[ex.Risk, int], dict[str, int]),
-    ({datetime(2027, 1, 1, tzinfo=BERLIN): 1}, dict[datetime, int]),
-    ({"$python": {"class": "builtins:set"}, "$value": [1], "$$python": 2}, dict),
-    (OrderedDict({"$value": 1}), dict),
-    (ex.Point(1, tag=(1,)), ex.Point),
-    (ex.Point3(1.5, z=2), ex.Point3, ex.Point),
-    (ex.Frozen("a"), ex.Frozen),
-    (ex.Ticket("a"), ex.Ticket),
-    ({"note": ex.Risk.LOW, "points": 1}, ex.Score),
-    ({"points": 1, "undeclared": 2}, ex.Score),
-    ({"items": [ex.Rejected()]}, ex.Page[ex.Decision]),
-    ({"children": [{"children": []}]}, ex.Tree),
-    (ex.Report({"points": 1}), ex.Report),
-    (ex.Rejected(why="no"), ex.Rejected, ex.Decision, ex.Approved | ex.Rejected, BaseModel),
-    (ex.Referred(to=(ex.Approved(),)), ex.Referred, ex.Decision, ex.Decision | None),
-    (ex.Reopened(number=1, at=PARSED), ex.Reopened, ex.Closed),
-    (ex.Square(side=2), ex.Square, ex.Shape),
-    (ex.Change(email=None, inner=ex.Rejected(), anything=b"\xff"), ex.Change),
-    (appended(), ex.Change),
-    (ex.Open(extra=date(2027, 1, 1)), ex.Open),
-    (ex.Aliased(orderId="a"), ex.Aliased),
-    (private({ex.Level.ONE}), ex.Private),
-    (ex.Doubling(amount=2), ex.Doubling),
-    (ex.Parsing(words="a b"), ex.Parsing),
-    (ex.Serialized(cents=5), ex.Serialized),
-    (ex.Version(major=1), ex.Version),
-    (ex.Many([ex.Rejected()]), ex.Many),
-    (ex.Anything({"a": (1,)}), ex.Anything),
-    (ex.Box[int](item=1), ex.Box[int], ex.Box),
-    (ex.Box[list[ex.Decision]](item=[ex.Rejected()]), ex.Box[list[ex.Decision]]),
-    (ex.Box(item=1), ex.Box, ex.Box[int]),
-    (ex.Dog(), ex.Pet),
-    (ex.Puppy(weeks=3), ex.Pet),
-]
-TYPED = [(annotation, value) for value, *own in EXAMPLES for annotation in (*own, Any)]
 
 
 @cache
@@ -161,6 +53,19 @@ def test_each_value_is_kept_under_its_own_type_a_wider_one_and_any():
         except Exception as error:
             wrong.append(f"{value!r} as {annotation}: {error!r:.300}")
     assert not wrong, "\n".join(wrong)
+
+
+def test_another_process_reads_the_same_values():
+    program = (
+        "import json, sys; from resilience.authoring.values import Codec\n"
+        "from tests.unit.typed_values import TYPED, ex\n"
+        "for (kind, _), text in zip(TYPED, json.load(sys.stdin)):\n"
+        "    print(ascii(ex.described(Codec(kind, '').decode(text))))"
+    )
+    texts = [codec_of(kind, repr(kind)).encode(value).text for kind, value in TYPED]
+    env = {"PYTHONHASHSEED": 7, "PYTHONPATH": ROOT}
+    read = run(sys.executable, "-c", program, input=json.dumps(texts), env=env)
+    assert read.splitlines() == [ascii(described(value)) for _, value in TYPED]
 
 
 LEAVES = st.one_of(
@@ -341,7 +246,22 @@ def test_a_note_can_import_nothing_and_call_nothing(name):
     text = value_notes.to_text(value_notes.Noted("echo", {"class": name}))
     with pytest.raises(InvalidValue, match="cannot be read"):
         Codec(Any, "it").decode(text)
-    assert "antigravity" not in os.sys.modules
+    assert "antigravity" not in sys.modules
+
+
+def test_a_models_answer_keeps_which_fields_it_gave_and_is_validated_once():
+    for kind, said in ((ex.Decision, "{}"), (ex.Doubling, '{"amount": 2}')):
+        shape = AnswerType(kind)
+        assert described(shape.codec.read(shape.read(said))) == described(
+            kind.model_validate_json(said)
+        )
+
+
+def test_a_migration_gets_plain_json_and_its_result_keeps_the_class():
+    codec, migrations = Codec(ex.Decision, "it"), Migrations("decide", 2)
+    migrations.add(1, lambda old: {"why": " ".join(old)})
+    migrated = migrations.load(codec.encode(ex.Rejected()).text, 1, codec)
+    assert described(migrated.value) == described(ex.Rejected(why="why"))
 
 
 def edited(annotation, value, change):

@@ -37,11 +37,11 @@ def described(value):
     }
     if isinstance(value, BaseModel):
         private = {n: v for n, v in (value.__pydantic_private__ or {}).items() if n != "_lock"}
-        return kind, state, value.model_fields_set, described((value.model_extra, private))
+        return kind, state, sorted(value.model_fields_set), described((value.model_extra, private))
     if dataclasses.is_dataclass(value):
         return kind, state, [described(getattr(value, f.name)) for f in dataclasses.fields(value)]
     if isinstance(value, dict):
-        factory = value.default_factory if isinstance(value, defaultdict) else None
+        factory = value.default_factory.__qualname__ if isinstance(value, defaultdict) else None
         return kind, state, factory, [(described(k), described(v)) for k, v in value.items()]
     if isinstance(value, set | frozenset):
         return kind, sorted(repr(described(item)) for item in value)

@@ -27,6 +27,7 @@ from resilience.engine.state.claimed_task import ClaimedTask
 from resilience.engine.state.step_scope import StepScope
 from resilience.engine.timeouts import Result, call_until, timed_out
 from resilience.errors import InvalidValue, NotDone
+from resilience.hashing import members
 from resilience.redaction import clean
 from resilience.statuses import EffectState
 from resilience.tasks import transitions
@@ -167,9 +168,7 @@ def as_done(tool: Tool[..., Any], value: Any, entry: Entry) -> dict[str, Any]:
 
 def arguments_of(entry: Entry) -> Arguments:
     """Return an entry's stored arguments in the form that checks take."""
-    frozen = json.loads(entry.arguments)
-    texts = {name: json.dumps(value, ensure_ascii=False) for name, value in frozen.items()}
-    return Arguments(texts, {}, entry.input_hash)
+    return Arguments(members(entry.arguments), {}, entry.input_hash)
 
 
 def _raw(tool: Tool[..., Any], value: Any) -> str:
