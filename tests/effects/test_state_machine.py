@@ -5,6 +5,7 @@ import json
 import os
 from collections import Counter
 from datetime import timedelta
+from functools import partialmethod
 
 import pytest
 from hypothesis import Phase, seed, settings
@@ -48,6 +49,7 @@ MOST_TASKS = 3
 FEATURES = ["approvals", "children", "forks", "keys"]
 
 steps = st.integers(0, 8)
+amounts = st.sampled_from([100, 100, 5_000])
 orders = st.lists(st.sampled_from(list(KINDS)), min_size=1, max_size=4, unique=True)
 faults = st.lists(st.sampled_from(list(FAULTS)), max_size=4)
 
@@ -113,7 +115,7 @@ def machine_for(shop, **fixed):
         def trouble(self, upcoming):
             self.world.faults = upcoming
 
-        @rule(orders=orders, cents=st.sampled_from([100, 100, 5_000]))
+        @rule(orders=orders, cents=amounts)
         def edit_the_list(self, orders, cents):
             items = [[order, 100 if index else cents] for index, order in enumerate(orders)]
             with contextlib.suppress(Conflict, NotFound):
@@ -150,10 +152,11 @@ def machine_for(shop, **fixed):
             self.deploy_and_resume(self.world.clerk_name, mended=False)
 
         @precondition(lambda self: "keys" in self.world.features)
-        @rule()
-        def start_another_task(self):
+        @rule(cents=amounts)
+        def start_another_task(self, cents):
             if len(self.world.tasks) < MOST_TASKS:
                 self.task = self.world.flow.start()
+                self.world.cents[self.task.id] = cents
                 self.world.tasks.append(self.task)
 
         @precondition(lambda self: "forks" in self.world.features)
@@ -277,9 +280,18 @@ def machine_for(shop, **fixed):
     return Ledger
 
 
-def explore(shop, examples, **fixed):
+def with_only(actions, machine):
+    """The same machine, in which every other action is a plain method that is never drawn."""
+    others = {one.function.__name__ for one in machine.setup_state().rules} - set(actions)
+    plain = {name: partialmethod(getattr(machine, name)) for name in others}
+    return type(machine.__name__, (machine,), plain)
+
+
+def explore(shop, examples, actions=(), **fixed):
     chosen = settings(max_examples=examples, stateful_step_count=12, phases=[Phase.generate])
     machine = machine_for(shop, **fixed)
+    if actions:
+        machine = with_only(actions, machine)
     run_state_machine_as_test(
         seed(SEED)(machine) if SEED else machine,
         settings=settings(chosen, report_multiple_bugs=False),
@@ -336,7 +348,7 @@ def test_a_failed_child_that_an_edit_resumes_and_then_leaves_out_is_accounted_fo
 
 
 PLAIN = {"orders": ["c"], "fallback": None, "catches": False, "broken": set(), "undoes": "never"}
-# The change that removes each rule, and a start that keeps the search for its fault short.
+# The change that removes each rule, and a start and actions that keep the search short.
 RULES = {
     "unknown is sticky": (
         (rules, "state_after_error", lambda refused, doubted: AFTER_ERROR[refused]),
@@ -360,7 +372,8 @@ RULES = {
     ),
     "earlier entries are adopted": (
         (ledger.Ledger, "adopt", lambda *_: None),
-        {**PLAIN, "broken": {"c"}, "first_faults": []},
+        {**PLAIN, "broken": {"c"}, "first_faults": []}
+        | {"actions": ["work", "edit_the_list", "answer_truthfully", "rewind"]},
     ),
     "bypassed effects hold the task": (
         (ledger, "needs_accounting", lambda _: False),
@@ -372,11 +385,13 @@ RULES = {
     ),
     "a resend needs today's approval": (
         (approvals, "is_approved", lambda scope, entry, _: entry.sends),
-        {"features": {"approvals"}, "first_faults": ["rejected"], **PLAIN},
+        {**PLAIN, "features": {"approvals"}, "first_faults": ["rejected"]}
+        | {"actions": ["work", "deploy_another_approval_rule"]},
     ),
     "an original hears of its fork": (
         (forks, "require_approvals", lambda _: None),
-        {"features": {"forks"}},
+        {**PLAIN, "features": {"forks"}, "first_faults": []}
+        | {"actions": ["fork_in_the_middle_of_a_pass"]},
     ),
     "an approver hears of a repeat": (
         (forks, "sent_by_counterparts", lambda *_: {}),
@@ -384,11 +399,11 @@ RULES = {
     ),
     "a business key has one amount": (
         (reservations, "conflict_with", lambda *_: None),
-        {**PLAIN, "features": {"keys"}, "broken": {"c"}, "fallback": "other", "first_faults": []},
+        {**PLAIN, "features": {"keys"}, "first_faults": [], "actions": ["start_another_task"]},
     ),
     "a child's effects count": (
         (child_tasks, "_has_effects", lambda _: False),
-        {"features": {"children"}},
+        {**PLAIN, "features": {"children"}, "actions": ["work", "edit_the_list"]},
     ),
 }
 AFTER_ERROR = {True: statuses.EffectState.NOT_DONE, False: statuses.EffectState.UNKNOWN}

@@ -76,6 +76,8 @@ class World:
         self.faults, self.late = [], []
         # The orders whose agent fails after its effect; and "end" for the last step.
         self.broken = set()
+        # By task id, the amount that a task plans for each order, where it is not the usual one.
+        self.cents = {}
         self.clerk_name = "clerk"
         self._http = Http(shop.url, verify=False)
         self._ahead = timedelta()
@@ -114,7 +116,7 @@ class World:
 
         @agent
         def plan() -> list[tuple[str, int]]:
-            return [(order, 100) for order in self.orders]
+            return [(order, self.cents.get(current().task_id, 100)) for order in self.orders]
 
         @agent(name=self.clerk_name)
         def clerk(item: tuple[str, int]) -> tuple[str, int]:
