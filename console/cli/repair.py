@@ -216,6 +216,8 @@ def _describe_proposal(one: ProposalView) -> str:
         lines.append(describe_plan(one.plan))
     elif one.is_outdated:
         lines.append(f"It is out of date. {one.why_outdated}")
+    elif one.state == "open":
+        lines.append("It has no plan until a parent or a child is restored from deep storage.")
     else:
         lines.append(f"It is already {one.state}. {one.decided_by} decided it.")
     return "\n".join(lines)

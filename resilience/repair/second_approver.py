@@ -6,6 +6,7 @@ edit.
 
 import json
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
@@ -22,9 +23,8 @@ from resilience.db import connections
 from resilience.db.live_updates import announce
 from resilience.db.models import ApiToken, Checkpoint, Proposal, Task
 from resilience.db.queries import by_id, newest
-from resilience.errors import Conflict, Forbidden
+from resilience.errors import Conflict, Forbidden, Restoring
 from resilience.json_diff import ABSENT
-from resilience.monitoring.task_list import find_task
 from resilience.repair import editing, edits_at_risk, previews
 from resilience.repair.edit_validation import find_editable
 from resilience.repair.edits_at_risk import Action
@@ -76,8 +76,8 @@ class ProposalView:
     decided_by: str
     # What has changed, if the proposal is outdated.
     why_outdated: str
-    # What an approval would do now. It is null if the proposal is outdated or closed. In a list it
-    # is also null if the task is archived: getting the one proposal restores the task.
+    # What an approval would do now. It is null if the proposal is outdated or closed, and while a
+    # parent or a child is being restored from deep storage.
     plan: Plan | None
 
 
@@ -113,9 +113,6 @@ def show_proposal(actor: Actor, proposal_id: str | int) -> ProposalView:
     """Return one proposal, whether or not it is still open."""
     actor.require_role(Role.VIEWER)
     found = _in_scope(actor, proposal_id)
-    if found.state == "open":
-        # This restores an archived task, whose checkpoints the plan needs.
-        find_task(actor, found.task_id)
     return masked(actor, _view(found), [found.task_id])
 
 
@@ -254,12 +251,13 @@ def _audit(actor: Actor, proposal: Proposal, state: str, reason: str) -> None:
 def _view(one: Proposal) -> ProposalView:
     edits = sorted(edits_at_risk.from_text(one.at_risk))
     why_outdated, plan = "", None
-    if one.state == "open" and not one.task.bundle_id:
-        changes = changes_if_approved(one, one.task, locks=False)
-        if isinstance(changes, Outdated):
-            why_outdated = changes.why
-        else:
-            plan = previews.plan_of(changes)
+    if one.state == "open":
+        with suppress(Restoring):
+            changes = changes_if_approved(one, one.task, locks=False)
+            if isinstance(changes, Outdated):
+                why_outdated = changes.why
+            else:
+                plan = previews.plan_of(changes)
     return ProposalView(
         *(str(one.pk), str(one.task_id), one.path, one.then),
         *(one.author, _author_of(one).person, one.reason),

@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from resilience import Sensitive, agent, ask, emit, llm, tool, workflow
+from resilience import SecondApprover, Sensitive, agent, ask, emit, llm, tool, workflow
 from resilience.access import audit
 from resilience.archive import checkpoint_search, fine_tuning_export
 from resilience.db.models import Definition, Task
@@ -23,7 +23,7 @@ from resilience.monitoring import (
     task_graph,
     task_list,
 )
-from resilience.repair import bulk_jobs, inbox, rewind
+from resilience.repair import bulk_jobs, inbox, rewind, second_approver
 from resilience.repair.editing import edit_checkpoint
 from resilience.repair.fork import fork_task
 from tests.support import (
@@ -173,6 +173,31 @@ def test_a_value_stays_masked_in_a_parent_a_sibling_and_a_fork():
     for task in (parent.id, sibling, fork_task(OPERATOR, sibling, "@input", hold=True)):
         assert SSN in to_json(task_detail.show_task(OPERATOR, task)).decode()
         assert SSN not in to_json(task_detail.show_task(VIEWER, task)).decode()
+
+
+@pytest.mark.only_on("sqlite")
+def test_the_plan_of_a_proposal_is_masked():
+    @agent
+    def identify() -> Annotated[str, Sensitive]:
+        return SSN
+
+    @agent
+    def price() -> Annotated[int, SecondApprover]:
+        return 5
+
+    @tool
+    def bill(cents: int, number: str) -> None:
+        pass
+
+    task = task_of(lambda: bill(price(), identify()))
+    task.run()
+    proposal = edit_checkpoint(OPERATOR, task.id, "price", {".": 6}, "x").proposal
+    for read in (
+        second_approver.list_proposals,
+        lambda by: second_approver.show_proposal(by, proposal),
+    ):
+        assert SSN in to_json(read(OPERATOR)).decode()
+        assert SSN not in to_json(read(VIEWER)).decode()
 
 
 def test_a_search_confirms_no_sensitive_subject_or_key():
