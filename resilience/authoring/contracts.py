@@ -13,6 +13,7 @@ from typing_extensions import TypedDict
 from resilience import value_notes
 from resilience.authoring import field_annotations
 from resilience.authoring.degradations import Tunable
+from resilience.authoring.encoding.exact_values import VALIDATOR_FAULTS
 from resilience.authoring.encoding.same_input import (
     Fields,
     Strictness,
@@ -188,7 +189,7 @@ class Contract:
         found = dict(stored)
         for name in self._parameters.keys() & names:
             codec, default = self._parameters[name], self._signature.parameters[name].default
-            with suppress(InvalidValue):
+            with suppress(InvalidValue, *VALIDATOR_FAULTS):
                 if name in stored:
                     found[name] = value_notes.parse(codec.write(codec.read(stored[name])).text)
                 elif default is not inspect.Parameter.empty:

@@ -278,6 +278,8 @@ class Codec:
             for number, item in enumerate(value):
                 try:
                     items.append(self.item._noted(item))
+                except ValidationError as error:
+                    raise exact_values.as_unstorable(error, (number,)) from None
                 except Unstorable as error:
                     raise Unstorable((number, *error.place), error.problem) from None
             return items
@@ -293,10 +295,10 @@ class Codec:
         return writer.noted(value, plain, read)
 
     def _restore(self, tree: Any) -> Any:
-        if self.item and type(tree) is list and any(map(skips_validation, tree)):
+        if self.item and type(tree) is list and self._has_unvalidated_item(tree):
             return [self.item._restore(item) for item in tree]
         plain = value_notes.plain(tree)
-        if skips_validation(tree):
+        if _skips_validation(tree):
             tree, read = tree.value, plain
         else:
             read = self._load(to_json(plain))
@@ -309,6 +311,12 @@ class Codec:
                 f"a part does not fit the class that it was stored with ({type(error).__name__})"
             )
             raise InvalidValue(problem) from None
+
+    def _has_unvalidated_item(self, tree: Any) -> bool:
+        item = self.item
+        if item is None or type(tree) is not list:
+            return False
+        return any(_skips_validation(one) or item._has_unvalidated_item(one) for one in tree)
 
     def _load(self, data: str | bytes) -> Any:
         value = self._validator.validate_json(data, by_alias=False, by_name=True)
@@ -340,7 +348,7 @@ class Codec:
         return f"{self.label} does not fit its type: {describe_problems(error, declared)}."
 
 
-def skips_validation(tree: Any) -> bool:
+def _skips_validation(tree: Any) -> bool:
     """Whether stored JSON is in a form that its type does not take, so its notes say it all."""
     return type(tree) is Noted and "validate" in tree.note
 

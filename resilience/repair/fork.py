@@ -17,7 +17,7 @@ from resilience.db.records.checkpoints import Record, Verdict, verify
 from resilience.db.records.integrity import inspect_task
 from resilience.db.records.task_records import changing, read_tasks
 from resilience.errors import Conflict, Untrusted
-from resilience.hashing import short_digest
+from resilience.hashing import members, short_digest
 from resilience.monitoring.effect_list import entries
 from resilience.repair import previews, revisions
 from resilience.repair.edit_validation import EDITABLE_KINDS
@@ -100,9 +100,7 @@ def _create(task: Task, identity: str, *, asks: bool, hold_reason: str) -> Task:
         priority=task.priority,
         deadline=task.deadline_seconds,
     )
-    texts = {
-        name: json.dumps(one, ensure_ascii=False) for name, one in json.loads(task.input).items()
-    }
+    texts = members(task.input)
     new = starting.describe(task.workflow, texts, options)._replace(identity=identity)
     fields = starting.signed(new)._asdict()
     fields.update(forked_from=task.pk, counterpart_id=task.pk if asks else None)

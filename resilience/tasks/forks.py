@@ -61,6 +61,12 @@ def require_approvals(task_id: int) -> None:
         Task.objects.filter(id__in=some, counterpart_id=None).update(counterpart_id=task_id)
 
 
+def inputs_of_counterparts(task_id: int, tool: str) -> dict[str, str]:
+    """Return the arguments with which a task's counterparts have called a tool, by their hash."""
+    calls = Effect.objects.filter(kind="tool", name=tool).values_list("input_hash", "arguments")
+    return dict(call for some in counterparts(task_id) for call in calls.filter(task_id__in=some))
+
+
 def sent_by_counterparts(task_id: int, calls: Collection[tuple[str, str]]) -> dict[str, int]:
     """Return the counterparts' effects that may have made one of these calls.
 

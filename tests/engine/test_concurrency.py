@@ -95,7 +95,7 @@ def test_a_branch_in_backoff_does_not_wait_for_a_slow_neighbour():
         recovered.set()
 
     slow = agent(name="slow")(lambda: recovered.wait(30))
-    assert workflow(name="flow")(lambda: parallel(flaky, slow)).run() == [None, True]
+    assert workflow(name="flow")(lambda: parallel(flaky, slow)).run() == (None, True)
 
 
 def test_a_task_waits_once_all_its_branches_do_and_keeps_their_work():

@@ -1,5 +1,6 @@
 """A call whose hash has changed is still the same call if today's types read its input the same."""
 
+import copy
 import uuid
 from datetime import UTC, datetime
 from typing import Any
@@ -7,10 +8,11 @@ from typing import Any
 import pytest
 from pydantic import BaseModel, Field, create_model
 
-from resilience import KeyConflict, agent, sleep, tool, workflow
+from resilience import KeyConflict, agent, ask, sleep, tool, workflow
 from resilience.authoring.registry import registry
 from resilience.db.models import Checkpoint, Task
 from resilience.repair.editing import edit_checkpoint
+from resilience.repair.fork import fork_task
 from resilience.worker import catalog
 from resilience.workflows.workflow_actions import start_task
 from tests.engine.deploying import Deployed
@@ -136,6 +138,31 @@ def test_a_business_key_is_shared_with_a_call_from_before_the_model_gained_a_fie
 
     tasks = [Deployed(release(kind)) for kind in (order_with(), order_with(**NEW_FIELDS))]
     assert ([task.status for task in tasks], len(sent)) == (["succeeded"] * 2, 1)
+
+
+def test_a_fork_warns_of_a_call_that_was_sent_before_the_model_gained_a_field():
+    def release(order_type):
+        @agent
+        def first() -> None:
+            pass
+
+        @tool
+        def charge(order: order_type) -> None:
+            pass
+
+        return lambda: (first(), ask("Go?"), charge(order_type(number="1")))
+
+    task = Deployed(release(order_with()))
+    fork = copy.copy(task)
+    fork.id = str(fork_task(OPERATOR, task.id, "first", "Why"))
+    fork.handle = fork.flow.task(fork.id)
+    while task.run().status == "waiting":
+        [item] = items_of(task)
+        answer(task, *(("approve",) if "approve" in item.choices else ("answer", True)))
+    fork.deploy(release(order_with(**NEW_FIELDS))).run()
+    answer(fork, "answer", True)
+    fork.run()
+    assert f"task {task.id} has already sent it" in items_of(fork)[0].prompt
 
 
 class Booking(BaseModel):

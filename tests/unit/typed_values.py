@@ -37,6 +37,7 @@ def appended():
 # A value, its own annotation, and wider ones. Each is also tried under `Any`.
 EXAMPLES = [
     *((member, ex.Colour) for member in ex.Colour),
+    ([[ex.Colour.PAIR]], list[list[ex.Colour]]),
     (ex.Risk.HIGH, ex.Risk, str, str | ex.Risk),
     (ex.Level.TWO, ex.Level, int, float),
     (ex.Access.READ | ex.Access.WRITE, ex.Access),

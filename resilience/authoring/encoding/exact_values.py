@@ -56,6 +56,13 @@ class Unstorable(Exception):
         self.place, self.problem = place, problem
 
 
+def as_unstorable(error: ValidationError, place: JsonPath) -> Unstorable:
+    """Return the refusal of a part whose own JSON has failed validation."""
+    [first, *_] = error.errors()
+    problem = f"would not be valid when it is read: {first['msg'].rstrip('.')}"
+    return Unstorable((*place, *first["loc"]), problem)
+
+
 def read_plain(adapter: TypeAdapter[Any], plain: Any) -> Any:
     """Return what Pydantic reads from a JSON value."""
     return with_standard_zones(adapter.validate_json(to_json(plain), by_alias=False, by_name=True))
@@ -256,9 +263,7 @@ class Writer:
             try:
                 read = read_own_json(adapter, plain) if adapter else ABSENT
             except ValidationError as error:
-                [first, *_] = error.errors()
-                problem = f"would not be valid when it is read: {first['msg'].rstrip('.')}"
-                raise Unstorable((*place, *first["loc"]), problem) from None
+                raise as_unstorable(error, place) from None
             if type(read) is not kind:
                 note["construct"], read = True, _constructed(kind, plain)
         known, hidden = fields_of(read), attributes_of(value)

@@ -39,6 +39,13 @@ def terms_for(scope: StepScope, tool: Tool[..., Any], entry: Entry) -> Terms | N
     if task.counterpart_id:
         # As a fallback, it also makes the calls of the tools that it replaces.
         calls = [(one.name, one.input_hash) for one in (entry, *scope.ledger.enclosing(entry.path))]
+        # A counterpart that ran before a deploy has the same call under another hash.
+        earlier = task.query(partial(forks.inputs_of_counterparts, entry.task_id, entry.name))
+        calls += [
+            (entry.name, input_hash)
+            for input_hash, arguments in earlier.items()
+            if not tool.differing_fields(arguments, entry.arguments, Strictness.JSON)
+        ]
         find = partial(forks.sent_by_counterparts, entry.task_id, calls)
         sent = task.query(find)
         # A fork has its own copies of the entries from before it was made.
