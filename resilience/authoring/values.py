@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from difflib import SequenceMatcher
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple, get_args, get_origin
+from typing import Any, NamedTuple, cast, get_args, get_origin
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
@@ -19,9 +19,9 @@ from resilience.authoring.encoding.type_adapters import BUILTIN_KINDS, adapter_f
 from resilience.authoring.encoding.value_forms import adapter_of, with_standard_zones
 from resilience.authoring.encoding.value_parts import (
     UnsetFields,
+    builtin_form,
     first_change,
     is_flat_model,
-    is_same_builtin,
 )
 from resilience.authoring.field_annotations import WithMarks
 from resilience.errors import InvalidValue, UsageError
@@ -30,7 +30,6 @@ from resilience.value_notes import NOTE, SIGN, Noted, may_have_notes
 
 _UNSET_NOTE = f',"{NOTE}":{{"unset":'
 _UNSET = re.compile(re.escape(_UNSET_NOTE) + r'\[[\w",]*\]}}')
-_LONG, _FEW_PARTS = 4096, 20
 _TOO_DEEP = f"it contains itself, or is nested more than {limits.VALUE_NESTING} levels deep"
 _MIN_SIMILARITY = 0.6
 _MOST_COMPARED = 200
@@ -186,14 +185,16 @@ class Codec:
         return self.read(tree)
 
     def read(self, tree: Any) -> Any:
-        """Read parsed JSON, with any notes that `value_notes.parse` found in it.
+        """Read parsed JSON. Raise `InvalidValue` if it does not fit the type.
 
-        Use this for JSON from a model or a client, in which nothing counts as a note.
+        Only `value_notes.parse` finds notes, so JSON from a model or a client cannot forge one.
         """
         try:
             return self._restore(tree)
         except ValidationError as error:
             raise InvalidValue(self._describe(error)) from None
+        except PydanticSerializationError:
+            raise InvalidValue(f"{self.label} is not valid Unicode, or is too deep.") from None
         except InvalidValue as error:
             raise InvalidValue(f"{self.label} cannot be read: {error}.") from None
 
@@ -222,29 +223,25 @@ class Codec:
 
     def _encode_simple(self, value: Any) -> Encoded | None:
         """Encode a value that JSON holds exactly, or return None. Reading it back validates it."""
-        loaded: Any
         try:
             if type(value) is str and self._may_be_text:
-                data, loaded = to_json(value), value
+                data, loaded = to_json(value), cast(Any, value)
             else:
+                # This comes first, because it refuses an iterator that writing would use up.
+                exact = builtin_form(value if self._is_builtin else value.__dict__)
                 data = self._serializer.to_json(
                     value, by_alias=False, round_trip=True, warnings=False
                 )
                 loaded = self._validator.validate_json(data, by_alias=False, by_name=True)
+                if builtin_form(loaded if self._is_builtin else loaded.__dict__) != exact:
+                    return None
         except (ValueError, PydanticSerializationError):
             return None
         check_size(self.label, len(data))
         if may_have_notes(text := data.decode()):
             return None
         if self._is_builtin:
-            if loaded is value:
-                return Encoded(text, loaded)
-            # `marshal` costs by the byte, and a walk by the part.
-            if len(data) > _LONG and text.count(",", 0, _LONG) < _FEW_PARTS:
-                return Encoded(text, loaded) if first_change(value, loaded) is None else None
-            return Encoded(text, loaded) if is_same_builtin(value, loaded) else None
-        if not is_same_builtin(value.__dict__, loaded.__dict__):
-            return None
+            return Encoded(text, loaded)
         if (are_set := value.__pydantic_fields_set__) == loaded.__pydantic_fields_set__:
             return Encoded(text, loaded)
         noted = self._mirrors_json and _with_unset_fields(text, [([], loaded, are_set)])

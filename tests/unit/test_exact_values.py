@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import math
 import os
@@ -233,6 +234,31 @@ def test_a_validator_in_the_annotation_runs_once():
 def test_a_value_of_another_type_is_converted_as_the_annotation_says():
     assert described(Codec(ex.Decision, "it").encode({}).value) == described(ex.Decision())
     assert described(Codec(list[int], "it").encode(("1", 2)).value) == described([1, 2])
+
+
+def test_an_iterator_that_is_declared_as_a_list_loses_no_item():
+    assert Codec(dict[str, list[int]], "it").encode({"a": iter([1, 2])}).value == {"a": [1, 2]}
+
+
+@dataclasses.dataclass
+class Folder:
+    made_at: datetime
+    inside: "list[Folder]"
+
+    def __post_init__(self):
+        for one in self.inside:
+            one.parent = self
+
+
+def test_a_link_to_a_parent_that_a_class_makes_for_itself_is_made_again():
+    made_at = datetime(2027, 1, 1, tzinfo=UTC)
+    top = Codec(Folder, "it").encode(Folder(made_at, [Folder(made_at, [])])).value
+    assert top.inside[0].parent is top
+
+
+def test_text_from_a_model_that_is_not_unicode_is_a_bad_value():
+    with pytest.raises(InvalidValue, match="not valid Unicode"):
+        Codec(ex.Decision, "it").read({"why": "\ud83d"})
 
 
 def test_json_from_outside_that_looks_like_a_note_stays_data():

@@ -16,6 +16,7 @@ from pydantic_core import TzInfo, from_json, to_json, to_jsonable_python
 from resilience.authoring.encoding.type_adapters import adapter_for
 from resilience.authoring.encoding.value_parts import (
     ATOMS,
+    field_names,
     has_fields,
     is_foreign_offset,
 )
@@ -179,9 +180,10 @@ def with_standard_zones(value: Any) -> Any:
         is_parsed = type(value.tzinfo) is TzInfo
         return value.replace(tzinfo=timezone(value.utcoffset())) if is_parsed else value
     if has_fields(kind):
-        for name, part in getattr(value, "__dict__", {}).items():
-            if type(part) not in ATOMS:
-                value.__dict__[name] = with_standard_zones(part)
+        own = getattr(value, "__dict__", {})
+        for name in field_names(kind):
+            if type(part := own.get(name)) not in ATOMS:
+                own[name] = with_standard_zones(part)
     elif kind is dict:
         return {with_standard_zones(key): with_standard_zones(part) for key, part in value.items()}
     elif kind in (list, tuple, set, frozenset):

@@ -6,6 +6,7 @@ import re
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from datetime import datetime, time, timezone
 from decimal import Decimal
 from enum import Enum
@@ -27,6 +28,9 @@ _TEXT = frozenset({str})
 _FIELDS_SET = attrgetter("__pydantic_fields_set__")
 _CONTAINERS = frozenset({list, tuple, deque, dict, OrderedDict, defaultdict, *SETS})
 _BUILTINS = (*_CONTAINERS, str, int, float, bytes)
+
+# An attribute may lead back to its own object, as a link to a parent does.
+_being_compared: ContextVar[tuple[tuple[int, int], ...]] = ContextVar("compared", default=())
 
 # A model's place, its copy, and the fields that are set in the original.
 UnsetFields = list[tuple[list[Any], BaseModel, set[str]]]
@@ -146,13 +150,18 @@ def is_flat_model(kind: Any) -> bool:
     return bool(kinds) and inner <= BUILTIN_KINDS and kind.model_config.get("extra") != "allow"
 
 
-def is_same_builtin(before: Any, after: Any) -> bool:
-    """Whether a value is exactly `after`, which holds only dicts, lists, text and numbers.
+def builtin_form(value: Any) -> bytes:
+    """Return bytes that tell apart any two values made of dicts, lists, text and numbers.
 
-    `marshal` tells apart all that `first_change` does among those, and refuses every subclass.
+    This is faster than `first_change`. It raises `ValueError` for a subclass or another class.
     """
+    # Later versions also record which parts are the same object.
+    return marshal.dumps(value, 2)
+
+
+def _is_same_builtin(before: Any, after: Any) -> bool:
     try:
-        return marshal.dumps(before, 2) == marshal.dumps(after, 2)
+        return builtin_form(before) == builtin_form(after)
     except ValueError:
         return False
 
@@ -163,13 +172,13 @@ def _are_same_flat_models(before: Any, after: Any) -> bool:
         is_flat_model(kind)
         and {*map(type, before), *map(type, after)} == {kind}
         and [*map(_FIELDS_SET, before)] == [*map(_FIELDS_SET, after)]
-        and is_same_builtin([*map(vars, before)], [*map(vars, after)])
+        and _is_same_builtin([*map(vars, before)], [*map(vars, after)])
     )
 
 
 def _first_in_model(before: Any, after: Any, unset: UnsetFields | None) -> JsonPath | None:
     one, other, kind = before.__dict__, after.__dict__, before.__class__
-    if is_flat_model(kind) and is_same_builtin(one, other):
+    if is_flat_model(kind) and _is_same_builtin(one, other):
         found = None
     elif (
         before.__pydantic_extra__ is before.__pydantic_private__ is after.__pydantic_extra__
@@ -196,8 +205,15 @@ def _first_in_named(
 
 def _first_in_attributes(before: Any, after: Any) -> JsonPath | None:
     one, other = attributes_of(before), attributes_of(after)
+    pair = (id(before), id(after))
+    if not (one or other) or pair in _being_compared.get():
+        return None
     made_anew = {name: part for name, part in one.items() if is_resource(part, other.get(name))}
-    return _first_in_named(one, other | made_anew, None) if one or other else None
+    token = _being_compared.set((*_being_compared.get(), pair))
+    try:
+        return _first_in_named(one, other | made_anew, None)
+    finally:
+        _being_compared.reset(token)
 
 
 def _first_in_container(before: Any, after: Any, unset: UnsetFields | None) -> JsonPath | None:
