@@ -8,6 +8,8 @@ from resilience.validation import check_label
 
 # The path under which the revisions of a task's edited input are stored.
 INPUT = "@input"
+# The kind of the checkpoints that hold the order of concurrent steps. They are not steps.
+ORDER = "order"
 _RESERVED = re.compile(r"[%/\[\]]")
 
 

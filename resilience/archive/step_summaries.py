@@ -49,9 +49,8 @@ def summarize(headers: Iterable[CheckpointHeader]) -> str:
         for one in latest.values()
         if one.kind in ("agent", "tool") and one.state == CheckpointState.DONE and not one.author
     }
-    return json.dumps(
-        StepSummary(len(ordered), len(latest.keys() - {step_paths.INPUT}), sorted(producers))
-    )
+    steps = {path for path, one in latest.items() if one.kind != step_paths.ORDER}
+    return json.dumps(StepSummary(len(ordered), len(steps - {step_paths.INPUT}), sorted(producers)))
 
 
 def has_output_of(agent: str, version: str = "") -> Q:

@@ -2,13 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar, overload
+from functools import partial
+from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 from resilience import limits
-from resilience.authoring.definitions import DEFAULT_LIMIT
+from resilience.authoring.awaitables import WithAio, without_blocking
+from resilience.authoring.definitions import DEFAULT_LIMIT, P
 from resilience.authoring.runtime import active_scope, step_scope
 from resilience.authoring.values import Codec, Encoded
 from resilience.errors import InvalidValue, UsageError
@@ -58,21 +60,30 @@ def parallel(*branches: Branch[Any], limit: int = DEFAULT_LIMIT) -> tuple[Any, .
     return tuple(scope.parallel(branches, limit))
 
 
+class _Sleep(WithAio[P, None]):
+    async def aio(self, /, *args: P.args, **kwargs: P.kwargs) -> None:
+        if step_scope():
+            await super().aio(*args, **kwargs)
+        else:
+            await asyncio.sleep(_seconds(*args, **kwargs))
+
+
+def _seconds(duration: Any, *_: Any) -> float:
+    return check_seconds("sleep", duration, allow_zero=True)
+
+
+@_Sleep
 def sleep(duration: Duration) -> None:
     """Wait for a number of seconds or a `timedelta`.
 
-    In a task, the wake-up time survives restarts, and a long wait uses no worker slot.
+    In a task, the wake-up time survives restarts, and a long wait uses no worker slot. In a
+    coroutine, write `await sleep.aio(duration)`.
     """
-    seconds = check_seconds("sleep", duration, allow_zero=True)
+    seconds = _seconds(duration)
     if scope := step_scope():
         scope.sleep(seconds)
     else:
         time.sleep(seconds)
-
-
-async def sleep_async(duration: Duration) -> None:
-    """Wait as `sleep` does, from a coroutine on any event loop."""
-    await asyncio.to_thread(sleep, duration)
 
 
 def saga() -> AbstractContextManager[None]:
@@ -116,67 +127,87 @@ class AskRequest:
     default: Encoded | None
 
 
-@overload
-def ask(
-    question: str,
-    *,
-    facts: object = ...,
-    role: RoleName = ...,
-    timeout: Duration | None = ...,
-    default: bool = ...,
-) -> bool: ...
-@overload
-def ask(
-    question: str,
-    answer: type[T],
-    *,
-    facts: object = ...,
-    role: RoleName = ...,
-    timeout: Duration | None = ...,
-    default: T = ...,
-) -> T: ...
-@overload
-def ask(
-    question: str,
-    answer: object,
-    *,
-    facts: object = ...,
-    role: RoleName = ...,
-    timeout: Duration | None = ...,
-    default: object = ...,
-) -> Any: ...
-def ask(
-    question: str,
-    answer: Any = bool,
-    *,
-    facts: object = None,
-    role: RoleName = "operator",
-    timeout: Duration | None = None,
-    default: Any = _NO_DEFAULT,
-) -> Any:
-    """Ask a person a question in the console's inbox, and wait for the answer.
+class AskOptions(TypedDict, total=False):
+    """The keyword options of `ask`, other than `default`."""
 
-        if ask("Refund this order?", facts=order, timeout=3600, default=False): ...
+    facts: object
+    role: RoleName
+    timeout: Duration | None
 
-    - `answer`: the type of the answer. The default is `bool`.
-    - `facts`: any value to show beside the question.
-    - `role`: the role that a person needs to answer.
-    - `timeout`: how long to wait. Then `ask` returns `default`, or raises `StepFailed` if there is
-      no default.
-    """
-    scope = step_scope()
-    if scope is None:
-        raise UsageError("`ask` works in a workflow or an agent, where the answer can be recorded.")
-    if default is not _NO_DEFAULT and timeout is None:
-        raise UsageError("`ask` has a default but no timeout, so the default would never be used.")
-    codec = Codec(answer, "The answer")
-    return scope.ask(
-        AskRequest(
-            check_label("question", question, 5 * limits.REASON_LENGTH),
-            _FACTS.for_display(facts),
-            codec,
-            check_role(role),
-            None if timeout is None else check_seconds("timeout", timeout),
-            None if default is _NO_DEFAULT else codec.encode(default),
+
+class Ask:
+    """The type of `ask`."""
+
+    @overload
+    def __call__(
+        self, question: str, *, default: bool = ..., **options: Unpack[AskOptions]
+    ) -> bool: ...
+    @overload
+    def __call__(
+        self, question: str, answer: type[T], *, default: T = ..., **options: Unpack[AskOptions]
+    ) -> T: ...
+    @overload
+    def __call__(
+        self, question: str, answer: object, *, default: object = ..., **options: Unpack[AskOptions]
+    ) -> Any: ...
+    def __call__(
+        self,
+        question: str,
+        answer: Any = bool,
+        *,
+        default: Any = _NO_DEFAULT,
+        facts: object = None,
+        role: RoleName = "operator",
+        timeout: Duration | None = None,
+    ) -> Any:
+        """Ask a person a question in the console's inbox, and wait for the answer.
+
+            if ask("Refund this order?", facts=order, timeout=3600, default=False): ...
+
+        - `answer`: the type of the answer. The default is `bool`.
+        - `facts`: any value to show beside the question.
+        - `role`: the role that a person needs to answer.
+        - `timeout`: how long to wait. Then `ask` returns `default`, or raises `StepFailed` if there
+          is no default.
+
+        In a coroutine, write `await ask.aio(...)`.
+        """
+        scope = step_scope()
+        if scope is None:
+            raise UsageError(
+                "`ask` works in a workflow or an agent, where the answer can be recorded."
+            )
+        if default is not _NO_DEFAULT and timeout is None:
+            raise UsageError(
+                "`ask` has a default but no timeout, so the default would never be used."
+            )
+        codec = Codec(answer, "The answer")
+        return scope.ask(
+            AskRequest(
+                check_label("question", question, 5 * limits.REASON_LENGTH),
+                _FACTS.for_question(facts),
+                codec,
+                check_role(role),
+                None if timeout is None else check_seconds("timeout", timeout),
+                None if default is _NO_DEFAULT else codec.encode(default),
+            )
         )
-    )
+
+    @overload
+    def aio(
+        self, question: str, *, default: bool = ..., **options: Unpack[AskOptions]
+    ) -> Coroutine[Any, Any, bool]: ...
+    @overload
+    def aio(
+        self, question: str, answer: type[T], *, default: T = ..., **options: Unpack[AskOptions]
+    ) -> Coroutine[Any, Any, T]: ...
+    @overload
+    def aio(
+        self, question: str, answer: object, *, default: object = ..., **options: Unpack[AskOptions]
+    ) -> Coroutine[Any, Any, Any]: ...
+    async def aio(self, question: str, answer: Any = bool, **options: Any) -> Any:
+        """Ask from a coroutine. The arguments and the result are those of `ask`."""
+        return await without_blocking(partial(self, question, answer, **options))
+
+
+ask = Ask()

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Protocol, Self, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypedDict, Unpack, overload
 
 from resilience import limits
-from resilience.authoring.definitions import Durable, P, R, define
+from resilience.authoring.awaitables import WithAio
+from resilience.authoring.definitions import ClassMethod, Durable, Method, P, R, R_co, Rest, define
 from resilience.authoring.degradations import Degradation
 from resilience.authoring.retries import Budget
 from resilience.authoring.runtime import Args, Kwargs, Runtime, runtime, step_scope
@@ -20,6 +21,11 @@ from resilience.validation import Duration, check_count, check_label, check_name
 
 _STATUS = Codec(str, "A task's status")
 DEFAULT_QUEUE = "default"
+
+
+class _Result(Protocol[R_co]):
+    def __call__(self, timeout: Duration | None = None) -> R_co: ...
+    def aio(self, timeout: Duration | None = None) -> Coroutine[Any, Any, R_co]: ...
 
 
 class TaskHandle(Generic[R]):
@@ -44,13 +50,18 @@ class TaskHandle(Generic[R]):
             return scope.record("status", lambda: runtime().status(self.id), _STATUS)
         return runtime().status(self.id)
 
-    def result(self, timeout: Duration | None = None) -> R:
-        """Wait for the task to finish, and return its output.
+    @property
+    def result(self) -> _Result[R]:
+        """Wait for the task to finish, and return its output: `result(timeout=None)`.
 
         Raises `TaskFailed`, `TaskHeld` or `TaskCancelled` if the task has that status,
         `ResultTimeout` if `timeout` ends first, and `NoWorker` if no worker serves the workflow.
         Inside another task, the wait survives restarts and cannot have a timeout.
+        In a coroutine, write `await handle.result.aio()`.
         """
+        return WithAio(self._result)
+
+    def _result(self, timeout: Duration | None = None) -> R:
         if scope := step_scope():
             if timeout is not None:
                 raise UsageError(
@@ -155,11 +166,6 @@ class Workflow(Durable[P, R]):
         resume_after: Duration | Sequence[Duration] = (),
     ) -> None:
         super().__init__(function, name, version, schema_version=1, team=team)
-        if self.is_async:
-            raise UsageError(
-                f"Workflow `{self.name}` must be a plain `def`. It can call `async def` agents "
-                "without `await`, and run them together with `parallel` or `map`."
-            )
         self.queue = check_name(queue)
         self.max_steps = check_count("max_steps", max_steps, 1, 1_000_000)
         self.is_saga = saga
@@ -204,18 +210,28 @@ class Workflow(Durable[P, R]):
         )
         return changed
 
-    def run(self, *args: P.args, **kwargs: P.kwargs) -> R:
+    @property
+    def run(self) -> WithAio[P, R]:
         """Run the workflow as a task in this process, and return its output.
 
-        Inside a task, this runs a child task and waits for it.
+        Inside a task, this runs a child task and waits for it. In a coroutine, write
+        `await workflow.run.aio(...)`.
         """
-        return self._call(args, kwargs)
+        return WithAio(self._run)
 
-    def start(self, *args: P.args, **kwargs: P.kwargs) -> TaskHandle[R]:
+    @property
+    def start(self) -> WithAio[P, TaskHandle[R]]:
         """Queue a task for the workers, and return its handle at once.
 
-        Inside a task, this starts a child task.
+        Inside a task, this starts a child task. In a coroutine, write
+        `await workflow.start.aio(...)`.
         """
+        return WithAio(self._start)
+
+    def _run(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._call(args, kwargs)
+
+    def _start(self, /, *args: P.args, **kwargs: P.kwargs) -> TaskHandle[R]:
         if scope := step_scope():
             return self.task(scope.start_child(self, args, kwargs))
         self._note_start()
@@ -229,18 +245,38 @@ class Workflow(Durable[P, R]):
         self._note_start()
         return runtime().run(self, args, kwargs)
 
+    async def _call_outside_async(self, args: Args, kwargs: Kwargs) -> R:
+        return await self.run.aio(*args, **kwargs)
+
     def _note_start(self) -> None:
         """Count a start inside a side effect as a write, unless a key makes it safe to repeat."""
         if self.start_options.key is None:
             note_write()
 
+    if TYPE_CHECKING:
+
+        @overload  # type: ignore[override]
+        def __get__(self: ClassMethod[Rest, R], instance: Any, owner: Any) -> Workflow[Rest, R]: ...
+        @overload
+        def __get__(self, instance: None, owner: Any) -> Self: ...
+        @overload
+        def __get__(self: Method[Rest, R], instance: Any, owner: Any) -> Workflow[Rest, R]: ...
+        @overload
+        def __get__(self, instance: Any, owner: Any) -> Self: ...
+        def __get__(self, instance: Any, owner: Any) -> Any: ...
+
 
 class WorkflowDecorator(Protocol):
     """The decorator that `workflow(...)` returns when it is given options."""
 
+    @overload
+    def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> Workflow[P, R]: ...
+    @overload
     def __call__(self, function: Callable[P, R], /) -> Workflow[P, R]: ...
 
 
+@overload
+def workflow(function: Callable[P, Coroutine[Any, Any, R]], /) -> Workflow[P, R]: ...
 @overload
 def workflow(function: Callable[P, R], /) -> Workflow[P, R]: ...
 @overload
@@ -255,7 +291,7 @@ def workflow(function: Callable[..., Any] | None = None, /, **options: Any) -> A
     `refund.run(...)` runs a task in this process, and `refund.start(...)` queues one for the
     workers. Whenever the task resumes, the function runs again from the top, and finished steps
     return their checkpoints. So put slow or unrepeatable work in agents and tools, and get the time
-    and random ids from `current()`.
+    and random ids from `current()`. The function may be an `async def`.
 
     - `queue`: the queue from which workers take its tasks.
     - `deadline`: the default time limit for each task.

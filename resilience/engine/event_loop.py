@@ -2,20 +2,21 @@
 
 import asyncio
 import contextlib
-import contextvars
 import threading
 import time
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import greenback
 
 from resilience import limits
+from resilience.authoring import awaitables
 from resilience.authoring.runtime import Scope, active_scope
 from resilience.db.per_process import per_process
 from resilience.engine.instrumentation.clients import follow
+from resilience.engine.instrumentation.coroutines import make_task
 from resilience.engine.state.step_scope import StepScope
 from resilience.engine.threads import INTERRUPT_AFTER_SECONDS, interrupt, threads
 
@@ -60,7 +61,7 @@ class SharedLoop:
 
     def _make_task(self, loop: asyncio.AbstractEventLoop, coro: Any, **options: Any) -> Any:
         # The portal lets a coroutine call a synchronous step without blocking the loop.
-        task = asyncio.Task(greenback.with_portal_run(lambda: coro), loop=loop, **options)
+        task = make_task(loop, greenback.with_portal_run(lambda: coro), named_as=coro, **options)
         task.add_done_callback(lambda _: coro.close())
         self._owners[task] = active_scope.get()
         follow(task)
@@ -79,24 +80,10 @@ def shared_loop() -> SharedLoop:
 
 
 async def on_thread(work: Callable[[], T]) -> T:
-    """Run blocking work on a thread, in the caller's context, and await its result."""
-    result: Future[T] = Future()
-    context = contextvars.copy_context()
-
-    def run() -> None:
-        # The caller may have been cancelled in the meantime.
-        with contextlib.suppress(InvalidStateError):
-            try:
-                value = context.run(work)
-            except BaseException as error:
-                result.set_exception(error)
-            else:
-                result.set_result(value)
-
-    threads().spawn(run)
-    return await asyncio.wrap_future(result)
+    """Run blocking work on one of the engine's threads, and await its result."""
+    return await awaitables.on_thread(work, threads().spawn)
 
 
 def can_yield() -> bool:
-    """Whether the calling synchronous code runs inside a coroutine on the shared loop."""
+    """Whether the calling synchronous code runs inside a coroutine that it can suspend."""
     return asyncio._get_running_loop() is not None and greenback.has_portal()

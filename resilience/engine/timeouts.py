@@ -43,6 +43,7 @@ def call_until(
     if not is_effect:
         scope.check()
     if is_async:
+        scope.prepare_for_coroutines()
         future = shared_loop().submit(_await_in(scope, function, inbox))
     else:
         job, context = Job(), contextvars.copy_context()
@@ -86,6 +87,7 @@ async def _await_in(
         try:
             value = await function()
         finally:
+            await scope.await_coroutines()
             if scope.has_pool_jobs:
                 await on_thread(scope.await_pool_jobs)
     except BaseException as error:

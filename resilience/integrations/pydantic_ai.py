@@ -12,7 +12,7 @@ from pydantic_ai.messages import ModelMessagesTypeAdapter, ModelResponse, TextPa
 from pydantic_ai.toolsets import FunctionToolset, WrapperToolset
 from pydantic_core import to_jsonable_python
 
-from resilience.authoring.control_flow import sleep_async
+from resilience.authoring.control_flow import sleep
 from resilience.authoring.runtime import step_scope
 from resilience.authoring.steps import Step
 from resilience.authoring.tools import ToolOptions
@@ -91,7 +91,7 @@ class Durability(engine.BaseDurabilityCapability[Any]):
         return _Backend(self.name, self.default_model_id, self._toolbox)
 
     async def durable_sleep(self, seconds: float) -> None:
-        await sleep_async(max(seconds, 0))
+        await sleep.aio(max(seconds, 0))
 
     async def before_run(self, ctx: RunContext[Any]) -> None:
         await super().before_run(ctx)

@@ -219,6 +219,7 @@ def _steps(
     checkpoints = (
         Checkpoint.objects.filter(task_id=task.pk)
         .exclude(path=step_paths.INPUT)
+        .exclude(kind=step_paths.ORDER)
         .order_by("revision")
     )
     for record in records(checkpoints, with_input=False, output_up_to=largest_output):

@@ -298,7 +298,9 @@ def summarise(tasks: list[Task]) -> list[TaskSummary]:
     ids = [task.pk for task in tasks]
     steps: Counter[int] = Counter()
     for rows in (
-        Checkpoint.objects.filter(task_id__in=ids, revision=1).exclude(path=step_paths.INPUT),
+        Checkpoint.objects.filter(task_id__in=ids, revision=1)
+        .exclude(path=step_paths.INPUT)
+        .exclude(kind=step_paths.ORDER),
         Effect.objects.filter(task_id__in=ids, state=EffectState.DONE).exclude(kind="child"),
     ):
         steps.update(dict(rows.values_list("task_id").annotate(count=Count("*"))))

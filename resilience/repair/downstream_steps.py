@@ -83,7 +83,7 @@ class Order:
         return self.in_order(
             step
             for other, step in self.steps.items()
-            if step.state != CheckpointState.VOID and step.kind != "saga"
+            if step.state != CheckpointState.VOID and step.kind not in ("saga", step_paths.ORDER)
             if not step_paths.is_within(other, path)
             # Use the latest start: a deploy may have moved the step ahead of an older one.
             if path == step_paths.INPUT or step.started_at >= ended

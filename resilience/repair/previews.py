@@ -136,7 +136,8 @@ def _outcomes(changes: Changes) -> Outcomes:
 def _steps(changes: Changes) -> list[tuple[Record, bool]]:
     """Return the steps that run again, each with whether that is certain."""
     certain = [*(step for step, _ in changes.voided.values()), *changes.left_out]
-    found = {step[:2]: (step, True) for step in certain if step.kind not in _CHILD_KINDS}
+    unlisted = (*_CHILD_KINDS, step_paths.ORDER)
+    found = {step[:2]: (step, True) for step in certain if step.kind not in unlisted}
     listed = {step[:2] for step in certain}
     for task, paths in changes.changed.values():
         if task is changes.task and changes.action in (Action.REWIND, Action.FORK):

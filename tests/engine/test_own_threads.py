@@ -7,7 +7,7 @@ import multiprocessing
 import queue
 import threading
 import uuid
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing.pool import ThreadPool
 
 import pytest
@@ -141,9 +141,12 @@ def test_steps_called_as_jobs_finish_are_found_again_in_any_order():
         order, turns = orders.pop(), [threading.Event(), threading.Event()]
         turns[order[0]].set()
         with ThreadPoolExecutor(2) as pool:
-            jobs = [pool.submit(lambda n: turns[n].wait() and fetch(n), n) for n in range(2)]
-            for job in as_completed(jobs):
-                file(job.result())
+            # Nothing records the order of a queue that the jobs fill themselves.
+            results = queue.SimpleQueue()
+            for n in range(2):
+                pool.submit(lambda n: turns[n].wait() and results.put(fetch(n)), n)
+            for _ in range(2):
+                file(results.get())
                 turns[order[1]].set()
         interrupt()
 

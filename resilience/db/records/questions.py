@@ -76,6 +76,9 @@ _OPEN = "SELECT id FROM resilience_question WHERE task_id = $1 AND state = 'open
 _WITHDRAW = """
     UPDATE resilience_question SET state = 'void'
     WHERE task_id = $1 AND effect_key = $2 AND state = 'open' RETURNING id"""
+_WITHDRAW_WITHIN = f"""
+    UPDATE resilience_question SET state = 'void' WHERE task_id = $1 AND state = 'open'
+    AND substr(path || '/', 1, length($3::text)) = $3::text AND {fence(1, 2)} RETURNING id"""
 
 
 def insert(asked: QuestionRecord, epoch: int) -> int | None:
@@ -114,6 +117,11 @@ def close(task_id: int, epoch: int, ids: list[int], before: str, after: Question
 def open_ids(task_id: int) -> set[int]:
     """Return the ids of a task's open questions."""
     return {row[0] for row in database().execute(_OPEN, (task_id,))}
+
+
+def withdraw_within(task_id: int, epoch: int, path: str) -> None:
+    """Mark the open questions of a step, and of the steps inside it, as void."""
+    database().execute(_WITHDRAW_WITHIN, (task_id, epoch, f"{path}/"))
 
 
 def withdraw_about(task_id: int, effect_key: str) -> None:

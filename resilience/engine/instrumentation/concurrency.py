@@ -19,6 +19,8 @@ from resilience.authoring.definitions import Durable
 from resilience.authoring.runtime import active_scope, run_refusing_steps, step_refusal
 from resilience.authoring.sent_requests import note_write, watched_writes
 from resilience.diagnosis.causes import Cause
+from resilience.engine.instrumentation import completion
+from resilience.engine.instrumentation.coroutines import watch_coroutines
 from resilience.engine.instrumentation.patching import (
     Function,
     callers,
@@ -43,11 +45,13 @@ _IN_A_PROCESS = f"A step was called in another process, which is no part of the 
 
 @once
 def watch_threads() -> None:
-    """Patch the classes of threads, processes and pools. Existing pools are covered too."""
+    """Patch the classes of threads, processes, pools and event loops, existing ones included."""
     patch(threading.Thread, "start", _start_thread)
     patch(BaseProcess, "start", _start_process)
     patch(ThreadPoolExecutor, "submit", _submit_to_threads)
     patch(Future, "add_done_callback", _add_done_callback)
+    completion.watch_waits()
+    watch_coroutines()
     when_imported("concurrent.futures.process", _watch_process_executor)
     when_imported("multiprocessing.pool", _watch_pools)
 
@@ -155,11 +159,16 @@ def _submit_to_threads(original: Function) -> Function:
     def submit(self: ThreadPoolExecutor, function: Function, /, *args: Any, **kwargs: Any) -> Any:
         if not _is_task_code():
             return original(self, function, *args, **kwargs)
-        job = Submitter(function).job(function)
-        with job.submitting():
-            future: Future[Any] = _outside(original, self, job, *args, **kwargs)
-        job.is_dropped = future.done
-        return future
+        submitter = Submitter(function)
+
+        def to_pool() -> Future[Any]:
+            job = submitter.job(function)
+            with job.submitting():
+                future: Future[Any] = _outside(original, self, job, *args, **kwargs)
+            job.is_dropped = future.done
+            return future
+
+        return completion.submit_named(submitter.key, to_pool)
 
     return submit
 
@@ -178,7 +187,8 @@ def _watch_process_executor(module: ModuleType) -> None:
         def submit(self: Any, function: Function, /, *args: Any, **kwargs: Any) -> Any:
             if not _is_task_code():
                 return original(self, function, *args, **kwargs)
-            return _outside(original, self, _for_a_process(function), *args, **kwargs)
+            to_pool = partial(_outside, original, self, _for_a_process(function), *args, **kwargs)
+            return completion.submit_named(Submitter(function).key, to_pool)
 
         return submit
 
@@ -210,12 +220,17 @@ def _watch_pools(module: ModuleType) -> None:
             if not _is_task_code():
                 return original(self, func, iterable, *args, **kwargs)
             kwargs = _with_callbacks_apart(kwargs)
-            if not isinstance(self, module.ThreadPool):
-                return original(self, _for_a_process(func), iterable, *args, **kwargs)
-            is_starred = original.__name__.startswith("star")
-            jobs = _jobs(func, iterable, is_starred, lambda: self._state == module.TERMINATE)
-            items = ((job,) for job in jobs) if is_starred else jobs
-            return original(self, _run_in_thread_pool, items, *args, **kwargs)
+            if isinstance(self, module.ThreadPool):
+                is_starred = original.__name__.startswith("star")
+                jobs = _jobs(func, iterable, is_starred, lambda: self._state == module.TERMINATE)
+                func, iterable = _run_in_thread_pool, ((j,) for j in jobs) if is_starred else jobs
+            else:
+                func = _for_a_process(func)
+            if original.__name__ == "imap_unordered" and (recorder := completion.recorder_here()):
+                func = partial(completion.run_numbered, func)
+                results = original(self, func, enumerate(iterable), *args, **kwargs)
+                return completion.UnorderedResults(recorder, results)
+            return original(self, func, iterable, *args, **kwargs)
 
         return map_
 

@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import ModuleSpec
-from types import FrameType, ModuleType
+from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
 from resilience.db import is_database_module
@@ -19,6 +19,19 @@ def patch(owner: object, names: str, make_wrapper: Callable[[Function], Function
     for name in names.split():
         original = getattr(owner, name)
         setattr(owner, name, functools.wraps(original)(make_wrapper(original)))
+
+
+def patch_in_place(function: Any, make_wrapper: Callable[[Function], Function]) -> None:
+    """Wrap a module's function, also for code that has already imported it by name."""
+    original = FunctionType(function.__code__, function.__globals__, None, function.__defaults__)
+    original.__kwdefaults__ = function.__kwdefaults__
+    function.__wrapped__, function.__defaults__ = original, None
+    function.__kwdefaults__ = {"_wrapper": make_wrapper(original)}
+    function.__code__ = _call_wrapper.__code__
+
+
+def _call_wrapper(*args: Any, _wrapper: Function, **kwargs: Any) -> Any:
+    return _wrapper(*args, **kwargs)
 
 
 def once(install: Callable[[], None]) -> Callable[[], None]:

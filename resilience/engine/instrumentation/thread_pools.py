@@ -203,13 +203,13 @@ class PoolJob:
                 self._submitter.has_failed = True
                 raise
 
-    def counting(self, step: Callable[[StepScope], T]) -> Callable[[StepScope], T]:
+    def counting(self, step: Callable[[StepScope, str], T]) -> Callable[[StepScope, str], T]:
         """Wrap a step so that the other jobs can see that it is running."""
         self.takes_steps = True
 
-        def run(scope: StepScope) -> T:
+        def run(scope: StepScope, path: str) -> T:
             with cast(PoolJobs, self.jobs).in_step():
-                return step(scope)
+                return step(scope, path)
 
         return run
 

@@ -32,12 +32,14 @@ from resilience.engine.effects.undo import WHOLE_TASK
 from resilience.engine.instrumentation.concurrency import watch_threads
 from resilience.engine.recovery import reruns
 from resilience.engine.recovery.reruns import resume_later
+from resilience.engine.replay import task_input
 from resilience.engine.replay.task_scope import TaskScope
 from resilience.engine.signals import Abort, Blocked, Hold, Revoked, Suspend, Unwind, strongest
 from resilience.engine.state.claimed_task import ClaimedTask
 from resilience.engine.state.history import History
 from resilience.engine.state.ledger import Ledger, Saga, open_sagas
 from resilience.engine.state.step_scope import StepScope
+from resilience.engine.timeouts import call_until
 from resilience.errors import BadInput, StepFailed
 from resilience.hashing import short_digest
 from resilience.statuses import ENDED, QuestionState, Status
@@ -139,7 +141,7 @@ class Pass:
             open_sagas.set((Saga(WHOLE_TASK),))
         value, error = None, None
         try:
-            value = self._call_workflow()
+            value = self._call_workflow(body)
         except Unwind as signal:
             body.signal = strongest(body.signal, signal)
         except BaseException as raised:
@@ -169,11 +171,18 @@ class Pass:
         reason = f"{claim.closing_reason.rstrip('.')}. {undone}" if undone else claim.closing_reason
         return Ending(Status(claim.closing), reason, "".join(json.loads(claim.escaped)[:1]))
 
-    def _call_workflow(self) -> Any:
+    def _call_workflow(self, body: TaskScope) -> Any:
         contract, function = self._workflow.contract, self._workflow.function
-        values = contract.input.decode(self.task.persist(lambda: blobs.fetch(self.claim.input)))
+        values = task_input.read_input(body, contract)
         self.task.seconds_left()
-        return self.task.run_workflow_code(lambda: contract.invoke(function, values))
+        call = partial(contract.invoke, function, values)
+        if not self._workflow.is_async:
+            return self.task.run_workflow_code(call)
+        result = self.task.run_workflow_code(partial(call_until, body, call, None, is_async=True))
+        assert result is not None
+        if result[1] is not None:
+            raise result[1]
+        return result[0]
 
     def _ending_for(self, signal: Unwind) -> Ending | None:
         if isinstance(signal, Suspend):
@@ -279,6 +288,7 @@ class Pass:
             path
             for path in self._history.latest.keys() - self._history.visited - {step_paths.INPUT}
             if self._history.reused.isdisjoint(step_paths.ancestors(path))
+            if self._history.latest[path].kind != step_paths.ORDER
         )
 
 

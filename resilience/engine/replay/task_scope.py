@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import json
+import logging
 import threading
 from collections.abc import Callable, Coroutine, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar, cast
 
 import greenback
 
+from resilience import step_paths, value_notes
 from resilience.authoring import field_annotations
 from resilience.authoring.contracts import Arguments
 from resilience.authoring.control_flow import AskRequest
@@ -29,11 +31,14 @@ from resilience.engine import human_input
 from resilience.engine.checkpoints import StepCheckpoint
 from resilience.engine.effects import undo
 from resilience.engine.event_loop import can_yield, on_thread
+from resilience.engine.instrumentation.coroutines import Caller, job_on_this_thread
 from resilience.engine.instrumentation.thread_pools import PoolScope
 from resilience.engine.replay import child_workflows
 from resilience.engine.replay.agent_steps import run_step
 from resilience.engine.replay.effect_steps import run_effect
 from resilience.engine.replay.fan_out import Branch, FanOut
+from resilience.engine.replay.job_order import JobOrder
+from resilience.engine.replay.scheduler import Request, Scheduler
 from resilience.engine.replay.step_names import StepNames
 from resilience.engine.signals import Hold, Unwind
 from resilience.engine.state.ledger import Saga, open_sagas
@@ -41,6 +46,8 @@ from resilience.engine.state.step_scope import StepScope
 from resilience.hashing import digest
 
 T = TypeVar("T")
+
+logger = logging.getLogger(__name__)
 
 _WAKE_TIME = Codec(datetime, "The wake-up time")
 _EMITTING = threading.Lock()
@@ -51,10 +58,12 @@ class TaskScope(PoolScope):
 
     # The number of its last event, and a hash of all its events so far.
     _emitted: tuple[int, str] | None = None
+    _scheduler: Scheduler | None = None
+    _job_order: JobOrder | None = None
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self._names = StepNames(self.path, self.history)
+        self._names = StepNames(self.path, self.history, self.task)
 
     @property
     def trace_id(self) -> str:
@@ -70,23 +79,25 @@ class TaskScope(PoolScope):
 
     def call(self, step: Durable[..., T], args: Args, kwargs: Kwargs) -> T:
         self.check()
-        arguments, concurrent = _bind(step, args, kwargs), self._runs_elsewhere()
+        concurrent = not self._is_on_its_thread()
         self.has_concurrent_calls |= concurrent
-        # Code that reads its jobs as they finish calls its own steps in no fixed order.
+        # Code that reads its jobs' results through shared state calls steps in no fixed order.
         if self._pool_jobs and self._pool_jobs.have_called_steps:
             concurrent = True
-        path = self._names.for_call(step, arguments, concurrent=concurrent)
-        return cast(T, self._perform(lambda scope: _dispatch(scope, step, path, arguments), path))
+        return cast(T, self._perform(self._request_for(step, args, kwargs, concurrent=concurrent)))
 
     def call_async(
         self, step: Durable[..., T], args: Args, kwargs: Kwargs
     ) -> Coroutine[Any, Any, T]:
+        if self.revoked and self._scheduler and self._scheduler.has_finished:
+            logger.error(
+                "Task %s did not run `%s`, because the code that started its coroutine had "
+                "returned. Await the coroutine.",
+                self.task_id,
+                step.name,
+            )
         self.check()
-        arguments = _bind(step, args, kwargs)
-        path = self._names.for_call(step, arguments, concurrent=True)
-        return self._perform_async(
-            lambda scope: cast(T, _dispatch(scope, step, path, arguments)), path
-        )
+        return self._perform_async(self._request_for(step, args, kwargs, concurrent=True))
 
     def map(
         self,
@@ -98,51 +109,52 @@ class TaskScope(PoolScope):
     ) -> list[Any]:
         def run_item(path: str, item: Any, scope: StepScope) -> Any:
             scope.check()
-            return _dispatch(scope, step, path, _bind(step, (item,), shared))
+            return _dispatch(step, _bind(step, (item,), shared), scope, path)
 
-        self.check()
-        paths = self._names.for_group(step.name, [key for key, _ in items])
-        branches: list[Branch] = [
-            (self.path, partial(run_item, path, item))
-            for path, (_, item) in zip(paths, items, strict=True)
-        ]
-        return self._perform(lambda scope: FanOut(scope, branches, limit).run(collect=collect))
+        def branches(group: str) -> list[Branch]:
+            paths = self._names.for_items(group, [key for key, _ in items])
+            return [
+                (self.path, partial(run_item, path, item))
+                for path, (_, item) in zip(paths, items, strict=True)
+            ]
+
+        return self._fan_out(step.name, branches, limit, collect=collect)
 
     def parallel(self, branches: Sequence[Callable[[], Any]], limit: int) -> list[Any]:
         def run_branch(function: Callable[[], Any], scope: StepScope) -> Any:
             scope.check()
             return self.task.run_workflow_code(function)
 
-        self.check()
-        paths = self._names.for_group("parallel", range(len(branches)))
-        named: list[Branch] = [
-            (path, partial(run_branch, function))
-            for path, function in zip(paths, branches, strict=True)
-        ]
-        return self._perform(lambda scope: FanOut(scope, named, limit).run(collect=False))
+        def named(group: str) -> list[Branch]:
+            paths = self._names.for_items(group, range(len(branches)))
+            return [
+                (path, partial(run_branch, function))
+                for path, function in zip(paths, branches, strict=True)
+            ]
+
+        return self._fan_out("parallel", named, limit, collect=False)
 
     def sleep(self, seconds: float) -> None:
-        def wait(scope: StepScope) -> None:
+        def wait(scope: StepScope, path: str) -> None:
             # The time is recorded, not the duration: a replay may compute another duration.
             checkpoint = StepCheckpoint(scope, path, "sleep", "sleep")
             until = _recorded(checkpoint, lambda: now() + timedelta(seconds=seconds), _WAKE_TIME)
             scope.wait_until(until, "Sleeping.", path)
 
-        path = self._next("sleep")
-        self._perform(wait)
+        self._perform(self._counted("sleep", wait, only_waits=True))
 
     def now(self) -> datetime:
         return now()
 
     def record(self, name: str, make: Callable[[], T], codec: Codec) -> T:
-        path = self._next(name)
-        return self._perform(
-            lambda scope: _recorded(StepCheckpoint(scope, path, "value", name), make, codec)
-        )
+        def work(scope: StepScope, path: str) -> T:
+            return _recorded(StepCheckpoint(scope, path, "value", name), make, codec)
+
+        return cast(T, self._perform(self._counted(name, work)))
 
     def ask(self, inquiry: AskRequest) -> Any:
-        path = self._next("ask")
-        return self._perform(lambda scope: human_input.ask(scope, path, inquiry))
+        work = partial(human_input.ask, inquiry=inquiry)
+        return self._perform(self._counted("ask", work, only_waits=True))
 
     def emit(self, text: str) -> None:
         # No signal, which would cut a side effect off in the middle.
@@ -159,81 +171,174 @@ class TaskScope(PoolScope):
 
     @contextmanager
     def saga(self) -> Iterator[None]:
-        block, outer = Saga(self._next("saga")), open_sagas.get()
+        def end(work: Callable[[StepScope], None]) -> None:
+            self.check()
+            path = f"{block.path}/@end"
+            self._perform(Request(path, None, lambda: path, lambda scope, _: work(scope)))
+
+        block, outer = Saga(self._path_for(self._counted("saga", _no_work))), open_sagas.get()
         open_sagas.set((*outer, block))
         try:
             yield
         except Unwind:
             raise
         except BaseException:
-            self.check()
-            self._perform(lambda scope: undo.abort_saga(scope, block))
+            end(lambda scope: undo.abort_saga(scope, block))
             raise
         else:
-            self.check()
-            self._perform(lambda scope: undo.complete_saga(scope, block, outermost=not outer))
+            end(lambda scope: undo.complete_saga(scope, block, outermost=not outer))
         finally:
             open_sagas.set(outer)
 
     def start_child(self, workflow: Workflow[..., Any], args: Args, kwargs: Kwargs) -> str:
+        def start(scope: StepScope, path: str) -> str:
+            return child_workflows.start_child(scope, workflow, path, arguments)
+
         arguments = workflow.contract.bind(args, kwargs)
-        path = self._next(f"{workflow.name}.start")
-        return self._perform(
-            lambda scope: child_workflows.start_child(scope, workflow, path, arguments)
-        )
+        return cast(str, self._perform(self._counted(f"{workflow.name}.start", start)))
 
     def await_child(self, workflow: Workflow[..., T], task_id: str) -> T:
-        path = self._next(f"{workflow.name}.result")
-        return cast(
-            T, self._perform(lambda s: child_workflows.await_child(s, workflow, path, task_id))
-        )
+        def wait(scope: StepScope, path: str) -> Any:
+            return child_workflows.await_child(scope, workflow, path, task_id)
+
+        request = self._counted(f"{workflow.name}.result", wait, only_waits=True)
+        return cast(T, self._perform(request))
 
     def degradations(self) -> list[Degradation]:
         return self.history.degradations()
 
-    def _next(self, name: str) -> str:
+    def caller_on(self, loop: asyncio.AbstractEventLoop) -> Caller | None:
+        """Return the running coroutine, if `loop` is the one that runs this scope's own code."""
+        if self.idempotency_key is not None or self.revoked:
+            return None
+        if self._coroutine is None:
+            is_own_loop = self._thread == threading.get_ident()
+        else:
+            is_own_loop = loop is self._coroutine.get_loop() is asyncio._get_running_loop()
+        task = asyncio.current_task(loop) if is_own_loop else None
+        # A callback has no task, and neither has the code that is about to run the loop.
+        if not is_own_loop or (task is None and loop.is_running()):
+            return None
+        scheduler = self._scheduled()
+        scheduler.run_on(loop, self._coroutine)
+        if task is self._coroutine:
+            return scheduler.root
+        caller: Caller | None = getattr(task, "caller", None)
+        return caller if caller and caller.observer is scheduler else scheduler.unnamed
+
+    def job_order(self) -> JobOrder | None:
+        """Return the record of this scope's waits for jobs, if the caller is its own thread."""
+        if self.idempotency_key or self.revoked or self.signal or not self._is_on_its_thread():
+            return None
+        self._job_order = self._job_order or JobOrder(self)
+        return self._job_order
+
+    def prepare_for_coroutines(self) -> None:
+        if self.idempotency_key is None and Scheduler.has_log(self):
+            self._scheduled()
+
+    async def await_coroutines(self) -> None:
+        if self._scheduler:
+            await self._scheduler.finish()
+
+    def close(self) -> None:
+        if (self._scheduler or self._job_order) and not self.revoked:
+            self._store_order()
+        super().close()
+        if self._scheduler:
+            self._scheduler.close()
+
+    def _store_order(self) -> None:
+        # A pass that can no longer write has been revoked, which its caller will notice.
+        with suppress(Unwind):
+            if self._job_order:
+                self._job_order.flush(goes_on=False)
+            if self._scheduler:
+                if self.signal:
+                    self.await_inner_steps(self.inherited.ends)
+                self._scheduler.flush()
+
+    def _scheduled(self) -> Scheduler:
+        self._scheduler = self._scheduler or Scheduler(self, self._names)
+        return self._scheduler
+
+    def _is_on_its_thread(self) -> bool:
+        """Whether the caller is neither a coroutine, nor a thread that users' code started."""
+        return self._thread == threading.get_ident() and asyncio._get_running_loop() is None
+
+    def _request_for(
+        self, step: Durable[..., Any], args: Args, kwargs: Kwargs, *, concurrent: bool
+    ) -> Request:
+        arguments = _bind(step, args, kwargs)
+        new_path = partial(self._names.for_call, step, arguments, concurrent=concurrent)
+        work = partial(_dispatch, step, arguments)
+        if step.step_key is None:
+            return Request(step.name, arguments.hash, new_path, work)
+        return Request(step_paths.keyed(step.name, step.step_key), None, new_path, work)
+
+    def _counted(
+        self, name: str, work: Callable[[StepScope, str], Any], *, only_waits: bool = False
+    ) -> Request:
         self.check()
-        return self._names.counted(name)
+        return Request(name, "", partial(self._names.counted, name), work, only_waits)
 
-    def _runs_elsewhere(self) -> bool:
-        """Whether the caller is a coroutine, or a thread that users' code started."""
-        return self._thread != threading.get_ident() or asyncio._get_running_loop() is not None
+    def _fan_out(
+        self, name: str, branches: Callable[[str], list[Branch]], limit: int, *, collect: bool
+    ) -> list[Any]:
+        def run(scope: StepScope, group: str) -> list[Any]:
+            return FanOut(scope, named_once(group), limit).run(collect=collect)
 
-    def _perform(self, work: Callable[[StepScope], T], path: str = "") -> T:
+        self.check()
+        # A call that has waited beside other coroutines is run again.
+        named_once = cache(branches)
+        request = Request(f"{name}[]", "", partial(self._names.for_group, name), run)
+        return cast(list[Any], self._perform(request))
+
+    def _caller(self) -> Caller | None:
+        """Return the coroutine that is calling, or the job that one has given to this thread."""
+        loop = asyncio._get_running_loop()
+        return (loop and self.caller_on(loop)) or job_on_this_thread()
+
+    def _path_for(self, request: Request) -> str:
+        if (caller := self._caller()) and caller.observer is self._scheduler:
+            return self._scheduled().path_for(caller, request)
+        return request.new_path()
+
+    def _perform(self, request: Request) -> Any:
+        """Make a call from code that does not `await` it."""
         if can_yield():
-            return greenback.await_(self._perform_async(work, path))
+            return greenback.await_(self._perform_async(request))
+        return self._perform_here(request, self._path_for(request))
+
+    def _perform_here(self, request: Request, path: str) -> Any:
+        work = request.work
         if self.pool_job:
             work = self.pool_job.counting(work)
+        if job := job_on_this_thread():
+            work = job.counting(work)
         try:
-            return work(self)
+            if self._job_order and self._is_on_its_thread():
+                self._job_order.flush()
+            if self._scheduler:
+                self._scheduler.flush()
+            return work(self, path)
         except Unwind as signal:
             self.remember(signal)
             raise
 
-    async def _perform_async(self, work: Callable[[StepScope], T], path: str) -> T:
-        branch = self.branch(self.path)
-        branch.has_concurrent_calls = True
+    async def _perform_async(self, request: Request) -> Any:
+        self.check()
+        if (caller := self.caller_on(asyncio.get_running_loop())) is None:
+            # The loop runs on another thread, whose order this scope cannot follow.
+            self.has_concurrent_calls = True
+            return await on_thread(partial(self._perform_here, request, self._path_for(request)))
         if self.pool_job:
-            work = self.pool_job.counting(work)
+            request = request._replace(work=self.pool_job.counting(request.work))
+        return await self._scheduled().call(caller, request)
 
-        def run() -> T:
-            try:
-                return work(branch)
-            except Unwind as signal:
-                if not branch.revoked:
-                    self.remember(signal)
-                raise
-            finally:
-                branch.close()
 
-        try:
-            return await on_thread(run)
-        except asyncio.CancelledError:
-            if not self.revoked:
-                branch.revoke()
-                # Code that stopped waiting for a step does not answer for its effects.
-                self.ledger.release(self, path)
-            raise
+def _no_work(scope: StepScope, path: str) -> None:
+    pass
 
 
 def _recorded(checkpoint: StepCheckpoint, make: Callable[[], T], codec: Codec) -> T:
@@ -246,7 +351,7 @@ def _bind(step: Durable[..., Any], args: Args, kwargs: Kwargs) -> Arguments:
     return step.comparable(arguments) if isinstance(step, Tool) else arguments
 
 
-def _dispatch(scope: StepScope, step: Durable[..., Any], path: str, arguments: Arguments) -> Any:
+def _dispatch(step: Durable[..., Any], arguments: Arguments, scope: StepScope, path: str) -> Any:
     """Run a call by its kind: as attempts, through the ledger, or as a child task."""
     if isinstance(step, Tool) and not step.read_only:
         return run_effect(scope, step, path, arguments)
@@ -265,7 +370,7 @@ def _dispatch(scope: StepScope, step: Durable[..., Any], path: str, arguments: A
 
 
 def _hold_if_marked(schema: field_annotations.Schema, path: str, output: str) -> None:
-    if found := field_annotations.find_holding_value(schema, json.loads(output)):
+    if found := field_annotations.find_holding_value(schema, value_notes.plain_json(output)):
         value = json.dumps(found.value, ensure_ascii=False)
         raise Hold(
             f"In the output of `{path}`, {field_name(found.place)} is {value}. "

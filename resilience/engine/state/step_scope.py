@@ -114,6 +114,19 @@ class StepScope(CancellationScope, ABC):
     def await_pool_jobs(self) -> None:
         """Wait for the jobs that this scope's code gave to a thread pool."""
 
+    @abstractmethod
+    def prepare_for_coroutines(self) -> None:
+        """Read what the scope's coroutines will need, so that no read blocks their event loop."""
+
+    @abstractmethod
+    async def await_coroutines(self) -> None:
+        """Wait for the steps that this scope's coroutines have left running."""
+
+    @property
+    def is_in_step(self) -> bool:
+        """Whether the scope's code belongs to a step, and not to the workflow function."""
+        return self._in_step
+
     @property
     def task_id(self) -> str:
         return str(self.task.claim.id)

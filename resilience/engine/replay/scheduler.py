@@ -1,0 +1,653 @@
+"""Decide when each coroutine of a scope gets its step's result, so that a replay sees one order.
+
+Results and timers are handed over one at a time, each once the scope's coroutines have reacted to
+the one before. The first pass logs that order, and a replay follows the log. Everything here runs
+on the event loop, except where a docstring says otherwise.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import contextvars
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+from resilience import limits
+from resilience.authoring.runtime import active_scope
+from resilience.db.database import now
+from resilience.db.records import questions
+from resilience.engine.instrumentation.coroutines import Caller
+from resilience.engine.replay.order_log import GIVING_UP, Event, Kind, OrderLog
+from resilience.engine.replay.step_names import StepNames
+from resilience.engine.signals import Revoked, Suspend, Unwind, strongest
+from resilience.engine.state.step_scope import StepScope
+from resilience.engine.threads import threads
+from resilience.errors import ResilienceError
+
+_LOG = "@order"
+_POLL_SECONDS = 0.02
+# Code that loops on `asyncio.sleep(0)` never stops reacting.
+_MOST_REACTIONS = 100
+# A shorter gap between two events is a direct reaction.
+_DIRECT_SECONDS = 0.01
+# How long a replay waits for an event, if a coroutine may be busy with input or output of its own.
+_OWN_WORK_SECONDS = 5.0
+
+
+class Request(NamedTuple):
+    """A call that users' code has made."""
+
+    name: str
+    # The hash of its input, or None if the author gave the call a key, which is then in `name`.
+    input_hash: str | None
+    # Gives a path to a call that the log does not know.
+    new_path: Callable[[], str]
+    work: Callable[[StepScope, str], Any]
+    # Whether it only waits, so that nothing is lost if the scope ends before it does.
+    only_waits: bool = False
+
+
+@dataclass(eq=False)
+class _Call:
+    """A call, or a thread's job, whose caller has not yet got its result."""
+
+    caller: Caller
+    result: asyncio.Future[Any]
+    request: Request | None = None
+    identity: str = ""
+    # Empty while the log may still turn out to have a path for it.
+    path: str = ""
+    context: contextvars.Context = field(default_factory=contextvars.copy_context)
+    # The scope in which its work is running, if it is.
+    branch: StepScope | None = None
+    wait: Suspend | None = None
+    wakeups: int = 0
+    # Its value and its error, once it has finished.
+    outcome: tuple[Any, BaseException | None] | None = None
+
+
+@dataclass(eq=False)
+class _Timer:
+    """A timer of `asyncio.sleep`, `wait_for`, `timeout`, `wait` or `as_completed`."""
+
+    name: str
+    caller: Caller
+    when: float
+    delay: float
+    fire: partial[object]
+    calls_before: int
+    handle: asyncio.TimerHandle = field(init=False)
+
+
+class Scheduler:
+    """The unfinished calls, coroutines and timers of one scope."""
+
+    def __init__(self, scope: StepScope, names: StepNames) -> None:
+        self._scope = scope
+        self.path = scope.path
+        self.log = log = OrderLog(scope, _LOG)
+        self._names = names
+        names.reserve(log.paths.values())
+        self.root = Caller(self)
+        # Stands for the coroutines that were started where no name could be given.
+        self.unnamed = Caller(self, "/?", self.root)
+        self.loop: asyncio.AbstractEventLoop
+        self._live: set[Caller] = set()
+        # In the order of their start. Those with a path are in `_by_path` too.
+        self._calls: dict[_Call, None] = {}
+        self._by_path: dict[str, _Call] = {}
+        self._unstarted: dict[_Call, None] = {}
+        self._waiting: dict[_Call, None] = {}
+        self._timers: dict[str, _Timer] = {}
+        # Finished calls and due timers, in the order in which a first pass hands them over.
+        self._ready: OrderedDict[_Call | _Timer, None] = OrderedDict()
+        # The steps that are running on threads. It changes on those threads too.
+        self.running: set[object] = set()
+        # What the log expects, and which of its starts and cancellations have come again.
+        self._logged = {(event.kind, event.subject) for event in log.remaining()}
+        self._seen: set[tuple[str, str]] = set()
+        self._identities = {path: identity for identity, path in log.paths.items()}
+        # The paths of cancelled calls whose questions may still be in the inbox.
+        self._cancelled: list[str] = []
+        self._has_diverged = self._is_scheduled = self._is_polling = self._has_unwound = False
+        # Whether a timer has fired or a call was cancelled since the own coroutine's last call.
+        self._has_given_up = False
+        self._reactions = 0
+        self._last_event_at = self._active_at = time.monotonic()
+        self._finishing: asyncio.Future[None] | None = None
+        # Whether the scope's own coroutine has returned by itself.
+        self.has_finished = False
+
+    @staticmethod
+    def has_log(scope: StepScope) -> bool:
+        return OrderLog.exists(scope, _LOG)
+
+    def run_on(self, loop: asyncio.AbstractEventLoop, own: asyncio.Task[Any] | None) -> None:
+        """Follow the scope's code to this loop. It may call `asyncio.run` more than once.
+
+        `own` is the scope's own coroutine, if its function is an `async def`.
+        """
+        if vars(self).get("loop") is not loop:
+            self.loop, self._is_scheduled, self._is_polling = loop, False, False
+            self.root.task = own
+
+    # What the scope's code does.
+
+    async def call(self, caller: Caller, request: Request) -> Any:
+        """Run a call on a thread, and return its result when its turn has come."""
+        call = _Call(caller, self.loop.create_future(), request, self._identify(caller, request))
+        known = self._claim_logged(call.identity)
+        is_unlogged = not known and caller is self.root and self._ran_alone()
+        self._has_given_up &= caller is not self.root
+        self._calls[call] = None
+        caller.awaited += 1
+        try:
+            if is_unlogged:
+                call.identity = ""
+                self._name(call, request.new_path())
+            elif known or self.log.expected is None:
+                self._name(call, known)
+            else:
+                self._unstarted[call] = None
+                self._wake()
+            return await call.result
+        except asyncio.CancelledError:
+            self._cancel(call)
+            raise
+        finally:
+            caller.awaited -= 1
+            self._forget(call)
+
+    def path_for(self, caller: Caller, request: Request) -> str:
+        """Return the path of a call that blocks its thread, and so has no place in the order.
+
+        This may be called on any thread.
+        """
+        identity = self._identify(caller, request)
+        if not (path := self._claim_logged(identity)):
+            self.log.note_path(identity, path := request.new_path())
+        return path
+
+    def flush(self) -> None:
+        """Store what has happened, before a step starts. This blocks, so it runs on a thread."""
+        self.log.flush()
+        task = self._scope.task
+        for path in list(self._cancelled):
+            place = (task.claim.id, task.claim.epoch, path)
+            task.write(partial(questions.withdraw_within, *place), dry=None)
+            with contextlib.suppress(ValueError):
+                self._cancelled.remove(path)
+
+    def started(self, coroutine: Caller) -> None:
+        assert coroutine.task is not None
+        self._follow(coroutine, coroutine.task)
+
+    def in_order(self, job: Caller, result: asyncio.Future[Any]) -> asyncio.Future[Any]:
+        """Return a future that gets the result of a thread's job when its turn has come."""
+        call = _Call(job, self.loop.create_future(), path=job.name)
+        self._by_path[job.name] = call
+
+        def finished(_: object) -> None:
+            if result.cancelled():
+                call.result.cancel()
+                return
+            error = result.exception()
+            call.outcome = (None if error else result.result(), error)
+            if (job.has_steps or (Kind.END, job.name) in self._logged) and not self._is_stopping:
+                call.identity = job.name
+                self._queue(call)
+            else:
+                self._deliver(call)
+
+        def ended(_: object) -> None:
+            result.cancel()
+            self._forget(call)
+
+        result.add_done_callback(finished)
+        call.result.add_done_callback(ended)
+        self._follow(job, call.result)
+        return call.result
+
+    def set_timer(
+        self, caller: Caller, when: float, fire: partial[object]
+    ) -> asyncio.TimerHandle | None:
+        """Set a timer that fires in its turn. Returns None for one that is left to asyncio."""
+        delay, last = when - self.loop.time(), caller.idle_timer
+        is_polling = last is not None and last[0] == fire.func and delay <= 2 * last[1]
+        # Waking an agent runs its own code again, which a library's heartbeat is not worth.
+        if self._is_stopping or (is_polling and self._scope.is_in_step):
+            return None
+        name = f"{caller.name} {caller.counted(f'timer {caller.calls}')}"
+        timer = self._timers[name] = _Timer(name, caller, when, delay, fire, caller.all_calls)
+        if name in self.log.deadlines:
+            timer.when = self.loop.time() + self.log.deadlines[name] - now().timestamp()
+            # An answer that came in time has to be read before its timeout can fire.
+            when = max(timer.when, self.loop.time() + limits.INLINE_WAIT_SECONDS)
+        timer.handle = self.loop.call_at(when, self._timer_due, timer)
+        if self.log.expected or self._waiting:
+            self._wake()
+        return timer.handle
+
+    async def finish(self) -> None:
+        """Wait for the steps that the scope's coroutine has left running as it ended."""
+        self.has_finished = not self._is_stopping
+        if self._live or self._calls:
+            self._finishing = self.loop.create_future()
+            self._wake()
+            await self._finishing
+
+    def close(self) -> None:
+        """Release whatever still waits here. This may be called on any thread."""
+        if self._live or self._calls:
+            # A loop that users' code ran may be closed by now.
+            with contextlib.suppress(RuntimeError):
+                self.loop.call_soon_threadsafe(self._wake, context=contextvars.Context())
+
+    # Calls.
+
+    @staticmethod
+    def _identify(caller: Caller, request: Request) -> str:
+        caller.count_call()
+        if request.input_hash is None:
+            return request.name
+        return f"{caller.counted(f'{request.name} {request.input_hash[:16]} ')} {caller.name}"
+
+    def _claim_logged(self, identity: str) -> str:
+        path = self.log.paths.get(identity, "")
+        return path if path and self._names.take(path) else ""
+
+    def _ran_alone(self) -> bool:
+        """Whether nothing runs beside the own coroutine's new call, now or on the first pass."""
+        if self._calls:
+            return False
+        if event := self.log.expected:
+            is_own_start = event.kind == Kind.START and event.caller == self.root.name
+            if self.root.calls <= event.root_calls - is_own_start:
+                return True
+        if self._live or self._pending_timers():
+            return False
+        if self._has_given_up and not event:
+            # A retry must see that the code went on from there.
+            return False
+        if event:
+            # The code has changed, and may now make one by one the calls that it made together.
+            self._names.release(self.log.paths.values())
+        return True
+
+    def _name(self, call: _Call, path: str) -> None:
+        """Give a call its path, and start it unless a replay has to meet other events first."""
+        assert call.request is not None
+        call.path = path = path or call.request.new_path()
+        self._by_path[path] = call
+        if call.identity:
+            if self.log.paths.get(call.identity) != path:
+                self.log.note_path(call.identity, path)
+            self._note(Kind.START, path, call.caller)
+            self._wake()
+        # One that never finished may be about to be cancelled again.
+        if call.identity and (Kind.END, path) not in self._logged and self._logged:
+            self._unstarted[call] = None
+        else:
+            self._start(call)
+
+    def _start(self, call: _Call) -> None:
+        self._unstarted.pop(call, None)
+        self._waiting.pop(call, None)
+        request, loop = call.request, self.loop
+        assert request is not None
+        call.branch = branch = self._scope.branch(self._scope.path)
+        call.wakeups, branch.has_concurrent_calls = self._scope.task.wakeups, True
+        self.running.add(call)
+
+        def run() -> None:
+            value, error = None, None
+            try:
+                self.flush()
+                value = request.work(branch, call.path)
+            except BaseException as raised:
+                error = raised
+            waits_here = isinstance(error, Suspend) and call.identity
+            if isinstance(error, Unwind) and not (waits_here or branch.revoked):
+                self._scope.remember(error)
+            branch.close()
+            with contextlib.suppress(RuntimeError):
+                loop.call_soon_threadsafe(
+                    self._finished, call, value, error, context=contextvars.Context()
+                )
+
+        threads().spawn(partial(call.context.run, run))
+
+    def _finished(self, call: _Call, value: Any, error: BaseException | None) -> None:
+        self.running.discard(call)
+        call.branch, self._active_at = None, time.monotonic()
+        if call.result.done():
+            self._wake()
+        elif isinstance(error, Suspend) and call.identity:
+            call.wait, self._waiting[call] = error, None
+            self._wake()
+        else:
+            call.outcome = value, error
+            if call.identity:
+                self._queue(call)
+            else:
+                self._deliver(call)
+
+    def _queue(self, item: _Call | _Timer) -> None:
+        self._ready[item] = None
+        self._wake()
+
+    def _deliver(self, call: _Call) -> None:
+        assert call.outcome is not None
+        self._ready.pop(call, None)
+        value, error = call.outcome
+        self._last_event_at = self._active_at = time.monotonic()
+        if call.result.done():
+            return
+        if isinstance(error, asyncio.CancelledError):
+            call.result.cancel()
+        elif error is not None:
+            call.result.set_exception(error)
+        else:
+            call.result.set_result(value)
+
+    def _cancel(self, call: _Call) -> None:
+        # While the scope unwinds, its running steps go on, so that their work is kept.
+        if self._is_stopping or not call.path:
+            return
+        if call.branch:
+            call.branch.revoke()
+        if call.identity:
+            self._note(Kind.CANCEL, call.path, call.caller)
+        # Code that stopped waiting for a step answers neither for its effects nor its questions.
+        with contextlib.suppress(Revoked):
+            self._scope.ledger.release(self._scope, call.path)
+        if call.branch or call.wait:
+            self._cancelled.append(call.path)
+
+    def _forget(self, call: _Call) -> None:
+        for group in (self._calls, self._unstarted, self._waiting, self._ready):
+            group.pop(call, None)
+        self._by_path.pop(call.path, None)
+        if call.identity:
+            self._wake()
+
+    def _follow(self, caller: Caller, ending: asyncio.Future[Any]) -> None:
+        parent = caller.parent
+        assert parent is not None
+        self._live.add(caller)
+        parent.awaited += 1
+
+        def ended(_: object) -> None:
+            self._live.discard(caller)
+            caller.task, parent.awaited = None, parent.awaited - 1
+            if self._is_stopping and not ending.cancelled():
+                # Otherwise asyncio would log the signal as an error that nobody has handled.
+                ending.exception()
+
+        ending.add_done_callback(ended)
+
+    # Timers.
+
+    def _timer_due(self, timer: _Timer) -> None:
+        # An agent's timer needs no record if it has raced with no step.
+        has_raced = self._calls or self.running or (Kind.TIMER, timer.name) in self._logged
+        if self._is_stopping or (self._scope.is_in_step and not has_raced):
+            self._fire(timer)
+        else:
+            self._queue(timer)
+
+    def _fire(self, timer: _Timer) -> None:
+        self._ready.pop(timer, None)
+        if self._timers.pop(timer.name, None) and not timer.handle.cancelled():
+            timer.handle.cancel()
+            if timer.caller.all_calls == timer.calls_before:
+                timer.caller.idle_timer = timer.fire.func, timer.delay
+            timer.fire()
+
+    def _pending_timers(self) -> list[_Timer]:
+        self._timers = {
+            n: timer for n, timer in self._timers.items() if not timer.handle.cancelled()
+        }
+        return list(self._timers.values())
+
+    # The order.
+
+    def _note(self, kind: Kind, subject: str, caller: Caller) -> None:
+        """Take in something that the code has done, rather than been given."""
+        self._active_at = time.monotonic()
+        if (kind, subject) in self._logged:
+            self._seen.add((kind, subject))
+            while (event := self.log.expected) and (event.kind, event.subject) in self._seen:
+                self._pass(event, self.log.advance)
+        else:
+            self._add(kind, subject, caller)
+
+    def _add(self, kind: Kind, subject: str, caller: Caller) -> None:
+        moment = time.monotonic()
+        gap, self._last_event_at = round(moment - self._last_event_at, 3), moment
+        self._has_given_up |= kind in GIVING_UP
+        self.log.add(Event(kind, subject, caller.name, gap, self.root.calls))
+
+    def _pass(self, event: Event, move: Callable[[], None]) -> None:
+        move()
+        self._has_given_up |= event.kind in GIVING_UP
+        self._logged.discard((event.kind, event.subject))
+        self._last_event_at = self._active_at = time.monotonic()
+
+    @property
+    def _is_stopping(self) -> bool:
+        return self._scope.revoked or self._scope.signal is not None
+
+    def _wake(self) -> None:
+        if not self._is_scheduled:
+            self._is_scheduled = True
+            self.loop.call_soon(self._act, context=contextvars.Context())
+
+    def _poll(self) -> None:
+        def wake() -> None:
+            self._is_polling = False
+            self._wake()
+
+        if not self._is_polling:
+            self._is_polling = True
+            self.loop.call_later(_POLL_SECONDS, wake, context=contextvars.Context())
+
+    def _is_reacting(self) -> bool:
+        # asyncio has no public way to ask which callbacks are about to run.
+        ready = list(getattr(self.loop, "_ready", ()))
+        return any(handle._context.get(active_scope) is self._scope for handle in ready)
+
+    def _act(self) -> None:
+        """Do the next thing, once the coroutines have reacted to the last one."""
+        self._is_scheduled = False
+        if self._reactions < _MOST_REACTIONS and self._is_reacting():
+            self._reactions += 1
+            self._wake()
+            return
+        self._reactions = 0
+        if self._is_stopping:
+            self._unwind()
+        elif self._replay() or self._go_on():
+            self._wake()
+        elif self._calls or self._ready or self._finishing:
+            self._rest()
+
+    def _replay(self) -> bool:
+        """Follow the log until the coroutines have something to react to. Returns whether so."""
+        while event := self.log.expected:
+            if (event.kind, event.subject) in self._seen:
+                self._pass(event, self.log.advance)
+                continue
+            call = self._by_path.get(event.subject) if event.kind == Kind.END else None
+            timer = self._timers.get(event.subject) if event.kind == Kind.TIMER else None
+            if call and call.outcome:
+                self._pass(event, self.log.advance)
+                self._deliver(call)
+                return True
+            if timer and not timer.handle.cancelled():
+                self._pass(event, self.log.advance)
+                self._fire(timer)
+                return True
+            if call and not call.wait:
+                # It may be running again, after an edit or a resume. Timeouts then apply as usual.
+                is_live = call.path in self._scope.task.in_flight
+                return is_live and self._fire_new_timer()
+            if self._fire_new_timer():
+                return True
+            if not (call or self._is_overdue(event)):
+                return False
+            if event.kind == Kind.START and (moved := self._moved(event, any_caller=True)):
+                self._names.take(event.subject)
+                self._name(moved, event.subject)
+            else:
+                self._names.release([event.subject])
+                self._has_diverged = True
+                self._pass(event, self.log.skip)
+        return False
+
+    def _is_overdue(self, event: Event) -> bool:
+        """Whether to stop expecting an event. The code may have changed, or only be slower."""
+        if not (self._unstarted or self._ready or self._waiting):
+            return False
+        if event.kind == Kind.END or (event.kind == Kind.START and self._moved(event)):
+            return True
+        patience = 0.0
+        if not self._has_diverged and self._has_own_work():
+            patience = _OWN_WORK_SECONDS
+        if event.gap > _DIRECT_SECONDS and event.kind != Kind.TIMER:
+            patience += 2 * event.gap + limits.INLINE_WAIT_SECONDS
+        return time.monotonic() - self._active_at >= patience
+
+    def _moved(self, event: Event, *, any_caller: bool = False) -> _Call | None:
+        """Return the call that has taken the place of the expected one, if there is one.
+
+        It is the same call from another coroutine, or else the same coroutine's with a new input.
+        """
+        if self._names.is_taken(event.subject) or event.subject not in self._identities:
+            return None
+        name, input_hash, *_ = *self._identities[event.subject].split(" "), None
+        unnamed = [call for call in self._unstarted if not call.path]
+        own = [call for call in unnamed if call.caller.name == event.caller]
+        for call in unnamed if any_caller or own else ():
+            if call.identity.startswith(f"{name} {input_hash} "):
+                return call
+        return next((call for call in own if call.identity.startswith(f"{name} ")), None)
+
+    def _has_own_work(self) -> bool:
+        """Whether a coroutine waits for something that is neither a step nor another coroutine."""
+        is_root_running = self.root.task is not None and self._finishing is None
+        callers = (*self._live, self.root) if is_root_running else self._live
+        return any(not caller.awaited for caller in callers)
+
+    def _go_on(self) -> bool:
+        """Start and hand over what the log does not have. Returns whether anything was."""
+        if self.log.expected:
+            return False
+        self._logged.clear()
+        for call in list(self._unstarted):
+            if call.path:
+                self._start(call)
+                continue
+            try:
+                self._name(call, "")
+            except ResilienceError as error:
+                del self._unstarted[call]
+                call.result.set_exception(error)
+        while self._ready:
+            item = self._ready.popitem(last=False)[0]
+            if isinstance(item, _Timer):
+                if self._fire_and_log(item):
+                    return True
+            elif not item.result.done():
+                self._add(Kind.END, item.path, item.caller)
+                self._deliver(item)
+                return True
+        return False
+
+    def _fire_new_timer(self) -> bool:
+        due = [one for one in self._ready if isinstance(one, _Timer)]
+        return any(
+            self._fire_and_log(one) for one in due if (Kind.TIMER, one.name) not in self._logged
+        )
+
+    def _fire_and_log(self, timer: _Timer) -> bool:
+        if timer.handle.cancelled():
+            self._ready.pop(timer, None)
+            return False
+        self._add(Kind.TIMER, timer.name, timer.caller)
+        self._fire(timer)
+        return True
+
+    # Waiting and unwinding.
+
+    def _rest(self) -> None:
+        """With nothing to hand over: try waiting calls again, end the scope, or suspend it."""
+        task, moment = self._scope.task, now()
+        for call in list(self._waiting):
+            until = call.wait and call.wait.until
+            if call.wakeups != task.wakeups or (until and until <= moment):
+                call.wait = None
+                self._start(call)
+        if self._finishing and all(one.request and one.request.only_waits for one in self._waiting):
+            if not (self.running or self._unstarted):
+                self._end_leftovers()
+                return
+        elif self._waiting and not (self.running or self.log.expected):
+            self._suspend_if_idle(moment)
+        if self._waiting or self._finishing or self.log.expected:
+            self._poll()
+
+    def _end_leftovers(self) -> None:
+        for call in list(self._waiting):
+            call.result.cancel()
+        if self._finishing and not self._finishing.done():
+            self._finishing.set_result(None)
+
+    def _suspend_if_idle(self, moment: datetime) -> None:
+        timers, clock = self._pending_timers(), self.loop.time()
+        first = min(timers, key=lambda timer: timer.when, default=None)
+        if first and first.when <= clock and self._fire_and_log(first):
+            self._wake()
+            return
+        is_recent = time.monotonic() - self._active_at < limits.INLINE_WAIT_SECONDS
+        is_near = first and first.when - clock <= limits.INLINE_WAIT_SECONDS
+        if is_near or (is_recent and self._has_own_work()):
+            return
+        wait = reduce(strongest, (call.wait for call in self._waiting if call.wait), None)
+        assert wait is not None
+        for timer in timers:
+            due = moment.timestamp() + timer.when - clock
+            self.log.note_deadline(timer.name, due)
+            wait = strongest(
+                wait, Suspend(datetime.fromtimestamp(due, UTC), wait.reason, wait.path)
+            )
+        self._scope.remember(wait)
+        self._wake()
+
+    def _unwind(self) -> None:
+        """Raise the scope's signal in each call, and then cancel the code that did not end."""
+        signal = self._scope.signal or Revoked()
+        while self._ready:
+            if isinstance(item := self._ready.popitem(last=False)[0], _Timer):
+                self._fire(item)
+            elif item.request is None:
+                self._deliver(item)
+        if stopped := [call for call in self._calls if not call.result.done()]:
+            for call in stopped:
+                call.result.set_exception(signal)
+            self._wake()
+        elif self._finishing and not self._finishing.done():
+            self._finishing.set_result(None)
+        elif not self._has_unwound:
+            self._has_unwound = True
+            # A coroutine that never called a step may belong to a client that other tasks share.
+            running = self._live if self._finishing else {self.root, *self._live}
+            for caller in list(running):
+                if caller.task and (caller.all_calls or caller is self.root):
+                    caller.task.cancel()
