@@ -37,7 +37,7 @@ from resilience.validation import check_choice, check_count, parse_id
 STATES = ("open", "over")
 _GROUPS_SHOWN = 5
 # The advice for an incident whose tasks stopped with no failure.
-_NO_FAILURE = "Read why each task stopped. Then resume or cancel it."
+_NO_FAILURE = "Read why each task stopped. Then edit, resume or cancel it."
 
 
 class ActionKind(StrEnum):
