@@ -162,17 +162,22 @@ class Selection(NamedTuple):
     # By id, in ascending order: each task's status and workflow.
     tasks: dict[int, tuple[str, str]]
     rolled_back: int
+    states: dict[int, bulk_plans.TaskState]
 
 
 def select(action: str, matching: QuerySet[Task], *, include_rolled_back: bool) -> Selection:
     """Return those of the matching tasks that the action applies to."""
     eligible = matching.filter(ACTIONS[action].applies_to)
-    rows = sorted(eligible.values_list("id", "root_id", "status", "workflow"))
+    rows = sorted(eligible.values_list("id", "root_id", "workflow", *bulk_plans.STATE_COLUMNS))
     left_out: set[int] = set()
     if ACTIONS[action].restarts and not include_rolled_back:
-        left_out = _rolled_back({root or number for number, root, _, _ in rows})
-    tasks = {row[0]: row[2:] for row in rows if (row[1] or row[0]) not in left_out}
-    return Selection(tasks, len(rows) - len(tasks))
+        left_out = _rolled_back({row[1] or row[0] for row in rows})
+    tasks, states = {}, {}
+    for number, root, workflow, status, epoch, worker_id in rows:
+        if (root or number) not in left_out:
+            tasks[number] = status, workflow
+            states[number] = bulk_plans.state_of(status, epoch, worker_id)
+    return Selection(tasks, len(rows) - len(tasks), states)
 
 
 def dry_run(
@@ -182,10 +187,10 @@ def dry_run(
     action = check_choice("action", action, ACTIONS)
     matching = chosen_tasks(actor, action, filters)
     up_to = Task.objects.aggregate(last=Max("id", default=0))["last"]
-    tasks, rolled_back = select(action, matching, include_rolled_back=include_rolled_back)
+    # The states are read before the forecast, so a task that changes in between counts as changed.
+    tasks, rolled_back, states = select(action, matching, include_rolled_back=include_rolled_back)
     by_workflow = Counter(workflow for _, workflow in tasks.values())
-    # Read before the forecast, so that a task that changes in between counts as changed.
-    states, family = bulk_plans.states_of(tasks), with_descendants(tasks)
+    family = with_descendants(tasks)
     affected, outcomes = _forecast(action, tasks, family)
     sent = Effect.objects.filter(Effect.MAY_BE_IN_EFFECT, task__in=among(family), kind="tool")
     newest = Task.objects.filter(id__in=list(tasks)[-_SAMPLES:])

@@ -17,6 +17,7 @@ from resilience.repair.plans import Outcome, PlanChanged
 from resilience.statuses import MOVING
 from resilience.validation import storable
 
+STATE_COLUMNS = ("status", "epoch", "worker_id")
 _KEPT_FOR = timedelta(days=1)
 _IN_PROGRESS = "in progress"
 
@@ -70,15 +71,17 @@ class Listing:
         return ""
 
 
+def state_of(status: str, epoch: int, worker_id: str | None) -> TaskState:
+    """Return the state of a task, from its `STATE_COLUMNS`."""
+    if status in MOVING:
+        return TaskState(_IN_PROGRESS, None)
+    return TaskState(status, None if worker_id else epoch)
+
+
 def states_of(task_ids: Collection[int]) -> dict[int, TaskState]:
     """Return the states of tasks by id, in ascending order."""
     rows = Task.objects.filter(id__in=among(task_ids)).order_by("id")
-    return {
-        number: TaskState(_IN_PROGRESS, None)
-        if status in MOVING
-        else TaskState(status, None if worker else epoch)
-        for number, status, epoch, worker in rows.values_list("id", "status", "epoch", "worker_id")
-    }
+    return {row[0]: state_of(*row[1:]) for row in rows.values_list("id", *STATE_COLUMNS)}
 
 
 def listing_of(

@@ -19,7 +19,7 @@ class Migration(migrations.Migration):
         _add(
             "task",
             "task_stopped",
-            "id status asks is_paused step refilled_at epoch root_id workflow",
+            "id status asks is_paused step refilled_at epoch worker_id root_id workflow",
             Q(status__in=("failed", "held")),
         ),
         migrations.RemoveIndex("failure", "failure_group"),

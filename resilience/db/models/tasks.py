@@ -137,7 +137,7 @@ class Task(models.Model):
             models.Index(
                 fields=[
                     *("id", "status", "asks", "is_paused", "step"),
-                    *("refilled_at", "epoch", "root_id", "workflow"),
+                    *("refilled_at", "epoch", "worker_id", "root_id", "workflow"),
                 ],
                 condition=Q(status__in=("failed", "held")),
                 name="task_stopped",
