@@ -9,8 +9,8 @@ from typing import Any, Generic, TypedDict, TypeVar, Unpack
 
 from pydantic import SecretStr
 
-from resilience.authoring.keys_in_use import KeyPlace, note_key
 from resilience.dependencies.breakers import Limits
+from resilience.dependencies.keys_in_use import KeyPlace, note_key
 from resilience.errors import MissingCredential, UsageError
 from resilience.redaction import remember_secret
 from resilience.validation import Duration, check_amount, check_count, check_label, check_seconds

@@ -8,11 +8,11 @@ import json
 import time
 from datetime import timedelta
 
-from resilience.authoring.keys_in_use import KeyRead, unreported
 from resilience.db import connections
 from resilience.db.database import now
 from resilience.db.keyring import keyring
 from resilience.db.models import KeyChange, KeyFingerprint
+from resilience.dependencies.keys_in_use import KeyRead, unreported
 
 _FINGERPRINT_BYTES = 3
 _CHANGES_KEPT = timedelta(days=90)

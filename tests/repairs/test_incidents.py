@@ -16,7 +16,6 @@ from console.cli import monitoring as commands
 from resilience import Sensitive, agent, tool, workflow
 from resilience.access.actors import Actor, Role
 from resilience.archive.erasure.requests import erase
-from resilience.authoring import keys_in_use
 from resilience.db.connections import orm
 from resilience.db.database import now
 from resilience.db.models import (
@@ -29,6 +28,7 @@ from resilience.db.models import (
     KeyFingerprint,
     Task,
 )
+from resilience.dependencies import keys_in_use
 from resilience.dependencies.operator_controls import force_breaker, set_limits
 from resilience.diagnosis.causes import Cause
 from resilience.diagnosis.failure_groups import set_group_state

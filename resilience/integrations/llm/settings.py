@@ -22,8 +22,8 @@ from pydantic import (
 
 from resilience import limits
 from resilience.authoring.dependencies import Dependency, dependency, usable_key
-from resilience.authoring.keys_in_use import KeyPlace, note_key
 from resilience.authoring.values import describe_problems
+from resilience.dependencies.keys_in_use import KeyPlace, note_key
 from resilience.errors import MissingCredential, ModelNotConfigured
 
 _HOSTED = {
