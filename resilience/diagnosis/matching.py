@@ -1,5 +1,6 @@
 """Find the first pattern that matches a failure, and explain why it matches."""
 
+import functools
 import json
 from collections import defaultdict
 from collections.abc import Iterable
@@ -27,6 +28,8 @@ _KEYWORD_MEMORY = 32 * 1024 * 1024
 _WILDCARDS = 200
 # How many patterns warm up RE2. They are the last in rank, which are the shipped ones.
 _WARMED_PATTERNS = 400
+# A change to one pattern leaves most compiled sets as they were. A few are kept, already warm.
+_reused = functools.lru_cache(maxsize=4)
 
 # A condition's name and one value that satisfies it.
 Fact = tuple[str, object]
@@ -55,13 +58,14 @@ class _Keywords:
         for word in sorted({normalize(word) for word in words}):
             size += len(word.encode())
             batches[size // _KEYWORD_BYTES].append(word)
-        self._sets = [(self._compile(batch), batch) for batch in batches.values()]
+        self._sets = [(self._compile(tuple(batch)), batch) for batch in batches.values()]
 
     def found_in(self, text: bytes) -> list[str]:
         return [words[n] for compiled, words in self._sets for n in compiled.Match(text) or ()]
 
     @staticmethod
-    def _compile(words: list[str]) -> Any:
+    @_reused
+    def _compile(words: tuple[str, ...]) -> Any:
         options = re2.Options()
         options.literal, options.max_mem = True, _KEYWORD_MEMORY
         compiled = re2.Set.SearchSet(options)
@@ -77,14 +81,15 @@ class _Wildcards:
     def __init__(self, names: Iterable[str]) -> None:
         starred = sorted({_known_as(name) for name in names if "*" in name})
         batches = [starred[n : n + _WILDCARDS] for n in range(0, len(starred), _WILDCARDS)]
-        self._sets = [(self._compile(batch), batch) for batch in batches]
+        self._sets = [(self._compile(tuple(batch)), batch) for batch in batches]
 
     def matching(self, classes: Iterable[str]) -> list[str]:
         lines = "\n".join(classes).encode(errors="replace")
         return [names[n] for compiled, names in self._sets for n in compiled.Match(lines) or ()]
 
     @staticmethod
-    def _compile(names: list[str]) -> Any:
+    @_reused
+    def _compile(names: tuple[str, ...]) -> Any:
         options = re2.Options()
         options.max_mem = _KEYWORD_MEMORY
         compiled = re2.Set.SearchSet(options)
@@ -94,7 +99,8 @@ class _Wildcards:
         return compiled
 
 
-def _filters(regexes: list[str]) -> list[tuple[Any, list[str]]]:
+@_reused
+def _filters(regexes: tuple[str, ...]) -> list[tuple[Any, tuple[str, ...]]]:
     """Compile the regexes into RE2 filters, and return each filter with its regexes.
 
     One filter is usually enough. If RE2 refuses it for having too many literals, the list is
@@ -127,7 +133,7 @@ class Library:
         self.patterns = [pattern for pattern in ranked if pattern.enabled]
         self._diagnoses = [pattern.diagnosis() for pattern in self.patterns]
         self._keywords = _Keywords(word for pattern in self.patterns for word in pattern.keywords)
-        self._filters = _filters(sorted({p.regex for p in self.patterns if p.regex}))
+        self._filters = _filters(tuple(sorted({p.regex for p in self.patterns if p.regex})))
         self._regexes = {
             regex: compiled.re(n)
             for compiled, regexes in self._filters
