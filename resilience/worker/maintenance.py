@@ -169,8 +169,11 @@ def take_lease(name: str, seconds: float) -> bool:
     A lease only saves work, and is not a lock. A job must still be correct if two processes do it
     at the same time.
     """
-    expired = JobLease.objects.filter(name=name, next_at__lte=Now())
-    if expired.exists():
+    lease = JobLease.objects.filter(name=name)
+    for next_at in lease.values_list("next_at", flat=True):
+        if next_at > now():
+            return False
+        expired = lease.filter(next_at__lte=Now())
         return bool(expired.update(next_at=Now() + timedelta(seconds=seconds)))
     return JobLease.objects.get_or_create(
         name=name, defaults={"next_at": now() + timedelta(seconds=seconds)}
