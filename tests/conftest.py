@@ -98,15 +98,15 @@ def _no_leftover_tasks():
     from resilience.db.cached_settings import FRESH_SECONDS, note_change
     from resilience.db.models import Dependency, FailureGroup, FailurePattern, Task
     from resilience.dependencies.breakers import Condition
-    from resilience.dependencies.shared_state import condition_of
+    from resilience.dependencies.shared_state import condition_of, parse_condition
     from resilience.diagnosis.pattern_store import patterns_in_force
     from resilience.fallback_rules.rule_store import controls_in_force
     from resilience.fallback_rules.rule_warnings import counters
     from resilience.tasks.results import served_workflows
 
     connection.close()
-    _empty(models.Schedule)
-    if _with_rows(models.BulkJob):
+    if _with_rows(models.Schedule, models.BulkJob):
+        _empty(models.Schedule)
         models.BulkJob.objects.update(state="stopped")
     # Fenced first, so that no worker adds a row in the middle of the deletion.
     Task.objects.update(status="cancelled", epoch=-1, worker_id=None, wake_at=None)
@@ -137,8 +137,10 @@ def _no_leftover_tasks():
         changed.update(definition=F("shipped"))
         note_change("patterns")
         patterns_in_force().get(within=0)
-    for name in Dependency.objects.values_list("name", flat=True):
-        condition_of(name).update(lambda old: Condition(old.declared))
+    for name, text in Dependency.objects.values_list("name", "condition"):
+        if (stored := parse_condition(text)) != Condition(stored.declared):
+            condition_of(name).view(within=0)
+            condition_of(name).update(lambda old: Condition(old.declared))
     connection.close()
 
 

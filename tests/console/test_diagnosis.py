@@ -3,6 +3,7 @@
 import json
 
 import httpx
+import pytest
 
 from tests.apps.flows import convert
 from tests.support import cli, embedded_in, eventually, reaches
@@ -76,6 +77,7 @@ def test_a_viewer_changes_nothing(address, token, diary):
     assert {response.status_code for response in refused} == {403}
 
 
+@pytest.mark.only_on("sqlite")
 def test_an_operator_s_round_by_command(address, diary):
     task = failed(diary)
     assert "Cause: unknown. No pattern matches" in cli("show", task.id)

@@ -70,7 +70,14 @@ def test_nobody_reaches_only_sign_in_and_health(address):
     assert answered == OPEN
 
 
-@pytest.mark.parametrize("role", list(Role))
+# An admin's requests run every endpoint's queries, so one store is enough for the other roles.
+@pytest.mark.parametrize(
+    "role",
+    [
+        pytest.param(role, marks=() if role == Role.ADMIN else pytest.mark.only_on("postgres"))
+        for role in Role
+    ],
+)
 def test_each_endpoint_takes_the_role_that_its_documentation_gives(address, token, scene, role):
     # With an owner, since only a person can approve an edit.
     users.save_user(Actor.local(), "token-owner", "admin")

@@ -81,6 +81,7 @@ def test_feedback_from_a_client_makes_an_example_to_export(address, token):
     assert json.loads(cli("export", "greet")) == {"input": {"name": "安"}, "output": "Hello, 安!"}
 
 
+@pytest.mark.only_on("sqlite")
 def test_an_operator_s_round_by_command(address):
     assert "has no capability fallback" in cli("level", "greet", "capability", ok=False)
     cli("level", "greet", "INPUT", "--for", "30m")
