@@ -1,23 +1,24 @@
 """A call whose hash has changed is still the same call if today's types read its input the same."""
 
+import asyncio
 import copy
 import uuid
 from datetime import UTC, datetime
-from typing import Any
+from typing import Annotated, Any
 
 import pytest
 from pydantic import BaseModel, Field, create_model
 
-from resilience import KeyConflict, agent, ask, sleep, tool, workflow
+from resilience import Holds, KeyConflict, agent, ask, sleep, tool, workflow
 from resilience.authoring.registry import registry
-from resilience.db.models import Checkpoint, Task
+from resilience.db.models import Checkpoint, Question, Task
 from resilience.repair.editing import edit_checkpoint
 from resilience.repair.fork import fork_task
 from resilience.worker import catalog
 from resilience.workflows.workflow_actions import start_task
 from tests.engine.deploying import Deployed
 from tests.support import OPERATOR, answer, items_of
-from tests.unit.value_examples import Approved, Decision, Rejected
+from tests.unit.value_examples import Approved, Change, Decision, Rejected, Risk
 
 NEW_FIELDS = {"coupon": (str | None, None), "id": (uuid.UUID, Field(default_factory=uuid.uuid4))}
 
@@ -212,3 +213,73 @@ def test_an_id_that_a_deploy_adds_to_a_stored_output_is_the_same_in_every_pass()
     task.run(), task.run()
     assert seen == [None, seen[1], seen[1]]
     assert seen[1] is not None
+
+
+def test_a_question_about_a_model_stands_when_the_model_gains_a_field():
+    def release(order_type):
+        return lambda: [ask("Go?", facts={"order": order_type(number=n)}) for n in "12"]
+
+    task = Deployed(release(order_with()))
+    answer(task, "answer", True)
+    task.run()
+    task.deploy(release(order_with(**NEW_FIELDS))).run()
+    answer(task, "answer", False)
+    assert task.run().output == [True, False]
+    assert Question.objects.filter(task_id=task.id).count() == 2
+
+
+def test_an_id_that_a_client_left_to_its_default_factory_is_the_same_in_every_pass():
+    seen = []
+
+    def flow(change: Change | None = None) -> bool:
+        if change:
+            seen.append((change.id, change.model_fields_set))
+        return ask("Go?")
+
+    task = Deployed(flow)
+    catalog.save([catalog.describe(task.flow)])
+    task.handle = task.flow.task(start_task(OPERATOR, task.name, {"change": {"email": "a"}})[0])
+    task.id = task.handle.id
+    task.run()
+    answer(task, "answer", True)
+    task.run()
+    assert seen == [(seen[0][0], {"email"})] * 2
+
+
+class Review(BaseModel):
+    risk: Annotated[str, Holds("high")]
+
+
+def test_a_value_that_holds_the_task_does_so_whatever_its_class():
+    @agent
+    def review() -> Review:
+        return Review.model_construct(risk=Risk.HIGH)
+
+    assert Deployed(lambda: review()).status == "held"
+
+
+def test_concurrent_calls_keep_their_results_when_their_model_gains_a_field():
+    ran = []
+
+    def release(order_type):
+        @tool
+        async def charge(order: order_type) -> str:
+            ran.append(order.number)
+            return order.number
+
+        @agent
+        async def write(order: order_type) -> str:
+            ran.append(order.number)
+            return order.number
+
+        async def flow() -> list[str]:
+            calls = [step(order_type(number=n)) for step in (write, charge) for n in "abc"]
+            done = await asyncio.gather(*calls)
+            await ask.aio("Go?")
+            return done
+
+        return flow
+
+    task = Deployed(release(order_with())).deploy(release(order_with(**NEW_FIELDS)))
+    answer(task, "answer", True)
+    assert (task.run().output, len(ran)) == (list("abcabc"), 6)
