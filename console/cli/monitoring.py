@@ -97,6 +97,12 @@ def workers(as_json: bool) -> None:
     ]
     columns = ("HOST", "PROCESS", "RUNNING", "SLOTS", "CLOCK SKEW", "WORKFLOWS")
     report_rows(as_json, {"results": listed}, columns, rows)
+    for worker in () if as_json else listed:
+        for one in worker.loop_blockers:
+            say(
+                f"{one.place} blocked the event loop of process {worker.pid} "
+                f"for up to {one.longest_seconds:g} s."
+            )
 
 
 @click.command()

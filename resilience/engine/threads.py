@@ -13,7 +13,6 @@ from typing import NoReturn, TypeVar
 
 from resilience.authoring.runtime import active_scope, step_refusal
 from resilience.db.per_process import per_process
-from resilience.engine.interruption import INTERRUPT_AFTER_SECONDS as INTERRUPT_AFTER_SECONDS
 from resilience.engine.interruption import Interrupter, is_in_store, stack
 from resilience.engine.signals import Revoked
 from resilience.errors import UsageError
@@ -146,8 +145,3 @@ def _refuse_step() -> NoReturn:
 
 
 os.register_at_fork(after_in_child=_leave_the_task)
-
-
-def interrupt(thread: int) -> None:
-    """Raise `Revoked` in a thread at its next line of Python, unless it is cleaning up."""
-    Interrupter(thread, None, time.monotonic() - INTERRUPT_AFTER_SECONDS).interrupt_if_overdue()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 import contextvars
 import functools
 import time
@@ -13,7 +15,7 @@ from asgiref.sync import sync_to_async
 
 from resilience.db import host_project
 from resilience.engine.event_loop import on_thread, shared_loop
-from resilience.engine.signals import Revoked
+from resilience.engine.signals import HandOver, Revoked
 from resilience.engine.state.step_scope import StepScope
 from resilience.engine.threads import Job, threads
 from resilience.errors import StepTimeout
@@ -23,6 +25,7 @@ Result = tuple[Any, BaseException | None]
 
 # A side effect that is no longer awaited gets this long to report its outcome anyway.
 _EFFECT_GRACE_SECONDS = 600.0
+_EXTRA_SECONDS = 0.5
 _has_a_host = functools.cache(host_project.is_guest)
 
 
@@ -33,10 +36,12 @@ def call_until(
     *,
     is_async: bool,
     is_effect: bool = False,
+    may_extend: Callable[[float], bool] = lambda _: True,
 ) -> Result | None:
     """Call `function` in `scope`, and return its value and its error.
 
-    Returns None if the monotonic clock reaches `ends` first. The code is then abandoned.
+    Returns None if the monotonic clock reaches `ends` first. The code is then abandoned. Time
+    that other code has blocked the event loop is added, if `may_extend` allows that many seconds.
     """
     inbox: SimpleQueue[Result] = SimpleQueue()
     scope.on_revoke = lambda: inbox.put((None, Revoked()))
@@ -44,15 +49,19 @@ def call_until(
         scope.check()
     if is_async:
         scope.prepare_for_coroutines()
-        future = shared_loop().submit(_await_in(scope, function, inbox))
+        watchdog = shared_loop().watchdog
+        # A side effect may have been sent, so it cannot start again on another loop.
+        watchdog.waiting[scope] = lambda: None if is_effect else inbox.put((None, HandOver()))
+        future = asyncio.run_coroutine_threadsafe(_await_in(scope, function, inbox), watchdog.loop)
     else:
         job, context = Job(), contextvars.copy_context()
         threads().spawn(lambda: inbox.put(context.run(_run_in, scope, job, function)))
-    try:
-        result = inbox.get(timeout=None if ends is None else max(ends - time.monotonic(), 0))
-    except Empty:
-        result = None
+    result = _first_result(inbox, scope, ends, may_extend)
     scope.on_revoke = None
+    if is_async:
+        del watchdog.waiting[scope]
+        if watchdog.has_given_up and not is_effect:
+            future.cancel()
     if result is None or scope.revoked:
         scope.revoke()
         if not is_async:
@@ -62,8 +71,34 @@ def call_until(
     return result
 
 
-def timed_out(timeout: float | None) -> StepTimeout:
-    return StepTimeout(f"no answer within its timeout of {timeout:g} s")
+def _first_result(
+    inbox: SimpleQueue[Result],
+    scope: StepScope,
+    ends: float | None,
+    may_extend: Callable[[float], bool],
+) -> Result | None:
+    if ends is None:
+        return inbox.get()
+    excused = extension = 0.0
+    while True:
+        with contextlib.suppress(Empty):
+            return inbox.get(timeout=max(ends + extension - time.monotonic(), 0))
+        if scope.excused_seconds == excused:
+            return None
+        excused = scope.excused_seconds
+        # A block that goes on would otherwise need a new extension at every tick of the watchdog.
+        wanted = excused + _EXTRA_SECONDS * shared_loop().watchdog.is_late
+        if wanted > extension:
+            if not may_extend(wanted):
+                return None
+            extension = wanted
+
+
+def timed_out(timeout: float | None, scope: StepScope | None = None) -> StepTimeout:
+    """Return the error for an attempt that ran out of time in `scope`."""
+    place = scope.blocked_at if scope else ""
+    blame = f". It blocked the event loop at {place}" if place else ""
+    return StepTimeout(f"no answer within its timeout of {timeout:g} s{blame}")
 
 
 def _run_in(scope: StepScope, job: Job, function: Callable[[], Any]) -> Result:

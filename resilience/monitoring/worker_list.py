@@ -34,6 +34,20 @@ class InFlight:
 
 
 @dataclass(frozen=True)
+class LoopBlocker:
+    """A line of async code that has blocked a worker's event loop, and so made other tasks wait."""
+
+    # The file and the line.
+    place: str
+    # The step and the task that last ran it. They are empty if the code belonged to no task.
+    step: str
+    task: str
+    times: int
+    longest_seconds: float
+    last_at: datetime
+
+
+@dataclass(frozen=True)
 class WorkerView:
     """A live worker, and what it is running."""
 
@@ -49,6 +63,8 @@ class WorkerView:
     started_at: datetime
     # How many seconds its host's clock is ahead of the database's. Negative if it is behind.
     clock_skew: float
+    # The latest first.
+    loop_blockers: list[LoopBlocker]
 
 
 @dataclass(frozen=True)
@@ -83,7 +99,7 @@ def list_workers(actor: Actor) -> list[WorkerView]:
     return [
         WorkerView(
             *(one.id, one.host, one.pid, one.slots, running.get(one.id, 0), one.workflows),
-            *(_oldest_steps(one), one.started_at, one.clock_skew),
+            *(_oldest_steps(one), one.started_at, one.clock_skew, _loop_blockers(one)),
         )
         for one in Worker.alive().order_by("host", "started_at")
     ]
@@ -97,6 +113,13 @@ def describe_queue(actor: Actor) -> list[WorkflowQueue]:
     return [
         WorkflowQueue(name, count, first, name in served)
         for name, count, first in queues.order_by("-count", "workflow")
+    ]
+
+
+def _loop_blockers(worker: Worker) -> list[LoopBlocker]:
+    return [
+        LoopBlocker(**one | {"last_at": datetime.fromisoformat(one["last_at"])})
+        for one in worker.loop_blockers
     ]
 
 

@@ -21,7 +21,7 @@ from resilience.db.locks import take_presence
 from resilience.db.models import Task, Worker
 from resilience.diagnosis.causes import Cause
 from resilience.diagnosis.diagnose import DiagnosedFailure
-from resilience.engine.event_loop import shared_loop
+from resilience.engine.blocked_loop import recent_blockers
 from resilience.engine.replay.passes import Pass
 from resilience.engine.threads import threads
 from resilience.liveness import (
@@ -72,7 +72,6 @@ class Heartbeat:
     def beat(self) -> bool:
         """Do one heartbeat, and return whether it put any task back in the queue."""
         threads().interrupt_abandoned()
-        shared_loop().interrupt_if_stuck()
         self._look_for_failover()
         self._renew()
         self._sync_passes()
@@ -123,6 +122,9 @@ class Heartbeat:
         lease = {
             "lease_ends_at": Now() + timedelta(seconds=LEASE_SECONDS),
             "clock_skew": self._measure_skew(),
+            "loop_blockers": [
+                one._asdict() | {"last_at": one.last_at.isoformat()} for one in recent_blockers()
+            ],
             "key_ids": " ".join(refresh_keyring().public),
         }
         changes = {} if in_flight == self._published else {"in_flight": in_flight}

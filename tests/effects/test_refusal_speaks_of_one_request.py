@@ -67,7 +67,7 @@ def payments():
 
 
 def on_the_loop(coroutine):
-    return shared_loop().submit(coroutine).result()
+    return asyncio.run_coroutine_threadsafe(coroutine, shared_loop().watchdog.loop).result()
 
 
 class Client:

@@ -21,6 +21,8 @@ class Worker(models.Model):
     has_presence = models.BooleanField()
     # How many seconds its host's clock is ahead of the database's.
     clock_skew = models.FloatField(db_default=0)
+    # The lines of async code that have blocked its event loop, the latest first.
+    loop_blockers = models.JSONField(db_default=[])
     started_at = models.DateTimeField(db_default=Now())
     # By the database's clock, so that hosts need not agree on the time.
     lease_ends_at = models.DateTimeField()

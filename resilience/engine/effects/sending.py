@@ -9,6 +9,7 @@ import json
 import threading
 import time
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any
 
 from resilience import limits
@@ -19,10 +20,12 @@ from resilience.db.database import now
 from resilience.db.records import questions
 from resilience.db.records.ledger import Entry
 from resilience.diagnosis.symptoms import symptoms_of
+from resilience.engine.blocked_loop import strict_timeout
 from resilience.engine.effects import rules
 from resilience.engine.event_loop import on_thread
 from resilience.engine.instrumentation.clients import watch_clients
 from resilience.engine.recovery import model_budgets
+from resilience.engine.signals import Unwind
 from resilience.engine.state.claimed_task import ClaimedTask
 from resilience.engine.state.step_scope import StepScope
 from resilience.engine.timeouts import Result, call_until, timed_out
@@ -44,7 +47,14 @@ def send(
     with call.scope.as_attempt(intent.sent_at):
         ends = time.monotonic() + (tool.timeout or 0)
         function = call.run_async if tool.is_async else call.run
-        call_until(call.scope, function, ends, is_async=tool.is_async, is_effect=True)
+        call_until(
+            call.scope,
+            function,
+            ends,
+            is_async=tool.is_async,
+            is_effect=True,
+            may_extend=call.extend,
+        )
     if call.scope.model_uses:
         model_budgets.charge(scope, intent.path, list(call.scope.model_uses), intent.sent_at)
     if call.is_first():
@@ -52,7 +62,7 @@ def send(
         scope.check_not_revoked()
         unknown = {"state": EffectState.UNKNOWN.value}
         scope.ledger.amend(intent.key, lambda e: unknown if e.state == EffectState.SENT else None)
-        return timed_out(tool.timeout)
+        return timed_out(tool.timeout, call.scope)
     call.record(late=scope.revoked)
     scope.check_not_revoked()
     return call.error
@@ -71,13 +81,28 @@ class _Call:
         self.scope = scope
         self._tool = tool
         self._intent = intent
+        self._made_at = time.monotonic()
         self._first = threading.Lock()
         self._value: Any = None
+        # The seconds that the ledger has added to the call's time.
+        self._extension = 0.0
         self.error: BaseException | None = None
         in_flight_here.append(intent.key)
 
     def is_first(self) -> bool:
         return self._first.acquire(blocking=False)
+
+    def extend(self, seconds: float) -> bool:
+        """Let the call land this much later than its intent said. Returns False if it may not."""
+        lands_by = {"lands_by_at": self._intent.lands_by_at + timedelta(seconds=seconds)}
+        try:
+            self.scope.ledger.amend(
+                self._intent.key, lambda entry: lands_by if entry.awaits_outcome else None
+            )
+        except Unwind:
+            return False
+        self._extension = seconds
+        return True
 
     def run(self) -> None:
         try:
@@ -89,9 +114,13 @@ class _Call:
             self.record(late=True)
 
     async def run_async(self) -> None:
+        # Cancelled before the engine would trust that it can no longer land.
+        ends = self._made_at + ((self._tool.timeout or 0) + self._tool.lands_within) / 2
         try:
-            # Cancelled before the engine would trust that it can no longer land.
-            async with asyncio.timeout(((self._tool.timeout or 0) + self._tool.lands_within) / 2):
+            async with strict_timeout(lambda: ends + self._extension):
+                # After a blocked loop, the waiting thread either extends the call or revokes it.
+                while self.scope.excused_seconds and self._is_late() and not self.scope.revoked:
+                    await asyncio.sleep(0.01)
                 self._value = await self._begin()
         except BaseException as error:
             self.error = error
@@ -123,10 +152,13 @@ class _Call:
         if late and not entry.awaits_outcome:
             task.persist(lambda: _announce_late(task, entry), even_if_fenced=True)
 
+    def _is_late(self) -> bool:
+        waited = (now() - self._intent.sent_at).total_seconds()
+        return waited > (self._tool.timeout or 0) + self._extension
+
     def _begin(self) -> Any:
         # A process that froze after the intent must not send what others have since ruled out.
-        waited = (now() - self._intent.sent_at).total_seconds()
-        if self.scope.revoked or waited > (self._tool.timeout or 0):
+        if self.scope.revoked or self._is_late():
             raise NotDone("it was not sent") from TimeoutError()
         watched_writes.set(self._writes)
         write_keys.set(WriteKeys(self._intent.key))
@@ -148,7 +180,7 @@ def call_hook(
     with inner.as_attempt(now()):
         result = call_until(inner, call, time.monotonic() + (tool.timeout or 0), is_async=is_async)
     scope.check_not_revoked()
-    return result or (None, timed_out(tool.timeout))
+    return result or (None, timed_out(tool.timeout, inner))
 
 
 def as_done(tool: Tool[..., Any], value: Any, entry: Entry) -> dict[str, Any]:

@@ -169,11 +169,7 @@ def admitted(
             try:
                 yield permit
             except Revoked:
-                if (
-                    scope.inherited.ends
-                    and time.monotonic() >= scope.inherited.ends
-                    and not task.fenced
-                ):
+                if (ends := scope.ends) and time.monotonic() >= ends and not task.fenced:
                     permit.diagnosed = _OUTLIVED
                 raise
         finally:

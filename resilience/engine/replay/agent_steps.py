@@ -129,7 +129,7 @@ def _run(
     attempt.model_uses = inner.model_uses
     try:
         with inner.as_attempt(attempt.started_at):
-            value, error = _call(inner, step, values, ends) or (None, timed_out(timeout))
+            value, error = _call(inner, step, values, ends) or (None, timed_out(timeout, inner))
     finally:
         if step.kind == "model":
             model_budgets.charge(scope, call.path, inner.model_uses, attempt.started_at)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime
 
 from resilience import limits
@@ -21,6 +21,11 @@ class CancellationScope:
     A timeout or a fence revokes it together with all the scopes inside it. A signal stops it from
     starting more steps.
     """
+
+    # How long its code has waited for an event loop that other code blocked. No timeout counts it.
+    excused_seconds = 0.0
+    # The file and line at which its own code last blocked that loop.
+    blocked_at = ""
 
     def __init__(self, task: ClaimedTask, parent: CancellationScope | None) -> None:
         self.task = task
@@ -39,6 +44,13 @@ class CancellationScope:
     def takes_steps(self) -> bool:
         """Whether the code in this scope calls steps, so that it is worth waiting for."""
         return True
+
+    def lineage(self) -> Iterator[CancellationScope]:
+        """Yield this scope, and then each one around it."""
+        scope: CancellationScope | None = self
+        while scope is not None:
+            yield scope
+            scope = scope._parent
 
     def close(self) -> None:
         """End the scope. Code that it left running can write nothing more."""
@@ -92,7 +104,7 @@ class CancellationScope:
 
     def await_inner_steps(self, ends: float | None) -> None:
         """Wait for the steps that run beside a failed one, so that their work is kept."""
-        while not self.revoked and (ends is None or time.monotonic() < ends):
+        while not self.revoked and (ends is None or time.monotonic() < ends + self.excused_seconds):
             if not any(inner.takes_steps for inner in list(self._inner)):
                 return
             time.sleep(0.005)

@@ -62,10 +62,6 @@ class InheritedContext(NamedTuple):
             self.refused_at,
         )
 
-    @property
-    def seconds_left(self) -> float | None:
-        return self.ends and self.ends - time.monotonic()
-
 
 NOTHING_INHERITED = InheritedContext()
 
@@ -226,9 +222,15 @@ class StepScope(CancellationScope, ABC):
         covered = (path if plan.covers_outages else "", self.inherited.degradable)
         return any(place and not self.ledger.begun_inside(place) for place in covered)
 
+    @property
+    def ends(self) -> float | None:
+        """By the monotonic clock: when the first of the enclosing attempts times out."""
+        ends = self.inherited.ends
+        return ends and ends + max(scope.excused_seconds for scope in self.lineage())
+
     def seconds_left(self) -> float | None:
         """Return the seconds until the task's deadline or an enclosing step's timeout."""
-        left = (self.task.seconds_left(), self.inherited.seconds_left)
+        left = (self.task.seconds_left(), (ends := self.ends) and ends - time.monotonic())
         return min((seconds for seconds in left if seconds is not None), default=None)
 
     def degradation(self) -> str:

@@ -147,7 +147,8 @@ def as_function_tool(step: Step[..., Any], **options: Any) -> FunctionTool:
     The options are those of the SDK's `function_tool`.
     """
 
-    @functools.wraps(step.function)
+    # For a method, this is the bound function, whose signature has no `self`.
+    @functools.wraps(vars(step)["__wrapped__"])
     async def call(*args: Any, **kwargs: Any) -> Any:
         return await step.aio(*args, **kwargs)
 
