@@ -198,10 +198,12 @@ def dry_run(
     version = _version(_request(action, filters, include_rolled_back), listing, action, outcomes)
     if tasks:
         bulk_plans.remember(version, listing)
+    # This saves running a slow filter, such as that of a failure group, a second time.
+    applies_to_all = action == "resume" and filters.get("resumable") == "true"
     return DryRun(
         version=version,
         action=action,
-        matching=matching.count(),
+        matching=len(tasks) + rolled_back if applies_to_all else matching.count(),
         count=len(tasks),
         rolled_back=rolled_back,
         by_status=dict(Counter(status for status, _ in tasks.values())),
