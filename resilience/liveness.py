@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from datetime import datetime
 
 HEARTBEAT_SECONDS = 0.5
 LEASE_SECONDS = 15.0
@@ -18,6 +19,20 @@ SUSPECT_AFTER = 2
 ALONE_AFTER = 3
 HOLD_AFTER = 4
 SUSPECTS_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class LoopBlocker:
+    """A line of async code that has blocked a worker's event loop, and so made other tasks wait."""
+
+    # The file and the line.
+    place: str
+    # The step and the task that last ran it. They are empty if the code belonged to no task.
+    step: str
+    task: str
+    times: int
+    longest_seconds: float
+    last_at: datetime
 
 
 def describe_skew(seconds: float) -> str:

@@ -14,10 +14,9 @@ import os
 import threading
 import time
 from collections.abc import AsyncIterator, Callable
-from datetime import datetime
 from pathlib import Path
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 from resilience import step_paths
 from resilience.authoring.instances import is_library_file
@@ -25,6 +24,7 @@ from resilience.authoring.runtime import active_scope
 from resilience.db.database import now
 from resilience.engine.interruption import Interrupter, module_of, stack
 from resilience.engine.state.step_scope import StepScope
+from resilience.liveness import LoopBlocker
 
 logger = logging.getLogger(__name__)
 
@@ -40,17 +40,6 @@ GIVE_UP_AFTER_SECONDS = 60.0
 _PLACES_KEPT = 10
 _LOOP_MODULES = ("greenback.", "outcome.", "asyncio.events")
 _END_OF_SLEEP = vars(asyncio.futures)["_set_result_unless_cancelled"]
-
-
-class Blocker(NamedTuple):
-    """A line that has blocked the loop: how often and for how long, and when it last did."""
-
-    place: str
-    step: str
-    task: str
-    times: int
-    longest_seconds: float
-    last_at: datetime
 
 
 class _Block:
@@ -193,10 +182,10 @@ def _place_of(frames: list[FrameType]) -> str:
 
 
 # By place, the latest last. Only a watchdog writes here.
-_blockers: dict[str, Blocker] = {}
+_blockers: dict[str, LoopBlocker] = {}
 
 
-def recent_blockers() -> list[Blocker]:
+def recent_blockers() -> list[LoopBlocker]:
     """Return the lines that have blocked this process's loop, the latest first."""
     return list(_blockers.values())[::-1]
 
@@ -217,7 +206,7 @@ def _report(block: _Block, *, is_new: bool) -> None:
     if is_new:
         _blockers.pop(block.place, None)
     task = owner.task_id if owner else ""
-    _blockers[block.place] = Blocker(block.place, step, task, times + is_new, longest, now())
+    _blockers[block.place] = LoopBlocker(block.place, step, task, times + is_new, longest, now())
     if len(_blockers) > _PLACES_KEPT:
         del _blockers[next(iter(_blockers))]
 

@@ -8,6 +8,7 @@ from django.db.models import Count, Min
 from resilience import step_paths
 from resilience.access.actors import Actor, Role
 from resilience.db.models import Task, Worker
+from resilience.liveness import LoopBlocker
 from resilience.monitoring.task_list import matching_tasks
 from resilience.statuses import Status
 from resilience.tasks.results import served_workflows
@@ -31,20 +32,6 @@ class InFlight:
     step: str
     attempt: int
     started_at: datetime
-
-
-@dataclass(frozen=True)
-class LoopBlocker:
-    """A line of async code that has blocked a worker's event loop, and so made other tasks wait."""
-
-    # The file and the line.
-    place: str
-    # The step and the task that last ran it. They are empty if the code belonged to no task.
-    step: str
-    task: str
-    times: int
-    longest_seconds: float
-    last_at: datetime
 
 
 @dataclass(frozen=True)

@@ -123,7 +123,7 @@ class Heartbeat:
             "lease_ends_at": Now() + timedelta(seconds=LEASE_SECONDS),
             "clock_skew": self._measure_skew(),
             "loop_blockers": [
-                one._asdict() | {"last_at": one.last_at.isoformat()} for one in recent_blockers()
+                vars(one) | {"last_at": one.last_at.isoformat()} for one in recent_blockers()
             ],
             "key_ids": " ".join(refresh_keyring().public),
         }

@@ -231,6 +231,11 @@ class Bank:
     def settle(self, order: str) -> str:
         return self.charge(order)
 
+    @workflow
+    async def compare(self, account: str) -> list[str]:
+        others = [Bank(region).balance.aio(account) for region in ("fr", "it")]
+        return await asyncio.gather(self.balance.aio(account), *others)
+
 
 EU, CLOSED = Bank("eu"), Bank("closed")
 BANKS = {"us": Bank("us"), "flaky": Bank("flaky", loses_answers=True)}
@@ -304,6 +309,7 @@ def test_an_instance_key_stands_for_the_instance_whatever_its_state():
 def test_a_workflow_is_a_method_of_an_instance_that_workers_have():
     assert Local(BANKS["us"].settle, "o4").run() == "receipt us"
     assert task_of(lambda: EU.settle("o4")).run() == "receipt eu"
+    assert EU.compare.run("a") == ["a in eu", "a in fr", "a in it"]
     with pytest.raises(UsageError, match=r"`Bank\.settle` is a workflow.*top level of a module"):
         Bank("made here").settle.start("o4")
     assert "self" in json.loads(catalog.describe(Bank.settle).input_schema)["properties"]
