@@ -4,9 +4,7 @@ import time
 
 from benchmarks.workloads import seconds
 from resilience import agent, sleep, tool, workflow
-from resilience.db.database import database, now
 from resilience.db.setup import configure_django, open_store
-from resilience.db.statements import Claim
 
 _TASKS = 1_000
 _TARGET_SECONDS = 5
@@ -35,17 +33,17 @@ def main() -> None:
     configure_django()
     open_store()
     from resilience.db.config import config
-    from resilience.engine.replay.passes import Pass
     from resilience.monitoring.deploy_check import check_open_tasks
     from resilience.tasks import transitions
     from resilience.worker.in_process import local_runner
 
+    runner = local_runner()
     for number in range(_TASKS):
         ten_steps.start(number)
-        wanted = (local_runner().id, now(), [ten_steps.name], 1, transitions.epoch_step())
-        [row] = database().execute(transitions.CLAIM, wanted)
-        Pass(Claim(*row), ten_steps, lambda _: None).run()
-    local_runner().leave()
+        [running] = runner._claim(transitions.CLAIM, [ten_steps.name], 1)
+        runner._begin(running)
+        running.over.wait()
+    runner.leave()
 
     def check() -> None:
         report = check_open_tasks()

@@ -74,6 +74,7 @@ class StepCheckpoint:
         arguments: Arguments = NO_ARGUMENTS,
         version: str = "",
         schema_version: int = 1,
+        details: str = "",
     ) -> None:
         self._scope = scope
         self._task, self._history, self._ledger = scope.task, scope.history, scope.ledger
@@ -83,6 +84,7 @@ class StepCheckpoint:
         self.arguments = arguments
         self.input_hash = arguments.hash
         self._version = version
+        self._details = details
         self._schema_version = schema_version
         self._previous = self._history.latest.get(path)
         self.revision = self._previous.revision + 1 if self._previous else 1
@@ -91,9 +93,10 @@ class StepCheckpoint:
         self._history.visited.add(path)
         self._task.last_step_at = time.monotonic()
         self._ledger.release(self._scope, path)
-        taken = len(self._history.latest) + self._ledger.tool_count
+        taken = len(self._history.latest) - len(self._history.order_parts) + self._ledger.tool_count
         if (
             self._previous is None
+            and kind != step_paths.ORDER
             and taken >= self._task.max_steps
             and not self._ledger.has_at(path)
         ):
@@ -149,7 +152,6 @@ class StepCheckpoint:
             self._scope, json.loads(record.effects), self.path
         ):
             self._hold_if_edited(record, "its effects have been undone")
-            self._task.before_rerun(self.path, "Its effects have been undone.")
             return None
         self._history.reused.add(self.path)
         if migrations and record.schema_version != self._schema_version:
@@ -243,7 +245,7 @@ class StepCheckpoint:
         strictness = stored_inputs.strictness_of(self._task, record)
         change = changed_inputs.change_in(self.path, self.arguments, stored, strictness)
         self._hold_if_edited(record, "its input has changed", change)
-        if record.state != CheckpointState.DONE:
+        if record.state != CheckpointState.DONE or (self._task.is_dry and self._is_rerun(record)):
             return
         # An agent's own code may be as changeable as a model, and runs again after any crash.
         is_excused = self._scope.inherited.agent and (
@@ -255,6 +257,11 @@ class StepCheckpoint:
             changed_inputs.check_rerun(
                 self._scope, self.path, self.arguments, record.created_at, change
             )
+
+    def _is_rerun(self, record: Record) -> bool:
+        """Whether the step has already begun to run again since this checkpoint."""
+        later = changed_inputs.work_since(self._scope, record.created_at, (*PAID_KINDS, "sleep"))
+        return any(step_paths.is_within(path, self.path) for path in later)
 
     def _hold_if_edited(self, record: Record, why: str, change: Change = NO_CHANGE) -> None:
         """Hold the task if running the step again would replace a person's edit."""
@@ -331,7 +338,7 @@ class StepCheckpoint:
             started_at=started_at or moment,
             created_at=moment,
             output=output,
-            details=details,
+            details=details or self._details,
             follows=self._task.chain.heads,
             input=json_object({name: text for name, text in texts.items() if name not in shared}),
             input_refs=json.dumps(shared) if shared else "",

@@ -31,10 +31,10 @@ from resilience.statuses import QuestionKind, QuestionState
 _REVIEWER = Codec(str, "The reviewer")
 
 
-def ask(scope: StepScope, path: str, inquiry: AskRequest) -> Any:
+def ask(scope: StepScope, path: str, details: str, inquiry: AskRequest) -> Any:
     """Run an `ask` step: return the person's answer, or suspend the task until there is one."""
     texts = {"question": json.dumps(inquiry.question, ensure_ascii=False), "facts": inquiry.facts}
-    checkpoint = StepCheckpoint(scope, path, "ask", "ask", Arguments.of(texts))
+    checkpoint = StepCheckpoint(scope, path, "ask", "ask", Arguments.of(texts), details=details)
     if (saved := checkpoint.replay(inquiry.answer)) is not None:
         return saved.value
     draft = _draft(

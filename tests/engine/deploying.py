@@ -3,11 +3,8 @@
 import uuid
 
 from resilience import workflow
-from resilience.db.database import database, now
 from resilience.db.models import Task
-from resilience.db.statements import Claim
 from resilience.engine.replay.dry_replay import replay_dry
-from resilience.engine.replay.passes import Pass
 from resilience.tasks import transitions
 from resilience.worker.in_process import local_runner
 from tests.support import shown
@@ -34,10 +31,10 @@ class Deployed:
         if self.status == "waiting":
             transitions.wake(int(self.id), lambda _: None)
         for _ in range(50):
-            values = (local_runner().id, now(), [self.name], 1, transitions.epoch_step())
-            if not (rows := database().execute(transitions.CLAIM, values)):
+            if not (claimed := local_runner()._claim(transitions.CLAIM, [self.name], 1)):
                 return shown(self)
-            Pass(Claim(*rows[0]), self.flow, lambda _: None).run()
+            claimed[0].run()
+            local_runner()._retire(claimed[0])
         raise AssertionError("The task never came to rest.")
 
     @property

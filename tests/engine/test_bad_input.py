@@ -1,6 +1,5 @@
 import contextlib
 import itertools
-import uuid
 
 import pytest
 
@@ -79,12 +78,6 @@ def test_runaway_recursion_is_stopped():
         workflow(name="flow")(lambda: dive()).run()
     with pytest.raises(TaskFailed, match="nested more than 32 deep"):
         spiral.run()
-
-
-def test_a_workflow_that_starts_a_different_child_on_every_replay_is_stopped():
-    child = workflow(name="child")(lambda token: sleep(0.02))
-    with pytest.raises(TaskFailed, match="new input on every replay"):
-        workflow(name="flow")(lambda: child(uuid.uuid4().hex)).run()
 
 
 def test_secrets_in_errors_reach_no_record(monkeypatch):

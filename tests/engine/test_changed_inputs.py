@@ -1,20 +1,21 @@
 """A call's input is not the stored one: say what changed, and stop if it changes in every pass."""
 
 import json
+import uuid
 from typing import Annotated
 
 import pytest
 from click.testing import CliRunner
 
 from console.cli import main
-from resilience import Sensitive, agent, ask, sleep, tool, workflow
-from resilience.db.models import Task
+from resilience import Sensitive, agent, ask, current, sleep, tool, workflow
+from resilience.db.models import Question, Task
 from resilience.monitoring.preflight import _open_tasks
 from resilience.monitoring.task_detail import show_task
 from resilience.repair.editing import edit_checkpoint
 from resilience.repair.inbox import list_inbox
 from tests.engine.deploying import Deployed
-from tests.support import OPERATOR, VIEWER, items_of, publish, shown
+from tests.support import OPERATOR, VIEWER, answer, items_of, publish, shown
 
 HOUR = 3_600
 
@@ -31,6 +32,23 @@ def children_of(task):
     return [json.loads(one.input) for one in Task.objects.filter(parent_id=task.id).order_by("id")]
 
 
+@pytest.mark.parametrize("waits", [True, False])
+def test_a_child_with_a_random_input_is_started_once_and_the_field_is_named(child, waits):
+    @agent
+    def dispatch() -> None:
+        (child if waits else child.start)({"to": "Bonn", "id": uuid.uuid4().hex})
+        sleep(HOUR)
+
+    task = Deployed(lambda: dispatch())
+    held, [first] = task.run(), children_of(task)
+    assert held.status == "held"
+    assert f'started with `parcel.id="{first["parcel"]["id"]}"`' in held.reason
+    assert "changes in every replay" in held.reason
+    [item] = items_of(task)
+    assert (item.effect.arguments, item.facts["parcel"]["to"]) == (first, "Bonn")
+    assert Task.objects.get(parent_id=task.id).status == "queued"
+
+
 def test_edits_and_deploys_change_a_childs_input_as_often_as_they_like(child):
     town = agent(name="town")(lambda: "Bonn")
 
@@ -44,10 +62,28 @@ def test_edits_and_deploys_change_a_childs_input_as_often_as_they_like(child):
     for number in (2, 3):
         assert task.deploy(version(number)).findings() == [("runs again", "ship", "parcel.version")]
         task.run()
+        assert task.findings() == []
     assert [tuple(one["parcel"].values()) for one in children_of(task)] == [
         *[("Bonn", 1), ("Kiel", 1), ("Ulm", 1), ("Ulm", 2), ("Ulm", 3)]
     ]
     assert task.status == "waiting"
+
+
+@pytest.mark.parametrize("field", ["question", "facts.id", "reference"])
+def test_a_person_is_not_asked_again_on_every_wake(field):
+    @tool(approval=True)
+    def close(reference: str) -> None: ...
+
+    asks = {
+        "question": lambda text: ask(text),
+        "facts.id": lambda text: ask("Sure?", facts={"id": text}),
+        "reference": close,
+    }
+    task = Deployed(lambda: asks[field](uuid.uuid4().hex))
+    answer(task, *(["approve"] if field == "reference" else ["answer", True]))
+    held = task.run()
+    assert (held.status, Question.objects.filter(task_id=task.id).count()) == ("held", 1)
+    assert f"`{field}` was " in held.reason
 
 
 def test_a_question_that_a_deploy_changes_is_reported_and_then_asked_again():
@@ -55,6 +91,25 @@ def test_a_question_that_a_deploy_changes_is_reported_and_then_asked_again():
     task.deploy(lambda: ask("Sure?", facts={"cents": 2}))
     assert task.findings() == [("runs again", "ask", "facts.cents")]
     assert (task.run().status, [one.facts for one in items_of(task)]) == ("waiting", [{"cents": 2}])
+
+
+def test_an_agent_is_not_paid_for_on_every_wake_and_a_fix_lets_the_task_go_on():
+    paid = []
+    write = agent(name="write")(lambda reference: paid.append(reference))
+    task = Deployed(lambda: [write(uuid.uuid4().hex), sleep(HOUR)])
+    held = task.run()
+    assert (held.status, len(paid)) == ("held", 1)
+    assert f'`reference` was "{paid[0]}", and is now' in held.reason
+    task.deploy(lambda: [write(current().uuid().hex), sleep(HOUR)]).handle.resume()
+    assert (task.run().status, task.run().status, len(paid)) == ("waiting", "waiting", 2)
+
+
+def test_a_step_inside_an_agent_may_get_another_input_once_but_not_on_every_wake():
+    paid = []
+    write = agent(name="write")(lambda reference: paid.append(reference))
+    outer = agent(name="outer")(lambda: [write(uuid.uuid4().hex), sleep(HOUR)])
+    task = Deployed(lambda: outer())
+    assert (task.run().status, task.run().status, len(paid)) == ("waiting", "held", 2)
 
 
 def test_check_fails_for_a_step_that_would_run_again_before_a_side_effect():
@@ -132,3 +187,24 @@ def test_an_input_that_only_seems_to_repeat_still_cannot_start_children_for_ever
         hour += 1
         task.run()
     assert (task.status, len(children_of(task))) == ("failed", 20)
+
+
+def test_check_does_not_report_an_agent_that_has_already_begun_to_run_again():
+    confirm = agent(name="confirm")(lambda cents: ask(f"Pay {cents}?"))
+    task = Deployed(lambda: [confirm(1), sleep(HOUR)])
+    answer(task, "answer", True)
+    task.run()
+    task.deploy(lambda: [confirm(2), sleep(HOUR)])
+    assert task.findings() == [("runs again", "confirm", "cents")]
+    assert (task.run().step, task.findings()) == ("confirm/ask", [])
+
+
+def test_an_async_workflow_does_not_pay_for_an_agent_on_every_wake_either():
+    paid = []
+    write = agent(name="write")(lambda reference: paid.append(reference))
+
+    async def flow():
+        await write.aio(uuid.uuid4().hex)
+        await sleep.aio(HOUR)
+
+    assert (Deployed(flow).run().status, len(paid)) == ("held", 1)

@@ -261,3 +261,24 @@ def test_code_that_hangs_does_not_hang_the_check_and_stays_isolated(tmp_path):
     assert all(tried.acquire(timeout=30) for _ in range(3))
     assert (len(found.tasks), found.stops_tasks, list(tmp_path.iterdir())) == (5, False, [])
     assert found.finding.detail == "Its own code did not return within 0.05 s."
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_an_async_workflow_is_replayed_and_its_order_is_not_stored(shop, together):
+    async def buy(order):
+        await shop.pay.aio(await shop.quote.aio(order) + len(order))
+
+    def version(town):
+        async def flow():
+            orders = [{"town": town}, {}]
+            await (asyncio.gather(*map(buy, orders)) if together else buy(orders[0]))
+            await sleep.aio(HOUR)
+
+        return flow
+
+    task = Deployed(version("Bonn"))
+    before, shop.log[:] = every_row(), []
+    assert task.findings() == []
+    [(outcome, path, field)] = task.deploy(version("Kiel")).findings()
+    assert (outcome, path.partition("#")[0], field) == ("runs again", "quote", "order.town")
+    assert (every_row(), shop.log) == (before, [])

@@ -20,7 +20,7 @@ from tests.support import OPERATOR, answer, items_of
 
 pytestmark = pytest.mark.only_on("sqlite")
 sdk.set_tracing_disabled(True)
-FRAMEWORKS = ["llm.ask"]
+FRAMEWORKS = ["llm.ask", "pydantic_ai", "openai_agents"]
 
 
 class Support:
@@ -70,7 +70,7 @@ class Support:
             tools = [tool(refund), tool(approval=True)(close)]
             return llm.ask(prompt, model="m", system=system, tools=tools, temperature=temperature)
 
-        runs = dict(zip(FRAMEWORKS, (with_ask, with_pydantic_ai, with_openai_agents), strict=False))
+        runs = dict(zip(FRAMEWORKS, (with_ask, with_pydantic_ai, with_openai_agents), strict=True))
         helper = agent(name="helper")(runs[self.framework])
         policy = agent(name="policy")(lambda: "Refund up to 50.")
         return lambda: helper(f"{system} {policy()}")

@@ -11,7 +11,7 @@ from resilience.diagnosis.diagnose import DiagnosedFailure
 from resilience.engine import human_input
 from resilience.engine.effects import child_tasks, reconciliation, undo
 from resilience.engine.signals import Blocked, Hold
-from resilience.engine.state.changed_inputs import Change, change_in
+from resilience.engine.state.changed_inputs import NEVER_REPEATS, Change, change_in, never_repeats
 from resilience.engine.state.step_scope import StepScope
 from resilience.engine.state.stored_inputs import strictness_of
 from resilience.hashing import members
@@ -41,13 +41,15 @@ def account(scope: StepScope, blocked: Blocked | None = None) -> None:
     ledger = scope.ledger
     undo.reconcile_all(scope, ledger.in_order(ledger.entries))
     replaced = _replaced_by(ledger.unaccounted(), blocked) if blocked else None
-    change = None
+    change, is_endless = None, False
     if blocked and replaced:
         change = _change_in(scope, replaced, blocked)
-        if replaced.kind == "child" and not child_tasks.has_acted(scope, replaced):
-            scope.task.before_rerun(replaced.path, str(change), change.field)
+        if replaced.kind == "child":
+            is_endless = never_repeats(scope, blocked.path, blocked.input_hash, replaced.sent_at)
+            if not child_tasks.has_acted(scope, replaced):
+                scope.task.before_rerun(replaced.path, str(change), change.field)
     for entry in ledger.unaccounted():
-        if entry.kind == "child":
+        if entry.kind == "child" and not is_endless:
             child_tasks.excuse_if_harmless(scope, entry)
     holds: list[Hold] = []
     for entry in ledger.unaccounted():
@@ -57,7 +59,7 @@ def account(scope: StepScope, blocked: Blocked | None = None) -> None:
             scope,
             QuestionKind.BYPASSED,
             entry,
-            prompt,
+            f"{prompt} {NEVER_REPEATS}" if is_endless and own else prompt,
             blocked=blocked,
             can_undo=not undo.why_irreversible(scope, entry),
         )

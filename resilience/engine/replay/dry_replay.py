@@ -147,7 +147,7 @@ class _DryPass(Pass):
             if not judged:
                 yield Finding(Outcome.UNCHECKED, "", "It would start a new pass first.")
         elif ending.status is Status.HELD:
-            if row.status != Status.HELD or row.is_paused or row.step != ending.step:
+            if not self._is_held_at(ending.step):
                 yield Finding(Outcome.HOLDS, ending.step, ending.reason, ending.changed_field)
         elif judged:
             return
@@ -157,7 +157,13 @@ class _DryPass(Pass):
         elif ending.status is Status.WAITING and (unreached := self._unreached_work()):
             yield from self._stopped_early(stops, ending, unreached)
 
+    def _is_held_at(self, path: str) -> bool:
+        row = self._row
+        return row.status == Status.HELD and not row.is_paused and row.step == path
+
     def _judge(self, stop: Stop) -> Iterator[Finding]:
+        if stop.path and self._is_held_at(stop.path):
+            return
         if stop.kind is StopKind.RERUN:
             yield Finding(Outcome.RUNS_AGAIN, stop.path, stop.detail, stop.field)
         elif stop.kind is StopKind.REFUSED:

@@ -27,6 +27,10 @@ _CALLS = ("agent", "tool", "workflow", "start", "ask", "review")
 class TurnIdentity(Protocol):
     """What lets a call to a model recognise its own earlier turn."""
 
+    @property
+    def conversation_hash(self) -> str:
+        """A hash of the request without its system prompt, descriptions and settings."""
+
     def matches(
         self, given: Mapping[str, str], stored: Mapping[str, str], output: str, *, continues: bool
     ) -> bool:

@@ -85,6 +85,8 @@ class Pass:
         try:
             # A clean context, so that nothing leaks between the tasks that share a thread.
             ending = contextvars.Context().run(self._replay)
+            while ending is None and self.task.unconfirmed_inputs and not self.task.fenced:
+                ending = contextvars.Context().run(self._replay_again)
         except Revoked:
             ending = None
         if not self.task.fenced:
@@ -97,6 +99,15 @@ class Pass:
             self._root.revoke()
         for job in list(self.task.jobs):
             job.abandon()
+
+    def _replay_again(self) -> Ending | None:
+        """Replay under the same claim, to see whether the inputs that changed now repeat."""
+        task = self.task
+        task.changed_inputs |= task.unconfirmed_inputs
+        task.unconfirmed_inputs = {}
+        self.claim = task.claim = self.claim._replace(is_first=False)
+        self._history = History(task)
+        return self._replay()
 
     def _replay(self) -> Ending | None:
         """Load the task's records and run it. Returns None if it goes back to the queue."""

@@ -51,6 +51,10 @@ class Request(NamedTuple):
     work: Callable[[StepScope, str], Any]
     # Whether it only waits, so that nothing is lost if the scope ends before it does.
     only_waits: bool = False
+    # Gives the path instead if nothing runs beside the call.
+    path_alone: Callable[[], str] | None = None
+    # Whether the call may take a path that the log has for another input.
+    may_take: Callable[[str], bool] = bool
 
 
 @dataclass(eq=False)
@@ -150,7 +154,7 @@ class Scheduler:
         try:
             if is_unlogged:
                 call.identity = ""
-                self._name(call, request.new_path())
+                self._name(call, (request.path_alone or request.new_path)())
             elif known or self.log.expected is None:
                 self._name(call, known)
             else:
@@ -537,7 +541,8 @@ class Scheduler:
         for call in unnamed if any_caller or own else ():
             if call.identity.startswith(f"{name} {input_hash} "):
                 return call
-        return next((call for call in own if call.identity.startswith(f"{name} ")), None)
+        named = (call for call in own if call.identity.startswith(f"{name} "))
+        return next((c for c in named if c.request and c.request.may_take(event.subject)), None)
 
     def _has_own_work(self) -> bool:
         """Whether a coroutine waits for something that is neither a step nor another coroutine."""

@@ -49,15 +49,29 @@ class StepNames:
     def is_taken(self, path: str) -> bool:
         return path in self._taken
 
-    def for_call(self, step: Durable[..., Any], arguments: Arguments, *, concurrent: bool) -> str:
-        """Return a call's path: by its key, by its input if it is concurrent, or by a count."""
+    def is_free(self, path: str) -> bool:
+        """Whether no call has a path, and the order log does not keep it for one."""
+        return path not in self._taken and path not in self._promised
+
+    def for_call(
+        self,
+        step: Durable[..., Any],
+        arguments: Arguments,
+        *,
+        concurrent: bool,
+        alone: bool = False,
+    ) -> str:
+        """Return a call's path: by its key, by its input if it is concurrent, or by a count.
+
+        A coroutine's call that is `alone` keeps its place when its input changes.
+        """
         if step.step_key is not None:
             return self._keyed(step.name, step.step_key)
         if concurrent:
             # A model's turn keeps its place, so that it can stand when only its prompt changes.
             same_input = self._by_input(step.name, arguments.hash)
             same_input = same_input or self._by_older_input(step.name, arguments)
-            return same_input or self.counted(step.name, unused=step.kind != "model")
+            return same_input or self.counted(step.name, unused=not alone and step.kind != "model")
         return self.counted(step.name)
 
     def for_group(self, name: str) -> str:
@@ -72,9 +86,11 @@ class StepNames:
         """Return the paths of a group's items."""
         return [self._keyed(group.removesuffix("[]"), key) for key in keys]
 
-    def counted(self, name: str, *, unused: bool = False) -> str:
-        """Return the next free path among `name`, `name#2` and so on."""
+    def counted(self, name: str, *, unused: bool = False, after: int = 0) -> str:
+        """Return the next free path among `name`, `name#2` and so on, but not the first `after`."""
         with self._lock:
+            if after > self._counts.get(name, 0):
+                self._counts[name] = after
             while True:
                 path = step_paths.join(self._parent, step_paths.counted(name, self._count(name)))
                 is_used = path in self._reserved or (unused and path in self._history.latest)
@@ -91,7 +107,7 @@ class StepNames:
             same_input = self._history.calls_with(self._parent, name, input_hash)
             # An edit that no call matches must still be reached, so that it holds the task.
             for path in (*same_input, *self._history.edited_calls(self._parent, name)):
-                if path not in self._taken and path not in self._promised:
+                if self.is_free(path):
                     self._taken.add(path)
                     return path
         return ""
@@ -102,17 +118,16 @@ class StepNames:
             return ""
         if name not in self._untaken:
             alike = self._untaken[name] = defaultdict(list)
-            for record in list(self._history.latest.values()):
-                is_sibling = (
-                    record.name == name and step_paths.parent_of(record.path) == self._parent
-                )
-                if is_sibling and not record.path.endswith("]") and record.path not in self._taken:
+            for path in self._history.calls_of(self._parent, name):
+                if path not in self._taken:
+                    record = self._history.latest[path]
                     texts = stored_inputs.of_checkpoint(self._task, record)
                     alike[arguments.plain_hash(texts or {})].append(record)
         earlier = self._untaken[name]
         for record in earlier.get(arguments.plain_hash(arguments.texts), ()) if earlier else ():
-            is_free = record.path not in self._taken and record.path not in self._promised
-            is_same = is_free and stored_inputs.is_same(self._task, record, arguments)
+            is_same = self.is_free(record.path) and stored_inputs.is_same(
+                self._task, record, arguments
+            )
             if is_same and self.take(record.path):
                 return record.path
         return ""

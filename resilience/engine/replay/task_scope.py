@@ -35,9 +35,12 @@ from resilience.engine.instrumentation.coroutines import Caller, job_on_this_thr
 from resilience.engine.instrumentation.thread_pools import PoolScope
 from resilience.engine.replay import child_workflows
 from resilience.engine.replay.agent_steps import run_step
+from resilience.engine.replay.call_sites import CallSite
 from resilience.engine.replay.effect_steps import run_effect
 from resilience.engine.replay.fan_out import Branch, FanOut
 from resilience.engine.replay.job_order import JobOrder
+from resilience.engine.replay.kept_turns import Turn
+from resilience.engine.replay.recorded_names import RecordedNames, details_of
 from resilience.engine.replay.scheduler import Request, Scheduler
 from resilience.engine.replay.step_names import StepNames
 from resilience.engine.signals import Hold, Unwind
@@ -64,6 +67,7 @@ class TaskScope(PoolScope):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self._names = StepNames(self.path, self.history, self.task)
+        self._recorded: dict[str, RecordedNames] = {}
 
     @property
     def trace_id(self) -> str:
@@ -135,26 +139,27 @@ class TaskScope(PoolScope):
         return self._fan_out("parallel", named, limit, collect=False)
 
     def sleep(self, seconds: float) -> None:
-        def wait(scope: StepScope, path: str) -> None:
+        def wait(scope: StepScope, path: str, details: str) -> None:
             # The time is recorded, not the duration: a replay may compute another duration.
-            checkpoint = StepCheckpoint(scope, path, "sleep", "sleep")
+            checkpoint = StepCheckpoint(scope, path, "sleep", "sleep", details=details)
             until = _recorded(checkpoint, lambda: now() + timedelta(seconds=seconds), _WAKE_TIME)
             scope.wait_until(until, "Sleeping.", path)
 
-        self._perform(self._counted("sleep", wait, only_waits=True))
+        self._perform(self._by_statement("sleep", wait, only_waits=True))
 
     def now(self) -> datetime:
         return now()
 
     def record(self, name: str, make: Callable[[], T], codec: Codec) -> T:
-        def work(scope: StepScope, path: str) -> T:
-            return _recorded(StepCheckpoint(scope, path, "value", name), make, codec)
+        def work(scope: StepScope, path: str, details: str) -> T:
+            checkpoint = StepCheckpoint(scope, path, "value", name, details=details)
+            return _recorded(checkpoint, make, codec)
 
-        return cast(T, self._perform(self._counted(name, work)))
+        return cast(T, self._perform(self._by_statement(name, work)))
 
     def ask(self, inquiry: AskRequest) -> Any:
         work = partial(human_input.ask, inquiry=inquiry)
-        return self._perform(self._counted("ask", work, only_waits=True))
+        return self._perform(self._by_statement("ask", work, only_waits=True))
 
     def emit(self, text: str) -> None:
         # No signal, which would cut a side effect off in the middle.
@@ -273,7 +278,9 @@ class TaskScope(PoolScope):
         new_path = partial(self._names.for_call, step, arguments, concurrent=concurrent)
         work = partial(_dispatch, step, arguments)
         if step.step_key is None:
-            return Request(step.name, arguments.hash, new_path, work)
+            alone = partial(new_path, alone=True)
+            known_by = cast(Turn, step).identity.conversation_hash if step.kind == "model" else ""
+            return Request(step.name, known_by or arguments.hash, new_path, work, path_alone=alone)
         return Request(step_paths.keyed(step.name, step.step_key), None, new_path, work)
 
     def _counted(
@@ -281,6 +288,25 @@ class TaskScope(PoolScope):
     ) -> Request:
         self.check()
         return Request(name, "", partial(self._names.counted, name), work, only_waits)
+
+    def _by_statement(
+        self, name: str, work: Callable[[StepScope, str, str], Any], *, only_waits: bool = False
+    ) -> Request:
+        """Return a call that is known by the statement that makes it. `work` stores that."""
+
+        def run(scope: StepScope, path: str) -> Any:
+            names.check(path, site)
+            return work(scope, path, details_of(site))
+
+        self.check()
+        site = CallSite.here()
+        names = self._recorded.get(name) or self._recorded.setdefault(
+            name, RecordedNames(self, name, self._names)
+        )
+        # The order log could not find a job's call again once its statement was edited.
+        known_by = "" if job_on_this_thread() else digest(site.text)
+        new_path, may_take = partial(names.take, site), partial(names.may_take, site)
+        return Request(name, known_by, new_path, run, only_waits, may_take=may_take)
 
     def _fan_out(
         self, name: str, branches: Callable[[str], list[Branch]], limit: int, *, collect: bool

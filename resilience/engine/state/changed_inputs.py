@@ -6,7 +6,7 @@ the task would pay, ask or start a child each time that it wakes.
 
 import functools
 import json
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -17,17 +17,23 @@ from resilience.authoring.contracts import Arguments, Contract
 from resilience.authoring.encoding.same_input import Strictness
 from resilience.authoring.registry import registry
 from resilience.db.database import database
-from resilience.db.records.checkpoints import Record
+from resilience.diagnosis.causes import Action, Cause
+from resilience.diagnosis.diagnose import DiagnosedFailure
+from resilience.engine.signals import Hold, StartOver
 from resilience.engine.state.step_scope import StepScope
 from resilience.errors import UsageError
 from resilience.json_diff import ABSENT, field_of
-from resilience.redaction import clean, mask_fields
+from resilience.redaction import clean, clean_input, mask_fields
 from resilience.statuses import CheckpointState, EffectState
 
 _ASKED_SINCE = """
     SELECT path FROM resilience_question
     WHERE task_id = $1 AND created_at >= $2 AND state <> 'void'"""
 _LONGEST_QUOTED = 60
+NEVER_REPEATS = (
+    "That changes in every replay. Take ids and times from `current().uuid()` and "
+    "`current().now()`, and make any other changing value in a step of its own."
+)
 
 
 class Change(NamedTuple):
@@ -101,13 +107,11 @@ def _marked(contract: Contract) -> set[str]:
 def was_revised_upstream(scope: StepScope, path: str, since: datetime) -> bool:
     """Whether the input, or a step that this pass has met, was edited or has run again since."""
     history, around = scope.history, {path, *step_paths.ancestors(path)}
-    met: Iterable[Record | None] = map(
-        history.latest.get, {step_paths.INPUT, *list(history.visited)} - around
+    met = (
+        one for one in list(history.revised) if one in history.visited or one == step_paths.INPUT
     )
-    return any(
-        one and (one.revision > 1 or one.author) and one.created_at >= since and one.kind != "order"
-        for one in met
-    )
+    revised = (history.latest.get(one) for one in met if one not in around)
+    return any(one and one.created_at >= since for one in revised)
 
 
 def work_since(scope: StepScope, moment: datetime, kinds: Container[str]) -> Iterator[str]:
@@ -116,11 +120,33 @@ def work_since(scope: StepScope, moment: datetime, kinds: Container[str]) -> Ite
         if entry.state != EffectState.NOT_DONE and entry.sent_at >= moment:
             yield entry.path
     for one in list(scope.history.latest.values()):
-        if one.kind in kinds and one.state == CheckpointState.DONE and one.started_at >= moment:
+        if one.kind in kinds and one.state == CheckpointState.DONE and one.started_at > moment:
             yield one.path
     since = (scope.task.claim.id, moment)
     for (path,) in scope.task.persist(lambda: database().execute(_ASKED_SINCE, since)):
         yield path
+
+
+def never_repeats(scope: StepScope, path: str, input_hash: str, since: datetime) -> bool:
+    """Whether the input at `path`, which has changed since a time, changes in every pass.
+
+    Unless a revision or a retry explains the change, the pass starts over to see the input again.
+    """
+    task, around = scope.task, step_paths.ancestors(path)
+    retries = (
+        state.retry_at for (at, _), state in list(scope.history.attempts.items()) if at in around
+    )
+    reruns = (one.created_at for one in map(scope.history.latest.get, around) if one)
+    if (
+        task.is_dry
+        or any(moment and moment >= since for moment in (*retries, *reruns))
+        or was_revised_upstream(scope, path, since)
+    ):
+        return False
+    if path in task.changed_inputs:
+        return task.changed_inputs[path] != input_hash
+    task.unconfirmed_inputs[path] = input_hash
+    raise StartOver
 
 
 def check_rerun(
@@ -128,3 +154,11 @@ def check_rerun(
 ) -> None:
     """Let a step run or ask again for a changed input. Hold the task if every pass would do so."""
     scope.task.before_rerun(path, str(change), change.field)
+    if never_repeats(scope, path, arguments.hash, since):
+        reason = f"`{path}` got another input than before: {change} {NEVER_REPEATS}"
+        diagnosed = DiagnosedFailure.known("ChangedInput", reason, Cause.BUG)
+        place = {"path": path, "name": step_paths.name_of(path)}
+        scope.history.record_failure(
+            diagnosed, Action.HOLD, **place, input=clean_input(arguments.texts)
+        )
+        raise Hold(reason, path, field=change.field)

@@ -94,6 +94,10 @@ class History:
         self.seconds_lost = 0.0
         # The paths that have had a degraded result of their own.
         self.degraded: set[str] = set()
+        # The paths of the checkpoints that hold the order of concurrent steps, and are no steps.
+        self.order_parts: set[str] = set()
+        # The paths whose checkpoint was edited, or has replaced another.
+        self.revised: set[str] = set()
         self._edited: set[str] = set()
         # By path: the paths of the calls to models inside that step.
         self._answers: dict[str, set[str]] = defaultdict(set)
@@ -212,6 +216,10 @@ class History:
 
     def _keep(self, record: Record) -> None:
         self.latest[record.path] = record
+        if record.kind == step_paths.ORDER:
+            self.order_parts.add(record.path)
+        elif record.revision > 1 or record.author:
+            self.revised.add(record.path)
         if record.author:
             self._edited.add(record.path)
         if record.degraded and record.details:
@@ -245,6 +253,10 @@ class History:
         # By count: `roll#2` comes before `roll#10`.
         return sorted(found, key=lambda path: (len(path), path))
 
+    def calls_of(self, parent: str, name: str) -> list[str]:
+        """Return the paths of the calls of `name` that have no key, directly inside `parent`."""
+        return list(dict.fromkeys(self.calls_with(parent, name, "any")))
+
     def edited_calls(self, parent: str, name: str) -> list[str]:
         """Return the paths of the edited calls of `name`, directly inside `parent`."""
         return self.calls_with(parent, name, "edited")
@@ -262,5 +274,6 @@ class History:
             return
         parent = step_paths.parent_of(record.path)
         index[parent, record.name, record.input_hash].append(record.path)
+        index[parent, record.name, "any"].append(record.path)
         if record.is_edit:
             index[parent, record.name, "edited"].append(record.path)
