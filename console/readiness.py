@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from resilience.db.child_processes import not_inherited
+from resilience.child_processes import not_inherited
 from resilience.errors import SetupError
 
 

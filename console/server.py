@@ -7,8 +7,8 @@ import threading
 import uvicorn
 
 from console import sso
+from resilience.child_processes import not_inherited
 from resilience.db import live_updates
-from resilience.db.child_processes import not_inherited
 from resilience.db.config import config
 from resilience.db.connections import off_thread
 from resilience.db.keyring import keyring

@@ -4,7 +4,7 @@ from typing import Any, TypeVar, cast
 
 from resilience.access.actors import Actor
 from resilience.authoring.degradations import Degradation
-from resilience.authoring.registry import registry
+from resilience.authoring.functions.registry import registry
 from resilience.authoring.runtime import Args, Kwargs
 from resilience.authoring.workflows import Workflow
 from resilience.db import blobs

@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 from resilience import limits
-from resilience.authoring.awaitables import WithAio, without_blocking
 from resilience.authoring.definitions import DEFAULT_LIMIT, P
+from resilience.authoring.functions.awaitables import WithAio, without_blocking
 from resilience.authoring.runtime import active_scope, step_scope
 from resilience.authoring.values import Codec, Encoded
 from resilience.errors import InvalidValue, UsageError

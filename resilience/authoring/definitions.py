@@ -24,11 +24,11 @@ from typing import (
 )
 
 from resilience import limits
-from resilience.authoring.callables import as_function
 from resilience.authoring.contracts import Contract
-from resilience.authoring.methods import MethodContract, class_of, is_method
-from resilience.authoring.registry import Source
-from resilience.authoring.registry import registry as registry
+from resilience.authoring.functions.callables import as_function
+from resilience.authoring.functions.methods import MethodContract, class_of, is_method
+from resilience.authoring.functions.registry import Source
+from resilience.authoring.functions.registry import registry as registry
 from resilience.authoring.runtime import Args, Kwargs, step_scope
 from resilience.errors import InvalidValue, StepFailed, UsageError
 from resilience.validation import check_count, check_label, check_name

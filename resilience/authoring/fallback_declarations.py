@@ -22,7 +22,7 @@ from resilience.authoring.fallbacks import (
     Substitute,
     Table,
 )
-from resilience.authoring.methods import MethodContract
+from resilience.authoring.functions.methods import MethodContract
 from resilience.authoring.values import describe_problems
 from resilience.authoring.workflows import Workflow
 from resilience.diagnosis.causes import Layer

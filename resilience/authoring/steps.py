@@ -17,14 +17,14 @@ from typing import (
     overload,
 )
 
-from resilience.authoring.callables import as_function
 from resilience.authoring.contracts import Arguments, InputCheck, Migrations, OutputCheck
 from resilience.authoring.definitions import ClassMethod, Method, P, R, Rest, define
 from resilience.authoring.dependencies import Dependency, dependency_named
 from resilience.authoring.fallback_declarations import Degradable, F
 from resilience.authoring.fallbacks import Fallback, LadderModel, Skip
-from resilience.authoring.methods import MethodContract, with_self_second
-from resilience.authoring.registry import registry
+from resilience.authoring.functions.callables import as_function
+from resilience.authoring.functions.methods import MethodContract, with_self_second
+from resilience.authoring.functions.registry import registry
 from resilience.authoring.retries import Backoff, Budget
 from resilience.authoring.runtime import Args, Kwargs
 from resilience.authoring.sent_requests import only_reading

@@ -20,14 +20,14 @@ from typing import (
 
 from pydantic import BaseModel
 
-from resilience.authoring.callables import completed
 from resilience.authoring.contracts import Arguments, Contract, by_name
 from resilience.authoring.definitions import ClassMethod, Method, P, R, Rest, define
 from resilience.authoring.encoding.same_input import Strictness
 from resilience.authoring.fallback_declarations import F
 from resilience.authoring.fallbacks import Fallback, Substitute
+from resilience.authoring.functions.callables import completed
+from resilience.authoring.functions.methods import MethodContract, takes_self
 from resilience.authoring.json_schemas import Schema
-from resilience.authoring.methods import MethodContract, takes_self
 from resilience.authoring.runtime import Args, Kwargs
 from resilience.authoring.state_machines import Transition
 from resilience.authoring.steps import Step, StepOptions

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypedDict, Unpack, overload
 
 from resilience import limits
-from resilience.authoring.awaitables import WithAio
 from resilience.authoring.definitions import ClassMethod, Durable, Method, P, R, R_co, Rest, define
 from resilience.authoring.degradations import Degradation
+from resilience.authoring.functions.awaitables import WithAio
 from resilience.authoring.retries import Budget
 from resilience.authoring.runtime import Args, Kwargs, Runtime, runtime, step_scope
 from resilience.authoring.sent_requests import note_write

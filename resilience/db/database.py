@@ -14,7 +14,7 @@ from operator import length_hint
 from queue import SimpleQueue
 from typing import Any, Protocol
 
-from resilience.db.child_processes import postgres_connection
+from resilience.child_processes import postgres_connection
 from resilience.db.config import config
 from resilience.db.per_process import per_process
 from resilience.errors import StoreUnavailable

@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
-from resilience.db.child_processes import not_inherited, postgres_connection
+from resilience.child_processes import not_inherited, postgres_connection
 from resilience.db.config import config
 from resilience.db.database import behind_pooler, unavailable
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from resilience.db.child_processes import postgres_connection
+from resilience.child_processes import postgres_connection
 from resilience.db.config import config
 from resilience.db.database import SQLITE_PRAGMAS, SQLITE_WAIT_SECONDS
 

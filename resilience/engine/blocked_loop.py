@@ -19,7 +19,7 @@ from types import FrameType
 from typing import Any
 
 from resilience import step_paths
-from resilience.authoring.instances import is_library_file
+from resilience.authoring.functions.instances import is_library_file
 from resilience.authoring.runtime import active_scope
 from resilience.db.database import now
 from resilience.engine.interruption import Interrupter, module_of, stack

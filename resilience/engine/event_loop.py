@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import greenback
 
 from resilience import limits
-from resilience.authoring import awaitables
+from resilience.authoring.functions import awaitables
 from resilience.authoring.runtime import active_scope
 from resilience.db.per_process import per_process
 from resilience.engine.blocked_loop import Watchdog

@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 
 from resilience.authoring.context import current
 from resilience.authoring.dependencies import dependency_named
-from resilience.authoring.methods import is_method
+from resilience.authoring.functions.methods import is_method
 from resilience.authoring.runtime import active_scope
 from resilience.authoring.sent_requests import refusal_kind
 from resilience.authoring.steps import AgentDecorator, AgentOptions, agent

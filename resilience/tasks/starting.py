@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 from resilience import limits, step_paths
 from resilience.authoring.encoding.same_input import Strictness, default_hash, fields_that_differ
+from resilience.authoring.functions.registry import registry
 from resilience.authoring.json_schemas import as_published
-from resilience.authoring.registry import registry
 from resilience.authoring.values import field_name
 from resilience.authoring.workflows import StartOptions
 from resilience.db import blobs, statements

@@ -6,7 +6,7 @@ import types
 import pytest
 
 from resilience import UsageError, agent, parallel, saga, tool, workflow
-from resilience.authoring.registry import registry
+from resilience.authoring.functions.registry import registry
 from tests.support import stopped, task_of
 
 pytestmark = pytest.mark.only_on("sqlite")

@@ -10,7 +10,7 @@ import pytest
 from pydantic import BaseModel, Field, create_model
 
 from resilience import Holds, KeyConflict, agent, ask, sleep, tool, workflow
-from resilience.authoring.registry import registry
+from resilience.authoring.functions.registry import registry
 from resilience.db.models import Checkpoint, Question, Task
 from resilience.repair.editing import edit_checkpoint
 from resilience.repair.fork import fork_task

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from resilience import step_paths
 from resilience.authoring.contracts import Arguments
-from resilience.authoring.registry import registry
+from resilience.authoring.functions.registry import registry
 from resilience.db.records.ledger import Entry
 from resilience.diagnosis.causes import Action, Cause
 from resilience.diagnosis.diagnose import DiagnosedFailure

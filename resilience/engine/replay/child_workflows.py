@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from resilience import limits
 from resilience.archive.restoring import restore_tasks
 from resilience.authoring.contracts import Arguments
-from resilience.authoring.registry import registry
+from resilience.authoring.functions.registry import registry
 from resilience.authoring.values import Codec, Encoded
 from resilience.authoring.workflows import Workflow
 from resilience.db import statements

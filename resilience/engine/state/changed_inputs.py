@@ -15,7 +15,7 @@ from resilience import step_paths
 from resilience.authoring import field_annotations
 from resilience.authoring.contracts import Arguments, Contract
 from resilience.authoring.encoding.same_input import Strictness
-from resilience.authoring.registry import registry
+from resilience.authoring.functions.registry import registry
 from resilience.db.database import database
 from resilience.diagnosis.causes import Action, Cause
 from resilience.diagnosis.diagnose import DiagnosedFailure

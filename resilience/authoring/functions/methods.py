@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Annotated, Any, NoReturn
 
-from resilience.authoring.callables import Function, like
 from resilience.authoring.contracts import Arguments, Contract
 from resilience.authoring.field_annotations import Locked
-from resilience.authoring.instances import instance_of, lasting_instances, qualified_name
+from resilience.authoring.functions.callables import Function, like
+from resilience.authoring.functions.instances import instance_of, lasting_instances, qualified_name
 from resilience.errors import InvalidValue, UsageError
 
 # By label: the instances whose methods the running code is inside.

@@ -9,7 +9,7 @@ from collections.abc import Hashable
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from resilience.authoring.callables import captured
+from resilience.authoring.functions.callables import captured
 from resilience.authoring.runtime import active_scope
 
 if TYPE_CHECKING:

@@ -24,8 +24,8 @@ from typing import Any
 
 from pydantic import AnyUrl, BaseModel, SecretBytes, SecretStr
 
-from resilience.authoring.callables import captured
-from resilience.authoring.registry import registry
+from resilience.authoring.functions.callables import captured
+from resilience.authoring.functions.registry import registry
 from resilience.authoring.runtime import runtime
 from resilience.hashing import digest
 from resilience.validation import check_label

@@ -1,0 +1,1 @@
+"""The functions behind agents, tools and workflows: their kinds, names and instances."""
