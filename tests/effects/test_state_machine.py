@@ -373,7 +373,7 @@ RULES = {
     "earlier entries are adopted": (
         (ledger.Ledger, "adopt", lambda *_: None),
         {**PLAIN, "broken": {"c"}, "first_faults": []}
-        | {"actions": ["work", "edit_the_list", "answer_truthfully", "rewind"]},
+        | {"actions": ["work", "deploy_and_resume", "answer_truthfully"]},
     ),
     "bypassed effects hold the task": (
         (ledger, "needs_accounting", lambda _: False),
