@@ -34,6 +34,7 @@ from resilience.tasks.results import read_outcome
 from resilience.validation import parse_id
 
 _TASK_ID = Codec(str, "A child's task id")
+# For an input that changes too slowly for two replays in a row to show it, such as the hour.
 _MOST_CHILDREN_AT_ONE_PATH = 20
 _REPLAY_SECONDS_A_STEP = 0.0005
 _LONGEST_PATIENCE = 5.0
@@ -220,6 +221,7 @@ def _outcome_soon(
     """
     task, began = scope.task, time.monotonic()
     patience = min(len(scope.history.latest) * _REPLAY_SECONDS_A_STEP, _LONGEST_PATIENCE)
+    patience *= not task.is_dry
     while True:
         child = task.persist(lambda: read_outcome(child_id, workflow.name))
         waited = time.monotonic() - began

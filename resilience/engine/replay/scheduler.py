@@ -521,6 +521,8 @@ class Scheduler:
             return False
         if event.kind == Kind.END or (event.kind == Kind.START and self._moved(event)):
             return True
+        if self._waiting and self._scope.task.is_dry:
+            return True
         patience = 0.0
         if not self._has_diverged and self._has_own_work():
             patience = _OWN_WORK_SECONDS
@@ -622,7 +624,7 @@ class Scheduler:
             return
         is_recent = time.monotonic() - self._active_at < limits.INLINE_WAIT_SECONDS
         is_near = first and first.when - clock <= limits.INLINE_WAIT_SECONDS
-        if is_near or (is_recent and self._has_own_work()):
+        if not self._scope.task.is_dry and (is_near or (is_recent and self._has_own_work())):
             return
         wait = reduce(strongest, (call.wait for call in self._waiting if call.wait), None)
         assert wait is not None
