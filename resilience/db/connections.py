@@ -19,9 +19,9 @@ from django.db import (
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.utils.connection import ConnectionProxy
 
+from resilience.db import write_refusal
 from resilience.db.config import config
 from resilience.db.database import READ_CLOCK, clock, unavailable
-from resilience.db.read_only import write_refusal
 from resilience.liveness import LEASE_SECONDS
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
-from resilience.db.read_only import write_refusal
+from resilience.db import write_refusal
 
 T = TypeVar("T")
 Item = TypeVar("Item", bound=Hashable)

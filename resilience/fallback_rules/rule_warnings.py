@@ -7,12 +7,11 @@ from contextlib import suppress
 
 from django.db import IntegrityError
 
-from resilience.db import connections
+from resilience.db import connections, write_refusal
 from resilience.db.database import database, now, timestamp
 from resilience.db.live_updates import announce_other
 from resilience.db.models import AuditEntry, RuleCounter, RuleWarning
 from resilience.db.per_process import Batcher, per_process
-from resilience.db.read_only import write_refusal
 from resilience.fallback_rules import rule_store, rules
 from resilience.fallback_rules.rule_store import InForce
 from resilience.fallback_rules.rules import Counts, Rule

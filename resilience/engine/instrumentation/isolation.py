@@ -19,9 +19,9 @@ from typing import Any, NoReturn, cast
 from django.db.backends.utils import CursorWrapper
 
 from resilience.authoring.runtime import active_scope, step_refusal
+from resilience.db import write_refusal
 from resilience.db.connections import alias
 from resilience.db.database import Postgres, Sqlite
-from resilience.db.read_only import write_refusal
 from resilience.engine.instrumentation.patching import (
     Function,
     callers,

@@ -13,9 +13,8 @@ from typing import Any
 
 from resilience import step_paths
 from resilience.authoring.workflows import Workflow
-from resilience.db import blobs
+from resilience.db import blobs, write_refusal
 from resilience.db.models import Failure, Task
-from resilience.db.read_only import write_refusal
 from resilience.db.statements import Claim
 from resilience.engine.checkpoints import PAID_KINDS
 from resilience.engine.effects import child_tasks
