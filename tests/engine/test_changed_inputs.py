@@ -49,18 +49,21 @@ def test_a_child_with_a_random_input_is_started_once_and_the_field_is_named(chil
     assert Task.objects.get(parent_id=task.id).status == "queued"
 
 
-def test_edits_and_deploys_change_a_childs_input_as_often_as_they_like(child):
+@pytest.mark.parametrize("waits", [True, False])
+def test_edits_and_deploys_change_a_childs_input_as_often_as_they_like(child, waits):
     town = agent(name="town")(lambda: "Bonn")
 
     def version(number):
-        return lambda: child({"to": town(), "version": number})
+        begin = child if waits else child.start
+        return lambda: [begin({"to": town(), "version": number}), sleep(HOUR)]
 
     task = Deployed(version(1))
     for name in ("Kiel", "Ulm"):
         edit_checkpoint(OPERATOR, task.id, "town", {".": name}, "Moved")
         task.run()
     for number in (2, 3):
-        assert task.deploy(version(number)).findings() == [("runs again", "ship", "parcel.version")]
+        found = [("runs again", "ship" if waits else "ship.start", "parcel.version")]
+        assert task.deploy(version(number)).findings() == found
         task.run()
         assert task.findings() == []
     assert [tuple(one["parcel"].values()) for one in children_of(task)] == [
@@ -208,3 +211,9 @@ def test_an_async_workflow_does_not_pay_for_an_agent_on_every_wake_either():
         await sleep.aio(HOUR)
 
     assert (Deployed(flow).run().status, len(paid)) == ("held", 1)
+
+
+def test_a_map_of_children_with_random_inputs_starts_each_once(child):
+    spread = agent(name="spread")(lambda: child.map([{"id": uuid.uuid4().hex} for _ in range(3)]))
+    task = Deployed(lambda: spread())
+    assert (task.run().status, len(children_of(task))) == ("held", 3)

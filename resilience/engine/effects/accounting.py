@@ -45,7 +45,9 @@ def account(scope: StepScope, blocked: Blocked | None = None) -> None:
     if blocked and replaced:
         change = _change_in(scope, replaced, blocked)
         if replaced.kind == "child":
-            is_endless = never_repeats(scope, blocked.path, blocked.input_hash, replaced.sent_at)
+            is_endless = never_repeats(
+                scope, blocked.path, "child", blocked.input_hash, replaced.sent_at
+            )
             if not child_tasks.has_acted(scope, replaced):
                 scope.task.before_rerun(replaced.path, str(change), change.field)
     for entry in ledger.unaccounted():

@@ -127,10 +127,11 @@ def work_since(scope: StepScope, moment: datetime, kinds: Container[str]) -> Ite
         yield path
 
 
-def never_repeats(scope: StepScope, path: str, input_hash: str, since: datetime) -> bool:
+def never_repeats(scope: StepScope, path: str, kind: str, input_hash: str, since: datetime) -> bool:
     """Whether the input at `path`, which has changed since a time, changes in every pass.
 
     Unless a revision or a retry explains the change, the pass starts over to see the input again.
+    `kind` says what was hashed, since a child's entry in the ledger has another hash than its step.
     """
     task, around = scope.task, step_paths.ancestors(path)
     retries = (
@@ -143,9 +144,9 @@ def never_repeats(scope: StepScope, path: str, input_hash: str, since: datetime)
         or was_revised_upstream(scope, path, since)
     ):
         return False
-    if path in task.changed_inputs:
-        return task.changed_inputs[path] != input_hash
-    task.unconfirmed_inputs[path] = input_hash
+    if (path, kind) in task.changed_inputs:
+        return task.changed_inputs[path, kind] != input_hash
+    task.unconfirmed_inputs[path, kind] = input_hash
     raise StartOver
 
 
@@ -154,7 +155,7 @@ def check_rerun(
 ) -> None:
     """Let a step run or ask again for a changed input. Hold the task if every pass would do so."""
     scope.task.before_rerun(path, str(change), change.field)
-    if never_repeats(scope, path, arguments.hash, since):
+    if never_repeats(scope, path, "step", arguments.hash, since):
         reason = f"`{path}` got another input than before: {change} {NEVER_REPEATS}"
         diagnosed = DiagnosedFailure.known("ChangedInput", reason, Cause.BUG)
         place = {"path": path, "name": step_paths.name_of(path)}

@@ -62,10 +62,10 @@ class ClaimedTask:
         self.reserved: dict[str, tuple[int, float]] = {}
         self.reserving = threading.Lock()
         self.events: EventLog | None = None
-        # By path: the hash of an input that has changed for no known reason. The pass that meets
-        # one starts over, and compares what it then gets with `changed_inputs`.
-        self.unconfirmed_inputs: dict[str, str] = {}
-        self.changed_inputs: dict[str, str] = {}
+        # By path and kind: the hash of an input that has changed for no known reason. The pass that
+        # meets one starts over, and compares what it then gets with `changed_inputs`.
+        self.unconfirmed_inputs: dict[tuple[str, str], str] = {}
+        self.changed_inputs: dict[tuple[str, str], str] = {}
 
         # The worker reads these.
         self.in_flight: dict[str, tuple[int, datetime]] = {}
