@@ -282,4 +282,7 @@ def chromium():
     with sync_playwright() as playwright:
         # Without a graphics card, Chromium would emulate one, which is slower than using none.
         options = ["--disable-quic", "--disable-gpu", "--disable-software-rasterizer"]
+        # Two helper processes fewer, and no animation to paint while a test waits.
+        options += ["--in-process-gpu", "--enable-features=NetworkServiceInProcess2"]
+        options += ["--force-prefers-reduced-motion"]
         yield playwright.chromium.launch(executable_path=program, args=options)
