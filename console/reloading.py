@@ -6,6 +6,8 @@ import subprocess
 import sys
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
+from importlib.util import cache_from_source
 from pathlib import Path
 
 from watchfiles import PythonFilter, watch
@@ -47,6 +49,10 @@ def run_and_reload(arguments: Sequence[str], apps: Sequence[str]) -> None:
         # Running steps finish first, so that a reload leaves no side effect's outcome unknown.
         process.terminate()
         process.wait()
+        # A .pyc file is checked by size and by whole seconds, so it could hide a quick edit.
+        for _, path in changes:
+            with suppress(OSError):
+                Path(cache_from_source(path)).unlink()
         if not stopping.is_set():
             process = _Child(arguments)
     process.wait()
@@ -58,10 +64,9 @@ class _Child(subprocess.Popen[str]):
     has_started = False
 
     def __init__(self, arguments: Sequence[str]) -> None:
-        # A .pyc file is checked by size and by whole seconds, so it could hide a quick edit.
-        fresh = os.environ | {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
+        env = os.environ | {"PYTHONUNBUFFERED": "1"}
         command = [sys.executable, "-P", "-m", "console", *arguments]
-        super().__init__(command, env=fresh, stdout=subprocess.PIPE, text=True, errors="replace")
+        super().__init__(command, env=env, stdout=subprocess.PIPE, text=True, errors="replace")
         threading.Thread(target=self._forward_output, daemon=True).start()
 
     def _forward_output(self) -> None:

@@ -34,11 +34,18 @@ def test_the_first_project_passes_its_tests_runs_with_no_key_and_reloads(spawn, 
     code.write_text(edited)
     eventually(lambda: server.output.count("is ready.") == 2)
     assert answer("Hello") == "We will write back."
+    # An edit that keeps the file's size and time must not be hidden by its bytecode.
+    edited, draft = edited.replace("will write", "will phone"), tmp_path / "draft"
+    draft.write_text(edited)
+    shutil.copystat(code, draft)
+    draft.replace(code)
+    eventually(lambda: server.output.count("is ready.") == 3)
+    assert answer("Hello") == "We will phone back."
     assert f"Store: SQLite at {tmp_path}/home" in cli("show", 99, **here, ok=False)
     assert "Nothing was written" in cli("init", **here, ok=False)
     assert code.read_text() == edited
     server.terminate()
-    assert (server.wait(30), server.output.count("Stopping.")) == (0, 2)
+    assert (server.wait(30), server.output.count("Stopping.")) == (0, 3)
 
 
 def test_the_harness_does_what_it_says_and_leaves_the_configured_store_and_model_alone(
