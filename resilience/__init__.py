@@ -3,7 +3,7 @@
 import functools
 
 from resilience.authoring.context import Context, TaskLogFilter, current
-from resilience.authoring.control_flow import ask, emit, parallel, saga, sleep
+from resilience.authoring.control_flow import ask, continue_as_new, emit, parallel, saga, sleep
 from resilience.authoring.degradations import Degradation, Tunable
 from resilience.authoring.dependencies import Dependency, dependency
 from resilience.authoring.field_annotations import Holds, Locked, SecondApprover, Sensitive
@@ -85,6 +85,7 @@ __all__ = [
     "Workflow",
     "agent",
     "ask",
+    "continue_as_new",
     "current",
     "dependency",
     "emit",

@@ -53,6 +53,12 @@ class EventQuery(WaitQuery):
     status: str = Field("", description="The `status` value of the previous response.")
 
 
+class RunQuery(RequestModel):
+    run: int | None = Field(
+        None, description="For a task that has continued as new: this run, and not the latest."
+    )
+
+
 class StepQuery(RequestModel):
     path: str
 
@@ -110,15 +116,14 @@ def start_task(actor: Actor, body: StartBody, request: Request) -> Created[TaskS
 
 def created_task(actor: Actor, task_id: int, is_new: bool = True) -> Created[TaskSummary]:
     """Return the response for a task that was started or forked, with its `Location` header."""
-    return Created(
-        task_list.summarise_task(actor, task_id), is_new, {"Location": f"/api/v1/tasks/{task_id}/"}
-    )
+    started = task_list.summarise_started(actor, task_id)
+    return Created(started, is_new, {"Location": f"/api/v1/tasks/{task_id}/"})
 
 
 @route(Tag.TASKS, "GET tasks/<task_id>/", name="api-task")
-def show_task(actor: Actor, task_id: str) -> task_detail.TaskDetail:
+def show_task(actor: Actor, task_id: str, query: RunQuery) -> task_detail.TaskDetail:
     """Get a task, with its steps and its last 200 failures. An output over 64 KiB is left out."""
-    return task_detail.show_task(actor, task_id)
+    return task_detail.show_run(actor, task_id, query.run)
 
 
 @route(Tag.TASKS, "GET tasks/<task_id>/result/")
@@ -161,35 +166,35 @@ def plan_action(actor: Actor, task_id: str, body: PlanBody) -> Plan:
 def resume_task(actor: Actor, task_id: str, body: ResumeBody) -> TaskSummary:
     """Resume a failed or held task from its checkpoints."""
     task_actions.resume_task(actor, task_id, body.reason, body.rerun, plan_version=body.plan)
-    return task_list.summarise_task(actor, task_id)
+    return task_list.summarise_task(actor, task_id, latest_run=True)
 
 
 @route(Tag.TASKS, "POST tasks/<task_id>/pause/")
 def pause_task(actor: Actor, task_id: str, body: ReasonBody) -> TaskSummary:
     """Hold a task after its running steps have finished."""
     task_actions.pause_task(actor, task_id, body.reason)
-    return task_list.summarise_task(actor, task_id)
+    return task_list.summarise_task(actor, task_id, latest_run=True)
 
 
 @route(Tag.TASKS, "POST tasks/<task_id>/cancel/")
 def cancel_task(actor: Actor, task_id: str, body: ActionBody) -> TaskSummary:
     """Cancel a task and its child tasks. This cannot be undone."""
     task_actions.cancel_task(actor, task_id, body.reason, plan_version=body.plan)
-    return task_list.summarise_task(actor, task_id)
+    return task_list.summarise_task(actor, task_id, latest_run=True)
 
 
 @route(Tag.TASKS, "POST tasks/<task_id>/rollback/")
 def roll_back_task(actor: Actor, task_id: str, body: ActionBody) -> TaskSummary:
     """Undo the side effects of a failed or cancelled task."""
     task_actions.roll_back_task(actor, task_id, body.reason, plan_version=body.plan)
-    return task_list.summarise_task(actor, task_id)
+    return task_list.summarise_task(actor, task_id, latest_run=True)
 
 
 @route(Tag.TASKS, "POST tasks/<task_id>/redo/")
 def redo_task(actor: Actor, task_id: str, body: ActionBody) -> TaskSummary:
     """Run the steps of a degraded task that used a fallback again, at full quality."""
     redo_degraded.redo_task(actor, task_id, body.reason, plan_version=body.plan)
-    return task_list.summarise_task(actor, task_id)
+    return task_list.summarise_task(actor, task_id, latest_run=True)
 
 
 @route(Tag.TASKS, "POST tasks/<task_id>/feedback/")

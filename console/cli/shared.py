@@ -154,7 +154,7 @@ def report_task(actor: Actor, task_id: str | int, as_json: bool, text: str) -> N
     """Print a task's summary as JSON if `--json` was given, and otherwise print `text`."""
     from resilience.monitoring.task_list import summarise_task
 
-    report(as_json, summarise_task(actor, task_id) if as_json else None, text)
+    report(as_json, summarise_task(actor, task_id, latest_run=True) if as_json else None, text)
 
 
 def filter_options(model: type[BaseModel]) -> Callable[[F], F]:

@@ -14,6 +14,7 @@ from console.cli.shared import (
     filter_options,
     json_option,
     reason_option,
+    report,
     report_task,
     say,
     say_csv,
@@ -61,11 +62,12 @@ def start(
         raise click.UsageError("Give --input or --input-file, not both.")
     actor = connect()
     from resilience.authoring.json_schemas import parse_json
+    from resilience.monitoring.task_list import summarise_started
     from resilience.workflows.workflow_actions import start_task
 
     given = file.read(limits.VALUE_BYTES + 1) if file else text or "{}"
     task_id, _ = start_task(actor, workflow, parse_json(given, "The input"), **options)
-    report_task(actor, task_id, as_json, str(task_id))
+    report(as_json, summarise_started(actor, task_id) if as_json else None, str(task_id))
 
 
 @click.command("list")
@@ -92,23 +94,29 @@ def list_(before: str, limit: int, as_json: bool, as_csv: bool, **filters: str) 
 @click.command()
 @task_argument
 @click.argument("step", required=False)
+@click.option(
+    "--run", type=int, help="For a task that has continued as new: this run, and not the latest."
+)
 @json_option
-def show(task: str, step: str | None, as_json: bool) -> None:
+def show(task: str, step: str | None, run: int | None, as_json: bool) -> None:
     """Show a task and its steps, or one step.
 
     With STEP, it prints that step and its revisions as JSON.
     """
     actor = connect()
-    from resilience.monitoring.task_detail import show_step, show_task
+    from resilience.monitoring.task_detail import show_run, show_step
+    from resilience.monitoring.task_list import find_run
     from resilience.repair.inbox import list_inbox
     from resilience.tasks.results import task_url
 
     if step is not None:
-        return say_json(show_step(actor, task, step))
-    detail = show_task(actor, task)
+        return say_json(show_step(actor, find_run(actor, task, run).pk, step))
+    detail = show_run(actor, task, run)
     if as_json:
         return say_json(detail)
     say(f"Task {detail.id} of {detail.workflow}: {detail.status}")
+    if detail.first_run:
+        say(f"It is run {detail.run:,}. The first run is task {detail.first_run}.")
     if detail.reason:
         say(detail.reason)
     if detail.failures and detail.status in (Status.FAILED, Status.HELD):
@@ -117,7 +125,8 @@ def show(task: str, step: str | None, as_json: bool) -> None:
     if detail.degraded:
         say(f"Degraded: {detail.degraded_reason}")
     say(task_url(int(detail.id)))
-    for item in list_inbox(actor, task=detail.id, limit=_ITEMS_SHOWN).results:
+    items = [] if detail.continued else list_inbox(actor, task=task, limit=_ITEMS_SHOWN).results
+    for item in items:
         say()
         say_inbox_item(item)
     if detail.steps:
@@ -127,7 +136,7 @@ def show(task: str, step: str | None, as_json: bool) -> None:
             output = to_json(one.output).decode() if one.output is not None else ""
             rows.append((one.path, one.status, len(one.attempts), output))
         say_table(rows)
-    if detail.status == Status.SUCCEEDED:
+    if detail.status == Status.SUCCEEDED and not detail.continued:
         say(f"\n{to_json(detail.output, indent=2).decode()}")
     return None
 

@@ -189,7 +189,7 @@ def plan_page(request: SignedRequest, task_id: str) -> HttpResponse:
         "tasks",
         "tasks/plan.html",
         plan=previews.preview(request.actor, task_id, action, [step] if step else []),
-        task=task_list.summarise_task(request.actor, task_id),
+        task=task_list.summarise_task(request.actor, task_id, latest_run=not step),
         wording=_WORDINGS[action],
         step=step,
     )

@@ -7,6 +7,7 @@ from django.contrib import messages
 from django.forms import FloatField
 from django.http import HttpResponse
 from django.shortcuts import redirect
+from django.urls import reverse
 from django.views.decorators.http import require_safe
 
 from console.middleware import SignedRequest
@@ -22,7 +23,13 @@ from resilience.archive import lifecycle, verification
 from resilience.errors import NotFound, Restoring
 from resilience.monitoring import feedback, task_detail, task_events, task_files, task_graph
 from resilience.monitoring.query_parameters import TaskFilter
-from resilience.monitoring.task_list import TaskSummary, count_by_status, list_tasks, summarise_task
+from resilience.monitoring.task_list import (
+    TaskSummary,
+    count_by_status,
+    find_run,
+    list_tasks,
+    summarise_task,
+)
 from resilience.repair import previews, task_actions
 from resilience.repair.edit_validation import EDITABLE_KINDS
 from resilience.repair.inbox import list_inbox
@@ -130,6 +137,7 @@ def task_page(request: SignedRequest, task_id: str) -> HttpResponse:
         # A step on its first attempt has stored nothing yet.
         with contextlib.suppress(NotFound):
             detail = task_detail.show_step(request.actor, task.id, chosen)
+    items = [] if task.continued else list_inbox(request.actor, task=task.id, limit=5).results
     children = list_tasks(request.actor, parent=task.id, limit=20)
     can_undo = children.results or any(effect.can_be_rolled_back for effect in task.effects)
     is_small = (
@@ -153,8 +161,10 @@ def task_page(request: SignedRequest, task_id: str) -> HttpResponse:
         events=task_events.latest_events(request.actor, task.id, _EVENTS_SHOWN),
         signatures=verification.verify_checkpoints(request.actor, task.id) if is_small else None,
         resume_plan=_resume_plan(request, task),
+        may_change=request.actor.may(Role.OPERATOR) and not task.continued,
+        whole_url=reverse("api-task", args=[task.id]) + f"?run={task.run}" * task.continued,
         is_moving=task.status in MOVING,
-        cards=inbox_cards(request, list_inbox(request.actor, task=task.id, limit=5).results),
+        cards=inbox_cards(request, items),
         proposals=list_proposals(request.actor, task=task.id, limit=5).results,
         can_roll_back=task.status in (Status.FAILED, Status.CANCELLED) and can_undo,
         editable_kinds=EDITABLE_KINDS,
@@ -179,6 +189,12 @@ def _restoring(request: SignedRequest, task_id: str) -> HttpResponse:
 
 
 @require_safe
+def latest_run(request: SignedRequest, task_id: str) -> HttpResponse:
+    """Go to the page of the run that is the task's latest by now."""
+    return redirect("task", find_run(request.actor, task_id).pk)
+
+
+@require_safe
 def verify_task(request: SignedRequest, task_id: str) -> HttpResponse:
     """Verify a task's signatures, and show the result on the task page."""
     result = verification.verify_checkpoints(request.actor, task_id)
@@ -195,5 +211,6 @@ def verify_task(request: SignedRequest, task_id: str) -> HttpResponse:
 urlpatterns = [
     page_path("tasks/", task_list, name="tasks"),
     page_path("tasks/<task_id>/", task_page, name="task"),
+    page_path("tasks/<task_id>/latest/", latest_run, name="latest-run"),
     page_path("tasks/<task_id>/verify/", verify_task, name="verify"),
 ]

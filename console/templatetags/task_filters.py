@@ -17,6 +17,7 @@ _TITLES = {
     "ended_since": "Ended in the last {}",
     "resumable": "Can be resumed",
     "parent": "Children of task {}",
+    "runs_of": "Runs of task {}",
     "group": "Failure group {}",
     "dependency": "A failure of {}",
     "stopped": "Stopped by a failure",

@@ -30,10 +30,13 @@ from resilience.db.models import (
 from resilience.db.records.checkpoints import Record
 from resilience.errors import ArchiveUnavailable, Restoring
 from resilience.tasks import checkpoints as revisions
+from resilience.tasks import runs
 
 T = TypeVar("T")
 
 _AT_ONCE = 5_000
+# Reading every run of an endless loop would make each page slower than the last.
+_EARLIER_RUNS_READ = 20
 
 
 def masked(actor: Actor, result: T, task_ids: Iterable[int]) -> T:
@@ -49,8 +52,14 @@ def masked_for_all(result: T, task_ids: Iterable[int]) -> T:
     builder = _MaskBuilder()
     if not builder.is_needed:
         return result
-    for roots in _batches(_related_roots(set(task_ids))):
+    all_roots, in_loops = _related_roots(set(task_ids))
+    for roots in _batches(all_roots):
         builder.read(Task.objects.filter(Q(id__in=roots) | Q(root_id__in=roots)).values("id"))
+    recent, of_unknown_origin = runs.recent_relatives(in_loops, _EARLIER_RUNS_READ)
+    for some in _batches(recent):
+        builder.read(Task.objects.filter(id__in=some).values("id"))
+    for some in _batches(of_unknown_origin):
+        builder.hide_inputs(some)
     return builder.mask.apply(result)
 
 
@@ -92,27 +101,33 @@ def _names_in(schema_text: str) -> set[str]:
     )
 
 
-def _related_roots(ids: set[int]) -> set[int]:
+def _related_roots(ids: set[int]) -> tuple[set[int], set[int]]:
     """Return the root tasks of every task tree that may have passed a value to these tasks.
 
     A task may hold a value that only the task it came from knows to be sensitive. Values pass
     between parents and children, from an original to its fork, and to a refresh.
+
+    A root that has continued as new is left out. The second set has the tasks in such trees.
     """
     roots: set[int] = set()
+    in_loops: set[int] = set()
     seen = set(ids)
     while ids:
         sources: set[int] = set()
         for some in _batches(ids):
             tasks = Task.objects.filter(id__in=some)
-            found = {root or own for own, root in tasks.values_list("id", "root_id")}
-            roots |= found
-            forks = Task.objects.filter(id__in=found)
-            sources.update(filter(None, forks.values_list("forked_from", flat=True)))
+            root_of = {own: root or own for own, root in tasks.values_list("id", "root_id")}
+            found = Task.objects.filter(id__in=set(root_of.values()))
+            rows = list(found.values_list("id", "continued", "forked_from"))
+            loops = {root for root, continued, _ in rows if continued}
+            roots |= set(root_of.values()) - loops
+            in_loops |= {own for own, root in root_of.items() if root in loops}
+            sources.update(original for *_, original in rows if original)
             traces = tasks.filter(workflow__endswith=".refresh").values("trace_id")
             sources.update(Task.objects.filter(trace_id__in=traces).values_list("id", flat=True))
         ids = sources - seen
         seen |= ids
-    return roots
+    return roots, in_loops
 
 
 def _batches(ids: set[int]) -> Iterator[set[int]]:
@@ -175,6 +190,15 @@ class _MaskBuilder:
         failures = Failure.objects.filter(of_steps, task_id__in=ids)
         for message, traceback in failures.values_list("message", "traceback"):
             mask.texts |= {message, traceback}
+
+    def hide_inputs(self, ids: set[int]) -> None:
+        """Take all of these tasks' inputs as sensitive, since their origin is not known."""
+        edited = Checkpoint.objects.filter(task_id__in=ids, path=step_paths.INPUT)
+        for text in (
+            *Task.objects.filter(id__in=ids).values_list("input", flat=True),
+            *edited.values_list("output", flat=True),
+        ):
+            self.mask.learn(stored_json(text), is_sensitive=True)
 
     def _archived(self, ids: QuerySet[Task, Any]) -> list[Record]:
         files = BundleFile.objects.filter(agent__in=[*self._marked, step_paths.INPUT])

@@ -42,7 +42,7 @@ _NEVER_MASKED |= {
     "impact",
     "value_schema",
 }
-_NEVER_MASKED |= {"tier"}
+_NEVER_MASKED |= {"tier", "first_run", "previous_run", "next_run", "latest_run"}
 # A bulk job's filter may quote a sensitive value of any of a million tasks.
 _FILTER_TEXTS = {"subject", "key", "search"}
 

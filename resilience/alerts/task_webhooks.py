@@ -23,7 +23,8 @@ def queue_task_webhooks(task_ids: Collection[int]) -> None:
         return
     moment = now()
     ended = Task.objects.filter(id__in=task_ids, ended_at__gt=moment - _QUEUED_WITHIN)
-    rows = ended.values("id", "workflow", "status", "key", "subject", "degraded", "ended_at")
+    columns = ("id", "first_run_id", "workflow", "status", "key", "subject", "degraded", "ended_at")
+    rows = ended.filter(continued=False).values(*columns)
     Delivery.objects.bulk_create(
         (
             Delivery(
@@ -50,6 +51,8 @@ def prune_task_webhooks() -> None:
 
 
 def _payload(task: dict[str, object]) -> str:
-    data = {**task, "id": str(task["id"]), "degraded": bool(task["degraded"])}
+    # The receiver knows the id that the start returned.
+    task_id = task.pop("first_run_id") or task["id"]
+    data = {**task, "id": str(task_id), "degraded": bool(task["degraded"])}
     message = {"type": f"task.{task['status']}", "timestamp": task["ended_at"], "data": data}
     return to_json(message).decode()

@@ -67,7 +67,7 @@ def archivable_tasks() -> QuerySet[Task]:
     # Spans are made from checkpoints, so a task waits for them, but only while an exporter runs.
     untraced = Measurement.objects.filter(**own, is_untraced=True)
     return Task.objects.filter(
-        ~Exists(Task.objects.filter(id=OuterRef("parent_id"), ended_at=None)),
+        ~Exists(Task.objects.filter(id=OuterRef("parent_id"), ended_at=None)) | Q(continued=True),
         ~Exists(Failure.objects.filter(**own, judged_at_epoch__isnull=False)),
         ~Exists(untraced) if is_exporting() else Q(),
         ~Exists(Proposal.objects.filter(**own, state="open")),

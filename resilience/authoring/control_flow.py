@@ -1,4 +1,4 @@
-"""The functions that control a workflow's flow: `parallel`, `sleep`, `saga`, `emit` and `ask`."""
+"""The functions that control a workflow's flow, such as `parallel`, `sleep`, `saga` and `ask`."""
 
 import asyncio
 import time
@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Literal, NoReturn, TypedDict, TypeVar, Unpack, overload
 
 from resilience import limits
 from resilience.authoring.definitions import DEFAULT_LIMIT, P
@@ -100,6 +100,24 @@ def saga() -> AbstractContextManager[None]:
     if scope is None:
         raise UsageError("`saga` works in a workflow or an agent, where effects are recorded.")
     return scope.saga()
+
+
+def continue_as_new(*args: Any, **kwargs: Any) -> NoReturn:
+    """End this run of the workflow, and start the next one with these arguments.
+
+        @workflow
+        def watch(cursor: int = 0) -> None:
+            cursor = handle_new_orders(cursor)
+            sleep(60)
+            continue_as_new(cursor)
+
+    The next run has no checkpoints, so a loop can go on for ever. The task's handle follows it.
+    The call never returns, and takes no `await`. Only the workflow function itself may make it.
+    """
+    scope = active_scope.get()
+    if scope is None:
+        raise UsageError("`continue_as_new` works only in the function of a running workflow.")
+    scope.continue_as_new(args, kwargs)
 
 
 def emit(data: object) -> None:

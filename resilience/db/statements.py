@@ -85,6 +85,8 @@ class Claim(NamedTuple):
 class Outcome(NamedTuple):
     """The columns that a caller needs to return a task's result or raise its error."""
 
+    id: int
+    continued: bool
     workflow: str
     status: str
     reason: str
@@ -157,11 +159,11 @@ FIND_TASK = """
     UNION ALL SELECT 0, '' FROM resilience_tombstone WHERE identity = $1"""
 
 CHILDREN_AT = """
-    SELECT count(*) FROM resilience_task WHERE parent_id = $1 AND parent_path = $2"""
+    SELECT count(*) FROM resilience_task WHERE parent_id = $1 AND parent_path = $2 AND run = 1"""
 
 # Takes a task, and the identities that its ledger names, of which some may have been erased.
 READ_CHILDREN = """
-    SELECT identity FROM resilience_task WHERE parent_id = $1
+    SELECT identity FROM resilience_task WHERE parent_id = $1 AND run = 1
     UNION ALL SELECT identity FROM resilience_tombstone WHERE identity = ANY($2::text[])"""
 READ_KEY_GENERATION = "SELECT key_generation FROM resilience_task WHERE id = $1"
 
@@ -175,13 +177,20 @@ LINEAGE = """
         SELECT t.id, t.parent_id FROM resilience_task t JOIN ancestor a ON t.id = a.parent_id)
     SELECT id FROM ancestor"""
 
+# Takes any run of a task.
+_LATEST_RUN = """COALESCE((
+    SELECT id FROM resilience_task
+    WHERE first_run_id = (SELECT first_run_id FROM resilience_task WHERE id = $1)
+    ORDER BY run DESC LIMIT 1), $1)"""
+
 READ_OUTCOME = f"SELECT {columns(Outcome)} FROM resilience_task WHERE id = $1"
+READ_LATEST_OUTCOME = f"SELECT {columns(Outcome)} FROM resilience_task WHERE id = {_LATEST_RUN}"
 IS_RUNNING = """
     SELECT counterpart_id FROM resilience_task
     WHERE id = $1 AND epoch = $2 AND status = 'running'"""
 FIND_WORKER = "SELECT id FROM resilience_worker WHERE id = $1"
 READ_SETTING = "SELECT value FROM resilience_setting WHERE name = $1"
-READ_STATUS = "SELECT status FROM resilience_task WHERE id = $1"
+READ_STATUS = f"SELECT status FROM resilience_task WHERE id = {_LATEST_RUN}"
 
 # Replay reads outputs up to this size together with the history, and reads no inputs.
 PRELOADED_BYTES = 16 * 1024

@@ -103,7 +103,8 @@ class StepCheckpoint:
             raise Abort(
                 Cause.LOOP_LIMIT,
                 f"It reached the limit of {self._task.max_steps:,} steps at `{path}`. If this is "
-                "no runaway loop, use child workflows or raise @workflow(max_steps=).",
+                "no runaway loop, call `continue_as_new`, use child workflows, or raise "
+                "@workflow(max_steps=).",
                 path,
             )
 

@@ -50,6 +50,8 @@ class TaskEvent:
     # Counts from 0 in each attempt. If it is not above the previous event's number, this event
     # replaces the earlier events from that number on.
     number: int = 0
+    # Rises with each `continue_as_new`. An event replaces none of an earlier run.
+    run: int = 1
 
 
 class Request(NamedTuple):
@@ -121,7 +123,8 @@ def events(task_id: str | int, after: str) -> Plan[None]:
         wait = limits.WAIT_SECONDS if status else 0
         page = yield from _request("GET", path, after=after, status=status, wait=wait)
         for one in page["results"]:
-            yield TaskEvent("emit", *(one[n] for n in ("data", "id", "path", "attempt", "number")))
+            names = ("data", "id", "path", "attempt", "number", "run")
+            yield TaskEvent("emit", *(one[name] for name in names))
         after, is_over = page["next"], page["status"] not in MOVING
         if is_over and page["results"]:
             continue
@@ -147,10 +150,9 @@ def answer(item_id: str | int, choice: str, value: Any, reason: str) -> Plan[Non
     yield from _request("POST", path, body, may_repeat=False)
 
 
-def cancel(task_id: str | int, reason: str) -> Plan[None]:
-    yield from _request(
-        "POST", _task_path(task_id, "cancel/"), {"reason": reason}, may_repeat=False
-    )
+def control(action: str, task_id: str | int, reason: str) -> Plan[None]:
+    path = _task_path(task_id, f"{action}/")
+    yield from _request("POST", path, {"reason": reason}, may_repeat=False)
 
 
 def feedback(task_id: str | int, accepted: bool, score: float | None, comment: str) -> Plan[None]:
@@ -271,7 +273,15 @@ class Client:
 
     def cancel(self, task_id: str | int, reason: str = "") -> None:
         """Cancel a task and its child tasks. A cancelled task cannot be resumed."""
-        self._run(cancel(task_id, reason))
+        self._run(control("cancel", task_id, reason))
+
+    def pause(self, task_id: str | int, reason: str = "") -> None:
+        """Hold a task as soon as its running steps have finished."""
+        self._run(control("pause", task_id, reason))
+
+    def resume(self, task_id: str | int, reason: str = "") -> None:
+        """Continue a held or failed task. Its finished steps do not run again."""
+        self._run(control("resume", task_id, reason))
 
     def feedback(
         self, task_id: str | int, *, accepted: bool, score: float | None = None, comment: str = ""
@@ -371,7 +381,15 @@ class AsyncClient:
 
     async def cancel(self, task_id: str | int, reason: str = "") -> None:
         """Cancel a task and its child tasks. A cancelled task cannot be resumed."""
-        await self._run(cancel(task_id, reason))
+        await self._run(control("cancel", task_id, reason))
+
+    async def pause(self, task_id: str | int, reason: str = "") -> None:
+        """Hold a task as soon as its running steps have finished."""
+        await self._run(control("pause", task_id, reason))
+
+    async def resume(self, task_id: str | int, reason: str = "") -> None:
+        """Continue a held or failed task. Its finished steps do not run again."""
+        await self._run(control("resume", task_id, reason))
 
     async def feedback(
         self, task_id: str | int, *, accepted: bool, score: float | None = None, comment: str = ""

@@ -32,7 +32,7 @@ def give_feedback(
 ) -> None:
     """Record feedback on a task that has ended. It replaces any earlier feedback on that task."""
     actor.require_role(Role.OPERATOR)
-    task, comment = find_task(actor, task_id), check_reason(comment)
+    task, comment = find_task(actor, task_id, latest_run=True), check_reason(comment)
     if score is not None and not math.isfinite(score):
         raise InvalidValue("The score must be a number.")
     if task.status not in ENDED:

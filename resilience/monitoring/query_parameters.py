@@ -28,6 +28,7 @@ class TaskFilter(Filter):
         default="", description="true for tasks that are failed, or held with nothing in the inbox."
     )
     parent: str = Field(default="", description="Children of the task with this id.")
+    runs_of: str = Field(default="", description="All runs of the task with this id.")
     group: str = Field(default="", description="Tasks that had a failure in this group.")
     dependency: str = Field(default="", description="Tasks that had a failure of this dependency.")
     impact: str = Field(

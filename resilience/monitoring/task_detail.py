@@ -24,9 +24,10 @@ from resilience.diagnosis.failure_list import FailureView, failure_views
 from resilience.json_diff import differences
 from resilience.monitoring.effect_list import EffectView, effect_views
 from resilience.monitoring.feedback import FeedbackView, feedback_on
-from resilience.monitoring.task_list import TaskSummary, find_task, summarise
+from resilience.monitoring.task_list import TaskSummary, find_run, find_task, summarise
 from resilience.repair.redo_degraded import DegradationView, degradations_of, with_fresh_values
 from resilience.statuses import MOVING, CheckpointState, EffectState, Status
+from resilience.tasks import runs
 from resilience.tasks.checkpoints import inputs_of, records, resolve_step
 from resilience.tasks.transitions import waits_for_resume
 from resilience.validation import storable
@@ -156,17 +157,29 @@ class TaskDetail(TaskSummary):
     feedback: FeedbackView | None
     changes: list[Change]
     forks: list[str]
+    # The ids of its other runs. Each is null if there is no such run, or if it has been deleted.
+    previous_run: str | None
+    next_run: str | None
+    latest_run: str | None
 
 
-def show_task(actor: Actor, task_id: str | int, *, step_outputs: bool = True) -> TaskDetail:
+def show_run(actor: Actor, task_id: str | int, run: int | None = None) -> TaskDetail:
+    """Return the task's run with this number, or its latest run, as `show_task` does."""
+    return show_task(actor, find_run(actor, task_id, run).pk, latest_run=run is None)
+
+
+def show_task(
+    actor: Actor, task_id: str | int, *, step_outputs: bool = True, latest_run: bool = False
+) -> TaskDetail:
     """Return a task in full, masked for the actor.
 
     With `step_outputs=False`, the values of steps and side effects are left out, except tiny
-    outputs.
+    outputs. With `latest_run`, a task that has continued as new is followed to that run.
     """
-    task = find_task(actor, task_id)
+    task = find_task(actor, task_id, latest_run=latest_run)
     # Read the whole row again, so that the status and the output come from the same moment.
-    task = by_id(Task.objects.all(), "task", task.pk)
+    latest = runs.latest_run(task.pk).first() if latest_run else None
+    task = latest or by_id(Task.objects.all(), "task", task.pk)
     worker = Worker.objects.filter(id=task.worker_id).first() if task.worker_id else None
     failures = Failure.objects.filter(task_id=task.pk)
     effects = effect_views(Effect.objects.filter(task_id=task.pk), in_full=step_outputs)
@@ -193,11 +206,18 @@ def show_task(actor: Actor, task_id: str | int, *, step_outputs: bool = True) ->
         feedback=feedback_on(task),
         changes=[Change(*row) for row in entries.values_list(*Change.__annotations__)],
         forks=[str(number) for number in forks],
+        previous_run=_text(runs.id_of_run(task, task.run - 1)),
+        next_run=_text(runs.id_of_run(task, task.run + 1)),
+        latest_run=_text(task.first_run_id and runs.latest_id(task.pk)),
     )
     if task.ended_at and was_archived(task.pk):
-        return show_task(actor, task_id, step_outputs=step_outputs)
+        return show_task(actor, task_id, step_outputs=step_outputs, latest_run=latest_run)
     refreshes = [int(one.refresh_task) for one in detail.degradations if one.refresh_task]
     return masked(actor, detail, [task.pk, *refreshes])
+
+
+def _text(task_id: int | None) -> str | None:
+    return str(task_id) if task_id else None
 
 
 def _steps(

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from django.db.models import QuerySet
+
 from resilience import limits
 from resilience.access.actors import Actor, Role
 from resilience.access.masking import masked, sees_everything
@@ -16,8 +18,9 @@ from resilience.db.connections import connection
 from resilience.db.models import Event, Task
 from resilience.db.records.task_signatures import SignedTask
 from resilience.errors import InvalidValue
-from resilience.monitoring.task_list import find_task_row, summarise
+from resilience.monitoring.task_list import find_run, find_task_row, summarise
 from resilience.statuses import MOVING, Status
+from resilience.tasks import runs
 from resilience.tasks.results import task_url
 from resilience.validation import parse_id
 
@@ -44,6 +47,8 @@ class EventView:
     """An event that a task sent with `emit`."""
 
     id: str
+    # The number of the run that sent it.
+    run: int
     path: str
     attempt: int
     # Counts from 0 in each attempt. A repeated number replaces that event and all that followed it.
@@ -64,11 +69,17 @@ class EventPage:
 
 
 def await_result(actor: Actor, task_id: str | int, wait: float = 0) -> TaskResult:
-    """Return a task's result as soon as the task has ended or is held, or after `wait` seconds."""
-    task = find_task_row(actor, task_id)
+    """Return a task's result as soon as the task has ended or is held, or after `wait` seconds.
+
+    The result is that of its latest run.
+    """
+    task = find_run(actor, task_id)
     if task.status in MOVING and wait:
         _wait_for(task.pk, wait, lambda: _status_of(task.pk) not in MOVING)
-        task = find_task_row(actor, task_id)
+        task = find_run(actor, task_id)
+    if task.first_run_id:
+        asked = find_task_row(actor, task_id)
+        runs.check_gives_result(asked.pk, asked.identity, task.identity, task.continued)
     [summary], row = summarise([task]), Task.objects.filter(id=task.pk, status=Status.SUCCEEDED)
     text = None
     if task.status == Status.SUCCEEDED:
@@ -89,15 +100,26 @@ def list_events(
     """Return a task's events that follow the event `after`.
 
     If there are none, wait up to `wait` seconds for one, or for the task to leave `status`, which
-    is the status that the caller last saw.
+    is the status that the caller last saw. The events of the task's later runs are included.
     """
-    task = find_task_row(actor, task_id)
-    later = Event.objects.filter(task_id=task.pk, id__gt=parse_id("event", after or "0"))
+    asked, task = find_task_row(actor, task_id), find_run(actor, task_id)
+    later = _events_after(asked, parse_id("event", after or "0"))
     if wait and task.status in MOVING:
         seen = status or task.status
         _wait_for(task.pk, wait, lambda: later.exists() or _status_of(task.pk) != seen)
     status, found = _status_of(task.pk), list(later.order_by("id")[:_PAGE_SIZE])
     return EventPage(_views(actor, found), str(found[-1].pk) if found else after, status)
+
+
+def _events_after(task: Task, after: int) -> QuerySet[Event]:
+    """Return the later events of a run, and of the runs after it, even those still to come."""
+    of_runs = Task.objects.filter(first_run_id=task.first_run_id or task.pk)
+    last = Event.objects.filter(id=after, task__first_run_id=task.first_run_id or task.pk)
+    # The runs before that of the last event have nothing more, and are not read.
+    since = max(task.run, last.values_list("task__run", flat=True).first() or 0)
+    ids = of_runs.filter(run__gte=since).values("id")
+    own = Task.objects.filter(id=task.pk).values("id")
+    return Event.objects.filter(task_id__in=ids.union(own, all=True), id__gt=after)
 
 
 def latest_events(actor: Actor, task_id: str | int, count: int) -> list[EventView]:
@@ -109,19 +131,21 @@ def latest_events(actor: Actor, task_id: str | int, count: int) -> list[EventVie
 def _views(actor: Actor, events: list[Event]) -> list[EventView]:
     # A sensitive value may be spread over many events, where masking would not find it.
     is_shown = not events or actor.may(Role.OPERATOR) or sees_everything(actor)
+    senders = Task.objects.filter(id__in={one.task_id for one in events})
+    numbers = dict(senders.values_list("id", "run"))
     views = [
         EventView(
-            *(str(one.pk), one.path, one.attempt, one.number),
+            *(str(one.pk), numbers.get(one.task_id, 0), one.path, one.attempt, one.number),
             stored_json(one.data) if is_shown else MASK,
             one.created_at,
         )
         for one in events
     ]
-    return views if is_shown else masked(actor, views, [events[0].task_id])
+    return views if is_shown else masked(actor, views, numbers)
 
 
 def _status_of(task_id: int) -> str:
-    return Task.objects.filter(id=task_id).values_list("status", flat=True).first() or "erased"
+    return runs.latest_run(task_id).values_list("status", flat=True).first() or "erased"
 
 
 def _wait_for(task_id: int, seconds: float, has_happened: Callable[[], bool]) -> None:

@@ -5,7 +5,7 @@ The task list, its CSV export and bulk jobs all use `matching_tasks`, so they ag
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
@@ -33,18 +33,18 @@ from resilience.db.models import (
 from resilience.db.queries import newest
 from resilience.diagnosis.causes import Cause, Impact
 from resilience.diagnosis.stopped_tasks import stopping_failures
-from resilience.errors import InvalidValue
+from resilience.errors import InvalidValue, NotFound
 from resilience.fallback_rules.rule_store import controls_in_force
 from resilience.monitoring.incident_tracking import affected_by_incident, blocked_by_incident
 from resilience.monitoring.query_parameters import TaskFilter
 from resilience.slos.objectives import OBJECTIVES
 from resilience.slos.rollups import teams_by_scope
 from resilience.statuses import MOVING, CheckpointState, EffectState, Status
-from resilience.tasks import checkpoints
+from resilience.tasks import checkpoints, runs
 from resilience.tasks.results import served_workflows, unserved_reason
 from resilience.tasks.transitions import RESUMABLE
 from resilience.trace_context import parse_parent
-from resilience.validation import check_choice, check_label, parse_duration, parse_id
+from resilience.validation import check_choice, check_count, check_label, parse_duration, parse_id
 
 _POINT = re.compile(r"(\w+) (\S+) ([0-9]{1,10}) ([0-9]{1,8})")
 
@@ -79,6 +79,12 @@ class TaskSummary:
     trace_id: str
     parent: str | None
     forked_from: str | None
+    # Counts from 1, and rises with each `continue_as_new`.
+    run: int
+    # The id that the start returned. Null if the task has had only one run.
+    first_run: str | None
+    # Whether this run has handed over to a later one. It then has no output.
+    continued: bool
     step_count: int
     # Where its checkpoints are: `database`, `warm` or `cold`.
     tier: str
@@ -135,6 +141,8 @@ def matching_tasks(actor: Actor, **filters: str) -> QuerySet[Task]:
         tasks = tasks.filter(affected_by_incident(parse_id("incident", wanted.affected_by)))
     if wanted.parent:
         tasks = tasks.filter(parent_id=parse_id("task", wanted.parent))
+    if wanted.runs_of:
+        tasks = tasks.filter(id__in=runs.all_runs([parse_id("task", wanted.runs_of)]).values("id"))
     if wanted.job:
         items = BulkItem.objects.filter(job_id=parse_id("job", wanted.job))
         tasks = tasks.filter(id__in=items.values("task_id"))
@@ -248,12 +256,13 @@ def _matching_search(actor: Actor, text: str) -> Q:
     return found
 
 
-def find_task(actor: Actor, task_id: str | int) -> Task:
+def find_task(actor: Actor, task_id: str | int, *, latest_run: bool = False) -> Task:
     """Return a task that the actor may see, and restore its checkpoints if they are archived.
 
-    Raises `Restoring` while the restore from deep storage is still in progress.
+    With `latest_run`, return that run of it. Raises `Restoring` while the restore from deep storage
+    is still in progress.
     """
-    touch(task := find_task_row(actor, task_id))
+    touch(task := (find_run if latest_run else find_task_row)(actor, task_id))
     return task
 
 
@@ -267,10 +276,26 @@ def find_task_row(actor: Actor, task_id: str | int) -> Task:
     return task
 
 
-def summarise_task(actor: Actor, task_id: str | int) -> TaskSummary:
-    """Return the summary of one task, masked for the actor."""
+def find_run(actor: Actor, task_id: str | int, run: int | None = None) -> Task:
+    """Return the task's run with this number, or its latest run, without restoring it."""
     task = find_task_row(actor, task_id)
+    if run is None:
+        latest = _without_large_columns(runs.latest_run(task.pk))
+        return (latest.first() or task) if task.continued else task
+    if (number := runs.id_of_run(task, check_count("run", run, 1, 2**62))) is None:
+        raise NotFound(f"Task {task.pk} has no run {run}, or that run has been deleted.")
+    return find_task_row(actor, number)
+
+
+def summarise_task(actor: Actor, task_id: str | int, *, latest_run: bool = False) -> TaskSummary:
+    """Return the summary of one task, or of its latest run, masked for the actor."""
+    task = (find_run if latest_run else find_task_row)(actor, task_id)
     return masked(actor, summarise([task])[0], [task.pk])
+
+
+def summarise_started(actor: Actor, task_id: str | int) -> TaskSummary:
+    """Return the summary of a task's latest run, under the id that every start of it returns."""
+    return replace(summarise_task(actor, task_id, latest_run=True), id=str(task_id))
 
 
 def list_tasks(actor: Actor, *, before: str = "", limit: int = 50, **filters: str) -> TaskPage:
@@ -328,6 +353,9 @@ def summarise(tasks: list[Task]) -> list[TaskSummary]:
             trace_id=task.trace_id,
             parent=str(task.parent_id) if task.parent_id else None,
             forked_from=str(task.forked_from) if task.forked_from else None,
+            run=task.run,
+            first_run=str(task.first_run_id) if task.first_run_id else None,
+            continued=task.continued,
             step_count=steps.get(task.pk, 0),
             tier=tiers.get(task.bundle_id or 0, Tier.DATABASE.value),
             created_at=task.created_at,

@@ -57,6 +57,8 @@ class BulkAction(NamedTuple):
     restarts: bool = False
     # Whether it undoes and runs nothing, so that it is safe for a task that has changed.
     is_harmless: bool = False
+    # Whether it acts on the latest run of a task that has continued as new since it was chosen.
+    follows_runs: bool = False
 
 
 def _ignoring_filters(
@@ -86,6 +88,7 @@ ACTIONS = {
         "These side effects stay as they are.",
         _ignoring_filters(task_actions.pause_task),
         is_harmless=True,
+        follows_runs=True,
     ),
     "cancel": BulkAction(
         "Cancel",
@@ -93,6 +96,7 @@ ACTIONS = {
         "neither succeeded nor cancelled",
         "Side effects inside an unfinished saga are undone. A cancelled task cannot be resumed.",
         _ignoring_filters(task_actions.cancel_task),
+        follows_runs=True,
     ),
     "rollback": BulkAction(
         "Roll back",
@@ -103,7 +107,7 @@ ACTIONS = {
     ),
     "redo": BulkAction(
         "Redo",
-        Q(status=Status.SUCCEEDED) & ~Q(degraded=""),
+        Q(status=Status.SUCCEEDED, continued=False) & ~Q(degraded=""),
         "succeeded but degraded",
         _NOT_SENT_AGAIN,
         _ignoring_filters(redo_degraded.redo_or_refuse),
@@ -112,7 +116,7 @@ ACTIONS = {
     "rerun": BulkAction(
         "Rerun",
         transitions.CHANGEABLE,
-        "not cancelled",
+        "neither cancelled nor continued as new",
         _NOT_SENT_AGAIN,
         _rerun,
         restarts=True,
@@ -251,7 +255,10 @@ def why_not_as_planned(version: str, action: str, task_ids: Collection[int]) -> 
         family = with_descendants(task_ids)
     affected, outcomes = _forecast(action, task_ids, family)
     current = bulk_plans.listing_of(bulk_plans.states_of(task_ids), affected, outcomes)
-    return bulk_plans.stored(version).why_not_covered(current)
+    listing = bulk_plans.stored(version)
+    if later := [number for number in task_ids if number not in listing.tasks]:
+        listing = listing.with_later_runs(later)
+    return listing.why_not_covered(current)
 
 
 def _request(action: str, filters: Filters, include_rolled_back: bool) -> list[object]:

@@ -361,10 +361,11 @@ def _wait_for_restore(job: BulkJob, remaining: QuerySet[BulkItem]) -> None:
 def _apply_to_task(job: BulkJob, task_id: int) -> str:
     """Apply the job's action to one task. Returns why the task was skipped, or an empty string."""
     try:
-        with locked_task(_author(job), task_id) as task:
+        action = ACTIONS[job.action]
+        with locked_task(_author(job), task_id, latest_run=action.follows_runs) as task:
             if why := _why_skipped(job, task):
                 return why
-            ACTIONS[job.action].apply(_author(job), task_id, _reason(job), json.loads(job.filters))
+            action.apply(_author(job), task.pk, _reason(job), json.loads(job.filters))
     except Missing as error:
         return str(error)
     except (StoreUnavailable, Restoring, OperationalError, InterfaceError):

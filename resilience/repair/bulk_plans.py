@@ -3,7 +3,7 @@
 import functools
 import json
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -48,6 +48,11 @@ class Listing:
         """The listing as JSON."""
         ids = (self.affected, self.undone, self.sent_again, self.approved_edits)
         return json.dumps([list(self.tasks.items()), *map(sorted, ids)], separators=(",", ":"))
+
+    def with_later_runs(self, task_ids: Collection[int]) -> "Listing":
+        """Return the listing with these later runs of its tasks, which go on as those did."""
+        tasks = self.tasks | dict.fromkeys(task_ids, TaskState(_IN_PROGRESS, None))
+        return replace(self, tasks=tasks, affected=self.affected.union(task_ids))
 
     def why_not_covered(self, current: "Listing") -> str:
         """Say how `current`, a newer listing of some of these tasks, goes beyond this one."""

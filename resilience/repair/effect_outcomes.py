@@ -19,7 +19,7 @@ from resilience.engine.effects.undo import sealed_keys
 from resilience.hashing import short_digest
 from resilience.repair.plans import OUTCOME_TITLES, SHOWN, EffectGroup, Outcome, PlannedEffect
 from resilience.statuses import EffectState, Status, UndoState
-from resilience.tasks import checkpoints, forks
+from resilience.tasks import checkpoints, forks, runs
 
 
 class Sent(NamedTuple):
@@ -223,7 +223,7 @@ def _walk(task_ids: Collection[int], rule_for: Callable[[list[Sent]], Rule]) -> 
                 # A task may be reached twice: by the action itself, and through its parent.
                 found.effects[one] = verdict
         level = {}
-        for identity, child in _children(started).items():
+        for identity, child in _children(started):
             level[child.id] = found.children[child] = _for_child(child, started[identity])
     return found
 
@@ -243,11 +243,13 @@ def _entries(task_ids: Collection[int]) -> list[Sent]:
     return sorted(map(Sent._make, rows.values_list(*Sent._fields)))
 
 
-def _children(identities: Collection[str]) -> dict[str, Child]:
+def _children(identities: Collection[str]) -> list[tuple[str, Child]]:
+    """Return each run of these children, with the identity by which the ledger knows it."""
     if not identities:
-        return {}
-    rows = Task.objects.filter(identity__in=among(identities)).order_by("id")
-    return {row[0]: Child(*row[1:]) for row in rows.values_list("identity", *Child._fields)}
+        return []
+    named = Task.objects.filter(identity__in=among(identities)).values_list("id", flat=True)
+    rows = runs.all_runs(list(named)).order_by("id").values_list("identity", *Child._fields)
+    return [(runs.first_identity(row[0]), Child(*row[1:])) for row in rows]
 
 
 def _taken(locks: Collection[str]) -> set[str | None]:

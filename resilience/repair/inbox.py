@@ -33,7 +33,7 @@ from resilience.monitoring.task_list import find_task
 from resilience.repair.edit_validation import checked_output
 from resilience.repair.task_actions import locked_task
 from resilience.statuses import EffectState, QuestionKind, QuestionState, Status, UndoState
-from resilience.tasks import forks, starting, transitions
+from resilience.tasks import forks, runs, starting, transitions
 from resilience.validation import check_count, errors_at, parse_id
 from resilience.worker import celery_adapter
 
@@ -137,7 +137,7 @@ def list_inbox(actor: Actor, *, task: str = "", after: str = "", limit: int = 50
         .order_by("id")
     )
     if task:
-        questions = questions.filter(task_id=parse_id("task", task))
+        questions = questions.filter(task_id=runs.latest_id(parse_id("task", task)))
     found = list(questions[: limit + 1])
     page = InboxPage(_items(found[:limit]), str(found[limit - 1].pk) if found[limit:] else None)
     return masked(actor, page, [question.task_id for question in found])

@@ -22,7 +22,7 @@ from resilience.repair.downstream_steps import Order
 from resilience.repair.edits_at_risk import Action
 from resilience.repair.effect_outcomes import Outcomes
 from resilience.statuses import MOVING, CheckpointState, Status
-from resilience.tasks import checkpoints, forks, transitions
+from resilience.tasks import checkpoints, forks, runs, transitions
 
 
 class Relative(NamedTuple):
@@ -186,6 +186,8 @@ class Changes:
         with self._noting_refusal():
             transitions.check_may_roll_back(self.task)
         self.notes.append("The latest side effect is undone first.")
+        if self.task.run > 1:
+            self.notes.append("Only this run is rolled back. Earlier runs keep their side effects.")
         if self.task.status == Status.FAILED:
             self.notes.append("If you resume the task later, it sends the undone ones again.")
         return self
@@ -195,6 +197,8 @@ class Changes:
         task, order = self.task, self.order(self.task)
         self.step = order.resolve(step)
         self.options, self.changed[task.pk] = [self.step, repeat_effects], (task, [self.step])
+        with self._noting_refusal():
+            transitions.check_not_continued(task)
         ledger = Effect.objects.filter(task_id=task.pk)
         if task.closing or ledger.filter(Effect.UNFINISHED).exists():
             self.refusal = Conflict(
@@ -295,7 +299,7 @@ class Changes:
         self._void(steps, self.reason or "To be redone at full quality.")
         self.changed[task.pk] = task, paths
         self._restart([task])
-        children = self._tasks_query().filter(parent_id=task.pk, closing="")
+        children = self._tasks_query().filter(parent_id=task.pk, closing="", continued=False)
         for child in children.filter(status=Status.SUCCEEDED).exclude(degraded=""):
             what = "This child is degraded, and is redone too."
             self.relatives[child.pk] = Relative(child, what, "redo", self.reason)
@@ -326,6 +330,8 @@ class Changes:
         edits = [latest[one] for one in sorted(around) if one in latest and latest[one].is_edit]
         if parent.status == Status.CANCELLED or parent.closing:
             why_not = "It is cancelled, or is undoing its side effects."
+        elif parent.continued:
+            why_not = "It has continued as new."
         elif parent.undo_all:
             why_not = "It was rolled back."
         elif edits:
@@ -341,11 +347,10 @@ class Changes:
 
 
 def with_descendants(task_ids: Collection[int]) -> set[int]:
-    """Return these tasks' ids, and those of all their descendants."""
+    """Return these tasks' ids, and those of their descendants and unfinished later runs."""
     found = level = set(task_ids)
     while level:
-        children = Task.objects.filter(parent_id__in=among(level)).values_list("id", flat=True)
-        level = set(children) - found
+        level = runs.next_generation(level) - found
         found = found | level
     return found
 
@@ -365,12 +370,13 @@ def _failed_child_ids(failures: list[Record]) -> list[int]:
 
 def _steps_that_read(child: Task, latest: dict[str, Record]) -> list[str]:
     """Return the paths of the parent's steps that have saved the child's result or failure."""
-    awaits_it = input_hash({"task": json.dumps(str(child.pk))})
+    ids = (child.pk, child.first_run_id or child.pk)
+    awaits_it = {input_hash({"task": json.dumps(str(one))}) for one in ids}
     return [
         path
         for path, step in latest.items()
         if step.kind == "workflow" and step.state != CheckpointState.VOID
-        if path == child.parent_path or step.input_hash == awaits_it
+        if path == child.parent_path or step.input_hash in awaits_it
     ]
 
 

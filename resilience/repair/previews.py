@@ -56,8 +56,9 @@ def preview(
     A rerun takes one or more `steps`. A rewind and a fork take one. An edit's plan comes with
     the edit's own preview.
     """
-    task = find_task(actor, task_id)
     action = Action(check_choice("action", action, [one for one in Action if one != Action.EDIT]))
+    names_steps = action in (Action.RERUN, Action.REWIND, Action.FORK)
+    task = find_task(actor, task_id, latest_run=not names_steps)
     changes = Changes(action, task, locks=False)
     if action in (Action.REWIND, Action.FORK) and len(steps) != 1:
         raise InvalidValue(f"A {action} needs one step. Use `@input` for the start of the task.")
@@ -189,7 +190,8 @@ def _tasks(changes: Changes, outcomes: Outcomes) -> list[PlannedTask]:
 def _version(changes: Changes, outcomes: Outcomes) -> str:
     request = (changes.action, changes.task.pk, *changes.options)
     if changes.may_go_on:
-        return make_version(request)
+        # It may also continue as new before the action is confirmed.
+        return make_version((request[0], changes.task.first_run_id or request[1], *request[2:]))
     # A step that has finished since the preview changes nothing that cannot be run again.
     return make_version(
         request,

@@ -10,7 +10,7 @@ from resilience.access.masking import masked
 from resilience.authoring.degradations import Degradation
 from resilience.authoring.json_schemas import stored_json
 from resilience.db.models import Checkpoint, Task
-from resilience.monitoring.task_list import find_task
+from resilience.monitoring.task_list import find_run, find_task
 from resilience.repair import previews
 from resilience.repair.edits_at_risk import Action, or_propose
 from resilience.repair.planning import Changes
@@ -31,8 +31,8 @@ class DegradationView(Degradation):
 
 
 def list_degradations(actor: Actor, task_id: str | int) -> list[Degradation]:
-    """Return a task's degradations, masked for the actor."""
-    task = find_task(actor, task_id)
+    """Return the degradations of a task's latest run, masked for the actor."""
+    task = find_task(actor, task_id, latest_run=True)
     return masked(actor, degradations_of(task), [task.pk])
 
 
@@ -72,7 +72,7 @@ def redo_task(
     Side effects that were sent stay in effect. If the new results would change one, the task is
     held until a person decides.
     """
-    reason = check_reason(reason)
+    reason, task_id = check_reason(reason), find_run(actor, task_id).pk
     with or_propose(actor, task_id, Action.REDO, reason):
         redo_or_refuse(actor, task_id, reason, plan_version)
 

@@ -19,11 +19,11 @@ from resilience.db.models import RestoreRequest, Task
 from resilience.db.queries import by_id
 from resilience.db.records.checkpoints import Record
 from resilience.errors import Restoring
-from resilience.monitoring.task_list import find_task
+from resilience.monitoring.task_list import find_run, find_task
 from resilience.repair import previews, revisions
 from resilience.repair.edits_at_risk import Action, or_propose
 from resilience.repair.planning import Changes
-from resilience.tasks import transitions
+from resilience.tasks import runs, transitions
 from resilience.validation import parse_id
 from resilience.worker.celery_adapter import notify_workers
 
@@ -34,18 +34,24 @@ def locked(tasks: QuerySet[Task]) -> QuerySet[Task]:
 
 
 @contextmanager
-def locked_task(actor: Actor, task_id: str | int, *, signs: bool = False) -> Iterator[Task]:
+def locked_task(
+    actor: Actor, task_id: str | int, *, signs: bool = False, latest_run: bool = False
+) -> Iterator[Task]:
     """Check the operator's access, open a transaction, and lock the task for a change.
 
     No worker can write for the task while it is locked. Set `signs` if the change signs records.
+    With `latest_run`, a task that has continued as new is followed to that run.
     """
     actor.require_role(Role.OPERATOR)
-    number = find_task(actor, task_id).pk
+    number = find_task(actor, task_id, latest_run=latest_run).pk
     if signs:
         # Load the keyring before the transaction: its first use writes from another connection.
         keyring()
     with connections.atomic(uses_archive=True):
         task = by_id(locked(Task.objects.all()), "task", number)
+        # It may have continued while this waited for the lock.
+        while latest_run and task.continued and (later := runs.latest_id(task.pk)) != task.pk:
+            task = by_id(locked(Task.objects.all()), "task", later)
         if task.bundle_id:
             touch(task)
         yield task
@@ -54,7 +60,7 @@ def locked_task(actor: Actor, task_id: str | int, *, signs: bool = False) -> Ite
 def pause_task(actor: Actor, task_id: str | int, reason: str = "") -> None:
     """Hold a task once its running steps have finished."""
     reason = check_reason(reason)
-    with locked_task(actor, task_id) as task:
+    with locked_task(actor, task_id, latest_run=True) as task:
         if transitions.pause(task, describe_action("Paused", actor, reason), notify_workers):
             audit_tasks(actor, "pause", [task], reason)
 
@@ -64,7 +70,7 @@ def cancel_task(
 ) -> None:
     """Cancel a task and its children. A cancelled task cannot be resumed."""
     reason = check_reason(reason)
-    with locked_task(actor, task_id) as task:
+    with locked_task(actor, task_id, latest_run=True) as task:
         if plan_version is not None:
             previews.confirm(Changes(Action.CANCEL, task).cancel(), actor, plan_version)
         if transitions.cancel(task, describe_action("Cancelled", actor, reason), notify_workers):
@@ -76,7 +82,7 @@ def roll_back_task(
 ) -> None:
     """Undo the side effects of a failed or cancelled task and its children, the latest first."""
     reason = check_reason(reason)
-    with locked_task(actor, task_id) as task:
+    with locked_task(actor, task_id, latest_run=True) as task:
         previews.confirm(Changes(Action.ROLLBACK, task).roll_back(), actor, plan_version)
         transitions.roll_back(task, describe_action("Rolled back", actor, reason), notify_workers)
         audit_tasks(actor, "roll back", [task], reason)
@@ -95,6 +101,7 @@ def resume_task(
     A task in deep storage raises `Restoring`, and is resumed as soon as it has been restored.
     """
     reason = check_reason(reason)
+    task_id = task_id if rerun else find_run(actor, task_id).pk
     try:
         with or_propose(actor, task_id, Action.RERUN, reason, rerun=list(rerun)):
             _resume(actor, task_id, reason, rerun, plan_version)
@@ -112,7 +119,7 @@ def resume_task(
 def _resume(
     actor: Actor, task_id: str | int, reason: str, rerun: Sequence[str], plan_version: str | None
 ) -> None:
-    with locked_task(actor, task_id, signs=True) as task:
+    with locked_task(actor, task_id, signs=True, latest_run=not rerun) as task:
         if rerun:
             changes = Changes(Action.RERUN, task, reason).rerun(rerun)
         else:

@@ -8,6 +8,7 @@ from django.db.models import Q
 from resilience.db import queries
 from resilience.db.models import Effect, Task
 from resilience.statuses import EffectState, Status, UndoState
+from resilience.tasks import runs
 
 _IDS_AT_ONCE = 5_000
 _FORK_MARK = "fork "
@@ -32,24 +33,29 @@ def counterparts(task_id: int) -> Iterator[list[int]]:
     """Yield the ids of the tasks that may send the same side effects as this one.
 
     They are the other side of any fork of the task or its ancestors, with their descendants. They
-    come one generation at a time, so a caller that locks each batch misses no new child.
+    come one generation at a time, so a caller that locks each batch misses no new child or run.
     """
     ancestors: set[int] = set()
     level: list[int] = []
     number: int | None = task_id
     is_original = False
     while number:
-        ancestors.add(number)
-        forks = Task.objects.filter(forked_from=number).values_list("id", flat=True)
-        level += [number] if is_original else forks
-        above = Task.objects.filter(id=number).values_list("parent_id", "forked_from")
+        own_runs = runs.all_runs([number])
+        ancestors.update([number] if is_original else own_runs.values_list("id", flat=True))
+        forks = Task.objects.filter(forked_from__in=own_runs.values("id"))
+        level += [number] * is_original
+        level += [one for one in forks.values_list("id", flat=True) if one not in ancestors]
+        above = own_runs.order_by("run").values_list("parent_id", "forked_from")
         parent, original = above.first() or (None, None)
         number, is_original = parent or original, original is not None
+    seen = {*ancestors, *level}
     while level:
         some, level = level[:_IDS_AT_ONCE], level[_IDS_AT_ONCE:]
         yield some
         below = Task.objects.filter(Q(parent_id__in=some) | Q(forked_from__in=some))
-        level += [one for one in below.values_list("id", flat=True) if one not in ancestors]
+        found = {*below.values_list("id", flat=True), *runs.later_ids(some)} - seen
+        seen |= found
+        level += sorted(found)
 
 
 def require_approvals(task_id: int) -> None:

@@ -19,6 +19,7 @@ from resilience.errors import (
     StoreUnavailable,
 )
 from resilience.statuses import MOVING, Status
+from resilience.tasks import runs
 from resilience.tasks.starting import retry_through_outage
 
 logger = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ _FIRST_LOOK_FOR_WORKERS = 2.0
 
 
 def read_status(task_id: int) -> str:
-    """Return a task's status, or raise `NotFound`."""
+    """Return the status of a task's latest run, or raise `NotFound`."""
     for (status,) in retry_through_outage(
         lambda: database().execute(statements.READ_STATUS, (task_id,))
     ):
@@ -39,12 +40,19 @@ def read_status(task_id: int) -> str:
 
 
 def read_outcome(task_id: int, workflow: str) -> Outcome:
-    """Return the status and verified output of a task of this workflow, or raise `NotFound`."""
+    """Return the status and verified output of a task of this workflow, or raise `NotFound`.
+
+    They are those of its latest run.
+    """
     for row in database().execute(statements.READ_OUTCOME, (task_id,)):
-        outcome = Outcome(*row)
+        outcome = asked = Outcome(*row)
+        if asked.continued:
+            latest = database().execute(statements.READ_LATEST_OUTCOME, (task_id,))
+            outcome = Outcome(*latest[0]) if latest else asked
+            runs.check_gives_result(task_id, asked.identity, outcome.identity, outcome.continued)
         if outcome.workflow == workflow:
             if outcome.output is not None:
-                task = SignedTask(task_id, outcome.identity, workflow, *outcome[-2:])
+                task = SignedTask(outcome.id, outcome.identity, workflow, *outcome[-2:])
                 task.check(output=outcome.output)
             return outcome._replace(output=outcome.output and blobs.fetch(outcome.output))
     raise off_thread(lambda: missing_task(task_id, workflow))
@@ -71,7 +79,7 @@ def await_output(task_id: int, workflow: str, timeout: float | None, *, local: b
                     raise NoWorker(str(task_id), unserved_reason(workflow), _url(task_id))
             if out_of_time:
                 reason = f"it is still {outcome.status} after {timeout:g} s. {outcome.reason}"
-                raise ResultTimeout(str(task_id), reason.strip(), _url(task_id))
+                raise ResultTimeout(str(task_id), reason.strip(), _url(outcome.id))
         except StoreUnavailable as error:
             if out_of_time or isinstance(error, ArchiveUnavailable):
                 raise
@@ -105,7 +113,7 @@ def _url(task_id: int) -> str:
 def _output_of(task_id: int, outcome: Outcome) -> str:
     if outcome.status == Status.SUCCEEDED and outcome.output is not None:
         return outcome.output
-    raise TASK_ERRORS[outcome.status](str(task_id), outcome.reason, _url(task_id))
+    raise TASK_ERRORS[outcome.status](str(task_id), outcome.reason, _url(outcome.id))
 
 
 class _WorkerWatch:

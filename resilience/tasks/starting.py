@@ -15,22 +15,27 @@ from resilience.authoring.functions.registry import registry
 from resilience.authoring.json_schemas import as_published
 from resilience.authoring.values import field_name
 from resilience.authoring.workflows import StartOptions
-from resilience.db import blobs, statements
+from resilience.db import blobs, connections, statements
 from resilience.db.connections import off_thread
 from resilience.db.database import database, now
 from resilience.db.live_updates import announce
-from resilience.db.models import Definition
+from resilience.db.models import Definition, Task
 from resilience.db.records.task_signatures import Signed, SignedTask, digest_of
-from resilience.db.statements import NewTask
+from resilience.db.statements import Claim, NewTask
 from resilience.errors import Erased, KeyConflict, NotFound, StoreUnavailable
 from resilience.hashing import input_hash, json_object, members, short_digest
 from resilience.statuses import Status
-from resilience.tasks.transitions import DELAYED, notify_dependents
+from resilience.tasks.transitions import DELAYED, PassResult, end_run, notify_dependents
 from resilience.trace_context import Parent, parse_parent
 from resilience.value_notes import parse
 
 T = TypeVar("T")
 _RETRY_OUTAGE_SECONDS = 10.0
+# The columns that a run passes on to the next.
+_KEPT_BY_RUNS = (
+    *("key", "key_generation", "traceparent", "priority", "concurrency_key", "counterpart_id"),
+    *("deadline_at", "deadline_seconds", "parent_id", "parent_path", "depth", "first_run_id"),
+)
 # An edit keeps the first input as revision 1.
 _READ_INPUTS = """
     SELECT t.input_hash, t.input, c.output FROM resilience_task t
@@ -132,6 +137,19 @@ def insert(
     elif task.status == Status.QUEUED:
         notify(task.workflow)
     return task_id
+
+
+def hand_over(claim: Claim, result: PassResult, successor: NewTask) -> int | None:
+    """End a claimed run and create the next one, in one fenced transaction. Returns its id.
+
+    Returns None, and changes nothing, if the run was paused or taken away meanwhile.
+    """
+    with connections.atomic():
+        if (ended := end_run(claim, result)) is None:
+            return None
+        columns = successor._asdict() | {name: getattr(ended, name) for name in _KEPT_BY_RUNS}
+        columns |= {"root_id": ended.root_id or ended.pk, "run": ended.run + 1}
+        return Task.objects.create(**columns, holds_key=ended.concurrency_key is not None).pk
 
 
 def find(task: NewTask) -> int | None:

@@ -11,7 +11,19 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import NamedTuple
 
-from django.db.models import Case, Exists, F, OuterRef, Q, QuerySet, TextField, Value, When
+from django.db.models import (
+    BigIntegerField,
+    Case,
+    Exists,
+    F,
+    OuterRef,
+    Q,
+    QuerySet,
+    TextField,
+    Value,
+    When,
+)
+from django.db.models.functions import Coalesce
 
 from resilience.db.connections import on_commit
 from resilience.db.database import Duplicate, Row, database, now
@@ -23,6 +35,7 @@ from resilience.errors import Conflict
 from resilience.fallback_rules.first_outcomes import keep_first_outcomes
 from resilience.liveness import ALONE_AFTER, HOLD_AFTER, SUSPECT_AFTER
 from resilience.statuses import ENDED, MOVING, QuestionKind, QuestionState, Status
+from resilience.tasks import runs
 
 # Tells the workers that a task of the named workflow is ready.
 Notify = Callable[[str], None]
@@ -35,7 +48,7 @@ RESUMABLE = Q(status=Status.FAILED) | Q(status=Status.HELD, asks=False)
 PAUSABLE = Q(status__in=MOVING)
 CANCELLABLE = ~Q(status__in=(Status.SUCCEEDED, Status.CANCELLED)) & ~Q(closing=Status.CANCELLED)
 CAN_ROLL_BACK = Q(status__in=(Status.FAILED, Status.CANCELLED))
-CHANGEABLE = ~Q(status=Status.CANCELLED) & Q(closing="")
+CHANGEABLE = ~Q(status=Status.CANCELLED) & Q(closing="", continued=False)
 
 # No pass may write for the task any more, and no timer will wake it.
 _FENCED = {"epoch": F("epoch") + 1, "worker_id": None, "wake_at": None}
@@ -195,6 +208,20 @@ def end_pass(claim: Claim, result: PassResult) -> Changed | None:
     return Changed(*rows[0]) if rows else None
 
 
+def end_run(claim: Claim, result: PassResult) -> Task | None:
+    """End a run that continues as new, inside the transaction that creates the next run.
+
+    Returns the run, or None if it was paused or taken away meanwhile. Its dependents are not
+    notified, since the next run takes over its parent and its concurrency key.
+    """
+    first = Coalesce("first_run_id", "id", output_field=BigIntegerField())
+    running = Task.objects.filter(id=claim.id, epoch=claim.epoch, status=Status.RUNNING)
+    ended = result._asdict() | _FENCED | {"crashes": 0, "holds_key": False, "must_notify": False}
+    if running.update(**ended, continued=True, first_run_id=first):
+        return Task.objects.defer("input", "output").get(id=claim.id)
+    return None
+
+
 def release(claim: Claim, signature: str | None = None) -> Changed | None:
     """Give a claimed task back to the queue. A paused one stays held."""
     rows = database().execute(_RELEASE, (claim.id, claim.epoch, signature))
@@ -289,12 +316,13 @@ def close_tasks(
 
 def cancel_family(task_id: int, reason: str) -> list[int]:
     """Cancel a task and all its descendants, and return the ids of those that had not ended."""
-    cancelled, level = [], [task_id]
+    cancelled, level, seen = [], {task_id}, set[int]()
     # A level at a time: once a parent is fenced, it can start no child that this would miss.
     while level:
         open_tasks = Task.objects.filter(CANCELLABLE, id__in=level)
         cancelled += close_tasks(open_tasks, Status.CANCELLED, reason)
-        level = list(Task.objects.filter(parent_id__in=level).values_list("id", flat=True))
+        seen |= level
+        level = runs.next_generation(level) - seen
     return cancelled
 
 
@@ -364,8 +392,18 @@ def needs_resuming(task: Task) -> bool:
     return task.status not in MOVING
 
 
+def check_not_continued(task: Task) -> None:
+    """Refuse to run again any part of a run that has continued, which would continue twice."""
+    if task.continued:
+        raise Conflict(
+            f"Task {task.pk} has continued as new, so it cannot run again. "
+            f"Use its latest run, task {runs.latest_id(task.pk)}."
+        )
+
+
 def check_may_change(task: Task) -> None:
-    """Refuse to change the checkpoints of a task that is cancelled, or is being finalized."""
+    """Refuse to change the checkpoints of a task that is final, or is being finalized."""
+    check_not_continued(task)
     if task.closing:
         raise Conflict(
             f"Task {task.pk} is reconciling or undoing its side effects. Let it finish first."

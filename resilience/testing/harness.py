@@ -26,6 +26,7 @@ from resilience.repair import task_actions
 from resilience.repair.editing import edit_checkpoint
 from resilience.repair.inbox import NO_VALUE, answer_item, list_inbox
 from resilience.statuses import Status
+from resilience.tasks import runs
 from resilience.testing.faults import inject
 from resilience.testing.models import ModelServer
 from resilience.testing.worker import InProcessWorker, empty_store
@@ -47,7 +48,7 @@ class Harness:
     """Runs tasks in a test, with a clock that the test moves.
 
     Each method returns the task once it is idle: nothing more can happen until time passes or a
-    person acts.
+    person acts. For a task that has continued as new, that is its latest run.
     """
 
     def __init__(
@@ -105,9 +106,11 @@ class Harness:
 
     def edit(self, task: HasId, step: str, changes: dict[str, Any]) -> TaskDetail:
         """Edit a step's checkpoint. `changes` maps fields, or `.` for the whole, to new values."""
-        return self._after(
-            task, lambda actor: edit_checkpoint(actor, task.id, step, changes, "A test.")
-        )
+
+        def act(actor: Actor) -> None:
+            edit_checkpoint(actor, runs.latest_id(int(task.id)), step, changes, "A test.")
+
+        return self._after(task, act)
 
     def failing(
         self, target: Step[..., Any] | Dependency, fault: str
@@ -140,11 +143,11 @@ class Harness:
 
     def _show_when_idle(self, task_id: str) -> TaskDetail:
         """Read an idle task, and read it again if a breaker released it meanwhile."""
-        idle = Task.objects.filter(id=task_id).exclude(_busy()).values_list("epoch", "status")
+        idle = runs.latest_run(int(task_id)).exclude(_busy()).values_list("id", "epoch", "status")
         while True:
             self._await_idle()
             before = idle.first()
-            found = task_detail.show_task(Actor.local(), task_id)
+            found = task_detail.show_task(Actor.local(), before[0] if before else task_id)
             if before and before == idle.first():
                 return found
 

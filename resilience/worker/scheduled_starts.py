@@ -8,11 +8,11 @@ from datetime import datetime
 from resilience.authoring.workflows import StartOptions
 from resilience.db.database import now
 from resilience.db.live_updates import announce_other
-from resilience.db.models import Definition, Schedule, Task
+from resilience.db.models import Definition, Schedule
 from resilience.errors import InvalidValue, KeyConflict
 from resilience.hashing import members
 from resilience.statuses import MOVING
-from resilience.tasks import starting
+from resilience.tasks import runs, starting
 from resilience.tasks.cron import next_due
 
 logger = logging.getLogger(__name__)
@@ -29,9 +29,9 @@ def start_due(notify: Callable[[str], None]) -> None:
     for schedule in Schedule.objects.filter(next_at__lte=moment).order_by("next_at")[:_BATCH]:
         assert schedule.next_at is not None
         changes: dict[str, object] = {"next_at": next_due(schedule.cron, schedule.zone, moment)}
-        last_is_open = Task.objects.filter(
-            id=schedule.last_task_id or 0, status__in=MOVING
-        ).exists()
+        last_is_open = (
+            runs.latest_run(schedule.last_task_id or 0).filter(status__in=MOVING).exists()
+        )
         if schedule.overlaps or not last_is_open:
             # A conflict means that another worker started this run, and the input then changed.
             with contextlib.suppress(KeyConflict):

@@ -20,7 +20,9 @@ from resilience import (
     Tunable,
     agent,
     ask,
+    continue_as_new,
     dependency,
+    emit,
     sleep,
     tool,
     workflow,
@@ -56,6 +58,16 @@ def leg(folder: str, name: str, gated: bool = False) -> str:
 @workflow
 def relay(folder: str, names: list[str], gated: list[str]) -> list[str]:
     return [leg(folder, name, name in gated) for name in names]
+
+
+@workflow
+def laps(folder: str, names: list[str], gated: list[str]) -> str:
+    """One run for each name."""
+    last = leg(folder, names[0], names[0] in gated)
+    emit(names[0])
+    if names[1:]:
+        continue_as_new(folder, names[1:], gated)
+    return last
 
 
 @workflow

@@ -10,7 +10,7 @@ from resilience import ResultTimeout, TaskFailed, TaskHeld
 from resilience.db.database import now
 from resilience.db.models import Checkpoint, Task, Worker
 from resilience.liveness import ALONE_AFTER
-from tests.apps.flows import forker, napper, poison, relay, relay_team, unruly
+from tests.apps.flows import forker, laps, napper, poison, relay, relay_team, unruly
 from tests.support import ROOT, eventually, reaches, run, shown
 
 
@@ -32,6 +32,22 @@ def test_a_killed_worker_is_replaced_and_no_finished_step_repeats(spawn, diary):
     assert task.result(45) == [f"a@{first.pid}", f"b@{second.pid}", f"c@{second.pid}"]
     assert diary.entries() == ["a", "b", "b", "c"]
     assert [failure.error_type for failure in shown(task).failures] == ["WorkerLost"]
+
+
+def test_a_worker_killed_in_the_middle_of_a_hand_over_leaves_one_next_run(spawn, diary):
+    program = (
+        "import os; from tests.apps.flows import laps;"
+        f"flow, given = laps.options(key='job'), ({diary.folder!r}, ['a', 'b', 'c'], []);"
+        "flow.start(*given);"
+        "from django.db.models.signals import post_save; from resilience.db.models import Task;"
+        "post_save.connect(lambda **_: os.kill(os.getpid(), 9), Task, weak=False);"
+        "flow.run(*given)"
+    )
+    assert spawn(sys.executable, "-c", program, env={"PYTHONPATH": ROOT}).wait(45) == -9
+    assert list(Task.objects.values_list("run", "continued")) == [(1, False)]
+    spawn.worker()
+    assert laps.task(Task.objects.get(run=1).pk).result(45).startswith("c@")
+    assert (diary.entries(), Task.objects.count()) == (["a", "b", "c"], 3)
 
 
 def test_a_forked_child_does_not_hide_its_workers_death(spawn, diary):

@@ -23,8 +23,10 @@ _COUNT_VALID_FOR = timedelta(minutes=15)
 # A task's ledger names each child that it called, by its identity as JSON text. A child that has a
 # key, or whose parent was forked, has other callers than its parent.
 _CALLED_BY = """
-    SELECT t.id FROM {0} JOIN resilience_effect e ON e.task_id = {0}.id AND e.kind = 'child'
-    JOIN resilience_task t ON t.identity = replace(e.output, '"', '')"""
+    SELECT COALESCE(run.id, t.id) FROM {0}
+    JOIN resilience_effect e ON e.task_id = {0}.id AND e.kind = 'child'
+    JOIN resilience_task t ON t.identity = replace(e.output, '"', '')
+    LEFT JOIN resilience_task run ON run.first_run_id = t.id"""
 
 
 @dataclass(frozen=True)
@@ -136,7 +138,9 @@ def _next_to_delete() -> list[int]:
     if not (ages.keep_days or ages.keep_tasks):
         return []
     has_parent = Exists(Task.objects.filter(id=OuterRef("parent_id")))
-    ready = (expired(ages, now()) & archivable_tasks()).filter(~has_parent)
+    # Deleting the first run frees the key, from which the later runs' identities are derived.
+    has_later_runs = Exists(Task.objects.filter(first_run_id=OuterRef("id"), run__gt=1))
+    ready = (expired(ages, now()) & archivable_tasks()).filter(~has_parent, ~has_later_runs)
     return list(ready.values_list("id", flat=True)[:_CHOSEN_AT_ONCE])
 
 

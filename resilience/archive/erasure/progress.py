@@ -57,7 +57,11 @@ def beyond_limit(ages: Lifecycle, moment: datetime) -> Q:
         if last_kept := ended.values_list("ended_at", flat=True)[ages.keep_tasks - 1 :].first():
             is_old = Q(ended_at__lt=last_kept)
     has_waiting_edit = Exists(Proposal.objects.filter(task_id=OuterRef("id"), state="open"))
-    return Q(is_old, ~has_waiting_edit, ended_at__isnull=False)
+    is_due = Q(is_old, ~has_waiting_edit, ended_at__isnull=False)
+    # A handle and a key name the first run, and lead to the latest. So those two go last.
+    staying = Task.objects.exclude(is_due).filter(first_run_id__isnull=False)
+    is_needed = Q(first_run_id__in=staying.values("first_run_id")) & (Q(run=1) | Q(continued=False))
+    return is_due & ~is_needed
 
 
 def add_tasks(erasure: Erasure, task_ids: Iterable[int]) -> None:
@@ -120,20 +124,21 @@ def wipe_free_space() -> bool:
 
 
 def relatives_of(ids: Collection[int]) -> set[int]:
-    """Return the children, forks and refreshes of these tasks, which are erased with them."""
+    """Return what is erased with these tasks: their other runs, children, forks and refreshes."""
     tasks = Task.objects.filter(id__in=ids)
     refreshes = Q(trace_id__in=tasks.values("trace_id"), workflow__endswith=".refresh")
     # A caller's one trace may span the tasks of many subjects.
     refreshes &= Q(subject__in=tasks.values("subject")) | Q(subject=None)
+    same_task = Q(first_run_id__in=tasks.exclude(first_run_id=None).values("first_run_id"))
     return {
         task_id
-        for relation in (Q(parent_id__in=ids), Q(forked_from__in=ids), refreshes)
+        for relation in (same_task, Q(parent_id__in=ids), Q(forked_from__in=ids), refreshes)
         for task_id in Task.objects.filter(relation).values_list("id", flat=True)
     }
 
 
 def with_relatives(ids: Iterable[int]) -> set[int]:
-    """Return these task ids with those of their children, forks and refreshes, at any depth."""
+    """Return these task ids with those of their relatives, at any depth."""
     found = set(ids)
     pending = list(found)
     while pending:

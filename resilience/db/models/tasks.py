@@ -67,6 +67,13 @@ class Task(models.Model):
     # each new effect waits for an approval.
     counterpart_id = models.BigIntegerField(null=True)
 
+    # Each call of `continue_as_new` adds a run. See `tasks/runs.py`.
+    run = models.BigIntegerField(db_default=1)
+    # Null until there is a second run. It is then set in the first run too.
+    first_run_id = models.BigIntegerField(null=True)
+    # Whether a later run has taken its place.
+    continued = models.BooleanField(db_default=False)
+
     worker_id = models.TextField(null=True)
     # Changed by each claim, cancel and edit. A write that names another is refused.
     epoch = models.BigIntegerField(db_default=0)
@@ -99,6 +106,11 @@ class Task(models.Model):
             models.UniqueConstraint(fields=["identity"], name="task_identity"),
             models.UniqueConstraint(
                 fields=["concurrency_key"], condition=Q(holds_key=True), name="task_key_holder"
+            ),
+            models.UniqueConstraint(
+                fields=["first_run_id", "run"],
+                condition=Q(first_run_id__isnull=False),
+                name="task_run",
             ),
         )
         indexes = (
@@ -156,7 +168,8 @@ class Task(models.Model):
                     ["wake_at"],
                     ["worker_id"],
                     ["parent_id", "parent_path"],
-                    ["root_id"],
+                    # With the status, so that a cancel reads none of a long loop's ended runs.
+                    ["root_id", "status"],
                     ["subject"],
                     ["key"],
                     ["forked_from"],

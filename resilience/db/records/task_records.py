@@ -46,7 +46,7 @@ def read_tasks(
     for shape, found in parts:
         for row in found:
             by_task[shape, row[0]].append(shape._make(row))
-    children = Task.objects.filter(parent_id__in=task_ids)
+    children = Task.objects.filter(parent_id__in=task_ids, run=1)
     for parent_id, identity in children.values_list("parent_id", "identity"):
         by_task[Task, parent_id or 0].append(identity)
     named = Effect.objects.filter(**own, kind="child")

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
+from functools import partial
 
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from resilience.db.models import Effect, Task, Tombstone
 from resilience.db.records.ledger import Entry
 from resilience.engine.signals import Suspend
 from resilience.engine.state.step_scope import StepScope
 from resilience.statuses import ENDED, EffectState, Status, UndoState
+from resilience.tasks import runs
 from resilience.tasks.transitions import cancel_family, close_tasks, notify_dependents
+
+_ROLLED_BACK = Q(status=Status.CANCELLED, undo_all=True)
 
 
 def excuse_if_harmless(scope: StepScope, entry: Entry) -> None:
@@ -27,7 +31,7 @@ def excuse_if_harmless(scope: StepScope, entry: Entry) -> None:
     if child and child.status not in ENDED:
         # Stopped first, so that it starts no effect while it is being looked at.
         scope.task.query(lambda: cancel_family(child.pk, "Its parent no longer needs it."))
-        _await_end(scope, entry, child.pk)
+        _await_end(scope, entry, scope.task.query(lambda: runs.latest_id(child.pk)))
     if child and scope.task.query(lambda: _has_effects(child.pk)):
         return
     if child and child.status not in (Status.SUCCEEDED, Status.FAILED):
@@ -56,9 +60,10 @@ def recount_resumed(scope: StepScope) -> None:
         acted = Effect.objects.filter(task_id=OuterRef("id")).exclude(state=EffectState.NOT_DONE)
         children = Task.objects.filter(Q(ended_at=None) | Exists(acted), parent_id=claim.id)
         return [
-            excused[identity]
+            key
             for number, identity, ended_at in children.values_list("id", "identity", "ended_at")
-            if identity in excused and (ended_at is None or _has_effects(number))
+            if (key := excused.get(runs.first_identity(identity)))
+            if ended_at is None or _has_effects(number)
         ]
 
     for key in scope.task.query(resumed) if excused else ():
@@ -81,18 +86,35 @@ def why_nothing_to_undo(scope: StepScope, entry: Entry) -> str:
 
 
 def roll_back_child(scope: StepScope, entry: Entry) -> None:
-    """Have a child undo its side effects, and suspend the task until the child has ended."""
-    if child := _own_child(scope, entry):
-        reason = f"Rolled back with its parent, task {scope.task_id}."
-        untold = Task.objects.filter(id=child.pk).exclude(undo_all=True, closing__gt="")
-        if not (child.undo_all and child.status == Status.CANCELLED):
-            scope.task.check_still_claimed()
-            scope.task.query(lambda: close_tasks(untold, Status.CANCELLED, reason, undo_all=True))
-        _await_end(scope, entry, child.pk)
+    """Have a child undo its side effects, and suspend the task until the child has ended.
+
+    A child that has continued as new is rolled back one run at a time, the latest first.
+    """
+    reason = f"Rolled back with its parent, task {scope.task_id}."
+    while (child := _own_child(scope, entry)) and (
+        run := scope.task.query(_still_to_roll_back(child).first)
+    ):
+        # If it continues just now, the next run has to go first.
+        untold = Task.objects.filter(id=run.pk, continued=run.continued)
+        untold = untold.exclude(undo_all=True, closing__gt="").exclude(_ROLLED_BACK)
+        scope.task.check_still_claimed()
+        scope.task.query(partial(close_tasks, untold, Status.CANCELLED, reason, undo_all=True))
+        _await_end(scope, entry, run.pk)
+
+
+def _still_to_roll_back(latest: Task) -> QuerySet[Task]:
+    """Return the runs of a child that a rollback has still to end, the latest first."""
+    if latest.first_run_id is None:
+        own = Task.objects.filter(id=latest.pk)
+    else:
+        own = Task.objects.filter(first_run_id=latest.first_run_id)
+    acted = Exists(Effect.objects.filter(task_id=OuterRef("id")))
+    left = own.filter(Q(continued=False) | acted).exclude(_ROLLED_BACK)
+    return left.only("continued").order_by("-run")
 
 
 def _await_end(scope: StepScope, entry: Entry, child_id: int) -> None:
-    child = _own_child(scope, entry)
+    child = scope.task.query(Task.objects.filter(id=child_id).only("status", "workflow").first)
     if child and child.status not in ENDED:
         scope.task.persist(lambda: notify_dependents(child_id, scope.task.notify_workers))
         scope.task.notify_workers(child.workflow)
@@ -100,19 +122,25 @@ def _await_end(scope: StepScope, entry: Entry, child_id: int) -> None:
 
 
 def _own_child(scope: StepScope, entry: Entry) -> Task | None:
+    """Return the latest run of the child that an entry has started, if this task made it."""
+    columns = ("status", "continued", "first_run_id")
     found = Task.objects.filter(identity=entry.child_identity, parent_id=entry.task_id)
-    return scope.task.query(found.only("status", "workflow", "undo_all").first)
+    child = scope.task.query(found.only(*columns).first)
+    if child and child.continued:
+        return scope.task.query(runs.latest_run(child.pk).only(*columns).first)
+    return child
 
 
 def _has_effects(task_id: int) -> bool:
     level = [task_id]
     while level:
-        if Effect.objects.filter(Effect.MAY_BE_IN_EFFECT, task_id__in=level, kind="tool").exists():
+        own = runs.all_runs(level).values("id")
+        if Effect.objects.filter(Effect.MAY_BE_IN_EFFECT, task_id__in=own, kind="tool").exists():
             return True
-        started = Effect.objects.filter(task_id__in=level, kind="child")
+        started = Effect.objects.filter(task_id__in=own, kind="child")
         if _was_erased(started.values_list("output", flat=True)):
             return True
-        level = list(Task.objects.filter(parent_id__in=level).values_list("id", flat=True))
+        level = list(Task.objects.filter(parent_id__in=own, run=1).values_list("id", flat=True))
     return False
 
 

@@ -183,6 +183,8 @@ def _collect(
         if entry:
             child_tasks.excuse_if_harmless(scope, entry)
         error_type = f"Task{child.status.capitalize()}"
+        # Its latest run, which a resume of the parent resumes too.
+        child_id = child.id
         message = f"task {child_id}: {child.reason}"
         final = child.status != Status.FAILED or task.persist(lambda: _was_refused(child_id))
         checkpoint.fail(

@@ -14,7 +14,7 @@ from typing import Any
 
 from resilience import step_paths
 from resilience.archive.restoring import restore_tasks
-from resilience.authoring.contracts import NO_ARGUMENTS
+from resilience.authoring.contracts import NO_ARGUMENTS, Arguments
 from resilience.authoring.workflows import Workflow
 from resilience.db import blobs, statements
 from resilience.db.database import database, now
@@ -23,7 +23,7 @@ from resilience.db.records import hot_tier, questions
 from resilience.db.records.checkpoints import Record
 from resilience.db.records.hash_chain import Chain
 from resilience.db.records.integrity import TaskRecords, inspect_task
-from resilience.db.statements import Claim
+from resilience.db.statements import Claim, NewTask
 from resilience.diagnosis.causes import Action
 from resilience.diagnosis.diagnose import DiagnosedFailure, failed_steps
 from resilience.engine import human_input
@@ -32,7 +32,7 @@ from resilience.engine.effects.undo import WHOLE_TASK
 from resilience.engine.instrumentation.concurrency import watch_threads
 from resilience.engine.recovery import reruns
 from resilience.engine.recovery.reruns import resume_later
-from resilience.engine.replay import task_input
+from resilience.engine.replay import next_run, task_input
 from resilience.engine.replay.task_scope import TaskScope
 from resilience.engine.signals import Abort, Blocked, Hold, Revoked, Suspend, Unwind, strongest
 from resilience.engine.state.claimed_task import ClaimedTask
@@ -40,7 +40,7 @@ from resilience.engine.state.history import History
 from resilience.engine.state.ledger import Ledger, Saga, open_sagas
 from resilience.engine.state.step_scope import StepScope
 from resilience.engine.timeouts import call_until
-from resilience.errors import BadInput, StepFailed
+from resilience.errors import BadInput, InvalidValue, StepFailed
 from resilience.hashing import short_digest
 from resilience.statuses import ENDED, QuestionState, Status
 from resilience.tasks import transitions
@@ -62,6 +62,8 @@ class Ending:
     escaped: list[str] = field(default_factory=list)
     asks: bool = False
     changed_field: str = ""
+    # The next run, if the workflow has called `continue_as_new`.
+    successor: NewTask | None = None
 
 
 class Pass:
@@ -156,7 +158,7 @@ class Pass:
         except Unwind as signal:
             body.signal = strongest(body.signal, signal)
         except BaseException as raised:
-            error = raised
+            error = next_run.without_request(raised)
         body.close()
         root.check_not_revoked()
         # The function may have swallowed or wrapped a signal; the scope remembers it.
@@ -164,6 +166,8 @@ class Pass:
             accounting.account(root, body.signal)
         if body.signal:
             raise body.signal
+        if error is None and body.next_arguments is not None:
+            return self._continue(root, body.next_arguments)
         if error is None:
             return self._succeed(root, value)
         if isinstance(error, BadInput):
@@ -217,6 +221,16 @@ class Pass:
         stored = self.task.write(offload, dry=output.text)
         return Ending(Status.SUCCEEDED, output=stored, degraded=root.degradation())
 
+    def _continue(self, root: TaskScope, arguments: Arguments) -> Ending:
+        if root.ledger.entries:
+            accounting.account(root)
+        try:
+            successor = next_run.describe(self.task, arguments)
+        except InvalidValue as error:
+            return self._fail(error)
+        ended = Ending(Status.SUCCEEDED, next_run.CONTINUED, degraded=root.degradation())
+        return replace(ended, successor=successor)
+
     def _fail(self, error: BaseException, *, in_output: bool = False) -> Ending:
         escaped = failed_steps(error)
         if isinstance(error, StepFailed):
@@ -246,7 +260,10 @@ class Pass:
                 )
                 self.task.persist(lambda: questions.close(claim.id, claim.epoch, *stale))
             result = self._result(ending)
-            changed = self.task.persist(lambda: transitions.end_pass(claim, result))
+            if ending.successor:
+                changed = next_run.start(self.task, result, ending.successor)
+            else:
+                changed = self.task.persist(lambda: transitions.end_pass(claim, result))
             if changed and changed.status == Status.SUCCEEDED:
                 self.output = ending.output
             if changed and ending.status in (Status.FAILED, Status.HELD):

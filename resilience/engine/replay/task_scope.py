@@ -10,7 +10,7 @@ from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from functools import cache, partial
-from typing import Any, TypeVar, cast
+from typing import Any, NoReturn, TypeVar, cast
 
 import greenback
 
@@ -33,7 +33,7 @@ from resilience.engine.effects import undo
 from resilience.engine.event_loop import can_yield, on_thread
 from resilience.engine.instrumentation.coroutines import Caller, job_on_this_thread
 from resilience.engine.instrumentation.thread_pools import PoolScope
-from resilience.engine.replay import child_workflows
+from resilience.engine.replay import child_workflows, next_run
 from resilience.engine.replay.agent_steps import run_step
 from resilience.engine.replay.call_sites import CallSite
 from resilience.engine.replay.effect_steps import run_effect
@@ -194,6 +194,9 @@ class TaskScope(PoolScope):
             end(lambda scope: undo.complete_saga(scope, block, outermost=not outer))
         finally:
             open_sagas.set(outer)
+
+    def continue_as_new(self, args: Args, kwargs: Kwargs) -> NoReturn:
+        next_run.request(self, args, kwargs)
 
     def start_child(self, workflow: Workflow[..., Any], args: Args, kwargs: Kwargs) -> str:
         def start(scope: StepScope, path: str) -> str:

@@ -41,6 +41,7 @@ class ClaimedTask:
 
     def __init__(self, claim: Claim, workflow: Workflow[..., Any], notify_workers: Notify) -> None:
         self.claim = claim
+        self.workflow = workflow
         self.notify_workers = notify_workers
         self.counterpart_id = claim.counterpart_id
         self.max_steps = workflow.max_steps

@@ -72,6 +72,8 @@ class StepScope(CancellationScope, ABC):
     _parent: Self | None
     # The asyncio task of an async step.
     _coroutine: asyncio.Task[Any] | None = None
+    # The arguments that its code has given to `continue_as_new`.
+    next_arguments: Arguments | None = None
 
     def __init__(
         self,
