@@ -120,6 +120,10 @@ def _related_roots(ids: set[int]) -> tuple[set[int], set[int]]:
             found = Task.objects.filter(id__in=set(root_of.values()))
             rows = list(found.values_list("id", "continued", "forked_from"))
             loops = {root for root, continued, _ in rows if continued}
+            # A child that continues as new may outlive its parent.
+            if deleted := set(root_of.values()).difference(row[0] for row in rows):
+                left = Task.objects.filter(root_id__in=deleted, continued=True)
+                loops.update(filter(None, left.values_list("root_id", flat=True).distinct()))
             roots |= set(root_of.values()) - loops
             in_loops |= {own for own, root in root_of.items() if root in loops}
             sources.update(original for *_, original in rows if original)

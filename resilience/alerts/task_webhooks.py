@@ -39,7 +39,7 @@ def queue_task_webhooks(task_ids: Collection[int]) -> None:
             for task in rows
             for one in followers
             if {task["workflow"], EVERY_WORKFLOW} & set(one.workflows.split())
-            and task["ended_at"] >= one.created_at  # type: ignore[operator]
+            and task["ended_at"] >= one.created_at
         ),
         ignore_conflicts=True,
     )

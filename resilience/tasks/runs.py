@@ -46,9 +46,9 @@ def check_gives_result(task_id: int, identity: str, latest_identity: str, contin
 
 def all_runs(task_ids: Collection[int]) -> QuerySet[Task]:
     """Return these tasks with their earlier and later runs."""
-    given = Task.objects.filter(id__in=among(task_ids)).exclude(first_run_id=None)
-    firsts = set(given.values_list("first_run_id", flat=True))
-    return Task.objects.filter(Q(id__in=among(task_ids)) | Q(first_run_id__in=among(firsts)))  # type: ignore[arg-type]
+    given = Task.objects.filter(id__in=among(task_ids))
+    firsts = {first for first in given.values_list("first_run_id", flat=True) if first}
+    return Task.objects.filter(Q(id__in=among(task_ids)) | Q(first_run_id__in=among(firsts)))
 
 
 def latest_run(task_id: int) -> QuerySet[Task]:
@@ -89,8 +89,8 @@ def unfinished_under(task_ids: Collection[int]) -> set[int]:
     Tasks that have only one run are left out. The search goes upwards, so it reads no run that has
     nothing unfinished below it.
     """
-    given = Task.objects.filter(id__in=among(task_ids)).exclude(first_run_id=None)
-    roots = {first: root or first for first, root in given.values_list("first_run_id", "root_id")}
+    given = Task.objects.filter(id__in=among(task_ids)).values_list("first_run_id", "root_id")
+    roots = {first: root or first for first, root in given if first}
     if not roots:
         return set()
     unfinished = Task.objects.filter(root_id__in=among(set(roots.values())), status__in=_UNFINISHED)

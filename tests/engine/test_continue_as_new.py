@@ -9,10 +9,12 @@ from typing import Annotated
 
 import pytest
 from django.db import connection
+from django.db.models import Q
 from django.test.utils import CaptureQueriesContext
 
 from resilience import (
     Conflict,
+    File,
     KeyConflict,
     NotFound,
     Sensitive,
@@ -23,6 +25,7 @@ from resilience import (
     ask,
     continue_as_new,
     current,
+    limits,
     parallel,
     saga,
     sleep,
@@ -560,8 +563,50 @@ def test_a_fork_and_its_original_do_not_both_send_freely_in_later_runs(repeats):
     assert amounts(log) == [3]
 
 
-@pytest.mark.parametrize("first_run_is", ["read", "too old", "deleted"])
-def test_a_sensitive_value_stays_masked_in_later_runs(monkeypatch, first_run_is):
+def test_approving_a_fork_makes_its_original_ask_although_that_has_continued_since():
+    (pay, _), broken = paying(), [True]
+
+    @workflow
+    def flow(n: int = 1) -> None:
+        if double(n) and broken:
+            raise ValueError("no")
+        pay(n)
+        continue_as_new(n + 1) if n < 3 else sleep(3_600)
+
+    task = Local(flow)
+    stopped(task)
+    number = fork_task(OPERATOR, task.id, "double")
+    broken.clear()
+    task.handle.resume()
+    reaches(task.run_in_background(), "waiting")
+    assert latest(task).counterpart_id is None
+    with run_here() as run:
+        answer(run(flow, number), "approve")
+        assert eventually(lambda: latest(task).counterpart_id) == number
+
+
+def test_a_file_and_a_large_argument_outlast_the_run_that_made_them():
+    size = limits.INLINE_VALUE_CHARACTERS + 1
+
+    @workflow
+    def flow(n: int = 1, file: File | None = None, text: str = "") -> object:
+        if n == 2:
+            continue_as_new(3, File.from_bytes(b"scan", name="a.pdf"), "x" * size)
+        if n == 1:
+            continue_as_new(2)
+        return ask("Stop?") and [file.read().decode(), len(text)]
+
+    task = Local(flow).run_in_background()
+    reaches(task, "waiting")
+    Task.objects.exclude(ended_at=None).update(ended_at=now() - timedelta(days=40))
+    storage_settings.set_lifecycle(ADMIN, keep_days=30, confirm_tasks=1)
+    assert run_lifecycle(ADMIN).tasks_deleted == 1
+    answer(task, "answer", True)
+    assert task.handle.result(45) == ["scan", size]
+
+
+@pytest.mark.parametrize("its_run_is", ["read", "too old", "deleted", "deleted with a parent"])
+def test_a_sensitive_value_stays_masked_in_later_runs(monkeypatch, its_run_is):
     @agent
     def look_up() -> Annotated[str, Sensitive]:
         return "123-45-6789"
@@ -573,12 +618,12 @@ def test_a_sensitive_value_stays_masked_in_later_runs(monkeypatch, first_run_is)
         return f"Filed {note}"
 
     publish(look_up)
-    task = Local(flow)
-    task.run()
-    if first_run_is == "too old":
+    Local(workflow(name="parent")(lambda: flow()) if "parent" in its_run_is else flow).run()
+    task = flow.task(Task.objects.get(workflow="flow", run=1).pk)
+    if its_run_is == "too old":
         monkeypatch.setattr(masking, "_EARLIER_RUNS_READ", 1)
-    elif first_run_is == "deleted":
-        Task.objects.filter(run=2).delete()
+    elif "deleted" in its_run_is:
+        Task.objects.filter(Q(run=2) | Q(workflow="parent")).delete()
     assert await_result(OPERATOR, task.id).output == "Filed 123-45-6789"
     assert await_result(VIEWER, task.id).output == "Filed [masked]"
     assert show_task(VIEWER, latest(task).pk).input["note"] == "[masked]"
