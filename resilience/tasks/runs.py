@@ -66,13 +66,9 @@ def latest_id(task_id: int) -> int:
 def later_ids(task_ids: Collection[int]) -> list[int]:
     """Return the ids of the runs that came after any of these tasks."""
     given = Task.objects.filter(id__in=among(task_ids), continued=True)
-    return [
-        number
-        for first, run in given.values_list("first_run_id").annotate(Min("run"))
-        for number in Task.objects.filter(first_run_id=first, run__gt=run).values_list(
-            "id", flat=True
-        )
-    ]
+    ids = Task.objects.values_list("id", flat=True)
+    earliest = given.values_list("first_run_id").annotate(Min("run"))
+    return [one for first, run in earliest for one in ids.filter(first_run_id=first, run__gt=run)]
 
 
 def id_of_run(task: Task, number: int) -> int | None:

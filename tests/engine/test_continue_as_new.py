@@ -44,6 +44,7 @@ from resilience.archive.verification import verify_checkpoints
 from resilience.db.database import now
 from resilience.db.keyring import keyring
 from resilience.db.models import Checkpoint, Delivery, Effect, Schedule, Task
+from resilience.engine.effects import child_tasks
 from resilience.engine.replay.dry_replay import replay_dry
 from resilience.errors import StoreUnavailable, Untrusted
 from resilience.monitoring.task_detail import show_task
@@ -429,7 +430,10 @@ def test_a_parent_gets_the_last_runs_result_and_resumes_it_if_it_fails():
     assert verify_checkpoints(OPERATOR).faults == []
 
 
-def test_a_parents_rollback_undoes_every_run_of_its_child_as_planned():
+@pytest.mark.parametrize("was_read_in_run_one", [False, True])
+def test_a_parents_rollback_undoes_every_run_of_its_child_as_planned(
+    monkeypatch, was_read_in_run_one
+):
     pay, log = paying()
     child = counting(4, each=lambda n: n in (1, 3) and pay(n))
     task = task_of(lambda: [child(), 1 / 0])
@@ -437,6 +441,9 @@ def test_a_parents_rollback_undoes_every_run_of_its_child_as_planned():
     publish(pay)
     plan = previews.preview(OPERATOR, task.id, "rollback")
     assert [(group.outcome, group.count) for group in plan.outcomes] == [(Outcome.UNDONE, 2)]
+    if was_read_in_run_one:
+        stale = Task(id=Task.objects.get(workflow="counting", run=1).pk, status="running")
+        monkeypatch.setattr(child_tasks, "_own_child", lambda *_: stale)
     task.handle.roll_back()
     assert "Effects undone" in stopped(task)
     assert amounts(log) == [1, 3, -3, -1]

@@ -102,12 +102,11 @@ def roll_back_child(scope: StepScope, entry: Entry) -> None:
         _await_end(scope, entry, run.pk)
 
 
-def _still_to_roll_back(latest: Task) -> QuerySet[Task]:
+def _still_to_roll_back(child: Task) -> QuerySet[Task]:
     """Return the runs of a child that a rollback has still to end, the latest first."""
-    if latest.first_run_id is None:
-        own = Task.objects.filter(id=latest.pk)
-    else:
-        own = Task.objects.filter(first_run_id=latest.first_run_id)
+    # It may have continued for the first time since it was read.
+    first = child.first_run_id or child.pk
+    own = Task.objects.filter(Q(id=first) | Q(first_run_id=first))
     acted = Exists(Effect.objects.filter(task_id=OuterRef("id")))
     left = own.filter(Q(continued=False) | acted).exclude(_ROLLED_BACK)
     return left.only("continued").order_by("-run")
