@@ -70,7 +70,8 @@ def migrate() -> list[str]:
 def _update_schema(*, upgrade: bool) -> list[str]:
     from django.db.migrations.executor import MigrationExecutor
 
-    from resilience.db import failovers, new_store
+    from resilience.db import failovers
+    from resilience.db.models import new_store
 
     with exclusive("schema"):
         set_clock()
