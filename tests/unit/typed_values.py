@@ -12,11 +12,14 @@ from typing import Annotated, Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+import pytz
+from dateutil import tz
 from pydantic import BaseModel, Field, TypeAdapter
 
 from tests.unit import value_examples as ex
 
 BERLIN = ZoneInfo("Europe/Berlin")
+IN_PYTZ = datetime(2027, 3, 27, 9, tzinfo=BERLIN).astimezone(pytz.timezone("Europe/Berlin"))
 ZONES = [None, UTC, BERLIN, ZoneInfo("UTC"), timezone(timedelta(hours=-3), "ART")]
 ZONES += [timezone(timedelta(hours=2)), timezone(timedelta(seconds=3601))]
 PARSED = TypeAdapter(datetime).validate_python("2027-01-01T00:00:00+01:00")
@@ -48,6 +51,11 @@ EXAMPLES = [
     (datetime(2027, 3, 28, 2, 30, tzinfo=BERLIN), datetime),
     (datetime(1890, 1, 1, tzinfo=BERLIN), datetime),
     (PARSED, datetime),
+    (IN_PYTZ, datetime),
+    # Arithmetic has left winter time on a summer's day, and the constructor gives an old offset.
+    (IN_PYTZ + timedelta(9), datetime),
+    (datetime(2027, 3, 27, 9, tzinfo=pytz.timezone("Europe/Berlin")), datetime),
+    (datetime(2027, 10, 31, 2, 30, fold=1, tzinfo=tz.gettz("Europe/Berlin")), datetime),
     (datetime.fromisoformat("2027-01-01"), datetime, date | datetime, date),
     (date(2027, 1, 1), date, str | date),
     ("2027-01-01", str, date | str),

@@ -4,10 +4,11 @@ import base64
 import math
 import re
 from contextlib import suppress
-from datetime import date, datetime, time, timedelta, timezone
+from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from enum import Enum, Flag
 from functools import lru_cache
-from typing import Any
+from importlib import import_module
+from typing import Any, cast
 from zoneinfo import ZoneInfo
 
 from pydantic import ConfigDict, PydanticUserError, Secret, SecretBytes, SecretStr, TypeAdapter
@@ -24,6 +25,7 @@ from resilience.json_diff import differences
 
 Note = dict[str, Any]
 _TIMES = TypeAdapter(time, config=ConfigDict(defer_build=True))
+_DATEUTIL_FILE = re.compile(r"tzfile\('.*/zoneinfo/(.+)'\)")
 _BASES = (datetime, date, time, timedelta, str, int, float, bytes)
 
 
@@ -41,7 +43,8 @@ def why_unstorable(value: Any) -> str | None:
     zone = value.tzinfo if isinstance(value, datetime | time) else None
     if isinstance(zone, ZoneInfo) and zone.key is None:
         return "has a time zone without a name"
-    if zone and not (isinstance(zone, ZoneInfo | timezone | TzInfo) or is_foreign_offset(zone)):
+    is_standard = isinstance(zone, ZoneInfo | timezone | TzInfo | None)
+    if not (is_standard or is_foreign_offset(zone) or _note_on_library_zone(zone)):
         return f"has a time zone of type {type(zone).__name__}; use `zoneinfo.ZoneInfo`"
     return None
 
@@ -106,7 +109,31 @@ def note_on(value: Any) -> Note:
             note["zone_name"] = zone.tzname(None)
         if offset % timedelta(minutes=1):
             note["offset"] = offset.total_seconds()
+    elif zone and not is_foreign_offset(zone):
+        note |= _note_on_library_zone(zone)
     return note
+
+
+def _note_on_library_zone(zone: Any) -> Note:
+    """Return the note for a named zone of pytz or dateutil. It is empty for any other zone."""
+    module = type(zone).__module__
+    if module == "pytz.tzfile":
+        # A pytz zone also holds one of its offsets, which arithmetic does not change.
+        name, *offset = zone.__reduce__()[1]
+        return {"zone": name, "pytz": offset}
+    if module == "dateutil.tz.tz" and (found := _DATEUTIL_FILE.fullmatch(repr(zone))):
+        return {"zone": found[1], "dateutil": True}
+    return {}
+
+
+def _named_zone(note: Note) -> tzinfo:
+    # This also refuses a name that is a path to some other file.
+    zone: Any = ZoneInfo(note["zone"])
+    if "pytz" in note:
+        zone = import_module("pytz").tzinfo.unpickler(zone.key, *note["pytz"])
+    elif "dateutil" in note:
+        zone = import_module("dateutil.tz").gettz(zone.key)
+    return cast(tzinfo, zone)
 
 
 def from_plain(kind: type, plain: Any, note: Note) -> Any:
@@ -146,7 +173,7 @@ def in_zone(moment: datetime | time, note: Note) -> datetime | time:
     """Return a time that was read from text, in the zone that its note names."""
     moment, offset = moment.replace(fold=note.get("fold", 0)), moment.utcoffset()
     if "zone" in note:
-        local = moment.replace(tzinfo=ZoneInfo(note["zone"]))
+        local = moment.replace(tzinfo=_named_zone(note))
         if offset is None or not isinstance(moment, datetime):
             return local
         # Another offset means an edit, or new rules for the zone. The instant then counts.
