@@ -49,6 +49,7 @@ _LABELS = {
     "undone-by-hand": "I undid it myself",
     "accept": "Accept the records as they are",
 }
+_VALUE_FORMATS = {"string": "text", "integer": "number", "number": "number"}
 _VALUE_LABELS = {"ask": "Answer", "unknown": "Its result, if it happened"}
 _MOST_BUTTONS = 8
 # Each one costs a plan.
@@ -67,7 +68,7 @@ class Card:
     buttons: list[tuple[str, str]]
     # Whether the first button is highlighted. A question of fact has no default answer.
     has_lead: bool
-    # How the answer's value is typed: `text`, `json`, or empty if it needs no field.
+    # How the answer's value is typed: `text`, `number`, `json`, or empty if it needs no field.
     value_format: str
     example: str
 
@@ -89,6 +90,8 @@ class AnswerForm(OperatorForm):
         if self["value_format"].value() == "json":
             field.label += ", as JSON"
             field.widget = forms.Textarea({"class": "mono", "rows": 2})
+        elif self["value_format"].value() == "number":
+            field.widget = forms.TextInput({"inputmode": "decimal"})
         elif not self["value_format"].value():
             field.widget = forms.HiddenInput()
 
@@ -111,10 +114,15 @@ class AnswerForm(OperatorForm):
         typed = self.cleaned_data["value"]
         if self.cleaned_data["value_format"] == "text":
             return typed or NO_VALUE
+        if not (given := preset or typed.strip()):
+            return NO_VALUE
         with errors_at("value"):
-            return (
-                parse_json(given, "The value") if (given := preset or typed.strip()) else NO_VALUE
-            )
+            try:
+                return parse_json(given, "The value")
+            except InvalidValue:
+                if self.cleaned_data["value_format"] != "number":
+                    raise
+                raise InvalidValue("Write a number in digits, such as 1200.") from None
 
 
 class ProposalForm(OperatorForm):
@@ -190,7 +198,7 @@ def _card(item: Item, may_answer: bool) -> Card:
     if item.kind == "ask" and (options := _options(schema)):
         buttons = [(label, f"answer {json.dumps(value)}") for label, value in options]
     elif schema is not None and schema.get("type") != "null":
-        value_format = "text" if schema.get("type") == "string" else "json"
+        value_format = _VALUE_FORMATS.get(str(schema.get("type")), "json")
     has_lead = "approve" in item.choices or (len(buttons) == 1 and item.kind != "integrity")
     has_lead = has_lead and not item.outdated_by
     return Card(

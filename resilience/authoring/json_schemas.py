@@ -1,7 +1,7 @@
 """Parse JSON, and validate it against a JSON Schema that a tool declares or a worker published."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -25,6 +25,14 @@ if TYPE_CHECKING:
 
 
 _PROBLEMS_SHOWN = 5
+_TYPES = {
+    "array": "a list",
+    "boolean": "true or false",
+    "integer": "a whole number",
+    "number": "a number",
+    "object": "an object",
+    "string": "text",
+}
 _FORMATS = {"date-time": datetime, "date": date, "time": time, "duration": timedelta, "uuid": UUID}
 
 
@@ -56,10 +64,17 @@ def describe_error(error: "ValidationError") -> str:
     message = error.message
     if error.validator == "anyOf":
         kinds = [option.get("type") or option.get("$ref", "") for option in error.schema["anyOf"]]  # type: ignore[index]
-        message = f"must be {' or '.join(str(kind).rpartition('/')[2] for kind in kinds)}"
+        message = _must_be(str(kind).rpartition("/")[2] for kind in kinds)
+    elif error.validator == "type":
+        wanted: Any = error.validator_value
+        message = _must_be([wanted] if isinstance(wanted, str) else wanted)
     # The message begins with the value, which may be secret or huge.
     message = message.removeprefix(f"{error.instance!r} ")[:300]
     return f"{field_name(error.absolute_path)} {message}" if error.absolute_path else message
+
+
+def _must_be(types: Iterable[str]) -> str:
+    return f"must be {' or '.join(_TYPES.get(name, name) for name in types)}"
 
 
 def _problems(error: Any) -> Iterator[str]:

@@ -75,7 +75,7 @@ def test_lists_are_filtered_and_paged(api):
     [
         (b'{"workflow": "naper"}', 404, "Did you mean `napper`?"),
         (b'{"workflow": "napper"}', 400, "'seconds' is a required property"),
-        (b'{"workflow": "napper", "input": {"seconds": "x"}}', 400, "`seconds` is not of type"),
+        (b'{"workflow": "napper", "input": {"seconds": "x"}}', 400, "`seconds` must be a number"),
         (b'{"workflow": "napper", "input": {"seconds": 1, "x": 1}}', 400, "'x' was unexpected"),
         (b'{"workflow": "napper", "input": [1]}', 400, "must be a JSON object"),
         (b'{"workflow": "napper", "input": {"seconds": NaN}}', 400, "not valid JSON"),

@@ -30,7 +30,7 @@ def test_an_operator_starts_inspects_and_repairs_a_task(diary, tmp_path):
     assert "\x1b" not in cli("show", task.id)
     edit = ("edit", task.id, "grade", "--reason", "regraded", "--set")
     assert "Text needs quotes" in cli(*edit, "note=good", ok=False)
-    assert "`points` is not of type 'integer'" in cli(*edit, 'points="many"', ok=False)
+    assert "`points` must be a whole number" in cli(*edit, 'points="many"', ok=False)
     assert "Saved revision 2 of `grade`" in cli(*edit, "points=75", "--set", 'note="a=b"')
     assert task.result(45) == "75 points"
     shown = json.loads(cli("show", task.id, "--json"))

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 
 import httpx
 import pytest
@@ -10,12 +11,13 @@ from playwright.sync_api import expect
 
 import console.urls  # noqa: F401
 from console.pages.forms import OperatorForm
+from resilience import ask
 from resilience.access.actors import Actor, Role
 from resilience.db.models import AuditEntry
 from resilience.dependencies.operator_controls import list_dependencies, set_limits
 from tests.console.form_examples import all_examples
 from tests.console.scene import set_the_scene
-from tests.support import OPERATOR, eventually
+from tests.support import OPERATOR, eventually, items_of, shown, task_of
 
 JUNK = ["\0", "9" * 30, "-1", "nan", "1e999", "٣", " ", "x" * 300, "%s'\"`<", "[]", "1", "@input"]
 
@@ -69,6 +71,21 @@ def test_no_form_breaks_on_bad_values(address, link, scene):
                 spoilt = {one: chance.choice(JUNK) for one in chance.choices(fields, k=2)}
                 response = post(browser, scene, name, example, values | spoilt)
                 assert response.status_code < 500, (name, spoilt)
+
+
+@pytest.mark.only_on("postgres")
+def test_a_question_for_a_number_says_what_is_wrong_with_the_answer(page):
+    task = task_of(lambda: ask("How many cents?", int)).run_in_background()
+    eventually(lambda: items_of(task))
+    page.goto("/inbox/")
+    field = page.locator("input[name=value]")
+    for typed, problem in [("12oo", "Write a number in digits"), ("1.5", "must be a whole number")]:
+        field.fill(typed)
+        page.locator("button[id^=choice-]").click()
+        expect(field).to_have_accessible_description(re.compile(problem))
+    field.fill("1200")
+    page.locator("button[id^=choice-]").click()
+    eventually(lambda: shown(task).output == 1200)
 
 
 def limits():

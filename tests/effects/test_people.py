@@ -34,7 +34,7 @@ def test_ask_waits_with_no_slot_for_a_typed_answer_from_the_right_role():
     assert shown(task).worker is None
     with pytest.raises(Forbidden):
         answer(task, "answer", {"percent": 5})
-    with pytest.raises(InvalidValue, match="`percent` is not of type"):
+    with pytest.raises(InvalidValue, match="`percent` must be a whole number"):
         answer(task, "answer", {"percent": "some"}, by=ADMIN)
     assert answer(task, "answer", {"percent": 7}, by=ADMIN).facts == {"spent": 9}
     assert "not a multiple of five" in answer(task, "answer", {"percent": 10}, by=ADMIN).prompt

@@ -110,7 +110,7 @@ def test_an_edit_inside_an_edited_step_is_refused(task):
 @pytest.mark.parametrize(
     ("changes", "problem"),
     [
-        ({"cents": "many"}, "`cents` is not of type 'integer'"),
+        ({"cents": "many"}, "`cents` must be a whole number"),
         ({"cents": -1}, "`cents` is less than the minimum"),
         ({"cents": 13}, "unlucky"),
         ({"cnets": 1}, "'cnets' was unexpected"),
