@@ -266,11 +266,11 @@ def test_the_arguments_are_validated_and_a_call_outside_a_task_is_refused():
 
 
 def test_a_changed_input_or_link_is_not_trusted():
-    task = waiting(2)
+    task = Local(counting(2, at_end=lambda _: 1 / 0))
+    stopped(task)
     Task.objects.filter(id=latest(task).pk).update(input='{"n":9}')
-    answer(task, "answer", True)
     with pytest.raises(TaskHeld, match="does not match its signature"):
-        task.handle.result(45)
+        task.resume()
     other = Local(counting(1))
     other.run()
     Task.objects.filter(id=other.id).update(first_run_id=task.id, run=3)
