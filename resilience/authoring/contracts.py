@@ -20,6 +20,7 @@ from resilience.authoring.encoding.same_input import (
     fields_that_differ,
     hash_without,
 )
+from resilience.authoring.encoding.type_adapters import supported
 from resilience.authoring.values import Codec, Encoded, check_size
 from resilience.errors import BadInput, InvalidValue, UsageError
 from resilience.hashing import input_hash, json_object
@@ -200,8 +201,8 @@ class Contract:
     def input(self) -> Codec:
         """The codec for all the arguments together, as one JSON object."""
         fields = {
-            name: annotation if self._is_required(name) else NotRequired[annotation]
-            for name, annotation in self._annotations.items()
+            name: supported(hint) if self._is_required(name) else NotRequired[supported(hint)]
+            for name, hint in self._annotations.items()
         }
         shape = TypedDict(self._name, fields)  # type: ignore[misc]
         closed = with_config(ConfigDict(extra="forbid"))(shape)

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from pydantic import AfterValidator, BaseModel, Field, SecretStr, field_serializer
 
 from resilience import InvalidValue, Sensitive, value_notes
-from resilience.authoring.contracts import Migrations
+from resilience.authoring.contracts import Contract, Migrations
 from resilience.authoring.json_schemas import stored_json, to_text
 from resilience.authoring.values import Codec
 from resilience.integrations.frameworks.packing import Packed
@@ -54,6 +54,18 @@ def test_each_value_is_kept_under_its_own_type_a_wider_one_and_any():
         except Exception as error:
             wrong.append(f"{value!r} as {annotation}: {error!r:.300}")
     assert not wrong, "\n".join(wrong)
+
+
+def test_each_value_is_kept_as_the_input_of_a_task():
+    for annotation, value in TYPED:
+
+        def flow(given: annotation): ...
+
+        contract = Contract(flow, "flow")
+        text = contract.bind((value,), {}).texts["given"]
+        assert "given" in contract.input_schema["properties"]
+        read = contract.input.decode(f'{{"given":{text}}}')
+        assert described(read["given"]) == described(value), annotation
 
 
 def test_another_process_reads_the_same_values():

@@ -556,6 +556,8 @@ def unconverted(given: Any, checked: Any) -> Any:
     kind: Any = type(checked)
     if kind.__name__ == "ValidatorIterator":
         return unconverted(given, list(checked))
+    if given is ABSENT and kind is dict:
+        return {key: unconverted(given, part) for key, part in checked.items()}
     if isinstance(checked, dict) and isinstance(given, dict):
         return _unconverted_dict(given, checked)
     is_its_type = isinstance(given, kind) or (kind is float and isinstance(given, int))

@@ -30,7 +30,7 @@ def adapter_for(annotation: Any) -> TypeAdapter[Any]:
         return _built(annotation)
     except PydanticUserError:
         _describe_typed_dicts(annotation, set())
-        return _built(_supported(annotation))
+        return _built(supported(annotation))
 
 
 def schema_parts(schema: Any) -> Iterator[dict[str, Any]]:
@@ -50,11 +50,11 @@ def _built(annotation: Any) -> TypeAdapter[Any]:
     return adapter
 
 
-def _supported(annotation: Any) -> Any:
+def supported(annotation: Any) -> Any:
     """Return the annotation, with a schema attached to each class that Pydantic has none for."""
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
-        return Annotated[_supported(arguments[0]), *arguments[1:]]
+        return Annotated[supported(arguments[0]), *arguments[1:]]
     if origin is None or origin is typing.Literal:
         if not isinstance(annotation, type) or not issubclass(
             annotation, (*_BASES, range, bytearray)
@@ -66,7 +66,7 @@ def _supported(annotation: Any) -> Any:
             if error.code == "schema-for-unknown-type" and not _declares_fields(annotation):
                 return Annotated[annotation, GetPydanticSchema(_schema_of_builtin)]
         return annotation
-    inner = tuple(map(_supported, arguments))
+    inner = tuple(map(supported, arguments))
     if inner == arguments:
         return annotation
     if origin in (typing.Union, types.UnionType):
@@ -126,9 +126,9 @@ def _hints(kind: type) -> dict[str, Any]:
 
 def _describe(kind: Any) -> None:
     fields = {
-        name: _supported(hint)
+        name: supported(hint)
         if get_origin(hint) in (Required, NotRequired)
-        else (Required if name in kind.__required_keys__ else NotRequired)[_supported(hint)]
+        else (Required if name in kind.__required_keys__ else NotRequired)[supported(hint)]
         for name, hint in _hints(kind).items()
     }
     copied = ("__module__", "__qualname__", "__doc__", "__pydantic_config__")
