@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import inspect
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -27,11 +28,17 @@ def patch_in_place(function: Any, make_wrapper: Callable[[Function], Function]) 
     original.__kwdefaults__ = function.__kwdefaults__
     function.__wrapped__, function.__defaults__ = original, None
     function.__kwdefaults__ = {"_wrapper": make_wrapper(original)}
-    function.__code__ = _call_wrapper.__code__
+    # Python 3.13 warns of code of another kind.
+    is_generator = inspect.isgeneratorfunction(original)
+    function.__code__ = (_yield_from_wrapper if is_generator else _call_wrapper).__code__
 
 
 def _call_wrapper(*args: Any, _wrapper: Function, **kwargs: Any) -> Any:
     return _wrapper(*args, **kwargs)
+
+
+def _yield_from_wrapper(*args: Any, _wrapper: Function, **kwargs: Any) -> Iterator[Any]:
+    yield from _wrapper(*args, **kwargs)
 
 
 def once(install: Callable[[], None]) -> Callable[[], None]:
