@@ -10,12 +10,18 @@ from resilience.validation import check_label
 INPUT = "@input"
 # The kind of the checkpoints that hold the order of concurrent steps. They are not steps.
 ORDER = "order"
+_COUNT = re.compile(r"#\d+$")
 _RESERVED = re.compile(r"[%/\[\]]")
 
 
 def counted(name: str, count: int) -> str:
     """Return the path segment for the nth call of a step: `assess`, then `assess#2`."""
     return name if count == 1 else f"{name}#{count}"
+
+
+def uncounted(path: str) -> str:
+    """Return a path without the count of its last segment: `a#2/b` for `a#2/b#3`."""
+    return _COUNT.sub("", path)
 
 
 def keyed(name: str, key: str | int) -> str:

@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import threading
 
@@ -67,6 +68,49 @@ def test_a_caught_saga_is_not_done_again_by_a_replay(shop, pay):
 
     task_of(flow).run()
     assert happened(shop) == ["before", "a", "b", "-b", "-a", "instead"]
+
+
+@pytest.mark.parametrize("deploy", ["adds a saga", "removes a saga"])
+def test_a_caught_saga_is_not_done_again_when_a_deploy_moves_it(shop, pay, deploy):
+    clerk, passes = agent(name="clerk")(lambda: pay("b")), []
+
+    def flow():
+        passes.append(None)
+        if (len(passes) > 1) == (deploy == "adds a saga"):
+            with saga():
+                pass
+        with contextlib.suppress(KeyError), saga():
+            pay("a")
+            with saga():
+                clerk()
+            raise KeyError("no stock")
+        with contextlib.suppress(KeyError), saga():
+            pay("c")
+            raise KeyError("no stock")
+        pay("instead")
+        assert len(passes) > 1
+
+    stopped(task := task_of(flow))
+    task.resume()
+    assert happened(shop) == ["a", "b", "-b", "-a", "c", "-c", "instead"]
+
+
+def test_a_moved_saga_that_now_succeeds_sends_its_effects_again(shop, pay):
+    is_fixed = []
+
+    def flow():
+        if is_fixed:
+            with saga():
+                pay("new")
+        with saga():
+            receipt = pay("a")
+            assert is_fixed
+        return receipt
+
+    stopped(task := task_of(flow))
+    is_fixed.append(True)
+    assert task.resume() == "message_4"
+    assert happened(shop) == ["a", "-a", "new", "a"]
 
 
 def test_a_saga_undoes_the_effects_of_an_agent_that_failed_after_them(shop, pay):

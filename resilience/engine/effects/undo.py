@@ -136,6 +136,7 @@ def sealed_keys(outputs: Iterable[str]) -> set[str]:
 def abort_saga(scope: StepScope, saga: Saga) -> None:
     """End a `saga` block that failed, by undoing its effects."""
     ledger = scope.ledger
+    ledger.failed_sagas.update(saga.undone_as or [saga.path])
     # The effects of a step whose failure was replayed are claimed by no step.
     unclaimed = (
         entry.key for entry in ledger.unaccounted() if saga.path in json.loads(entry.sagas)

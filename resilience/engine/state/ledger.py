@@ -33,6 +33,8 @@ class Saga:
 
     path: str
     keys: set[str] = field(default_factory=set)
+    # If it has replayed results of effects that it had undone: the paths that it had then.
+    undone_as: set[str] = field(default_factory=set)
 
 
 open_sagas: ContextVar[tuple[Saga, ...]] = ContextVar("resilience_sagas", default=())
@@ -76,6 +78,8 @@ class Ledger:
         self._unaccounted: set[str] = set()
         # By saga: effects that it undid, whose results its replay still needs.
         self._undone_results: dict[str, set[str]] = defaultdict(set)
+        # The sagas that have failed in this pass, by the paths that their effects name.
+        self.failed_sagas: set[str] = set()
         # By saga: the undone results that this pass discarded. Another branch may have used them.
         self._discarded: dict[str, set[str]] = {}
         # By path: the effects that a step had done when it failed.
@@ -216,8 +220,10 @@ class Ledger:
                 self._beneath[place].add(key)
             for saga in open_sagas.get():
                 saga.keys.add(key)
-            if key in self.entries:
-                self._track(self.entries[key])
+            if entry := self.entries.get(key):
+                if undoer := self._open_undoer(entry):
+                    undoer.undone_as.add(entry.undone_by)
+                self._track(entry)
 
     def release(self, scope: CancellationScope, path: str) -> None:
         """Drop the claims of the step at `path`, which has failed or is starting again."""
@@ -266,15 +272,16 @@ class Ledger:
             found = self.in_order(self._filed[path])
         return [e for e in found if step_paths.is_inside(e.path, path) and needs_accounting(e)]
 
-    def discard_undone_results(self, sagas: Iterable[str]) -> None:
+    def discard_undone_results(self, sagas: Container[str]) -> None:
         """Restart the pass if one of these sagas has replayed results of undone effects.
 
         A saga that was rolled back is getting further this time. It must start again, and send its
         effects again under new keys.
         """
         undone: list[str] = []
+        blocks = (one for one in open_sagas.get() if one.path in sagas)
         with self._lock:
-            for saga in sagas:
+            for saga in (path for block in blocks for path in block.undone_as):
                 if self._undone_results.get(saga):
                     self._discarded.setdefault(saga, set()).update(self._undone_results[saga])
                 undone += self._discarded.get(saga, ())
@@ -353,7 +360,24 @@ class Ledger:
 
     def _is_live(self, key: str) -> bool:
         entry = self.entries[key]
-        return not entry.is_undone or entry.undone_by in saga_paths()
+        return not entry.is_undone or self._open_undoer(entry) is not None
+
+    def _open_undoer(self, entry: Entry) -> Saga | None:
+        """Return the saga that undid an entry, if the calling code is inside it.
+
+        Sagas are numbered, so a deploy that adds or removes one gives the later ones new paths. A
+        block is the same one if it is as deep, in the same step, and makes the same call.
+        """
+        if not (former := entry.undone_by):
+            return None
+        blocks = open_sagas.get()
+        if former not in self.failed_sagas:
+            for path, block in zip(json.loads(entry.sagas), blocks, strict=False):
+                if path == former and step_paths.uncounted(block.path) == step_paths.uncounted(
+                    path
+                ):
+                    return block
+        return next((block for block in blocks if block.path == former), None)
 
     def _keys_beneath(self, path: str) -> list[str]:
         claimed = ((key, self._claims.get(key, "")) for key in self._beneath.get(path, ()))
