@@ -28,6 +28,26 @@ def running(*arguments: str, stderr: int | None = None) -> Iterator["subprocess.
             process.kill()
 
 
+def run(
+    module: str, database_url: str, redis_url: str, *arguments: str, capture: bool = False
+) -> bytes:
+    """Run one benchmark module in a new process, with its own home folder."""
+    with TemporaryDirectory() as home:
+        settings = {
+            "BENCH_DATABASE_URL": database_url,
+            "RESILIENCE_DATABASE_URL": database_url,
+            "RESILIENCE_REDIS_URL": redis_url,
+            "RESILIENCE_HOME": home,
+            "RESILIENCE_ARCHIVE": f"{home}/archive",
+        }
+        return subprocess.run(
+            [sys.executable, "-m", f"benchmarks.{module}", *arguments],
+            env={**os.environ, **settings},
+            stdout=subprocess.PIPE if capture else None,
+            check=True,
+        ).stdout
+
+
 def worker(*options: str) -> AbstractContextManager["subprocess.Popen[str]"]:
     """Run a worker that serves the benchmarks' workflows."""
     return running("-m", "console", "worker", "--app", "benchmarks.workflows", *options)

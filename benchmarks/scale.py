@@ -9,9 +9,10 @@ from typing import Any
 import psutil
 import psycopg
 
+from benchmarks import measures
 from benchmarks.processes import worker
 from benchmarks.workflows import chain, chain_of_effects, nap, slow_chain
-from benchmarks.workloads import chain_ms_per_step, seconds
+from benchmarks.workloads import seconds
 from resilience.db.setup import open_store
 
 _OWN_NAME = "resilience-bench"
@@ -86,7 +87,7 @@ def long_tasks() -> None:
 
 def effects() -> None:
     pairs = [
-        (chain_ms_per_step(chain.run), chain_ms_per_step(chain_of_effects.run)) for _ in range(5)
+        [measures.chain(one.run, 200)["ms"] for one in (chain, chain_of_effects)] for _ in range(5)
     ]
     plain, effect = (statistics.median(times) for times in zip(*pairs, strict=True))
     print(f"A side effect: {effect:.3f} ms, {effect / plain:.2f}x a plain step's {plain:.3f} ms")

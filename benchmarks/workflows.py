@@ -5,7 +5,8 @@ import time
 import uuid
 from pathlib import Path
 
-from benchmarks.workloads import FIRST_TEXT, next_text
+from benchmarks import workloads
+from benchmarks.workloads import FIRST_TEXT, Stamp, Ticket, next_text
 from resilience import Backoff, agent, ask, current, llm, sleep, tool, workflow
 
 
@@ -134,3 +135,45 @@ def stopped_by(path: str, steps: int = 0) -> str:
     for _ in range(steps):
         text = advance(text)
     return need_a_file(path)
+
+
+advance_ticket = agent(workloads.next_ticket)
+advance_slowly = agent(workloads.next_text_slowly)
+reply_with_dict = agent(workloads.next_dict)
+reply_with_model = agent(workloads.next_message)
+stamp = agent(workloads.stamp)
+
+
+@workflow
+def model_chain(steps: int) -> Ticket:
+    ticket: Ticket = workloads.repeat(advance_ticket, Ticket(), steps)
+    return ticket
+
+
+@workflow
+async def async_chain(steps: int) -> str:
+    text = FIRST_TEXT
+    for _ in range(steps):
+        text = await advance_slowly.aio(text)
+    return text
+
+
+@workflow
+def conversation(models: bool, turns: int) -> str:
+    return workloads.converse(reply_with_model if models else reply_with_dict, turns)
+
+
+@workflow
+def child(text: str) -> str:
+    return advance(text)
+
+
+@workflow
+def spread(children: bool, width: int, items: int) -> str:
+    each = child if children else advance
+    return workloads.digest(each.map(workloads.texts(items), limit=width))
+
+
+@workflow
+def interview(questions: int) -> list[Stamp]:
+    return [stamp(ask("Which number is next?", int)) for _ in range(questions)]

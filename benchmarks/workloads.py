@@ -1,19 +1,35 @@
-"""The workloads that every compared system runs, and the functions that time them."""
+"""The work that the steps of every compared system do, and the results that it must give."""
 
+import asyncio
 import base64
 import hashlib
 import random
-import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import Any
 
-CHAIN_STEPS = 200
-SHORT_STEPS = 5
-BURST_TASKS = 300
-BURST_STEPS = 10
+from pydantic import BaseModel
 
 # 1 kB that does not compress, and differs at every step.
 FIRST_TEXT = base64.b64encode(random.Random(1).randbytes(768)).decode()
+SLOW_STEP_SECONDS = 1
+
+# A wake's answer, and the wall clock and the process's CPU time when it arrived.
+Stamp = tuple[int, float, float]
+
+
+class Ticket(BaseModel):
+    number: int = 0
+    urgent: bool = False
+    score: float = 0.5
+    labels: list[str] = ["billing", "refund"]
+    text: str = FIRST_TEXT[:128]
+
+
+class Message(BaseModel):
+    # Not `role`, or LangGraph would spend time on converting each message to its own class.
+    author: str
+    content: str
 
 
 def next_text(text: str) -> str:
@@ -21,13 +37,66 @@ def next_text(text: str) -> str:
     return text[32:] + hashlib.md5(text.encode()).hexdigest()
 
 
-def check_text(text: str, steps: int) -> None:
-    """Raise an error unless `text` is the correct output of a chain of this many steps."""
-    expected = FIRST_TEXT
+async def next_text_slowly(text: str) -> str:
+    await asyncio.sleep(SLOW_STEP_SECONDS)
+    return next_text(text)
+
+
+def next_ticket(ticket: Ticket) -> Ticket:
+    return Ticket(
+        number=ticket.number + 1,
+        urgent=not ticket.urgent,
+        score=ticket.score,
+        labels=ticket.labels,
+        text=next_text(ticket.text),
+    )
+
+
+def _next_content(turn: int, last: str) -> str:
+    """Return 2 kB that does not compress."""
+    return base64.b64encode(hashlib.shake_128(f"{turn}{last}".encode()).digest(1536)).decode()
+
+
+def next_dict(history: list[dict[str, str]]) -> dict[str, str]:
+    last = history[-1]["content"] if history else ""
+    return {"author": "assistant", "content": _next_content(len(history), last)}
+
+
+def next_message(history: list[Message]) -> Message:
+    last = history[-1].content if history else ""
+    return Message(author="assistant", content=_next_content(len(history), last))
+
+
+def converse(reply: Callable[[list[Any]], Any], turns: int) -> str:
+    """Pass a growing list of messages to `reply`, and return a digest of them all."""
+    history: list[Any] = []
+    for _ in range(turns):
+        history.append(reply(history))
+    return digest_of_messages(history)
+
+
+def repeat(step: Callable[[Any], Any], value: Any, steps: int) -> Any:
+    """Pass `value` through a chain of steps."""
     for _ in range(steps):
-        expected = next_text(expected)
-    if text != expected:
-        raise AssertionError(f"A run of {steps} steps gave the wrong output.")
+        value = step(value)
+    return value
+
+
+def texts(count: int) -> list[str]:
+    """Return different texts of 1 kB."""
+    return [f"{FIRST_TEXT[8:]}{number:08}" for number in range(count)]
+
+
+def digest(outputs: Iterable[str]) -> str:
+    return hashlib.md5("".join(outputs).encode()).hexdigest()
+
+
+def digest_of_messages(history: list[Any]) -> str:
+    return digest(dict(message)["content"] for message in history)
+
+
+def stamp(answer: int) -> Stamp:
+    return answer, time.perf_counter(), time.process_time()
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -35,32 +104,3 @@ def seconds(work: Callable[[], object]) -> float:
     began = time.perf_counter()
     work()
     return time.perf_counter() - began
-
-
-def chain_ms_per_step(run: Callable[[int], str]) -> float:
-    """Return the median time of a step in a long chain."""
-    check_text(run(CHAIN_STEPS), CHAIN_STEPS)
-    took = statistics.median(seconds(lambda: run(CHAIN_STEPS)) for _ in range(7))
-    return 1000 * took / CHAIN_STEPS
-
-
-def short_task_ms(run: Callable[[int], str]) -> float:
-    """Return the median time of a short task, from its start to its result."""
-    check_text(run(SHORT_STEPS), SHORT_STEPS)
-    pauses, samples = random.Random(2), []
-    for _ in range(40):
-        # Tasks arrive at random times, so that no system's polling lines up with them.
-        time.sleep(pauses.uniform(0.005, 0.03))
-        samples.append(seconds(lambda: run(SHORT_STEPS)))
-    return 1000 * statistics.median(samples)
-
-
-def burst_steps_per_second(run_all: Callable[[int, int], list[str]]) -> float:
-    """Return the throughput when many tasks start at once."""
-    run_all(BURST_TASKS // 10, BURST_STEPS)
-    began = time.perf_counter()
-    outputs = run_all(BURST_TASKS, BURST_STEPS)
-    took = time.perf_counter() - began
-    for output in outputs:
-        check_text(output, BURST_STEPS)
-    return len(outputs) * BURST_STEPS / took
