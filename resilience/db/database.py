@@ -4,13 +4,12 @@ import contextlib
 import functools
 import json
 import re
+import select
 import sqlite3
 import threading
 import time
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
-from itertools import chain
-from operator import length_hint
 from queue import SimpleQueue
 from typing import Any, Protocol
 
@@ -29,9 +28,7 @@ SQLITE_WAIT_SECONDS = 30
 _PLANNING = "SET enable_seqscan = off; SET jit = off"
 READ_CLOCK = "SELECT extract(epoch FROM clock_timestamp())::float8"
 _CONNECTIONS = 6
-_KEPT_CURSORS = 24
-_KEPT_ROWS = 64
-_KEPT_BYTES = 256 * 1024
+_MOST_PREPARED = 200
 
 # A host's clock may run 0.05% off, which is 30 ms in this time.
 _FRESH_SECONDS = 60.0
@@ -122,7 +119,7 @@ def unavailable(error: BaseException) -> StoreUnavailable:
 
 
 class Postgres:
-    """The `Database` for PostgreSQL, with its own small pool of connections and cursors.
+    """The `Database` for PostgreSQL, with its own small pool of connections.
 
     A library's pool, with a new cursor for each statement, took a fifth of a whole step's time.
     """
@@ -133,7 +130,7 @@ class Postgres:
         self._psycopg = psycopg
         self._prepare = not behind_pooler()
         # A stack, so that few connections open and their statements stay prepared.
-        self._sessions = [_Session() for _ in range(_CONNECTIONS)]
+        self._sessions: list[_Session | None] = [None] * _CONNECTIONS
         # One item for each free session. A LifoQueue or a Semaphore would cost a step 2% more.
         self._free: SimpleQueue[None] = SimpleQueue()
         for _ in self._sessions:
@@ -145,27 +142,11 @@ class Postgres:
         session = self._sessions.pop()
         try:
             # After a restart, every connection that was idle at the time is dead as well.
-            if session.failures_before != self._failures:
-                session.close()
-                session.connection = postgres_connection().connect(
-                    **config().postgres, autocommit=True
-                )
-                if self._prepare:
-                    session.connection.execute(_PLANNING)
-                # The new connection may be to another server, with another clock.
-                clock().set(session.read_clock)
-                session.failures_before = self._failures
-            cursor = session.cursors.get(statement)
-            if cursor is None:
-                if len(session.cursors) >= _KEPT_CURSORS:
-                    del session.cursors[next(iter(session.cursors))]
-                cursor = session.cursors[statement] = self._psycopg.RawCursor(session.connection)
-            rows = cursor.execute(statement, parameters, prepare=self._prepare).fetchall()
-            # A cursor holds on to its last parameters and result, so drop it if they are large.
-            lengths = map(length_hint, chain(parameters, *rows[:_KEPT_ROWS]))
-            if len(rows) > _KEPT_ROWS or sum(lengths) > _KEPT_BYTES:
-                del session.cursors[statement]
-            return rows
+            if session and (session.is_busy or session.failures_before != self._failures):
+                session.connection.close()
+                session = None
+            session = session or _Session(self._failures, prepares=self._prepare)
+            return session.execute(statement, parameters)
         except self._psycopg.errors.UniqueViolation:
             raise Duplicate from None
         except (self._psycopg.OperationalError, self._psycopg.InternalError) as error:
@@ -177,23 +158,91 @@ class Postgres:
 
 
 class _Session:
-    """A connection, with a cursor for each statement.
+    """A connection that runs statements through `psycopg.pq`, with psycopg's own adapters.
 
-    A cursor is slow after a change of statement.
+    A cursor lets go of the GIL six times for one statement, and has to wait for it each time that
+    other threads are busy. One call to libpq lets go once.
     """
 
-    def __init__(self) -> None:
-        self.connection: Any = None
-        self.cursors: dict[str, Any] = {}
-        self.failures_before = -1
+    def __init__(self, failures_before: int, *, prepares: bool) -> None:
+        import psycopg
 
-    def read_clock(self) -> float:
-        return float(self.connection.execute(READ_CLOCK, prepare=False).fetchone()[0])
-
-    def close(self) -> None:
-        self.cursors.clear()
-        if self.connection:
+        self._psycopg = psycopg
+        self.failures_before = failures_before
+        # It stays true if a statement was interrupted, whose answer may still come.
+        self.is_busy = False
+        # The name of each prepared statement, by its text and the types of its parameters.
+        self._names: dict[tuple[str, object], bytes] | None = {} if prepares else None
+        self.connection = postgres_connection().connect(**config().postgres, autocommit=True)
+        try:
+            if prepares:
+                self.connection.execute(_PLANNING)
+            self._server = self.connection.pgconn
+            self._server.nonblocking = 0
+            self._adapters = psycopg.adapt.Transformer(self.connection)
+            self._any_format = [psycopg.adapt.PyFormat.AUTO]
+            # The new connection may be to another server, with another clock.
+            clock().set(lambda: self.execute(READ_CLOCK, ())[0][0])
+        except BaseException:
             self.connection.close()
+            raise
+
+    def execute(self, statement: str, parameters: Sequence[Any]) -> list[Row]:
+        adapters, server = self._adapters, self._server
+        values = adapters.dump_sequence(parameters, self._any_format * len(parameters))
+        self.is_busy = True
+        if self._names is None:
+            server.send_query_params(statement.encode(), values, adapters.types, adapters.formats)
+            result = self._await_result()
+        else:
+            name = self._names.get((statement, adapters.types)) or self._prepare(statement)
+            if threading.get_ident() != threading.main_thread().ident:
+                result = server.exec_prepared(name, values, adapters.formats)
+            else:
+                server.send_query_prepared(name, values, adapters.formats)
+                result = self._await_result()
+        self.is_busy = False
+        adapters.set_pgresult(self._checked(result))
+        rows: list[Row] = adapters.load_rows(0, result.ntuples, tuple)
+        result.clear()
+        return rows
+
+    def _prepare(self, statement: str) -> bytes:
+        assert self._names is not None
+        if len(self._names) >= _MOST_PREPARED:
+            self._checked(self._server.exec_(b"DEALLOCATE ALL"))
+            self._names.clear()
+        name, types = b"resilience_%d" % len(self._names), self._adapters.types
+        self._server.send_prepare(name, statement.encode(), types)
+        self._checked(self._await_result())
+        self._names[statement, types] = name
+        return name
+
+    def _await_result(self) -> Any:
+        """Wait in Python and not in libpq, so that Ctrl-C can end the wait."""
+        server, result = self._server, None
+        socket = select.poll()
+        socket.register(server.socket, select.POLLIN)
+        while True:
+            while server.is_busy():
+                socket.poll()
+                server.consume_input()
+            if (latest := server.get_result()) is None:
+                return result
+            # A commit can fail after the statement has returned its rows.
+            result = latest
+
+    def _checked(self, result: Any) -> Any:
+        """Return the result, or raise its error."""
+        psycopg = self._psycopg
+        if result.status != psycopg.pq.ExecStatus.FATAL_ERROR:
+            return result
+        code = result.error_field(psycopg.pq.DiagnosticField.SQLSTATE) or b""
+        try:
+            kind = psycopg.errors.lookup(code.decode())
+        except KeyError:
+            kind = psycopg.OperationalError
+        raise kind(result.error_message.decode(errors="replace"))
 
 
 @functools.cache
