@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from django.db.models import Q
 from pydantic_core import from_json, to_json
 
+from resilience.db.connections import connection
 from resilience.db.database import timestamp
 from resilience.db.models import Definition, Rollup, Target
 from resilience.hashing import short_digest
@@ -17,6 +18,11 @@ from resilience.time_windows import DAY, HOUR, MINUTE
 ALL_TIME = 0
 # How long the rows of each grain (length of period) are kept. Daily rows are kept forever.
 _KEPT = {MINUTE: 3 * HOUR, HOUR: 9 * DAY, DAY: float("inf")}
+# `bulk_create` would send the JSON in arrays, for which psycopg escapes each quote in Python.
+_WRITE = """
+    INSERT INTO resilience_rollup (seconds, scope, start, counts, latency)
+    VALUES (%s, %s, %s, %s, %s) ON CONFLICT (seconds, scope, start)
+    DO UPDATE SET counts = excluded.counts, latency = excluded.latency"""
 
 # A rollup's grain, scope and start.
 RollupKey = tuple[int, str, int]
@@ -74,23 +80,9 @@ def _apply(changes: dict[RollupKey, Counter[str]]) -> None:
     for grain, scope, start, *texts in stored:
         for text in texts if (grain, scope, start) in changes else ():
             changes[grain, scope, start].update(from_json(text))
-    rows = [
-        Rollup(
-            seconds=grain,
-            scope=scope,
-            start=start,
-            counts=_part(by_name, False),
-            latency=_part(by_name, True),
-        )
-        for (grain, scope, start), by_name in changes.items()
-    ]
-    Rollup.objects.bulk_create(
-        rows,
-        batch_size=500,
-        update_conflicts=True,
-        unique_fields=["seconds", "scope", "start"],
-        update_fields=["counts", "latency"],
-    )
+    rows = [(*key, _part(by_name, False), _part(by_name, True)) for key, by_name in changes.items()]
+    with connection.cursor() as cursor:
+        cursor.executemany(_WRITE, rows)
 
 
 def _part(by_name: Counter[str], of_latency: bool) -> str:

@@ -6,6 +6,7 @@ it is harmless. Celery is slow to load, so it is imported only by the functions 
 
 import logging
 import threading
+import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -105,6 +106,7 @@ class _Publisher:
 
     def __init__(self) -> None:
         self._producer: Any = None
+        self._message: Any = None
 
     def __call__(self, workflows: set[str]) -> None:
         app = celery_app()
@@ -112,14 +114,16 @@ class _Publisher:
             options = address.options if (address := config().redis) else {}
             connection = app.connection_for_write(transport_options=_FAIL_FAST | options)
             self._producer = app.amqp.Producer(connection, auto_declare=False)
+            # Made once, since `send_task` takes longer to make the message than to send it.
+            self._message = app.amqp.create_task_message(str(uuid.uuid4()), WAKE_UP_MESSAGE)
         try:
             for workflow in workflows:
-                app.send_task(
-                    WAKE_UP_MESSAGE,
-                    queue=queue_for(workflow),
-                    producer=self._producer,
+                self._producer.publish(
+                    self._message.body,
+                    headers=self._message.headers,
+                    exchange="",
+                    routing_key=queue_for(workflow),
                     retry=False,
-                    ignore_result=True,
                 )
         except Exception:
             broken, self._producer = self._producer, None
