@@ -24,6 +24,10 @@ INLINE_WAIT_SECONDS = 1.0
 
 # How many tasks a process runs at once by default.
 DEFAULT_SLOTS = 256
+# How many waiting tasks it keeps in memory by default, in how much of it, and for how long.
+PARKED_TASKS = 1_000
+PARKED_BYTES = 512 * 1024 * 1024
+PARKED_SECONDS = 3_600.0
 
 PATTERNS = 5_000
 PATTERN_FILE_BYTES = 8 * 1024 * 1024

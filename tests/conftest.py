@@ -67,6 +67,9 @@ def pytest_configure(config):
     from resilience.worker.in_process import local_runner
 
     stack.callback(local_runner().leave)
+    # So each wait in this process leads to a replay, which many tests are there to prove right.
+    # Workers in other processes park, and so does this one in a test that uses `parking`.
+    local_runner().parking.limits = local_runner().parking.limits._replace(tasks=0)
 
 
 def pytest_collection_modifyitems(config, items):
@@ -172,6 +175,19 @@ def _empty_the_archive():
         sweep()
     if _with_rows(models.Blob):
         blobs.remove_unheld()
+
+
+@pytest.fixture
+def parking():
+    """This process parks waiting passes, as a worker does by default."""
+    from resilience.worker.in_process import local_runner
+    from resilience.worker.parking import ParkingLimits
+
+    parked = local_runner().parking
+    before, parked.limits = parked.limits, ParkingLimits()
+    yield parked
+    parked.limits = before
+    parked.drop_all()
 
 
 @pytest.fixture

@@ -92,10 +92,14 @@ def workers(as_json: bool) -> None:
 
     listed = list_workers(actor)
     rows = [
-        (w.host, w.pid, w.running, w.slots, f"{w.clock_skew:+z.1f} s", ", ".join(w.workflows))
+        (
+            *(w.host, w.pid, w.running, w.slots, w.parked),
+            f"{w.clock_skew:+z.1f} s",
+            ", ".join(w.workflows),
+        )
         for w in listed
     ]
-    columns = ("HOST", "PROCESS", "RUNNING", "SLOTS", "CLOCK SKEW", "WORKFLOWS")
+    columns = ("HOST", "PROCESS", "RUNNING", "SLOTS", "PARKED", "CLOCK SKEW", "WORKFLOWS")
     report_rows(as_json, {"results": listed}, columns, rows)
     for worker in () if as_json else listed:
         for one in worker.loop_blockers:

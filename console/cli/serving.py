@@ -12,9 +12,10 @@ import click
 
 from console import folders
 from console.cli.shared import DEFAULT_APP, READY, app_option, django_option, say
-from resilience.limits import DEFAULT_SLOTS
+from resilience.limits import DEFAULT_SLOTS, PARKED_BYTES, PARKED_SECONDS, PARKED_TASKS
 
 _GRACE_SECONDS = 25.0
+_MEGABYTE = 1024 * 1024
 # Start-up is mostly imports. Collecting garbage among them would add a tenth to its time.
 _STARTING_GC_THRESHOLD = 100_000
 
@@ -43,6 +44,9 @@ class WorkerOptions(NamedTuple):
     queues: Sequence[str] = ()
     ready_port: int | None = None
     ready_host: str = ""
+    park: int = PARKED_TASKS
+    park_memory: int = PARKED_BYTES // _MEGABYTE
+    park_for: float = PARKED_SECONDS
 
 
 _PLAIN_WORKER = WorkerOptions()
@@ -94,6 +98,27 @@ def web(host: str, port: int) -> None:
 @click.option("--queue", "queues", multiple=True, help="Serve only this queue's workflows.")
 @click.option("--ready-port", type=click.IntRange(0, 65535), help="Serve /readyz on this port.")
 @click.option("--ready-host", default="127.0.0.1", show_default=True)
+@click.option(
+    "--park",
+    type=click.IntRange(0, 100_000),
+    default=_PLAIN_WORKER.park,
+    show_default=True,
+    help="How many waiting tasks stay in memory. The others are replayed when they wake.",
+)
+@click.option(
+    "--park-memory",
+    type=click.IntRange(1),
+    default=_PLAIN_WORKER.park_memory,
+    show_default=True,
+    help="Megabytes that those tasks may take.",
+)
+@click.option(
+    "--park-for",
+    type=click.FloatRange(0),
+    default=_PLAIN_WORKER.park_for,
+    show_default=True,
+    help="Seconds that a waiting task stays in memory.",
+)
 def worker(apps: Sequence[str], slots: int, grace: float, **options: Any) -> None:
     """Run a worker."""
     _serve(apps or [DEFAULT_APP], None, slots, grace, WorkerOptions(**options))
@@ -141,6 +166,7 @@ def _serve(
     scheduler.start()
     if workflows:
         from resilience.integrations.llm.providers import import_sdks
+        from resilience.worker.parking import ParkingLimits
         from resilience.worker.queue_worker import QueueWorker
 
         import_sdks()
@@ -151,6 +177,9 @@ def _serve(
             else f"@{socket.gethostname()}:{options.ready_port or os.getpid()}"
         )
         queue_worker = QueueWorker(workflows, slots, probe_queue)
+        queue_worker.parking.limits = ParkingLimits(
+            options.park, options.park_memory * _MEGABYTE, options.park_for
+        )
         queue_worker.join()
     lines = [f"Store      {config().describe()}"]
     if queue_worker:

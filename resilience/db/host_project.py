@@ -1,5 +1,6 @@
 """Runs the store inside another Django project, for agents that use that project's ORM."""
 
+import functools
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -58,6 +59,28 @@ def with_the_store(module: str) -> dict[str, Any]:
 def is_guest() -> bool:
     """Whether this process runs with another Django project's settings."""
     return GUEST in settings.DATABASES
+
+
+# For the code that runs at every step.
+has_a_host = functools.cache(is_guest)
+
+
+def has_open_connection() -> bool:
+    """Whether this thread has a connection to one of the other project's databases."""
+    opened = connections.all(initialized_only=True)
+    return any(one.alias != GUEST and one.connection is not None for one in opened)
+
+
+def close_unused_connections() -> None:
+    """Close this thread's connections to the other project, unless its code may depend on one.
+
+    It may be in a transaction, or be reading rows through a cursor.
+    """
+    for one in connections.all(initialized_only=True):
+        # Only on PostgreSQL does Django count the cursors that stay open.
+        has_no_cursor = vars(one).get("_named_cursor_idx") == 0
+        if one.alias != GUEST and one.connection and has_no_cursor and one.get_autocommit():
+            one.close()
 
 
 def close_project_connections(*, only_broken: bool = False) -> None:

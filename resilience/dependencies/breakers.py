@@ -113,7 +113,6 @@ class Admission(NamedTuple):
     call_at: float = 0.0
     is_probe: bool = False
     takes_permit: bool = False
-    lacks_permit: bool = False
 
 
 DOWN = "its breaker is open"
@@ -126,8 +125,6 @@ class Caller(NamedTuple):
     # How many calls its worker has in flight.
     in_flight: int
     probe_seconds: float
-    # The longest that it will wait in place for its time under the rate.
-    patience: float = INLINE_WAIT_SECONDS
     # A step around it holds the permit, and perhaps the probe, and would wait for itself.
     is_nested: bool = False
 
@@ -140,11 +137,11 @@ def admit(old: Condition, now: float, caller: Caller) -> tuple[Condition, Admiss
         return old, Admission(DOWN)
     takes_permit = bool(old.concurrency) and not caller.is_nested
     if takes_permit and old.with_calls(worker, in_flight).free_permits <= 0:
-        return old, Admission(f"it takes {old.concurrency:,} at a time", lacks_permit=True)
+        return old, Admission(f"it takes {old.concurrency:,} at a time")
     new, call_at = old, now
     if old.rate:
         call_at = max(old.next_call_at, now)
-        if call_at - now > caller.patience:
+        if call_at - now > INLINE_WAIT_SECONDS:
             return old, Admission(f"it takes {old.rate:g} calls a second")
         new = new._replace(next_call_at=call_at + 1 / old.rate)
     if takes_permit:

@@ -114,9 +114,10 @@ def join_queue(task_id: int, epoch: int, dependency: str, priority: int) -> None
 def leave_queue(dependency: str, count: int, *, oldest_first: bool) -> list[int]:
     """Take up to `count` tasks from a dependency's queue, and return their ids.
 
-    `oldest_first` ignores priority, so that one request that always fails is not every probe.
+    Within a priority the older task goes first, so that an agent that has begun soon finishes.
+    `oldest_first` goes by arrival alone, so that one request that always fails is not every probe.
     """
-    statement = _LEAVE_QUEUE.format("id" if oldest_first else "priority DESC, id")
+    statement = _LEAVE_QUEUE.format("id" if oldest_first else "priority DESC, task_id")
     return [task_id for (task_id,) in database().execute(statement, (dependency, count))]
 
 

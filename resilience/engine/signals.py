@@ -33,11 +33,19 @@ class Blocked(Unwind):
 
 
 class Suspend(Unwind):
-    """The task waits, and frees its slot. With `until=None`, it waits until something wakes it."""
+    """The task waits, and frees its slot. With `until=None`, it waits until something wakes it.
 
-    def __init__(self, until: datetime | None, reason: str, path: str) -> None:
+    If the pass cannot park, it keeps its slot for `patience` seconds before its code is unwound.
+    """
+
+    def __init__(self, until: datetime | None, reason: str, path: str, patience: float = 0) -> None:
         super().__init__(reason, path)
         self.until = until
+        self.patience = patience
+
+    def copy(self) -> "Suspend":
+        """Return the same wait with no patience left, for one more thread to raise."""
+        return Suspend(self.until, self.reason, self.path)
 
 
 class HandOver(Unwind):

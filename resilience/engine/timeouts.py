@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import contextvars
-import functools
 import time
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
@@ -26,7 +25,6 @@ Result = tuple[Any, BaseException | None]
 # A side effect that is no longer awaited gets this long to report its outcome anyway.
 _EFFECT_GRACE_SECONDS = 600.0
 _EXTRA_SECONDS = 0.5
-_has_a_host = functools.cache(host_project.is_guest)
 
 
 def call_until(
@@ -42,9 +40,12 @@ def call_until(
 
     Returns None if the monotonic clock reaches `ends` first. The code is then abandoned. Time
     that other code has blocked the event loop is added, if `may_extend` allows that many seconds.
+    After a wait, the time starts again.
     """
     inbox: SimpleQueue[Result] = SimpleQueue()
     scope.on_revoke = lambda: inbox.put((None, Revoked()))
+    if ends is not None:
+        scope.times_out_at, scope.time_limit = ends, ends - time.monotonic()
     if not is_effect:
         scope.check()
     if is_async:
@@ -56,7 +57,7 @@ def call_until(
     else:
         job, context = Job(), contextvars.copy_context()
         threads().spawn(lambda: inbox.put(context.run(_run_in, scope, job, function)))
-    result = _first_result(inbox, scope, ends, may_extend)
+    result = _first_result(inbox, scope, may_extend)
     scope.on_revoke = None
     if is_async:
         del watchdog.waiting[scope]
@@ -72,17 +73,22 @@ def call_until(
 
 
 def _first_result(
-    inbox: SimpleQueue[Result],
-    scope: StepScope,
-    ends: float | None,
-    may_extend: Callable[[float], bool],
+    inbox: SimpleQueue[Result], scope: StepScope, may_extend: Callable[[float], bool]
 ) -> Result | None:
-    if ends is None:
+    if scope.times_out_at is None:
         return inbox.get()
     excused = extension = 0.0
+    was_idle = False
     while True:
+        ends = scope.times_out_at
         with contextlib.suppress(Empty):
             return inbox.get(timeout=max(ends + extension - time.monotonic(), 0))
+        # Waiting does not count. Code that a timer of its own has woken gets its time too.
+        if (is_idle := scope.is_idle or scope.waits.is_parked) or was_idle:
+            scope.times_out_at = time.monotonic() + max(scope.time_limit, _EXTRA_SECONDS)
+        was_idle = is_idle
+        if scope.times_out_at != ends:
+            continue
         if scope.excused_seconds == excused:
             return None
         excused = scope.excused_seconds
@@ -109,7 +115,7 @@ def _run_in(scope: StepScope, job: Job, function: Callable[[], Any]) -> Result:
         return None, error
     finally:
         scope.await_pool_jobs()
-        if _has_a_host():
+        if host_project.has_a_host():
             host_project.close_project_connections()
 
 
@@ -129,6 +135,6 @@ async def _await_in(
         inbox.put((None, error))
     else:
         inbox.put((value, None))
-    if _has_a_host():
+    if host_project.has_a_host():
         # The async ORM has one connection, on which other agents may have cursors open.
         await sync_to_async(host_project.close_project_connections)(only_broken=True)

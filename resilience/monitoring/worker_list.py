@@ -18,10 +18,12 @@ _STEPS_SHOWN = 5
 
 @dataclass(frozen=True)
 class Fleet:
-    """How many live workers serve workflows, and their total number of slots."""
+    """How many live workers serve workflows, with their total slots and parked tasks."""
 
     workers: int
     slots: int
+    parked: int
+    parked_bytes: int
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,9 @@ class WorkerView:
     clock_skew: float
     # The latest first.
     loop_blockers: list[LoopBlocker]
+    # How many waiting tasks it keeps in memory, and an estimate of the bytes that they take.
+    parked: int
+    parked_bytes: int
 
 
 @dataclass(frozen=True)
@@ -68,8 +73,9 @@ class WorkflowQueue:
 def describe_fleet(actor: Actor) -> Fleet:
     """Return the number of live workers that serve workflows, and their total slots."""
     actor.require(Role.VIEWER)
-    serving = [slots for slots, names in Worker.alive().values_list("slots", "workflows") if names]
-    return Fleet(len(serving), sum(serving))
+    alive = Worker.alive().values_list("workflows", "slots", "parked", "parked_bytes")
+    serving = [numbers for names, *numbers in alive if names]
+    return Fleet(len(serving), *(sum(numbers[n] for numbers in serving) for n in range(3)))
 
 
 def count_slots_in_use(actor: Actor) -> int:
@@ -87,6 +93,7 @@ def list_workers(actor: Actor) -> list[WorkerView]:
         WorkerView(
             *(one.id, one.host, one.pid, one.slots, running.get(one.id, 0), one.workflows),
             *(_oldest_steps(one), one.started_at, one.clock_skew, _loop_blockers(one)),
+            *(one.parked, one.parked_bytes),
         )
         for one in Worker.alive().order_by("host", "started_at")
     ]

@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from datetime import datetime, timedelta
 
-from django.db.models import F, Q, QuerySet
+from django.db.models import F, Max, Q, QuerySet
 from django.db.models.functions import Least
 from pydantic_core import from_json, to_json
 
@@ -31,7 +31,7 @@ from resilience.slos.task_history import (
     TaskRow,
     UsedFallback,
 )
-from resilience.statuses import ENDED, Status
+from resilience.statuses import ENDED, MOVING, Status
 from resilience.worker.maintenance import is_being_done
 
 _OF_TASKS = "task_id = ANY($1::bigint[])"
@@ -76,6 +76,12 @@ _AFTER_A_DRILL = timedelta(hours=1)
 
 EXPORTING_SPANS = "export spans"
 _BATCH = 200
+# Measuring reads a task's whole history. So a long task that keeps waking is measured less often as
+# it grows, and each of its steps costs the same.
+_LONG_HISTORY = 200
+_PAUSE_FOR_A_STEP = timedelta(milliseconds=50)
+# By long task: when this process last measured it, and when it next may.
+_paced: dict[int, tuple[datetime, datetime]] = {}
 # Spans are kept for an exporter that was alive this recently.
 _EXPORTER_ALIVE_SECONDS = 3_600
 _OBJECTIVE_OF = {name: objective for objective, one in OBJECTIVES.items() for name in one.marked_by}
@@ -160,11 +166,24 @@ def measure_tasks(*, seconds: float = float("inf")) -> None:
         healthy = set(running) - set(
             Failure.objects.filter(task_id__in=running).values_list("task_id", flat=True)
         )
+        healthy |= _measured_lately([row[0] for row in rows if row[3] in MOVING])
         if marks := {row[0]: row[1:3] for row in rows if row[0] not in healthy}:
             _mark({task_id: marks[task_id] for task_id in _measure(list(marks))})
         if len(rows) < _BATCH or time.monotonic() > stop_at:
             return
         rows = list(waiting.filter(id__lt=rows[-1][0]).values_list(*columns)[:_BATCH])
+
+
+def _measured_lately(task_ids: list[int]) -> set[int]:
+    """Return those of these tasks that are long, and have had no failure since a recent measure."""
+    moment = now()
+    for task_id, (_, next_at) in list(_paced.items()):
+        if next_at <= moment:
+            _paced.pop(task_id, None)
+    measured_at = {n: times[0] for n in task_ids if (times := _paced.get(n))}
+    failures = Failure.objects.filter(task_id__in=list(measured_at)).values_list("task_id")
+    failed_at = failures.annotate(last=Max("created_at"))
+    return measured_at.keys() - {n for n, last in failed_at if last >= measured_at[n]}
 
 
 def _measure(task_ids: list[int]) -> list[int]:
@@ -174,7 +193,11 @@ def _measure(task_ids: list[int]) -> list[int]:
     # stored a newer measurement.
     earlier = {row[0]: row[1:] for row in stored.values_list("task_id", "revision", "counts")}
     teams, grace = teams_by_scope(), TargetLookup().of(EVERYTHING, "recovery").seconds or 0
+    read_at = now()
     drill_ends = _add_drill_details(histories := read_task_histories(task_ids))
+    for one in histories:
+        if one.run.status in MOVING and len(one.outputs) >= _LONG_HISTORY:
+            _paced[one.run.id] = read_at, read_at + len(one.outputs) * _PAUSE_FOR_A_STEP
     measures = [(one.run, TaskCounts(one, teams, now(), grace, drill_ends)) for one in histories]
     is_traced = is_exporting()
     with connections.atomic():

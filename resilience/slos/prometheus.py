@@ -166,6 +166,8 @@ def _gauges(actor: Actor) -> Iterator[Metric]:
     for name, help_text, number in (
         ("workers", "Workers that are alive.", fleet.workers),
         ("worker_slots", "Tasks that the live workers can run at once.", fleet.slots),
+        ("parked_tasks", "Waiting tasks that workers keep in memory.", fleet.parked),
+        ("parked_bytes", "An estimate of the memory that parked tasks take.", fleet.parked_bytes),
         ("inbox_items", "Open items in the inbox.", inbox.count_open(actor)),
         ("alerts", "Open alerts that nobody has acknowledged.", count_unacknowledged(actor)),
         (

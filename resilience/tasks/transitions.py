@@ -64,6 +64,18 @@ def epoch_step() -> int:
     return 1 + secrets.randbelow(_EPOCHS - 1)
 
 
+def next_epoch(epoch: int, step: int) -> int:
+    """Return the epoch that a claim or a parking pass with this step gives a task."""
+    return (epoch + step) % _EPOCHS
+
+
+# By task: how to tell a pass in this process, with calls that wait, its new count of wake-ups.
+waiting_here: dict[int, Callable[[int], None]] = {}
+
+# A worker looks for ready tasks three times in this long.
+_RESERVED_FOR = timedelta(seconds=0.3)
+_NOT_RESERVED = """(parked_by IS NULL OR parked_by = $1 OR reserved_until <= $2
+    OR parked_by NOT IN (SELECT id FROM resilience_worker))"""
 # Half of what a bigint holds, so that adding a step cannot overflow.
 _EPOCHS = 2**62
 _READY = "status = 'queued' AND (concurrency_key IS NULL OR holds_key)"
@@ -76,13 +88,14 @@ def _claim(condition: str, crashes: str = "crashes") -> str:
     return f"""
     WITH chosen AS MATERIALIZED (
         SELECT id FROM resilience_task
-        WHERE {_READY} AND workflow = ANY($3::text[]) AND {condition}
+        WHERE {_READY} AND workflow = ANY($3::text[]) AND {condition} AND {_NOT_RESERVED}
             AND workflow NOT IN (SELECT workflow FROM resilience_workflowpause)
             AND EXISTS (SELECT 1 FROM resilience_worker WHERE id = $1)
         ORDER BY priority DESC, id LIMIT $4 FOR UPDATE SKIP LOCKED)
     UPDATE resilience_task
     SET status = 'running', worker_id = $1, epoch = (epoch + $5) % {_EPOCHS}, reason = '',
-        step = '', asks = FALSE, crashes = {crashes}, started_at = COALESCE(started_at, $2)
+        step = '', asks = FALSE, parked_by = NULL, crashes = {crashes},
+        started_at = COALESCE(started_at, $2)
     WHERE id IN (SELECT id FROM chosen)
     RETURNING {columns(Claim).replace('"is_first"', "epoch = $5")}"""
 
@@ -100,7 +113,8 @@ CLAIM_FAMILY = _claim("(id = $6 OR root_id = $6)")
 BEGIN_ALONE = f"""
     UPDATE resilience_task SET crashes = {ALONE_AFTER} WHERE id = $1 AND epoch = $2 RETURNING id"""
 
-# Takes the task, its epoch, the wake-ups seen at the claim, and how the pass ended.
+# Takes the task, its epoch, the wake-ups seen at the claim, how the pass ended, the step of the
+# epoch, and the reservation.
 # A pause leaves the epoch alone, so the status is checked too.
 _END_PASS = f"""
     UPDATE resilience_task
@@ -110,7 +124,8 @@ _END_PASS = f"""
         must_notify = $6 IS NOT NULL AND {_HAS_DEPENDENTS},
         reason = $7, step = $8, output = $9, degraded = $10, escaped = $11, unreached = $12,
         asks = $13, closing = $14, closing_reason = $15, signature = COALESCE($16, signature),
-        worker_id = NULL, epoch = epoch + 1, crashes = 0
+        worker_id = NULL, epoch = (epoch + $17) % {_EPOCHS}, crashes = 0,
+        parked_by = $18, reserved_until = $19::timestamptz
     WHERE id = $1 AND epoch = $2 AND status = 'running' RETURNING status, must_notify"""
 
 _RELEASE = """
@@ -147,17 +162,17 @@ _WAKE_DUE = """
         SELECT id FROM resilience_task WHERE wake_at <= $1
         ORDER BY wake_at LIMIT 1000 FOR UPDATE SKIP LOCKED)
     UPDATE resilience_task
-    SET status = 'queued', wake_at = NULL, reason = '', step = '',
+    SET status = 'queued', wake_at = NULL, reason = '', step = '', reserved_until = $2,
         must_notify = concurrency_key IS NOT NULL AND NOT holds_key
     WHERE id IN (SELECT id FROM due) RETURNING id, must_notify"""
 
-# Takes the task. The count of wake-ups rises even while the task runs.
+# Takes the task and the end of its reservation. The count of wake-ups rises even while it runs.
 _WAKE = """
     UPDATE resilience_task
-    SET wakeups = wakeups + 1, wake_at = NULL,
+    SET wakeups = wakeups + 1, wake_at = NULL, reserved_until = $2,
         status = CASE WHEN status = 'waiting' OR (status = 'held' AND asks) THEN 'queued'
             ELSE status END
-    WHERE id = $1 AND ended_at IS NULL RETURNING id, workflow, status"""
+    WHERE id = $1 AND ended_at IS NULL RETURNING id, workflow, status, wakeups"""
 
 # Takes a concurrency key. Two callers may choose two tasks; the unique index refuses the second.
 _ADMIT_NEXT = """
@@ -202,9 +217,21 @@ class Changed(NamedTuple):
     must_notify: bool
 
 
-def end_pass(claim: Claim, result: PassResult) -> Changed | None:
+class Parked(NamedTuple):
+    """How a pass that stays in memory leaves its task."""
+
+    # Random, so that the next claim's epoch proves that no failover has lost the pass's writes.
+    epoch_step: int
+    # Whether its worker gets the first chance to claim the task.
+    is_reserved: bool
+
+
+def end_pass(claim: Claim, result: PassResult, parked: Parked | None = None) -> Changed | None:
     """Store how a pass ended. Returns None if the task was paused or taken away meanwhile."""
-    rows = database().execute(_END_PASS, (claim.id, claim.epoch, claim.wakeups, *result))
+    step, is_reserved = parked or (1, False)
+    reservation = (claim.worker_id, now() + _RESERVED_FOR) if is_reserved else (None, None)
+    values = (claim.id, claim.epoch, claim.wakeups, *result, step, *reservation)
+    rows = database().execute(_END_PASS, values)
     return Changed(*rows[0]) if rows else None
 
 
@@ -238,7 +265,7 @@ def reclaim_orphans(reason_to_hold: str) -> list[Row]:
 
 def wake_due(notify: Notify) -> None:
     """Queue the waiting tasks whose timers have run out."""
-    for task_id, must_notify in database().execute(_WAKE_DUE, (now(),)):
+    for task_id, must_notify in database().execute(_WAKE_DUE, (now(), now() + _RESERVED_FOR)):
         announce(task_id)
         if must_notify:
             notify_dependents(task_id, notify)
@@ -246,7 +273,7 @@ def wake_due(notify: Notify) -> None:
 
 def wake(task_id: int, notify: Notify) -> bool:
     """Queue a task that waits, or is held for an answer. Returns whether the task will go on."""
-    rows = database().execute(_WAKE, (task_id,))
+    rows = _wake(task_id)
     _publish(rows, notify)
     return any(status in MOVING for _, _, status in rows)
 
@@ -263,9 +290,17 @@ def notify_dependents(task_id: int, notify: Notify) -> None:
         if key is not None:
             moved += _admit_next(key)
         if parent_id is not None and status in ENDED:
-            moved += execute(_WAKE, (parent_id,))
+            moved += _wake(parent_id)
         execute(_MARK_NOTIFIED, (task_id, status, epoch))
         _publish(moved, notify)
+
+
+def _wake(task_id: int) -> list[Row]:
+    rows = database().execute(_WAKE, (task_id, now() + _RESERVED_FOR))
+    # Otherwise its waits would learn of this only at the next heartbeat.
+    if rows and rows[0][2] == Status.RUNNING and (tell := waiting_here.get(task_id)):
+        tell(rows[0][3])
+    return [row[:3] for row in rows]
 
 
 def _admit_next(key: str) -> list[Row]:
@@ -443,6 +478,7 @@ def wake_for_answer(task: Task, notify: Notify, *, fresh_budget: bool) -> None:
     changes: dict[str, object] = {
         "wakeups": F("wakeups") + 1,
         "repairs": F("repairs") + int(fresh_budget),
+        "reserved_until": now() + _RESERVED_FOR,
     }
     if task.status == Status.WAITING or (task.status == Status.HELD and task.asks):
         changes.update(status=Status.QUEUED, wake_at=None, reason="", **_NO_REASON_TO_HOLD)

@@ -13,6 +13,7 @@ from resilience.dependencies.shared_state import condition_of
 from resilience.engine.threads import threads
 from resilience.limits import DEFAULT_SLOTS
 from resilience.tasks import transitions
+from resilience.worker.parking import ParkingLimits
 from resilience.worker.runner import Runner
 
 # These tables describe the code and the process, and hold nothing of a test's tasks.
@@ -24,6 +25,8 @@ class InProcessWorker(Runner):
 
     def __init__(self) -> None:
         super().__init__(registry.workflow_names(), DEFAULT_SLOTS)
+        # A replay after every wait shows at once the code that would not survive a restart.
+        self.parking.limits = ParkingLimits(tasks=0)
 
     def nudge(self) -> None:
         """Make the worker look for ready tasks now."""

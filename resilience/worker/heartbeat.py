@@ -22,7 +22,7 @@ from resilience.db.models import Task, Worker
 from resilience.diagnosis.causes import Cause
 from resilience.diagnosis.diagnose import DiagnosedFailure
 from resilience.engine.blocked_loop import recent_blockers
-from resilience.engine.replay.passes import Pass
+from resilience.engine.replay.parking_pass import ParkingPass
 from resilience.engine.threads import threads
 from resilience.liveness import (
     GRACE_SECONDS,
@@ -33,6 +33,7 @@ from resilience.liveness import (
 )
 from resilience.statuses import Status
 from resilience.worker import task_maintenance
+from resilience.worker.parking import Parking
 
 logger = logging.getLogger(__name__)
 
@@ -47,12 +48,14 @@ class Heartbeat:
         worker_id: str,
         workflows: list[str],
         slots: int,
-        passes: set[Pass],
-        retire: Callable[[Pass], None],
+        passes: set[ParkingPass],
+        parking: Parking,
+        retire: Callable[[ParkingPass], None],
         after_failover: Callable[[], None],
     ) -> None:
         self._id = worker_id
         self._passes = passes
+        self._parking = parking
         self._retire = retire
         self._after_failover = after_failover
         self._failover_id: int | None = None
@@ -117,7 +120,7 @@ class Heartbeat:
                 for path, (attempt, started_at) in steps[:_STEPS_PUBLISHED_PER_TASK]
             ]
             for running in list(self._passes)
-            if (steps := list(running.task.in_flight.items()))
+            if (steps := list(running.running_steps().items()))
         }
         lease = {
             "lease_ends_at": Now() + timedelta(seconds=LEASE_SECONDS),
@@ -125,6 +128,8 @@ class Heartbeat:
             "loop_blockers": [
                 vars(one) | {"last_at": one.last_at.isoformat()} for one in recent_blockers()
             ],
+            "parked": len(self._parking),
+            "parked_bytes": self._parking.bytes,
             "key_ids": " ".join(refresh_keyring().public),
         }
         changes = {} if in_flight == self._published else {"in_flight": in_flight}
@@ -147,9 +152,11 @@ class Heartbeat:
         owned = {row[:2]: row[2:] for row in mine.values_list("id", "epoch", "status", "wakeups")}
         for claim, running in passes.items():
             if claim in owned:
-                status, running.task.wakeups = owned[claim]
+                status, wakeups = owned[claim]
                 running.task.paused = status == Status.HELD
-            else:
+                running.note_wakeups(wakeups)
+            # In this order, since a pass takes its next claim before it stops being parked.
+            elif not running.is_parked and running.claim.epoch == claim[1]:
                 running.fence()
                 self._retire(running)
         # A claim whose answer was lost leaves a task that names this worker and has no pass.
@@ -164,7 +171,9 @@ class Heartbeat:
         """Fail each task whose workflow function has run for too long without calling a step."""
         for running in list(self._passes):
             state = running.task
-            if state.in_flight or time.monotonic() - state.last_step_at < STALL_SECONDS:
+            if time.monotonic() - state.last_step_at < STALL_SECONDS:
+                continue
+            if running.running_steps() or running.only_waits:
                 continue
             jobs = list(state.jobs)
             if jobs and not any(job.is_in_store for job in jobs):

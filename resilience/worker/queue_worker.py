@@ -8,7 +8,7 @@ from collections.abc import Callable
 from resilience import liveness
 from resilience.db.database import database
 from resilience.db.models import Task
-from resilience.engine.replay.passes import Pass
+from resilience.engine.replay.parking_pass import ParkingPass
 from resilience.engine.threads import threads
 from resilience.errors import StoreUnavailable
 from resilience.tasks import transitions
@@ -41,7 +41,7 @@ class QueueWorker(Runner):
         self._claiming = threading.Lock()
         self._look_again = False
         self._has_backlog = False
-        self._alone: Pass | None = None
+        self._alone: ParkingPass | None = None
         self._alone_has_begun = False
         queues = [*workflows, probe_queue] if probe_queue else workflows
         self._celery = CeleryWorker(self.id, queues, slots, self._on_wake_up, self._running_tasks)
@@ -91,7 +91,7 @@ class QueueWorker(Runner):
         else:
             celery_adapter.notify_workers(workflow)
 
-    def _retire(self, running: Pass) -> None:
+    def _retire(self, running: ParkingPass) -> None:
         super()._retire(running)
         if self._has_backlog:
             self._nudge.set()

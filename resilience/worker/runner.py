@@ -16,7 +16,7 @@ from resilience.db.keyring import keyring
 from resilience.db.live_updates import announce, flush_announcements
 from resilience.db.statements import Claim
 from resilience.diagnosis.counting import count_all_failures, group_new_failures
-from resilience.engine.replay.passes import Pass
+from resilience.engine.replay.parking_pass import ParkingPass
 from resilience.engine.signals import Revoked
 from resilience.errors import StoreUnavailable
 from resilience.fallback_rules import rule_warnings, running_experiments
@@ -29,6 +29,7 @@ from resilience.worker.catalog import Catalog
 from resilience.worker.heartbeat import Heartbeat
 from resilience.worker.key_changes import record_key_changes
 from resilience.worker.maintenance import Job, JobGroup, Scheduler
+from resilience.worker.parking import Parking
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +37,7 @@ HEARTBEAT, DISPATCHER = "heartbeat", "dispatcher"
 
 _DISPATCH_SECONDS = 0.1
 _CHECK_SECONDS = 5.0
+_PARKING_SECONDS = 2.0
 
 
 class Runner(ABC):
@@ -48,14 +50,20 @@ class Runner(ABC):
         # 60 bits, so that it can also key an advisory lock.
         self.id = f"{secrets.randbits(60):015x}"
         self.slots = slots
-        self._passes: set[Pass] = set()
+        self._passes: set[ParkingPass] = set()
+        self.parking = Parking(self.id)
+        # By each new pass: the task's parked one, and the step by which the claim raised the epoch.
+        self._predecessors: dict[ParkingPass, tuple[ParkingPass, int]] = {}
+        self._dropped: list[ParkingPass] = []
         self._leaving = threading.Event()
         # Setting it makes the dispatcher look for tasks at once.
         self._nudge = threading.Event()
         self._catalog = Catalog()
         keyring()
         self._heartbeat = Heartbeat(
-            self.id, workflows, slots, self._passes, self._retire, self._catalog.forget_lost
+            *(self.id, workflows, slots, self._passes, self.parking),
+            self._retire,
+            self._catalog.forget_lost,
         )
         beat = Job(HEARTBEAT, self._beat, HEARTBEAT_SECONDS)
         keys = Job("record key changes", record_key_changes, HEARTBEAT_SECONDS, may_block=True)
@@ -79,11 +87,12 @@ class Runner(ABC):
         self._leaving.set()
         for running in list(self._passes):
             running.task.leaving = True
+        self._dropped += self.parking.drop_all()
 
     @property
     def is_idle(self) -> bool:
-        """Whether this process is running no task."""
-        return not self._passes
+        """Whether this process runs no task, and the passes that it dropped have cleaned up."""
+        return not (self._passes or any(one.task.jobs for one in self._dropped))
 
     def leave(self) -> None:
         """Stop the maintenance jobs, put running tasks back in the queue, and unregister.
@@ -121,25 +130,33 @@ class Runner(ABC):
         own = registry.find_for(claim.identity, "workflow", claim.workflow)
         return cast(Workflow[..., Any], own or registry.find("workflow", claim.workflow))
 
-    def _claim(self, statement: str, workflows: list[str], most: int, *more: int) -> list[Pass]:
+    def _claim(
+        self, statement: str, workflows: list[str], most: int, *more: int
+    ) -> list[ParkingPass]:
         """Claim up to `most` tasks with the statement, and return their passes by priority."""
-        values = (self.id, now(), workflows, most, epoch_step(), *more)
-        rows = database().execute(statement, values)
+        step = epoch_step()
+        rows = database().execute(statement, (self.id, now(), workflows, most, step, *more))
         claims = sorted((Claim(*row) for row in rows), key=lambda c: (-c.priority, c.id))
-        return [self._adopt(claim) for claim in claims]
+        passes = [self._adopt(claim) for claim in claims]
+        for running in passes:
+            if parked := self.parking.take(running.claim.id):
+                self._predecessors[running] = parked, step
+        return passes
 
-    def _adopt(self, claim: Claim) -> Pass:
+    def _adopt(self, claim: Claim) -> ParkingPass:
         """Create the pass for a claimed task, and count it as running here."""
-        running = Pass(claim, self._workflow_for(claim), self._notify)
+        workflow = self._workflow_for(claim)
+        running = ParkingPass(claim, workflow, self._notify, self.parking.keep, self._retire)
         self._passes.add(running)
         running.task.leaving |= self._leaving.is_set()
         announce(claim.id)
         return running
 
-    def _begin(self, running: Pass) -> None:
+    def _begin(self, running: ParkingPass) -> None:
         def run() -> None:
             try:
-                running.run()
+                if not self._continue_parked(running):
+                    running.run()
             except Revoked:
                 pass
             except Exception:
@@ -154,12 +171,30 @@ class Runner(ABC):
 
         self._submit(run)
 
-    def _retire(self, running: Pass) -> None:
-        """Free the slot of a pass that has ended or has lost its task."""
+    def _continue_parked(self, new: ParkingPass) -> bool:
+        """Let the task's parked pass go on in place of a new one, if it has one that is good."""
+        if new not in self._predecessors:
+            return False
+        parked, step = self._predecessors.pop(new)
+        is_good = False
+        try:
+            is_good = not new.task.leaving and parked.take_over(new.claim, step)
+        finally:
+            if not is_good:
+                parked.fence()
+        if is_good:
+            self._passes.add(parked)
+            parked.task.leaving = self._leaving.is_set()
+            self._passes.discard(new)
+            parked.go_on()
+        return is_good
+
+    def _retire(self, running: ParkingPass) -> None:
+        """Free the slot of a pass that has ended, is parked, or has lost its task."""
         self._passes.discard(running)
         running.over.set()
 
-    def _give_back(self, running: Pass) -> None:
+    def _give_back(self, running: ParkingPass) -> None:
         running.fence()
         running.release()
         announce(running.claim.id)
@@ -188,6 +223,7 @@ class Runner(ABC):
             Job("release waiters", partial(task_maintenance.release_waiters, notify), often),
             Job("start scheduled runs", partial(scheduled_starts.start_due, notify), often),
             Job("hand back paused workflows", self._hand_back_paused, often),
+            Job("drop parked passes", self.parking.drop_outdated, _PARKING_SECONDS),
             # A large backlog, or another process's lock, must not hold up claiming.
             Job("group failures", _group_failures, often, may_block=True),
             Job("check fallback rules", _check_rules_and_count, _CHECK_SECONDS, may_block=True),

@@ -46,7 +46,7 @@ from tests.support import OPERATOR, shown
 EXAMPLES = int(os.environ.get("LEDGER_EXAMPLES", 160 if config().embedded else 60))
 SEED = os.environ.get("LEDGER_SEED")
 MOST_TASKS = 3
-FEATURES = ["approvals", "children", "forks", "keys"]
+FEATURES = ["approvals", "children", "forks", "keys", "parks"]
 
 steps = st.integers(0, 8)
 amounts = st.sampled_from([100, 100, 5_000])

@@ -14,8 +14,9 @@ from resilience import StepFailed, agent, current, limits, saga, tool, workflow
 from resilience.db import database, statements
 from resilience.db.connections import off_thread
 from resilience.db.models import AgentSwitch, Task, Worker
-from resilience.engine.replay.passes import Pass
+from resilience.engine.replay.parking_pass import ParkingPass
 from resilience.engine.signals import Revoked
+from resilience.engine.threads import threads
 from resilience.fallback_rules.rule_store import (
     changing_controls,
     controls_in_force,
@@ -28,6 +29,7 @@ from resilience.tasks import transitions
 from resilience.testing.shop import Fault, Request
 from resilience.testing.worker import renew_salt
 from resilience.worker.catalog import Catalog
+from resilience.worker.parking import Parking
 from tests.effects.target import PATHS
 
 _CATALOG = Catalog()
@@ -64,7 +66,12 @@ def _deputy(second):
 class World:
     def __init__(self, shop, orders, shape, catches, undoes, fallback, features=()):
         # "children": a child task makes each call. "keys": each order is a business key.
+        # "parks": a waiting pass stays in memory until its worker dies.
         self.features = features
+        self._worker_id = secrets.token_hex(7)
+        self._parking = Parking(self._worker_id)
+        if "parks" not in features:
+            self._parking.limits = self._parking.limits._replace(tasks=0)
         self.needs_approval = False
         # The calls that a person has approved, and those sent without an approval that was due.
         self.approved, self.unapproved = set(), []
@@ -93,6 +100,7 @@ class World:
         self.tasks = [self.task]
 
     def close(self):
+        self._parking.drop_all()
         self._patch.undo()
         Task.objects.all().delete()
         renew_salt()
@@ -175,19 +183,42 @@ class World:
             self.pass_time((soonest or database.now()) - database.now())
             waiting.update(status="queued", wake_at=None)
         worker = Worker.objects.create(
-            id=secrets.token_hex(7), pid=0, slots=1, workflows=[], has_presence=False,
+            id=self._worker_id, pid=0, slots=1, workflows=[], has_presence=False,
             lease_ends_at=database.now() + timedelta(days=1),
         )  # fmt: skip
         moments = itertools.count()
         for _ in range(Task.objects.filter(status="queued").count()):
-            claim = (worker.id, database.now(), list(self._workflows), 1, transitions.epoch_step())
+            step = transitions.epoch_step()
+            claim = (worker.id, database.now(), list(self._workflows), 1, step)
             for claimed in map(statements.Claim._make, self._execute(transitions.CLAIM, claim)):
-                running = Pass(claimed, self._workflows[claimed.workflow], lambda _: None)
+                running, start = self._pass_for(claimed, step)
                 with self._stopping(running, lambda: next(moments) == crash_at, meanwhile):
-                    running.run()
+                    running.over.clear()
+                    start()
+                    assert running.over.wait(45)
                 # A worker that has died signs nothing more.
                 transitions.release(claimed)
         worker.delete()
+        if crash_at is not None and not meanwhile:
+            self._parking.drop_all()
+            self._worker_id = secrets.token_hex(7)
+
+    def _pass_for(self, claim, step):
+        """The task's parked pass or a new one, and the function that starts it."""
+
+        def run():
+            try:
+                new.run()
+            finally:
+                new.over.set()
+
+        if parked := self._parking.take(claim.id):
+            if parked.take_over(claim, step):
+                return parked, parked.go_on
+            parked.fence()
+        flow, keep = self._workflows[claim.workflow], self._parking.keep
+        new = ParkingPass(claim, flow, lambda _: None, keep, lambda one: one.over.set())
+        return new, lambda: threads().spawn(run)
 
     def pass_time(self, length):
         self._ahead += max(length, timedelta())

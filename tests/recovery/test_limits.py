@@ -27,10 +27,10 @@ from tests.support import (
 NINE_TOKENS = "one two three four five six seven eight nine"
 
 
-def test_an_agent_whose_arguments_vary_gets_past_a_slow_rate():
-    service, sent, serial = fresh_dependency(rate=0.4), [], itertools.count()
-    # It waits in place for half of its time at most, and its turn is 2.5 s away.
-    budget = Budget(attempts=2, seconds=30)
+def test_an_agent_whose_arguments_vary_gets_past_a_slow_rate(parking):
+    service, sent, serial = fresh_dependency(rate=0.8), [], itertools.count()
+    # Its second call's turn comes after its time would have run out.
+    budget = Budget(attempts=1, seconds=1)
 
     @tool(read_only=True, dependency=service)
     def look(query: str) -> str:

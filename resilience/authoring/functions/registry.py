@@ -98,6 +98,8 @@ class Registry:
         self._pinning = threading.Lock()
         # Rises with every definition, so that a worker knows when to publish again.
         self.generation = 0
+        # Rises with every definition that no task has made, after which a parked pass is outdated.
+        self.deploys = 0
 
     def add(self, definition: Durable[..., Any]) -> None:
         key, source = (definition.kind, definition.name), definition.source
@@ -117,6 +119,7 @@ class Registry:
                 source.clash = _describe_clash(key, [rival, source])
             return
         self._latest[key] = definition
+        self.deploys += not source.is_in_task
         self.generation += 1
 
     def touch(self) -> None:

@@ -167,7 +167,7 @@ class Waiter(models.Model):
     class Meta:
         constraints = (models.UniqueConstraint(fields=["task", "dependency"], name="waiter_once"),)
         indexes = (
-            models.Index(fields=["dependency", "-priority", "id"], name="waiter_line"),
+            models.Index(fields=["dependency", "-priority", "task"], name="waiter_order"),
             models.Index(fields=["dependency", "id"], name="waiter_turn"),
         )
 

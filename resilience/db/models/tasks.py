@@ -81,6 +81,10 @@ class Task(models.Model):
     measured_epoch = models.BigIntegerField(db_default=0)
     # Raised by each wake-up, so that one that races a suspension is noticed.
     wakeups = models.IntegerField(db_default=0)
+    # The worker that has its pass in memory, if a replay would be costly. For a moment after a
+    # wake-up, no other worker claims it.
+    parked_by = models.TextField(null=True)
+    reserved_until = models.DateTimeField(null=True)
     # Raised by each edit or answer, which gives the steps still to run a fresh budget of attempts.
     repairs = models.IntegerField(db_default=0)
     # When a person last resumed it after it failed. Its budget counts from then.

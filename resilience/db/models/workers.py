@@ -23,6 +23,9 @@ class Worker(models.Model):
     clock_skew = models.FloatField(db_default=0)
     # The lines of async code that have blocked its event loop, the latest first.
     loop_blockers = models.JSONField(db_default=[])
+    # How many waiting tasks it keeps in memory, and an estimate of the bytes that they take.
+    parked = models.IntegerField(db_default=0)
+    parked_bytes = models.BigIntegerField(db_default=0)
     started_at = models.DateTimeField(db_default=Now())
     # By the database's clock, so that hosts need not agree on the time.
     lease_ends_at = models.DateTimeField()

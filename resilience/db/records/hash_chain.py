@@ -55,6 +55,10 @@ class Chain:
         self._heads.add(link.reference)
         self._heads.difference_update(link.follows.split())
 
+    def join(self, heads: Iterable[str]) -> None:
+        """Add the heads that someone else has signed, whose records are committed."""
+        self._heads.update(heads)
+
 
 def heads_of(links: Collection[Link]) -> list[str]:
     """Return the references of the links that no other link follows."""

@@ -1,4 +1,4 @@
-"""The hot tier: cached copies of the checkpoints of tasks that are likely to be replayed soon.
+"""The hot tier: cached copies of the checkpoints of failed and held tasks.
 
 The copies are in Redis, or in this process's memory if there is no Redis. A copy is used only if it
 still matches the database.

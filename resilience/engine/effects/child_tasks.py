@@ -48,13 +48,14 @@ def has_acted(scope: StepScope, entry: Entry) -> bool:
 
 def recount_resumed(scope: StepScope) -> None:
     """Account again for each excused child that has been resumed since."""
+    for key in resumed_since_excused(scope):
+        scope.ledger.amend(key, lambda _: {"fate": UndoState.IN_EFFECT.value, "reason": ""})
+
+
+def resumed_since_excused(scope: StepScope) -> list[str]:
+    """Return the keys of the excused children that are running again, or have acted."""
     ledger, claim = scope.ledger, scope.task.claim
-    excused = {
-        entry.child_identity: entry.key
-        for entry in ledger.entries.values()
-        if entry.kind == "child" and entry.fate == UndoState.KEPT
-        if not (entry.author or entry.borrowed_by)
-    }
+    excused = {ledger.entries[key].child_identity: key for key in list(ledger.excused_children)}
 
     def resumed() -> list[str]:
         acted = Effect.objects.filter(task_id=OuterRef("id")).exclude(state=EffectState.NOT_DONE)
@@ -66,8 +67,7 @@ def recount_resumed(scope: StepScope) -> None:
             if ended_at is None or _has_effects(number)
         ]
 
-    for key in scope.task.query(resumed) if excused else ():
-        ledger.amend(key, lambda _: {"fate": UndoState.IN_EFFECT.value, "reason": ""})
+    return scope.task.query(resumed) if excused else []
 
 
 def why_nothing_to_undo(scope: StepScope, entry: Entry) -> str:

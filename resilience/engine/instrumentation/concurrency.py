@@ -42,12 +42,16 @@ _IN_A_THREAD = f"A step was called in a thread that is no part of the task, {_IN
 _IN_A_CALLBACK = f"A step was called in a callback on a pool's thread, {_INSTEAD}"
 _IN_A_PROCESS = f"A step was called in another process, which is no part of the task, {_INSTEAD}"
 
+# The pass that has made each pool. A job may keep a thread of that pool while the pass is parked.
+_makers: weakref.WeakKeyDictionary[object, Callable[[], object]] = weakref.WeakKeyDictionary()
+
 
 @once
 def watch_threads() -> None:
     """Patch the classes of threads, processes, pools and event loops, existing ones included."""
     patch(threading.Thread, "start", _start_thread)
     patch(BaseProcess, "start", _start_process)
+    patch(ThreadPoolExecutor, "__init__", _make_thread_pool)
     patch(ThreadPoolExecutor, "submit", _submit_to_threads)
     patch(Future, "add_done_callback", _add_done_callback)
     completion.watch_waits()
@@ -155,11 +159,22 @@ def _for_a_process(function: Function) -> Function:
     return partial(run_refusing_steps, _IN_A_PROCESS, function) if _takes_steps() else function
 
 
+def _make_thread_pool(original: Function) -> Function:
+    def make(self: ThreadPoolExecutor, /, *args: Any, **kwargs: Any) -> None:
+        original(self, *args, **kwargs)
+        if scope := cast(StepScope | None, active_scope.get()):
+            _makers[self] = weakref.ref(scope.waits)
+
+    return make
+
+
 def _submit_to_threads(original: Function) -> Function:
     def submit(self: ThreadPoolExecutor, function: Function, /, *args: Any, **kwargs: Any) -> Any:
         if not _is_task_code():
             return original(self, function, *args, **kwargs)
         submitter = Submitter(function)
+        if submitter.jobs and (maker := _makers.get(self)):
+            submitter.shares_pool = maker() is not submitter.jobs.owner.waits
 
         def to_pool() -> Future[Any]:
             job = submitter.job(function)

@@ -7,6 +7,7 @@ A coroutine is named when it is started, by its parent, its function and a count
 from __future__ import annotations
 
 import asyncio
+import sys
 import threading
 import zlib
 from collections import Counter
@@ -17,6 +18,7 @@ from typing import Any, Protocol, cast
 from resilience import step_paths
 from resilience.authoring.runtime import active_scope
 from resilience.engine.instrumentation.patching import Function, once, patch, patch_in_place
+from resilience.engine.state.held_locks import holds_lock
 from resilience.hashing import digest
 
 _LONGEST_NAME = 200
@@ -34,6 +36,10 @@ class Caller:
         # How many calls it has made, and how many calls and coroutines it may be waiting for.
         self.calls = self.awaited = 0
         self.has_steps = False
+        # Whether it was started inside a block that holds a lock.
+        self.is_inside_lock: bool = parent is not None and (
+            parent.is_inside_lock or holds_lock(sys._getframe())
+        )
         # How many calls it and its descendants have made.
         self.all_calls = 0
         # The callback and the delay of its last timer, if that one ran out with no call made.

@@ -29,7 +29,7 @@ T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
 # Once no job has been in a step for this long, the others are taken to be waiting too.
-_QUIET_SECONDS = 0.05
+QUIET_SECONDS = 0.05
 _POLL_SECONDS = 0.005
 
 
@@ -54,6 +54,12 @@ class PoolScope(StepScope):
     @property
     def takes_steps(self) -> bool:
         return self.pool_job is None or self.pool_job.takes_steps
+
+    def idle_after(self) -> float:
+        # A job that is in no step may be working, or be waiting for another job.
+        if self.pool_job and not self._inner:
+            return limits.INLINE_WAIT_SECONDS
+        return super().idle_after()
 
     def await_pool_jobs(self) -> None:
         """Wait for the scope's unfinished jobs.
@@ -111,7 +117,7 @@ class PoolJobs:
         If a later job overtook it, the next replay could not reach that job first.
         """
         while not self.owner.revoked and (
-            self._in_steps or time.monotonic() - self._active_at < _QUIET_SECONDS
+            self._in_steps or time.monotonic() - self._active_at < QUIET_SECONDS
         ):
             time.sleep(_POLL_SECONDS)
 
@@ -136,6 +142,8 @@ class Submitter:
         self.jobs: PoolJobs | None = None
         self.key = ""
         self.has_failed = False
+        # Whether other tasks may need the pool's threads.
+        self.shares_pool = True
         while isinstance(function, partial):
             function = function.func
         self.is_step = isinstance(getattr(function, "__self__", function), Durable)
@@ -218,6 +226,8 @@ class PoolJob:
         owner = jobs.owner
         branch = owner.branch(step_paths.join(owner.path, step_paths.keyed("thread", self._key)))
         branch.pool_job, branch.has_concurrent_calls, branch.signal = self, True, owner.signal
+        branch.quiet_seconds = QUIET_SECONDS
+        branch.holder = owner if self._submitter.shares_pool else None
         branch.activate()
         try:
             yield
@@ -233,6 +243,7 @@ class PoolJob:
             raise
         finally:
             if branch.signal and not branch.revoked:
+                owner.waits.unwind_when_idle(owner)
                 jobs.await_quiet()
                 # It reaches the task even if nobody reads the job's result.
                 owner.remember(branch.signal)

@@ -27,7 +27,6 @@ _LOOK_AGAIN_SECONDS = 600.0
 # After this long, a probe that hangs is joined by another.
 _LONGEST_PROBE_SECONDS = 60.0
 _LONGEST_PAUSE_ASKED = 300.0
-_PERMIT_POLL_SECONDS = 0.02
 _SUMMARY_LENGTH = 300
 _OUTLIVED = DiagnosedFailure.known(
     "StepTimeout",
@@ -120,12 +119,23 @@ def limiter_of(dependency: Dependency) -> Limiter:
 class Permit:
     """The limiter's answer to one call. The caller notes on it how the call went."""
 
-    __slots__ = ("began", "diagnosed", "is_down", "limiter", "refusal", "repairs", "succeeded")
+    __slots__ = (
+        "began",
+        "diagnosed",
+        "is_down",
+        "is_exclusive",
+        "limiter",
+        "refusal",
+        "repairs",
+        "succeeded",
+    )
 
     def __init__(self, limiter: Limiter | None = None) -> None:
         self.limiter = limiter
         self.began = time.monotonic()
         self.repairs = 0
+        # Whether other calls have to wait for this one, as for a probe or a concurrency permit.
+        self.is_exclusive = False
         # Set in place of a wait: the call must not be made.
         self.refusal: DiagnosedFailure | None = None
         self.succeeded = False
@@ -159,8 +169,9 @@ def admitted(
         return
     task, limiter = scope.task, limiter_of(step.dependency)
     with _callers_permit(scope, limiter):
-        admission = _await_admission(scope, limiter, step)
+        admission = _ask_limiter(scope, limiter, step)
         permit, began = Permit(limiter), max(admission.call_at, timestamp())
+        permit.is_exclusive = admission.takes_permit or admission.is_probe
         try:
             while not admission.obstacle and (early := began - timestamp()) > 0:
                 time.sleep(min(early, limits.INLINE_WAIT_SECONDS))
@@ -191,29 +202,11 @@ def _callers_permit(scope: StepScope, limiter: Limiter) -> Iterator[None]:
         permit_lock.release()
 
 
-def _await_admission(scope: StepScope, limiter: Limiter, step: Step[..., Any]) -> Admission:
-    """Ask the limiter until it admits the call, or the task should wait in the queue.
-
-    An agent that has made calls, or is making several, waits in place. Unwinding it would spend its
-    next admission on a call that it has already made.
-    """
+def _ask_limiter(scope: StepScope, limiter: Limiter, step: Step[..., Any]) -> Admission:
     probe_seconds = min(step.timeout or _LONGEST_PROBE_SECONDS, _LONGEST_PROBE_SECONDS)
     is_nested = limiter.shared.name in scope.inherited.permits
     caller = Caller(scope.task.claim.worker_id, 0, probe_seconds, is_nested=is_nested)
-    stays = scope.inherited.calls_made is not None and bool(
-        scope.inherited.calls_made or scope.has_concurrent_calls
-    )
-    patience = (scope.seconds_left() or _LOOK_AGAIN_SECONDS) / 2 if stays else 0
-    caller, give_up_at = (
-        caller._replace(patience=max(patience, caller.patience)),
-        time.monotonic() + patience,
-    )
-    while True:
-        admission = scope.task.persist(lambda: limiter.admit(caller))
-        if not admission.lacks_permit or time.monotonic() >= give_up_at:
-            return admission
-        time.sleep(_PERMIT_POLL_SECONDS)
-        scope.check_may_start()
+    return scope.task.persist(lambda: limiter.admit(caller))
 
 
 def _check_breaker(
@@ -230,10 +223,13 @@ def _check_breaker(
     is_blocked = seen.is_open and not admission.is_probe
     if is_blocked and (not may_wait or seen.is_given_up(timestamp())):
         permit.refusal = scope.task.persist(lambda: _refusal(limiter.shared.name, seen))
-    elif is_blocked or admission.obstacle:
-        wait_in_queue(
-            scope, limiter.shared.name, path, breakers.DOWN if is_blocked else admission.obstacle
-        )
+    elif is_blocked:
+        wait_in_queue(scope, limiter.shared.name, path, breakers.DOWN)
+    elif admission.obstacle:
+        # Unwinding an agent might spend its next admission on a call that it has already made.
+        patience = (scope.seconds_left() or _LOOK_AGAIN_SECONDS) / 2
+        has_begun = bool(scope.inherited.calls_made)
+        wait_in_queue(scope, limiter.shared.name, path, admission.obstacle, patience * has_begun)
     elif scope.inherited.calls_made is not None:
         scope.inherited.calls_made.append(path)
 
@@ -299,14 +295,18 @@ def is_worth_waiting(scope: StepScope, name: str) -> bool:
     return seen.is_open and not seen.is_given_up(timestamp())
 
 
-def wait_in_queue(scope: StepScope, name: str, path: str, why: str) -> NoReturn:
+def wait_in_queue(
+    scope: StepScope, name: str, path: str, why: str, patience: float = 0
+) -> NoReturn:
     """Suspend the task in the dependency's queue, where it holds no slot."""
     claim, seen = scope.task.claim, scope.task.persist(shared_state.condition_of(name).view)
     if drill_id := scope.task.persist(lambda: drill_breakers.drill_that_opened(name, seen)):
         scope.task.persist(lambda: drill_breakers.note_wait(claim.id, claim.epoch, path, drill_id))
         why = f"{why}, because of a drill"
     scope.task.persist(lambda: shared_state.join_queue(claim.id, claim.epoch, name, claim.priority))
-    raise Suspend(after(_LOOK_AGAIN_SECONDS), f"`{path}` waits for `{name}`: {why}.", path)
+    raise Suspend(
+        after(_LOOK_AGAIN_SECONDS), f"`{path}` waits for `{name}`: {why}.", path, patience
+    )
 
 
 def _refusal(name: str, seen: Condition) -> DiagnosedFailure:

@@ -40,6 +40,7 @@ def run_step(scope: StepScope, step: Step[..., Any], path: str, arguments: Argum
     """Return the step's checkpoint, or run the step until it or a fallback has an output."""
     if step.kind == "model":
         arguments = kept_turns.as_stored(scope, step, path, arguments)
+    was_called = path in scope.history.visited
     checkpoint = StepCheckpoint(
         scope, path, step.kind, step.name, arguments, step.version, step.schema_version
     )
@@ -47,11 +48,9 @@ def run_step(scope: StepScope, step: Step[..., Any], path: str, arguments: Argum
         return saved
     scope.task.before_call(path, calls_steps=step.kind == "agent")
     plan, arguments = plan_for(scope, step, arguments)
-    call, retry_state, values = (
-        Call(scope, step, path, arguments, plan),
-        checkpoint.retry_state,
-        arguments.values,
-    )
+    call, retry_state = Call(scope, step, path, arguments, plan), checkpoint.retry_state
+    # An attempt before a wait may have changed the values.
+    values = step.contract.reread(arguments.texts) if was_called else arguments.values
     if earlier := scope.history.gave_up.get(path):
         is_this_run = earlier.revision == checkpoint.revision
         if is_this_run and plan.fallbacks and must_stay_with_fallback(call, earlier.created_at):
@@ -124,13 +123,16 @@ def _run(
     timeout, ends = _time_allowed(attempt)
     # A complaint about an agent's output is for the models that the agent asks.
     feedback = attempt.retry_state.feedback or (scope.feedback if step.kind == "model" else "")
-    inherited = scope.inherited.inside(step, call.path, call.plan, ends)
+    inherited = scope.inherited.inside(step, call.path, call.plan)
     inner = scope.enter_step(call.path, attempt.number, inherited, feedback)
     attempt.model_uses = inner.model_uses
+    if permit.is_exclusive:
+        inner.holder = inner
     try:
         with inner.as_attempt(attempt.started_at):
             value, error = _call(inner, step, values, ends) or (None, timed_out(timeout, inner))
     finally:
+        attempt.started_at = inner.began_at or attempt.started_at
         if step.kind == "model":
             model_budgets.charge(scope, call.path, inner.model_uses, attempt.started_at)
     if error is not None:
@@ -200,7 +202,7 @@ def _call(
         scope.task.seconds_left()
         return None
     if result[1] is not None or scope.signal:
-        scope.await_inner_steps(ends)
+        scope.await_inner_steps()
     # The function may have swallowed or wrapped a signal; the scope remembers it.
     scope.check()
     if isinstance(result[1], Unwind):

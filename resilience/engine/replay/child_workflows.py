@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import time
 from typing import Any, NoReturn
 
 from resilience import limits
@@ -36,8 +35,6 @@ from resilience.validation import parse_id
 _TASK_ID = Codec(str, "A child's task id")
 # For an input that changes too slowly for two replays in a row to show it, such as the hour.
 _MOST_CHILDREN_AT_ONE_PATH = 20
-_REPLAY_SECONDS_A_STEP = 0.0005
-_LONGEST_PATIENCE = 5.0
 _OTHERS_LOOK_SECONDS = 1.0
 
 
@@ -168,7 +165,7 @@ def _collect(
 ) -> Any:
     task = scope.task
     try:
-        child = _outcome_soon(scope, workflow, child_id)
+        child = task.persist(lambda: read_outcome(child_id, workflow.name))
     except NotFound:
         _fail_as_erased(checkpoint)
     except Untrusted as error:
@@ -212,21 +209,3 @@ def _was_refused(child_id: int) -> bool:
     return not failures or any(
         rules_out_fallback(StepFailed(**json.loads(one))) for one in failures
     )
-
-
-def _outcome_soon(
-    scope: StepScope, workflow: Workflow[..., Any], child_id: int
-) -> statements.Outcome:
-    """Return a child's outcome, after waiting for it for as long as a replay would take.
-
-    A parent of many quick children would otherwise replay all the earlier ones for each.
-    """
-    task, began = scope.task, time.monotonic()
-    patience = min(len(scope.history.latest) * _REPLAY_SECONDS_A_STEP, _LONGEST_PATIENCE)
-    patience *= not task.is_dry
-    while True:
-        child = task.persist(lambda: read_outcome(child_id, workflow.name))
-        waited = time.monotonic() - began
-        if child.status in ENDED or waited >= patience or scope.revoked or task.leaving:
-            return child
-        time.sleep(max(waited / 2, 0.005))

@@ -6,17 +6,16 @@ import contextvars
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from functools import partial
 from typing import Any
 
-from resilience.db.database import now
 from resilience.diagnosis.diagnose import failed_steps
 from resilience.engine.recovery.decision import rules_out_fallback
 from resilience.engine.signals import Blocked, StartOver, Suspend, Unwind, strongest
 from resilience.engine.state.step_scope import StepScope
 from resilience.engine.threads import threads
 from resilience.errors import StepFailed
-from resilience.liveness import HEARTBEAT_SECONDS
 
 # The path under which a branch's steps are named, and the branch's work.
 Branch = tuple[str, Callable[[StepScope], Any]]
@@ -29,7 +28,8 @@ class FanOut:
     """
 
     def __init__(self, scope: StepScope, branches: Sequence[Branch], limit: int) -> None:
-        self._scope = scope
+        # Around the lanes, so that their waits can be unwound together.
+        self._scope = scope.branch(scope.path)
         self._branches = branches
         self._lanes = min(limit, len(branches))
         self._changed = threading.Condition()
@@ -38,16 +38,17 @@ class FanOut:
         self._errors: dict[int, BaseException] = {}
         self._signal: Unwind | None = None
         self._start_over: StartOver | None = None
-        self._open_lanes = self._busy_lanes = 0
+        self._open_lanes = 0
         # Branches with a new effect, which waits until the others have claimed the earlier ones.
         self._blocked: deque[tuple[int, Blocked]] = deque()
 
     def run(self, *, collect: bool) -> list[Any]:
         """Run every branch, and return their results. With `collect`, failures are results too."""
         # Every branch runs whatever the others do, so a replay meets the same first error.
-        self._run_lanes()
-        while self._blocked and self._lanes and self._may_go_on and self._scope.ledger.is_clear:
+        with closing(self._scope) as scope:
             self._run_lanes()
+            while self._blocked and self._lanes and self._may_go_on and scope.ledger.is_clear:
+                self._run_lanes()
         for error in self._errors.values():
             self._defer(error, deferred=False)
         if self._start_over:
@@ -67,9 +68,10 @@ class FanOut:
         return self._results
 
     def _run_lanes(self) -> None:
-        self._open_lanes = self._busy_lanes = lanes = self._lanes
-        for _ in range(lanes):
-            threads().spawn(partial(contextvars.copy_context().run, self._lane))
+        self._open_lanes, self._scope.unwinds_for = self._lanes, None
+        # All at once, or the first to wait would find no other running.
+        for lane in [self._scope.branch(self._scope.path) for _ in range(self._lanes)]:
+            threads().spawn(partial(contextvars.copy_context().run, self._lane, lane))
         with self._changed:
             self._changed.wait_for(lambda: not self._open_lanes)
 
@@ -77,11 +79,12 @@ class FanOut:
     def _may_go_on(self) -> bool:
         return self._signal is None or isinstance(self._signal, Suspend)
 
-    def _lane(self) -> None:
+    def _lane(self, lane: StepScope) -> None:
         signal: Unwind | None = None
         try:
-            while (index := self._take()) is not None:
-                self._finish(index)
+            with closing(lane):
+                while (index := self._take()) is not None:
+                    self._finish(lane, index)
         except Unwind as raised:
             signal = raised
         finally:
@@ -90,8 +93,7 @@ class FanOut:
                     self._signal = strongest(self._signal, signal)
                     self._lanes -= 1
                 self._open_lanes -= 1
-                self._busy_lanes -= 1
-                if not self._busy_lanes:
+                if not self._open_lanes:
                     self._changed.notify_all()
 
     def _take(self) -> int | None:
@@ -102,23 +104,22 @@ class FanOut:
                 return self._blocked.popleft()[0]
             return next(self._untaken, None)
 
-    def _finish(self, index: int) -> None:
-        while True:
-            wakeups = self._scope.task.wakeups
-            try:
-                return self._run_branch(index)
-            except Blocked as blocked:
-                return self._blocked.append((index, blocked))
-            except StartOver as signal:
+    def _finish(self, lane: StepScope, index: int) -> None:
+        try:
+            lane.run_call(partial(self._run_branch, lane, index))
+        except Unwind as signal:
+            # Only a new run of the branches takes this one further.
+            lane.waits.unwind_when_idle(self._scope)
+            if isinstance(signal, Blocked):
+                self._blocked.append((index, signal))
+            elif isinstance(signal, StartOver):
                 self._start_over = signal
-                return None
-            except Suspend as wait:
-                if not self._wait_beside_others(wait, wakeups):
-                    raise
+            else:
+                raise
 
-    def _run_branch(self, index: int) -> None:
+    def _run_branch(self, lane: StepScope, index: int) -> None:
         path, work = self._branches[index]
-        branch = self._scope.branch(path)
+        branch = lane.branch(path)
         branch.activate()
         try:
             self._results[index] = work(branch)
@@ -137,22 +138,6 @@ class FanOut:
     def _defer(self, error: BaseException, *, deferred: bool) -> None:
         for path in failed_steps(error):
             self._scope.ledger.defer(path, deferred=deferred)
-
-    def _wait_beside_others(self, wait: Suspend, wakeups: int) -> bool:
-        """Wait in place while other branches keep the slot. Returns False once all wait."""
-        with self._changed:
-            self._busy_lanes -= 1
-            if not self._busy_lanes:
-                self._signal = strongest(self._signal, wait)
-                self._changed.notify_all()
-            while not (all_wait := not self._busy_lanes or self._signal is not None):
-                left = (wait.until - now()).total_seconds() if wait.until else HEARTBEAT_SECONDS
-                # Running a branch again repeats its agent's own work, so it needs a reason.
-                if left <= 0 or self._scope.task.wakeups != wakeups:
-                    break
-                self._changed.wait(min(left, HEARTBEAT_SECONDS))
-            self._busy_lanes += 1
-            return not all_wait
 
 
 def _first_of(errors: list[BaseException]) -> BaseException:

@@ -62,6 +62,8 @@ class Ending:
     escaped: list[str] = field(default_factory=list)
     asks: bool = False
     changed_field: str = ""
+    # Set if the pass stays in memory.
+    parked: transitions.Parked | None = None
     # The next run, if the workflow has called `continue_as_new`.
     successor: NewTask | None = None
 
@@ -246,7 +248,8 @@ class Pass:
     def _record(self, diagnosed: DiagnosedFailure) -> None:
         self._history.record_failure(diagnosed, Action.FAIL, version=self._workflow.version)
 
-    def _end(self, ending: Ending | None) -> None:
+    def _end(self, ending: Ending | None) -> bool:
+        """Store the ending. Returns False if the task was given back or had been taken away."""
         claim = self.claim
         changed = None
         self.task.flush_events()
@@ -259,30 +262,34 @@ class Pass:
                     QuestionState.VOID,
                 )
                 self.task.persist(lambda: questions.close(claim.id, claim.epoch, *stale))
+                self._history.stale_questions.clear()
             result = self._result(ending)
             if ending.successor:
                 changed = next_run.start(self.task, result, ending.successor)
             else:
-                changed = self.task.persist(lambda: transitions.end_pass(claim, result))
+                changed = self.task.persist(
+                    lambda: transitions.end_pass(claim, result, ending.parked)
+                )
             if changed and changed.status == Status.SUCCEEDED:
                 self.output = ending.output
             if changed and ending.status in (Status.FAILED, Status.HELD):
                 logger.info(
                     "Task %s %s: %r", claim.id, ending.status, ending.reason, extra=claim.for_logs
                 )
-        if not changed:
+        if not (is_stored := changed is not None):
             changed = self.task.persist(self.release)
         announce(claim.id)
         if changed is None:
-            return
+            return False
         if changed.status == Status.QUEUED:
             self.task.notify_workers(claim.workflow)
-        elif changed.status in (Status.FAILED, Status.WAITING, Status.HELD):
+        elif changed.status in (Status.FAILED, Status.HELD):
             hot_tier.keep(claim.id)
         if changed.must_notify:
             self.task.persist(
                 lambda: transitions.notify_dependents(claim.id, self.task.notify_workers)
             )
+        return is_stored
 
     def _result(self, ending: Ending) -> transitions.PassResult:
         claim, status = self.claim, ending.status

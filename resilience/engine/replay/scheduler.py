@@ -15,7 +15,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import partial, reduce
+from functools import partial
 from typing import Any, NamedTuple
 
 from resilience import limits
@@ -25,7 +25,7 @@ from resilience.db.records import questions
 from resilience.engine.instrumentation.coroutines import Caller
 from resilience.engine.replay.order_log import GIVING_UP, Event, Kind, OrderLog
 from resilience.engine.replay.step_names import StepNames
-from resilience.engine.signals import Revoked, Suspend, Unwind, strongest
+from resilience.engine.signals import Revoked, Unwind
 from resilience.engine.state.step_scope import StepScope
 from resilience.engine.threads import threads
 from resilience.errors import ResilienceError
@@ -55,6 +55,8 @@ class Request(NamedTuple):
     path_alone: Callable[[], str] | None = None
     # Whether the call may take a path that the log has for another input.
     may_take: Callable[[str], bool] = bool
+    # Whether the code that makes it holds a lock.
+    is_inside_lock: bool = False
 
 
 @dataclass(eq=False)
@@ -70,10 +72,12 @@ class _Call:
     context: contextvars.Context = field(default_factory=contextvars.copy_context)
     # The scope in which its work is running, if it is.
     branch: StepScope | None = None
-    wait: Suspend | None = None
-    wakeups: int = 0
     # Its value and its error, once it has finished.
     outcome: tuple[Any, BaseException | None] | None = None
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.branch is not None and self.branch.is_idle
 
 
 @dataclass(eq=False)
@@ -107,7 +111,6 @@ class Scheduler:
         self._calls: dict[_Call, None] = {}
         self._by_path: dict[str, _Call] = {}
         self._unstarted: dict[_Call, None] = {}
-        self._waiting: dict[_Call, None] = {}
         self._timers: dict[str, _Timer] = {}
         # Finished calls and due timers, in the order in which a first pass hands them over.
         self._ready: OrderedDict[_Call | _Timer, None] = OrderedDict()
@@ -127,6 +130,9 @@ class Scheduler:
         self._finishing: asyncio.Future[None] | None = None
         # Whether the scope's own coroutine has returned by itself.
         self.has_finished = False
+        # Whether all its coroutines wait, and when the first of their timers then runs out.
+        self._is_idle = False
+        self.first_timer: datetime | None = None
 
     @staticmethod
     def has_log(scope: StepScope) -> bool:
@@ -234,7 +240,7 @@ class Scheduler:
             # An answer that came in time has to be read before its timeout can fire.
             when = max(timer.when, self.loop.time() + limits.INLINE_WAIT_SECONDS)
         timer.handle = self.loop.call_at(when, self._timer_due, timer)
-        if self.log.expected or self._waiting:
+        if self.log.expected or self._scope.waits_inside:
             self._wake()
         return timer.handle
 
@@ -246,12 +252,19 @@ class Scheduler:
             self._wake()
             await self._finishing
 
-    def close(self) -> None:
-        """Release whatever still waits here. This may be called on any thread."""
+    @property
+    def is_busy(self) -> bool:
+        """Whether a coroutine may have more to do than wait. This may be called on any thread."""
+        return bool(self._live or self._calls) and not self._is_idle and self.loop.is_running()
+
+    def look_again(self, *, was_parked: bool = False) -> None:
+        """React to the scope's waits, or to its end. This may be called on any thread."""
         if self._live or self._calls:
+            self._is_idle &= not was_parked
+            react = self._catch_up if was_parked else self._wake
             # A loop that users' code ran may be closed by now.
             with contextlib.suppress(RuntimeError):
-                self.loop.call_soon_threadsafe(self._wake, context=contextvars.Context())
+                self.loop.call_soon_threadsafe(react, context=contextvars.Context())
 
     # Calls.
 
@@ -302,23 +315,29 @@ class Scheduler:
 
     def _start(self, call: _Call) -> None:
         self._unstarted.pop(call, None)
-        self._waiting.pop(call, None)
-        request, loop = call.request, self.loop
+        request, loop, scope = call.request, self.loop, self._scope
         assert request is not None
-        call.branch = branch = self._scope.branch(self._scope.path)
-        call.wakeups, branch.has_concurrent_calls = self._scope.task.wakeups, True
+        call.branch = branch = scope.concurrent_branch()
+        branch.quiet_seconds, self._is_idle = 0, False
+        if request.is_inside_lock or call.caller.is_inside_lock:
+            branch.holder = scope
         self.running.add(call)
+
+        def work() -> Any:
+            self.flush()
+            return request.work(branch, call.path)
 
         def run() -> None:
             value, error = None, None
             try:
-                self.flush()
-                value = request.work(branch, call.path)
+                with scope.waits.claimed(branch):
+                    branch.check_not_revoked()
+                value = branch.run_call(work)
             except BaseException as raised:
                 error = raised
-            waits_here = isinstance(error, Suspend) and call.identity
-            if isinstance(error, Unwind) and not (waits_here or branch.revoked):
-                self._scope.remember(error)
+            if isinstance(error, Unwind) and not branch.revoked:
+                scope.remember(error)
+            self._is_idle = False
             branch.close()
             with contextlib.suppress(RuntimeError):
                 loop.call_soon_threadsafe(
@@ -331,9 +350,6 @@ class Scheduler:
         self.running.discard(call)
         call.branch, self._active_at = None, time.monotonic()
         if call.result.done():
-            self._wake()
-        elif isinstance(error, Suspend) and call.identity:
-            call.wait, self._waiting[call] = error, None
             self._wake()
         else:
             call.outcome = value, error
@@ -371,11 +387,11 @@ class Scheduler:
         # Code that stopped waiting for a step answers neither for its effects nor its questions.
         with contextlib.suppress(Revoked):
             self._scope.ledger.release(self._scope, call.path)
-        if call.branch or call.wait:
+        if call.branch:
             self._cancelled.append(call.path)
 
     def _forget(self, call: _Call) -> None:
-        for group in (self._calls, self._unstarted, self._waiting, self._ready):
+        for group in (self._calls, self._unstarted, self._ready):
             group.pop(call, None)
         self._by_path.pop(call.path, None)
         if call.identity:
@@ -399,12 +415,26 @@ class Scheduler:
     # Timers.
 
     def _timer_due(self, timer: _Timer) -> None:
+        # The database wakes the task for this timer, perhaps on another worker.
+        if self._scope.waits.is_parked and timer.name in self.log.deadlines:
+            return
         # An agent's timer needs no record if it has raced with no step.
         has_raced = self._calls or self.running or (Kind.TIMER, timer.name) in self._logged
         if self._is_stopping or (self._scope.is_in_step and not has_raced):
             self._fire(timer)
         else:
             self._queue(timer)
+
+    def _catch_up(self) -> None:
+        """Set again the timers that have run out while the pass was parked."""
+        clock, moment = self.loop.time(), now().timestamp()
+        for timer in self._pending_timers():
+            if (due := self.log.deadlines.get(timer.name)) is not None:
+                has_run_out, timer.when = timer.handle.when() <= clock, clock + due - moment
+                if has_run_out or timer.when <= clock:
+                    # An answer that came in time has to be read before its timeout can fire.
+                    self.loop.call_later(limits.INLINE_WAIT_SECONDS, self._timer_due, timer)
+        self._wake()
 
     def _fire(self, timer: _Timer) -> None:
         self._ready.pop(timer, None)
@@ -471,15 +501,16 @@ class Scheduler:
         """Do the next thing, once the coroutines have reacted to the last one."""
         self._is_scheduled = False
         if self._reactions < _MOST_REACTIONS and self._is_reacting():
-            self._reactions += 1
+            self._reactions, self._is_idle = self._reactions + 1, False
             self._wake()
             return
         self._reactions = 0
         if self._is_stopping:
             self._unwind()
         elif self._replay() or self._go_on():
+            self._is_idle = False
             self._wake()
-        elif self._calls or self._ready or self._finishing:
+        elif self._calls or self._ready or self._finishing or self._scope.waits_inside:
             self._rest()
 
     def _replay(self) -> bool:
@@ -498,7 +529,7 @@ class Scheduler:
                 self._pass(event, self.log.advance)
                 self._fire(timer)
                 return True
-            if call and not call.wait:
+            if call and not call.is_waiting:
                 # It may be running again, after an edit or a resume. Timeouts then apply as usual.
                 is_live = call.path in self._scope.task.in_flight
                 return is_live and self._fire_new_timer()
@@ -517,11 +548,12 @@ class Scheduler:
 
     def _is_overdue(self, event: Event) -> bool:
         """Whether to stop expecting an event. The code may have changed, or only be slower."""
-        if not (self._unstarted or self._ready or self._waiting):
+        waiting = self._waiting()
+        if not (self._unstarted or self._ready or waiting):
             return False
         if event.kind == Kind.END or (event.kind == Kind.START and self._moved(event)):
             return True
-        if self._waiting and self._scope.task.is_dry:
+        if waiting and self._scope.task.is_dry:
             return True
         patience = 0.0
         if not self._has_diverged and self._has_own_work():
@@ -593,49 +625,53 @@ class Scheduler:
 
     # Waiting and unwinding.
 
+    def _waiting(self) -> list[_Call]:
+        return [call for call in self._calls if call.is_waiting] if self._scope.waits_inside else []
+
     def _rest(self) -> None:
-        """With nothing to hand over: try waiting calls again, end the scope, or suspend it."""
-        task, moment = self._scope.task, now()
-        for call in list(self._waiting):
-            until = call.wait and call.wait.until
-            if call.wakeups != task.wakeups or (until and until <= moment):
-                call.wait = None
-                self._start(call)
-        if self._finishing and all(one.request and one.request.only_waits for one in self._waiting):
-            if not (self.running or self._unstarted):
-                self._end_leftovers()
+        """With nothing to hand over: end the scope, or see whether all its coroutines wait."""
+        scope, waiting = self._scope, self._waiting()
+        if scope.waits.is_parked:
+            return
+        if self._finishing and all(one.request and one.request.only_waits for one in waiting):
+            if len(self.running) == len(waiting) and not self._unstarted:
+                self._end_leftovers(waiting)
                 return
-        elif self._waiting and not (self.running or self.log.expected):
-            self._suspend_if_idle(moment)
-        if self._waiting or self._finishing or self.log.expected:
+            self._is_idle = False
+        else:
+            was_idle = self._is_idle
+            all_wait = scope.waits_inside and len(waiting) == sum(
+                call.branch is not None for call in self._calls
+            )
+            self._is_idle = bool(all_wait) and not self.log.expected and self._settle_timers()
+            if self._is_idle and not was_idle:
+                scope.waits.look_again()
+        if scope.waits_inside or self._finishing or self.log.expected:
             self._poll()
 
-    def _end_leftovers(self) -> None:
-        for call in list(self._waiting):
+    def _end_leftovers(self, waiting: list[_Call]) -> None:
+        for call in waiting:
             call.result.cancel()
         if self._finishing and not self._finishing.done():
             self._finishing.set_result(None)
 
-    def _suspend_if_idle(self, moment: datetime) -> None:
-        timers, clock = self._pending_timers(), self.loop.time()
+    def _settle_timers(self) -> bool:
+        """Fire a timer that is due, or else note when each will be. Returns whether to go idle."""
+        timers, clock, moment = self._pending_timers(), self.loop.time(), now().timestamp()
         first = min(timers, key=lambda timer: timer.when, default=None)
         if first and first.when <= clock and self._fire_and_log(first):
             self._wake()
-            return
+            return False
         is_recent = time.monotonic() - self._active_at < limits.INLINE_WAIT_SECONDS
         is_near = first and first.when - clock <= limits.INLINE_WAIT_SECONDS
         if not self._scope.task.is_dry and (is_near or (is_recent and self._has_own_work())):
-            return
-        wait = reduce(strongest, (call.wait for call in self._waiting if call.wait), None)
-        assert wait is not None
+            return False
         for timer in timers:
-            due = moment.timestamp() + timer.when - clock
-            self.log.note_deadline(timer.name, due)
-            wait = strongest(
-                wait, Suspend(datetime.fromtimestamp(due, UTC), wait.reason, wait.path)
-            )
-        self._scope.remember(wait)
-        self._wake()
+            self.log.note_deadline(timer.name, moment + timer.when - clock)
+        self.first_timer = (
+            datetime.fromtimestamp(moment + first.when - clock, UTC) if first else None
+        )
+        return True
 
     def _unwind(self) -> None:
         """Raise the scope's signal in each call, and then cancel the code that did not end."""

@@ -5,9 +5,11 @@ from __future__ import annotations
 import asyncio
 import json
 import logging
+import math
+import sys
 import threading
 from collections.abc import Callable, Coroutine, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from datetime import datetime, timedelta
 from functools import cache, partial
 from typing import Any, NoReturn, TypeVar, cast
@@ -25,6 +27,7 @@ from resilience.authoring.steps import Agent, Step
 from resilience.authoring.tools import Tool
 from resilience.authoring.values import Codec, field_name
 from resilience.authoring.workflows import Workflow
+from resilience.db import host_project
 from resilience.db.database import now
 from resilience.db.records.events import NewEvent
 from resilience.engine import human_input
@@ -32,7 +35,7 @@ from resilience.engine.checkpoints import StepCheckpoint
 from resilience.engine.effects import undo
 from resilience.engine.event_loop import can_yield, on_thread
 from resilience.engine.instrumentation.coroutines import Caller, job_on_this_thread
-from resilience.engine.instrumentation.thread_pools import PoolScope
+from resilience.engine.instrumentation.thread_pools import QUIET_SECONDS, PoolScope
 from resilience.engine.replay import child_workflows, next_run
 from resilience.engine.replay.agent_steps import run_step
 from resilience.engine.replay.call_sites import CallSite
@@ -44,6 +47,7 @@ from resilience.engine.replay.recorded_names import RecordedNames, details_of
 from resilience.engine.replay.scheduler import Request, Scheduler
 from resilience.engine.replay.step_names import StepNames
 from resilience.engine.signals import Hold, Unwind
+from resilience.engine.state.held_locks import holds_lock
 from resilience.engine.state.ledger import Saga, open_sagas
 from resilience.engine.state.step_scope import StepScope
 from resilience.hashing import digest
@@ -254,7 +258,27 @@ class TaskScope(PoolScope):
             self._store_order()
         super().close()
         if self._scheduler:
-            self._scheduler.close()
+            self._scheduler.look_again()
+
+    def idle_after(self) -> float:
+        return math.inf if self._scheduler and self._scheduler.is_busy else super().idle_after()
+
+    def on_wait(self) -> None:
+        if self._scheduler:
+            self._scheduler.look_again()
+
+    def own_timer(self) -> datetime | None:
+        return self._scheduler.first_timer if self._scheduler else None
+
+    def before_parking(self) -> None:
+        if self._job_order:
+            self._job_order.flush(goes_on=False)
+        if self._scheduler:
+            self._scheduler.flush()
+
+    def after_parking(self) -> None:
+        if self._scheduler:
+            self._scheduler.look_again(was_parked=True)
 
     def _store_order(self) -> None:
         # A pass that can no longer write has been revoked, which its caller will notice.
@@ -263,7 +287,7 @@ class TaskScope(PoolScope):
                 self._job_order.flush(goes_on=False)
             if self._scheduler:
                 if self.signal:
-                    self.await_inner_steps(self.inherited.ends)
+                    self.await_inner_steps()
                 self._scheduler.flush()
 
     def _scheduled(self) -> Scheduler:
@@ -336,7 +360,7 @@ class TaskScope(PoolScope):
     def _perform(self, request: Request) -> Any:
         """Make a call from code that does not `await` it."""
         if can_yield():
-            return greenback.await_(self._perform_async(request))
+            return greenback.await_(self._perform_async(_noting_locks(request)))
         return self._perform_here(request, self._path_for(request))
 
     def _perform_here(self, request: Request, path: str) -> Any:
@@ -345,12 +369,32 @@ class TaskScope(PoolScope):
             work = self.pool_job.counting(work)
         if job := job_on_this_thread():
             work = job.counting(work)
-        try:
-            if self._job_order and self._is_on_its_thread():
+        is_own_thread = self._is_on_its_thread()
+
+        def run(scope: StepScope) -> Any:
+            if self._job_order and is_own_thread:
                 self._job_order.flush()
             if self._scheduler:
                 self._scheduler.flush()
-            return work(self, path)
+            return work(scope, path)
+
+        try:
+            if is_own_thread and not (self.pool_job or self._pool_jobs):
+                self.has_connection = (
+                    host_project.has_a_host() and host_project.has_open_connection()
+                )
+                return self.run_call(partial(run, self))
+            # A scope of its own shows the other threads whether this call is running or waiting.
+            with closing(self.branch(self.path)) as branch:
+                with self.waits.claimed(branch):
+                    branch.run_here()
+                branch.has_connection = (
+                    host_project.has_a_host() and host_project.has_open_connection()
+                )
+                branch.quiet_seconds = QUIET_SECONDS
+                # The threads that run a loop's jobs serve other tasks too.
+                branch.holder = self if job else None
+                return branch.run_call(partial(run, branch))
         except Unwind as signal:
             self.remember(signal)
             raise
@@ -363,7 +407,12 @@ class TaskScope(PoolScope):
             return await on_thread(partial(self._perform_here, request, self._path_for(request)))
         if self.pool_job:
             request = request._replace(work=self.pool_job.counting(request.work))
-        return await self._scheduled().call(caller, request)
+        return await self._scheduled().call(caller, _noting_locks(request))
+
+
+def _noting_locks(request: Request) -> Request:
+    """Note now whether a coroutine holds a lock, since its stack is gone once it awaits."""
+    return request._replace(is_inside_lock=True) if holds_lock(sys._getframe()) else request
 
 
 def _no_work(scope: StepScope, path: str) -> None:

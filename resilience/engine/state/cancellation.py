@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from datetime import datetime
+from typing import Self
 
 from resilience import limits
 from resilience.db.database import now
@@ -27,14 +28,14 @@ class CancellationScope:
     # The file and line at which its own code last blocked that loop.
     blocked_at = ""
 
-    def __init__(self, task: ClaimedTask, parent: CancellationScope | None) -> None:
+    def __init__(self, task: ClaimedTask, parent: Self | None) -> None:
         self.task = task
         self.revoked = False
         self.on_revoke: Callable[[], object] | None = None
         # Once set, no further step runs here: the function is unwinding.
         self.signal: Unwind | None = None
-        self._parent = parent
-        self._inner: set[CancellationScope] = set()
+        self._parent: Self | None = parent
+        self._inner: set[Self] = set()
         self._in_step: bool = parent._in_step if parent else False
         if parent:
             parent._inner.add(self)
@@ -45,9 +46,14 @@ class CancellationScope:
         """Whether the code in this scope calls steps, so that it is worth waiting for."""
         return True
 
-    def lineage(self) -> Iterator[CancellationScope]:
+    @property
+    def is_in_step(self) -> bool:
+        """Whether the scope's code belongs to a step, and not to the workflow function."""
+        return self._in_step
+
+    def lineage(self) -> Iterator[Self]:
         """Yield this scope, and then each one around it."""
-        scope: CancellationScope | None = self
+        scope: Self | None = self
         while scope is not None:
             yield scope
             scope = scope._parent
@@ -101,13 +107,6 @@ class CancellationScope:
         if seconds > 0:
             time.sleep(seconds)
             self.check_may_start()
-
-    def await_inner_steps(self, ends: float | None) -> None:
-        """Wait for the steps that run beside a failed one, so that their work is kept."""
-        while not self.revoked and (ends is None or time.monotonic() < ends + self.excused_seconds):
-            if not any(inner.takes_steps for inner in list(self._inner)):
-                return
-            time.sleep(0.005)
 
     def remember(self, signal: Unwind) -> None:
         """Keep a signal, so that the task obeys it even if users' code swallows it."""

@@ -80,6 +80,11 @@ class ClaimedTask:
         self.leaving = False
         self.fenced = False
 
+    def begin_again(self) -> None:
+        """Forget what was true only of the last claim, as a parked pass takes the next one."""
+        self.events, self.paused, self.last_step_at = None, False, time.monotonic()
+        vars(self).pop("last_data_loss_at", None)
+
     def persist(self, write: Callable[[], T], *, even_if_fenced: bool = False) -> T:
         """Run a database call, and repeat it for as long as the database is down.
 

@@ -29,6 +29,8 @@ from resilience.engine.state.claimed_task import ClaimedTask
 from resilience.errors import StepFailed
 from resilience.statuses import CheckpointState
 
+_RECORD_BYTES = 2_000
+
 
 class RetryState(NamedTuple):
     """What a step's attempts have used, and how the last one failed."""
@@ -81,7 +83,8 @@ class History:
 
     def __init__(self, task: ClaimedTask) -> None:
         self._task = task
-        self._claim = task.claim
+        # An estimate of the memory that it takes, and that the workflow's copies of its values do.
+        self.bytes = 0
         # The newest revision at each path. `output` is None where it is not held in memory.
         self.latest: dict[str, Record] = {}
         # By a step's path or an effect's key, and the revision being attempted.
@@ -130,7 +133,7 @@ class History:
 
     def attempts_in(self, record: Record) -> int:
         """Count a checkpoint's attempts, or 0 if a person's resume has renewed the budget since."""
-        refilled_at = self._claim.refilled_at
+        refilled_at = self._task.claim.refilled_at
         return 0 if refilled_at and record.created_at < refilled_at else record.attempt
 
     def degradations(self) -> list[Degradation]:
@@ -145,7 +148,10 @@ class History:
 
     def record_failure(self, diagnosed: DiagnosedFailure, action: Action, **details: Any) -> None:
         """Store a failure with the action that was chosen. Raises if the pass was fenced."""
-        claim, diagnosed = self._claim, self._mark_if_drilled(diagnosed, details.get("path", ""))
+        claim, diagnosed = (
+            self._task.claim,
+            self._mark_if_drilled(diagnosed, details.get("path", "")),
+        )
         task = {"task_id": claim.id, "trace_id": claim.trace_id, "repairs": claim.repairs}
         failure = diagnosed.as_record(action, **{"name": claim.workflow, **task, **details})
         if not self._task.persist(lambda: insert_failure(failure, claim.epoch)):
@@ -178,14 +184,14 @@ class History:
         is_charged = bool(failure.attempt) and not failure.waived
         ended_at = failure.retry_at or failure.created_at
         seconds = (ended_at - failure.started_at).total_seconds() * is_charged
-        refilled_at = self._claim.refilled_at
+        refilled_at = self._task.claim.refilled_at
         if failure.retry_at and (refilled_at is None or failure.created_at >= refilled_at):
             self.retries += not failure.waived or failure.action == Action.REPLAY_UPSTREAM
             self.resumes += not failure.attempt
             self.seconds_lost += seconds
         if failure.attempt and not failure.retry_at:
             self.gave_up[failure.path] = failure
-        if failure.repairs != self._claim.repairs:
+        if failure.repairs != self._task.claim.repairs:
             return
         if failure.attempt:
             place = (failure.effect or failure.path, failure.revision)
@@ -216,6 +222,7 @@ class History:
 
     def _keep(self, record: Record) -> None:
         self.latest[record.path] = record
+        self.bytes += _RECORD_BYTES + record.size
         if record.kind == step_paths.ORDER:
             self.order_parts.add(record.path)
         elif record.revision > 1 or record.author:

@@ -26,6 +26,8 @@ from resilience.statuses import EffectState, UndoState
 # Given an entry as it is now, returns the changes to make, or None for none.
 Amendment = Callable[[Entry], dict[str, Any] | None]
 
+_ENTRY_BYTES = 3_000
+
 
 @dataclass
 class Saga:
@@ -89,6 +91,12 @@ class Ledger:
         self._derived: dict[str, str] = {}
         self._sequence = 0
         self.tool_count = 0
+        # Children that needed no accounting, but that someone may resume.
+        self.excused_children: set[str] = set()
+        # Effects whose call has not reported, and may still do so from another pass.
+        self._unreported: set[str] = set()
+        # An estimate of the memory that the entries take.
+        self.bytes = 0
 
     def load(self) -> None:
         for entry in self._task.persist(lambda: ledger.of_task(self._task.claim.id)):
@@ -98,6 +106,14 @@ class Ledger:
     def is_clear(self) -> bool:
         """Whether every effect that may have happened is accounted for."""
         return not self._unaccounted
+
+    def has_late_outcome(self) -> bool:
+        """Whether the database has an outcome that this pass has not seen."""
+        for key in list(self._unreported):
+            found = self._task.persist(partial(ledger.by_key, self._task.claim.id, key))
+            if found is None or found.signature != self.entries[key].signature:
+                return True
+        return False
 
     def has_at(self, path: str) -> bool:
         return path in self._at_path
@@ -390,6 +406,15 @@ class Ledger:
                 self._undone_results[old.undone_by].discard(key)
             self.tool_count += old is None and entry.kind == "tool"
             self.entries[key] = entry
+            self.bytes += _size_of(entry) - (_size_of(old) if old else 0)
+            # A reason says that a lookup or a person has ruled the effect out.
+            is_ruled_out = entry.state == EffectState.NOT_DONE and bool(entry.reason)
+            _include(self._unreported, key, entry.awaits_outcome or is_ruled_out)
+            if entry.kind == "child":
+                is_excused = entry.fate == UndoState.KEPT and not (
+                    entry.author or entry.borrowed_by
+                )
+                _include(self.excused_children, key, is_excused)
             self._at_path[entry.path] = key
             if old is None or old.path != entry.path:
                 for place in step_paths.ancestors(entry.path):
@@ -407,6 +432,10 @@ class Ledger:
 def needs_accounting(entry: Entry) -> bool:
     """Whether an entry may have happened, and nobody has kept it or begun to undo it."""
     return entry.may_be_in_effect and entry.fate == UndoState.IN_EFFECT
+
+
+def _size_of(entry: Entry) -> int:
+    return _ENTRY_BYTES + len(entry.arguments) + len(entry.output)
 
 
 def _include(keys: set[str], key: str, included: bool) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -17,19 +18,22 @@ from resilience.authoring.definitions import Durable
 from resilience.authoring.retries import Budget
 from resilience.authoring.runtime import Args, Kwargs, ModelUse, Scope, active_scope
 from resilience.authoring.steps import Step
+from resilience.db import host_project
+from resilience.db.database import now
 from resilience.diagnosis.causes import Cause
 from resilience.engine.signals import Abort
-from resilience.engine.state.cancellation import CancellationScope
 from resilience.engine.state.claimed_task import ClaimedTask
 from resilience.engine.state.fallback_plan import NO_PLAN, FallbackPlan
+from resilience.engine.state.held_locks import holds_lock
 from resilience.engine.state.history import History
 from resilience.engine.state.ledger import Ledger, new_key
+from resilience.engine.state.waits import WaitingScope
 
 T = TypeVar("T")
 
 
 class InheritedContext(NamedTuple):
-    """The fallbacks, budgets, permits and time limit that enclosing steps pass to a call."""
+    """The fallbacks, budgets and permits that enclosing steps pass to a call."""
 
     agent: Step[..., Any] | None = None
     # The plan of the nearest step that is not a call to a model.
@@ -41,14 +45,10 @@ class InheritedContext(NamedTuple):
     permits: Mapping[str, threading.Lock] = {}
     # The calls to dependencies that unwinding the outermost attempt would make again.
     calls_made: list[str] | None = None
-    # By the monotonic clock: when the first of the attempts times out.
-    ends: float | None = None
     # The path of a side effect whose fallback may adopt what it has done, but do no more.
     refused_at: str = ""
 
-    def inside(
-        self, step: Step[..., Any], path: str, plan: FallbackPlan, ends: float | None
-    ) -> InheritedContext:
+    def inside(self, step: Step[..., Any], path: str, plan: FallbackPlan) -> InheritedContext:
         """Return the context for the calls that one attempt of `step` makes."""
         permit_lock = {step.dependency.name: threading.Lock()} if step.dependency else None
         return InheritedContext(
@@ -58,7 +58,6 @@ class InheritedContext(NamedTuple):
             (*self.budgets, (path, step.budget)) if step.budget.limits_models else self.budgets,
             {**self.permits, **permit_lock} if permit_lock else self.permits,
             [] if self.calls_made is None else self.calls_made,
-            min(ends, self.ends) if ends and self.ends else ends or self.ends,
             self.refused_at,
         )
 
@@ -66,10 +65,11 @@ class InheritedContext(NamedTuple):
 NOTHING_INHERITED = InheritedContext()
 
 
-class StepScope(CancellationScope, ABC):
+class StepScope(WaitingScope, ABC):
     """A place in a running task: its workflow function, a branch, or one attempt of a step."""
 
-    _parent: Self | None
+    # Whether its thread had a connection to the project's own database at its last call.
+    has_connection = False
     # The asyncio task of an async step.
     _coroutine: asyncio.Task[Any] | None = None
     # The arguments that its code has given to `continue_as_new`.
@@ -96,7 +96,7 @@ class StepScope(CancellationScope, ABC):
         self.feedback = ""
         self.model_uses: list[ModelUse] = []
         self.inherited: InheritedContext = parent.inherited if parent else NOTHING_INHERITED
-        self._began_at: datetime | None = None
+        self.began_at: datetime | None = None
         self._thread: int | None = None
 
     @abstractmethod
@@ -121,11 +121,6 @@ class StepScope(CancellationScope, ABC):
         """Wait for the steps that this scope's coroutines have left running."""
 
     @property
-    def is_in_step(self) -> bool:
-        """Whether the scope's code belongs to a step, and not to the workflow function."""
-        return self._in_step
-
-    @property
     def task_id(self) -> str:
         return str(self.task.claim.id)
 
@@ -133,9 +128,9 @@ class StepScope(CancellationScope, ABC):
     def traceparent(self) -> str:
         """The W3C header that names the nearest attempt as the parent span."""
         claim, scope = self.task.claim, self
-        while scope._began_at is None and scope._parent:
+        while scope.began_at is None and scope._parent:
             scope = scope._parent
-        place = (scope.path, scope._began_at) if scope._began_at else ()
+        place = (scope.path, scope.began_at) if scope.began_at else ()
         return str(
             trace_context.Parent(
                 claim.trace_id,
@@ -200,7 +195,7 @@ class StepScope(CancellationScope, ABC):
     @contextmanager
     def as_attempt(self, started_at: datetime) -> Iterator[None]:
         """Show the scope's step as in flight, and close the scope afterwards."""
-        self._began_at = started_at
+        self.began_at = started_at
         self.task.in_flight[self.path] = (self.attempt, started_at)
         try:
             yield
@@ -224,11 +219,28 @@ class StepScope(CancellationScope, ABC):
         covered = (path if plan.covers_outages else "", self.inherited.degradable)
         return any(place and not self.ledger.begun_inside(place) for place in covered)
 
-    @property
-    def ends(self) -> float | None:
-        """By the monotonic clock: when the first of the enclosing attempts times out."""
-        ends = self.inherited.ends
-        return ends and ends + max(scope.excused_seconds for scope in self.lineage())
+    def concurrent_branch(self) -> Self:
+        """Return a new scope for one call, beside which this scope's code may go on."""
+        inner = self.branch(self.path)
+        inner.has_concurrent_calls = True
+        return inner
+
+    def restart_clock(self) -> None:
+        super().restart_clock()
+        if self.began_at and self.path in self.task.in_flight:
+            self.began_at = now()
+            self.task.in_flight[self.path] = (self.attempt, self.began_at)
+
+    def holders(self) -> Iterator[WaitingScope]:
+        yield from super().holders()
+        threads = {scope._thread for scope in self.lineage()} - {None, threading.get_ident()}
+        frames = sys._current_frames() if threads else {threading.get_ident(): sys._getframe()}
+        for scope in self.lineage():
+            if scope.has_connection and scope._thread == threading.get_ident():
+                host_project.close_unused_connections()
+                scope.has_connection = host_project.has_open_connection()
+            if scope.has_connection or holds_lock(frames.get(scope._thread or 0)):
+                yield scope
 
     def seconds_left(self) -> float | None:
         """Return the seconds until the task's deadline or an enclosing step's timeout."""
