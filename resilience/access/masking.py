@@ -13,7 +13,7 @@ from django.db.models import Q, QuerySet
 from resilience import step_paths
 from resilience.access.actors import Actor, Role
 from resilience.access.value_masks import Mask
-from resilience.archive.restoring import archived_records, with_values
+from resilience.archive.restoring import archived_records
 from resilience.authoring import field_annotations
 from resilience.authoring.json_schemas import stored_json
 from resilience.db.models import (
@@ -31,6 +31,7 @@ from resilience.db.records.checkpoints import Record
 from resilience.errors import ArchiveUnavailable, Restoring
 from resilience.tasks import checkpoints as revisions
 from resilience.tasks import runs
+from resilience.tasks.stored_values import StoredValues
 
 T = TypeVar("T")
 
@@ -165,23 +166,23 @@ class _MaskBuilder:
         mask, named = self.mask, Q(name__in=self._marked)
         tasks = Task.objects.filter(id__in=ids, workflow__in=self._marked)
         effects = Effect.objects.filter(named, task_id__in=ids)
-        calls: list[Any] = [
-            *tasks.values_list("workflow", "input", "output"),
-            *effects.values_list("name", "arguments", "output"),
-        ]
-        for name, given, output in calls:
+        archived = self._archived(ids)
+        values = StoredValues(archived)
+        for name, given, output in tasks.values_list("workflow", "input", "output"):
             self._learn(name, stored_json(given), output)
+        columns = ("task_id", "key", "name", "arguments", "output")
+        for task_id, key, name, given, output in effects.order_by("id").values_list(*columns):
+            self._learn(name, stored_json(values.arguments_of(task_id, key, given)), output)
         checkpoints = Checkpoint.objects.filter(named | Q(path=step_paths.INPUT), task_id__in=ids)
-        records, archived = list(revisions.records(checkpoints)), self._archived(ids)
         marked = (
             one for one in archived if one.name in self._marked or one.path == step_paths.INPUT
         )
-        records += map(with_values, marked)
-        for record, given in zip(records, revisions.inputs_of(records, archived), strict=True):
-            self._learn(record.name, given, record.output)
+        for record in (*revisions.stored_records(checkpoints.order_by("id")), *marked):
+            arguments = stored_json(values.input_of(record))
+            self._learn(record.name, arguments, values.with_output(record).output)
         edits = Proposal.objects.filter(task_id__in=ids, action="edit")
-        for path, output in edits.values_list("path", "output"):
-            self._learn(step_paths.name_of(path), None, output)
+        for path, proposed in edits.values_list("path", "output"):
+            self._learn(step_paths.name_of(path), None, proposed)
         questions = Question.objects.filter(task_id__in=ids)
         for path, facts, kind in questions.values_list("path", "facts", "kind"):
             self._learn(

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from django.db.models import Q, QuerySet, TextField
 from django.db.models.functions import Cast
 
+from resilience import step_paths
 from resilience.access.actors import Actor, Role
 from resilience.access.audit import audit, check_reason
 from resilience.access.masking import masked, sees_everything, sensitive_names
@@ -23,15 +24,14 @@ from resilience.archive.restoring import AT_ONCE, map_in_threads
 from resilience.archive.search_syntax import FieldTest, parse_tests
 from resilience.archive.tier_ages import Tier
 from resilience.authoring.json_schemas import stored_json
-from resilience.db import blobs
 from resilience.db.locks import exclusive
 from resilience.db.models import Bundle, BundleFile, Checkpoint, StaleRows, Task
 from resilience.db.object_store import objects
 from resilience.db.queries import LARGEST_PAGE
 from resilience.errors import Forbidden, InvalidValue, Missing, Restoring
-from resilience.hashing import VALUE_PREFIX
 from resilience.json_diff import ABSENT, differences, value_at
 from resilience.monitoring.query_parameters import CheckpointFilter
+from resilience.tasks.stored_values import INDIRECT, StoredValues
 from resilience.trace_context import parse_parent
 from resilience.validation import check_count, check_label, parse_id
 
@@ -65,7 +65,7 @@ class Hit(NamedTuple):
     author: str
     size: int
     created_at: datetime
-    # The stored text of the output. It is filled in only if the search tests fields.
+    # The text of the output. It is filled in only if the search tests fields.
     output: str = ""
     tier: str = Tier.DATABASE.value
 
@@ -120,15 +120,29 @@ class Search:
     is_ascending: bool = False
     # The search adds each file that it skips because the file is in deep storage.
     unread: list[BundleFile] = field(default_factory=list)
+    _values: StoredValues = field(default_factory=StoredValues)
 
     def hits(self) -> Iterator[Hit]:
         """Yield each matching checkpoint once, from every tier."""
         merged = heapq.merge(self._in_database(), self._in_archive(), key=lambda entry: entry[0])
-        return _deduplicated(merged)
+        return self._confirmed(_deduplicated(merged))
 
     def archived_hits(self) -> Iterator[Hit]:
         """Yield each matching checkpoint once, from the archive only."""
-        return _deduplicated(self._in_archive())
+        return self._confirmed(_deduplicated(self._in_archive()))
+
+    def _confirmed(self, hits: Iterator[Hit]) -> Iterator[Hit]:
+        """Test each output that is a large value or a delta, once the caller has come to it."""
+        for hit in hits:
+            if hit.output.startswith(INDIRECT):
+                from resilience.archive import field_search
+
+                source = ("output", hit.path, hit.revision)
+                whole = self._values.expand(hit.task_id, hit.output, source)
+                if field_search.passes(whole, self.tests):
+                    yield hit._replace(output=whole)
+            else:
+                yield hit
 
     @property
     def _sign(self) -> int:
@@ -144,7 +158,8 @@ class Search:
         if self.tests:
             names = {part for test in self.tests for part in test.place if str(part).isidentifier()}
             named = Q(*(Q(output__contains=f'"{name}"') for name in names if name.isascii()))
-            rows = rows.filter(named | Q(output__startswith=VALUE_PREFIX)) if named else rows
+            indirect = Q(*(Q(output__startswith=one) for one in INDIRECT), _connector=Q.OR)
+            rows = rows.filter(named | indirect) if named else rows
             # The cast keeps a large value in the archive until it has to be tested.
             wanted = ["id", "state", Cast("output", TextField())]
         cursor, count = self.after_id, _ROWS_TESTED_FIRST if self.tests else _ROWS_TAKEN_AT_ONCE
@@ -161,10 +176,10 @@ class Search:
             yield self._sign * cursor + 0.25, None
 
     def _tested(self, rows: list[Any]) -> list[Any]:
-        """Return the database rows that pass the field tests, with all the columns of a `Hit`."""
+        """Return the database rows that may pass the field tests, with the columns of a `Hit`."""
         from resilience.archive import field_search
 
-        outputs = field_search.passing_outputs(rows, self.tests)
+        outputs = field_search.possible_outputs(rows, self.tests)
         headers = Checkpoint.objects.filter(id__in=list(outputs)).values_list(*_HEADER_COLUMNS)
         return [(*row, outputs[row[0]]) for row in headers]
 
@@ -353,7 +368,8 @@ def _check_not_probing(wanted: CheckpointFilter, tests: list[FieldTest]) -> None
 
 def _visible(actor: Actor, search: Search, batch: int) -> Iterator[CheckpointSummary]:
     """Yield the hits that the actor may see. A match on a masked value counts as no match."""
-    hits, tests, hidden = search.hits(), search.tests, 0
+    hits = (hit for hit in search.hits() if hit.kind != step_paths.ORDER)
+    tests, hidden = search.tests, 0
     if sees_everything(actor):
         yield from (_with_fields(_summary(hit), tests) for hit in hits)
     while some := list(islice(hits, batch)):
@@ -375,7 +391,7 @@ def _is_shown(seen: Any, real: Any, test: FieldTest) -> bool:
 def _summary(hit: Hit) -> CheckpointSummary:
     fields = hit._asdict()
     fields.update(id=str(hit.id), task=str(fields.pop("task_id")))
-    return CheckpointSummary(**fields | {"output": stored_json(blobs.fetch(hit.output))})
+    return CheckpointSummary(**fields | {"output": stored_json(hit.output)})
 
 
 def _with_fields(found: CheckpointSummary, tests: Sequence[FieldTest]) -> CheckpointSummary:

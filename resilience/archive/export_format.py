@@ -2,10 +2,12 @@
 
 import io
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from hashlib import sha256
+from itertools import chain
 from typing import Any, Literal
 
 from pydantic import AwareDatetime, BaseModel, ValidationError
@@ -14,6 +16,7 @@ from pydantic_core import to_jsonable_python
 from resilience import limits
 from resilience.db.keyring import Keyring, PublicKeys, id_of_key, message_of
 from resilience.db.records.checkpoints import Record, Verdict, verify
+from resilience.db.records.deltas import Expander
 from resilience.db.records.integrity import TaskRecords, inspect_task
 from resilience.db.records.ledger import Entry
 from resilience.db.records.questions import QuestionRecord
@@ -76,12 +79,15 @@ def check_export(file: bytes, public_key: str) -> Checked:
         raise InvalidValue("The export is in a format that this release does not know.") from None
     keys, faults = PublicKeys(map(bytes.fromhex, export.keys.values())), []
     places = {record[1:3] for record in export.checkpoints}
+    expand = _expander_for(export).expand
     for record in export.checkpoints:
-        if (verdict := verify(keys, record)) is not Verdict.VALID:
+        output = expand(record.output, record.source("output"))
+        if (verdict := verify(keys, record._replace(output=output))) is not Verdict.VALID:
             faults.append(f"`{record.path}`, revision {record.revision}: {verdict}.")
         if record.revision > 1 and (record.path, record.revision - 1) not in places:
             faults.append(f"`{record.path}`: revision {record.revision - 1} is missing.")
-    signed: list[Entry | QuestionRecord] = [*export.effects, *export.answers]
+    effects = (one._replace(arguments=expand(one.arguments, one.source)) for one in export.effects)
+    signed: Iterator[Entry | QuestionRecord] = chain(effects, export.answers)
     faults += [
         f"`{one.path}`: an effect or an answer does not match its signature."
         for one in signed
@@ -101,7 +107,16 @@ def check_export(file: bytes, public_key: str) -> Checked:
         )
         found = inspect_task(stored, keys)
         faults += [f"The task: {one.problem}." for one in found.integrity_problems]
-    return Checked(str(export.task["id"]), export.exported_at, len(places) + len(signed), faults)
+    checked = len(places) + len(export.effects) + len(export.answers)
+    return Checked(str(export.task["id"]), export.exported_at, checked, faults)
+
+
+def _expander_for(export: _Content) -> Expander:
+    """Return what reads the export's deltas, which keep a long conversation's file small."""
+    stored = {one.source: one.arguments for one in export.effects}
+    for record in export.checkpoints:
+        stored |= {record.source("input"): record.input, record.source("output"): record.output}
+    return Expander.over(stored)
 
 
 def _message(content: dict[str, Any]) -> bytes:

@@ -13,9 +13,8 @@ from pydantic_core import to_json
 
 from resilience.archive import parquet
 from resilience.archive.search_syntax import FieldTest
-from resilience.db import blobs
-from resilience.hashing import VALUE_PREFIX
 from resilience.json_diff import JsonPath
+from resilience.tasks.stored_values import INDIRECT
 from resilience.value_notes import VALUE, escaped
 
 _MAX_FIELDS = 256
@@ -24,7 +23,7 @@ _ROWS_AT_ONCE = 100
 _PLAIN = re.compile("[A-Za-z0-9_ @-]+")
 # In this range a float cannot tell neighbouring whole numbers apart.
 _EXACT = range(2**53, 2**126)
-_IS_LARGE = f"starts_with(output, '{VALUE_PREFIX}')"
+_IS_LARGE = "({})".format(" OR ".join(f"starts_with(output, '{one}')" for one in INDIRECT))
 _HAS_OUTPUT = "state IN ('done', 'in_doubt')"
 _EXTRACT = "TRY(json_extract(output, ?))"
 _WRAPPED_LISTS = 3
@@ -35,7 +34,7 @@ def fields_of(cursor: parquet.Cursor) -> str | None:
     """Return the hashes of the outputs' top-level field names, which let a search skip a file.
 
     The outputs are those that `parquet.load` gave the cursor. Returns None if there are too many
-    names, or if an output is a large value stored elsewhere.
+    names, or if an output is a large value or a delta.
     """
     keys = "unnest(TRY(json_keys(output)))"
     names = f"SELECT DISTINCT {keys} FROM checkpoints LIMIT {_MAX_FIELDS + 1}"
@@ -56,10 +55,13 @@ def may_have(fields: str | None, tests: Sequence[FieldTest]) -> bool:
     return all(_field_hash(name) in fields for name in named)
 
 
-def passing_outputs(
+def possible_outputs(
     rows: Sequence[tuple[int, str, str]], tests: Sequence[FieldTest]
 ) -> dict[int, str]:
-    """Return the outputs that pass every test, by id. Each row is an id, a state and an output."""
+    """Return, by id, the outputs that pass every test or that `passes` has yet to judge.
+
+    Each row is an id, a state and an output.
+    """
     condition, operands = _may_pass(tests)
     columns = "cells[1]::BIGINT AS id, cells[2] AS state, cells[3] AS output"
     with parquet.new_cursor() as cursor, parquet.json_rows(list(map(to_json, rows))) as source:
@@ -67,11 +69,11 @@ def passing_outputs(
             f"SELECT id FROM (SELECT {columns} FROM {source}) WHERE {condition}", operands
         ).fetchall()
     outputs = {row_id: output for row_id, _, output in rows}
-    return {n: outputs[n] for (n,) in found if _passes_if_large(outputs[n], tests)}
+    return {n: outputs[n] for (n,) in found}
 
 
 class FileMatches:
-    """The checkpoints of one archive file that match a search, which DuckDB holds until read."""
+    """The checkpoints of one archive file that may match a search. DuckDB holds them."""
 
     def __init__(
         self,
@@ -81,7 +83,7 @@ class FileMatches:
         equal: Mapping[str, str],
         tests: Sequence[FieldTest],
     ) -> None:
-        self._cursor, self._tests = parquet.new_cursor(), tests
+        self._cursor = parquet.new_cursor()
         condition, operands = _may_pass(tests) if tests else ("true", [])
         where = " AND ".join([*(f'"{column}" = ?' for column in equal), condition])
         selected = parquet.select_list([*columns, "output"] if tests else columns)
@@ -114,9 +116,7 @@ class FileMatches:
             while rows := cursor.fetchmany(_ROWS_AT_ONCE):
                 found = (dict(zip(names, row, strict=True)) for row in rows)
                 yield [
-                    one | {"created_at": parquet.to_datetime(one["created_at"])}
-                    for one in found
-                    if _passes_if_large(one.get("output", ""), self._tests)
+                    one | {"created_at": parquet.to_datetime(one["created_at"])} for one in found
                 ]
 
 
@@ -126,15 +126,10 @@ def _may_pass(tests: Sequence[FieldTest]) -> tuple[str, list[Any]]:
     return f"{_HAS_OUTPUT} AND ({_IS_LARGE} OR {condition})", operands
 
 
-def _passes_if_large(output: str, tests: Sequence[FieldTest]) -> bool:
-    """Whether an output that `_may_pass` let through passes every test.
-
-    A large value is fetched and tested alone, since it may be 32 MiB.
-    """
-    if not output.startswith(VALUE_PREFIX):
-        return True
+def passes(output: str, tests: Sequence[FieldTest]) -> bool:
+    """Whether one whole output passes every test. It is tested alone, since it may be 32 MiB."""
     condition, operands = _condition(tests)
-    line = to_json([blobs.fetch(output, or_name=True)])
+    line = to_json([output])
     with parquet.new_cursor() as cursor, parquet.json_rows([line]) as source:
         statement = f"SELECT 1 FROM (SELECT cells[1] AS output FROM {source}) WHERE {condition}"
         return bool(cursor.execute(statement, operands).fetchall())

@@ -13,7 +13,7 @@ from resilience import step_paths
 from resilience.access.actors import Actor, Role
 from resilience.access.masking import masked
 from resilience.archive.checkpoint_search import Search
-from resilience.archive.restoring import archived_records, with_values
+from resilience.archive.restoring import archived_records
 from resilience.authoring.json_schemas import stored_json
 from resilience.db.keyring import keyring
 from resilience.db.models import Checkpoint, Feedback, Task
@@ -23,6 +23,7 @@ from resilience.fallback_rules.agent_list import find_definition
 from resilience.statuses import CheckpointState, Status
 from resilience.tasks import checkpoints
 from resilience.tasks.checkpoints import inputs_of
+from resilience.tasks.stored_values import StoredValues
 from resilience.validation import check_count, parse_id
 
 LARGEST_EXPORT = 1_000
@@ -96,20 +97,18 @@ def export_examples(
         size += place[2]
         if size > _PAGE_BYTES:
             break
-    usable, archived_rows = _usable_outputs(
-        [(task_id, path, n) for _, task_id, _, path, n in places]
-    )
+    usable, values = _usable_outputs([(task_id, path, n) for _, task_id, _, path, n in places])
     results = [
         Example(given, stored_json(one.output))
-        for one, given in zip(usable, inputs_of(usable, archived_rows), strict=True)
+        for one, given in zip(usable, inputs_of(usable, values), strict=True)
     ]
     has_more = len(places) == limit or size > _PAGE_BYTES
     page = ExamplePage(results, str(places[-1][0]) if has_more else None)
     return masked(actor, page, {record.task_id for record in usable})
 
 
-def _usable_outputs(places: list[tuple[int, str, int]]) -> tuple[list[Record], list[Record]]:
-    """Return the checkpoints that are fit to learn from, and their tasks' archived checkpoints.
+def _usable_outputs(places: list[tuple[int, str, int]]) -> tuple[list[Record], StoredValues]:
+    """Return the checkpoints that are fit to learn from, and the reader of their values.
 
     Each of `places` is a task's id, a step's path and a revision.
     """
@@ -117,16 +116,17 @@ def _usable_outputs(places: list[tuple[int, str, int]]) -> tuple[list[Record], l
     unreached = dict(Task.objects.filter(id__in=ids).values_list("id", "unreached"))
     stored = Checkpoint.objects.filter(task_id__in=ids, path__in={place[1] for place in places})
     in_database, archived = (
-        list(checkpoints.records(checkpoints.only_latest(stored))),
+        list(checkpoints.stored_records(checkpoints.only_latest(stored))),
         archived_records(ids),
     )
     latest = {record[:2]: record for record in (*in_database, *archived)}
+    values = StoredValues(archived)
     chosen = (
-        with_values(latest[task_id, path])
+        values.with_output(latest[task_id, path])
         for task_id, path, revision in places
         if (task_id, path) in latest and latest[task_id, path].revision == revision
         if json.dumps(path) not in unreached.get(task_id, "")
         if not step_paths.is_ladder_rerun(path)
     )
     done = (one for one in chosen if one.state == CheckpointState.DONE and not one.degraded)
-    return [one for one in done if verify(keyring(), one) is Verdict.VALID], archived
+    return [one for one in done if verify(keyring(), one) is Verdict.VALID], values

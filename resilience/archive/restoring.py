@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from resilience.archive.step_summaries import StepSummary
 from resilience.archive.tier_ages import DEEP_CLASSES
-from resilience.db import blobs, connections
+from resilience.db import connections
 from resilience.db.connections import connection
 from resilience.db.database import Row, now
 from resilience.db.live_updates import announce
@@ -88,18 +88,12 @@ def _request_files(bundle_id: int) -> bool:
 def archived_records(task_ids: Iterable[int], agent: str = "") -> list[Record]:
     """Return the checkpoints of those tasks that are archived, without restoring the tasks.
 
-    A large value is left as a reference, which `with_values` fetches.
+    Their values are as they are stored. `StoredValues` reads the whole text.
     """
     found = _for_each_bundle(
         list(task_ids), lambda bundle, summaries: _rows(bundle, summaries, agent)
     )
     return [Record._make(row[1:]) for rows in found for row in rows]
-
-
-def with_values(record: Record) -> Record:
-    """Return the checkpoint with its large input and output in place of their references."""
-    output, given = (blobs.fetch(text, or_name=True) for text in (record.output, record.input))
-    return record._replace(output=output, input=given)
 
 
 def restore_tasks(task_ids: Collection[int]) -> None:

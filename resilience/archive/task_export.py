@@ -9,10 +9,11 @@ from resilience.archive import export_format
 from resilience.db.database import now
 from resilience.db.keyring import refresh_keyring
 from resilience.db.models import AuditEntry, Checkpoint, Task
+from resilience.db.records import deltas
 from resilience.db.records.task_records import read_tasks
 from resilience.errors import Conflict
 from resilience.repair.task_actions import locked_task
-from resilience.tasks.checkpoints import records
+from resilience.tasks.checkpoints import stored_records
 
 _TASK_COLUMNS = (
     "id",
@@ -47,7 +48,8 @@ def export_task(actor: Actor, task_id: str | int) -> bytes:
     with locked_task(actor, task_id, signs=True) as task:
         own = {"task_id": task.pk}
         checkpoints = Checkpoint.objects.filter(**own).order_by("id")
-        if checkpoints.aggregate(size=Sum("size", default=0))["size"] > limits.EXPORT_BYTES:
+        whole = checkpoints.exclude(output__startswith=deltas.PREFIX)
+        if whole.aggregate(size=Sum("size", default=0))["size"] > limits.EXPORT_BYTES:
             raise Conflict(
                 f"Task {task.pk} is too large to export. "
                 f"An export may have at most {limits.EXPORT_BYTES // 2**20} MiB."
@@ -56,7 +58,7 @@ def export_task(actor: Actor, task_id: str | int) -> bytes:
         parts = {
             "exported_at": now(),
             "task": Task.objects.filter(id=task.pk).values(*_TASK_COLUMNS).get(),
-            "checkpoints": [one._asdict() for one in records(checkpoints)],
+            "checkpoints": [one._asdict() for one in stored_records(checkpoints)],
             "effects": [one._asdict() for one in stored.entries],
             "answers": [one._asdict() for one in stored.answers],
             "children": stored.children,

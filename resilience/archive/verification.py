@@ -10,7 +10,7 @@ from django.db.models import Count, Max, QuerySet
 from resilience.access.actors import Actor, Role
 from resilience.access.masking import masked
 from resilience.archive.compaction import live_bundles
-from resilience.archive.restoring import archived_records, was_archived, with_values
+from resilience.archive.restoring import archived_records, was_archived
 from resilience.archive.step_summaries import StepSummary
 from resilience.db import connections
 from resilience.db.keyring import keyring
@@ -21,7 +21,8 @@ from resilience.db.records.task_records import read_tasks
 from resilience.errors import Missing, Restoring
 from resilience.monitoring.effect_list import entries
 from resilience.monitoring.task_list import find_task
-from resilience.tasks.checkpoints import records
+from resilience.tasks.checkpoints import stored_records
+from resilience.tasks.stored_values import StoredValues
 
 _GAP = "an earlier revision is missing"
 _BATCH_ROWS = 900
@@ -110,7 +111,7 @@ def _archived_batches(result: Verification) -> Iterator[Iterable[Record]]:
                 by_task[record.task_id].append(record)
             for some in _task_batches(Task.objects.filter(bundle_id=bundle.pk)):
                 result.faults += _task_faults(some, by_task)
-            yield map(with_values, found)
+            yield map(StoredValues(found).with_output, found)
 
 
 def _task_batches(tasks: QuerySet[Task]) -> Iterator[list[int]]:
@@ -146,8 +147,8 @@ def _recheck_under_lock(task_id: int) -> list[IntegrityProblem]:
         return [one for stored in found for one in inspect_task(stored).integrity_problems]
 
 
-def _batches(checkpoints: QuerySet[Checkpoint]) -> Iterator[list[Record]]:
-    after = 0
+def _batches(checkpoints: QuerySet[Checkpoint]) -> Iterator[Iterable[Record]]:
+    after, values = 0, StoredValues()
     while sizes := list(
         checkpoints.filter(id__gt=after).order_by("id").values_list("id", "size")[:_BATCH_ROWS]
     ):
@@ -156,4 +157,5 @@ def _batches(checkpoints: QuerySet[Checkpoint]) -> Iterator[list[Record]]:
             total += size
             if total > _BATCH_BYTES:
                 break
-        yield list(records(checkpoints.filter(id__range=(first, after)), with_input=False))
+        batch = checkpoints.filter(id__range=(first, after)).order_by("id")
+        yield map(values.with_output, stored_records(batch, with_input=False))

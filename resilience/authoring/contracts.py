@@ -14,6 +14,7 @@ from resilience import value_notes
 from resilience.authoring import field_annotations
 from resilience.authoring.degradations import Tunable
 from resilience.authoring.encoding.exact_values import VALIDATOR_FAULTS
+from resilience.authoring.encoding.growing_values import GrowingValues
 from resilience.authoring.encoding.same_input import (
     Fields,
     Strictness,
@@ -36,6 +37,8 @@ class Arguments(NamedTuple):
     # The function's types, with which an earlier input is read. None if it declares none.
     contract: "Contract | None" = None
     volatile: Fields = ()
+    # What the calling task remembers of its long values, if the call is made in a task.
+    growing: GrowingValues | None = None
 
     @classmethod
     def of(cls, texts: Mapping[str, str]) -> "Arguments":
@@ -222,7 +225,9 @@ class Contract:
             return None
         return schema if field_annotations.marked_names(schema, field_annotations.HOLDS) else None
 
-    def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arguments:
+    def bind(
+        self, args: tuple[Any, ...], kwargs: Mapping[str, Any], growing: GrowingValues | None = None
+    ) -> Arguments:
         """Validate and encode a call's arguments. Raise `InvalidValue` if they do not fit."""
         given: Mapping[str, Any]
         try:
@@ -233,12 +238,10 @@ class Contract:
                 given = self._signature.bind(*args, **kwargs).arguments
         except TypeError as error:
             raise InvalidValue(f"`{self._name}` was called wrongly: {error}.") from None
-        texts, values = {}, {}
-        for name, value in given.items():
-            texts[name], values[name] = self._parameters[name].encode(value)
+        texts, values, found_hash = (growing or GrowingValues()).arguments(self._parameters, given)
         if len(texts) > 1:
             check_size(f"The input of `{self._name}`", sum(map(len, texts.values())))
-        return Arguments(texts, values, input_hash(texts), self)
+        return Arguments(texts, values, found_hash, self, (), growing)
 
     def reread(self, texts: Mapping[str, str]) -> dict[str, Any]:
         """Decode new copies of the arguments, free of any change that an earlier attempt made."""

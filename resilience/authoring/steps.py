@@ -20,6 +20,7 @@ from typing import (
 from resilience.authoring.contracts import Arguments, InputCheck, Migrations, OutputCheck
 from resilience.authoring.definitions import ClassMethod, Method, P, R, Rest, define
 from resilience.authoring.dependencies import Dependency, dependency_named
+from resilience.authoring.encoding.growing_values import GrowingValues
 from resilience.authoring.fallback_declarations import Degradable, F
 from resilience.authoring.fallbacks import Fallback, LadderModel, Skip
 from resilience.authoring.functions.callables import as_function
@@ -149,7 +150,8 @@ class Step(Degradable[P, R]):
     def accept(self, value: Any, arguments: Arguments) -> Encoded:
         """Validate an output against the step's type and checks, and return it encoded."""
         try:
-            output = self.contract.output.encode(value, self.validation_error)
+            growing = arguments.growing or GrowingValues()
+            output = growing.encode(self.contract.output, value, self.validation_error)
             self._check_output(output, arguments)
         except ValidationFailure as error:
             with contextlib.suppress(InvalidValue):

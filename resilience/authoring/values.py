@@ -15,6 +15,7 @@ from resilience import limits, value_notes
 from resilience.authoring import field_annotations
 from resilience.authoring.encoding import exact_values
 from resilience.authoring.encoding.exact_values import DUMP, VALIDATOR_FAULTS, Unstorable
+from resilience.authoring.encoding.places import BY_PARTS
 from resilience.authoring.encoding.type_adapters import BUILTIN_KINDS, adapter_for, schema_parts
 from resilience.authoring.encoding.value_forms import adapter_of, with_standard_zones
 from resilience.authoring.encoding.value_parts import (
@@ -220,6 +221,12 @@ class Codec:
         if get_origin(self._annotation) is list and (arguments := get_args(self._annotation)):
             return Codec(arguments[0], self.label)
         return None
+
+    @property
+    def schema_of_parts(self) -> Any:
+        """The core schema, or None if the type is marked as treating each part on its own."""
+        is_marked = any(one is BY_PARTS for one in getattr(self._annotation, "__metadata__", ()))
+        return None if is_marked else self._adapter.core_schema
 
     def _encode_simple(self, value: Any) -> Encoded | None:
         """Encode a value that JSON holds exactly, or return None. Reading it back validates it."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any, NoReturn
 
@@ -26,12 +26,9 @@ from resilience.engine.state.changed_inputs import NO_CHANGE, Change
 from resilience.engine.state.history import NO_ATTEMPTS, RetryState
 from resilience.engine.state.step_scope import StepScope
 from resilience.errors import InvalidValue, StepFailed
-from resilience.hashing import digest, json_object
 from resilience.redaction import clean
 from resilience.statuses import CheckpointState, Status
 
-# A reference to a value is no smaller than a value of this length.
-_WORTH_SHARING = 256
 # The kinds of checkpoint that it costs money or a person's time to make again.
 PAID_KINDS = ("agent", "tool", "model", "workflow", "start", "ask", "review")
 _CHOICE = "Edit it, or run the step again."
@@ -141,8 +138,12 @@ class StepCheckpoint:
             self._history.reused.add(self.path)
             self._ledger.left_by[self.path] = json.loads(record.effects or "[]")
             self._raise(StepFailed(**json.loads(record.output)))
+        is_current = record.schema_version == self._schema_version
+        grown = self._task.values.growing.decode(codec, record.output) if is_current else None
         try:
-            if migrations:
+            if grown:
+                output = grown
+            elif migrations:
                 output = migrations.load(record.output, record.schema_version, codec)
             else:
                 output = Encoded(record.output, codec.decode(record.output))
@@ -155,10 +156,11 @@ class StepCheckpoint:
             self._hold_if_edited(record, "its effects have been undone")
             return None
         self._history.reused.add(self.path)
-        if migrations and record.schema_version != self._schema_version:
+        self._task.values.note_reused(record, self.arguments.texts)
+        if migrations and not is_current:
             note = f"Migrated from schema version {record.schema_version}."
             record = self._migrated(record, output.text, note)
-        elif codec.makes_defaults and (kept := codec.with_defaults_kept(output)) is not output:
+        elif not grown and (kept := codec.with_defaults_kept(output)) is not output:
             output, record = kept, self._migrated(record, kept.text, "Defaults were filled in.")
         self._note(record)
         return output
@@ -205,7 +207,7 @@ class StepCheckpoint:
         )
 
     def _is_trusted(self, record: Record) -> bool:
-        verdict = verify(keyring(), record)
+        verdict = verify(keyring(), record, self._task.values.output_hash(record))
         if verdict is Verdict.VALID:
             return True
         problem = f"The checkpoint of `{self.path}` was refused: {verdict}."
@@ -229,13 +231,14 @@ class StepCheckpoint:
 
         The revision keeps the old times, which show what came after the step.
         """
-        changes = {"output": output, "schema_version": self._schema_version, "attempt": 0}
+        changes: dict[str, Any] = {"schema_version": self._schema_version, "attempt": 0}
         changes["input_hash"] = self.input_hash
         changes |= {"revision": self.revision, "reason": f"{record.reason} {note}".strip()}
-        given = {"input": json_object(self.arguments.texts), "input_refs": ""}
+        given, committed = self._columns(output)
         changes["follows"] = self._task.chain.heads
         migrated = seal(keyring(), **{**record._asdict(), **changes, **given})
         self._commit(migrated)
+        committed()
         return migrated
 
     def _input_changed(self, record: Record) -> None:
@@ -292,8 +295,13 @@ class StepCheckpoint:
         if record.degraded:
             self._scope.degraded_steps[self.path] = record.degraded
             self._history.degraded_in_use.add(self.path)
-        if record.size >= _WORTH_SHARING:
-            self._history.stored_at[record.output_hash] = (record.path, record.revision, None)
+        self._task.values.note_output(record)
+
+    def _columns(self, output: str) -> tuple[dict[str, Any], Callable[[], None]]:
+        # A dry replay keeps its outputs in memory, and commits nothing to copy from.
+        kind = "" if self._task.is_dry else self._kind
+        place = (self.path, self.revision)
+        return self._task.values.columns(kind, self._name, place, self.arguments.texts, output)
 
     def _write(
         self,
@@ -308,13 +316,7 @@ class StepCheckpoint:
         details: str = "",
     ) -> Record:
         claim, moment = self._task.claim, now()
-        texts = self.arguments.texts
-        large = {name: digest(text) for name, text in texts.items() if len(text) >= _WORTH_SHARING}
-        shared = {
-            name: self._history.stored_at[h]
-            for name, h in large.items()
-            if h in self._history.stored_at
-        }
+        values, committed = self._columns(output)
         if outcome is CheckpointState.FAILED:
             effects = self._ledger.left_by[self.path]
         else:
@@ -338,15 +340,12 @@ class StepCheckpoint:
             attempt=attempt,
             started_at=started_at or moment,
             created_at=moment,
-            output=output,
             details=details or self._details,
             follows=self._task.chain.heads,
-            input=json_object({name: text for name, text in texts.items() if name not in shared}),
-            input_refs=json.dumps(shared) if shared else "",
+            **values,
         )
         self._commit(record)
-        for name, content_hash in large.items():
-            self._history.stored_at.setdefault(content_hash, (self.path, self.revision, name))
+        committed()
         return record
 
     def _commit(self, record: Record) -> None:

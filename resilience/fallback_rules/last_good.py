@@ -7,13 +7,14 @@ from contextlib import suppress
 from datetime import datetime
 from functools import partial
 
-from resilience.archive.restoring import archived_records, with_values
+from resilience.archive.restoring import archived_records
 from resilience.db.connections import off_thread
 from resilience.db.database import database
 from resilience.db.per_process import Batcher, per_process
 from resilience.db.records.checkpoints import Record
 from resilience.db.statements import columns
 from resilience.errors import ArchiveUnavailable, Restoring
+from resilience.tasks.stored_values import StoredValues
 
 _WRITE_POINTER = """
     INSERT INTO resilience_lastgood ("key", task_id, path)
@@ -55,5 +56,5 @@ def find(key: str, subject: str | None, name: str, oldest: datetime) -> Record |
             if bundle_id and any(moment and moment >= oldest for moment in times):
                 archived = off_thread(partial(archived_records, [task_id], name))
                 found = [record for record in archived if record.path == path]
-            return with_values(found[-1]) if found else None
+            return StoredValues(query=off_thread).with_output(found[-1]) if found else None
     return None

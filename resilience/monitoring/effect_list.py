@@ -11,6 +11,7 @@ from resilience.authoring.json_schemas import stored_json
 from resilience.db.models import Effect
 from resilience.db.records.ledger import Entry
 from resilience.statuses import EffectState, UndoState
+from resilience.tasks.stored_values import StoredValues
 
 _BATCH = 500
 
@@ -55,7 +56,11 @@ class EffectView:
 
 
 def entries(effects: QuerySet[Effect]) -> Iterator[Entry]:
-    """Yield the ledger entries of a query in the order of their ids, reading a batch at a time."""
+    """Yield the ledger entries of a query with their whole arguments, in the order of their ids."""
+    return map(StoredValues().with_arguments, _stored_entries(effects))
+
+
+def _stored_entries(effects: QuerySet[Effect]) -> Iterator[Entry]:
     after = 0
     while rows := list(
         effects.filter(id__gt=after).order_by("id").values_list("id", *Entry._fields)[:_BATCH]
@@ -66,7 +71,8 @@ def entries(effects: QuerySet[Effect]) -> Iterator[Entry]:
 
 def effect_views(effects: QuerySet[Effect], *, in_full: bool = True) -> list[EffectView]:
     """Return views of side effects, oldest first. The entries for child tasks are left out."""
-    return [view_of(entry, in_full=in_full) for entry in entries(effects.exclude(kind="child"))]
+    found = (entries if in_full else _stored_entries)(effects.exclude(kind="child"))
+    return [view_of(entry, in_full=in_full) for entry in found]
 
 
 def view_of(entry: Entry, *, in_full: bool = True) -> EffectView:

@@ -8,6 +8,7 @@ from resilience.access.actors import Actor
 from resilience.authoring.json_schemas import stored_json
 from resilience.db.models import Checkpoint, Effect
 from resilience.monitoring.data_lineage import Lineage
+from resilience.monitoring.effect_list import entries
 from resilience.monitoring.task_detail import INLINE_OUTPUT_BYTES, Step, TaskDetail, show_task
 from resilience.tasks import checkpoints
 
@@ -87,8 +88,8 @@ def _edges(task: TaskDetail, calls_by_name: dict[str, list[Step]]) -> list[Edge]
     records = list(checkpoints.records(latest, output_up_to=INLINE_OUTPUT_BYTES))
     inputs = zip(records, checkpoints.inputs_of(records), strict=True)
     values = [(one.path, given, one.output) for one, given in inputs]
-    sent = Effect.objects.filter(**chosen, kind="tool").values_list("path", "arguments", "output")
-    values += [(path, stored_json(given), output) for path, given, output in sent]
+    sent = entries(Effect.objects.filter(**chosen, kind="tool"))
+    values += [(one.path, stored_json(one.arguments), one.output) for one in sent]
     lineage, edges, ended = Lineage(), [], dict[str, datetime]()
     lineage.note(step_paths.INPUT, task.input)
     for name, steps in calls_by_name.items():

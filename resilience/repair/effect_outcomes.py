@@ -20,6 +20,7 @@ from resilience.hashing import short_digest
 from resilience.repair.plans import OUTCOME_TITLES, SHOWN, EffectGroup, Outcome, PlannedEffect
 from resilience.statuses import EffectState, Status, UndoState
 from resilience.tasks import checkpoints, forks, runs
+from resilience.tasks.stored_values import StoredValues
 
 
 class Sent(NamedTuple):
@@ -86,11 +87,12 @@ class Outcomes:
 
     def groups(self, outcomes: Iterable[Outcome] = Outcome) -> list[EffectGroup]:
         """Return the side effects as a plan shows them."""
-        found = []
+        found, values = [], StoredValues()
         for outcome in outcomes:
             if sent := self.having(outcome):
                 first = Effect.objects.filter(id__in=[one.id for one in sent[:SHOWN]])
-                given = dict(first.values_list("id", "arguments"))
+                rows = first.values_list("id", "task_id", "key", "arguments")
+                given = {n: values.arguments_of(task, key, text) for n, task, key, text in rows}
                 listed = [self._view(one, given.get(one.id)) for one in sent[:SHOWN]]
                 by_tool = dict(Counter(one.name for one in sent).most_common())
                 title = OUTCOME_TITLES[outcome]

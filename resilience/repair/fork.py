@@ -1,6 +1,5 @@
 """Fork a task: start a new task with copies of its checkpoints up to a step."""
 
-import json
 import os
 from functools import partial
 from typing import Any
@@ -14,6 +13,7 @@ from resilience.db.live_updates import announce
 from resilience.db.models import Checkpoint, Effect, Task
 from resilience.db.queries import among
 from resilience.db.records.checkpoints import Record, Verdict, verify
+from resilience.db.records.delta_writer import SHORTEST_INPUT, DeltaWriter, Draft
 from resilience.db.records.integrity import inspect_task
 from resilience.db.records.task_records import changing, read_tasks
 from resilience.errors import Conflict, Untrusted
@@ -26,6 +26,7 @@ from resilience.repair.planning import Changes
 from resilience.repair.task_actions import describe_action, locked_task
 from resilience.statuses import CheckpointState, Status, UndoState
 from resilience.tasks import checkpoints, forks, starting
+from resilience.tasks.stored_values import StoredValues
 from resilience.tasks.transitions import notify_dependents
 from resilience.validation import check_label
 from resilience.worker import celery_adapter
@@ -118,7 +119,7 @@ def _share_effects(keys: set[str], task: Task, fork: Task) -> None:
     the task undoes it only once the fork is cancelled.
     """
     done = Effect.objects.filter(task_id=task.pk, key__in=among(keys))
-    copies = []
+    copies, writer = [], DeltaWriter()
     with changing([task.pk, fork.pk]) as changes:
         for entry in entries(done):
             if not entry.has_valid_signature:
@@ -139,7 +140,10 @@ def _share_effects(keys: set[str], task: Task, fork: Task) -> None:
                 follows=changes[fork.pk].chain.heads,
             )
             changes[fork.pk].chain.add(copy.link)
-            copies.append(Effect(**copy._asdict()))
+            draft = Draft(writer)
+            arguments = draft.value([copy.arguments], copy.source, SHORTEST_INPUT)
+            draft.committed()
+            copies.append(Effect(**copy._replace(arguments=arguments)._asdict()))
             blobs.hold_files(copy.output, fork.pk)
             if not entry.borrowed_by:
                 marked = entry.changed(borrowed_by=forks.fork_mark(fork.pk))
@@ -178,20 +182,23 @@ def _copy_for_editing(task: Task, step: Record, fork: Task, actor: Actor) -> Non
 
 
 def _copy_checkpoints(task: Task, steps: list[Record], fork: Task) -> None:
+    values, writer = StoredValues(), DeltaWriter()
+    # In the order of their writing, so that each value that has grown follows its last version.
+    steps = sorted(steps, key=lambda step: step.created_at)
     for start in range(0, len(steps), _BATCH):
         some = [one.path for one in steps[start : start + _BATCH]]
         stored = checkpoints.only_latest(Checkpoint.objects.filter(task_id=task.pk, path__in=some))
-        records = list(checkpoints.records(stored))
-        inputs = zip(records, checkpoints.inputs_of(records, with_notes=True), strict=True)
-        revisions.append([_copy(record, given, fork) for record, given in inputs])
+        records = map(values.with_output, checkpoints.stored_records(stored.order_by("id")))
+        revisions.append([_copy(one, values.input_of(one), fork, writer) for one in records])
 
 
-def _copy(record: Record, arguments: object, fork: Task) -> dict[str, Any]:
+def _copy(record: Record, arguments: str, fork: Task, writer: DeltaWriter) -> dict[str, Any]:
     if (verdict := verify(keyring(), record)) is not Verdict.VALID:
         raise Conflict(
             f"The checkpoint of `{record.path}` cannot be trusted: {verdict}. Fork from that step."
         )
     fields = {**record._asdict(), "task_id": fork.pk, "revision": 1, "trace_id": fork.trace_id}
-    if record.input_refs:
-        fields.update(input=json.dumps(arguments, ensure_ascii=False), input_refs="")
-    return fields
+    draft = Draft(writer)
+    given, output = draft.checkpoint(record.kind, (record.path, 1), [arguments], record.output)
+    draft.committed()
+    return fields | {"input": given, "input_refs": "", "output": output}

@@ -35,6 +35,7 @@ from resilience.repair.redo_degraded import redo_task
 from resilience.repair.rewind import rewind_task
 from resilience.repair.task_actions import locked_task, resume_task
 from resilience.statuses import CheckpointState
+from resilience.tasks.checkpoints import records
 from resilience.validation import parse_id
 
 
@@ -283,6 +284,7 @@ def _changes(one: Proposal) -> tuple[dict[str, Any], dict[str, Any]]:
     )
     not_void = earlier.exclude(state=CheckpointState.VOID).order_by("-revision")
     # An input that has never been edited has no revision of its own.
-    state, text = not_void.values_list("state", "output").first() or ("", one.task.input)
+    found = next(records(not_void[:1], with_input=False), None)
+    state, text = (found.state, found.output) if found else ("", one.task.input)
     before = ABSENT if state == CheckpointState.FAILED else stored_json(text)
     return editing.changed_fields(before, stored_json(one.output))

@@ -19,6 +19,7 @@ from resilience.authoring.json_schemas import stored_json
 from resilience.db import connections
 from resilience.db.models import Checkpoint, Effect, Measurement, Task
 from resilience.errors import SetupError
+from resilience.monitoring.effect_list import entries
 from resilience.redaction import clean, mask_fields
 from resilience.slos import spans
 from resilience.slos.measuring import read_task_histories
@@ -100,12 +101,11 @@ def _add_content(run: TaskRow, found: list[Span]) -> None:
         _Content(one.path, one.kind, one.created_at, given, stored_json(one.output))
         for one, given in zip(records, checkpoints.inputs_of(records), strict=True)
     ]
-    sent = Effect.objects.filter(task_id=run.id, kind="tool").values_list(
-        "path", "ended_at", "arguments", "output"
-    )
     contents += [
-        _Content(path, "tool", at, stored_json(given), stored_json(output))
-        for path, at, given, output in sent
+        _Content(
+            one.path, "tool", one.ended_at, stored_json(one.arguments), stored_json(one.output)
+        )
+        for one in entries(Effect.objects.filter(task_id=run.id, kind="tool"))
     ]
     for given, output in Task.objects.filter(id=run.id).values_list("input", "output"):
         contents.append(

@@ -3,29 +3,36 @@
 A checkpoint's header is its record with no input or output, which may be large.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from django.db.models import Case, Exists, OuterRef, Q, QuerySet, TextField, Value, When
+from django.db.models import Case, Exists, OuterRef, QuerySet, TextField, Value, When
 
 from resilience import step_paths
-from resilience.archive.restoring import restore_tasks, with_values
+from resilience.archive.restoring import restore_tasks
 from resilience.authoring.json_schemas import stored_json
 from resilience.db.models import Checkpoint
 from resilience.db.records.checkpoints import Record
 from resilience.errors import Conflict, NotFound
+from resilience.tasks.stored_values import StoredValues
 from resilience.validation import storable
 
-_SOURCES_AT_ONCE = 100
 _PATHS_AT_ONCE = 1_000
 
 
 def records(
     checkpoints: QuerySet[Checkpoint], *, with_input: bool = True, output_up_to: int | None = None
 ) -> Iterator[Record]:
-    """Return the checkpoints as plain records. An input or output that is left out is empty."""
+    """Yield the checkpoints with their whole outputs. `inputs_of` reads their whole inputs."""
+    stored = stored_records(checkpoints, with_input=with_input, output_up_to=output_up_to)
+    return map(StoredValues().with_output, stored)
+
+
+def stored_records(
+    checkpoints: QuerySet[Checkpoint], *, with_input: bool = True, output_up_to: int | None = None
+) -> Iterator[Record]:
+    """Yield the checkpoints, whose values may be deltas. A value that is left out is empty."""
     columns: dict[str, Any] = {name: name for name in Record._fields}
     blank = Value("", TextField())
     if not with_input:
@@ -118,41 +125,6 @@ def to_rerun(chosen: set[str], latest: dict[str, Record]) -> list[Record]:
     ]
 
 
-def inputs_of(
-    steps: Sequence[Record], archived: Sequence[Record] = (), *, with_notes: bool = False
-) -> list[Any]:
-    """Return each step's arguments, including those that are stored in another checkpoint.
-
-    For a task that is archived, `archived` must have all of its checkpoints. `with_notes` is for a
-    copy that will be stored again.
-    """
-    read = partial(stored_json, with_notes=with_notes)
-    found = [read(step.input) for step in steps]
-    wanted: dict[tuple[int, str, int], list[tuple[dict[str, Any], str, str | None]]] = {}
-    for step, arguments in zip(steps, found, strict=True):
-        references = stored_json(step.input_refs)
-        if isinstance(arguments, dict) and isinstance(references, dict):
-            for name, (path, revision, argument) in references.items():
-                wanted.setdefault((step.task_id, path, revision), []).append(
-                    (arguments, name, argument)
-                )
-    for task_id, path, revision, given, output in _sources(wanted, archived):
-        for arguments, name, argument in wanted[task_id, path, revision]:
-            value = read(given if argument else output)
-            arguments[name] = value.get(argument) if argument and isinstance(value, dict) else value
-    return found
-
-
-def _sources(
-    wanted: Collection[tuple[int, str, int]], archived: Sequence[Record]
-) -> Iterator[tuple[int, str, int, str, str]]:
-    archived_ids = {one.task_id for one in archived}
-    for one in map(with_values, (one for one in archived if one[:3] in wanted)):
-        yield one.task_id, one.path, one.revision, one.input, one.output
-    places = [place for place in wanted if place[0] not in archived_ids]
-    for start in range(0, len(places), _SOURCES_AT_ONCE):
-        some = (
-            Q(task_id=t, path=p, revision=r) for t, p, r in places[start : start + _SOURCES_AT_ONCE]
-        )
-        sources = Checkpoint.objects.filter(Q(*some, _connector=Q.OR))
-        yield from sources.values_list("task_id", "path", "revision", "input", "output")
+def inputs_of(steps: Iterable[Record], values: StoredValues | None = None) -> Iterator[Any]:
+    """Yield all the arguments of each step, as plain JSON values."""
+    return map(stored_json, map((values or StoredValues()).input_of, steps))

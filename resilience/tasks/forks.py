@@ -9,6 +9,7 @@ from resilience.db import queries
 from resilience.db.models import Effect, Task
 from resilience.statuses import EffectState, Status, UndoState
 from resilience.tasks import runs
+from resilience.tasks.stored_values import StoredValues
 
 _IDS_AT_ONCE = 5_000
 _FORK_MARK = "fork "
@@ -69,8 +70,10 @@ def require_approvals(task_id: int) -> None:
 
 def inputs_of_counterparts(task_id: int, tool: str) -> dict[str, str]:
     """Return the arguments with which a task's counterparts have called a tool, by their hash."""
-    calls = Effect.objects.filter(kind="tool", name=tool).values_list("input_hash", "arguments")
-    return dict(call for some in counterparts(task_id) for call in calls.filter(task_id__in=some))
+    columns, values = ("input_hash", "task_id", "key", "arguments"), StoredValues()
+    calls = Effect.objects.filter(kind="tool", name=tool).order_by("id").values_list(*columns)
+    found = (call for some in counterparts(task_id) for call in calls.filter(task_id__in=some))
+    return {input_hash: values.arguments_of(*stored) for input_hash, *stored in found}
 
 
 def sent_by_counterparts(task_id: int, calls: Collection[tuple[str, str]]) -> dict[str, int]:

@@ -33,6 +33,7 @@ from resilience.db.records import ledger
 from resilience.db.records.ledger import Entry
 from resilience.db.records.task_records import removing_from
 from resilience.statuses import EffectState, Status, UndoState
+from resilience.tasks.stored_values import StoredValues
 from resilience.tasks.transitions import replay_from_start
 
 _NAMES = {
@@ -152,7 +153,10 @@ def _keep_reservations(task_ids: Collection[int]) -> int:
         Q(lock__isnull=False) | Q(move__isnull=False) | ~Q(business_hash=""), task_id__in=task_ids
     )
     rows = list(holding.select_for_update().values_list("id", *Entry._fields))
-    for row_id, *fields in rows:
+    # An entry's arguments may be copied from one that is about to be emptied.
+    values = StoredValues()
+    is_valid = [values.with_arguments(Entry(*row[1:])).has_valid_signature for row in rows]
+    for (row_id, *fields), was_valid in zip(rows, is_valid, strict=True):
         entry = Entry(*fields)
         times = (entry.first_sent_at, entry.sent_at, entry.lands_by_at)
         key = entry.key if entry.business_hash else secrets.token_hex(16)
@@ -168,7 +172,7 @@ def _keep_reservations(task_ids: Collection[int]) -> int:
             **{name: getattr(entry, name) for name in ("move", "move_from", "move_to")},
         )
         # A forged entry must not come out of this with a good signature.
-        kept = kept if entry.has_valid_signature else kept._replace(signature="")
+        kept = kept if was_valid else kept._replace(signature="")
         Effect.objects.filter(id=row_id).update(**kept._asdict())
     return len(rows)
 

@@ -36,8 +36,10 @@ from resilience.db.models import (
     Task,
     WorkflowPause,
 )
+from resilience.db.records.deltas import PREFIX
 from resilience.dependencies.breakers import Condition
 from resilience.dependencies.shared_state import condition_of
+from resilience.monitoring.effect_list import entries
 
 # Unsigned text that people or errors wrote, by the name under which a receipt counts its rows.
 # Jobs come first: once a job's row is changed, it copies no more of its old reason.
@@ -173,6 +175,17 @@ class Subject:
                 without_names = _values_of(parsed, self.mentions.without)
                 if task_id and (self.mentions.are_in(row[: len(texts)]) or without_names != parsed):
                     yield task_id
+        yield from self._tasks_by_delta()
+
+    def _tasks_by_delta(self) -> Iterator[int]:
+        """Yield the ids of other tasks with a mention in arguments that are stored as a delta."""
+        forms, found = {one.lower() for one in spellings(self.name)}, set()
+        for entry in entries(self._rows_of_others(Effect).filter(arguments__startswith=PREFIX)):
+            if entry.task_id not in found and any(map(entry.arguments.lower().__contains__, forms)):
+                parsed = [_parsed(entry.arguments)]
+                if _values_of(parsed, self.mentions.without) != parsed:
+                    found.add(entry.task_id)
+                    yield entry.task_id
 
     def _tasks_by_reason(self) -> Iterator[int]:
         """Yield the ids of other tasks in which a checkpoint's signed reason mentions the subject.

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from typing import Annotated, Any, NoReturn
 
 from resilience.authoring.contracts import Arguments, Contract
+from resilience.authoring.encoding.growing_values import GrowingValues
 from resilience.authoring.field_annotations import Locked
 from resilience.authoring.functions.callables import Function, like
 from resilience.authoring.functions.instances import instance_of, lasting_instances, qualified_name
@@ -90,9 +91,11 @@ class MethodContract(Contract):
         }
         return schema
 
-    def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arguments:
+    def bind(
+        self, args: tuple[Any, ...], kwargs: Mapping[str, Any], growing: GrowingValues | None = None
+    ) -> Arguments:
         # Built once, on the contract that all instances share.
-        bind = super(MethodContract, self._unbound).bind
+        bind = functools.partial(super(MethodContract, self._unbound).bind, growing=growing)
         if self.self_name in kwargs:
             return bind(args, {**kwargs, self.self_name: self._label(kwargs[self.self_name])})
         instance, *others = (*self.bound, *args) or ("",)

@@ -6,6 +6,7 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from resilience.db.keyring import Keyring, PublicKeys, message_of
+from resilience.db.records.deltas import Source, is_delta
 from resilience.db.records.hash_chain import Link, name_of
 from resilience.statuses import CheckpointState
 
@@ -48,6 +49,10 @@ class Record(NamedTuple):
         place = f"{self.signature} {self.revision} {self.kind} {bool(self.author)}"
         return Link(name_of(f"{place} {self.follows}\n{self.path}"), self.follows, self.path)
 
+    def source(self, column: str) -> Source:
+        """Return the name by which a delta copies from this checkpoint's `input` or `output`."""
+        return column, self.path, self.revision
+
     @property
     def is_edit(self) -> bool:
         """Whether an operator wrote this revision's output."""
@@ -79,9 +84,13 @@ def is_signed(keyring: PublicKeys, record: Record) -> bool:
 
 
 def seal(keyring: Keyring, **fields: Any) -> Record:
-    """Return a signed checkpoint with these columns. Its hash, size and key are filled in here."""
-    content = fields["output"].encode()
-    fields.update(output_hash=sha256(content).hexdigest(), size=len(content))
+    """Return a signed checkpoint with these columns. Its hash, size and key are filled in here.
+
+    An output that is a delta must come with the hash and the size of its whole text.
+    """
+    if not is_delta(fields["output"]):
+        content = fields["output"].encode()
+        fields.update(output_hash=sha256(content).hexdigest(), size=len(content))
     fields.update(key_id=keyring.key_id, signature="")
     unsigned = Record(**fields)
     signature = keyring.sign(signed_message(unsigned))
@@ -106,12 +115,12 @@ def voided(
     return {**previous._asdict(), **blank, **when, "revision": previous.revision + 1}
 
 
-def verify(keyring: PublicKeys, record: Record) -> Verdict:
-    """Check a checkpoint's key, signature and output hash."""
+def verify(keyring: PublicKeys, record: Record, found_hash: str = "") -> Verdict:
+    """Check a checkpoint's key, signature and whole output, whose hash may be given."""
     if not keyring.knows(record.key_id):
         return Verdict.UNKNOWN_KEY
     if not is_signed(keyring, record):
         return Verdict.FORGED
-    if sha256(record.output.encode()).hexdigest() != record.output_hash:
+    if (found_hash or sha256(record.output.encode()).hexdigest()) != record.output_hash:
         return Verdict.CHANGED
     return Verdict.VALID

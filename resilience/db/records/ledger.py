@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from resilience.db import statements
 from resilience.db.database import Duplicate, database
 from resilience.db.keyring import keyring, message_of
+from resilience.db.records.deltas import Expander, Source, is_delta
 from resilience.db.records.hash_chain import Link, name_of
 from resilience.db.statements import columns, running_fence
 from resilience.hashing import digest
@@ -72,6 +73,11 @@ class Entry(NamedTuple):
         """The entry's link in its task's hash chain."""
         name = name_of(f"effect {self.key} {self.follows}")
         return Link(name, self.follows, self.path, self.revision)
+
+    @property
+    def source(self) -> Source:
+        """The name by which a delta copies from the entry's arguments."""
+        return "arguments", self.key
 
     @property
     def awaits_outcome(self) -> bool:
@@ -147,6 +153,7 @@ _ARGUMENTS, _OUTPUT, _SIGNATURE = map(Entry._fields.index, ("arguments", "output
 # The table has the same defaults, so an insert names only the columns that differ from them.
 _BLANK = Entry._make(Entry._field_defaults.get(name) for name in Entry._fields)
 _SELECT = f"SELECT {columns(Entry)} FROM resilience_effect"
+_ARGUMENTS_OF_TASK = 'SELECT "key", arguments FROM resilience_effect WHERE task_id = $1'
 # The second condition matches the partial index.
 _KEYS_UNDER = """
     SELECT "key" FROM resilience_effect WHERE business_hash = $1 AND business_hash > ''"""
@@ -224,7 +231,13 @@ def erased_name(entity: str) -> str:
 
 
 def _read(condition: str, *values: object) -> list[Entry]:
-    return [Entry(*row) for row in database().execute(f"{_SELECT} WHERE {condition}", values)]
+    """Return some entries of one task, each with its whole arguments."""
+    found = [Entry(*row) for row in database().execute(f"{_SELECT} WHERE {condition}", values)]
+    if not any(is_delta(entry.arguments) for entry in found):
+        return found
+    stored = database().execute(_ARGUMENTS_OF_TASK, (found[0].task_id,))
+    expand = Expander.over({("arguments", key): text for key, text in stored}).expand
+    return [entry._replace(arguments=expand(entry.arguments, entry.source)) for entry in found]
 
 
 def derive(*source: object) -> str:

@@ -128,6 +128,7 @@ class ParkingPass(Pass):
         self._controls = task.persist(controls_in_force().get) if is_in_step else None
         self.parked_epoch = transitions.next_epoch(self.claim.epoch, step)
         self.bytes = root.history.bytes + root.ledger.bytes + len(scopes) * _SCOPE_BYTES
+        self.bytes += task.values.bytes
         self.replay_cost = ReplayCost(is_in_step or len(root.history.latest) >= _LONG_HISTORY)
         if root.waits.would_repeat_calls:
             self.replay_cost = ReplayCost.CALLS

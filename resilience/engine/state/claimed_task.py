@@ -21,6 +21,7 @@ from resilience.db.statements import Claim
 from resilience.diagnosis.causes import Cause
 from resilience.diagnosis.diagnose import DiagnosedFailure, diagnose_exception
 from resilience.engine.signals import Abort, HandOver, Revoked, Suspend
+from resilience.engine.state.shared_values import SharedValues
 from resilience.engine.threads import Job
 from resilience.errors import ArchiveUnavailable, LimitReached, Restoring, StoreUnavailable
 from resilience.tasks.transitions import Notify
@@ -52,6 +53,7 @@ class ClaimedTask:
         # What the task's signature will cover. None until its records have been checked.
         self.signed: Signed | None = None
         self.chain = Chain([task_link(claim.identity).reference])
+        self.values = SharedValues(claim.id)
 
         # The subject or the task by which rollouts and experiments divide traffic.
         self.traffic_unit = (

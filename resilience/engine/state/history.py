@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from resilience import step_paths
 from resilience.authoring.degradations import Degradation
-from resilience.db import blobs, statements
+from resilience.db import statements
 from resilience.db.database import database
 from resilience.db.live_updates import announce
 from resilience.db.records import questions
@@ -22,6 +22,7 @@ from resilience.db.records.attempts import (
     insert_failure,
 )
 from resilience.db.records.checkpoints import Record
+from resilience.db.records.delta_writer import SHORTEST_OUTPUT
 from resilience.diagnosis.causes import NO_FALLBACK_ACTIONS, Action, Cause
 from resilience.diagnosis.diagnose import DiagnosedFailure
 from resilience.engine.signals import Revoked
@@ -119,8 +120,6 @@ class History:
         self._falling_back: dict[str, int | None] = {}
         # By parent and stored input hash: the turns of models that it kept despite a new prompt.
         self.kept_turns: dict[str, dict[str, Record]] = defaultdict(dict)
-        # By hash: where a large value is already stored, as (path, revision, argument or None).
-        self.stored_at: dict[str, tuple[str, int, str | None]] = {}
 
     def load(self, checkpoints: list[Record]) -> None:
         """Take in what earlier passes stored."""
@@ -222,7 +221,8 @@ class History:
 
     def _keep(self, record: Record) -> None:
         self.latest[record.path] = record
-        self.bytes += _RECORD_BYTES + record.size
+        # A longer output may repeat earlier ones, so `SharedValues` counts what is new in it.
+        self.bytes += _RECORD_BYTES + min(record.size, SHORTEST_OUTPUT)
         if record.kind == step_paths.ORDER:
             self.order_parts.add(record.path)
         elif record.revision > 1 or record.author:
@@ -247,12 +247,12 @@ class History:
             self._index(self._siblings, record)
 
     def with_output(self, record: Record) -> Record:
-        """Return the checkpoint with its output, which is read now if it is not in memory."""
-        if record.output is not None:
-            return record
-        place = (record.task_id, record.path, record.revision)
-        found = database().execute(statements.READ_OUTPUT, place)
-        return record._replace(output=blobs.fetch(found[0][0], or_name=True) if found else "")
+        """Return the checkpoint with its whole output, which is read now if need be."""
+        stored: str | None = record.output
+        if stored is None:
+            found = database().execute(statements.READ_OUTPUT, record[:3])
+            record = record._replace(output=found[0][0] if found else "")
+        return self._task.values.with_output(record)
 
     def calls_with(self, parent: str, name: str, input_hash: str) -> list[str]:
         """Return the paths at which `name` was called with this input, directly inside `parent`."""

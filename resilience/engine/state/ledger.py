@@ -101,6 +101,7 @@ class Ledger:
     def load(self) -> None:
         for entry in self._task.persist(lambda: ledger.of_task(self._task.claim.id)):
             self._track(entry)
+            self._task.values.note_effect(entry)
 
     @property
     def is_clear(self) -> bool:
@@ -334,13 +335,15 @@ class Ledger:
         return self._accept(found) if found else self.entries[key]
 
     def _write(self, old: Entry | None, new: Entry, fence: Fence | None) -> bool:
-        task, write = self._task, partial(ledger.write, old, new, fence)
+        task = self._task
+        write = partial(ledger.write, old, new if old else task.values.as_stored(new), fence)
         if not task.write(write, dry=True, even_if_fenced=fence is None):
             # Among other things, a write whose answer was lost may have got there first.
             read_back = partial(ledger.by_key, new.task_id, new.key)
             read = task.persist(read_back, even_if_fenced=fence is None)
             return read is not None and self._accept(read).signature == new.signature
         self._keep(new)
+        task.values.note_effect(new)
         announce(new.task_id)
         return True
 

@@ -1,12 +1,10 @@
 """Read the inputs that a task has stored, and compare them with a call whose hash is another."""
 
-import json
 from collections.abc import Callable
 from contextlib import suppress
 
 from resilience.authoring.contracts import Arguments
 from resilience.authoring.encoding.same_input import Strictness
-from resilience.db import blobs
 from resilience.db.database import database
 from resilience.db.records.checkpoints import Record
 from resilience.db.records.ledger import Entry
@@ -15,9 +13,8 @@ from resilience.engine.state.step_scope import StepScope
 from resilience.hashing import members
 from resilience.statuses import UndoState
 
-_READ = """
-    SELECT {} FROM resilience_checkpoint WHERE task_id = $1 AND path = $2 AND revision = $3"""
-_READ_INPUT, _READ_OUTPUT = _READ.format("input"), _READ.format("output")
+_READ_INPUT = """
+    SELECT input FROM resilience_checkpoint WHERE task_id = $1 AND path = $2 AND revision = $3"""
 
 
 def of_checkpoint(task: ClaimedTask, record: Record) -> dict[str, str] | None:
@@ -26,17 +23,12 @@ def of_checkpoint(task: ClaimedTask, record: Record) -> dict[str, str] | None:
     No signature covers them. Check them against the signed hash, as `is_same` does.
     """
 
-    def read(statement: str, path: str, revision: int) -> str:
-        place = (record.task_id, path, revision)
-        [(text,)] = task.persist(lambda: database().execute(statement, place))
-        return task.persist(lambda: blobs.fetch(text, or_name=True))
+    def read() -> str:
+        [(stored,)] = database().execute(_READ_INPUT, record[:3])
+        return task.values.input_of(record._replace(input=stored))
 
     with suppress(ValueError, TypeError, LookupError, AttributeError, RecursionError):
-        texts = members(read(_READ_INPUT, record.path, record.revision))
-        for name, (path, revision, argument) in json.loads(record.input_refs or "{}").items():
-            source = read(_READ_INPUT if argument else _READ_OUTPUT, path, revision)
-            texts[name] = members(source)[argument] if argument else source
-        return texts
+        return members(task.persist(read))
     return None
 
 

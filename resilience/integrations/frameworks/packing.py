@@ -24,6 +24,7 @@ from pydantic import (
 
 from resilience import limits
 from resilience.authoring.encoding.class_names import find_class, name_of
+from resilience.authoring.encoding.places import BY_PARTS
 from resilience.errors import InvalidValue
 
 CLASS = "__class__"
@@ -137,5 +138,9 @@ def _read(value: Any, info: ValidationInfo) -> Any:
 
 # The annotation for an argument or an output that is stored with `pack`.
 Packed = Annotated[
-    Any, PlainValidator(_read), PlainSerializer(lambda value: pack(value)), WithJsonSchema({})
+    Any,
+    PlainValidator(_read),
+    PlainSerializer(lambda value: pack(value)),
+    WithJsonSchema({}),
+    BY_PARTS,
 ]

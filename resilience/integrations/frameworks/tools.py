@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from resilience import limits
 from resilience.authoring.contracts import Arguments, Contract
 from resilience.authoring.definitions import registry
+from resilience.authoring.encoding.growing_values import GrowingValues
 from resilience.authoring.runtime import Scope, step_scope
 from resilience.authoring.steps import DEFAULT_TIMEOUT, Step
 from resilience.authoring.tools import Tool, ToolOptions
@@ -65,7 +66,9 @@ class DescribedContract(Contract):
     def parameter_names(self) -> list[str]:
         return list(self._fields)
 
-    def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arguments:
+    def bind(
+        self, args: tuple[Any, ...], kwargs: Mapping[str, Any], growing: GrowingValues | None = None
+    ) -> Arguments:
         given = dict(zip(self._fields, args, strict=False))
         if len(given) < len(args) or given.keys() & kwargs.keys():
             raise InvalidValue(f"`{self._name}` takes, once each: {', '.join(self._fields)}.")
