@@ -35,7 +35,8 @@ class Caller:
         self.task: asyncio.Task[Any] | None = None
         # How many calls it has made, and how many calls and coroutines it may be waiting for.
         self.calls = self.awaited = 0
-        self.has_steps = False
+        # What a job's thread calls when the job has ended.
+        self.on_end: Function | None = None
         # Whether it was started inside a block that holds a lock.
         self.is_inside_lock: bool = parent is not None and (
             parent.is_inside_lock or holds_lock(sys._getframe())
@@ -59,10 +60,9 @@ class Caller:
             caller = caller.parent
 
     def counting(self, step: Function) -> Function:
-        """Wrap a job's step, so that its scope knows that the job has steps, and when one runs."""
+        """Wrap a job's step, so that its scope knows when it runs."""
 
         def run(*args: Any) -> Any:
-            self.has_steps = True
             self.observer.running.add(run)
             try:
                 return step(*args)
@@ -79,7 +79,7 @@ class Caller:
 class Observer(Protocol):
     """The part of a scope that is told what its coroutines do."""
 
-    path: str
+    scope: Any
     # The steps that are running on threads.
     running: set[object]
 
@@ -98,8 +98,8 @@ class NamedTask(asyncio.Task[Any]):
     """An asyncio task whose hash comes from its name, so that a set of them has a fixed order."""
 
     def __init__(self, coroutine: Any, caller: Caller, **options: Any) -> None:
-        self.caller = caller
-        self._hash = zlib.crc32(f"{caller.observer.path} {caller.name}".encode(errors="replace"))
+        self.caller, path = caller, caller.observer.scope.path
+        self._hash = zlib.crc32(f"{path} {caller.name}".encode(errors="replace"))
         super().__init__(coroutine, **options)
 
     def __hash__(self) -> int:
@@ -120,8 +120,14 @@ def make_task(
 
 
 def job_on_this_thread() -> Caller | None:
-    """Return the job that this thread is running for a coroutine, if any."""
+    """Return the job that this thread is running for a coroutine or for such a job, if any."""
     return getattr(_this_thread, "job", None)
+
+
+def job_of(scope: object) -> Caller | None:
+    """Return this thread's job, if its calls are those of `scope`."""
+    job = job_on_this_thread()
+    return job if job and job.observer.scope is scope else None
 
 
 @once
@@ -162,7 +168,7 @@ def _call_at(original: Function) -> Function:
     return call_at
 
 
-class _Job(partial[Any]):
+class ThreadJob(partial[Any]):
     """A function for another thread. As a `partial`, it keeps its name for the thread's pool."""
 
     caller: Caller
@@ -173,6 +179,8 @@ class _Job(partial[Any]):
             return super().__call__(*args, **kwargs)
         finally:
             _this_thread.job = None
+            if self.caller.on_end:
+                self.caller.on_end()
 
 
 def _run_in_executor(original: Function) -> Function:
@@ -182,7 +190,7 @@ def _run_in_executor(original: Function) -> Function:
         is_for_threads = executor is None or hasattr(executor, "_threads")
         if not is_for_threads or (parent := _caller_on(self)) is None:
             return original(self, executor, func, *args)
-        job = _Job(func)
+        job = ThreadJob(func)
         # Counted by function, since libraries submit jobs on some passes only.
         target = next(iter(job.args), job.func)
         job.caller = parent.child(f"thread {getattr(target, '__name__', '')}")

@@ -6,6 +6,7 @@ steps have the same paths on every pass, whichever thread runs it and whenever t
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import threading
 import time
@@ -19,6 +20,7 @@ from resilience import limits, step_paths
 from resilience.authoring.definitions import Durable
 from resilience.authoring.runtime import active_scope, step_refusal
 from resilience.authoring.sent_requests import watched_writes, write_keys
+from resilience.engine.instrumentation.coroutines import Caller, ThreadJob, job_of
 from resilience.engine.signals import Revoked, Unwind
 from resilience.engine.state.ledger import open_sagas
 from resilience.engine.state.step_scope import StepScope
@@ -140,6 +142,8 @@ class Submitter:
         # Only ours. A job sees none of its submitter's other context, as in plain Python.
         self.context: dict[Any, Any] = {variable: variable.get() for variable in variables}
         self.jobs: PoolJobs | None = None
+        # The coroutine's job that submits them, if that is who does.
+        self._parent: Caller | None = None
         self.key = ""
         self.has_failed = False
         # Whether other tasks may need the pool's threads.
@@ -157,9 +161,14 @@ class Submitter:
                 name += f"@{digest(scope.path)[:8]}"
             self.jobs = scope.pool_jobs()
             self.key = self.jobs.next_key(name)
+        elif (parent := job_of(scope)) and asyncio._get_running_loop() is None:
+            self._parent, self.key = parent, parent.child(f"thread {name}").name
 
     def job(self, function: Callable[..., Any], item: int | None = None) -> PoolJob:
         key = self.key if item is None else f"{self.key}-{item}"
+        if self._parent:
+            function = named = ThreadJob(function)
+            named.caller = Caller(self._parent.observer, key, self._parent)
         return PoolJob(self, function, key)
 
 

@@ -6,15 +6,16 @@ import json
 from collections.abc import Collection
 
 from resilience.engine.instrumentation.completion import Finished
+from resilience.engine.instrumentation.coroutines import Caller
 from resilience.engine.replay.order_log import Event, Kind, OrderLog
 from resilience.engine.state.step_scope import StepScope
 
 
 class JobOrder:
-    """The log of one scope's waits for jobs. Only the scope's own thread uses it."""
+    """The log of one thread's waits for jobs: a scope's own thread, or a coroutine's `job`."""
 
-    def __init__(self, scope: StepScope) -> None:
-        self._log = OrderLog(scope, "@jobs")
+    def __init__(self, scope: StepScope, job: Caller | None = None) -> None:
+        self._log = OrderLog(scope, "@jobs", job)
         self._cancelled = {one.subject for one in self._log.remaining() if one.kind == Kind.CANCEL}
         self._has_given_up = False
 

@@ -16,6 +16,7 @@ from resilience import step_paths
 from resilience.authoring.contracts import Arguments
 from resilience.authoring.values import Codec, Encoded
 from resilience.engine.checkpoints import StepCheckpoint
+from resilience.engine.instrumentation.coroutines import Caller
 from resilience.engine.state.step_scope import StepScope
 from resilience.hashing import digest
 
@@ -51,9 +52,9 @@ class Event(NamedTuple):
 class OrderLog:
     """A list of events with a cursor. A replay follows the events, and then adds new ones."""
 
-    def __init__(self, scope: StepScope, name: str) -> None:
+    def __init__(self, scope: StepScope, name: str, job: Caller | None = None) -> None:
         self._scope = scope
-        self._name = name
+        self._name = f"{name}-{digest(job.name)[:16]}" if job else name
         self._events: list[Event] = []
         self._cursor = 0
         # By the identity of a call: its path. It outlasts the call's events.

@@ -10,15 +10,16 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import contextvars
+import heapq
 import time
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple, cast
 
-from resilience import limits
+from resilience import limits, step_paths
 from resilience.authoring.runtime import active_scope
 from resilience.db.database import now
 from resilience.db.records import questions
@@ -29,6 +30,7 @@ from resilience.engine.signals import Revoked, Unwind
 from resilience.engine.state.step_scope import StepScope
 from resilience.engine.threads import threads
 from resilience.errors import ResilienceError
+from resilience.statuses import CheckpointState, EffectState
 
 _LOG = "@order"
 _POLL_SECONDS = 0.02
@@ -96,15 +98,26 @@ class _Timer:
 class Scheduler:
     """The unfinished calls, coroutines and timers of one scope."""
 
-    def __init__(self, scope: StepScope, names: StepNames) -> None:
-        self._scope = scope
-        self.path = scope.path
-        self.log = log = OrderLog(scope, _LOG)
+    def __init__(
+        self,
+        scope: StepScope,
+        names: StepNames,
+        before_step: Callable[[], None],
+        job: Caller | None,
+    ) -> None:
+        """`job` is the coroutine's job that runs a loop of its own, if this is that loop's."""
+        self.scope = scope
+        self.log = log = OrderLog(scope, _LOG, job)
         self._names = names
-        names.reserve(log.paths.values())
-        self.root = Caller(self)
+        self._before_step = before_step
+        outer = cast(Scheduler, job.observer) if job else None
+        # One log has all of the scope's paths, so that they are reserved before any job runs.
+        self._paths: OrderLog = outer._paths if outer else log
+        if not outer:
+            names.reserve(log.paths.values())
+        self.root = Caller(self, f"{job.name}/loop" if job else "", job)
         # Stands for the coroutines that were started where no name could be given.
-        self.unnamed = Caller(self, "/?", self.root)
+        self.unnamed = Caller(self, f"{self.root.name}/?", self.root)
         self.loop: asyncio.AbstractEventLoop
         self._live: set[Caller] = set()
         # In the order of their start. Those with a path are in `_by_path` too.
@@ -115,11 +128,12 @@ class Scheduler:
         # Finished calls and due timers, in the order in which a first pass hands them over.
         self._ready: OrderedDict[_Call | _Timer, None] = OrderedDict()
         # The steps that are running on threads. It changes on those threads too.
-        self.running: set[object] = set()
+        self.running: set[object] = outer.running if outer else set()
         # What the log expects, and which of its starts and cancellations have come again.
         self._logged = {(event.kind, event.subject) for event in log.remaining()}
         self._seen: set[tuple[str, str]] = set()
-        self._identities = {path: identity for identity, path in log.paths.items()}
+        # A heap of the calls that finished in an earlier pass, but whose end the log lacks.
+        self._stored: list[tuple[datetime, str]] = []
         # The paths of cancelled calls whose questions may still be in the inbox.
         self._cancelled: list[str] = []
         self._has_diverged = self._is_scheduled = self._is_polling = self._has_unwound = False
@@ -137,6 +151,10 @@ class Scheduler:
     @staticmethod
     def has_log(scope: StepScope) -> bool:
         return OrderLog.exists(scope, _LOG)
+
+    @cached_property
+    def _identities(self) -> dict[str, str]:
+        return {path: identity for identity, path in list(self._paths.paths.items())}
 
     def run_on(self, loop: asyncio.AbstractEventLoop, own: asyncio.Task[Any] | None) -> None:
         """Follow the scope's code to this loop. It may call `asyncio.run` more than once.
@@ -181,13 +199,15 @@ class Scheduler:
         """
         identity = self._identify(caller, request)
         if not (path := self._claim_logged(identity)):
-            self.log.note_path(identity, path := request.new_path())
+            self._paths.note_path(identity, path := request.new_path())
         return path
 
     def flush(self) -> None:
         """Store what has happened, before a step starts. This blocks, so it runs on a thread."""
-        self.log.flush()
-        task = self._scope.task
+        # Nothing that is stored can depend on the timers of an agent that has called no step.
+        if self.root.all_calls or not self.scope.is_in_step:
+            self.log.flush()
+        task = self.scope.task
         for path in list(self._cancelled):
             place = (task.claim.id, task.claim.epoch, path)
             task.write(partial(questions.withdraw_within, *place), dry=None)
@@ -209,7 +229,7 @@ class Scheduler:
                 return
             error = result.exception()
             call.outcome = (None if error else result.result(), error)
-            if (job.has_steps or (Kind.END, job.name) in self._logged) and not self._is_stopping:
+            if (job.all_calls or (Kind.END, job.name) in self._logged) and not self._is_stopping:
                 call.identity = job.name
                 self._queue(call)
             else:
@@ -231,7 +251,7 @@ class Scheduler:
         delay, last = when - self.loop.time(), caller.idle_timer
         is_polling = last is not None and last[0] == fire.func and delay <= 2 * last[1]
         # Waking an agent runs its own code again, which a library's heartbeat is not worth.
-        if self._is_stopping or (is_polling and self._scope.is_in_step):
+        if self._is_stopping or (is_polling and self.scope.is_in_step):
             return None
         name = f"{caller.name} {caller.counted(f'timer {caller.calls}')}"
         timer = self._timers[name] = _Timer(name, caller, when, delay, fire, caller.all_calls)
@@ -240,7 +260,7 @@ class Scheduler:
             # An answer that came in time has to be read before its timeout can fire.
             when = max(timer.when, self.loop.time() + limits.INLINE_WAIT_SECONDS)
         timer.handle = self.loop.call_at(when, self._timer_due, timer)
-        if self.log.expected or self._scope.waits_inside:
+        if self.log.expected or self.scope.waits_inside:
             self._wake()
         return timer.handle
 
@@ -276,7 +296,7 @@ class Scheduler:
         return f"{caller.counted(f'{request.name} {request.input_hash[:16]} ')} {caller.name}"
 
     def _claim_logged(self, identity: str) -> str:
-        path = self.log.paths.get(identity, "")
+        path = self._paths.paths.get(identity, "")
         return path if path and self._names.take(path) else ""
 
     def _ran_alone(self) -> bool:
@@ -303,8 +323,10 @@ class Scheduler:
         call.path = path = path or call.request.new_path()
         self._by_path[path] = call
         if call.identity:
-            if self.log.paths.get(call.identity) != path:
-                self.log.note_path(call.identity, path)
+            if self._paths.paths.get(call.identity) != path:
+                self._paths.note_path(call.identity, path)
+            if (Kind.END, path) not in self._logged and (moment := self._finished_at(path)):
+                heapq.heappush(self._stored, (moment, path))
             self._note(Kind.START, path, call.caller)
             self._wake()
         # One that never finished may be about to be cancelled again.
@@ -313,18 +335,27 @@ class Scheduler:
         else:
             self._start(call)
 
+    def _finished_at(self, path: str) -> datetime | None:
+        """Return when an earlier pass stored the result of the call at `path`, if one did."""
+        record = self.scope.history.latest.get(path)
+        if record and record.state != CheckpointState.VOID:
+            return None if record.kind == "sleep" else record.created_at
+        entry = self.scope.ledger.unclaimed_at(path, step_paths.name_of(path))
+        return entry.ended_at if entry and entry.state == EffectState.DONE else None
+
     def _start(self, call: _Call) -> None:
         self._unstarted.pop(call, None)
-        request, loop, scope = call.request, self.loop, self._scope
+        request, loop, scope = call.request, self.loop, self.scope
         assert request is not None
         call.branch = branch = scope.concurrent_branch()
         branch.quiet_seconds, self._is_idle = 0, False
-        if request.is_inside_lock or call.caller.is_inside_lock:
+        # A job's thread serves other tasks too.
+        if request.is_inside_lock or call.caller.is_inside_lock or self.root.parent:
             branch.holder = scope
         self.running.add(call)
 
         def work() -> Any:
-            self.flush()
+            self._before_step()
             return request.work(branch, call.path)
 
         def run() -> None:
@@ -386,7 +417,7 @@ class Scheduler:
             self._note(Kind.CANCEL, call.path, call.caller)
         # Code that stopped waiting for a step answers neither for its effects nor its questions.
         with contextlib.suppress(Revoked):
-            self._scope.ledger.release(self._scope, call.path)
+            self.scope.ledger.release(self.scope, call.path)
         if call.branch:
             self._cancelled.append(call.path)
 
@@ -416,11 +447,12 @@ class Scheduler:
 
     def _timer_due(self, timer: _Timer) -> None:
         # The database wakes the task for this timer, perhaps on another worker.
-        if self._scope.waits.is_parked and timer.name in self.log.deadlines:
+        if self.scope.waits.is_parked and timer.name in self.log.deadlines:
             return
-        # An agent's timer needs no record if it has raced with no step.
-        has_raced = self._calls or self.running or (Kind.TIMER, timer.name) in self._logged
-        if self._is_stopping or (self._scope.is_in_step and not has_raced):
+        # An agent's timer needs no record if it has raced with no step and no other coroutine.
+        is_logged = (Kind.TIMER, timer.name) in self._logged
+        has_raced = self._calls or self.running or self._live or is_logged
+        if self._is_stopping or (self.scope.is_in_step and not has_raced):
             self._fire(timer)
         else:
             self._queue(timer)
@@ -476,7 +508,7 @@ class Scheduler:
 
     @property
     def _is_stopping(self) -> bool:
-        return self._scope.revoked or self._scope.signal is not None
+        return self.scope.revoked or self.scope.signal is not None
 
     def _wake(self) -> None:
         if not self._is_scheduled:
@@ -495,7 +527,7 @@ class Scheduler:
     def _is_reacting(self) -> bool:
         # asyncio has no public way to ask which callbacks are about to run.
         ready = list(getattr(self.loop, "_ready", ()))
-        return any(handle._context.get(active_scope) is self._scope for handle in ready)
+        return any(handle._context.get(active_scope) is self.scope for handle in ready)
 
     def _act(self) -> None:
         """Do the next thing, once the coroutines have reacted to the last one."""
@@ -510,7 +542,7 @@ class Scheduler:
         elif self._replay() or self._go_on():
             self._is_idle = False
             self._wake()
-        elif self._calls or self._ready or self._finishing or self._scope.waits_inside:
+        elif self._calls or self._ready or self._finishing or self.scope.waits_inside:
             self._rest()
 
     def _replay(self) -> bool:
@@ -531,7 +563,7 @@ class Scheduler:
                 return True
             if call and not call.is_waiting:
                 # It may be running again, after an edit or a resume. Timeouts then apply as usual.
-                is_live = call.path in self._scope.task.in_flight
+                is_live = call.path in self.scope.task.in_flight
                 return is_live and self._fire_new_timer()
             if self._fire_new_timer():
                 return True
@@ -553,7 +585,7 @@ class Scheduler:
             return False
         if event.kind == Kind.END or (event.kind == Kind.START and self._moved(event)):
             return True
-        if waiting and self._scope.task.is_dry:
+        if waiting and self.scope.task.is_dry:
             return True
         patience = 0.0
         if not self._has_diverged and self._has_own_work():
@@ -598,8 +630,7 @@ class Scheduler:
             except ResilienceError as error:
                 del self._unstarted[call]
                 call.result.set_exception(error)
-        while self._ready:
-            item = self._ready.popitem(last=False)[0]
+        while self._ready and (item := self._take_ready()):
             if isinstance(item, _Timer):
                 if self._fire_and_log(item):
                     return True
@@ -608,6 +639,23 @@ class Scheduler:
                 self._deliver(item)
                 return True
         return False
+
+    def _take_ready(self) -> _Call | _Timer | None:
+        """Return what to hand over next, or None if a stored result is still being read.
+
+        Stored results come in the order in which they were stored, which is the best evidence of
+        what the code saw. A task of release 0.3.0 has no other.
+        """
+        while self._stored:
+            call = self._by_path.get(self._stored[0][1])
+            if call and call.branch and call.path not in self.scope.task.in_flight:
+                self._poll()
+                return None
+            heapq.heappop(self._stored)
+            if call in self._ready:
+                del self._ready[call]
+                return call
+        return self._ready.popitem(last=False)[0]
 
     def _fire_new_timer(self) -> bool:
         due = [one for one in self._ready if isinstance(one, _Timer)]
@@ -626,11 +674,11 @@ class Scheduler:
     # Waiting and unwinding.
 
     def _waiting(self) -> list[_Call]:
-        return [call for call in self._calls if call.is_waiting] if self._scope.waits_inside else []
+        return [call for call in self._calls if call.is_waiting] if self.scope.waits_inside else []
 
     def _rest(self) -> None:
         """With nothing to hand over: end the scope, or see whether all its coroutines wait."""
-        scope, waiting = self._scope, self._waiting()
+        scope, waiting = self.scope, self._waiting()
         if scope.waits.is_parked:
             return
         if self._finishing and all(one.request and one.request.only_waits for one in waiting):
@@ -664,7 +712,7 @@ class Scheduler:
             return False
         is_recent = time.monotonic() - self._active_at < limits.INLINE_WAIT_SECONDS
         is_near = first and first.when - clock <= limits.INLINE_WAIT_SECONDS
-        if not self._scope.task.is_dry and (is_near or (is_recent and self._has_own_work())):
+        if not self.scope.task.is_dry and (is_near or (is_recent and self._has_own_work())):
             return False
         for timer in timers:
             self.log.note_deadline(timer.name, moment + timer.when - clock)
@@ -675,7 +723,7 @@ class Scheduler:
 
     def _unwind(self) -> None:
         """Raise the scope's signal in each call, and then cancel the code that did not end."""
-        signal = self._scope.signal or Revoked()
+        signal = self.scope.signal or Revoked()
         while self._ready:
             if isinstance(item := self._ready.popitem(last=False)[0], _Timer):
                 self._fire(item)
@@ -689,8 +737,9 @@ class Scheduler:
             self._finishing.set_result(None)
         elif not self._has_unwound:
             self._has_unwound = True
-            # A coroutine that never called a step may belong to a client that other tasks share.
+            # An agent's coroutine that never called a step may serve a client that others share.
             running = self._live if self._finishing else {self.root, *self._live}
             for caller in list(running):
-                if caller.task and (caller.all_calls or caller is self.root):
+                is_own = caller.all_calls or caller is self.root or not self.scope.is_in_step
+                if caller.task and is_own:
                     caller.task.cancel()

@@ -34,7 +34,7 @@ from resilience.engine import human_input
 from resilience.engine.checkpoints import StepCheckpoint
 from resilience.engine.effects import undo
 from resilience.engine.event_loop import can_yield, on_thread
-from resilience.engine.instrumentation.coroutines import Caller, job_on_this_thread
+from resilience.engine.instrumentation.coroutines import Caller, job_of, job_on_this_thread
 from resilience.engine.instrumentation.thread_pools import QUIET_SECONDS, PoolScope
 from resilience.engine.replay import child_workflows, next_run
 from resilience.engine.replay.agent_steps import run_step
@@ -45,6 +45,7 @@ from resilience.engine.replay.job_order import JobOrder
 from resilience.engine.replay.kept_turns import Turn
 from resilience.engine.replay.recorded_names import RecordedNames, details_of
 from resilience.engine.replay.scheduler import Request, Scheduler
+from resilience.engine.replay.scope_logs import ScopeLogs
 from resilience.engine.replay.step_names import StepNames
 from resilience.engine.signals import Hold, Unwind
 from resilience.engine.state.held_locks import holds_lock
@@ -65,8 +66,7 @@ class TaskScope(PoolScope):
 
     # The number of its last event, and a hash of all its events so far.
     _emitted: tuple[int, str] | None = None
-    _scheduler: Scheduler | None = None
-    _job_order: JobOrder | None = None
+    _logs: ScopeLogs | None = None
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
@@ -223,76 +223,84 @@ class TaskScope(PoolScope):
         """Return the running coroutine, if `loop` is the one that runs this scope's own code."""
         if self.idempotency_key is not None or self.revoked:
             return None
-        if self._coroutine is None:
-            is_own_loop = self._thread == threading.get_ident()
+        job = job_of(self)
+        own = None if job else self._coroutine
+        if own is None:
+            is_own_loop = bool(job) or self._thread == threading.get_ident()
         else:
-            is_own_loop = loop is self._coroutine.get_loop() is asyncio._get_running_loop()
+            is_own_loop = loop is own.get_loop() is asyncio._get_running_loop()
         task = asyncio.current_task(loop) if is_own_loop else None
         # A callback has no task, and neither has the code that is about to run the loop.
         if not is_own_loop or (task is None and loop.is_running()):
             return None
-        scheduler = self._scheduled()
-        scheduler.run_on(loop, self._coroutine)
-        if task is self._coroutine:
+        scheduler = self._opened_logs().scheduler(job)
+        scheduler.run_on(loop, own)
+        if task is own:
             return scheduler.root
         caller: Caller | None = getattr(task, "caller", None)
         return caller if caller and caller.observer is scheduler else scheduler.unnamed
 
     def job_order(self) -> JobOrder | None:
-        """Return the record of this scope's waits for jobs, if the caller is its own thread."""
-        if self.idempotency_key or self.revoked or self.signal or not self._is_on_its_thread():
+        """Return the record of the calling thread's waits for jobs, if the scope follows it."""
+        if self.idempotency_key or self.revoked or self.signal or not self._is_followed_thread():
             return None
-        self._job_order = self._job_order or JobOrder(self)
-        return self._job_order
+        return self._opened_logs().job_order(job_of(self))
 
     def prepare_for_coroutines(self) -> None:
         if self.idempotency_key is None and Scheduler.has_log(self):
-            self._scheduled()
+            self._opened_logs().scheduler()
 
     async def await_coroutines(self) -> None:
         if self._scheduler:
             await self._scheduler.finish()
 
     def close(self) -> None:
-        if (self._scheduler or self._job_order) and not self.revoked:
-            self._store_order()
+        if self._logs and not self.revoked:
+            # A pass that can no longer write has been revoked, which its caller will notice.
+            with suppress(Unwind):
+                if self._scheduler and self.signal:
+                    self.await_inner_steps()
+                self._logs.flush()
         super().close()
-        if self._scheduler:
-            self._scheduler.look_again()
+        if self._logs:
+            self._logs.look_again()
 
     def idle_after(self) -> float:
-        return math.inf if self._scheduler and self._scheduler.is_busy else super().idle_after()
+        return math.inf if self._logs and self._logs.is_busy else super().idle_after()
 
     def on_wait(self) -> None:
-        if self._scheduler:
-            self._scheduler.look_again()
+        if self._logs:
+            self._logs.look_again()
 
     def own_timer(self) -> datetime | None:
-        return self._scheduler.first_timer if self._scheduler else None
+        return self._logs.first_timer if self._logs else None
 
     def before_parking(self) -> None:
-        if self._job_order:
-            self._job_order.flush(goes_on=False)
-        if self._scheduler:
-            self._scheduler.flush()
+        if self._logs:
+            self._logs.flush()
 
     def after_parking(self) -> None:
-        if self._scheduler:
-            self._scheduler.look_again(was_parked=True)
+        if self._logs:
+            self._logs.look_again(was_parked=True)
+
+    @property
+    def _scheduler(self) -> Scheduler | None:
+        return self._logs.schedulers.get(None) if self._logs else None
+
+    def _opened_logs(self) -> ScopeLogs:
+        self._logs = self._logs or ScopeLogs(self, self._names, self._store_order)
+        return self._logs
 
     def _store_order(self) -> None:
-        # A pass that can no longer write has been revoked, which its caller will notice.
-        with suppress(Unwind):
-            if self._job_order:
-                self._job_order.flush(goes_on=False)
-            if self._scheduler:
-                if self.signal:
-                    self.await_inner_steps()
-                self._scheduler.flush()
+        """Store all that a step may depend on. A pool's job depends on what its submitter saw."""
+        if self.pool_job and self._parent:
+            self._parent._store_order()
+        if self._logs:
+            self._logs.flush()
 
-    def _scheduled(self) -> Scheduler:
-        self._scheduler = self._scheduler or Scheduler(self, self._names)
-        return self._scheduler
+    def _is_followed_thread(self) -> bool:
+        """Whether the caller is the scope's own thread or a coroutine's job, and no coroutine."""
+        return self._is_on_its_thread() or (bool(job_of(self)) and not asyncio._get_running_loop())
 
     def _is_on_its_thread(self) -> bool:
         """Whether the caller is neither a coroutine, nor a thread that users' code started."""
@@ -353,8 +361,8 @@ class TaskScope(PoolScope):
         return (loop and self.caller_on(loop)) or job_on_this_thread()
 
     def _path_for(self, request: Request) -> str:
-        if (caller := self._caller()) and caller.observer is self._scheduler:
-            return self._scheduled().path_for(caller, request)
+        if (caller := self._caller()) and caller.observer.scope is self:
+            return cast(Scheduler, caller.observer).path_for(caller, request)
         return request.new_path()
 
     def _perform(self, request: Request) -> Any:
@@ -372,10 +380,11 @@ class TaskScope(PoolScope):
         is_own_thread = self._is_on_its_thread()
 
         def run(scope: StepScope) -> Any:
-            if self._job_order and is_own_thread:
-                self._job_order.flush()
-            if self._scheduler:
-                self._scheduler.flush()
+            if self._logs or self.pool_job:
+                job_order = self._logs and self._logs.job_orders.get(job_of(self))
+                if job_order and self._is_followed_thread():
+                    job_order.flush()
+                self._store_order()
             return work(scope, path)
 
         try:
@@ -407,7 +416,7 @@ class TaskScope(PoolScope):
             return await on_thread(partial(self._perform_here, request, self._path_for(request)))
         if self.pool_job:
             request = request._replace(work=self.pool_job.counting(request.work))
-        return await self._scheduled().call(caller, _noting_locks(request))
+        return await cast(Scheduler, caller.observer).call(caller, _noting_locks(request))
 
 
 def _noting_locks(request: Request) -> Request:
