@@ -5,7 +5,6 @@ import contextlib
 import ctypes
 import functools
 import itertools
-import linecache
 import sys
 import threading
 import time
@@ -15,6 +14,7 @@ from typing import Any, ClassVar
 
 from resilience.db import is_database_module
 from resilience.engine.signals import Revoked
+from resilience.engine.syntax_trees import syntax_tree
 
 # Abandoned code gets this long to finish by itself, and again after each interruption.
 INTERRUPT_AFTER_SECONDS = 2.0
@@ -139,7 +139,7 @@ def _lines_of(file: str) -> tuple[frozenset[int], frozenset[int]]:
     in_finally: set[int] = set()
     begin_with: set[int] = set()
     with contextlib.suppress(SyntaxError, ValueError):
-        for node in ast.walk(ast.parse("".join(linecache.getlines(file)))):
+        for node in ast.walk(syntax_tree(file)):
             if isinstance(node, ast.Try | ast.TryStar) and node.finalbody:
                 in_finally.update(range(node.finalbody[0].lineno, (node.end_lineno or 0) + 1))
             elif isinstance(node, ast.With | ast.AsyncWith):

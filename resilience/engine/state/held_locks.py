@@ -11,12 +11,12 @@ import asyncio
 import contextlib
 import functools
 import inspect
-import linecache
 import re
 from collections.abc import Iterator
 from types import FrameType
 
 from resilience.authoring.functions.instances import is_library_file
+from resilience.engine.syntax_trees import syntax_tree
 
 # A dotted name, such as ("self", "lock").
 Name = tuple[str, ...]
@@ -54,8 +54,7 @@ def _guarded_blocks(file: str) -> list[tuple[int, int, Name]]:
     """Return the lines of each `with` or `try` block, with each name that its cleanup may use."""
     blocks = []
     with contextlib.suppress(SyntaxError, ValueError):
-        source = "" if is_library_file(file) else "".join(linecache.getlines(file))
-        for node in ast.walk(ast.parse(source)):
+        for node in () if is_library_file(file) else ast.walk(syntax_tree(file)):
             if isinstance(node, ast.With | ast.AsyncWith):
                 names = [_name_of(item.context_expr) for item in node.items]
             elif isinstance(node, ast.Try | ast.TryStar):
