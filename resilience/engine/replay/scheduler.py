@@ -652,7 +652,7 @@ class Scheduler:
                 self._poll()
                 return None
             heapq.heappop(self._stored)
-            if call in self._ready:
+            if call and call in self._ready:
                 del self._ready[call]
                 return call
         return self._ready.popitem(last=False)[0]
