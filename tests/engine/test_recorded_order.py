@@ -8,6 +8,7 @@ import threading
 import pytest
 
 from resilience import agent, ask, current, workflow
+from resilience.archive.checkpoint_search import list_checkpoints
 from resilience.archive.export_format import check_export
 from resilience.archive.task_export import export_task
 from resilience.db.connections import off_thread
@@ -104,7 +105,9 @@ def test_a_fork_an_archive_and_an_export_keep_the_order():
 
     task = Local(flow)
     assert task.run() == "cab"
-    archive()
+    for _ in ("in the database", "in the archive"):
+        assert {one.kind for one in list_checkpoints(OPERATOR).results} == {"agent"}
+        archive()
     with run_here() as run:
         fork = run(flow, fork_task(OPERATOR, task.id, "after"))
         assert fork.result(30) == "cab"
