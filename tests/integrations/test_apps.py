@@ -21,7 +21,7 @@ from resilience import (
 )
 from resilience.access import tokens
 from resilience.alerts.destinations import add_destination
-from resilience.db.models import Delivery, Event
+from resilience.db.models import Delivery, Event, Task
 from resilience.testing.loopback import Loopback
 from resilience.testing.servers import free_port
 from tests.manual.pages import blocks
@@ -155,6 +155,18 @@ async def forget_users() -> int:
 @workflow
 def forget() -> int:
     return forget_users()
+
+from django.db import transaction
+from resilience import sleep
+
+@transaction.atomic
+def add_and_wait():
+    Order.objects.create(number="B2")
+    sleep(3_600)
+
+@workflow
+def in_a_transaction() -> None:
+    agent(name="adds")(lambda: add_and_wait())()
 """
 
 
@@ -183,4 +195,8 @@ def test_the_manuals_django_project_starts_tasks_whose_agents_use_its_orm(
         assert httpx.get(f"http://127.0.0.1:{port}/A1", timeout=40).json() == {"closed": 1}
         assert theirs.execute("SELECT is_returned FROM shop_order").fetchall() == [(1,)]
         assert "resilience" not in str(theirs.execute("SELECT name FROM sqlite_master").fetchall())
+        client.start("in_a_transaction", {})
+        eventually(Task.objects.filter(workflow="in_a_transaction", status="waiting").exists)
+        # A parked transaction would keep SQLite's one lock for writing.
+        assert theirs.execute("DELETE FROM shop_order").rowcount == 1
     assert client.result(client.start("forget", {}), 30) == 1
