@@ -251,9 +251,11 @@ class StepCheckpoint:
         self._hold_if_edited(record, "its input has changed", change)
         if record.state != CheckpointState.DONE or (self._task.is_dry and self._is_rerun(record)):
             return
-        # An agent's own code may be as changeable as a model, and runs again after any crash.
-        is_excused = self._scope.inherited.agent and (
-            record.revision == 1 or self._task.claim.crashes
+        # An agent's own code may be as changeable as a model. It runs again after any crash, and
+        # after a wait for which it was not parked. Its attempts bound the second kind.
+        agent = self._scope.inherited.agent
+        is_excused = agent and (
+            record.revision < max(agent.budget.attempts or 0, 2) or self._task.claim.crashes
         )
         if is_excused:
             self._task.before_rerun(self.path, str(change), change.field)

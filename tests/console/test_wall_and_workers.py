@@ -29,7 +29,7 @@ def test_a_workers_wrong_clock_and_blocking_lines_are_on_its_card_and_in_rest(pa
     blocker = {"place": "app.py:12", "step": "assess", "task": "81", "times": 3}
     blocker |= {"longest_seconds": 12.5, "last_at": now().isoformat()}
     facts = {"host": "skewed", "pid": 1, "slots": 1, "workflows": [], "has_presence": False}
-    facts["loop_blockers"] = [blocker]
+    facts |= {"loop_blockers": [blocker], "parked": 1_000, "parked_bytes": 300 * 2**20}
     lease_ends_at = now() + timedelta(minutes=5)
     worker = Worker.objects.create(id="a", clock_skew=-120, lease_ends_at=lease_ends_at, **facts)
     try:
@@ -37,6 +37,7 @@ def test_a_workers_wrong_clock_and_blocking_lines_are_on_its_card_and_in_rest(pa
         card = page.locator("article", has_text="skewed")
         expect(card).to_contain_text("120 s behind the database")
         expect(card).to_contain_text("app.py:12 in Task 81 assess 3 times, for up to 12.5 s")
+        expect(card).to_contain_text("1,000 waiting tasks, about 300.0 MB")
         listed = api.get("workers/").json()["results"]
         assert [one["clock_skew"] for one in listed if one["host"] == "skewed"] == [-120]
         assert "app.py:12" in [line["place"] for one in listed for line in one["loop_blockers"]]

@@ -1,5 +1,6 @@
 """A call's input is not the stored one: say what changed, and stop if it changes in every pass."""
 
+import asyncio
 import json
 import uuid
 from typing import Annotated
@@ -107,12 +108,21 @@ def test_an_agent_is_not_paid_for_on_every_wake_and_a_fix_lets_the_task_go_on():
     assert (task.run().status, task.run().status, len(paid)) == ("waiting", "waiting", 2)
 
 
-def test_a_step_inside_an_agent_may_get_another_input_once_but_not_on_every_wake():
+@pytest.mark.parametrize(("attempts", "runs"), [(1, 2), (4, 4)])
+@pytest.mark.parametrize("is_gathered", [False, True])
+def test_an_agent_whose_calls_vary_restarts_only_as_often_as_its_attempts_allow(
+    attempts, runs, is_gathered
+):
+    async def gathered():
+        await asyncio.gather(write.aio(uuid.uuid4().hex), sleep.aio(HOUR))
+
     paid = []
     write = agent(name="write")(lambda reference: paid.append(reference))
-    outer = agent(name="outer")(lambda: [write(uuid.uuid4().hex), sleep(HOUR)])
+    function = gathered if is_gathered else lambda: [write(uuid.uuid4().hex), sleep(HOUR)]
+    outer = agent(name="outer", attempts=attempts)(function)
     task = Deployed(lambda: outer())
-    assert (task.run().status, task.run().status, len(paid)) == ("waiting", "held", 2)
+    assert [task.run().status for _ in range(runs)] == [*["waiting"] * (runs - 1), "held"]
+    assert len(paid) == runs
 
 
 def test_check_fails_for_a_step_that_would_run_again_before_a_side_effect():
