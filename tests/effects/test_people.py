@@ -149,7 +149,7 @@ def test_a_reviewed_output_goes_on_only_as_it_was_approved():
     assert len(calls) == 2
 
 
-def test_a_branch_that_waits_beside_a_busy_one_runs_again_only_when_it_is_answered():
+def test_a_branch_that_waits_beside_a_busy_one_goes_on_without_running_again():
     runs, answered = [], threading.Event()
 
     @agent
@@ -163,4 +163,4 @@ def test_a_branch_that_waits_beside_a_busy_one_runs_again_only_when_it_is_answer
     eventually(lambda: items_of(task))
     time.sleep(1.5)
     answer(task, "answer", True)
-    assert (task.run(), len(runs)) == ((None, True), 2)
+    assert (task.run(), len(runs)) == ((None, True), 1)

@@ -12,7 +12,7 @@ from datetime import timedelta
 
 import pytest
 
-from resilience import Budget, agent, ask, emit, parallel, sleep, tool
+from resilience import Budget, agent, ask, emit, parallel, sleep, tool, workflow
 from resilience.archive.verification import verify_checkpoints
 from resilience.db.database import database, now, timestamp
 from resilience.db.models import Checkpoint, Event, Task, Worker
@@ -115,6 +115,17 @@ def test_no_code_runs_twice_for_a_wait_and_the_task_holds_no_slot(parking, shape
     assert (task.answer(3), task.answer(4)) == ("waiting", "succeeded")
     assert list(task.handle.result()) == [6, 8]
     assert (task.starts, sorted(began), len(parking), parking.bytes) == (1, [1, 2], 0, 0)
+
+
+def test_a_parent_that_runs_in_its_caller_s_process_is_not_replayed_for_each_child(parking):
+    child, starts = workflow(name="child")(lambda number: number), []
+
+    @workflow(deadline=HOUR)
+    def parent() -> list[int]:
+        starts.append(1)
+        return [child(number) for number in range(3)]
+
+    assert (parent.run(), starts) == ([0, 1, 2], [1])
 
 
 def test_a_wake_reads_and_writes_as_much_after_many_waits_as_after_few(parking, monkeypatch):
