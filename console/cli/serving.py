@@ -200,6 +200,8 @@ def _serve(
         threading.Thread(target=import_module, args=["resilience.archive.parquet"]).start()
     if is_demo:
         threading.Thread(target=feed_examples, daemon=True).start()
+    # What has been loaded by now never becomes garbage, and each full collection would visit it.
+    gc.freeze()
     # Restore the usual threshold, unless the user's code has set its own.
     if gc.get_threshold()[0] == _STARTING_GC_THRESHOLD:
         gc.set_threshold(usual_threshold)

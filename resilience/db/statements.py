@@ -137,10 +137,12 @@ _KEY_GENERATION = """
     COALESCE((SELECT CAST(value AS integer) FROM resilience_setting
               WHERE name = 'key_generation' AND $3::text IS NOT NULL), 0)"""
 
+_NOT_ERASED = "NOT EXISTS (SELECT 1 FROM resilience_tombstone WHERE identity = $2)"
+
 INSERT_KEYED = f"""
     INSERT INTO resilience_task ({columns(NewTask)}, key_generation)
     SELECT {placeholders(NewTask)}, {_KEY_GENERATION}
-    WHERE NOT EXISTS (SELECT 1 FROM resilience_tombstone WHERE identity = $2)
+    WHERE {_NOT_ERASED}
     ON CONFLICT (identity) DO NOTHING RETURNING id"""
 
 # A fork may have made the parent ask before its effects, and then the child must ask too.
@@ -150,7 +152,7 @@ _KNOWS_OF_FORKS = f"(counterpart_id IS NULL OR ${_COUNTERPART}::bigint IS NOT NU
 INSERT_CHILD = f"""
     INSERT INTO resilience_task ({columns(NewTask)}, key_generation)
     SELECT {placeholders(NewTask)}, {_KEY_GENERATION}
-    WHERE {fence(_TASK_WIDTH + 1, _TASK_WIDTH + 2, _KNOWS_OF_FORKS)}
+    WHERE {_NOT_ERASED} AND {fence(_TASK_WIDTH + 1, _TASK_WIDTH + 2, _KNOWS_OF_FORKS)}
     ON CONFLICT (identity) DO NOTHING RETURNING id"""
 
 # An erased task is returned with the id 0.
@@ -165,6 +167,7 @@ CHILDREN_AT = """
 READ_CHILDREN = """
     SELECT identity FROM resilience_task WHERE parent_id = $1 AND run = 1
     UNION ALL SELECT identity FROM resilience_tombstone WHERE identity = ANY($2::text[])"""
+OPEN_TASKS = "SELECT id FROM resilience_task WHERE id = ANY($1::bigint[]) AND ended_at IS NULL"
 READ_KEY_GENERATION = "SELECT key_generation FROM resilience_task WHERE id = $1"
 
 KEY_HOLDER = "SELECT id FROM resilience_task WHERE concurrency_key = $1 AND holds_key"

@@ -81,6 +81,7 @@ _EPOCHS = 2**62
 _READY = "status = 'queued' AND (concurrency_key IS NULL OR holds_key)"
 # As the partial index has it.
 _HAS_CRASHED = "crashes > 0 AND ended_at IS NULL"
+_CHANGED = "status, must_notify, parent_id, concurrency_key, epoch"
 _HAS_DEPENDENTS = "(parent_id IS NOT NULL OR concurrency_key IS NOT NULL)"
 
 
@@ -126,13 +127,13 @@ _END_PASS = f"""
         asks = $13, closing = $14, closing_reason = $15, signature = COALESCE($16, signature),
         worker_id = NULL, epoch = (epoch + $17) % {_EPOCHS}, crashes = 0,
         parked_by = $18, reserved_until = $19::timestamptz
-    WHERE id = $1 AND epoch = $2 AND status = 'running' RETURNING status, must_notify"""
+    WHERE id = $1 AND epoch = $2 AND status = 'running' RETURNING {_CHANGED}"""
 
-_RELEASE = """
+_RELEASE = f"""
     UPDATE resilience_task
     SET status = CASE WHEN status = 'running' THEN 'queued' ELSE status END,
         signature = COALESCE($3, signature), worker_id = NULL, epoch = epoch + 1
-    WHERE id = $1 AND epoch = $2 AND worker_id IS NOT NULL RETURNING status, must_notify"""
+    WHERE id = $1 AND epoch = $2 AND worker_id IS NOT NULL RETURNING {_CHANGED}"""
 
 _PROGRESS = """(
     (SELECT count(*) FROM resilience_checkpoint WHERE task_id = resilience_task.id)
@@ -184,8 +185,7 @@ _ADMIT_NEXT = """
         AND NOT EXISTS (SELECT 1 FROM resilience_task WHERE concurrency_key = $1 AND holds_key)
     RETURNING id, workflow, status"""
 
-_READ_DEPENDENTS = """
-    SELECT parent_id, concurrency_key, status, epoch FROM resilience_task WHERE id = $1"""
+_READ_CHANGED = f"SELECT {_CHANGED} FROM resilience_task WHERE id = $1"
 
 _MARK_NOTIFIED = """
     UPDATE resilience_task SET must_notify = FALSE
@@ -211,10 +211,13 @@ class PassResult(NamedTuple):
 
 
 class Changed(NamedTuple):
-    """A task's state after its pass has given it up."""
+    """A task's state after a change, such as the end of its pass."""
 
     status: str
     must_notify: bool
+    parent_id: int | None = None
+    concurrency_key: str | None = None
+    epoch: int = 0
 
 
 class Parked(NamedTuple):
@@ -278,21 +281,22 @@ def wake(task_id: int, notify: Notify) -> bool:
     return any(status in MOVING for _, _, status in rows)
 
 
-def notify_dependents(task_id: int, notify: Notify) -> None:
+def notify_dependents(task_id: int, notify: Notify, changed: Changed | None = None) -> None:
     """Wake a changed task's parent, and admit the next task with its concurrency key.
 
     The change itself sets `must_notify`, and a maintenance job looks for that flag. So a crash
-    between the change and this call loses nothing.
+    between the change and this call loses nothing. `changed` saves reading the task again.
     """
     execute = database().execute
-    for parent_id, key, status, epoch in execute(_READ_DEPENDENTS, (task_id,)):
+    rows: Sequence[Row] = [changed] if changed else execute(_READ_CHANGED, (task_id,))
+    for status, _, parent_id, key, epoch in rows:
         moved: list[Row] = []
         if key is not None:
             moved += _admit_next(key)
         if parent_id is not None and status in ENDED:
             moved += _wake(parent_id)
-        execute(_MARK_NOTIFIED, (task_id, status, epoch))
         _publish(moved, notify)
+        execute(_MARK_NOTIFIED, (task_id, status, epoch))
 
 
 def _wake(task_id: int) -> list[Row]:

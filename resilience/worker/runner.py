@@ -3,6 +3,7 @@
 import logging
 import secrets
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
@@ -58,6 +59,7 @@ class Runner(ABC):
         self._leaving = threading.Event()
         # Setting it makes the dispatcher look for tasks at once.
         self._nudge = threading.Event()
+        self._timers_due_at = 0.0
         self._catalog = Catalog()
         keyring()
         self._heartbeat = Heartbeat(
@@ -210,7 +212,10 @@ class Runner(ABC):
         return not self._leaving.is_set()
 
     def _dispatch(self) -> None:
-        transitions.wake_due(self._notify)
+        # Each ready task starts a round, and should not wait for this statement too.
+        if (moment := time.monotonic()) >= self._timers_due_at:
+            self._timers_due_at = moment + _DISPATCH_SECONDS / 2
+            transitions.wake_due(self._notify)
         self._claim_ready()
 
     def _dispatcher_jobs(self) -> list[Job]:

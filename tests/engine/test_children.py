@@ -6,6 +6,7 @@ import pytest
 from resilience import StepFailed, TaskFailed, agent, current, sleep, workflow
 from resilience.db.models import Task
 from resilience.engine.replay import child_workflows
+from resilience.engine.state.open_children import OpenChildren
 from resilience.monitoring.task_list import list_tasks
 from resilience.tasks import transitions
 from tests.support import OPERATOR, Local, eventually, reaches, shown
@@ -78,17 +79,38 @@ def test_a_parent_can_catch_the_cancel_of_its_child():
 
 
 def test_a_child_that_ends_while_its_parent_is_suspending_still_wakes_it(monkeypatch):
-    release, read = threading.Event(), child_workflows.read_outcome
+    release, is_open = threading.Event(), OpenChildren.has
 
-    def read_then_let_it_finish(task_id, name):
-        outcome = read(task_id, name)
+    def look_then_let_it_finish(children, task_id, wakeups):
+        outcome = is_open(children, task_id, wakeups)
         release.set()
         eventually(lambda: Task.objects.filter(id=task_id, status="succeeded", must_notify=False))
         return outcome
 
-    monkeypatch.setattr(child_workflows, "read_outcome", read_then_let_it_finish)
+    monkeypatch.setattr(OpenChildren, "has", look_then_let_it_finish)
     child = workflow(name="child")(lambda: release.wait())
     assert workflow(name="parent")(lambda: child()).run() is True
+
+
+def test_the_end_of_one_child_makes_its_parent_read_no_other(monkeypatch, parking):
+    reads, read = Counter(), child_workflows.read_outcome
+    turns = [threading.Event() for _ in range(9)]
+
+    def count(task_id, name):
+        reads[task_id] += 1
+        outcome = read(task_id, name)
+        turns[len(reads)].set()
+        return outcome
+
+    @workflow
+    def child(number: int) -> int:
+        turns[number].wait()
+        return number
+
+    monkeypatch.setattr(child_workflows, "read_outcome", count)
+    turns[0].set()
+    assert workflow(name="parent")(lambda: child.map(range(8))).run() == list(range(8))
+    assert list(reads.values()) == [1] * 8
 
 
 def test_a_crash_between_a_childs_end_and_its_parents_wake_up_loses_nothing(monkeypatch):

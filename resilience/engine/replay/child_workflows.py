@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from functools import partial
 from typing import Any, NoReturn
 
 from resilience import limits
@@ -45,7 +46,7 @@ def call_child(
     checkpoint = StepCheckpoint(scope, path, "workflow", workflow.name, arguments, workflow.version)
     if (saved := checkpoint.replay(workflow.contract.output)) is not None:
         return saved.value
-    entry, child_id = _create(scope, workflow, checkpoint)
+    entry, child_id = _create(scope, workflow, checkpoint, is_awaited=True)
     return _collect(scope, checkpoint, workflow, child_id, entry)
 
 
@@ -55,7 +56,7 @@ def start_child(
     """Start a child, and return its id."""
     checkpoint = StepCheckpoint(scope, path, "start", workflow.name, arguments, workflow.version)
     if (saved := checkpoint.replay(_TASK_ID)) is None:
-        saved = _TASK_ID.encode(str(_create(scope, workflow, checkpoint)[1]))
+        saved = _TASK_ID.encode(str(_create(scope, workflow, checkpoint, is_awaited=False)[1]))
         checkpoint.save(saved)
     return str(saved.value)
 
@@ -70,7 +71,7 @@ def await_child(scope: StepScope, workflow: Workflow[..., Any], path: str, task_
 
 
 def _create(
-    scope: StepScope, workflow: Workflow[..., Any], checkpoint: StepCheckpoint
+    scope: StepScope, workflow: Workflow[..., Any], checkpoint: StepCheckpoint, *, is_awaited: bool
 ) -> tuple[Entry, int]:
     """Find or make the child. Its entry in the ledger names it, so a replay finds it again."""
     task, parent, path, arguments = (
@@ -107,9 +108,10 @@ def _create(
         child = child._replace(input=json_object(texts), input_hash=input_hash(texts))
     if entry and entry.is_undone:
         ledger.discard_undone_results(saga_paths())
+    may_exist = entry is not None or bool(options.key)
     if entry is None:
         check_may_begin(scope, path, child.input, call_hash)
-        task.persist(lambda: _check_may_create(child))
+        task.persist(lambda: _check_may_create(child, is_first_here=not ledger.has_at(path)))
         draft = ledger.draft(path, "child", name, call_hash, "{}")
         identity = json.dumps(child.identity if options.key else short_digest(draft.key))
         entry = ledger.begin(scope, draft, state=EffectState.DONE.value, output=identity)
@@ -119,14 +121,19 @@ def _create(
     registry.pin(child.identity, workflow)
 
     def insert() -> int | None:
+        wakeups = task.wakeups
         if made := starting.insert(child, task.notify_workers, parent.epoch):
             # Otherwise a child that was deleted would look like one that a crash had not made.
             task.chain.add(task_link(child.identity))
+            if is_awaited:
+                scope.waits.open_children.add(made, wakeups)
         return made
 
     try:
         # After the insert too: a task with the same key may have got there first.
-        child_id = task.persist(lambda: starting.find(child) or insert() or starting.find(child))
+        child_id = task.persist(
+            lambda: (may_exist and starting.find(child)) or insert() or starting.find(child)
+        )
     except Erased:
         _fail_as_erased(checkpoint)
     if child_id is None:
@@ -134,12 +141,13 @@ def _create(
     return entry, child_id
 
 
-def _check_may_create(child: statements.NewTask) -> None:
+def _check_may_create(child: statements.NewTask, *, is_first_here: bool) -> None:
     path = child.parent_path
     if child.depth > limits.CHILD_NESTING:
         reason = f"Child workflows are nested more than {limits.CHILD_NESTING} deep at `{path}`."
         raise Abort(Cause.LOOP_LIMIT, reason, path)
-    [(earlier,)] = database().execute(statements.CHILDREN_AT, (child.parent_id, path))
+    place = (child.parent_id, path)
+    earlier = 0 if is_first_here else database().execute(statements.CHILDREN_AT, place)[0][0]
     if earlier >= _MOST_CHILDREN_AT_ONE_PATH:
         raise Abort(
             Cause.LOOP_LIMIT,
@@ -165,17 +173,13 @@ def _collect(
 ) -> Any:
     task = scope.task
     try:
-        child = task.persist(lambda: read_outcome(child_id, workflow.name))
+        child = scope.run_call(partial(_ended, scope, workflow, checkpoint.path, child_id))
     except NotFound:
         _fail_as_erased(checkpoint)
     except Untrusted as error:
         raise Hold(
             f"`{checkpoint.path}` cannot use its child's result. {error}", checkpoint.path
         ) from None
-    if child.status not in ENDED:
-        # A task wakes only its own parent. One that was found by key or id has to be watched.
-        until = None if child.parent_id == task.claim.id else starting.after(_OTHERS_LOOK_SECONDS)
-        raise Suspend(until, f"`{checkpoint.path}` waits for task {child_id}.", checkpoint.path)
     if child.status != Status.SUCCEEDED or child.output is None:
         if entry:
             child_tasks.excuse_if_harmless(scope, entry)
@@ -192,6 +196,23 @@ def _collect(
     except InvalidValue as error:
         raise Hold(f"Task {child_id} finished, but: {error}", checkpoint.path) from None
     return checkpoint.save(output, started_at=child.created_at, degraded=child.degraded)
+
+
+def _ended(
+    scope: StepScope, workflow: Workflow[..., Any], path: str, child_id: int
+) -> statements.Outcome:
+    """Return a child's outcome if it has ended, and otherwise raise `Suspend`."""
+    task, wakeups, until = scope.task, scope.task.wakeups, None
+    if not task.persist(lambda: scope.waits.open_children.has(child_id, wakeups)):
+        child = task.persist(lambda: read_outcome(child_id, workflow.name))
+        if child.status in ENDED:
+            return child
+        if child.parent_id == task.claim.id:
+            scope.waits.open_children.add(child_id, wakeups)
+        else:
+            # A task wakes only its own parent. One that was found by key or id has to be watched.
+            until = starting.after(_OTHERS_LOOK_SECONDS)
+    raise Suspend(until, f"`{path}` waits for task {child_id}.", path)
 
 
 def _fail_as_erased(checkpoint: StepCheckpoint) -> NoReturn:

@@ -287,7 +287,7 @@ class Pass:
             hot_tier.keep(claim.id)
         if changed.must_notify:
             self.task.persist(
-                lambda: transitions.notify_dependents(claim.id, self.task.notify_workers)
+                lambda: transitions.notify_dependents(claim.id, self.task.notify_workers, changed)
             )
         return is_stored
 

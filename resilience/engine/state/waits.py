@@ -24,6 +24,7 @@ from resilience.db.database import now
 from resilience.engine.signals import Suspend, Unwind, strongest
 from resilience.engine.state.cancellation import CancellationScope
 from resilience.engine.state.claimed_task import ClaimedTask
+from resilience.engine.state.open_children import OpenChildren
 from resilience.tasks import transitions
 
 T = TypeVar("T")
@@ -157,6 +158,7 @@ class Waits:
         # The scopes whose code must not stay in memory. Each unwinds once all of it waits.
         self._must_unwind: set[WaitingScope] = set()
         self._active_at = 0.0
+        self.open_children = OpenChildren()
         # From the decision to park until the next claim. Nothing may be written meanwhile.
         self.is_parked = False
         # Takes the shortest wait and the count of wake-ups, and returns whether the pass is parked.
