@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from datetime import datetime, timedelta
 
-from django.db.models import F, Max, Q, QuerySet
+from django.db.models import Exists, F, Max, OuterRef, Q, QuerySet
 from django.db.models.functions import Least
 from pydantic_core import from_json, to_json
 
@@ -157,17 +157,14 @@ def measure_again(task_id: int) -> None:
 
 def measure_tasks(*, seconds: float = float("inf")) -> None:
     """Measure the tasks that have changed, newest first. No new batch starts after `seconds`."""
-    stop_at, waiting = time.monotonic() + seconds, unmeasured().order_by("-id")
+    # A healthy task's steps can wait until its pass ends. A failure cannot.
+    is_due = ~Q(status=Status.RUNNING) | Exists(Failure.objects.filter(task_id=OuterRef("id")))
+    stop_at, waiting = time.monotonic() + seconds, unmeasured().filter(is_due).order_by("-id")
     columns = ("id", "epoch", "measured_epoch", "status")
     rows = list(waiting.values_list(*columns)[:_BATCH])
     while rows:
-        running = [row[0] for row in rows if row[3] == Status.RUNNING]
-        # A healthy task's steps can wait until its pass ends. A failure cannot.
-        healthy = set(running) - set(
-            Failure.objects.filter(task_id__in=running).values_list("task_id", flat=True)
-        )
-        healthy |= _measured_lately([row[0] for row in rows if row[3] in MOVING])
-        if marks := {row[0]: row[1:3] for row in rows if row[0] not in healthy}:
+        paced = _measured_lately([row[0] for row in rows if row[3] in MOVING])
+        if marks := {row[0]: row[1:3] for row in rows if row[0] not in paced}:
             _mark({task_id: marks[task_id] for task_id in _measure(list(marks))})
         if len(rows) < _BATCH or time.monotonic() > stop_at:
             return

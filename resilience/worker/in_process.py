@@ -23,6 +23,8 @@ from resilience.tasks import starting, transitions
 from resilience.tasks.results import await_output
 from resilience.worker.runner import Runner
 
+_SHARED_COLUMNS = set(Claim._fields) & set(NewTask._fields)
+
 
 class LocalRunner(Runner):
     """A runner that serves no queue, and claims only the tasks that a caller is waiting for."""
@@ -89,7 +91,7 @@ class LocalRunner(Runner):
 
 def _claim_of(task_id: int, task: NewTask) -> Claim:
     """Return the claim for a task that was inserted as already running here."""
-    shared = {name: getattr(task, name) for name in Claim._fields if name in task._fields}
+    shared = {name: getattr(task, name) for name in _SHARED_COLUMNS}
     if task.key:
         read = partial(database().execute, statements.READ_KEY_GENERATION, (task_id,))
         shared["key_generation"] = next(

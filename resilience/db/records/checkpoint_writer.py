@@ -84,7 +84,9 @@ class CheckpointWriter:
 
 def _write(batch: list[_Entry], *, is_usual: bool) -> None:
     given = _always_set if is_usual else tuple
-    values = [value for entry in batch for value in (*given(entry.record), entry.epoch)]
+    values: list[object] = []
+    for entry in batch:
+        values += (*given(entry.record), entry.epoch)
     rows = database().execute(insert_checkpoints(len(batch), is_usual=is_usual), values)
     stored: dict[str, str] = dict(rows)
     for entry in batch:
