@@ -99,14 +99,13 @@ def parse_json(given: str | bytes, label: str) -> Any:
         raise InvalidValue(f"{label} is not valid JSON: {error}.") from None
 
 
-def stored_json(text: str | None, *, with_notes: bool = False) -> Any:
-    """Parse JSON from the database, by default without its notes.
+def stored_json(text: str | None) -> Any:
+    """Parse JSON from the database, without its notes.
 
     Damaged text is returned unparsed, so that it can be shown.
     """
     try:
-        read = json.loads if with_notes else plain_json
-        return read(text, parse_constant=str) if text else None
+        return plain_json(text, parse_constant=str) if text else None
     except (ValueError, RecursionError):
         return text
 
