@@ -117,7 +117,7 @@ class TaskScope(PoolScope):
     ) -> list[Any]:
         def run_item(path: str, item: Any, scope: StepScope) -> Any:
             scope.check()
-            return _dispatch(step, _bind(step, (item,), shared), scope, path)
+            return _dispatch(step, _bind(scope, step, (item,), shared), scope, path)
 
         def branches(group: str) -> list[Branch]:
             paths = self._names.for_items(group, [key for key, _ in items])
@@ -309,7 +309,7 @@ class TaskScope(PoolScope):
     def _request_for(
         self, step: Durable[..., Any], args: Args, kwargs: Kwargs, *, concurrent: bool
     ) -> Request:
-        arguments = _bind(step, args, kwargs)
+        arguments = _bind(self, step, args, kwargs)
         new_path = partial(self._names.for_call, step, arguments, concurrent=concurrent)
         work = partial(_dispatch, step, arguments)
         if step.step_key is None:
@@ -433,8 +433,8 @@ def _recorded(checkpoint: StepCheckpoint, make: Callable[[], T], codec: Codec) -
     return cast(T, checkpoint.save(codec.encode(make())) if saved is None else saved.value)
 
 
-def _bind(step: Durable[..., Any], args: Args, kwargs: Kwargs) -> Arguments:
-    arguments = step.contract.bind(args, kwargs)
+def _bind(scope: StepScope, step: Durable[..., Any], args: Args, kwargs: Kwargs) -> Arguments:
+    arguments = step.contract.bind(args, kwargs, scope.task.values.growing)
     return step.comparable(arguments) if isinstance(step, Tool) else arguments
 
 
