@@ -234,7 +234,7 @@ class StepCheckpoint:
         changes: dict[str, Any] = {"schema_version": self._schema_version, "attempt": 0}
         changes["input_hash"] = self.input_hash
         changes |= {"revision": self.revision, "reason": f"{record.reason} {note}".strip()}
-        given, committed = self._columns(output)
+        given, committed = self._columns(record.state, output)
         changes["follows"] = self._task.chain.heads
         migrated = seal(keyring(), **{**record._asdict(), **changes, **given})
         self._commit(migrated)
@@ -299,11 +299,11 @@ class StepCheckpoint:
             self._history.degraded_in_use.add(self.path)
         self._task.values.note_output(record)
 
-    def _columns(self, output: str) -> tuple[dict[str, Any], Callable[[], None]]:
+    def _columns(self, state: str, output: str) -> tuple[dict[str, Any], Callable[[], None]]:
         # A dry replay keeps its outputs in memory, and commits nothing to copy from.
         kind = "" if self._task.is_dry else self._kind
-        place = (self.path, self.revision)
-        return self._task.values.columns(kind, self._name, place, self.arguments.texts, output)
+        place, texts = (self.path, self.revision), self.arguments.texts
+        return self._task.values.columns(kind, state, self._name, place, texts, output)
 
     def _write(
         self,
@@ -318,7 +318,7 @@ class StepCheckpoint:
         details: str = "",
     ) -> Record:
         claim, moment = self._task.claim, now()
-        values, committed = self._columns(output)
+        values, committed = self._columns(outcome, output)
         if outcome is CheckpointState.FAILED:
             effects = self._ledger.left_by[self.path]
         else:

@@ -198,7 +198,7 @@ def _copy(record: Record, arguments: str, fork: Task, writer: DeltaWriter) -> di
             f"The checkpoint of `{record.path}` cannot be trusted: {verdict}. Fork from that step."
         )
     fields = {**record._asdict(), "task_id": fork.pk, "revision": 1, "trace_id": fork.trace_id}
-    draft = Draft(writer)
-    given, output = draft.checkpoint(record.kind, (record.path, 1), [arguments], record.output)
+    draft, place = Draft(writer), (record.path, 1)
+    given, output = draft.checkpoint(record.kind, record.state, place, [arguments], record.output)
     draft.committed()
     return fields | {"input": given, "input_refs": "", "output": output}

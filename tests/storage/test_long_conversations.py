@@ -3,6 +3,7 @@
 import copy
 import json
 import random
+from collections import Counter
 from typing import Annotated, Any
 
 import pytest
@@ -10,7 +11,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from langchain_core.messages import AIMessage
 from langgraph.graph import END, START, MessagesState, StateGraph
-from pydantic import BaseModel, create_model
+from pydantic import BaseModel, create_model, field_validator
 from pydantic_core import to_jsonable_python
 
 from resilience import Sensitive, agent, ask, llm, tool, workflow
@@ -229,6 +230,37 @@ def test_the_last_step_of_a_long_task_takes_no_more_queries_than_an_early_one():
         counts.append(len(queries))
     assert counts[0] == counts[1]
     assert stored_characters(chat.id) < 1.5 * chat.size
+
+
+def test_each_item_is_validated_a_fixed_number_of_times_on_the_first_pass_and_on_a_replay():
+    checked = Counter()
+
+    class Item(BaseModel):
+        number: int
+        text: str
+
+        @field_validator("number")
+        @classmethod
+        def _count(cls, number):
+            checked[number] += 1
+            return number
+
+    @agent(name="grow")
+    def grow(items: list[Item]) -> list[Item]:
+        return [*items, Item(number=len(items), text=words(random.Random(len(items)), 2_000))]
+
+    def flow() -> None:
+        items = []
+        for _ in range(30):
+            items = grow(items)
+        ask("Done?")
+
+    task = Deployed(flow)
+    first_pass = checked.copy()
+    checked.clear()
+    assert task.findings() == []
+    for counts in (first_pass, checked):
+        assert 0 < counts[10] == counts[25] <= 5
 
 
 class Customer(BaseModel):

@@ -89,6 +89,15 @@ def test_the_end_of_a_long_chain_takes_a_few_loads():
     assert (rows.read(last), rows.loads) == (rows.whole[last], 3)
 
 
+def test_a_failure_is_stored_whole_even_if_it_repeats_its_input():
+    text = json.dumps(words(random.Random(0), 5_000))
+    done, failed = (
+        Draft(DeltaWriter()).checkpoint("agent", state, ("step", 1), [text], text)[1]
+        for state in ("done", "failed")
+    )
+    assert (is_delta(done), failed) == (True, text)
+
+
 def test_a_new_file_is_never_cut_in_two():
     chance, rows = random.Random(0), Rows()
     around = message(chance, dict, 20_000)

@@ -236,7 +236,7 @@ def _empty(kind: type) -> GrowingText:
 
 
 def _keep(known: list[GrowingText], part: GrowingText, replaced: GrowingText | None) -> None:
-    known[:] = [part, *(one for one in known if one is not replaced and len(one))]
+    known[:] = [part, *(one for one in known if one not in (part, replaced) and len(one))]
     while len(known) > _MOST_VERSIONS or sum(one.size for one in known[1:]) > _MOST_CHARACTERS:
         known.pop()
 

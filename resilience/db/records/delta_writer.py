@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from resilience.db.records.deltas import Copy, Part, Source, to_text
 from resilience.hashing import FILE_PREFIX, FILE_REFERENCE_LENGTH
+from resilience.statuses import CheckpointState
 
 # A shorter text is neither remembered nor copied from.
 WORTH_SHARING = 256
@@ -144,12 +145,15 @@ class Draft:
         return len(text) >= _NEAR and self._writer.earlier_version(text) is not None
 
     def checkpoint(
-        self, kind: str, place: tuple[str, int], given: Sequence[str], output: str
+        self, kind: str, state: str, place: tuple[str, int], given: Sequence[str], output: str
     ) -> tuple[str, str]:
         """Return what to store for an input, which the texts `given` make up, and its output."""
         if kind not in KINDS:
             return "".join(given), output
         stored = self.value(given, ("input", *place), SHORTEST_INPUT)
+        # A failure is read by plain SQL.
+        if state == CheckpointState.FAILED:
+            return stored, output
         return stored, self.value([output], ("output", *place), SHORTEST_OUTPUT)
 
     def value(self, texts: Sequence[str], source: Source, shortest: int) -> str:

@@ -52,7 +52,13 @@ class SharedValues:
         return remembered + sum(list(self._new_lengths.values()))
 
     def columns(
-        self, kind: str, name: str, place: tuple[str, int], texts: Mapping[str, str], output: str
+        self,
+        kind: str,
+        state: str,
+        name: str,
+        place: tuple[str, int],
+        texts: Mapping[str, str],
+        output: str,
     ) -> tuple[dict[str, Any], Callable[[], None]]:
         """Return the columns that hold a new checkpoint's values, and what to call once it commits.
 
@@ -68,7 +74,7 @@ class SharedValues:
                 new[content_hash] = (*place, argument)
             own[argument] = text
         columns: dict[str, Any] = {"input_refs": json.dumps(named) if named else ""}
-        given, stored = draft.checkpoint(kind, place, json_object_parts(own), output)
+        given, stored = draft.checkpoint(kind, state, place, json_object_parts(own), output)
         if len(output) > SHORTEST_OUTPUT:
             self._new_lengths[place] = len(stored)
         if is_delta(stored):
