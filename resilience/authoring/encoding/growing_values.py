@@ -7,6 +7,7 @@ whole value, and wherever this cannot be done, the codec is given the whole valu
 
 import re
 import secrets
+import sys
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -33,6 +34,7 @@ _START = slice(_SHORTEST - 256, _SHORTEST - 128)
 _MOST_VERSIONS = 64
 _MOST_CHARACTERS = 32 * 1024 * 1024
 _LONGEST_PAUSE = 64
+_LARGEST_REUSED_BLOCK = 30 * 1024 * 1024
 # Stands for a part's old items in JSON. No user can know it.
 _MARK = secrets.token_hex(16)
 _MARKED = re.compile(f'"{_MARK}(\\d+)"')
@@ -119,6 +121,7 @@ class _Memory:
         self._is_active = False
         # Attempts in a row that reused nothing, and how many values to leave alone because of it.
         self._misses = self._pause = 0
+        self._longest = _SHORTEST * 8
 
     @property
     def size(self) -> int:
@@ -208,6 +211,11 @@ class _Memory:
         text = text or "".join(_filled(around, [part.pieces() for part in grown]))
         if len(text) * 4 > limits.VALUE_BYTES and len(text.encode()) > limits.VALUE_BYTES:
             raise Uncopyable
+        if len(text) > self._longest:
+            # glibc maps new pages for each block that is larger than any it has freed. Freeing one
+            # with room to grow saves that on every call, which was a quarter of the time.
+            self._longest = 2 * len(text)
+            bytes(min(2 * sys.getsizeof(text), _LARGEST_REUSED_BLOCK))
         # Nothing can be reused the first time, even of a value that is known to repeat.
         is_miss = text[_START] not in self._starts
         self._starts.discard(text[_START])
