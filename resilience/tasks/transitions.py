@@ -5,6 +5,7 @@ transaction that has locked the task. A change of the epoch fences the pass that
 """
 
 import secrets
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
@@ -29,6 +30,7 @@ from resilience.db.connections import on_commit
 from resilience.db.database import Duplicate, Row, database, now
 from resilience.db.live_updates import announce
 from resilience.db.models import Effect, Question, Restart, Task
+from resilience.db.per_process import per_process
 from resilience.db.statements import Claim, columns
 from resilience.diagnosis.counting import mark_for_recount
 from resilience.errors import Conflict
@@ -71,6 +73,8 @@ def next_epoch(epoch: int, step: int) -> int:
 
 # By task: how to tell a pass in this process, with calls that wait, its new count of wake-ups.
 waiting_here: dict[int, Callable[[int], None]] = {}
+# A task's id, and its id, status and epoch as they were when its dependents were notified.
+_Seen = tuple[int, str]
 
 # A worker looks for ready tasks three times in this long.
 _RESERVED_FOR = timedelta(seconds=0.3)
@@ -187,9 +191,14 @@ _ADMIT_NEXT = """
 
 _READ_CHANGED = f"SELECT {_CHANGED} FROM resilience_task WHERE id = $1"
 
+# Takes both parts of each `_Seen`. Waiting for several locks could deadlock, so a task that is
+# locked keeps its flag, and notifies once more.
 _MARK_NOTIFIED = """
-    UPDATE resilience_task SET must_notify = FALSE
-    WHERE id = $1 AND status = $2 AND epoch = $3 RETURNING id"""
+    UPDATE resilience_task SET must_notify = FALSE WHERE id IN (
+        SELECT id FROM resilience_task
+        WHERE id = ANY($1::bigint[]) AND id || ' ' || status || ' ' || epoch = ANY($2::text[])
+        FOR UPDATE SKIP LOCKED)
+    RETURNING id"""
 
 
 class PassResult(NamedTuple):
@@ -287,16 +296,49 @@ def notify_dependents(task_id: int, notify: Notify, changed: Changed | None = No
     The change itself sets `must_notify`, and a maintenance job looks for that flag. So a crash
     between the change and this call loses nothing. `changed` saves reading the task again.
     """
-    execute = database().execute
-    rows: Sequence[Row] = [changed] if changed else execute(_READ_CHANGED, (task_id,))
+    rows: Sequence[Row] = [changed] if changed else database().execute(_READ_CHANGED, (task_id,))
     for status, _, parent_id, key, epoch in rows:
-        moved: list[Row] = []
         if key is not None:
-            moved += _admit_next(key)
+            _publish(_admit_next(key), notify)
+        seen = task_id, f"{task_id} {status} {epoch}"
         if parent_id is not None and status in ENDED:
-            moved += _wake(parent_id)
-        _publish(moved, notify)
-        execute(_MARK_NOTIFIED, (task_id, status, epoch))
+            _wake_parent(parent_id, seen, notify)
+        else:
+            _mark_notified([seen])
+
+
+@per_process
+def _wakes_in_progress() -> tuple[threading.Lock, dict[int, list[_Seen]]]:
+    """Return the ended children of each parent that a thread is waking, with their lock."""
+    return threading.Lock(), {}
+
+
+def _wake_parent(parent_id: int, child: _Seen, notify: Notify) -> None:
+    """Wake a parent, or leave that to the thread that is at it. Children share the statements."""
+    lock, ended = _wakes_in_progress()
+    with lock:
+        children = ended.setdefault(parent_id, [])
+        children.append(child)
+        if len(children) > 1:
+            return
+    try:
+        while True:
+            some = children.copy()
+            _publish(_wake(parent_id), notify)
+            _mark_notified(some)
+            with lock:
+                del children[: len(some)]
+                if not children:
+                    del ended[parent_id]
+                    return
+    except BaseException:
+        # They keep `must_notify`, so the maintenance job finds them.
+        ended.pop(parent_id, None)
+        raise
+
+
+def _mark_notified(tasks: list[_Seen]) -> None:
+    database().execute(_MARK_NOTIFIED, [list(column) for column in zip(*tasks, strict=True)])
 
 
 def _wake(task_id: int) -> list[Row]:

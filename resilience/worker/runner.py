@@ -69,7 +69,11 @@ class Runner(ABC):
         )
         beat = Job(HEARTBEAT, self._beat, HEARTBEAT_SECONDS)
         keys = Job("record key changes", record_key_changes, HEARTBEAT_SECONDS, may_block=True)
-        heartbeat = JobGroup(HEARTBEAT, [beat, keys], is_critical=True)
+        # Not the dispatcher's, which rests while nobody waits for a task of `workflow.run`.
+        parked = Job(
+            "drop parked passes", self.parking.drop_outdated, _PARKING_SECONDS, may_block=True
+        )
+        heartbeat = JobGroup(HEARTBEAT, [beat, keys, parked], is_critical=True)
         dispatcher = JobGroup(
             DISPATCHER,
             self._dispatcher_jobs(),
@@ -228,7 +232,6 @@ class Runner(ABC):
             Job("release waiters", partial(task_maintenance.release_waiters, notify), often),
             Job("start scheduled runs", partial(scheduled_starts.start_due, notify), often),
             Job("hand back paused workflows", self._hand_back_paused, often),
-            Job("drop parked passes", self.parking.drop_outdated, _PARKING_SECONDS),
             # A large backlog, or another process's lock, must not hold up claiming.
             Job("group failures", _group_failures, often, may_block=True),
             Job("check fallback rules", _check_rules_and_count, _CHECK_SECONDS, may_block=True),

@@ -9,6 +9,7 @@ from resilience.engine.replay import child_workflows
 from resilience.engine.state.open_children import OpenChildren
 from resilience.monitoring.task_list import list_tasks
 from resilience.tasks import transitions
+from resilience.worker import task_maintenance
 from tests.support import OPERATOR, Local, eventually, reaches, shown
 
 
@@ -111,6 +112,25 @@ def test_the_end_of_one_child_makes_its_parent_read_no_other(monkeypatch, parkin
     turns[0].set()
     assert workflow(name="parent")(lambda: child.map(range(8))).run() == list(range(8))
     assert list(reads.values()) == [1] * 8
+
+
+def test_children_that_end_during_a_wake_up_share_the_next_one(monkeypatch, parking):
+    wakes, wake, first_has_woken = [], transitions._wake, threading.Event()
+
+    def wake_slowly(task_id):
+        rows = wake(task_id)
+        wakes.append(task_id)
+        first_has_woken.set()
+        _, ended = transitions._wakes_in_progress()
+        eventually(lambda: len(wakes) > 1 or len(ended[task_id]) == 8)
+        return rows
+
+    child = workflow(name="child")(lambda number: number == 0 or first_has_woken.wait())
+    monkeypatch.setattr(transitions, "_wake", wake_slowly)
+    monkeypatch.setattr(task_maintenance, "notify_dependents", lambda *_: None)
+    assert workflow(name="parent")(lambda: child.map(range(8))).run() == [True] * 8
+    eventually(lambda: not Task.objects.filter(must_notify=True))
+    assert len(wakes) <= 2
 
 
 def test_a_crash_between_a_childs_end_and_its_parents_wake_up_loses_nothing(monkeypatch):
