@@ -1,6 +1,7 @@
 """Waits for a task's result, and explains why there is none when a task fails or cannot run."""
 
 import logging
+import threading
 import time
 
 from resilience.db import blobs, statements
@@ -58,10 +59,12 @@ def read_outcome(task_id: int, workflow: str) -> Outcome:
     raise off_thread(lambda: missing_task(task_id, workflow))
 
 
-def await_output(task_id: int, workflow: str, timeout: float | None, *, local: bool = False) -> str:
+def await_output(
+    task_id: int, workflow: str, timeout: float | None, *, passes_end: threading.Event | None = None
+) -> str:
     """Wait for a task and return its output as JSON text, or raise the error that explains why not.
 
-    `local` says that this process runs the task itself, and so needs no worker.
+    A process that runs the task itself needs no worker, and sets `passes_end` after each pass.
     """
     began = time.monotonic()
     watch = _WorkerWatch(workflow, began)
@@ -72,7 +75,7 @@ def await_output(task_id: int, workflow: str, timeout: float | None, *, local: b
             outcome = read_outcome(task_id, workflow)
             if outcome.status not in MOVING:
                 return _output_of(task_id, outcome)
-            if not local and outcome.status == Status.QUEUED:
+            if passes_end is None and outcome.status == Status.QUEUED:
                 unserved_for = watch.unserved_for(right_now=out_of_time)
                 too_long = timeout is None and (unserved_for or 0) > UNSERVED_PATIENCE_SECONDS
                 if unserved_for is not None and (out_of_time or too_long):
@@ -84,7 +87,11 @@ def await_output(task_id: int, workflow: str, timeout: float | None, *, local: b
             if out_of_time or isinstance(error, ArchiveUnavailable):
                 raise
         # Polling adds at most a tenth to the wait, and depends on nothing but the database.
-        time.sleep(min(max(waited / 10, 0.0005), 0.2))
+        pause = min(max(waited / 10, 0.0005), 0.2)
+        if passes_end is None:
+            time.sleep(pause)
+        elif passes_end.wait(pause):
+            passes_end.clear()
 
 
 def served_workflows() -> set[str]:

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,6 +16,7 @@ from resilience.db.database import database
 from resilience.db.per_process import per_process
 from resilience.db.records.task_signatures import Signed, digest_of
 from resilience.db.statements import Claim, NewTask
+from resilience.engine.replay.parking_pass import ParkingPass
 from resilience.engine.threads import threads
 from resilience.fallback_rules.rule_store import controls_in_force
 from resilience.limits import DEFAULT_SLOTS
@@ -32,6 +34,7 @@ class LocalRunner(Runner):
     def __init__(self) -> None:
         super().__init__([], DEFAULT_SLOTS)
         self._awaited: list[tuple[int, Workflow[..., Any]]] = []
+        self._passes_end: dict[int, threading.Event] = {}
 
     def run(self, workflow: Workflow[..., Any], arguments: Arguments) -> str:
         """Start a task, run it in this process, and return its output as JSON text."""
@@ -63,7 +66,8 @@ class LocalRunner(Runner):
                     return blobs.fetch(running.output)
             else:
                 self._nudge.set()
-            return await_output(task_id, workflow.name, None, local=True)
+            passes_end = self._passes_end.setdefault(task_id, threading.Event())
+            return await_output(task_id, workflow.name, None, passes_end=passes_end)
         except KeyboardInterrupt:
             for running in list(self._passes):
                 if task_id in (running.claim.id, running.claim.root_id):
@@ -71,6 +75,12 @@ class LocalRunner(Runner):
             raise
         finally:
             self._awaited.remove((task_id, workflow))
+            self._passes_end.pop(task_id, None)
+
+    def _retire(self, running: ParkingPass) -> None:
+        super()._retire(running)
+        if passes_end := self._passes_end.get(running.claim.id):
+            passes_end.set()
 
     def _should_dispatch(self) -> bool:
         return bool(self._awaited) and super()._should_dispatch()
