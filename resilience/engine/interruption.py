@@ -4,11 +4,12 @@ import ast
 import contextlib
 import ctypes
 import functools
+import gc
 import itertools
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, ClassVar
 
@@ -21,6 +22,7 @@ INTERRUPT_AFTER_SECONDS = 2.0
 # Cleanup that takes longer than this is interrupted too.
 CLEANUP_SECONDS = 30.0
 _CLEANUP_METHODS = frozenset({"__exit__", "__aexit__", "__del__"})
+_READING_THREADS = threading.Lock()
 
 
 class Interrupter:
@@ -119,7 +121,7 @@ class Interrupter:
 
 def _errors_being_handled(thread: int) -> Iterator[BaseException]:
     """Yield the error that a thread is handling, and then those during which it was raised."""
-    handled: Any = sys._current_exceptions().get(thread)
+    handled: Any = _of_all_threads(sys._current_exceptions).get(thread)
     # Python 3.11 gives the type, the value and the traceback.
     error = handled[1] if isinstance(handled, tuple) else handled
     for _ in range(100):
@@ -156,9 +158,27 @@ def module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
+def current_frames() -> dict[int, FrameType]:
+    """Return the innermost frame of each thread."""
+    return _of_all_threads(sys._current_frames)
+
+
+def _of_all_threads(read: Callable[[], dict[int, Any]]) -> dict[int, Any]:
+    # Python 3.11 holds its lock on the list of threads meanwhile. If it collects garbage then,
+    # another thread can take the GIL and wait for that lock, and the process stops for good.
+    with _READING_THREADS:
+        was_enabled = gc.isenabled()
+        try:
+            gc.disable()
+            return read()
+        finally:
+            if was_enabled:
+                gc.enable()
+
+
 def stack(thread: int) -> Iterator[FrameType]:
     """Yield a thread's frames, the innermost first."""
-    frame = sys._current_frames().get(thread)
+    frame = current_frames().get(thread)
     while frame is not None:
         yield frame
         frame = frame.f_back

@@ -1,9 +1,11 @@
 """A waiting pass stays in its worker's memory, and does just what a replay would have done."""
 
 import asyncio
+import gc
 import itertools
 import random
 import secrets
+import sys
 import threading
 import time
 from collections import Counter
@@ -275,6 +277,21 @@ def test_code_that_holds_what_other_tasks_need_is_unwound_and_not_parked(parking
     assert (task.status, is_free()) == ("waiting", True)
     # The workflow around the agent holds nothing, so it has stayed.
     assert (task.answer(3), task.handle.result(), task.starts) == ("succeeded", 3, 1)
+
+
+@pytest.mark.only_on("sqlite")
+def test_no_garbage_is_collected_while_a_wait_reads_other_threads_stacks(parking, monkeypatch):
+    """On Python 3.11, that can stop the whole process."""
+
+    def read():
+        could_collect.append(gc.isenabled())
+        return original()
+
+    original, could_collect = sys._current_frames, []
+    monkeypatch.setattr(sys, "_current_frames", read)
+    assert Driven(lambda: asks()).status == "waiting"
+    assert set(could_collect) == {False}
+    eventually(gc.isenabled)
 
 
 def test_a_concurrency_permit_is_given_back_for_a_wait(parking):

@@ -21,6 +21,7 @@ from resilience.authoring.steps import Step
 from resilience.db import host_project
 from resilience.db.database import now
 from resilience.diagnosis.causes import Cause
+from resilience.engine.interruption import current_frames
 from resilience.engine.signals import Abort
 from resilience.engine.state.claimed_task import ClaimedTask
 from resilience.engine.state.fallback_plan import NO_PLAN, FallbackPlan
@@ -234,7 +235,7 @@ class StepScope(WaitingScope, ABC):
     def holders(self) -> Iterator[WaitingScope]:
         yield from super().holders()
         threads = {scope._thread for scope in self.lineage()} - {None, threading.get_ident()}
-        frames = sys._current_frames() if threads else {threading.get_ident(): sys._getframe()}
+        frames = current_frames() if threads else {threading.get_ident(): sys._getframe()}
         for scope in self.lineage():
             if scope.has_connection and scope._thread == threading.get_ident():
                 host_project.close_unused_connections()
