@@ -37,7 +37,7 @@ class Counters:
     """One process's counts of calls and fallbacks that are not yet in the database."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock, self._sending = threading.Lock(), threading.Lock()
         self._counts: Counter[tuple[int, str, str, str, int]] = Counter()
         self._batcher = Batcher[None]("counts of fallbacks", lambda _: self.send(), 1.0)
 
@@ -52,12 +52,13 @@ class Counters:
             self._batcher.add(None)
 
     def send(self) -> None:
-        """Add the counts to the database, and reset them."""
-        with self._lock:
-            counts, self._counts = self._counts, Counter()
-        # Calls first, so that a reader never sees a fallback without the call that it answered.
-        for key, count in sorted(counts.items()):
-            database().execute(_ADD, (*key, count))
+        """Add the counts to the database, and reset them. This waits for a send in progress."""
+        with self._sending:
+            with self._lock:
+                counts, self._counts = self._counts, Counter()
+            # Calls first, so that a reader never sees a fallback without the call that it answered.
+            for key, count in sorted(counts.items()):
+                database().execute(_ADD, (*key, count))
 
 
 @per_process
@@ -88,6 +89,10 @@ def review_rules() -> None:
     experiment's candidate arm stops that experiment. This also deletes old counts.
     """
     in_force = rule_store.controls_in_force().get()
+    # Before the counts, so that a slow review cannot replace the message of a newer one.
+    already_open = {
+        (one.agent, one.rule): one for one in RuleWarning.objects.filter(resolved_at=None)
+    }
     window_start = this_minute() - rules.WINDOW_MINUTES
     live = counts_since(window_start, arm=LIVE_SETTINGS)
     _stop_broken_candidates(in_force, live, window_start)
@@ -99,9 +104,6 @@ def review_rules() -> None:
                 _pause(agent, name, window_start)
             messages[agent, name] = f"{warning.message}, in the last {rules.WINDOW_MINUTES} minutes"
     in_force = rule_store.controls_in_force().get(within=0)
-    already_open = {
-        (one.agent, one.rule): one for one in RuleWarning.objects.filter(resolved_at=None)
-    }
     for agent, name in dict.fromkeys([*messages, *already_open]):
         # A paused rule no longer fires, but its warning stays open until a person acts.
         paused = in_force.of(agent).rule(name).paused
@@ -111,7 +113,7 @@ def review_rules() -> None:
             _open_warning(agent, name, message)
         elif message != row.message:
             change = {"message": message} if problem else {"resolved_at": now()}
-            RuleWarning.objects.filter(id=row.pk).update(**change)
+            RuleWarning.objects.filter(id=row.pk, message=row.message).update(**change)
             announce_other()
     if (old := RuleCounter.objects.filter(minute__lt=this_minute() - _KEPT_MINUTES)).exists():
         old.delete()

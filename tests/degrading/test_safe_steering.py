@@ -297,7 +297,8 @@ def test_a_warning_follows_the_counts():
     desk.error = Refusal(503)
     for calls in (2, 4):
         desk.ask(2)
-        desk.watch()
+        # The worker's own review may write between this one's read and its write.
+        desk.watch(), desk.watch()
         assert f"100% of {calls} calls" in shown(desk.agent).alerts[0].message
 
 

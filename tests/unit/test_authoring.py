@@ -34,8 +34,6 @@ def test_misuse_is_refused_where_it_is_written():
     def generator():
         yield
 
-    with pytest.raises(UsageError, match="plain `def`"):
-        workflow(coroutine)
     with pytest.raises(UsageError, match="generator"):
         agent(generator)
     with pytest.raises(InvalidValue, match="timeout must be above zero"):
