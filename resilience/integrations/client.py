@@ -50,8 +50,6 @@ class TaskEvent:
     # Counts from 0 in each attempt. If it is not above the previous event's number, this event
     # replaces the earlier events from that number on.
     number: int = 0
-    # Rises with each `continue_as_new`. An event replaces none of an earlier run.
-    run: int = 1
 
 
 class Request(NamedTuple):
@@ -118,12 +116,14 @@ def result(task_id: str | int, timeout: Duration | None) -> Plan[Any]:
 
 
 def events(task_id: str | int, after: str) -> Plan[None]:
-    status, path = "", _task_path(task_id, "events/")
+    status, run, path = "", 1, _task_path(task_id, "events/")
     while True:
         wait = limits.WAIT_SECONDS if status else 0
         page = yield from _request("GET", path, after=after, status=status, wait=wait)
         for one in page["results"]:
-            names = ("data", "id", "path", "attempt", "number", "run")
+            if one["run"] != run:
+                yield TaskEvent("run", run := one["run"], after)
+            names, after = ("data", "id", "path", "attempt", "number"), one["id"]
             yield TaskEvent("emit", *(one[name] for name in names))
         after, is_over = page["next"], page["status"] not in MOVING
         if is_over and page["results"]:

@@ -20,8 +20,8 @@ def test_the_client_and_the_commands_follow_the_runs(address, token, api, diary)
         client.resume(task)
         diary.open("c")
         assert client.result(task, 45).startswith("d@")
-        events = [(one.run, one.data) for one in client.events(task)]
-        assert events == [(1, "a"), (2, "b"), (3, "c"), (4, "d"), (1, "succeeded")]
+        events = [one.data for one in client.events(task)]
+        assert events == ["a", 2, "b", 3, "c", 4, "d", "succeeded"]
         assert client.task(task)["run"] == 4
     second = api.get(f"tasks/{task}/", params={"run": 2}).json()
     assert (second["continued"], second["previous_run"]) == (True, task)
