@@ -17,9 +17,10 @@ from resilience.alerts.lifecycle import review_alerts
 from resilience.archive.erasure import requests
 from resilience.archive.erasure.mentions import Mentions
 from resilience.archive.verification import verify_checkpoints
+from resilience.authoring.functions.registry import registry
 from resilience.db.database import now
 from resilience.db.keyring import keyring, message_of
-from resilience.db.models import AuditEntry, Erasure, Failure, Schedule, Task
+from resilience.db.models import AuditEntry, Definition, Erasure, Failure, Schedule, Task
 from resilience.db.records import hot_tier
 from resilience.db.records.hot_tier import cache
 from resilience.diagnosis import failure_groups, pattern_dry_runs, pattern_editing
@@ -65,6 +66,7 @@ def browser():
     users.save_user(Actor.local(), "reader", Role.ADMIN)
     link, client = urlsplit(sign_in.create_sign_in_link(Actor.local(), "reader")), Client()
     client.get(f"{link.path}?{link.query}", secure=True)
+    client.earlier_definitions = registry.all()
     return client
 
 
@@ -72,7 +74,11 @@ def pages_with(browser, *markers):
     """Of every page that links lead to, and every list of the API."""
     lists = (one.path for one in ROUTES if one.method == "GET" and "<" not in one.path)
     pending = ["/", *(f"/api/v1/{path}" for path in lists if path != "openapi.json")]
-    seen, found = set(pending), set()
+    # Earlier tests have left hundreds of agents and workflows, which nothing here changes.
+    own = {one.name for one in set(registry.all()) - set(browser.earlier_definitions)}
+    others = set(Definition.objects.values_list("name", flat=True)) - own
+    seen = {*pending, *(f"/{kind}/{name}/" for kind in ("agents", "workflows") for name in others)}
+    found = set()
     while pending:
         path = pending.pop()
         response = browser.get(path, secure=True)
