@@ -27,8 +27,11 @@ test: system-packages $(VENV)/has-dev
 ONE_STORE := integrations manual unit
 test-postgres: CHOSEN := $(ONE_STORE:%=--ignore tests/%)
 
+# `make test SHORT=` also runs the slow folders on both stores.
+SHORT ?= --short
+
 test-postgres test-sqlite: test-%: $(VENV)/has-dev
-	@$(PYTEST) --store $* --numprocesses $(WORKERS) $(CHOSEN) > $(VENV)/$@.log 2>&1; \
+	@$(PYTEST) --store $* --numprocesses $(WORKERS) $(SHORT) $(CHOSEN) > $(VENV)/$@.log 2>&1; \
 		status=$$?; echo "$@:"; cat $(VENV)/$@.log; exit $$status
 
 quick: $(VENV)/has-dev

@@ -25,10 +25,22 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 SERVERS = pytest.StashKey[tuple]()
+# With --short, the tests in these places run on this store alone, unless they name another.
+SHORT_RUN = {
+    "tests/console/": "postgres",
+    "tests/degrading/": "sqlite",
+    "tests/effects/test_state_machine.py": "postgres",
+    "tests/objectives/test_figures.py": "postgres",
+    "tests/processes/test_dependencies.py": "postgres",
+    "tests/processes/test_workers.py": "postgres",
+    "tests/recovery/": "sqlite",
+    "tests/repairs/": "postgres",
+}
 
 
 def pytest_addoption(parser):
     parser.addoption("--store", choices=["sqlite", "postgres"], default="sqlite")
+    parser.addoption("--short", action="store_true", help="run the slow folders on one store only")
 
 
 def pytest_configure(config):
@@ -75,9 +87,13 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     """`make test` runs both stores, so every test runs at least once."""
 
+    store = config.getoption("store")
+
     def belongs(item):
-        marker = item.get_closest_marker("only_on")
-        return marker is None or marker.args[0] == config.getoption("store")
+        if marker := item.get_closest_marker("only_on"):
+            return marker.args[0] == store
+        places = SHORT_RUN.items() if config.getoption("short") else ()
+        return all(only == store for place, only in places if item.nodeid.startswith(place))
 
     config.hook.pytest_deselected(items=[item for item in items if not belongs(item)])
     items[:] = filter(belongs, items)
@@ -106,7 +122,10 @@ def _no_leftover_tasks():
     from resilience.fallback_rules.rule_store import controls_in_force
     from resilience.fallback_rules.rule_warnings import counters
     from resilience.tasks.results import served_workflows
+    from resilience.worker import celery_adapter
 
+    # A command that ran in this process has muted it.
+    celery_adapter._is_muted = False
     connection.close()
     if _with_rows(models.Schedule, models.BulkJob):
         _empty(models.Schedule)

@@ -3,7 +3,7 @@ import textwrap
 
 import pytest
 
-from resilience import InvalidValue, UsageError, agent, current, parallel, workflow
+from resilience import InvalidValue, UsageError, agent, current, parallel
 from tests.support import ROOT, run
 
 pytestmark = pytest.mark.only_on("sqlite")
