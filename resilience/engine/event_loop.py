@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
 
 import greenback
 
@@ -22,12 +21,15 @@ from resilience.engine.threads import threads
 
 T = TypeVar("T")
 
+# The attribute of a coroutine's task that holds its scope. The scope refers to the task, so a
+# dictionary would keep both for ever, even with weak keys.
+_OWNER = "resilience_scope"
+
 
 class SharedLoop:
     """An event loop on a thread of its own, which knows the scope of each coroutine."""
 
     def __init__(self) -> None:
-        self._owners: WeakKeyDictionary[asyncio.Task[Any], Any] = WeakKeyDictionary()
         self._start()
 
     def _start(self) -> None:
@@ -38,21 +40,25 @@ class SharedLoop:
         loop.set_default_executor(ThreadPoolExecutor(limits.BRANCHES_AT_ONCE))
         thread = threading.Thread(target=_serve, args=[loop], name="resilience async", daemon=True)
         thread.start()
-        self.watchdog = Watchdog(loop, thread.ident or 0, self._owners.get, self._start)
+        self.watchdog = Watchdog(loop, thread.ident or 0, _owner_of, self._start)
 
     def adopt(self, scope: StepScope) -> None:
         """Give the running coroutine, and those that it starts, to `scope`."""
         scope.set_active()
         if task := asyncio.current_task():
-            self._owners[task] = scope
+            setattr(task, _OWNER, scope)
 
     def _make_task(self, loop: asyncio.AbstractEventLoop, coro: Any, **options: Any) -> Any:
         # The portal lets a coroutine call a synchronous step without blocking the loop.
         task = make_task(loop, greenback.with_portal_run(lambda: coro), named_as=coro, **options)
         task.add_done_callback(lambda _: coro.close())
-        self._owners[task] = active_scope.get()
+        setattr(task, _OWNER, active_scope.get())
         follow(task)
         return task
+
+
+def _owner_of(task: asyncio.Task[Any]) -> StepScope | None:
+    return getattr(task, _OWNER, None)
 
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:

@@ -113,8 +113,12 @@ class ParkingPass(Pass):
         self._root.waits.go_on()
 
     def _run_workflow(self, root: TaskScope) -> Ending | None:
-        root.waits.park = self._park
-        return super()._run_workflow(root)
+        refuse, root.waits.park = root.waits.park, self._park
+        try:
+            return super()._run_workflow(root)
+        finally:
+            # Otherwise a cycle would keep this pass in memory after its end.
+            root.waits.park = refuse
 
     def _park(self, wait: Suspend, wakeups: int) -> bool:
         root, task, step = self._root, self.task, transitions.epoch_step()

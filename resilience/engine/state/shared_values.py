@@ -5,6 +5,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from resilience.authoring.encoding.growing_values import GrowingValues
@@ -33,10 +34,10 @@ class SharedValues:
     """The values that one pass knows its task to have stored."""
 
     def __init__(self, task_id: int) -> None:
-        self._task_id = task_id
         self.growing = GrowingValues()
         self._stored, self._reading = StoredValues(query=off_thread), threading.Lock()
-        self._checkpoints = DeltaWriter(self._read)
+        # Not a method, whose cycle would keep the values until a full garbage collection.
+        self._checkpoints = DeltaWriter(partial(_read, self._stored, self._reading, task_id))
         # The ledger stays in the database when checkpoints are archived, so it copies from itself.
         self._effects = DeltaWriter()
         # By hash: where a value is stored, as (path, revision, argument or None).
@@ -135,8 +136,9 @@ class SharedValues:
         with self._reading:
             return self._stored.input_of(record)
 
-    def _read(self, source: Source) -> str:
-        # Without it, the new value is only stored whole.
-        with suppress(StoreUnavailable, ArchiveUnavailable), self._reading:
-            return self._stored.read(self._task_id, source)
-        return ""
+
+def _read(stored: StoredValues, lock: threading.Lock, task_id: int, source: Source) -> str:
+    # Without it, the new value is only stored whole.
+    with suppress(StoreUnavailable, ArchiveUnavailable), lock:
+        return stored.read(task_id, source)
+    return ""

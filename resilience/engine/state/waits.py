@@ -13,6 +13,7 @@ import asyncio
 import math
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -151,7 +152,8 @@ class Waits:
     """The open waits of one pass. Whichever of them looks last parks the pass, or unwinds it."""
 
     def __init__(self, root: WaitingScope) -> None:
-        self._root = root
+        # Weak, so that a pass and its values are freed at its end, with no garbage collection.
+        self._weak_root = weakref.ref(root)
         self._task = root.task
         self._changed = threading.Condition()
         self._open: dict[_Wait, None] = {}
@@ -163,6 +165,12 @@ class Waits:
         self.is_parked = False
         # Takes the shortest wait and the count of wake-ups, and returns whether the pass is parked.
         self.park: Callable[[Suspend, int], bool] = lambda *_: False
+
+    @property
+    def _root(self) -> WaitingScope:
+        root = self._weak_root()
+        assert root is not None
+        return root
 
     @property
     def are_any(self) -> bool:
