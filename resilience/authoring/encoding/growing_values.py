@@ -9,7 +9,7 @@ import re
 import secrets
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial, reduce
 from operator import getitem
@@ -52,11 +52,29 @@ class _Grown(NamedTuple):
 _Plan = dict[Place, tuple[GrowingText, Reuse]]
 
 
+class _ReadOnDemand(Mapping[str, Any]):
+    """A call's arguments, each read from its text only if the step has to run after all."""
+
+    def __init__(self, codecs: Mapping[str, Codec], texts: Mapping[str, str]) -> None:
+        self._codecs, self._texts = codecs, texts
+
+    def __getitem__(self, name: str) -> Any:
+        return self._codecs[name].decode(self._texts[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._texts)
+
+    def __len__(self) -> int:
+        return len(self._texts)
+
+
 class GrowingValues:
     """What one pass of a task remembers of the long values that its steps have taken and given."""
 
     def __init__(self) -> None:
         self._memories: dict[Codec, _Memory] = {}
+        # Whether the last step was reused. If so, the next one is unlikely to need its copies.
+        self.is_replaying = False
 
     @property
     def size(self) -> int:
@@ -65,24 +83,26 @@ class GrowingValues:
 
     def arguments(
         self, codecs: Mapping[str, Codec], given: Mapping[str, Any]
-    ) -> tuple[dict[str, str], dict[str, Any], str]:
+    ) -> tuple[dict[str, str], Mapping[str, Any], str]:
         """Encode a call's arguments. Return their texts, their copies, and the input's hash."""
         texts, values, pieces, hasher = {}, {}, {}, None
+        is_copied = not self.is_replaying
         for name, value in given.items():
             memory = self._memories.get(codec := codecs[name])
-            if memory and (grown := memory.attempt(memory.encode, value, True)):
+            if memory and (grown := memory.attempt(memory.encode, value, True, is_copied)):
                 (texts[name], values[name]), pieces[name], hasher = grown
             else:
                 texts[name], values[name] = self._whole(codec, value, InvalidValue)
         if hasher is None:
             return texts, values, input_hash(texts)
         others = {name: [canonical(text)] for name, text in texts.items() if name not in pieces}
-        return texts, values, hasher.of(input_pieces(pieces | others))[0]
+        found_hash, _ = hasher.of(input_pieces(pieces | others))
+        return texts, values if is_copied else _ReadOnDemand(codecs, texts), found_hash
 
     def encode(self, codec: Codec, value: Any, error: type[InvalidValue]) -> Encoded:
         """Return what `codec.encode` would."""
         memory = self._memories.get(codec)
-        grown = memory and memory.attempt(memory.encode, value, False)
+        grown = memory and memory.attempt(memory.encode, value, False, True)
         return grown.encoded if grown else self._whole(codec, value, error)
 
     def decode(self, codec: Codec, text: str) -> Encoded | None:
@@ -160,7 +180,9 @@ class _Memory:
                 self._pause = min(2 ** max(self._misses - 3, 0) - 1, _LONGEST_PAUSE)
         return grown
 
-    def encode(self, parts: dict[Place, list[GrowingText]], value: Any, is_hashed: bool) -> _Grown:
+    def encode(
+        self, parts: dict[Place, list[GrowingText]], value: Any, is_hashed: bool, is_copied: bool
+    ) -> _Grown:
         plan = {place: _best_reuse(known, place.get(value)) for place, known in parts.items()}
         for place, (_, reuse) in plan.items():
             value = place.replaced(value, reuse.new, in_place=False)
@@ -169,7 +191,7 @@ class _Memory:
             # An item that was converted to its type would never equal its copy.
             if first_change(reuse.new, place.get(rest.value)) is not None:
                 raise Uncopyable
-        return self._completed(parts, plan, rest, is_hashed)
+        return self._completed(parts, plan, rest, is_hashed=is_hashed, is_copied=is_copied)
 
     def decode(self, parts: dict[Place, list[GrowingText]], text: str) -> _Grown:
         rest, plan = text, {}
@@ -186,14 +208,16 @@ class _Memory:
         read = Encoded(rest := to_json(tree).decode(), self._codec.decode(rest))
         if self._codec.with_defaults_kept(read) is not read:
             raise Uncopyable
-        return self._completed(parts, plan, read, False, text)
+        return self._completed(parts, plan, read, text=text)
 
     def _completed(
         self,
         parts: dict[Place, list[GrowingText]],
         plan: _Plan,
         rest: Encoded,
-        is_hashed: bool,
+        *,
+        is_hashed: bool = False,
+        is_copied: bool = True,
         text: str = "",
     ) -> _Grown:
         """Put the old items back into a value that was encoded without them."""
@@ -204,7 +228,7 @@ class _Memory:
             loaded = place.get(value)
             part = old.extended(reuse, loaded, _at(tree, place), is_hashed=is_hashed)
             _keep(parts[place], part, old if reuse.reused * 2 >= len(old) else None)
-            value = place.replaced(value, part.copy())
+            value = place.replaced(value, part.copy() if is_copied else None)
             tree = place.replaced(tree, f"{_MARK}{number}")
             grown.append(part)
         around = to_json(tree).decode()

@@ -65,6 +65,7 @@ class SharedValues:
 
         An argument that is already stored is named in `input_refs`. One that has grown is a delta.
         """
+        self.growing.is_replaying = False
         draft, may_copy = Draft(self._checkpoints), kind in KINDS
         own, named, new = {}, {}, {}
         for argument, text in texts.items():
@@ -96,6 +97,7 @@ class SharedValues:
         """Let later values copy from a valid checkpoint that was reused for these arguments."""
         if record.kind not in KINDS:
             return
+        self.growing.is_replaying = True
         for argument, text in texts.items():
             if len(text) >= SHORTEST_INPUT and json.dumps(argument) not in record.input_refs:
                 self._checkpoints.remember(Known(text, record.source("input"), offset=None))
