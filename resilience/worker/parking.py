@@ -1,15 +1,19 @@
 """The passes that a worker keeps in memory while their tasks wait, within its limits."""
 
+import math
 import os
 import resource
 import threading
 import time
+from itertools import islice
 from typing import NamedTuple
 
 from resilience import limits
 from resilience.db.database import database
 from resilience.engine.replay.parking_pass import ParkingPass, ReplayCost
 
+# A pass yields its place to an equal one only after this long, or a burst would park and drop each.
+_KEPT_SECONDS = 60.0
 _READ_EPOCHS = "SELECT id, epoch, worker_id FROM resilience_task WHERE id = ANY($1::bigint[])"
 
 
@@ -44,18 +48,15 @@ class Parking:
         return sum(map(len, self._parked.values()))
 
     def keep(self, running: ParkingPass) -> bool:
-        """Take a pass. To make room, drop older ones that cost no more to replay."""
+        """Take a pass. To make room, drop those that cost less to replay, or are old."""
         if not self.limits.tasks or running.bytes > self.limits.bytes or _is_short_of_files():
             return False
-        # Passes that would repeat calls do not displace each other, or none might ever finish.
-        cheaper = [cost for cost in ReplayCost if cost <= min(running.replay_cost, ReplayCost.TIME)]
         with self._lock:
             dropped = [self._remove(running.claim.id)]
             while not (has_room := self._has_room_for(running)):
-                oldest = next((n for cost in cheaper for n in self._parked[cost]), None)
-                if oldest is None:
+                if (yielding := self._next_to_yield(running.replay_cost)) is None:
                     break
-                dropped.append(self._remove(oldest))
+                dropped.append(self._remove(yielding))
             if has_room:
                 parked = _Parked(running, running.parked_epoch, running.bytes, time.monotonic())
                 self._parked[running.replay_cost][running.claim.id] = parked
@@ -104,6 +105,15 @@ class Parking:
             if found := alike.pop(task_id, None):
                 self.bytes -= found.bytes
                 return found.running
+        return None
+
+    def _next_to_yield(self, to: ReplayCost) -> int | None:
+        # Passes that would repeat calls do not displace each other, or none might ever finish.
+        old = time.monotonic() - _KEPT_SECONDS if to < ReplayCost.CALLS else -math.inf
+        for cost, alike in self._parked.items():
+            for task_id, oldest in islice(alike.items(), 1):
+                if cost < to or (cost == to and oldest.since < old):
+                    return task_id
         return None
 
     def _has_room_for(self, running: ParkingPass) -> bool:

@@ -412,12 +412,12 @@ def test_a_full_worker_drops_the_passes_that_are_cheapest_to_replay(parking):
         return task
 
     parking.limits = parking.limits._replace(tasks=4)
-    cheap = Driven(lambda: ask("Sure?", int))
+    cheap = many(Driven(lambda: ask("Sure?", int)))
     costly = many(Driven(lambda: asks()))
-    assert len(parking) == 4
-    many(cheap)
     assert (len(parking), parking.take(int(cheap.id))) == (4, None)
-    assert (costly.answer(), costly.starts) == ("succeeded", 3)
+    # Now more arrive than there is room for, and those that came first stay.
+    many(costly)
+    assert (len(parking), costly.answer(), costly.starts) == (4, "succeeded", 5)
 
 
 def test_parked_passes_are_bounded_in_bytes_and_in_age_and_are_shown(parking):
