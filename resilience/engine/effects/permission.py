@@ -180,6 +180,7 @@ def check_may_begin(scope: StepScope, path: str, arguments: str, input_hash: str
     while not ledger.is_clear:
         if not scope.has_concurrent_calls or scope.revoked or time.monotonic() > give_up_at:
             raise Blocked(path, arguments, input_hash)
+        scope.is_blocked = True
         time.sleep(0.01)
 
 

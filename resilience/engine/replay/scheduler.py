@@ -648,7 +648,9 @@ class Scheduler:
         """
         while self._stored:
             call = self._by_path.get(self._stored[0][1])
-            if call and call.branch and call.path not in self.scope.task.in_flight:
+            # With another input, the call runs or waits afresh, perhaps for what is ready here.
+            is_reading = call and call.branch and not (call.branch.is_blocked or call.is_waiting)
+            if call and is_reading and call.path not in self.scope.task.in_flight:
                 self._poll()
                 return None
             heapq.heappop(self._stored)

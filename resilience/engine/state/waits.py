@@ -36,6 +36,8 @@ class WaitingScope(CancellationScope):
 
     # How many waits it has, with those of the scopes inside it.
     waits_inside = 0
+    # Whether its call has a new effect, which has had to wait for the calls beside it.
+    is_blocked = False
     # For a scope beside which other code may run unseen: how long nothing must have happened before
     # that code is taken to be waiting too.
     quiet_seconds = 0.0
