@@ -17,23 +17,30 @@ Item = TypeVar("Item", bound=Hashable)
 logger = logging.getLogger(__name__)
 
 _PAUSE_AFTER_ERROR = 1.0
+# A parent's objects are kept, never collected: closing one here would break the parent's.
+_inherited: list[object] = []
 
 
 def per_process(build: Callable[[], T]) -> Callable[[], T]:
     """Decorate a function so that it runs once in each process, and then returns that result."""
-    # A parent's object is kept, never collected: closing it here would break the parent's.
-    built: dict[int, T] = {}
-    locks: dict[int, threading.Lock] = {}
+    built: list[T] = []
+    lock = threading.Lock()
+
+    def forget() -> None:
+        nonlocal lock
+        _inherited.extend(built)
+        built.clear()
+        lock = threading.Lock()
 
     @functools.wraps(build)
     def get() -> T:
-        pid = os.getpid()
-        if pid not in built:
-            with locks.setdefault(pid, threading.Lock()):
-                if pid not in built:
-                    built[pid] = build()
-        return built[pid]
+        if not built:
+            with lock:
+                if not built:
+                    built.append(build())
+        return built[0]
 
+    os.register_at_fork(after_in_child=forget)
     return get
 
 
