@@ -20,6 +20,10 @@ from resilience.db.models import Question
 from tests.apps.released_values import case, claim, close, record_again
 from tests.engine.deploying import Deployed
 from tests.support import answer
+from resilience.worker.in_process import local_runner
+
+# A pass runs on this thread, so it must not park.
+local_runner().parking.limits = local_runner().parking.limits._replace(tasks=0)
 
 def run(flow, number):
     task = Deployed.__new__(Deployed)
