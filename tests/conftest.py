@@ -30,7 +30,7 @@ SHORT_RUN = {
     "tests/console/": "postgres",
     "tests/degrading/": "sqlite",
     "tests/effects/test_state_machine.py": "postgres",
-    "tests/objectives/test_figures.py": "postgres",
+    "tests/objectives/": "postgres",
     "tests/processes/test_dependencies.py": "postgres",
     "tests/processes/test_workers.py": "postgres",
     "tests/recovery/": "sqlite",
