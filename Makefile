@@ -27,7 +27,7 @@ test: system-packages $(VENV)/has-dev
 ONE_STORE := integrations manual unit
 test-postgres: CHOSEN := $(ONE_STORE:%=--ignore tests/%)
 
-# `make test SHORT=` also runs the slow folders on both stores.
+# `make test SHORT=` also runs the folders of SHORT_RUN, in tests/conftest.py, on both stores.
 SHORT ?= --short
 
 test-postgres test-sqlite: test-%: $(VENV)/has-dev

@@ -25,11 +25,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 SERVERS = pytest.StashKey[tuple]()
-# With --short, the tests in these places run on this store alone, unless they name another.
+# With --short, a test that names no store runs only on that of the first place here that has it.
 SHORT_RUN = {
     "tests/console/": "postgres",
     "tests/degrading/": "sqlite",
+    "tests/effects/test_across_tasks.py": "postgres",
     "tests/effects/test_state_machine.py": "postgres",
+    "tests/effects/": "sqlite",
+    "tests/engine/test_transitions.py": "postgres",
+    "tests/engine/": "sqlite",
     "tests/objectives/": "postgres",
     "tests/processes/test_dependencies.py": "postgres",
     "tests/processes/test_workers.py": "postgres",
@@ -93,7 +97,8 @@ def pytest_collection_modifyitems(config, items):
         if marker := item.get_closest_marker("only_on"):
             return marker.args[0] == store
         places = SHORT_RUN.items() if config.getoption("short") else ()
-        return all(only == store for place, only in places if item.nodeid.startswith(place))
+        stores = (only for place, only in places if item.nodeid.startswith(place))
+        return next(stores, store) == store
 
     config.hook.pytest_deselected(items=[item for item in items if not belongs(item)])
     items[:] = filter(belongs, items)
